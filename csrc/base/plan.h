@@ -1,0 +1,70 @@
+/* A plan is plain data: the kernels to launch, and the memory they need. Planners write it from device
+ * facts and a description, without calling OpenCL; the executor runs any plan. */
+#ifndef CLG_PLAN_H
+#define CLG_PLAN_H
+
+#include "base/sources.h"
+#include "clgemm/operator.h"
+#include "common/params.h"
+
+/* The spans of clg_run_args, and the operator's own constants. */
+typedef enum {
+    CLG_SLOT_NONE,
+    CLG_SLOT_A,
+    CLG_SLOT_B,
+    CLG_SLOT_C,
+    CLG_SLOT_DST,
+    CLG_SLOT_INDICES,
+    CLG_SLOT_WORKSPACE,
+    CLG_SLOT_CONSTANTS,
+    CLG_SLOT_COUNT
+} clg_slot;
+
+typedef struct {
+    clg_slot slot;
+    int64_t offset_bytes;
+} clg_ref;
+
+/* What a run demands of a span. With no bytes, the span is not looked at. */
+typedef struct {
+    const char *name;
+    int64_t bytes, alignment_bytes;
+} clg_extent;
+
+typedef union {
+    clg_long at[MATMUL_BUFFERS];
+    matmul_params matmul;
+    pack_params pack;
+    topk_params topk;
+} clg_params;
+
+typedef struct {
+    int64_t groups;
+    int group_size;
+    int buffer_count;
+    clg_ref buffers[MATMUL_BUFFERS];
+    size_t params_bytes;
+    clg_params params;
+} clg_launch;
+
+typedef struct {
+    const clg_kernel_source *source;
+    int max_registers; /* per work-item, on NVIDIA; 0 leaves it to the compiler */
+    char defines[1536];
+    clg_launch launch;
+} clg_step;
+
+/* The longest plan is a radix sort of 64-bit keys. */
+#define CLG_MAX_STEPS 24
+
+typedef struct {
+    clg_summary summary;
+    clg_extent extents[CLG_SLOT_COUNT];
+    unsigned capabilities; /* that the steps rely on */
+    char *constants;       /* owned; the contents of CLG_SLOT_CONSTANTS */
+    bool out_of_memory;
+    int step_count;
+    clg_step steps[CLG_MAX_STEPS];
+} clg_plan;
+
+#endif

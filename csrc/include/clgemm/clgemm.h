@@ -1,0 +1,19 @@
+/* clgemm: float GEMM, quantized 8-bit GEMM and top-k on OpenCL devices.
+ *
+ * Describe an operation, configure an operator from the description, then run it on device memory.
+ * Zero-initialise every struct and name the fields you set: later versions may add fields, and zero
+ * will always select the earlier behaviour. The library never prints or aborts. */
+#ifndef CLGEMM_CLGEMM_H
+#define CLGEMM_CLGEMM_H
+
+#include "clgemm/context.h"
+#include "clgemm/gemm.h"
+#include "clgemm/gemmlowp.h"
+#include "clgemm/kernel.h"
+#include "clgemm/operator.h"
+#include "clgemm/pack.h"
+#include "clgemm/status.h"
+#include "clgemm/tensor.h"
+#include "clgemm/topk.h"
+
+#endif

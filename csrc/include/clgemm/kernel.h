@@ -1,0 +1,43 @@
+/* Listing kernels, forcing one, and reading back which was chosen. */
+#ifndef CLGEMM_KERNEL_H
+#define CLGEMM_KERNEL_H
+
+#include "clgemm/context.h"
+
+typedef enum { CLG_OP_GEMM, CLG_OP_GEMMLOWP, CLG_OP_TOPK } clg_operation;
+
+typedef enum {
+    CLG_ANY_FAMILY,
+    CLG_NATIVE,            /* reads a and b as they are */
+    CLG_RESHAPED_ONLY_RHS, /* packs b */
+    CLG_RESHAPED,          /* packs both */
+    CLG_TOPK_SINGLE,
+    CLG_TOPK_SELECT,
+    CLG_TOPK_RADIX_SORT
+} clg_family;
+
+/* A device without the path that a level allows uses the next more exact one. */
+typedef enum {
+    CLG_HIGHEST, /* IEEE arithmetic in the operands' type, float16 summed in float32 */
+    CLG_HIGH,    /* float32 may be split into parts for tensor cores */
+    CLG_FAST     /* float32 may be multiplied as TF32 */
+} clg_precision;
+
+/* Zero-initialised, it leaves the choice to the heuristics. Otherwise the first of these decides:
+ * a family with lhs or rhs, a variant's name, a family. Names may change between versions. */
+typedef struct {
+    char name[64];
+    clg_family family;
+    clg_layout lhs, rhs; /* block sizes; CLG_PLAIN where not given, or where the kernel has its own */
+    int32_t tile[3];     /* read back only: the M, N and K of the kernel's unit of work */
+} clg_kernel;
+
+/* NULL for CLG_ANY_FAMILY and for a value outside the enum. */
+CLG_API const char *clg_family_name(clg_family family);
+
+/* Stores up to `capacity` of the variants that this device can run, and counts all of them. */
+CLG_API clg_status clg_kernel_list(clg_context *ctx, clg_operation operation, clg_dtype dtype,
+                                   clg_precision precision, clg_kernel *kernels, int capacity, int *count,
+                                   clg_error *err);
+
+#endif

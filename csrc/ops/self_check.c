@@ -1,0 +1,75 @@
+#include "ops/self_check.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "plan/planners.h"
+#include "runtime/context.h"
+#include "runtime/executor.h"
+
+/* Past one tile in M and N, and enough steps of K to go round any ring of stages. */
+enum { M = 136, N = 264, K = 656 };
+
+typedef struct {
+    int8_t a[M][K], b[K][N];
+    int32_t sums[M][N];
+} trial;
+
+static bool sums_are_right(const trial *t)
+{
+    for (int row = 0; row < M; row += 3)
+        for (int column = 0; column < N; column++) {
+            int32_t sum = 0;
+            for (int k = 0; k < K; k++) sum += t->a[row][k] * t->b[k][column];
+            if (sum != t->sums[row][column]) return false;
+        }
+    return true;
+}
+
+static clg_status multiply(clg_context *ctx, const char *variant, trial *t, clg_span memory, clg_error *err)
+{
+    clg_gemmlowp_desc desc = {.a = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){M, K}),
+                              .b = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){K, N})};
+    snprintf(desc.kernel.name, sizeof desc.kernel.name, "%s/1", variant);
+    const clg_run_args args = {.a = {memory.mem, offsetof(trial, a), sizeof t->a},
+                               .b = {memory.mem, offsetof(trial, b), sizeof t->b},
+                               .dst = {memory.mem, offsetof(trial, sums), sizeof t->sums}};
+    const clg_device_facts facts = clg_context_facts(ctx);
+    clg_plan *plan = NULL;
+    clg_operator *op = NULL;
+    int group_limit;
+    clg_status status = clg_plan_create(&clg_gemmlowp_planner, &facts, &desc, &plan, err);
+    if (status == CLG_OK) status = clg_operator_from_plan(ctx, plan, "self-check", &op, &group_limit, err);
+    if (status == CLG_OK) status = clg_buffer_write(ctx, memory, t, err);
+    if (status == CLG_OK) status = clg_operator_run(op, &args, err);
+    if (status == CLG_OK) status = clg_buffer_read(ctx, args.dst, t->sums, err);
+    clg_operator_destroy(op);
+    clg_plan_destroy(plan);
+    return status;
+}
+
+static clg_status try_capability(clg_context *ctx, unsigned capability, clg_error *err)
+{
+    clg_span memory;
+    CLG_TRY(clg_buffer_alloc(ctx, sizeof(trial), &memory, err));
+    trial *t = malloc(sizeof *t);
+    clg_status status = t ? CLG_OK : clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the self-check");
+    if (t) {
+        uint32_t state = 1;
+        for (size_t i = 0; i < sizeof *t; i++) ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
+        status = multiply(ctx, clg_variant_proving(capability), t, memory, err);
+    }
+    if (status != CLG_NO_MEMORY)
+        atomic_fetch_or(status == CLG_OK && sums_are_right(t) ? &ctx->proven_capabilities : &ctx->failed_capabilities, capability);
+    free(t);
+    clg_buffer_free(ctx, memory);
+    return status == CLG_NO_MEMORY ? status : CLG_OK;
+}
+
+clg_status clg_try_capabilities(clg_context *ctx, unsigned capabilities, clg_error *err)
+{
+    capabilities &= ~(atomic_load(&ctx->proven_capabilities) | atomic_load(&ctx->failed_capabilities));
+    for (unsigned capability = 1; capability <= capabilities; capability *= 2)
+        if (capabilities & capability) CLG_TRY(try_capability(ctx, capability, err));
+    return CLG_OK;
+}

@@ -1,0 +1,194 @@
+#include "plan/builder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static clg_status check_limits(const clg_plan *plan, const clg_device_facts *facts, clg_error *err)
+{
+    for (int slot = 0; slot < CLG_SLOT_COUNT; slot++) {
+        const clg_extent *extent = &plan->extents[slot];
+        if ((uint64_t)extent->bytes > facts->info.max_buffer_bytes)
+            return clg_fail(err, CLG_NO_MEMORY, "%s needs %" PRId64 " bytes, but a buffer on %s holds at most %" PRIu64,
+                            extent->name, extent->bytes, facts->info.name, facts->info.max_buffer_bytes);
+    }
+    if (plan->out_of_memory) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the per-row values");
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].launch.groups > INT32_MAX)
+            return clg_fail(err, CLG_INVALID, "the work needs %" PRId64 " work-groups, but a launch has at most %d",
+                            plan->steps[i].launch.groups, INT32_MAX);
+    return CLG_OK;
+}
+
+clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,
+                           clg_plan **out, clg_error *err)
+{
+    *out = NULL;
+    clg_plan *plan = malloc(sizeof *plan);
+    if (!plan) return clg_fail(err, CLG_NO_MEMORY, "%s: the host has no memory for a plan", planner->name);
+    memset(plan, 0, offsetof(clg_plan, steps));
+    plan->extents[CLG_SLOT_WORKSPACE] = (clg_extent){"workspace", 0, CLG_SPAN_ALIGNMENT};
+    plan->extents[CLG_SLOT_CONSTANTS] = (clg_extent){"the per-row values", 0, CLG_SPAN_ALIGNMENT};
+    clg_status status = planner->plan(facts, desc, plan, err);
+    if (status == CLG_OK) status = check_limits(plan, facts, err);
+    plan->summary.workspace_bytes = (size_t)plan->extents[CLG_SLOT_WORKSPACE].bytes;
+    if (status == CLG_OK)
+        *out = plan;
+    else
+        clg_plan_destroy(plan);
+    return clg_in_context(err, status, planner->name);
+}
+
+void clg_plan_destroy(clg_plan *plan)
+{
+    if (plan) free(plan->constants);
+    free(plan);
+}
+
+clg_step *clg_add_step(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
+                       int64_t groups, int group_size)
+{
+    clg_step *step = &plan->steps[plan->step_count++];
+    *step = (clg_step){.source = source, .launch = {.groups = groups, .group_size = group_size}};
+    clg_define_int(step, "GROUP_SIZE", group_size);
+    clg_define_int(step, "ALIGNED_ACCESS", facts->device_class != CLG_CLASS_CPU);
+    return step;
+}
+
+void clg_define(clg_step *step, const char *name, const char *value)
+{
+    const size_t length = strlen(step->defines);
+    snprintf(step->defines + length, sizeof step->defines - length, "#define %s %s\n", name, value);
+}
+
+void clg_define_int(clg_step *step, const char *name, int64_t value)
+{
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRId64, value);
+    clg_define(step, name, digits);
+}
+
+int clg_default_group_size(const clg_device_facts *facts)
+{
+    int size = facts->device_class == CLG_CLASS_CPU ? 1 : 256;
+    while (size > facts->max_group_size) size /= 2;
+    return size;
+}
+
+clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
+                          clg_error *err)
+{
+    CLG_TRY(clg_tensor_check(info, name, err));
+    const int64_t alignment = info->layout.kind == CLG_PREPARED ? CLG_SPAN_ALIGNMENT : clg_item_bytes(info->dtype);
+    plan->extents[slot] = (clg_extent){name, (int64_t)clg_tensor_extent_bytes(info), alignment};
+    return CLG_OK;
+}
+
+/* True if each dimension steps over all that the smaller strides reach, so no two elements coincide. */
+static bool elements_are_distinct(const clg_tensor_info *info)
+{
+    for (int d = 0; d < info->rank; d++) {
+        int64_t reach = 0;
+        for (int other = 0; other < info->rank; other++)
+            if (other != d && info->strides_bytes[other] <= info->strides_bytes[d])
+                reach += (info->shape[other] - 1) * info->strides_bytes[other];
+        if (info->shape[d] > 1 && info->strides_bytes[d] <= reach) return false;
+    }
+    return true;
+}
+
+clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected, const clg_tensor_info *described,
+                          clg_error *err)
+{
+    clg_tensor_info *result = slot == CLG_SLOT_DST ? &plan->summary.dst : &plan->summary.indices;
+    if (described->dtype == CLG_NO_DTYPE) {
+        *result = *expected;
+        return clg_use_tensor(plan, slot, expected, "the result", err);
+    }
+    CLG_TRY(clg_use_tensor(plan, slot, described, "out", err));
+    if (described->dtype != expected->dtype)
+        return clg_fail(err, CLG_INVALID_TYPE, "out is %s but the result is %s", clg_dtype_name(described->dtype),
+                        clg_dtype_name(expected->dtype));
+    if (described->rank != expected->rank ||
+        memcmp(described->shape, expected->shape, (size_t)expected->rank * sizeof(int64_t)) != 0)
+        return clg_fail(err, CLG_INVALID, "out has shape %s but the result has shape %s", CLG_SHAPE(described),
+                        CLG_SHAPE(expected));
+    if (described->layout.kind != CLG_PLAIN || expected->layout.kind != CLG_PLAIN)
+        return clg_fail(err, CLG_INVALID, "out can describe only a plain result");
+    if (plan->extents[slot].bytes && !elements_are_distinct(described))
+        return clg_fail(err, CLG_INVALID, "out has strides under which its elements overlap");
+    *result = *described;
+    return CLG_OK;
+}
+
+static int64_t grow(clg_extent *extent, int64_t bytes)
+{
+    const int64_t offset_bytes = extent->bytes;
+    extent->bytes = clg_add(offset_bytes, clg_round_up(bytes, extent->alignment_bytes));
+    return offset_bytes;
+}
+
+clg_ref clg_reserve_workspace(clg_plan *plan, int64_t bytes)
+{
+    return (clg_ref){CLG_SLOT_WORKSPACE, grow(&plan->extents[CLG_SLOT_WORKSPACE], bytes)};
+}
+
+void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_bytes)
+{
+    clg_extent *extent = &plan->extents[CLG_SLOT_CONSTANTS];
+    *offset_bytes = grow(extent, bytes);
+    char *grown = plan->out_of_memory ? NULL : realloc(plan->constants, (size_t)extent->bytes);
+    plan->out_of_memory = !grown;
+    if (!grown) return NULL;
+    plan->constants = grown;
+    return memset(grown + *offset_bytes, 0, (size_t)(extent->bytes - *offset_bytes));
+}
+
+int64_t clg_batch_count(const clg_batches *batches)
+{
+    int64_t count = 1;
+    for (int d = 0; d < batches->rank; d++) count = clg_mul(count, batches->shape[d]);
+    return count;
+}
+
+batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches, const int64_t *const strides[BATCH_TENSORS])
+{
+    struct {
+        clg_long strides[BATCH_TENSORS], extent;
+    } merged[CLG_MAX_RANK];
+    int count = 0;
+    for (int d = batches->rank - 1; d >= 0; d--) {
+        if (batches->shape[d] == 1) continue;
+        bool continues = count > 0;
+        for (int t = 0; t < BATCH_TENSORS; t++) {
+            merged[count].strides[t] = strides[t] ? strides[t][d] : 0;
+            continues = continues &&
+                        merged[count].strides[t] == clg_mul(merged[count - 1].strides[t], merged[count - 1].extent);
+        }
+        if (continues)
+            merged[count - 1].extent *= batches->shape[d];
+        else
+            merged[count++].extent = batches->shape[d];
+    }
+    batch_map map = {.inner_rank = clg_max(count - 1, 0)};
+    if (count > 0) memcpy(map.outer_strides, merged[count - 1].strides, sizeof map.outer_strides);
+    if (count > 1) {
+        const size_t bytes = (size_t)map.inner_rank * sizeof merged[0];
+        void *table = clg_reserve_constants(plan, (int64_t)bytes, &map.inner_at);
+        if (table) memcpy(table, merged, bytes);
+    }
+    return map;
+}
+
+bool clg_broadcast_strides(const clg_tensor_info *info, int rank, const int64_t *shape, int64_t *strides)
+{
+    if (info->rank > rank) return false;
+    for (int d = 0; d < rank; d++) {
+        const int own = d - (rank - info->rank);
+        const bool repeats = own < 0 || info->shape[own] == 1;
+        if (!repeats && info->shape[own] != shape[d]) return false;
+        strides[d] = repeats ? 0 : info->strides_bytes[own] / clg_item_bytes(info->dtype);
+    }
+    return true;
+}

@@ -1,0 +1,44 @@
+/* What planners use to write a plan. */
+#ifndef CLG_BUILDER_H
+#define CLG_BUILDER_H
+
+#include "base/checked.h"
+#include "base/dtype.h"
+#include "base/errors.h"
+#include "plan/planners.h"
+
+/* A new step, with no buffers yet and zeroed parameters. */
+clg_step *clg_add_step(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
+                       int64_t groups, int group_size);
+/* Only the library's own words and numbers become defines; nothing that a user wrote does. */
+void clg_define(clg_step *step, const char *name, const char *value);
+void clg_define_int(clg_step *step, const char *name, int64_t value);
+
+/* For kernels that any group size suits: 1 on a CPU, else a power of two. */
+int clg_default_group_size(const clg_device_facts *facts);
+
+/* Checks a tensor, and records that a run takes it in `slot`. */
+clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
+                          clg_error *err);
+/* Makes `expected` the result in `slot`, or `described` if that has a dtype and agrees with it. */
+clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected, const clg_tensor_info *described,
+                          clg_error *err);
+
+clg_ref clg_reserve_workspace(clg_plan *plan, int64_t bytes);
+/* Zeroed room in the constants, valid until the next call, and its offset. NULL fails the plan. */
+void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_bytes);
+
+/* The outer dimensions of an operation. */
+typedef struct {
+    int rank;
+    int64_t shape[CLG_MAX_RANK];
+} clg_batches;
+
+int64_t clg_batch_count(const clg_batches *batches);
+/* `strides` has an array, or NULL, for each tensor. Dimensions are merged wherever all tensors allow. */
+batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches, const int64_t *const strides[BATCH_TENSORS]);
+
+/* The strides in elements with which a plain tensor is seen as having `shape`; false if it cannot be. */
+bool clg_broadcast_strides(const clg_tensor_info *info, int rank, const int64_t *shape, int64_t *strides);
+
+#endif

@@ -1,0 +1,85 @@
+/* Launching cpu.cl: cache blocks, and even work for the cores. */
+#include "plan/variants.h"
+
+static const clg_kernel_source cpu_source = {"multiply_on_cpu", {CLG_PRODUCT_FILES, "gemm/cpu.cl"}, false};
+
+/* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
+enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 144 << 10 };
+/* Below this many multiplies, waking another core costs more than it gives. */
+enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
+
+static int word_bytes(clg_dtype dtype) { return dtype == CLG_FLOAT64 ? 8 : 4; }
+static int terms_per_word(clg_dtype dtype) { return clg_is_8_bit(dtype) ? 2 : 1; }
+static int max_words(const clg_variant *variant, clg_dtype dtype)
+{
+    return (int)clg_min(PANEL_BYTES / (2 * variant->vector_bytes), 1024 / word_bytes(dtype));
+}
+
+static const char *cpu_obstacle(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
+{
+    (void)dtype;
+    if (facts->device_class != CLG_CLASS_CPU) return "it runs only on CPUs";
+    return variant->vector_bytes > facts->vector_bytes ? "its vectors are wider than the processor's" : NULL;
+}
+
+static void cpu_fit_tile(clg_variant *variant, clg_dtype dtype)
+{
+    variant->tile_n = 2 * variant->vector_bytes / word_bytes(dtype);
+    variant->tile_k = max_words(variant, dtype) * terms_per_word(dtype);
+}
+
+static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
+{
+    (void)dtype;
+    return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(variant->tile_n);
+}
+
+/* Replaces the register tile by the block that a work-group takes. */
+static void size_block(clg_variant *block, const clg_device_facts *facts, const clg_product *product, int max_tiles)
+{
+    const int64_t row_tiles = clg_ceil_div(product->m, block->tile_m), panels = clg_ceil_div(product->n, block->tile_n);
+    const int64_t batches = clg_batch_count(&product->batches), cores = facts->info.compute_units;
+    const int64_t multiplies = clg_mul(clg_mul(batches, product->k), row_tiles * block->tile_m * product->n);
+    const int64_t wanted = clg_min(multiplies / MULTIPLIES_PER_GROUP, GROUPS_PER_CORE * cores);
+    int64_t down = clg_ceil_div(row_tiles, MAX_ROWS / block->tile_m);
+    int64_t across = clg_ceil_div(panels, max_tiles / clg_ceil_div(row_tiles, down));
+    /* Few blocks are cut further, along their longer side, until every core has the same number. */
+    while (down < row_tiles || across < panels) {
+        const int64_t groups = clg_mul(batches, down * across);
+        if (groups >= wanted || groups % cores == 0) break;
+        const bool is_tall = product->m / down > product->n / across;
+        if (across == panels || (is_tall && down < row_tiles))
+            down++;
+        else
+            across++;
+    }
+    block->tile_m *= (int)clg_ceil_div(row_tiles, down);
+    block->tile_n *= (int)clg_ceil_div(panels, across);
+}
+
+static void add_cpu_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    const clg_dtype dtype = product->operand_dtype;
+    const int max_tiles = SUMS_BYTES / (variant->tile_m * 2 * variant->vector_bytes);
+    clg_choice block = *choice;
+    size_block(&block.variant, facts, product, max_tiles);
+    clg_step *step = clg_add_tile_step(plan, facts, product, &block, &cpu_source, 1, variant->tile_n / 2);
+    matmul_params *params = &step->launch.params.matmul;
+    params->b = clg_matrix_strides(&product->b, variant->tile_n, 1);
+    params->block_rows = block.variant.tile_m;
+    params->block_columns = block.variant.tile_n;
+    /* With few rows the time is that of reading B, and the prefetcher follows only so many of its rows. */
+    const bool streams_b = variant->family == CLG_NATIVE && params->b.line_stride == 1 && product->m <= 48 && product->n > 256;
+    params->block_depth = streams_b ? 16 : variant->tile_k;
+    clg_define_int(step, "TILE_ROWS", variant->tile_m);
+    clg_define_int(step, "TERMS_PER_WORD", terms_per_word(dtype));
+    clg_define_int(step, "B_IN_PLACE", variant->family != CLG_NATIVE && clg_item_bytes(dtype) == word_bytes(dtype));
+    clg_define_int(step, "MAX_ROWS", MAX_ROWS);
+    clg_define_int(step, "MAX_TILES", max_tiles);
+    clg_define_int(step, "MAX_WORDS", max_words(variant, dtype));
+}
+
+const clg_engine clg_cpu_engine = {
+    .obstacle = cpu_obstacle, .fit_tile = cpu_fit_tile, .b_layout = cpu_b_layout, .add_step = add_cpu_step};

@@ -1,0 +1,125 @@
+/* Launching the tensor-core kernels under kernels/nvidia/. */
+#include "plan/variants.h"
+
+static const clg_kernel_source mma_source = {"multiply_mma", {CLG_PRODUCT_FILES, "common/ptx.cl", "nvidia/mma.cl"}, false};
+static const clg_kernel_source few_rows_source = {
+    "multiply_few_rows", {CLG_PRODUCT_FILES, "common/ptx.cl", "nvidia/few_rows.cl"}, false};
+static const clg_kernel_source wgmma_source = {
+    "multiply_wgmma", {CLG_PRODUCT_FILES, "common/ptx.cl", "common/hopper.cl", "nvidia/wgmma.cl"}, true};
+
+enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
+/* The kernels count the bytes of a row in 32 bits. */
+enum { MAX_K = 1 << 27 };
+
+static void fit_step(clg_variant *variant, clg_dtype dtype) { variant->tile_k = clg_tile_layout(dtype, false).depth; }
+
+static clg_layout tile_b_layout(const clg_variant *variant, clg_dtype dtype)
+{
+    return clg_tile_layout(dtype, variant->arithmetic == CLG_SPLIT_TF32);
+}
+
+static bool is_whole_chunks(const clg_matrix *a, int64_t elements)
+{
+    return elements * clg_item_bytes(a->dtype) % CHUNK_BYTES == 0;
+}
+
+static bool rows_are_aligned(const clg_product *product)
+{
+    const clg_matrix *a = &product->a;
+    bool is_aligned = a->depth_stride == 1 && is_whole_chunks(a, a->line_stride);
+    for (int d = 0; d < product->batches.rank; d++) is_aligned &= is_whole_chunks(a, a->elements.batch_strides[d]);
+    return is_aligned;
+}
+
+static clg_step *add_tensor_core_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                      const clg_choice *choice, const clg_kernel_source *source, int group_size)
+{
+    clg_step *step = clg_add_tile_step(plan, facts, product, choice, source, group_size, EPILOGUE_WIDTH);
+    const clg_dtype dtype = product->operand_dtype;
+    if (product->a.elements.data.slot == CLG_SLOT_A) plan->extents[CLG_SLOT_A].alignment_bytes = CHUNK_BYTES;
+    clg_define(step, dtype == CLG_INT8 ? "MMA_INT8" : dtype == CLG_FLOAT16 ? "MMA_FLOAT16" : "MMA_TF32", "");
+    clg_define(step, "A_PTX", product->a.dtype == CLG_UINT8 ? "u8" : "s8");
+    clg_define(step, "B_PTX", product->b.dtype == CLG_UINT8 ? "u8" : "s8");
+    clg_define_int(step, "TILE_M", choice->variant.tile_m);
+    clg_define_int(step, "TILE_N", choice->variant.tile_n);
+    clg_define_int(step, "STAGES", choice->variant.stages);
+    return step;
+}
+
+static void add_mma_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    clg_step *step =
+        add_tensor_core_step(plan, facts, product, choice, &mma_source, WARP * variant->items_m * variant->items_n);
+    clg_define_int(step, "WARPS_M", variant->items_m);
+    clg_define_int(step, "WARPS_N", variant->items_n);
+}
+
+const clg_engine clg_mma_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = rows_are_aligned,
+                                   .add_step = add_mma_step, .splits_k = true, .max_k = MAX_K};
+
+static bool few_rows_reads_a(const clg_product *product)
+{
+    return rows_are_aligned(product) && is_whole_chunks(&product->a, product->k);
+}
+
+/* The tensor cores are idle anyway. */
+static bool few_rows_sums_rows(const clg_product *product)
+{
+    (void)product;
+    return true;
+}
+
+static void add_few_rows_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                              const clg_choice *choice)
+{
+    add_tensor_core_step(plan, facts, product, choice, &few_rows_source, WARP * choice->variant.items_n);
+}
+
+const clg_engine clg_few_rows_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = few_rows_reads_a,
+                                        .sums_rows = few_rows_sums_rows, .add_step = add_few_rows_step,
+                                        .splits_k = true, .max_k = MAX_K};
+
+/* The rows from the first of A's first batch to the last of its last, or -1 if they are not evenly spaced. */
+static int64_t rows_spanned(const clg_product *product)
+{
+    const clg_matrix *a = &product->a;
+    int64_t rows = a->lines;
+    for (int d = 0; d < product->batches.rank; d++) {
+        if (a->elements.batch_strides[d] % a->line_stride) return -1;
+        rows += (product->batches.shape[d] - 1) * (a->elements.batch_strides[d] / a->line_stride);
+    }
+    return rows;
+}
+
+static bool wgmma_reads_a(const clg_product *product)
+{
+    return rows_are_aligned(product) && product->a.line_stride >= product->k && rows_spanned(product) > 0 &&
+           rows_spanned(product) <= CLG_MAX_DIMENSION;
+}
+
+/* Summing as it goes slows the tensor cores by a tenth, so a long product is better off with one more launch. */
+static bool wgmma_sums_rows(const clg_product *product)
+{
+    return clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches)) < (int64_t)1 << 35;
+}
+
+static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                           const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    const int multiplying_warps = variant->tile_m / 16;
+    clg_step *step = add_tensor_core_step(plan, facts, product, choice, &wgmma_source, WARP * (multiplying_warps + 1));
+    clg_launch *launch = &step->launch;
+    /* A count of tiles that is too large stays, for the plan's check to refuse. */
+    if (launch->groups <= INT32_MAX)
+        launch->groups = clg_min(launch->groups, (int64_t)facts->info.compute_units * variant->groups_per_unit);
+    launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
+    launch->params.matmul.a_total_rows = (int)rows_spanned(product);
+    clg_define_int(step, "PARTS", variant->arithmetic == CLG_SPLIT_TF32 ? 2 : 1);
+}
+
+const clg_engine clg_wgmma_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = wgmma_reads_a,
+                                     .sums_rows = wgmma_sums_rows, .add_step = add_wgmma_step, .splits_k = true,
+                                     .max_k = MAX_K};

@@ -1,0 +1,80 @@
+/* Launching blocks.cl and tiled.cl, which run on any device. */
+#include "plan/variants.h"
+
+static const clg_kernel_source block_source = {"multiply_blocks", {CLG_PRODUCT_FILES, "gemm/blocks.cl"}, false};
+static const clg_kernel_source tiled_source = {"multiply_tiles", {CLG_PRODUCT_FILES, "gemm/tiled.cl"}, false};
+
+enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4 };
+
+clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                            const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                            int epilogue_width)
+{
+    const clg_variant *variant = &choice->variant;
+    const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m), tiles_n = clg_ceil_div(product->n, variant->tile_n);
+    const int64_t groups = clg_mul(tiles_m * tiles_n, clg_batch_count(&product->batches) * choice->splits);
+    clg_step *step = clg_add_product_step(plan, facts, product, source, groups, group_size, epilogue_width);
+    matmul_params *params = &step->launch.params.matmul;
+    params->tiles_m = (int)tiles_m;
+    params->tiles_n = (int)tiles_n;
+    params->splits = choice->splits;
+    params->split_depth = (int)choice->split_depth;
+    if (facts->device_class == CLG_CLASS_NVIDIA) step->max_registers = variant->max_registers;
+    return step;
+}
+
+static clg_layout block_b_layout(const clg_variant *variant, clg_dtype dtype)
+{
+    (void)dtype;
+    return variant->rhs;
+}
+
+static void add_block_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                           const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    const int group_size = (int)clg_min(clg_default_group_size(facts), 64);
+    clg_step *step = clg_add_tile_step(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
+    /* Here a tile is the work of one work-item. */
+    step->launch.groups = clg_ceil_div(step->launch.groups, group_size);
+    step->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
+    step->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
+    clg_define_int(step, "M0", variant->tile_m);
+    clg_define_int(step, "K0", variant->tile_k);
+}
+
+const clg_engine clg_block_engine = {.b_layout = block_b_layout, .add_step = add_block_step};
+
+static const char *tiled_obstacle(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
+{
+    const int64_t sum_bytes = dtype == CLG_FLOAT64 ? 8 : 4;
+    if (variant->items_m * variant->items_n > facts->max_group_size) return "its work-group is too large for the device";
+    if (2 * sum_bytes * variant->tile_k * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
+        return "it needs more local memory than the device has";
+    return NULL;
+}
+
+static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
+{
+    (void)dtype;
+    return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(TILED_PANEL_WIDTH);
+}
+
+static void add_tiled_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                           const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    clg_step *step = clg_add_tile_step(plan, facts, product, choice, &tiled_source, variant->items_m * variant->items_n,
+                                       TILED_EPILOGUE_WIDTH);
+    const matmul_params *params = &step->launch.params.matmul;
+    clg_define_int(step, "TILE_M", variant->tile_m);
+    clg_define_int(step, "TILE_N", variant->tile_n);
+    clg_define_int(step, "TILE_K", variant->tile_k);
+    clg_define_int(step, "ITEMS_M", variant->items_m);
+    clg_define_int(step, "ITEMS_N", variant->items_n);
+    clg_define_int(step, "A_ALONG_K", params->a.depth_stride <= params->a.line_stride);
+    clg_define_int(step, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
+}
+
+const clg_engine clg_tiled_engine = {
+    .obstacle = tiled_obstacle, .b_layout = tiled_b_layout, .add_step = add_tiled_step, .splits_k = true};

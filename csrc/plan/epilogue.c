@@ -1,0 +1,64 @@
+#include "plan/epilogue.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *const activation_defines[] = {
+    [CLG_IDENTITY] = "ACTIVATION_IDENTITY", [CLG_LINEAR] = "ACTIVATION_LINEAR",
+    [CLG_RELU] = "ACTIVATION_RELU",         [CLG_RELU6] = "ACTIVATION_RELU6",
+    [CLG_CLIP] = "ACTIVATION_CLIP",         [CLG_LEAKY_RELU] = "ACTIVATION_LEAKY_RELU",
+    [CLG_ELU] = "ACTIVATION_ELU",           [CLG_SIGMOID] = "ACTIVATION_SIGMOID",
+    [CLG_TANH] = "ACTIVATION_TANH",         [CLG_SOFTPLUS] = "ACTIVATION_SOFTPLUS",
+    [CLG_HARD_SWISH] = "ACTIVATION_HARD_SWISH", [CLG_SILU] = "ACTIVATION_SILU",
+    [CLG_GELU] = "ACTIVATION_GELU",         [CLG_ABS] = "ACTIVATION_ABS",
+    [CLG_SQUARE] = "ACTIVATION_SQUARE",     [CLG_SQRT] = "ACTIVATION_SQRT",
+};
+
+clg_long clg_real_bits(double value, clg_dtype dtype)
+{
+    const float narrow = (float)value;
+    int32_t narrow_bits;
+    clg_long bits;
+    memcpy(&narrow_bits, &narrow, sizeof narrow_bits);
+    memcpy(&bits, &value, sizeof bits);
+    return dtype == CLG_FLOAT64 ? bits : narrow_bits;
+}
+
+clg_status clg_activation_check(const clg_activation *activation, clg_error *err)
+{
+    const double p = activation->parameters[0], q = activation->parameters[1];
+    if ((unsigned)activation->kind >= CLG_COUNT(activation_defines))
+        return clg_fail(err, CLG_INVALID, "activation %d is unknown", (int)activation->kind);
+    if (isnan(p) || isnan(q)) return clg_fail(err, CLG_INVALID, "a parameter of the activation is NaN");
+    if (activation->kind == CLG_CLIP && p > q)
+        return clg_fail(err, CLG_INVALID, "clip has min %g above max %g", p, q);
+    return CLG_OK;
+}
+
+clg_status clg_set_activation(clg_product *product, const clg_activation *activation, clg_error *err)
+{
+    CLG_TRY(clg_activation_check(activation, err));
+    product->epilogue.activation = activation->kind;
+    for (int i = 0; i < 2; i++)
+        product->epilogue.params.activation_bits[i] = clg_real_bits(activation->parameters[i], product->operand_dtype);
+    return CLG_OK;
+}
+
+void clg_define_epilogue(clg_step *step, const clg_product *product, int width)
+{
+    const clg_epilogue *epilogue = &product->epilogue;
+    const bool has_c = product->c.dtype != CLG_NO_DTYPE, c_varies_by_row = product->c.line_stride != 0;
+    clg_define_int(step, "EPILOGUE_WIDTH", width);
+    clg_define_int(step, "STAGE", epilogue->stage);
+    clg_define(step, "SUM_T", clg_dtype_in_kernels(clg_sum_dtype(product)));
+    clg_define(step, "REAL_T", product->operand_dtype == CLG_FLOAT64 ? "double" : "float");
+    clg_define(step, "DST_T", clg_dtype_in_kernels(product->dst.dtype));
+    clg_define_int(step, "DST_IS_HALF", product->dst.dtype == CLG_FLOAT16);
+    clg_define(step, "C_T", has_c ? clg_dtype_in_kernels(product->c.dtype) : "int");
+    clg_define_int(step, "C_TERM", !has_c ? TERM_ABSENT : c_varies_by_row ? TERM_PER_ELEMENT : TERM_PER_COLUMN);
+    clg_define_int(step, "A_ZERO_TERM", epilogue->a_zero_term);
+    clg_define_int(step, "B_ZERO_TERM", epilogue->b_zero_term);
+    clg_define_int(step, "STAGE_TERM", epilogue->stage_term);
+    clg_define_int(step, "ROW_SUMS_FUSED", epilogue->b_zero_term && !product->a.sums.data.slot);
+    clg_define(step, activation_defines[epilogue->activation], "");
+}

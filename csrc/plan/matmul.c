@@ -1,0 +1,112 @@
+/* The steps of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
+#include <inttypes.h>
+
+#include "plan/epilogue.h"
+#include "plan/select.h"
+
+/* Whether the matrices of dimension d lie as more rows of the first would. */
+static bool continues_rows(const clg_matrix *matrix, int d)
+{
+    return matrix->lines == 1 || matrix->elements.batch_strides[d] == matrix->lines * matrix->line_stride;
+}
+
+static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
+{
+    if (matrix->lines == 1) matrix->line_stride = matrix->elements.batch_strides[d];
+    matrix->lines *= matrices;
+}
+
+/* Batches that share one b become rows of a single tall product. */
+static void fold_batches(clg_product *product)
+{
+    for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
+        const int d = batches->rank - 1;
+        const int64_t matrices = batches->shape[d];
+        if (matrices == 1) continue;
+        if (product->a.layout.kind != CLG_PLAIN || product->b.elements.batch_strides[d] != 0 ||
+            clg_mul(product->m, matrices) > CLG_MAX_DIMENSION || !continues_rows(&product->a, d) ||
+            !continues_rows(&product->c, d) || !continues_rows(&product->dst, d))
+            return;
+        add_rows(&product->a, d, matrices);
+        add_rows(&product->c, d, matrices);
+        add_rows(&product->dst, d, matrices);
+        product->m *= matrices;
+    }
+}
+
+/* Copies an operand unless the kernel can read it where it is. */
+static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                           clg_matrix *operand, const clg_layout *wanted, bool is_readable, bool is_split)
+{
+    const clg_dtype dtype = product->operand_dtype == CLG_INT8 ? operand->dtype : product->operand_dtype;
+    if (is_readable && operand->dtype == dtype && clg_layouts_match(&operand->layout, wanted)) return;
+    const bool stays_plain = wanted->kind == CLG_PLAIN;
+    const clg_layout layout = stays_plain ? clg_row_layout(dtype, is_split) : *wanted;
+    clg_plan_repack(plan, facts, &product->batches, operand, dtype, &layout);
+    if (!stays_plain) return;
+    operand->line_stride = clg_layout_strides(&layout, operand->depth).strip_stride;
+    operand->depth_stride = 1;
+    operand->layout = *wanted;
+}
+
+/* Each split writes raw sums to the workspace, and a second kernel adds them and runs the epilogue. */
+static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
+{
+    clg_product partial = *product;
+    clg_matrix *sums = &partial.dst;
+    partial.c = (clg_matrix){0};
+    partial.epilogue = (clg_epilogue){.stage = STAGE_PARTIAL};
+    sums->dtype = clg_sum_dtype(product);
+    sums->line_stride = clg_round_up(product->n, COLUMN_PADDING);
+    sums->depth_stride = 1;
+    int64_t elements = product->m * sums->line_stride;
+    for (int d = product->batches.rank - 1; d >= 0; d--) {
+        sums->elements.batch_strides[d] = elements;
+        elements = clg_mul(elements, product->batches.shape[d]);
+    }
+    sums->elements.data = clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(sums->dtype)));
+    partial.epilogue.params.dst_split_stride = elements;
+    choice->variant.engine->add_step(plan, facts, &partial, choice);
+
+    clg_product total = *product;
+    total.a = *sums;
+    total.a.sums = product->a.sums;
+    clg_plan_finish(plan, facts, &total, choice->splits, elements);
+}
+
+clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                            const clg_kernel *request, clg_error *err)
+{
+    const bool is_empty = plan->extents[CLG_SLOT_DST].bytes == 0;
+    if (!is_empty) fold_batches(product);
+    clg_choice choice;
+    CLG_TRY(clg_choose_variant(facts, product, request, &choice, err));
+    const clg_variant *variant = &choice.variant;
+    plan->summary.kernel = clg_describe_variant(variant);
+    if (is_empty) return CLG_OK;
+    const int64_t batches = clg_batch_count(&product->batches);
+    if (clg_mul(batches, clg_mul(clg_ceil_div(product->m, variant->tile_m), choice.splits)) > INT32_MAX)
+        return clg_fail(err, CLG_INVALID, "%" PRId64 " batches are more than one launch can hold", batches);
+    if (product->k == 0) {
+        product->epilogue.a_zero_term = product->epilogue.b_zero_term = TERM_ABSENT;
+        clg_plan_finish(plan, facts, product, 0, 0);
+        return CLG_OK;
+    }
+
+    const clg_engine *engine = variant->engine;
+    plan->capabilities = variant->needs;
+    if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
+    if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1 && engine->sums_rows(product)))
+        clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
+
+    const bool is_split = variant->arithmetic == CLG_SPLIT_TF32;
+    const clg_layout b_layout = engine->b_layout(variant, product->operand_dtype);
+    supply_operand(plan, facts, product, &product->a, &variant->lhs, !is_split && (!engine->reads_a || engine->reads_a(product)), is_split);
+    supply_operand(plan, facts, product, &product->b, &b_layout, true, false);
+    if (choice.splits > 1)
+        plan_split_product(plan, facts, product, &choice);
+    else
+        engine->add_step(plan, facts, product, &choice);
+    return CLG_OK;
+}

@@ -1,0 +1,200 @@
+#include "plan/matrix.h"
+
+#include <inttypes.h>
+
+static const clg_kernel_source pack_source = {"pack", {"common/layout.cl", "gemm/pack.cl"}, false};
+static const clg_kernel_source sums_source = {"sum_lines", {"common/layout.cl", "gemm/sums.cl"}, false};
+
+clg_matrix clg_matrix_of(const clg_tensor_info *info, clg_slot slot, bool is_rhs, const clg_batches *batches)
+{
+    const clg_matrix_shape shape = clg_matrix_shape_of(info, is_rhs);
+    const int64_t item_bytes = clg_item_bytes(info->dtype);
+    const bool is_plain = info->layout.kind == CLG_PLAIN;
+    clg_matrix matrix = {.dtype = info->dtype,
+                         .lines = shape.lines,
+                         .depth = shape.depth,
+                         .layout = info->layout,
+                         .elements.data = {slot, 0}};
+    if (info->layout.private_flags & CLG_LAYOUT_HAS_SUMS && !is_plain)
+        matrix.sums.data = (clg_ref){slot, clg_sums_offset_bytes(info)};
+    if (is_plain && info->rank > 0) {
+        const int64_t last = info->strides_bytes[info->rank - 1] / item_bytes;
+        const int64_t before_last = info->rank > 1 ? info->strides_bytes[info->rank - 2] / item_bytes : last;
+        matrix.line_stride = is_rhs ? last : before_last;
+        matrix.depth_stride = is_rhs ? before_last : last;
+    }
+    clg_tidy_strides(&matrix);
+
+    const int64_t packed_elements = is_plain ? 0 : clg_layout_elements(&info->layout, shape.lines, shape.depth);
+    int64_t matrices = 1;
+    for (int own = shape.batch_rank - 1, d = batches->rank - 1; own >= 0; matrices *= info->shape[own], own--, d--) {
+        if (info->shape[own] == 1) continue;
+        matrix.elements.batch_strides[d] = is_plain ? info->strides_bytes[own] / item_bytes : matrices * packed_elements;
+        if (matrix.sums.data.slot) matrix.sums.batch_strides[d] = matrices * clg_sums_stride(shape.lines);
+    }
+    return matrix;
+}
+
+void clg_tidy_strides(clg_matrix *matrix)
+{
+    if (matrix->depth == 1) matrix->depth_stride = 1;
+    if (matrix->lines == 1) matrix->line_stride = matrix->depth_stride == 1 ? matrix->depth : 1;
+}
+
+matrix_layout clg_matrix_strides(const clg_matrix *matrix, int width, int depth)
+{
+    if (matrix->layout.kind != CLG_PLAIN) return clg_layout_strides(&matrix->layout, matrix->depth);
+    return (matrix_layout){.strip_stride = width * matrix->line_stride,
+                           .line_stride = matrix->line_stride,
+                           .block_stride = depth * matrix->depth_stride,
+                           .depth_stride = matrix->depth_stride,
+                           .width = width,
+                           .depth = depth,
+                           .group = 1};
+}
+
+clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err)
+{
+    if (size <= CLG_MAX_DIMENSION) return CLG_OK;
+    return clg_fail(err, CLG_INVALID, "%s is %" PRId64 ", but a matrix has at most %" PRId64 " rows or columns", name,
+                    size, CLG_MAX_DIMENSION);
+}
+
+/* The batches in which `tensor` changes. */
+static clg_batches distinct_batches(const clg_batches *batches, const clg_batched *tensor)
+{
+    clg_batches distinct = *batches;
+    for (int d = 0; d < batches->rank; d++)
+        if (tensor->batch_strides[d] == 0) distinct.shape[d] = 1;
+    return distinct;
+}
+
+/* Workspace for `elements` values of each distinct matrix of `like`. */
+static clg_batched reserve_batched(clg_plan *plan, const clg_batches *batches, const clg_batched *like,
+                                   int64_t elements, clg_dtype dtype)
+{
+    clg_batched reserved = {0};
+    for (int d = batches->rank - 1; d >= 0; d--) {
+        if (like->batch_strides[d] == 0) continue;
+        reserved.batch_strides[d] = elements;
+        elements = clg_mul(elements, batches->shape[d]);
+    }
+    reserved.data = clg_reserve_workspace(plan, clg_mul(elements, clg_item_bytes(dtype)));
+    return reserved;
+}
+
+/* A step of `groups` work-groups for each matrix of dst. */
+static clg_step *add_matrix_step(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
+                                 const clg_batches *batches, const clg_matrix *src, const clg_batched *dst,
+                                 int64_t groups)
+{
+    const clg_batches distinct = distinct_batches(batches, dst);
+    clg_step *step =
+        clg_add_step(plan, facts, source, clg_mul(groups, clg_batch_count(&distinct)), clg_default_group_size(facts));
+    clg_launch *launch = &step->launch;
+    launch->buffer_count = PACK_BUFFERS;
+    launch->buffers[PACK_SRC] = src->elements.data;
+    launch->buffers[PACK_DST] = dst->data;
+    launch->buffers[PACK_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
+    launch->params_bytes = sizeof(pack_params);
+    const int64_t *const strides[BATCH_TENSORS] = {[PACK_SRC] = src->elements.batch_strides, [PACK_DST] = dst->batch_strides};
+    launch->params.pack = (pack_params){.batch = clg_map_batches(plan, &distinct, strides),
+                                        .src = clg_matrix_strides(src, 1, 1),
+                                        .lines = (int)src->lines,
+                                        .depth = (int)src->depth};
+    return step;
+}
+
+typedef struct {
+    int run, lines, depth;
+    bool run_along_k, lines_first;
+} patch_shape;
+
+/* Only the private layouts get runs, and with them a program of their own; one program serves all others. */
+static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
+{
+    const bool is_cpu = facts->device_class == CLG_CLASS_CPU;
+    if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
+        return (patch_shape){.run = 1, .lines = 32, .depth = 32, .run_along_k = true};
+    patch_shape patch = {.run_along_k = dst->layout.transpose, .lines_first = src->line_stride < src->depth_stride};
+    const int64_t run = is_cpu ? 16 : 16 / clg_item_bytes(dst->dtype);
+    patch.run = (int)clg_min(run, patch.run_along_k ? dst->layout.depth : dst->layout.width);
+    /* A patch is long in the direction in which src is contiguous. */
+    const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32, across = is_cpu ? 32 : 256 / runs_along;
+    patch.lines = patch.run_along_k ? across : runs_along * patch.run;
+    patch.depth = patch.run_along_k ? runs_along * patch.run : across;
+    return patch;
+}
+
+void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
+                   const clg_matrix *dst)
+{
+    const patch_shape patch = shape_patch(facts, src, dst);
+    const matrix_layout to = clg_matrix_strides(dst, 1, 1);
+    const int64_t lines = clg_round_up(src->lines, (int64_t)to.width * to.group), depth = clg_round_up(src->depth, to.depth);
+    const int64_t patches_lines = clg_ceil_div(lines, patch.lines), patches_depth = clg_ceil_div(depth, patch.depth);
+    clg_step *step =
+        add_matrix_step(plan, facts, &pack_source, batches, src, &dst->elements, patches_lines * patches_depth);
+    pack_params *params = &step->launch.params.pack;
+    params->dst = to;
+    params->padded_lines = (int)lines;
+    params->padded_depth = (int)depth;
+    params->patches_lines = (int)patches_lines;
+    params->patches_depth = (int)patches_depth;
+
+    const bool src_is_split = params->src.flags & LAYOUT_SPLIT, dst_is_split = to.flags & LAYOUT_SPLIT;
+    const bool converts = src->dtype != dst->dtype || src_is_split || dst_is_split;
+    const char *(*type_name)(clg_dtype) = converts ? clg_dtype_in_kernels : clg_dtype_bits_in_kernels;
+    clg_define(step, "SRC_T", type_name(src->dtype));
+    clg_define(step, "DST_T", type_name(dst->dtype));
+    clg_define_int(step, "CONVERTS", converts);
+    clg_define_int(step, "DST_IS_HALF", converts && dst->dtype == CLG_FLOAT16);
+    clg_define_int(step, "SRC_IS_SPLIT", src_is_split);
+    clg_define_int(step, "DST_IS_SPLIT", dst_is_split);
+    clg_define_int(step, "RUN", patch.run);
+    clg_define_int(step, "RUN_ALONG_K", patch.run_along_k);
+    clg_define_int(step, "LINES_FIRST", patch.lines_first);
+    clg_define_int(step, "PATCH_LINES", patch.lines);
+    clg_define_int(step, "PATCH_DEPTH", patch.depth);
+    if (patch.run == 1) return;
+    clg_define_int(step, "DST_WIDTH", to.width);
+    clg_define_int(step, "DST_DEPTH", to.depth);
+    clg_define_int(step, "DST_FLAGS", to.flags);
+}
+
+void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, clg_matrix *matrix,
+                     clg_dtype dtype, const clg_layout *layout)
+{
+    const clg_matrix src = *matrix;
+    matrix->dtype = dtype;
+    matrix->layout = *layout;
+    matrix->elements =
+        reserve_batched(plan, batches, &src.elements, clg_layout_elements(layout, src.lines, src.depth), dtype);
+    clg_plan_copy(plan, facts, batches, &src, matrix);
+}
+
+void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
+                   const clg_batched *sums)
+{
+    const bool is_plain = src->layout.kind == CLG_PLAIN;
+    const bool along_k = is_plain && src->depth_stride == 1, along_lines = is_plain && !along_k && src->line_stride == 1;
+    const int group_size = clg_default_group_size(facts);
+    const int team = (int)clg_min(group_size, along_lines ? 64 : 32);
+    const int lines_per_team = !along_lines ? 1 : group_size == 1 ? 256 : 16;
+    const int64_t groups = clg_ceil_div(src->lines, (int64_t)group_size / team * lines_per_team);
+    clg_step *step = add_matrix_step(plan, facts, &sums_source, batches, src, sums, groups);
+    step->launch.params.pack.patches_lines = (int)groups;
+    clg_define(step, "SRC_T", clg_dtype_in_kernels(src->dtype));
+    clg_define_int(step, "TEAM", team);
+    clg_define_int(step, "LINES_PER_TEAM", lines_per_team);
+    clg_define_int(step, "ALONG_K", along_k);
+    clg_define_int(step, "ALONG_LINES", along_lines);
+}
+
+void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                           clg_matrix *matrix)
+{
+    if (matrix->sums.data.slot) return;
+    matrix->sums = reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->lines), CLG_INT32);
+    clg_plan_sums(plan, facts, batches, matrix, &matrix->sums);
+}

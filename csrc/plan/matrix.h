@@ -1,0 +1,45 @@
+/* A batch of matrices somewhere in a run's memory, and the steps that copy one or sum its lines. */
+#ifndef CLG_MATRIX_H
+#define CLG_MATRIX_H
+
+#include "base/layout.h"
+#include "plan/builder.h"
+
+typedef struct {
+    clg_ref data;
+    int64_t batch_strides[CLG_MAX_RANK]; /* one per dimension of the operation's batches; 0 repeats */
+} clg_batched;
+
+typedef struct {
+    clg_dtype dtype;
+    int64_t lines, depth;
+    clg_layout layout;
+    int64_t line_stride, depth_stride; /* where it is plain */
+    clg_batched elements;
+    clg_batched sums; /* int32, one per line; in CLG_SLOT_NONE until they are known */
+} clg_matrix;
+
+/* The tensor in `slot`, whose outer dimensions broadcast to `batches`. */
+clg_matrix clg_matrix_of(const clg_tensor_info *info, clg_slot slot, bool is_rhs, const clg_batches *batches);
+/* Gives a dimension of one element the stride that makes a plain matrix look contiguous. */
+void clg_tidy_strides(clg_matrix *matrix);
+/* For kernels. A plain matrix is presented as blocks of width x depth. */
+matrix_layout clg_matrix_strides(const clg_matrix *matrix, int width, int depth);
+
+clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err);
+
+/* Copies src to dst, converting the dtype. */
+void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
+                   const clg_matrix *dst);
+/* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
+void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, clg_matrix *matrix,
+                     clg_dtype dtype, const clg_layout *layout);
+
+/* Writes the sums of src's lines to `sums`. */
+void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
+                   const clg_batched *sums);
+/* Computes matrix->sums in the workspace, unless it has them. */
+void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                           clg_matrix *matrix);
+
+#endif

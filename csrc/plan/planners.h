@@ -1,0 +1,36 @@
+/* The pure functions from device facts and a description to a plan. */
+#ifndef CLG_PLANNERS_H
+#define CLG_PLANNERS_H
+
+#include "base/device_facts.h"
+#include "base/plan.h"
+#include "clgemm/clgemm.h"
+
+typedef struct {
+    const char *name; /* starts every message */
+    clg_status (*plan)(const clg_device_facts *facts, const void *desc, clg_plan *plan, clg_error *err);
+} clg_planner;
+
+/* Each takes the description of the same name. */
+extern const clg_planner clg_gemm_planner, clg_gemmlowp_planner, clg_requantize_planner, clg_pack_planner,
+    clg_topk_planner;
+
+/* Plans, then checks the plan against the device's limits. */
+clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,
+                           clg_plan **out, clg_error *err);
+void clg_plan_destroy(clg_plan *plan); /* accepts NULL */
+
+/* These store up to `capacity` kernels, and count all of them. */
+clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation operation, clg_dtype dtype,
+                                   clg_precision precision, clg_kernel *kernels, int capacity, int *count,
+                                   clg_error *err);
+clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels, int capacity,
+                                 int *count, clg_error *err);
+
+clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype dtype, clg_precision precision,
+                                      clg_layout *layout, clg_error *err);
+
+/* The variant that proves one capability. */
+const char *clg_variant_proving(unsigned capability);
+
+#endif

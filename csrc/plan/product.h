@@ -1,0 +1,57 @@
+/* A batch of matrix products with its epilogue: what gemm, gemmlowp and requantize all come down to. */
+#ifndef CLG_PRODUCT_H
+#define CLG_PRODUCT_H
+
+#include "plan/matrix.h"
+
+/* The structure that epilogue.cl is compiled for, and the values that it runs with. */
+typedef struct {
+    int stage;                                        /* STAGE_* */
+    int a_zero_term, b_zero_term, stage_term; /* TERM_* */
+    clg_activation_kind activation;
+    epilogue_params params;
+} clg_epilogue;
+
+typedef struct {
+    clg_batches batches;
+    int64_t m, n, k;
+    clg_matrix a, b;
+    clg_matrix c, dst; /* their lines are rows, and their depth runs along the columns */
+    bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
+    clg_dtype operand_dtype;            /* that floats are multiplied in; CLG_INT8 for either 8-bit type */
+    clg_precision precision;
+    clg_epilogue epilogue;
+} clg_product;
+
+static inline clg_dtype clg_sum_dtype(const clg_product *product)
+{
+    if (product->operand_dtype == CLG_INT8) return CLG_UINT32;
+    return product->operand_dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32;
+}
+
+/* Applies numpy.matmul's rules to two valid tensors, and sets the sizes, a and b. */
+clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info *a, const clg_tensor_info *b,
+                                    clg_error *err);
+/* Records the result in the plan, and sets dst. */
+clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtype dtype,
+                                  const clg_tensor_info *described, clg_error *err);
+/* A plain tensor as rows and columns of `result`; false if it does not broadcast to that. */
+bool clg_product_view(const clg_product *product, const clg_tensor_info *info, clg_slot slot,
+                      const clg_tensor_info *result, clg_matrix *view);
+
+/* Chooses a kernel, and adds every step from packing to the epilogue. */
+clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                            const clg_kernel *request, clg_error *err);
+
+/* A step with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
+clg_step *clg_add_product_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_kernel_source *source, int64_t groups, int group_size, int epilogue_width);
+/* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
+void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
+                     int64_t part_stride);
+
+/* The files that a product kernel follows. */
+#define CLG_PRODUCT_FILES                                                                                    \
+    "common/layout.cl", "common/matmul.cl", "common/activation.cl", "common/requantize.cl", "common/epilogue.cl"
+
+#endif

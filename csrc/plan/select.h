@@ -1,0 +1,17 @@
+/* Choosing a product's kernel. */
+#ifndef CLG_SELECT_H
+#define CLG_SELECT_H
+
+#include "plan/variants.h"
+
+/* Follows `request` as far as it goes, and the device's rules from there. */
+clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product, const clg_kernel *request,
+                              clg_choice *choice, clg_error *err);
+
+clg_kernel clg_describe_variant(const clg_variant *variant);
+
+/* The block kernel with the sizes of `request`, or else of the operands that come in blocks. */
+clg_status clg_make_block_variant(const clg_product *product, const clg_kernel *request, clg_variant *variant,
+                                  clg_error *err);
+
+#endif

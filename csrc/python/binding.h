@@ -1,0 +1,97 @@
+/* What the files of the extension share. It sees only the library's public headers.
+ *
+ * As in CPython, a function that returns int gives 0 or, with an exception set, -1. */
+#ifndef CLGEMM_BINDING_H
+#define CLGEMM_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL clgemm_numpy_api
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "clgemm/clgemm.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define KEYWORD_METHOD(name, function, doc) {name, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, doc}
+static inline bool is_given(const PyObject *argument) { return argument && argument != Py_None; }
+
+/* errors.c */
+int add_exceptions(PyObject *module);
+/* Turns a failure into an exception. */
+int check(clg_status status, const clg_error *err);
+/* Raises, and gives -1. */
+#define fail(...) (PyErr_Format(__VA_ARGS__), -1)
+/* Runs a call of the library without the GIL. `call` refers to `err`; `status` receives check()'s answer. */
+#define WITHOUT_GIL(status, call)                                                                            \
+    do {                                                                                                     \
+        clg_error err;                                                                                       \
+        PyThreadState *thread = PyEval_SaveThread();                                                         \
+        const clg_status outcome = (call);                                                                   \
+        PyEval_RestoreThread(thread);                                                                        \
+        (status) = check(outcome, &err);                                                                     \
+    } while (0)
+
+/* device.c. There is one object per device, and it lives as long as the process. */
+typedef struct {
+    PyObject_HEAD
+    int index;
+    clg_device_info info;
+    clg_context *ctx; /* NULL until open_device() */
+} Device;
+int add_devices(PyObject *module);
+/* The device that `selector` names, or for NULL or None the default, with its context open. Borrowed. */
+Device *open_device(PyObject *selector);
+
+/* device_array.c. One whose info is packed is the private storage of a Packed. */
+typedef struct {
+    PyObject_HEAD
+    Device *device;
+    PyObject *owner; /* of a view's memory, or NULL */
+    clg_span span;
+    clg_tensor_info info;
+} DeviceArray;
+extern PyTypeObject DeviceArrayType;
+int add_device_arrays(PyObject *module);
+DeviceArray *new_device_array(Device *device, const clg_tensor_info *info);
+
+/* tensor.c: between NumPy's descriptions and the library's. */
+clg_dtype dtype_from_numpy(const PyArray_Descr *descr); /* CLG_NO_DTYPE if it has no counterpart */
+PyArray_Descr *dtype_to_numpy(clg_dtype dtype);
+int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype);
+int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info);
+int parse_layout(PyObject *object, clg_layout *layout);
+/* A description is (shape, dtype, strides, layout), and a layout None or a tuple of its fields. */
+int parse_description(PyObject *object, clg_tensor_info *info);
+PyObject *build_description(const clg_tensor_info *info);
+PyObject *build_layout(const clg_layout *layout);
+PyObject *build_sizes(int rank, const int64_t *sizes);
+bool same_shape(const clg_tensor_info *a, const clg_tensor_info *b);
+/* Whether both put the same elements in the same places. */
+bool same_tensor(const clg_tensor_info *a, const clg_tensor_info *b);
+PyArrayObject *new_host_array(const clg_tensor_info *info);
+/* Any object that NumPy takes as an array, except a masked one. */
+PyArrayObject *as_host_array(PyObject *object, const char *operation, const char *name);
+
+/* options.c. Each parser leaves its result as it is for NULL or None. */
+int add_options(PyObject *module);
+/* The place of a string among `names`, in which NULL entries are skipped. */
+int parse_choice(PyObject *object, const char *name, const char *const *names, int count, int *choice);
+int parse_precision(PyObject *object, clg_precision *precision);
+int parse_activation(PyObject *object, clg_activation *activation);
+int parse_kernel(PyObject *object, clg_kernel *kernel);
+PyObject *build_kernel(const clg_kernel *kernel);
+/* The private attribute through which an option object speaks to the extension. NULL, with no exception,
+ * if it has none. */
+PyObject *private_attribute(PyObject *object, const char *name);
+
+/* stage.c. What the results point to is appended to the list *owners, which is made if need be. */
+int add_stages(PyObject *module);
+int parse_values(PyObject *object, const char *name, bool is_integer, clg_values *values, PyObject **owners);
+int parse_stage(PyObject *object, clg_output_stage *stage, PyObject **owners);
+
+#endif

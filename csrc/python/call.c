@@ -1,0 +1,216 @@
+/* Running a call: choosing the device, making the results, and moving the data. */
+#include "call.h"
+
+static const char *name_of(const call *self, int array) { return self->request.operation->array_names[array]; }
+
+/* Resident arguments choose the device, and `device=` must agree with them. */
+static int choose_device(call *self)
+{
+    Device *device = is_given(self->device_argument) ? open_device(self->device_argument) : NULL;
+    if (PyErr_Occurred()) return -1;
+    for (int i = 0; i < ARRAYS; i++) {
+        const DeviceArray *array = self->arrays[i].resident;
+        if (!array) continue;
+        if (device && device != array->device)
+            return fail(PyExc_ValueError, "%s: %s is on %R, but the call runs on %R; move it with to_device()",
+                        self->request.operation->name, name_of(self, i), array->device, device);
+        device = array->device;
+    }
+    self->request.device = device ? device : open_device(NULL);
+    return self->request.device ? 0 : -1;
+}
+
+/* Leaves out the struct's trailing padding, so that requests can be compared as bytes. */
+static void describe_arrays(const call *self, int first, int end, request *target)
+{
+    for (int i = first; i < end; i++)
+        if (name_of(self, i))
+            memcpy(tensor_in(target, i), &self->arrays[i].info, offsetof(clg_tensor_info, layout) + sizeof(clg_layout));
+}
+
+void describe_outs(const call *self, request *target) { describe_arrays(self, OUT, ARRAYS, target); }
+
+/* Whether the kernel can write an `out` itself. Otherwise it writes a dense result, which is then copied. */
+static bool can_write_in_place(const call *self, int array)
+{
+    const operand *out = &self->arrays[array];
+    if (out->host && !PyArray_ISONESEGMENT(out->host)) return false;
+    for (int i = 0; i < array; i++)
+        if (operands_overlap(out, &self->arrays[i])) return false;
+    return true;
+}
+
+static int open_argument(call *self, int array)
+{
+    PyObject *argument = self->arguments[array];
+    const char *operation = self->request.operation->name, *name = name_of(self, array);
+    operand *opened = &self->arrays[array];
+    const bool is_optional = array >= INPUT_C;
+    if (!argument || (is_optional && argument == Py_None)) return 0;
+    if (open_operand(opened, argument, operation, name) < 0) return -1;
+    if (array < OUT) return 0;
+    if ((opened->host && !PyArray_Check(argument)) || opened->info.layout.kind != CLG_PLAIN)
+        return fail(PyExc_TypeError, "%s: %s must be a NumPy array or a DeviceArray, not %s", operation, name, Py_TYPE(argument)->tp_name);
+    if (opened->host && !PyArray_ISWRITEABLE(opened->host)) return fail(PyExc_ValueError, "%s: %s is read-only", operation, name);
+    return 0;
+}
+
+int describe_call(call *self)
+{
+    const operation *operation = self->request.operation;
+    for (int i = 0; i < ARRAYS; i++)
+        if (open_argument(self, i) < 0) return -1;
+    if (choose_device(self) < 0) return -1;
+    for (int i = 0; i < ARRAYS; i++) fit_operand(&self->arrays[i], self->request.device);
+    if (operation->adjust && operation->adjust(self) < 0) return -1;
+    for (int i = OUT; i < ARRAYS; i++)
+        if (is_present(&self->arrays[i]) && !can_write_in_place(self, i)) convert_operand(&self->arrays[i], self->arrays[i].info.dtype);
+    describe_arrays(self, INPUT_A, INPUTS, &self->request);
+    return 0;
+}
+
+static int check_has_data(const call *self)
+{
+    for (int i = 0; i < ARRAYS; i++)
+        if (is_present(&self->arrays[i]) && !self->arrays[i].host && !self->arrays[i].resident)
+            return fail(PyExc_TypeError, "%s: %s is a TensorInfo, which holds no data", self->request.operation->name, name_of(self, i));
+    return 0;
+}
+
+static const clg_tensor_info *result_info(const Operator *op, int array)
+{
+    const clg_summary *summary = clg_operator_summary(op->op);
+    return array == OUT ? &summary->dst : &summary->indices;
+}
+
+static Operator *choose_operator(call *self, Operator *preferred)
+{
+    bool fits = preferred && same_request(&self->request, &preferred->request);
+    for (int i = OUT; fits && i < ARRAYS; i++)
+        fits = !is_present(&self->arrays[i]) || same_tensor(&self->arrays[i].info, result_info(preferred, i));
+    if (fits) return (Operator *)Py_NewRef(preferred);
+    describe_outs(self, &self->request);
+    return cached_operator(self);
+}
+
+/* The workspace was sized for `preferred`. Arrays with other strides may need more, and then use the pool. */
+static int choose_workspace(const call *self, const Operator *preferred, const Operator *chosen, clg_span *span)
+{
+    const DeviceArray *workspace = (const DeviceArray *)self->workspace_argument;
+    const char *name = self->request.operation->name;
+    if (!is_given(self->workspace_argument)) return 0;
+    if (!Py_IS_TYPE(self->workspace_argument, &DeviceArrayType) || workspace->info.dtype != CLG_UINT8)
+        return fail(PyExc_TypeError, "%s: workspace must be a uint8 DeviceArray, as from empty(op.workspace_bytes, 'uint8')", name);
+    if (workspace->device != self->request.device)
+        return fail(PyExc_ValueError, "%s: workspace is on %R, but the call runs on %R", name, workspace->device, self->request.device);
+    const size_t bytes = workspace->span.size_bytes;
+    const size_t promised = clg_operator_summary(preferred->op)->workspace_bytes;
+    if (bytes < promised) return fail(PyExc_ValueError, "%s: workspace has %zu bytes, but needs %zu", name, bytes, promised);
+    if (bytes >= clg_operator_summary(chosen->op)->workspace_bytes) *span = workspace->span;
+    return 0;
+}
+
+/* What the kernel writes for result `array`: the `out` itself, or a new array of its kind. */
+static int make_result(const call *self, const Operator *op, int array, operand *result)
+{
+    const operand *out = &self->arrays[array];
+    if (!name_of(self, array)) return 0;
+    result->info = *result_info(op, array);
+    const bool follows_resident = self->stays_resident || Py_IS_TYPE(self->arguments[INPUT_A], &DeviceArrayType);
+    if (is_present(out) && !out->needs_copy) {
+        result->host = (PyArrayObject *)Py_XNewRef((PyObject *)out->host);
+        result->resident = (DeviceArray *)Py_XNewRef((PyObject *)out->resident);
+    } else if (is_present(out) ? out->resident != NULL : follows_resident) {
+        result->resident = new_device_array(self->request.device, &result->info);
+    } else {
+        result->host = new_host_array(&result->info);
+    }
+    return result->host || result->resident ? 0 : -1;
+}
+
+/* Needs no GIL. When it returns, the device has finished with all host memory, even after a failure. */
+static clg_status execute(call *self, const clg_operator *op, clg_span workspace, operand results[RESULTS], clg_error *err)
+{
+    const Device *device = self->request.device;
+    clg_run_args args = {.workspace = workspace};
+    operand *const operands[] = {&self->arrays[INPUT_A], &self->arrays[INPUT_B], &self->arrays[INPUT_C], &results[0], &results[1]};
+    clg_span *const spans[] = {&args.a, &args.b, &args.c, &args.dst, &args.indices};
+    clg_status status = CLG_OK;
+    bool is_lending = false;
+    for (int i = 0; i < COUNT(operands) && status == CLG_OK; i++) {
+        status = place_operand(operands[i], device, i >= INPUTS, spans[i], err);
+        is_lending |= operands[i]->is_borrowed;
+    }
+    if (status == CLG_OK) status = clg_operator_run(op, &args, err);
+    for (int i = 0; i < RESULTS && status == CLG_OK; i++) status = fetch_operand(&results[i], device, err);
+    if (status != CLG_OK)
+        clg_context_finish(device->ctx, NULL);
+    else if (is_lending && !results[0].host)
+        status = clg_context_finish(device->ctx, err);
+    for (int i = 0; i < COUNT(operands); i++) unplace_operand(operands[i], device);
+    return status;
+}
+
+static PyObject *deliver_result(const call *self, int array, const operand *result)
+{
+    const operand *out = &self->arrays[array];
+    PyObject *written = result->host ? (PyObject *)result->host : (PyObject *)result->resident;
+    /* As from numpy.matmul, a result without dimensions is a scalar. */
+    if (!is_present(out)) return result->host ? PyArray_Return((PyArrayObject *)Py_NewRef(written)) : Py_NewRef(written);
+    if (out->needs_copy && out->resident) return copy_on_device(written, self->arguments[array]);
+    if (out->needs_copy && PyArray_CopyInto(out->host, result->host) < 0) return NULL;
+    return Py_NewRef(self->arguments[array]);
+}
+
+static PyObject *deliver(const call *self, const operand results[RESULTS])
+{
+    PyObject *first = deliver_result(self, OUT, &results[0]);
+    if (!first || !name_of(self, OUT_INDICES)) return first;
+    PyObject *indices = deliver_result(self, OUT_INDICES, &results[1]);
+    PyObject *pair = indices ? new_topk_result(first, indices) : NULL;
+    Py_DECREF(first);
+    Py_XDECREF(indices);
+    return pair;
+}
+
+PyObject *run_call(call *self, Operator *preferred)
+{
+    Operator *chosen = check_has_data(self) < 0 ? NULL : choose_operator(self, preferred);
+    if (!chosen) return NULL;
+    if (self->skips_c) close_operand(&self->arrays[INPUT_C]);
+    operand results[RESULTS] = {0};
+    clg_span workspace = {0};
+    int status = preferred ? choose_workspace(self, preferred, chosen, &workspace) : 0;
+    for (int i = 0; i < INPUTS && status == 0; i++) status = copy_operand(&self->arrays[i]);
+    for (int i = 0; i < RESULTS && status == 0; i++) status = make_result(self, chosen, OUT + i, &results[i]);
+    if (status == 0) WITHOUT_GIL(status, execute(self, chosen->op, workspace, results, &err));
+    PyObject *answer = status == 0 ? deliver(self, results) : NULL;
+    for (int i = 0; i < RESULTS; i++) close_operand(&results[i]);
+    Py_DECREF(chosen);
+    return answer;
+}
+
+void close_call(call *self)
+{
+    for (int i = 0; i < ARRAYS; i++) close_operand(&self->arrays[i]);
+    Py_CLEAR(self->owners);
+}
+
+PyObject *call_operation(const operation *operation, PyObject *args, PyObject *kwargs)
+{
+    call self;
+    memset(&self, 0, sizeof self);
+    self.request.operation = operation;
+    const bool is_described = operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0;
+    PyObject *answer = is_described ? run_call(&self, NULL) : NULL;
+    close_call(&self);
+    return answer;
+}
+
+PyObject *copy_on_device(PyObject *src, PyObject *out)
+{
+    PyObject *args = Py_BuildValue("(OOO)", src, Py_None, out ? out : Py_None);
+    PyObject *answer = args ? call_operation(&pack_operation, args, NULL) : NULL;
+    Py_XDECREF(args);
+    return answer;
+}

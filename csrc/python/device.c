@@ -1,0 +1,197 @@
+/* Device, and the functions that list, choose and wait for devices. */
+#include "binding.h"
+
+static PyTypeObject DeviceType;
+static PyObject *all_devices; /* a tuple, once listed */
+static Device *default_device;
+
+static const char *const type_names[] = {[CLG_DEVICE_GPU] = "gpu", [CLG_DEVICE_CPU] = "cpu", [CLG_DEVICE_OTHER] = "other"};
+
+static int list_devices(void)
+{
+    if (all_devices) return 0;
+    int count = 0, status;
+    WITHOUT_GIL(status, clg_device_count(&count, &err));
+    PyObject *devices = status < 0 ? NULL : PyTuple_New(count);
+    for (int i = 0; devices && i < count; i++) {
+        Device *device = (Device *)PyType_GenericAlloc(&DeviceType, 0);
+        PyTuple_SET_ITEM(devices, i, (PyObject *)device);
+        clg_error err;
+        if (device) device->index = i;
+        if (!device || check(clg_device_describe(i, &device->info, &err), &err) < 0) Py_CLEAR(devices);
+    }
+    if (!devices) return -1;
+    /* Another thread may have got there first. */
+    if (all_devices)
+        Py_DECREF(devices);
+    else
+        all_devices = devices;
+    return 0;
+}
+
+static Device *device_matching(const char *selector)
+{
+    int index;
+    clg_error err;
+    if (list_devices() < 0 || check(clg_device_find(selector, &index, &err), &err) < 0) return NULL;
+    return (Device *)PyTuple_GET_ITEM(all_devices, index);
+}
+
+static Device *find_device(PyObject *selector)
+{
+    if (!is_given(selector)) return default_device ? default_device : (default_device = device_matching(NULL));
+    if (Py_IS_TYPE(selector, &DeviceType)) return (Device *)selector;
+    if (PyUnicode_Check(selector)) {
+        const char *text;
+        return PyArg_Parse(selector, "s", &text) ? device_matching(text) : NULL;
+    }
+    if (!PyIndex_Check(selector) || PyBool_Check(selector)) {
+        PyErr_Format(PyExc_TypeError, "device must be a Device, an index, 'gpu', 'cpu' or part of a name, not %R", selector);
+        return NULL;
+    }
+    const Py_ssize_t index = PyNumber_AsSsize_t(selector, NULL);
+    clg_device_info info;
+    clg_error err;
+    if ((index == -1 && PyErr_Occurred()) || list_devices() < 0 ||
+        check(clg_device_describe((int)Py_MAX(Py_MIN(index, INT_MAX), INT_MIN), &info, &err), &err) < 0)
+        return NULL;
+    return (Device *)PyTuple_GET_ITEM(all_devices, index);
+}
+
+Device *open_device(PyObject *selector)
+{
+    Device *device = find_device(selector);
+    if (!device || device->ctx) return device;
+    clg_context *ctx;
+    int status;
+    WITHOUT_GIL(status, clg_context_create(device->index, &ctx, &err));
+    if (status < 0) return NULL;
+    if (device->ctx)
+        clg_context_destroy(ctx);
+    else
+        device->ctx = ctx;
+    return device;
+}
+
+static PyObject *get_name(Device *self, void *Py_UNUSED(closure)) { return PyUnicode_FromFormat("%s", self->info.name); }
+static PyObject *get_platform(Device *self, void *Py_UNUSED(closure)) { return PyUnicode_FromFormat("%s", self->info.platform); }
+static PyObject *get_type(Device *self, void *Py_UNUSED(closure)) { return PyUnicode_FromString(type_names[self->info.type]); }
+
+static PyObject *get_details(Device *self, void *Py_UNUSED(closure))
+{
+    const clg_device_info *info = &self->info;
+    const clg_counters counters = self->ctx ? clg_context_counters(self->ctx) : (clg_counters){0};
+    typedef unsigned long long count;
+    return Py_BuildValue("{sNsisKsKsNsKsKsK}", "driver_version", PyUnicode_FromFormat("%s", info->driver_version),
+                         "compute_units", info->compute_units, "memory_bytes", (count)info->memory_bytes,
+                         "max_buffer_bytes", (count)info->max_buffer_bytes, "has_float64", PyBool_FromLong(info->has_float64),
+                         "programs_built", (count)counters.programs_built, "allocations", (count)counters.allocations,
+                         "pooled_bytes", (count)counters.pooled_bytes);
+}
+
+static PyObject *device_repr(Device *self)
+{
+    return PyUnicode_FromFormat("<clgemm.Device %d: %s (%s, %s)>", self->index, self->info.name,
+                                type_names[self->info.type], self->info.platform);
+}
+
+static PyGetSetDef properties[] = {
+    {"name", (getter)get_name, NULL, "The device's own name.", NULL},
+    {"platform", (getter)get_platform, NULL, "The name of the OpenCL implementation that runs it.", NULL},
+    {"type", (getter)get_type, NULL, "'gpu', 'cpu' or 'other'.", NULL},
+    {"_details", (getter)get_details, NULL, NULL, NULL},
+    {0},
+};
+
+static PyTypeObject DeviceType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm.Device",
+    .tp_doc = "An OpenCL device, as devices() lists it.",
+    .tp_basicsize = sizeof(Device),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_repr = (reprfunc)device_repr,
+    .tp_getset = properties,
+};
+
+static PyObject *devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return list_devices() < 0 ? NULL : PySequence_List(all_devices);
+}
+
+static PyObject *get_default_device(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return Py_XNewRef((PyObject *)find_device(NULL));
+}
+
+static char *device_keyword[] = {"device", NULL};
+
+static PyObject *set_default_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
+{
+    PyObject *selector;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O:set_default_device", device_keyword, &selector)) return NULL;
+    Device *device = is_given(selector) ? find_device(selector) : device_matching(NULL);
+    if (!device) return NULL;
+    default_device = device;
+    Py_RETURN_NONE;
+}
+
+static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
+{
+    PyObject *selector = NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:synchronize", device_keyword, &selector)) return NULL;
+    const Device *device = find_device(selector);
+    int status = device ? 0 : -1;
+    if (device && device->ctx) WITHOUT_GIL(status, clg_context_finish(device->ctx, &err));
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
+{
+    PyObject *selector = NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:release_memory", device_keyword, &selector)) return NULL;
+    const Device *device = find_device(selector);
+    if (!device) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    if (device->ctx) clg_context_release_memory(device->ctx);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *add_driver(PyObject *Py_UNUSED(module), PyObject *path)
+{
+    PyObject *bytes;
+    if (!PyUnicode_FSConverter(path, &bytes)) return NULL;
+    clg_error err;
+    const int status = check(clg_add_driver(PyBytes_AS_STRING(bytes), &err), &err);
+    Py_DECREF(bytes);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+/* A CPU runtime that is still compiling or running a kernel crashes when its library is torn down. */
+static PyObject *drain_queues(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    for (Py_ssize_t i = 0; all_devices && i < PyTuple_GET_SIZE(all_devices); i++) {
+        clg_context *ctx = ((Device *)PyTuple_GET_ITEM(all_devices, i))->ctx;
+        if (ctx) clg_context_finish(ctx, NULL);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"devices", devices, METH_NOARGS, "devices()\n--\n\nList the OpenCL devices, which may be none."},
+    {"default_device", get_default_device, METH_NOARGS,
+     "default_device()\n--\n\nThe device that was set, else the one that CLGEMM_DEVICE names, else the strongest GPU,\nelse a CPU."},
+    KEYWORD_METHOD("set_default_device", set_default_device,
+                   "set_default_device(device)\n--\n\nSet the default to a Device, an index, 'gpu', 'cpu' or part of a name.\n"
+                   "None restores the automatic choice."),
+    KEYWORD_METHOD("synchronize", synchronize, "synchronize(device=None)\n--\n\nWait for everything enqueued on the device."),
+    KEYWORD_METHOD("release_memory", release_memory,
+                   "release_memory(device=None)\n--\n\nHand the device's pooled buffers and staging memory back to the driver."),
+    {"add_driver", add_driver, METH_O, NULL},
+    {"drain_queues", drain_queues, METH_NOARGS, NULL},
+    {0},
+};
+
+int add_devices(PyObject *module)
+{
+    return PyModule_AddType(module, &DeviceType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,16 @@
+#define IMPORTS_NUMPY
+#include "binding.h"
+#include "call.h"
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "clgemm._core", .m_size = -1};
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    import_array();
+    PyObject *module = PyModule_Create(&definition);
+    int (*const parts[])(PyObject *) = {add_exceptions, add_devices, add_device_arrays, add_options,
+                                        add_stages,     add_operators, add_operations};
+    for (int i = 0; module && i < COUNT(parts); i++)
+        if (parts[i](module) < 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,237 @@
+/* The arguments of gemm(), gemmlowp(), requantize(), topk() and packing. */
+#include "call.h"
+
+#define DEFINE_LIFE_CYCLE(name)                                                                              \
+    static clg_status validate_##name(clg_context *ctx, const void *desc, clg_summary *summary, clg_error *err) \
+    {                                                                                                        \
+        return clg_##name##_validate(ctx, desc, summary, err);                                               \
+    }                                                                                                        \
+    static clg_status configure_##name(clg_context *ctx, const void *desc, clg_operator **out, clg_error *err) \
+    {                                                                                                        \
+        return clg_##name##_configure(ctx, desc, out, err);                                                  \
+    }
+DEFINE_LIFE_CYCLE(gemm)
+DEFINE_LIFE_CYCLE(gemmlowp)
+DEFINE_LIFE_CYCLE(requantize)
+DEFINE_LIFE_CYCLE(pack)
+DEFINE_LIFE_CYCLE(topk)
+
+#define OPERATION(op, ...)                                                                                   \
+    {.name = #op, .desc_bytes = sizeof(clg_##op##_desc), .parse = parse_##op, .validate = validate_##op,     \
+     .configure = configure_##op, __VA_ARGS__}
+#define AT(op, field) offsetof(clg_##op##_desc, field)
+
+static PyObject *topk_result_type;
+
+static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"a", "b", "c", "alpha", "beta", "activation", "precision", "out_dtype", "out", "kernel", "device", NULL};
+    clg_gemm_desc *desc = &self->request.desc.gemm;
+    PyObject *activation = NULL, *precision = NULL, *out_dtype = NULL, *kernel = NULL;
+    desc->alpha = desc->beta = 1;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ddOOOOOO:gemm", keywords, &self->arguments[INPUT_A],
+                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &desc->alpha, &desc->beta,
+                                     &activation, &precision, &out_dtype, &self->arguments[OUT], &kernel, &self->device_argument))
+        return -1;
+    if (is_given(out_dtype) && parse_dtype(out_dtype, "gemm: out_dtype", &desc->dst_dtype) < 0) return -1;
+    if (parse_activation(activation, &desc->activation) < 0 || parse_precision(precision, &desc->precision) < 0) return -1;
+    return parse_kernel(kernel, &desc->kernel);
+}
+
+/* A Python float or list is float64, which a device need not have just to add it to float32. */
+static int adjust_gemm(call *self)
+{
+    operand *c = &self->arrays[INPUT_C];
+    self->skips_c = self->request.desc.gemm.beta == 0;
+    if (!c->resident && c->info.dtype == CLG_FLOAT64 && !self->request.device->info.has_float64) convert_operand(c, CLG_FLOAT32);
+    return 0;
+}
+
+static int parse_gemmlowp(call *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"a", "b", "bias", "a_zero_point", "b_zero_point", "output", "overflow", "out", "kernel", "device", NULL};
+    static const char *const overflows[] = {"raise", "wrap"};
+    clg_gemmlowp_desc *desc = &self->request.desc.gemmlowp;
+    PyObject *a_zero_point = NULL, *b_zero_point = NULL, *output = NULL, *overflow = NULL, *kernel = NULL;
+    int wraps = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OOOOOOO:gemmlowp", keywords, &self->arguments[INPUT_A],
+                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &a_zero_point, &b_zero_point,
+                                     &output, &overflow, &self->arguments[OUT], &kernel, &self->device_argument) ||
+        parse_values(a_zero_point, "gemmlowp: a_zero_point", true, &desc->a_zero_point, &self->owners) < 0 ||
+        parse_values(b_zero_point, "gemmlowp: b_zero_point", true, &desc->b_zero_point, &self->owners) < 0 ||
+        parse_stage(output, &desc->output, &self->owners) < 0 ||
+        parse_choice(overflow, "gemmlowp: overflow", overflows, COUNT(overflows), &wraps) < 0)
+        return -1;
+    desc->wrap_on_overflow = wraps;
+    self->is_one_off = desc->a_zero_point.data || desc->b_zero_point.data;
+    return parse_kernel(kernel, &desc->kernel);
+}
+
+static int check_fits_int32(PyArrayObject *array, const char *operation, const char *name)
+{
+    PyArrayObject *values = (PyArrayObject *)PyArray_FROM_OTF((PyObject *)array, NPY_DOUBLE, NPY_ARRAY_IN_ARRAY);
+    if (!values) return -1;
+    const double *data = PyArray_DATA(values);
+    npy_intp i = 0;
+    const npy_intp count = PyArray_SIZE(values);
+    while (i < count && data[i] >= INT32_MIN && data[i] <= INT32_MAX) i++;
+    Py_DECREF(values);
+    return i == count ? 0 : fail(PyExc_ValueError, "%s: element %zd of %s does not fit int32", operation, (Py_ssize_t)i, name);
+}
+
+/* Host integers of any width serve as int32 where their values fit. */
+static int narrow_to_int32(call *self, int input)
+{
+    const operation *operation = self->request.operation;
+    operand *integers = &self->arrays[input];
+    const clg_dtype dtype = integers->info.dtype;
+    if (integers->resident || dtype < CLG_UINT8 || dtype > CLG_INT64 || dtype == CLG_INT32) return 0;
+    if (integers->host && check_fits_int32(integers->host, operation->name, operation->array_names[input]) < 0) return -1;
+    convert_operand(integers, CLG_INT32);
+    return 0;
+}
+
+static int adjust_gemmlowp(call *self) { return narrow_to_int32(self, INPUT_C); }
+
+static int parse_requantize(call *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"acc", "output", "bias", "out", "device", NULL};
+    PyObject *output;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OO:requantize", keywords, &self->arguments[INPUT_A], &output,
+                                     &self->arguments[INPUT_C], &self->arguments[OUT], &self->device_argument))
+        return -1;
+    return parse_stage(output, &self->request.desc.requantize.output, &self->owners);
+}
+
+static int adjust_requantize(call *self)
+{
+    return narrow_to_int32(self, INPUT_A) < 0 ? -1 : narrow_to_int32(self, INPUT_C);
+}
+
+/* An integer of any size. One that is far out of range stays out of range. */
+static int parse_index(PyObject *object, const char *name, Py_ssize_t *index)
+{
+    if (!PyIndex_Check(object) || PyBool_Check(object))
+        return fail(PyExc_TypeError, "topk: %s must be an integer, not %s", name, Py_TYPE(object)->tp_name);
+    *index = PyNumber_AsSsize_t(object, NULL);
+    return *index == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+/* Sorted results are one of the orders that sorted=False allows, and sorting k winners costs little. */
+static int parse_topk(call *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"x", "k", "axis", "largest", "sorted", "kernel", "device", NULL};
+    clg_topk_desc *desc = &self->request.desc.topk;
+    PyObject *k_object, *axis_object = NULL, *kernel = NULL;
+    int largest = 1, sorted = 1;
+    Py_ssize_t k, axis = -1;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ppOO:topk", keywords, &self->arguments[INPUT_A], &k_object,
+                                     &axis_object, &largest, &sorted, &kernel, &self->device_argument) ||
+        parse_index(k_object, "k", &k) < 0 || (axis_object && parse_index(axis_object, "axis", &axis) < 0))
+        return -1;
+    desc->k = k;
+    desc->axis = (int)Py_MAX(Py_MIN(axis, INT_MAX), INT_MIN);
+    desc->smallest = !largest;
+    return parse_kernel(kernel, &desc->kernel);
+}
+
+/* Top-k writes only dense results. */
+static int adjust_topk(call *self)
+{
+    for (int i = OUT; i < ARRAYS; i++)
+        if (is_present(&self->arrays[i])) make_operand_dense(&self->arrays[i]);
+    return 0;
+}
+
+static int parse_pack(call *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"x", "layout", "out", "device", NULL};
+    PyObject *layout;
+    self->stays_resident = true;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|OO:pack", keywords, &self->arguments[INPUT_A], &layout,
+                                     &self->arguments[OUT], &self->device_argument))
+        return -1;
+    return parse_layout(layout, &self->request.desc.pack.layout);
+}
+
+static const operation gemm_operation =
+    OPERATION(gemm, .adjust = adjust_gemm, .array_names = {"a", "b", "c", "out"},
+              .array_offsets = {AT(gemm, a), AT(gemm, b), AT(gemm, c), AT(gemm, dst)});
+static const operation gemmlowp_operation =
+    OPERATION(gemmlowp, .adjust = adjust_gemmlowp, .array_names = {"a", "b", "bias", "out"},
+              .array_offsets = {AT(gemmlowp, a), AT(gemmlowp, b), AT(gemmlowp, bias), AT(gemmlowp, dst)});
+static const operation requantize_operation =
+    OPERATION(requantize, .adjust = adjust_requantize, .array_names = {"acc", NULL, "bias", "out"},
+              .array_offsets = {AT(requantize, acc), 0, AT(requantize, bias), AT(requantize, dst)});
+static const operation topk_operation =
+    OPERATION(topk, .adjust = adjust_topk, .array_names = {"x", NULL, NULL, "out[0]", "out[1]"},
+              .array_offsets = {AT(topk, x), 0, 0, AT(topk, dst), AT(topk, indices)});
+const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", NULL, NULL, "out"},
+                                           .array_offsets = {AT(pack, src), 0, 0, AT(pack, dst)});
+
+const operation *operation_named(const char *name)
+{
+    const operation *const all[] = {&gemm_operation, &gemmlowp_operation, &topk_operation};
+    for (int i = 0; i < COUNT(all); i++)
+        if (strcmp(all[i]->name, name) == 0) return all[i];
+    PyErr_Format(PyExc_ValueError, "there is no operation '%s'", name);
+    return NULL;
+}
+
+PyObject *new_topk_result(PyObject *values, PyObject *indices)
+{
+    return PyObject_CallFunctionObjArgs(topk_result_type, values, indices, NULL);
+}
+
+#define DEFINE_FUNCTION(name)                                                                                \
+    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)                     \
+    {                                                                                                        \
+        return call_operation(&name##_operation, args, kwargs);                                              \
+    }
+DEFINE_FUNCTION(gemm)
+DEFINE_FUNCTION(gemmlowp)
+DEFINE_FUNCTION(requantize)
+DEFINE_FUNCTION(topk)
+DEFINE_FUNCTION(pack)
+
+PyDoc_STRVAR(gemm_doc,
+    "gemm(a, b, c=None, *, alpha=1.0, beta=1.0, activation=None, precision='highest', out_dtype=None, out=None, kernel=None, device=None)\n--\n\n"
+    "Compute activation(alpha * a @ b + beta * c) in float16, float32 or float64.\n\n"
+    "Shapes follow numpy.matmul, and c broadcasts to the result. b may come from prepare().\n"
+    "precision 'high' and 'fast' let float32 use tensor cores. The result is a DeviceArray\n"
+    "when a is one, else a NumPy array; out may be of either kind, and then decides.");
+PyDoc_STRVAR(gemmlowp_doc,
+    "gemmlowp(a, b, bias=None, *, a_zero_point=0, b_zero_point=0, output=None, overflow='raise', out=None, kernel=None, device=None)\n--\n\n"
+    "Compute (a - a_zero_point) @ (b - b_zero_point) + bias exactly, for uint8 and int8.\n\n"
+    "a_zero_point is one value or one per row, and b_zero_point one value or one per column.\n"
+    "output is None for the int32 sums, or a Requantize, FixedPoint, IntegerScale or\n"
+    "Dequantize. A K at which int32 might overflow is refused unless overflow is 'wrap'.");
+PyDoc_STRVAR(requantize_doc,
+    "requantize(acc, output, bias=None, *, out=None, device=None)\n--\n\n"
+    "Apply an output stage to int32 sums. The result equals gemmlowp's with the same stage.");
+PyDoc_STRVAR(topk_doc,
+    "topk(x, k, axis=-1, *, largest=True, sorted=True, kernel=None, device=None)\n--\n\n"
+    "Return the k largest or smallest values along an axis, and their int64 indices.\n\n"
+    "Ties go to the lower index, NaN ranks above infinity, and -0.0 equals 0.0.");
+
+static PyMethodDef functions[] = {
+    KEYWORD_METHOD("gemm", gemm, gemm_doc),
+    KEYWORD_METHOD("gemmlowp", gemmlowp, gemmlowp_doc),
+    KEYWORD_METHOD("requantize", requantize, requantize_doc),
+    KEYWORD_METHOD("topk", topk, topk_doc),
+    KEYWORD_METHOD("pack", pack, NULL),
+    {0},
+};
+
+int add_operations(PyObject *module)
+{
+    PyObject *collections = PyImport_ImportModule("collections");
+    if (!collections) return -1;
+    topk_result_type = PyObject_CallMethod(collections, "namedtuple", "ss", "TopKResult", "values indices");
+    Py_DECREF(collections);
+    PyObject *home = topk_result_type ? PyUnicode_FromString("clgemm") : NULL;
+    const int status = home ? PyObject_SetAttrString(topk_result_type, "__module__", home) : -1;
+    Py_XDECREF(home);
+    if (status < 0 || PyModule_AddObjectRef(module, "TopKResult", topk_result_type) < 0) return -1;
+    return PyModule_AddFunctions(module, functions);
+}

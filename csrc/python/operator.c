@@ -1,0 +1,147 @@
+/* Configured operators: the cache behind the functions, and the object behind Gemm, GemmLowp and TopK. */
+#include "call.h"
+
+/* Most recently used first. The GIL guards it. */
+static Operator *cache[128];
+
+static PyTypeObject OperatorType;
+
+bool same_request(const request *a, const request *b)
+{
+    return a->operation == b->operation && a->device == b->device && memcmp(&a->desc, &b->desc, a->operation->desc_bytes) == 0;
+}
+
+static Operator *new_operator(const call *source)
+{
+    Operator *self = (Operator *)PyType_GenericAlloc(&OperatorType, 0);
+    if (!self) return NULL;
+    const request *wanted = memcpy(&self->request, &source->request, sizeof self->request);
+    self->owners = Py_XNewRef(source->owners);
+    int status;
+    WITHOUT_GIL(status, wanted->operation->configure(wanted->device->ctx, &wanted->desc, &self->op, &err));
+    if (status < 0) Py_CLEAR(self);
+    return self;
+}
+
+Operator *cached_operator(const call *source)
+{
+    if (source->is_one_off) return new_operator(source);
+    int slot = 0;
+    while (slot < COUNT(cache) && cache[slot] && !same_request(&cache[slot]->request, &source->request)) slot++;
+    const bool is_cached = slot < COUNT(cache) && cache[slot];
+    Operator *found = is_cached ? cache[slot] : new_operator(source);
+    if (!found) return NULL;
+    if (!is_cached) slot = COUNT(cache) - 1;
+    Operator *evicted = is_cached ? NULL : cache[slot];
+    memmove(cache + 1, cache, (size_t)slot * sizeof(Operator *));
+    cache[0] = found;
+    Py_INCREF(found);
+    Py_XDECREF(evicted);
+    return found;
+}
+
+static void operator_dealloc(Operator *self)
+{
+    clg_operator_destroy(self->op);
+    Py_XDECREF(self->owners);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static int check_same_input(const operation *operation, int input, const clg_tensor_info *given, const clg_tensor_info *configured)
+{
+    const char *name = operation->array_names[input];
+    if (!given->dtype != !configured->dtype)
+        return fail(PyExc_ValueError, "%s: the operator was configured %s %s", operation->name, given->dtype ? "without" : "with", name);
+    if (given->dtype != configured->dtype)
+        return fail(PyExc_TypeError, "%s: %s is %s, but the operator was configured for %s", operation->name, name,
+                    clg_dtype_name(given->dtype), clg_dtype_name(configured->dtype));
+    if (same_shape(given, configured)) return 0;
+    PyObject *shapes = Py_BuildValue("(NN)", build_sizes(given->rank, given->shape), build_sizes(configured->rank, configured->shape));
+    if (shapes)
+        PyErr_Format(PyExc_ValueError, "%s: %s has shape %R, but the operator was configured for %R", operation->name, name,
+                     PyTuple_GET_ITEM(shapes, 0), PyTuple_GET_ITEM(shapes, 1));
+    Py_XDECREF(shapes);
+    return -1;
+}
+
+static PyObject *operator_run(Operator *self, PyObject *args)
+{
+    const operation *operation = self->request.operation;
+    call run;
+    memset(&run, 0, sizeof run);
+    memcpy(&run.request, &self->request, sizeof run.request);
+    if (!PyArg_UnpackTuple(args, "run", 6, 6, &run.arguments[INPUT_A], &run.arguments[INPUT_B], &run.arguments[INPUT_C],
+                           &run.arguments[OUT], &run.arguments[OUT_INDICES], &run.workspace_argument))
+        return NULL;
+    for (int i = 0; i < ARRAYS; i++)
+        if (!operation->array_names[i]) run.arguments[i] = NULL;
+    run.owners = Py_XNewRef(self->owners);
+    run.device_argument = (PyObject *)self->request.device;
+    int status = describe_call(&run);
+    for (int i = 0; i < INPUTS && status == 0; i++)
+        if (operation->array_names[i])
+            status = check_same_input(operation, i, &run.arrays[i].info, tensor_in(&self->request, i));
+    PyObject *answer = status == 0 ? run_call(&run, self) : NULL;
+    close_call(&run);
+    return answer;
+}
+
+static PyObject *operator_summary(Operator *self, PyObject *Py_UNUSED(arguments))
+{
+    const clg_summary *summary = clg_operator_summary(self->op);
+    PyObject *indices = summary->indices.dtype ? build_description(&summary->indices) : Py_NewRef(Py_None);
+    return Py_BuildValue("(NnNN)", build_kernel(&summary->kernel), (Py_ssize_t)summary->workspace_bytes,
+                         build_description(&summary->dst), indices);
+}
+
+static PyMethodDef methods[] = {
+    {"run", (PyCFunction)operator_run, METH_VARARGS, NULL},
+    {"summary", (PyCFunction)operator_summary, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyTypeObject OperatorType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm._core.Operator",
+    .tp_basicsize = sizeof(Operator),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)operator_dealloc,
+    .tp_methods = methods,
+};
+
+/* An `out` is checked here, but is no part of the operator: each run brings its own. */
+static int validate_call(const call *self)
+{
+    request checked = self->request;
+    clg_error err;
+    describe_outs(self, &checked);
+    return check(checked.operation->validate(checked.device->ctx, &checked.desc, NULL, &err), &err);
+}
+
+/* Takes an operation's name, and the arguments and keywords of its function. */
+static PyObject *validate_or_configure(PyObject *arguments, bool configures)
+{
+    const char *name;
+    PyObject *args, *kwargs, *answer = NULL;
+    if (!PyArg_ParseTuple(arguments, "sO!O!", &name, &PyTuple_Type, &args, &PyDict_Type, &kwargs)) return NULL;
+    call self;
+    memset(&self, 0, sizeof self);
+    const operation *operation = self.request.operation = operation_named(name);
+    if (operation && operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0 && validate_call(&self) == 0)
+        answer = configures ? (PyObject *)new_operator(&self) : Py_NewRef(Py_None);
+    close_call(&self);
+    return answer;
+}
+
+static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *args) { return validate_or_configure(args, false); }
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) { return validate_or_configure(args, true); }
+
+static PyMethodDef functions[] = {
+    {"validate", validate, METH_VARARGS, NULL},
+    {"configure", configure, METH_VARARGS, NULL},
+    {0},
+};
+
+int add_operators(PyObject *module)
+{
+    return PyModule_AddType(module, &OperatorType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+}

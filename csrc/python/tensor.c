@@ -1,0 +1,136 @@
+/* Between NumPy's descriptions of arrays and the library's. */
+#include "binding.h"
+
+static const int type_numbers[] = {
+    [CLG_UINT8] = NPY_UINT8,   [CLG_INT8] = NPY_INT8,       [CLG_UINT16] = NPY_UINT16,   [CLG_INT16] = NPY_INT16,
+    [CLG_UINT32] = NPY_UINT32, [CLG_INT32] = NPY_INT32,     [CLG_UINT64] = NPY_UINT64,   [CLG_INT64] = NPY_INT64,
+    [CLG_FLOAT16] = NPY_HALF,  [CLG_FLOAT32] = NPY_FLOAT32, [CLG_FLOAT64] = NPY_FLOAT64, [CLG_BOOL] = NPY_BOOL,
+    [CLG_COMPLEX64] = NPY_COMPLEX64, [CLG_COMPLEX128] = NPY_COMPLEX128,
+};
+
+clg_dtype dtype_from_numpy(const PyArray_Descr *descr)
+{
+    for (int dtype = CLG_UINT8; dtype < COUNT(type_numbers); dtype++)
+        if (type_numbers[dtype] == descr->type_num) return (clg_dtype)dtype;
+    /* C has two names for one of the integer widths. */
+    for (int dtype = CLG_UINT8; dtype <= CLG_INT64 && PyTypeNum_ISINTEGER(descr->type_num); dtype++)
+        if (PyArray_EquivTypenums(type_numbers[dtype], descr->type_num)) return (clg_dtype)dtype;
+    return CLG_NO_DTYPE;
+}
+
+PyArray_Descr *dtype_to_numpy(clg_dtype dtype) { return PyArray_DescrFromType(type_numbers[dtype]); }
+
+int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype)
+{
+    PyArray_Descr *descr;
+    if (!PyArray_DescrConverter(object, &descr)) return -1;
+    *dtype = dtype_from_numpy(descr);
+    if (*dtype == CLG_NO_DTYPE) PyErr_Format(PyExc_TypeError, "%s is %S, which clgemm does not support", name, descr);
+    Py_DECREF(descr);
+    return *dtype == CLG_NO_DTYPE ? -1 : 0;
+}
+
+/* Gives the count. */
+static int parse_sizes(PyObject *object, int64_t sizes[CLG_MAX_RANK])
+{
+    PyArray_Dims dims;
+    if (!PyArray_IntpConverter(object, &dims)) return -1;
+    for (int d = 0; d < dims.len && d < CLG_MAX_RANK; d++) sizes[d] = dims.ptr[d];
+    PyDimMem_FREE(dims.ptr);
+    if (dims.len <= CLG_MAX_RANK) return dims.len;
+    return fail(PyExc_ValueError, "%R has %d dimensions, but the most is %d", object, dims.len, CLG_MAX_RANK);
+}
+
+int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info)
+{
+    int64_t sizes[CLG_MAX_RANK];
+    clg_dtype type;
+    const int rank = parse_sizes(shape, sizes);
+    if (rank < 0 || parse_dtype(dtype, "dtype", &type) < 0) return -1;
+    *info = clg_tensor_dense(type, rank, sizes);
+    return 0;
+}
+
+int parse_layout(PyObject *object, clg_layout *layout)
+{
+    if (!is_given(object)) return 0;
+    int kind, transpose, interleave;
+    if (!PyArg_Parse(object, "(iiiippH)", &kind, &layout->width, &layout->depth, &layout->group, &transpose, &interleave,
+                     &layout->private_flags))
+        return -1;
+    layout->kind = (clg_layout_kind)kind;
+    layout->transpose = transpose;
+    layout->interleave = interleave;
+    return 0;
+}
+
+PyObject *build_layout(const clg_layout *layout)
+{
+    if (layout->kind == CLG_PLAIN) Py_RETURN_NONE;
+    return Py_BuildValue("(iiiiNNH)", layout->kind, layout->width, layout->depth, layout->group,
+                         PyBool_FromLong(layout->transpose), PyBool_FromLong(layout->interleave), layout->private_flags);
+}
+
+int parse_description(PyObject *object, clg_tensor_info *info)
+{
+    PyObject *shape, *dtype, *strides, *layout;
+    if (!PyArg_Parse(object, "(OOOO)", &shape, &dtype, &strides, &layout) || parse_dense_tensor(shape, dtype, info) < 0)
+        return -1;
+    return is_given(strides) && parse_sizes(strides, info->strides_bytes) < 0 ? -1 : parse_layout(layout, &info->layout);
+}
+
+PyObject *build_sizes(int rank, const int64_t *sizes)
+{
+    npy_intp converted[CLG_MAX_RANK];
+    for (int d = 0; d < rank; d++) converted[d] = sizes[d];
+    return PyArray_IntTupleFromIntp(rank, converted);
+}
+
+PyObject *build_description(const clg_tensor_info *info)
+{
+    return Py_BuildValue("(NNNN)", build_sizes(info->rank, info->shape), dtype_to_numpy(info->dtype),
+                         build_sizes(info->rank, info->strides_bytes), build_layout(&info->layout));
+}
+
+bool same_shape(const clg_tensor_info *a, const clg_tensor_info *b)
+{
+    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]) == 0;
+}
+
+bool same_tensor(const clg_tensor_info *a, const clg_tensor_info *b)
+{
+    if (a->dtype != b->dtype || !same_shape(a, b) || memcmp(&a->layout, &b->layout, sizeof a->layout) != 0) return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->shape[d] > 1 && a->strides_bytes[d] != b->strides_bytes[d]) return false;
+    return true;
+}
+
+PyArrayObject *new_host_array(const clg_tensor_info *info)
+{
+    npy_intp shape[CLG_MAX_RANK], strides[CLG_MAX_RANK];
+    for (int d = 0; d < info->rank; d++) shape[d] = info->shape[d], strides[d] = info->strides_bytes[d];
+    return (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, dtype_to_numpy(info->dtype), info->rank, shape, strides,
+                                                 NULL, 0, NULL);
+}
+
+static int is_masked(PyObject *array)
+{
+    if (PyArray_CheckExact(array)) return 0;
+    PyObject *module = PyImport_ImportModule("numpy.ma");
+    PyObject *type = module ? PyObject_GetAttrString(module, "MaskedArray") : NULL;
+    const int answer = type ? PyObject_IsInstance(array, type) : -1;
+    Py_XDECREF(type);
+    Py_XDECREF(module);
+    return answer;
+}
+
+PyArrayObject *as_host_array(PyObject *object, const char *operation, const char *name)
+{
+    PyObject *array = PyArray_CheckExact(object) ? Py_NewRef(object) : PyArray_FROM_O(object);
+    const int masked = array ? is_masked(array) : -1;
+    if (masked > 0)
+        PyErr_Format(PyExc_TypeError, "%s: %s is a masked array, whose mask would be ignored; pass %s.filled(value)",
+                     operation, name, name);
+    if (masked) Py_CLEAR(array);
+    return (PyArrayObject *)array;
+}

@@ -1,0 +1,103 @@
+/* Device memory: the pool, and host memory lent to the device. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "runtime/context.h"
+
+static size_t pool_limit_bytes(const clg_context *ctx)
+{
+    return (size_t)clg_min((int64_t)ctx->device.facts.info.memory_bytes / 16, (int64_t)4 << 30);
+}
+
+/* Sizes come in eight steps to each doubling, so that similar requests share buffers. */
+static size_t size_class_bytes(const clg_context *ctx, size_t bytes)
+{
+    const int64_t step = clg_max(((int64_t)1 << clg_ceil_log2((int64_t)bytes)) / 16, 512);
+    return (size_t)clg_min(clg_round_up((int64_t)bytes, step), (int64_t)ctx->device.facts.info.max_buffer_bytes);
+}
+
+static cl_mem remove_from_pool(clg_pool *pool, int slot)
+{
+    cl_mem mem = pool->buffers[slot].mem;
+    pool->bytes -= pool->buffers[slot].bytes;
+    memmove(&pool->buffers[slot], &pool->buffers[slot + 1], (size_t)(--pool->count - slot) * sizeof pool->buffers[0]);
+    return mem;
+}
+
+void clg_empty_pool(clg_context *ctx)
+{
+    pthread_mutex_lock(&ctx->pool.lock);
+    while (ctx->pool.count > 0) ctx->device.cl.clReleaseMemObject(remove_from_pool(&ctx->pool, 0));
+    pthread_mutex_unlock(&ctx->pool.lock);
+}
+
+static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_error *err)
+{
+    const clg_device_info *info = &ctx->device.facts.info;
+    CLG_TRY(clg_check_not_forked(err));
+    if (size_bytes <= info->max_buffer_bytes) return CLG_OK;
+    return clg_fail(err, CLG_NO_MEMORY, "%zu bytes were asked for, but a buffer on %s holds at most %" PRIu64, size_bytes,
+                    info->name, info->max_buffer_bytes);
+}
+
+clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
+{
+    *out = (clg_span){0};
+    CLG_TRY(check_request(ctx, size_bytes, err));
+    if (size_bytes == 0) return CLG_OK;
+    atomic_fetch_add(&ctx->allocations, 1);
+    const size_t bytes = size_class_bytes(ctx, size_bytes);
+    clg_pool *pool = &ctx->pool;
+    cl_mem mem = NULL;
+    pthread_mutex_lock(&pool->lock);
+    for (int slot = pool->count - 1; slot >= 0 && !mem; slot--)
+        if (pool->buffers[slot].bytes == bytes) mem = remove_from_pool(pool, slot);
+    pthread_mutex_unlock(&pool->lock);
+
+    cl_int code = CL_SUCCESS;
+    for (int attempt = 0; !mem && attempt < 2; attempt++) {
+        if (attempt > 0) clg_empty_pool(ctx);
+        mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
+    }
+    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
+    *out = (clg_span){mem, 0, size_bytes};
+    return CLG_OK;
+}
+
+void clg_buffer_free(clg_context *ctx, clg_span span)
+{
+    if (!span.mem || clg_is_forked()) return;
+    const size_t bytes = size_class_bytes(ctx, span.size_bytes), limit = pool_limit_bytes(ctx);
+    if (bytes > limit) {
+        ctx->device.cl.clReleaseMemObject(span.mem);
+        return;
+    }
+    clg_pool *pool = &ctx->pool;
+    pthread_mutex_lock(&pool->lock);
+    while (pool->count == CLG_POOL_SLOTS || pool->bytes + bytes > limit)
+        ctx->device.cl.clReleaseMemObject(remove_from_pool(pool, 0));
+    pool->buffers[pool->count].mem = span.mem;
+    pool->buffers[pool->count++].bytes = bytes;
+    pool->bytes += bytes;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+clg_status clg_buffer_borrow(clg_context *ctx, void *host, size_t size_bytes, bool writable, clg_span *out,
+                             clg_error *err)
+{
+    *out = (clg_span){0};
+    CLG_TRY(check_request(ctx, size_bytes, err));
+    if (size_bytes == 0) return CLG_OK;
+    const cl_ulong flags = CL_MEM_USE_HOST_PTR | (writable ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY);
+    cl_int code;
+    cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, size_bytes, host, &code);
+    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
+    *out = (clg_span){mem, 0, size_bytes};
+    return CLG_OK;
+}
+
+void clg_buffer_return(clg_context *ctx, clg_span span)
+{
+    if (span.mem && !clg_is_forked()) ctx->device.cl.clReleaseMemObject(span.mem);
+}

@@ -1,0 +1,112 @@
+#include "runtime/context.h"
+
+#include <stdlib.h>
+
+#include "runtime/program_cache.h"
+
+static clg_status new_context(const clg_device *device, clg_context **out, clg_error *err)
+{
+    clg_context *ctx = *out = calloc(1, sizeof *ctx);
+    if (!ctx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a context");
+    ctx->device = *device;
+    pthread_mutex_init(&ctx->launch_lock, NULL);
+    pthread_mutex_init(&ctx->build_lock, NULL);
+    pthread_mutex_init(&ctx->pool.lock, NULL);
+    pthread_mutex_init(&ctx->staging.lock, NULL);
+    return CLG_OK;
+}
+
+static clg_status open_queue(clg_context *ctx, clg_error *err)
+{
+    const clg_device *device = &ctx->device;
+    const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
+    cl_int code;
+    ctx->context = device->cl.clCreateContext(properties, 1, &device->id, NULL, NULL, &code);
+    CLG_TRY(clg_check_cl(code, "clCreateContext", err));
+    ctx->queue = device->cl.clCreateCommandQueue(ctx->context, device->id, 0, &code);
+    return clg_check_cl(code, "clCreateCommandQueue", err);
+}
+
+clg_status clg_context_create(int device_index, clg_context **out, clg_error *err)
+{
+    *out = NULL;
+    const clg_device *device;
+    clg_context *ctx;
+    CLG_TRY(clg_device_at(device_index, &device, err));
+    CLG_TRY(new_context(device, &ctx, err));
+    const clg_status status = open_queue(ctx, err);
+    if (status == CLG_OK)
+        *out = ctx;
+    else
+        clg_context_destroy(ctx);
+    return status;
+}
+
+clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg_error *err)
+{
+    *out = NULL;
+    CLG_TRY(clg_check_not_forked(err));
+    if (!queue) return clg_fail(err, CLG_INVALID, "the queue is NULL");
+    const clg_opencl cl = clg_opencl_for(queue);
+    cl_context context;
+    cl_device_id id;
+    cl_ulong properties;
+    CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL));
+    CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL));
+    CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL));
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return clg_fail(err, CLG_INVALID, "the queue runs commands out of order, but an operator's steps depend on one another");
+    const clg_device device = clg_inspect_device(&cl, id);
+    CLG_TRY(new_context(&device, out, err));
+    cl.clRetainContext((*out)->context = context);
+    cl.clRetainCommandQueue((*out)->queue = queue);
+    return CLG_OK;
+}
+
+void clg_context_destroy(clg_context *ctx)
+{
+    if (!ctx || clg_is_forked()) return;
+    const clg_opencl *cl = &ctx->device.cl;
+    clg_context_release_memory(ctx);
+    if (ctx->queue) cl->clFinish(ctx->queue);
+    clg_drop_programs(ctx);
+    if (ctx->queue) cl->clReleaseCommandQueue(ctx->queue);
+    if (ctx->context) cl->clReleaseContext(ctx->context);
+    pthread_mutex_destroy(&ctx->launch_lock);
+    pthread_mutex_destroy(&ctx->build_lock);
+    pthread_mutex_destroy(&ctx->pool.lock);
+    pthread_mutex_destroy(&ctx->staging.lock);
+    free(ctx);
+}
+
+const clg_device_info *clg_context_device(const clg_context *ctx) { return &ctx->device.facts.info; }
+
+clg_device_facts clg_context_facts(clg_context *ctx)
+{
+    clg_device_facts facts = ctx->device.facts;
+    facts.capabilities &= ~atomic_load(&ctx->failed_capabilities);
+    return facts;
+}
+
+clg_status clg_context_finish(clg_context *ctx, clg_error *err)
+{
+    CLG_TRY(clg_check_not_forked(err));
+    return CLG_CL(&ctx->device.cl, err, clFinish, ctx->queue);
+}
+
+void clg_context_release_memory(clg_context *ctx)
+{
+    if (clg_is_forked()) return;
+    clg_empty_pool(ctx);
+    clg_release_staging(ctx);
+}
+
+clg_counters clg_context_counters(clg_context *ctx)
+{
+    clg_counters counters = {atomic_load(&ctx->programs_built), atomic_load(&ctx->allocations), 0};
+    if (clg_is_forked()) return counters;
+    pthread_mutex_lock(&ctx->pool.lock);
+    counters.pooled_bytes = ctx->pool.bytes;
+    pthread_mutex_unlock(&ctx->pool.lock);
+    return counters;
+}

@@ -1,0 +1,51 @@
+/* The inside of a context, for the runtime's own files. */
+#ifndef CLG_RUNTIME_CONTEXT_H
+#define CLG_RUNTIME_CONTEXT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "runtime/device.h"
+
+#define CLG_POOL_SLOTS 128
+
+/* Freed buffers, oldest first. The queue is in-order, so one can be handed out again at once. */
+typedef struct {
+    pthread_mutex_t lock;
+    int count;
+    struct {
+        cl_mem mem;
+        size_t bytes;
+    } buffers[CLG_POOL_SLOTS];
+    size_t bytes;
+} clg_pool;
+
+/* Pinned host memory, which a card copies to and from several times faster than any other. */
+typedef struct {
+    pthread_mutex_t lock;
+    cl_mem mem;
+    char *host;
+} clg_staging;
+
+typedef struct clg_program clg_program;
+
+struct clg_context {
+    clg_device device;
+    cl_context context;
+    cl_command_queue queue;
+    pthread_mutex_t launch_lock; /* keeps a run's steps together, and guards the kernels' arguments */
+    pthread_mutex_t build_lock;  /* guards `programs` */
+    clg_program *programs;       /* most recently used first */
+    clg_pool pool;
+    clg_staging staging;
+    atomic_uint proven_capabilities, failed_capabilities;
+    atomic_uint_fast64_t programs_built, allocations;
+};
+
+/* The device's facts, less the capabilities that failed their check. */
+clg_device_facts clg_context_facts(clg_context *ctx);
+
+void clg_empty_pool(clg_context *ctx);
+void clg_release_staging(clg_context *ctx);
+
+#endif

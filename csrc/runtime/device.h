@@ -1,0 +1,19 @@
+/* The devices of all platforms, and what each can do. */
+#ifndef CLG_DEVICE_H
+#define CLG_DEVICE_H
+
+#include "base/device_facts.h"
+#include "runtime/loader.h"
+
+typedef struct {
+    clg_opencl cl;
+    cl_platform_id platform;
+    cl_device_id id;
+    clg_device_facts facts;
+    double strength; /* orders devices of one type */
+} clg_device;
+
+clg_device clg_inspect_device(const clg_opencl *cl, cl_device_id id);
+clg_status clg_device_at(int index, const clg_device **device, clg_error *err);
+
+#endif

@@ -1,0 +1,146 @@
+#include "runtime/executor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/program_cache.h"
+
+typedef struct {
+    clg_program *program;
+    clg_launch launch;
+} built_step;
+
+struct clg_operator {
+    clg_context *ctx;
+    const char *name;
+    clg_summary summary;
+    clg_extent extents[CLG_SLOT_COUNT];
+    clg_span constants;
+    int step_count;
+    built_step steps[];
+};
+
+static clg_status build(clg_operator *op, const clg_plan *plan, int *group_limit, clg_error *err)
+{
+    for (const clg_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        clg_program *program;
+        CLG_TRY(clg_acquire_program(op->ctx, step, &program, err));
+        op->steps[op->step_count++] = (built_step){program, step->launch};
+        if (step->launch.group_size <= program->max_group_size) continue;
+        *group_limit = program->max_group_size;
+        return clg_fail(err, CLG_DEVICE_ERROR, "%s needs work-groups of %d, but the device allows it %d",
+                        step->source->entry, step->launch.group_size, program->max_group_size);
+    }
+    CLG_TRY(clg_buffer_alloc(op->ctx, (size_t)plan->extents[CLG_SLOT_CONSTANTS].bytes, &op->constants, err));
+    return clg_buffer_write(op->ctx, op->constants, plan->constants, err);
+}
+
+clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const char *name, clg_operator **out,
+                                  int *group_limit, clg_error *err)
+{
+    *out = NULL;
+    *group_limit = 0;
+    CLG_TRY(clg_check_not_forked(err));
+    clg_operator *op = calloc(1, sizeof *op + (size_t)plan->step_count * sizeof(built_step));
+    if (!op) return clg_fail(err, CLG_NO_MEMORY, "%s: the host has no memory for an operator", name);
+    op->ctx = ctx;
+    op->name = name;
+    op->summary = plan->summary;
+    memcpy(op->extents, plan->extents, sizeof op->extents);
+    const clg_status status = build(op, plan, group_limit, err);
+    if (status == CLG_OK)
+        *out = op;
+    else
+        clg_operator_destroy(op);
+    return clg_in_context(err, status, name);
+}
+
+void clg_operator_destroy(clg_operator *op)
+{
+    if (!op) return;
+    for (int i = 0; i < op->step_count; i++) clg_release_program(op->steps[i].program);
+    clg_buffer_free(op->ctx, op->constants);
+    free(op);
+}
+
+const clg_summary *clg_operator_summary(const clg_operator *op) { return &op->summary; }
+
+static clg_status check_span(const clg_operator *op, const clg_extent *extent, clg_span span, clg_error *err)
+{
+    if (!span.mem || span.size_bytes < (size_t)extent->bytes)
+        return clg_fail(err, CLG_INVALID, "%s has %zu bytes, but needs %" PRId64, extent->name,
+                        span.mem ? span.size_bytes : 0, extent->bytes);
+    if (span.offset_bytes % (size_t)extent->alignment_bytes)
+        return clg_fail(err, CLG_INVALID, "%s starts at byte %zu, but kernel '%s' needs a multiple of %" PRId64, extent->name,
+                        span.offset_bytes, op->summary.kernel.name, extent->alignment_bytes);
+    size_t buffer_bytes;
+    CLG_TRY(CLG_CL(&op->ctx->device.cl, err, clGetMemObjectInfo, span.mem, CL_MEM_SIZE, sizeof buffer_bytes, &buffer_bytes, NULL));
+    if (span.offset_bytes > buffer_bytes || span.size_bytes > buffer_bytes - span.offset_bytes)
+        return clg_fail(err, CLG_INVALID, "%s has %zu bytes from byte %zu, but its buffer has only %zu", extent->name,
+                        span.size_bytes, span.offset_bytes, buffer_bytes);
+    return CLG_OK;
+}
+
+/* Checks the caller's spans against the plan, and trims each to what the plan uses. */
+static clg_status check_spans(const clg_operator *op, clg_span spans[CLG_SLOT_COUNT], clg_error *err)
+{
+    for (int slot = CLG_SLOT_A; slot <= CLG_SLOT_WORKSPACE; slot++) {
+        const clg_extent *extent = &op->extents[slot];
+        clg_span *span = &spans[slot];
+        if (extent->bytes == 0 || (slot == CLG_SLOT_WORKSPACE && !span->mem)) {
+            *span = (clg_span){0};
+            continue;
+        }
+        CLG_TRY(check_span(op, extent, *span, err));
+        span->size_bytes = (size_t)extent->bytes;
+        for (int other = CLG_SLOT_A; slot >= CLG_SLOT_DST && other < slot; other++)
+            if (spans[other].mem == span->mem && spans[other].offset_bytes < span->offset_bytes + span->size_bytes &&
+                span->offset_bytes < spans[other].offset_bytes + spans[other].size_bytes)
+                return clg_fail(err, CLG_INVALID, "%s overlaps %s", extent->name, op->extents[other].name);
+    }
+    return CLG_OK;
+}
+
+static clg_status enqueue(const clg_context *ctx, const built_step *step, const clg_span *spans, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    const clg_launch *launch = &step->launch;
+    cl_kernel kernel = step->program->kernel;
+    clg_params params = launch->params;
+    for (int i = 0; i < launch->buffer_count; i++) {
+        const clg_span *span = &spans[launch->buffers[i].slot];
+        params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;
+        CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)i, sizeof(cl_mem), &span->mem));
+    }
+    CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)launch->buffer_count, launch->params_bytes, &params));
+    const size_t group_size = (size_t)launch->group_size, items = (size_t)launch->groups * group_size;
+    return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel, 1, NULL, &items, &group_size, 0, NULL, NULL);
+}
+
+static clg_status run(const clg_operator *op, const clg_run_args *args, clg_error *err)
+{
+    clg_context *ctx = op->ctx;
+    clg_span spans[CLG_SLOT_COUNT] = {
+        [CLG_SLOT_A] = args->a,     [CLG_SLOT_B] = args->b,             [CLG_SLOT_C] = args->c,
+        [CLG_SLOT_DST] = args->dst, [CLG_SLOT_INDICES] = args->indices, [CLG_SLOT_WORKSPACE] = args->workspace,
+        [CLG_SLOT_CONSTANTS] = op->constants};
+    CLG_TRY(clg_check_not_forked(err));
+    CLG_TRY(check_spans(op, spans, err));
+    clg_span pooled = {0};
+    if (!args->workspace.mem) {
+        CLG_TRY(clg_buffer_alloc(ctx, op->summary.workspace_bytes, &pooled, err));
+        spans[CLG_SLOT_WORKSPACE] = pooled;
+    }
+    clg_status status = CLG_OK;
+    pthread_mutex_lock(&ctx->launch_lock);
+    for (int i = 0; i < op->step_count && status == CLG_OK; i++) status = enqueue(ctx, &op->steps[i], spans, err);
+    pthread_mutex_unlock(&ctx->launch_lock);
+    clg_buffer_free(ctx, pooled);
+    return status == CLG_OK ? CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue) : status;
+}
+
+clg_status clg_operator_run(const clg_operator *op, const clg_run_args *args, clg_error *err)
+{
+    return clg_in_context(err, run(op, args, err), op->name);
+}

@@ -1,0 +1,31 @@
+/* Finding OpenCL at run time, and reporting its errors. */
+#ifndef CLG_LOADER_H
+#define CLG_LOADER_H
+
+#include "base/errors.h"
+#include "runtime/opencl.h"
+
+typedef struct {
+    clg_opencl cl;
+    cl_platform_id id;
+} clg_platform;
+
+typedef struct {
+    int count;
+    clg_platform platforms[16];
+    char failure[512]; /* why the last added driver that exists did not load, or empty */
+} clg_platform_list;
+
+/* The first call loads the system's platforms, then NVIDIA's if it is not registered, then added drivers. */
+const clg_platform_list *clg_platforms(void);
+/* The functions that work on an OpenCL object of the caller's. */
+clg_opencl clg_opencl_for(const void *object);
+
+/* OpenCL hangs in a process that was forked after it was loaded. Check before taking any lock. */
+bool clg_is_forked(void);
+clg_status clg_check_not_forked(clg_error *err);
+
+clg_status clg_check_cl(cl_int code, const char *call, clg_error *err);
+#define CLG_CL(cl, err, function, ...) clg_check_cl((cl)->function(__VA_ARGS__), #function, err)
+
+#endif

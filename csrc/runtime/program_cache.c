@@ -1,0 +1,161 @@
+#include "runtime/program_cache.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Beyond this many, the least recently used that no operator holds are dropped. */
+enum { MAX_PROGRAMS = 256 };
+
+static clg_status compile(clg_context *ctx, cl_program program, const clg_step *step, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    /* Without -w, some compilers print a count of warnings. */
+    char options[64] = "-cl-std=CL1.2 -w";
+    if (step->max_registers)
+        snprintf(options + strlen(options), sizeof options - strlen(options), " -cl-nv-maxrregcount=%d", step->max_registers);
+    clg_error failure;
+    const clg_status status = CLG_CL(cl, &failure, clBuildProgram, program, 1, &ctx->device.id, options, NULL, NULL);
+    if (status == CLG_OK) return CLG_OK;
+    size_t bytes = 0;
+    cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes);
+    char *log = calloc(bytes + 1, 1);
+    if (log) cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
+    clg_set_message(err, "%s for %s:\n%s", failure.message, step->source->entry, log ? log : "");
+    free(log);
+    return status;
+}
+
+/* Blanks the markers of hopper.cl's SM90A(), and turns the target sm_90 into sm_90a. `ptx` has a spare byte. */
+static bool reveal_sm90a(char *ptx)
+{
+    static const char marker[] = "//sm90a", target[] = ".target sm_90";
+    for (char *at = strstr(ptx, marker); at; at = strstr(at, marker)) memset(at, ' ', sizeof marker - 1);
+    char *end = strstr(ptx, target);
+    if (!end) return false;
+    end += sizeof target - 1;
+    if (*end == 'a') return true;
+    memmove(end + 1, end, strlen(end) + 1);
+    *end = 'a';
+    return true;
+}
+
+/* NVIDIA's program binary is PTX text, so it can be edited and loaded again. Replaces *program. */
+static clg_status retarget(clg_context *ctx, cl_program *program, const clg_step *step, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    size_t bytes;
+    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL));
+    char *ptx = calloc(bytes + 2, 1);
+    if (!ptx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    clg_status status = CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, sizeof ptx, &ptx, NULL);
+    if (status == CLG_OK && !reveal_sm90a(ptx))
+        status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90", step->source->entry);
+    if (status == CLG_OK) {
+        const unsigned char *binary = (const unsigned char *)ptx;
+        cl_int code;
+        bytes = strlen(ptx) + 1;
+        cl->clReleaseProgram(*program);
+        *program = cl->clCreateProgramWithBinary(ctx->context, 1, &ctx->device.id, &bytes, &binary, NULL, &code);
+        status = clg_check_cl(code, "clCreateProgramWithBinary", err);
+    }
+    free(ptx);
+    return status == CLG_OK ? compile(ctx, *program, step, err) : status;
+}
+
+static clg_status build_kernel(clg_context *ctx, const clg_step *step, cl_kernel *kernel, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    char *text = clg_program_text(step->source, step->defines);
+    if (!text) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    cl_int code;
+    cl_program program = cl->clCreateProgramWithSource(ctx->context, 1, (const char **)&text, NULL, &code);
+    free(text);
+    CLG_TRY(clg_check_cl(code, "clCreateProgramWithSource", err));
+    atomic_fetch_add(&ctx->programs_built, 1);
+    clg_status status = compile(ctx, program, step, err);
+    if (status == CLG_OK && step->source->needs_sm90a) status = retarget(ctx, &program, step, err);
+    if (status == CLG_OK) {
+        *kernel = cl->clCreateKernel(program, step->source->entry, &code);
+        status = clg_check_cl(code, "clCreateKernel", err);
+    }
+    /* The kernel keeps its program alive. */
+    if (program) cl->clReleaseProgram(program);
+    return status;
+}
+
+static int max_group_size(const clg_context *ctx, cl_kernel kernel)
+{
+    const clg_device *device = &ctx->device;
+    size_t size = (size_t)device->facts.max_group_size;
+    /* NVIDIA answers 256 for every kernel, and compiles each to fit the size that it requires. */
+    if (device->facts.device_class != CLG_CLASS_NVIDIA)
+        device->cl.clGetKernelWorkGroupInfo(kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL);
+    return (int)size;
+}
+
+static clg_status new_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err)
+{
+    const size_t defines_bytes = strlen(step->defines) + 1;
+    clg_program *program = calloc(1, sizeof *program + defines_bytes);
+    if (!program) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    const clg_status status = build_kernel(ctx, step, &program->kernel, err);
+    if (status != CLG_OK) {
+        free(program);
+        return status;
+    }
+    program->source = step->source;
+    program->max_registers = step->max_registers;
+    program->max_group_size = max_group_size(ctx, program->kernel);
+    memcpy(program->defines, step->defines, defines_bytes);
+    *out = program;
+    return CLG_OK;
+}
+
+/* Drops the unused programs that follow the first `kept`. */
+static void trim(clg_context *ctx, int kept)
+{
+    for (clg_program **link = &ctx->programs; *link; kept--) {
+        clg_program *program = *link;
+        if (kept > 0 || atomic_load(&program->users) > 0) {
+            link = &program->next;
+            continue;
+        }
+        *link = program->next;
+        ctx->device.cl.clReleaseKernel(program->kernel);
+        free(program);
+    }
+}
+
+static bool is_program_of(const clg_program *program, const clg_step *step)
+{
+    return program->source == step->source && program->max_registers == step->max_registers &&
+           strcmp(program->defines, step->defines) == 0;
+}
+
+clg_status clg_acquire_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err)
+{
+    pthread_mutex_lock(&ctx->build_lock);
+    clg_program **link = &ctx->programs;
+    while (*link && !is_program_of(*link, step)) link = &(*link)->next;
+    clg_program *program = *link;
+    clg_status status = CLG_OK;
+    if (program) {
+        *link = program->next;
+    } else {
+        trim(ctx, MAX_PROGRAMS - 1);
+        status = new_program(ctx, step, &program, err);
+    }
+    if (program) {
+        atomic_fetch_add(&program->users, 1);
+        program->next = ctx->programs;
+        ctx->programs = program;
+    }
+    pthread_mutex_unlock(&ctx->build_lock);
+    *out = program;
+    return status;
+}
+
+void clg_release_program(clg_program *program) { atomic_fetch_sub(&program->users, 1); }
+
+void clg_drop_programs(clg_context *ctx) { trim(ctx, 0); }

@@ -1,0 +1,171 @@
+/* Copies between host and device.
+ *
+ * A card reads pinned memory several times faster than one thread can fill it. So a large copy is shared
+ * among threads, each with two pinned chunks: it fills or empties one while the other is on the bus. */
+#include <string.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+#include "runtime/context.h"
+
+enum { MAX_THREADS = 8, PAGE_BYTES = 4096 };
+#define CHUNK_BYTES ((size_t)2 << 20)
+#define STAGING_BYTES (CHUNK_BYTES * 2 * MAX_THREADS)
+
+typedef struct {
+    clg_context *ctx;
+    clg_span span;
+    char *host, *pinned;
+    cl_event pending[2];
+    clg_error error;
+    clg_status status;
+    bool is_upload;
+} share;
+
+static size_t chunk_bytes(const share *s, size_t at)
+{
+    return s->span.size_bytes - at < CHUNK_BYTES ? s->span.size_bytes - at : CHUNK_BYTES;
+}
+static size_t side_of(size_t at) { return at / CHUNK_BYTES % 2; }
+static char *pinned_chunk(const share *s, size_t at) { return s->pinned + side_of(at) * CHUNK_BYTES; }
+
+static clg_status start_chunk(share *s, size_t at)
+{
+    const clg_opencl *cl = &s->ctx->device.cl;
+    const size_t offset = s->span.offset_bytes + at, bytes = chunk_bytes(s, at);
+    cl_event *event = &s->pending[side_of(at)];
+    if (s->is_upload)
+        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueWriteBuffer, s->ctx->queue, s->span.mem, false, offset, bytes, pinned_chunk(s, at), 0, NULL, event));
+    else
+        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueReadBuffer, s->ctx->queue, s->span.mem, false, offset, bytes, pinned_chunk(s, at), 0, NULL, event));
+    return CLG_CL(cl, &s->error, clFlush, s->ctx->queue);
+}
+
+static clg_status await_side(share *s, size_t side)
+{
+    const clg_opencl *cl = &s->ctx->device.cl;
+    cl_event event = s->pending[side];
+    if (!event) return CLG_OK;
+    s->pending[side] = NULL;
+    const clg_status status = CLG_CL(cl, &s->error, clWaitForEvents, 1, &event);
+    cl->clReleaseEvent(event);
+    return status;
+}
+
+static clg_status upload_share(share *s)
+{
+    for (size_t at = 0; at < s->span.size_bytes; at += CHUNK_BYTES) {
+        CLG_TRY(await_side(s, side_of(at)));
+        memcpy(pinned_chunk(s, at), s->host + at, chunk_bytes(s, at));
+        CLG_TRY(start_chunk(s, at));
+    }
+    return CLG_OK;
+}
+
+static clg_status download_share(share *s)
+{
+    const size_t size = s->span.size_bytes;
+    CLG_TRY(start_chunk(s, 0));
+    /* A fresh result has no pages yet. They are faulted in while the device is still computing it. */
+    for (size_t at = 0; at < size; at += PAGE_BYTES) s->host[at] = 0;
+    for (size_t at = 0; at < size; at += CHUNK_BYTES) {
+        if (at + CHUNK_BYTES < size) CLG_TRY(start_chunk(s, at + CHUNK_BYTES));
+        CLG_TRY(await_side(s, side_of(at)));
+        memcpy(s->host + at, pinned_chunk(s, at), chunk_bytes(s, at));
+    }
+    return CLG_OK;
+}
+
+static void *move_share(void *argument)
+{
+    share *s = argument;
+    s->status = s->is_upload ? upload_share(s) : download_share(s);
+    for (size_t side = 0; side < 2; side++) {
+        const clg_status status = await_side(s, side);
+        if (s->status == CLG_OK) s->status = status;
+    }
+    return NULL;
+}
+
+static clg_status open_staging(clg_context *ctx, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    clg_staging *staging = &ctx->staging;
+    cl_int code = CL_SUCCESS;
+    if (!staging->mem)
+        staging->mem = cl->clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGING_BYTES, NULL, &code);
+    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
+    if (!staging->host)
+        staging->host = cl->clEnqueueMapBuffer(ctx->queue, staging->mem, true, CL_MAP_READ | CL_MAP_WRITE, 0, STAGING_BYTES, 0, NULL, NULL, &code);
+    return clg_check_cl(code, "clEnqueueMapBuffer", err);
+}
+
+void clg_release_staging(clg_context *ctx)
+{
+    clg_staging *staging = &ctx->staging;
+    pthread_mutex_lock(&staging->lock);
+    if (staging->host) ctx->device.cl.clEnqueueUnmapMemObject(ctx->queue, staging->mem, staging->host, 0, NULL, NULL);
+    if (staging->mem) ctx->device.cl.clReleaseMemObject(staging->mem);
+    staging->host = NULL;
+    staging->mem = NULL;
+    pthread_mutex_unlock(&staging->lock);
+}
+
+static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bool is_upload, clg_error *err)
+{
+    CLG_TRY(open_staging(ctx, err));
+    const int64_t size = (int64_t)span.size_bytes;
+    const int64_t wanted = clg_clamp(clg_min(size / (int64_t)CHUNK_BYTES, sysconf(_SC_NPROCESSORS_ONLN)), 1, MAX_THREADS);
+    const int64_t share_bytes = clg_round_up(clg_ceil_div(size, wanted), PAGE_BYTES);
+    share shares[MAX_THREADS];
+    pthread_t threads[MAX_THREADS];
+    bool has_thread[MAX_THREADS];
+    int count = 0;
+    for (int64_t at = 0; at < size; at += share_bytes, count++) {
+        shares[count] = (share){.ctx = ctx,
+                                .span = {span.mem, span.offset_bytes + (size_t)at, (size_t)clg_min(share_bytes, size - at)},
+                                .host = host + at,
+                                .pinned = ctx->staging.host + CHUNK_BYTES * 2 * (size_t)count,
+                                .is_upload = is_upload};
+        const bool is_last = at + share_bytes >= size;
+        has_thread[count] = !is_last && pthread_create(&threads[count], NULL, move_share, &shares[count]) == 0;
+        if (!has_thread[count]) move_share(&shares[count]);
+    }
+    clg_status status = CLG_OK;
+    for (int i = 0; i < count; i++) {
+        if (has_thread[i]) pthread_join(threads[i], NULL);
+        if (shares[i].status != CLG_OK) status = clg_fail(err, shares[i].status, "%s", shares[i].error.message);
+    }
+    return status;
+}
+
+static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    CLG_TRY(clg_check_not_forked(err));
+    if (span.size_bytes == 0) return CLG_OK;
+    /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
+    void *borrowed = NULL;
+    if (span.size_bytes >= 2 * CHUNK_BYTES && !ctx->device.facts.info.shares_host_memory) {
+        CLG_TRY(CLG_CL(cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed, &borrowed, NULL));
+        if (!borrowed) {
+            pthread_mutex_lock(&ctx->staging.lock);
+            const clg_status status = move_in_shares(ctx, span, host, is_upload, err);
+            pthread_mutex_unlock(&ctx->staging.lock);
+            return status;
+        }
+    }
+    if (is_upload)
+        return CLG_CL(cl, err, clEnqueueWriteBuffer, ctx->queue, span.mem, true, span.offset_bytes, span.size_bytes, host, 0, NULL, NULL);
+    return CLG_CL(cl, err, clEnqueueReadBuffer, ctx->queue, span.mem, true, span.offset_bytes, span.size_bytes, host, 0, NULL, NULL);
+}
+
+clg_status clg_buffer_write(clg_context *ctx, clg_span span, const void *host, clg_error *err)
+{
+    return move(ctx, span, (void *)host, true, err);
+}
+
+clg_status clg_buffer_read(clg_context *ctx, clg_span span, void *host, clg_error *err)
+{
+    return move(ctx, span, host, false, err);
+}

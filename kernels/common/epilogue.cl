@@ -1,0 +1,180 @@
+/* Turns sums into results. This is the only code of a product that writes dst.
+ *
+ * A kernel opens the epilogue for a batch, loads what belongs to a run of EPILOGUE_WIDTH adjacent columns
+ * and to a row, and stores the sums where the two meet. Rows and columns past the edge may be passed to
+ * all three functions; nothing outside a tensor is read or written.
+ *
+ * Compile time: SUM_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_IS_HALF, STAGE, REAL_T;
+ *               C_TERM and C_T, for gemm's c or the integer bias; A_ZERO_TERM, B_ZERO_TERM and STAGE_TERM;
+ *               ROW_SUMS_FUSED where the kernel sums the rows of A itself. */
+
+typedef VECTOR(SUM_T, EPILOGUE_WIDTH) sum_run;
+typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_run;
+
+typedef struct {
+    epilogue_params e;
+    int m, n, k;
+    long first_row; /* of this batch, among the rows of all batches */
+    bool dst_is_aligned;
+    global DST_T *dst;
+    global const C_T *c;
+    global const int *row_sums, *column_sums;
+    global const char *constants;
+} epilogue;
+
+typedef struct {
+    int first;
+    VECTOR(C_T, EPILOGUE_WIDTH) c;
+    uint_run sums, b_zero_points;
+    int_run stage_values[STAGE_VALUES];
+} epilogue_columns;
+
+typedef struct {
+    int index;
+    uint a_zero_point, centred_sum; /* the sum over K of a - a_zero_point */
+    float scale;
+} epilogue_row;
+
+#define EPILOGUE_OPEN(place, offsets)                                                                        \
+    epilogue_open(p, place, offsets, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer,              \
+                  constants_buffer)
+
+INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, const batch_offsets offsets,
+                              global const char *c, global char *dst, global const char *row_sums,
+                              global const char *column_sums, global const char *constants)
+{
+    epilogue ep;
+    ep.e = p.epilogue;
+    ep.m = p.m, ep.n = p.n, ep.k = p.k;
+    ep.first_row = (long)place.batch * p.m;
+    ep.dst = (global DST_T *)(dst + p.at[MATMUL_DST]) + offsets.of[MATMUL_DST] +
+             place.split * p.epilogue.dst_split_stride;
+    ep.dst_is_aligned = IS_ALIGNED((size_t)ep.dst | ep.e.dst_row_stride * sizeof(DST_T), sizeof(dst_run));
+    ep.c = (global const C_T *)(c + p.at[MATMUL_C]) + offsets.of[MATMUL_C];
+    ep.row_sums = (global const int *)(row_sums + p.at[MATMUL_ROW_SUMS]) + offsets.of[MATMUL_ROW_SUMS];
+    ep.column_sums =
+        (global const int *)(column_sums + p.at[MATMUL_COLUMN_SUMS]) + offsets.of[MATMUL_COLUMN_SUMS];
+    ep.constants = constants + p.at[MATMUL_CONSTANTS];
+    return ep;
+}
+
+DEFINE_GATHER(gather_c, C_T, EPILOGUE_WIDTH)
+
+INLINE global const int *constant_ints(const epilogue *ep, long at)
+{
+    return (global const int *)(ep->constants + at);
+}
+
+INLINE int_run column_values(const epilogue *ep, int term, long at, int uniform, int column)
+{
+    if (term != TERM_PER_COLUMN) return (int_run)uniform;
+    return READ_ALIGNED(int, EPILOGUE_WIDTH, constant_ints(ep, at) + column);
+}
+
+/* `first` is a multiple of EPILOGUE_WIDTH. */
+INLINE epilogue_columns epilogue_load_columns(const epilogue *ep, int first)
+{
+    const int column = first < ep->n ? first : 0;
+    epilogue_columns columns;
+    columns.first = first;
+    if (C_TERM == TERM_PER_COLUMN)
+        columns.c = gather_c(ep->c + column * ep->e.c_column_stride, ep->e.c_column_stride, ep->n - column);
+    if (A_ZERO_TERM) columns.sums = as_uints(READ_ALIGNED(int, EPILOGUE_WIDTH, ep->column_sums + column));
+    columns.b_zero_points =
+        as_uints(column_values(ep, B_ZERO_TERM, ep->e.b_zero_points_at, ep->e.b_zero_point, column));
+    UNROLLED
+    for (int v = 0; v < STAGE_VALUES; v++)
+        columns.stage_values[v] =
+            column_values(ep, STAGE_TERM, ep->e.stage_values_at[v], ep->e.stage_values[v], column);
+    return columns;
+}
+
+/* `fused_sum` is the sum of this row of A, and is read only under ROW_SUMS_FUSED. */
+INLINE epilogue_row epilogue_load_row(const epilogue *ep, int index, uint fused_sum)
+{
+    const int inside = min(index, ep->m - 1);
+    epilogue_row row = {index, ep->e.a_zero_point, 0, ep->e.row_scale};
+    if (A_ZERO_TERM && ep->e.a_zero_points_at >= 0)
+        row.a_zero_point = constant_ints(ep, ep->e.a_zero_points_at)[ep->first_row + inside];
+    if (STAGE == STAGE_DEQUANTIZE && ep->e.row_scales_at >= 0)
+        row.scale = as_float(constant_ints(ep, ep->e.row_scales_at)[ep->first_row + inside]);
+    if (B_ZERO_TERM)
+        row.centred_sum = (ROW_SUMS_FUSED ? fused_sum : ep->row_sums[inside]) - ep->k * row.a_zero_point;
+    return row;
+}
+
+#if STAGE == STAGE_FLOAT || STAGE == STAGE_DEQUANTIZE
+#define REAL_float(bits) as_float((uint)(bits))
+#define REAL_double(bits) as_double(bits)
+#define REAL(bits) JOIN(REAL_, REAL_T)(bits)
+
+INLINE dst_run activate_and_narrow(const epilogue *ep, real_run x)
+{
+    x = activate(x, REAL(ep->e.activation_bits[0]), REAL(ep->e.activation_bits[1]));
+#if DST_IS_HALF
+    return JOIN(to_half_, EPILOGUE_WIDTH)(x);
+#else
+    return x;
+#endif
+}
+#endif
+
+#if STAGE == STAGE_PARTIAL
+INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              sum_run sums)
+{
+    return sums;
+}
+#elif STAGE == STAGE_FLOAT
+INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              sum_run sums)
+{
+    real_run x = REAL(ep->e.alpha_bits) * sums;
+    if (C_TERM) {
+        const long stride = ep->e.c_column_stride;
+        global const C_T *c = ep->c + row->index * ep->e.c_row_stride + columns->first * stride;
+        x += REAL(ep->e.beta_bits) *
+             WIDEN(C_T, REAL_T, EPILOGUE_WIDTH,
+                   C_TERM == TERM_PER_COLUMN ? columns->c : gather_c(c, stride, ep->n - columns->first));
+    }
+    return activate_and_narrow(ep, x);
+}
+#else
+INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              sum_run sums)
+{
+#pragma OPENCL FP_CONTRACT OFF
+    /* sum (a - za)(b - zb) = sum ab - za sum b - zb sum (a - za), which holds modulo 2^32. */
+    uint_run centred = sums;
+    if (A_ZERO_TERM) centred -= row->a_zero_point * columns->sums;
+    if (B_ZERO_TERM) centred -= row->centred_sum * columns->b_zero_points;
+    const int_run x = C_TERM ? add_sat(as_ints(centred), columns->c) : as_ints(centred);
+#if STAGE == STAGE_RAW
+    return x;
+#elif STAGE == STAGE_DEQUANTIZE
+    const float_run scale = row->scale * as_floats(columns->stage_values[VALUE_MULTIPLIER]);
+    return activate_and_narrow(ep, to_floats(x) * scale + as_floats(columns->stage_values[VALUE_OFFSET]));
+#else
+    return CONVERT(DST_T, EPILOGUE_WIDTH)(requantize(x, columns->stage_values, ep->e));
+#endif
+}
+#endif
+
+INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                           sum_run sums)
+{
+    const int count = ep->n - columns->first;
+    if (row->index >= ep->m || count <= 0) return;
+    const dst_run result = epilogue_apply(ep, row, columns, sums);
+    const long stride = ep->e.dst_column_stride;
+    global DST_T *dst = ep->dst + row->index * ep->e.dst_row_stride + columns->first * stride;
+    if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {
+        WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
+        return;
+    }
+    DST_T items[EPILOGUE_WIDTH];
+    VSTORE(EPILOGUE_WIDTH)(result, 0, items);
+    UNROLLED
+    for (int i = 0; i < EPILOGUE_WIDTH; i++)
+        if (i < count) dst[i * stride] = items[i];
+}

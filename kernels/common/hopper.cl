@@ -1,0 +1,160 @@
+/* NVIDIA instructions of compute capability 9.0: mbarriers, bulk copies, tensor maps and wgmma.
+ *
+ * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them
+ * as comments, and runtime/program_cache.c reveals them in the PTX before it is assembled.
+ *
+ * Compile time: TILE_N (64, 128 or 256), and those of ptx.cl. */
+
+#define SM90A(text) "//sm90a " text
+
+INLINE void barrier_init(uint barrier, uint arrivals)
+{
+    __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+INLINE void barrier_arrive(uint barrier)
+{
+    __asm__ volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* Arrives, and keeps the phase open until copies have delivered `bytes`. */
+INLINE void barrier_expect(uint barrier, uint bytes)
+{
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                     : "memory");
+}
+
+INLINE void barrier_wait(uint barrier, uint parity)
+{
+    uint is_over;
+    do {
+        __asm__ volatile("{.reg .pred over; mbarrier.try_wait.parity.shared::cta.b64 over, [%1], %2;"
+                         " selp.u32 %0, 1, 0, over;}"
+                         : "=r"(is_over)
+                         : "r"(barrier), "r"(parity)
+                         : "memory");
+    } while (!is_over);
+}
+
+/* Makes this work-item's ordinary stores to local memory visible to the copy engine and to wgmma. */
+INLINE void publish_local_stores(void) { __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+
+INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier)
+{
+    __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                     ::"r"(dst), "l"(src), "r"(bytes), "r"(barrier) : "memory");
+}
+
+/* Copies the box of `map` whose corner is (byte, row), swizzled, with zeros outside the matrix. */
+INLINE void copy_box(uint dst, global const char *map, int byte, int row, uint barrier)
+{
+    __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, {%2, %3}], [%4];"
+                     ::"r"(dst), "l"(map), "r"(byte), "r"(row), "r"(barrier) : "memory");
+}
+
+#define TENSOR_MAP_BYTES 128
+#define SET_MAP_FIELD(draft, field, size, operands, constraint, value)                                       \
+    __asm__ volatile(SM90A("tensormap.replace.tile." field ".shared::cta.b1024." size " [%0], " operands ";") \
+                     ::"r"(draft), constraint(value) : "memory")
+
+/* A whole warp describes a byte matrix, to be copied in boxes of one step by `box_rows`. OpenCL has no call
+ * for this on the host. The description is drafted in local memory and published at `map`. */
+INLINE void write_tensor_map(global char *map, local uint *draft_words, global const char *matrix,
+                             uint row_bytes, uint rows, ulong pitch_bytes, uint box_rows)
+{
+    const uint lane = get_local_id(0) % 32, draft = LOCAL_ADDRESS(draft_words);
+    draft_words[lane] = 0;
+    sync_warp();
+    if (lane == 0) {
+        SET_MAP_FIELD(draft, "global_address", "b64", "%1", "l", matrix);
+        SET_MAP_FIELD(draft, "rank", "b32", "%1", "n", 1); /* the rank less one */
+        SET_MAP_FIELD(draft, "box_dim", "b32", "0, %1", "r", STEP_BYTES);
+        SET_MAP_FIELD(draft, "box_dim", "b32", "1, %1", "r", box_rows);
+        SET_MAP_FIELD(draft, "global_dim", "b32", "0, %1", "r", row_bytes);
+        SET_MAP_FIELD(draft, "global_dim", "b32", "1, %1", "r", rows);
+        SET_MAP_FIELD(draft, "global_stride", "b64", "0, %1", "l", pitch_bytes);
+        SET_MAP_FIELD(draft, "element_stride", "b32", "0, %1", "r", 1);
+        SET_MAP_FIELD(draft, "element_stride", "b32", "1, %1", "r", 1);
+        SET_MAP_FIELD(draft, "elemtype", "b32", "%1", "n", 0);          /* bytes */
+        SET_MAP_FIELD(draft, "interleave_layout", "b32", "%1", "n", 0); /* none */
+        SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 3);      /* 128 bytes */
+        SET_MAP_FIELD(draft, "fill_mode", "b32", "%1", "n", 0);         /* zeros */
+    }
+    sync_warp();
+    __asm__ volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+                     " [%0], [%1], 128;" ::"l"(map), "r"(draft) : "memory");
+    __asm__ volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
+    /* Some assemblers let the first copy overtake the publication without this. */
+    __asm__ volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+    sync_warp();
+}
+
+/* How wgmma finds a tile: its address, 1024 bytes from 8 lines to the next 8, and the 128-byte swizzle.
+ * Adding 2 moves on by 32 bytes of K. */
+INLINE ulong tile_descriptor(uint address)
+{
+    return (address & 0x3FFFF) >> 4 | 1UL << 16 | (1024UL >> 4) << 32 | 1UL << 62;
+}
+
+INLINE void wgmma_begin(void) { __asm__ volatile(SM90A("wgmma.fence.sync.aligned;")::: "memory"); }
+INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
+#define WGMMA_WAIT(groups_left)                                                                              \
+    __asm__ volatile(SM90A("wgmma.wait_group.sync.aligned %0;")::"n"(groups_left) : "memory")
+
+/* wgmma writes its sums after it is issued. This keeps the compiler from using them before a wait. */
+#define SETTLE(sums, count) UNROLLED for (int i = 0; i < count; i++) __asm__ volatile("" : SUM_OPERAND(sums[i])::"memory")
+
+/* clang-format off */
+#define SUMS_16(s, i) FOUR_SUMS(s, i), FOUR_SUMS(s, i + 4), FOUR_SUMS(s, i + 8), FOUR_SUMS(s, i + 12)
+#define SUMS_32(s, i) SUMS_16(s, i), SUMS_16(s, i + 16)
+#define TEN(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens "7,%" \
+                  #tens "8,%" #tens "9"
+#define FIRST_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" TEN(1) TEN(2)
+#define FIRST_60 FIRST_30 TEN(3) TEN(4) TEN(5)
+#if TILE_N == 64
+#define WGMMA_SUMS(s) SUMS_32(s, 0)
+#define WGMMA_OPERANDS "{" FIRST_30 ",%30,%31}, %32, %33"
+#define WGMMA_ADDS "%34"
+#elif TILE_N == 128
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32)
+#define WGMMA_OPERANDS "{" FIRST_60 ",%60,%61,%62,%63}, %64, %65"
+#define WGMMA_ADDS "%66"
+#elif TILE_N == 256
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64), SUMS_32(s, 96)
+#define WGMMA_OPERANDS "{" FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
+                       ",%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129"
+#define WGMMA_ADDS "%130"
+#endif
+/* clang-format on */
+
+/* No negation, and for float16 no transposition. */
+#if defined(MMA_FLOAT16)
+#define WGMMA_OPTIONS ", 1, 1, 0, 0"
+#elif defined(MMA_TF32)
+#define WGMMA_OPTIONS ", 1, 1"
+#else
+#define WGMMA_OPTIONS ""
+#endif
+
+/* Four warps start sums (64 x TILE_N) = a * b over 32 bytes of K, plus the old sums if `adds`. */
+INLINE void wgmma(SUM_T sums[TILE_N / 2], ulong a, ulong b, uint adds)
+{
+    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, " WGMMA_ADDS ", 0;"
+                           " wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) MMA_K MMA_SUMS MMA_OPERANDS
+                           " " WGMMA_OPERANDS ", adds" WGMMA_OPTIONS ";}")
+                     : WGMMA_SUMS(sums)
+                     : "l"(a), "l"(b), "r"(adds));
+}
+
+/* The same against 8 columns. */
+INLINE void wgmma_narrow(SUM_T sums[4], ulong a, ulong b, uint adds)
+{
+    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %6, 0;"
+                           " wgmma.mma_async.sync.aligned.m64n8" MMA_K MMA_SUMS MMA_OPERANDS
+                           " {%0,%1,%2,%3}, %4, %5, adds" WGMMA_OPTIONS ";}")
+                     : FOUR_SUMS(sums, 0)
+                     : "l"(a), "l"(b), "r"(adds));
+}

@@ -1,0 +1,21 @@
+/* The place of an element in any layout. plan/layout.c works out the strides.
+ *
+ * A matrix is cut into blocks of `width` lines by `depth`. `group` neighbouring blocks, its members, are
+ * stored together, and a strip holds such groups along the whole of K. A plain matrix has 1 x 1 blocks.
+ *
+ * Tensor-core tiles (LAYOUT_SWIZZLED) have 128-byte lines and add two permutations:
+ * - Within every 32 lines, line 8q + 2j + e trades places with line 8j + 2q + e. A tensor core gives thread
+ *   q columns 2q and 2q + 1 of each 8; after the trade, four such pairs are 8 adjacent columns of the result.
+ * - The 16-byte chunks of stored line r are XORed with r % 8, which spares local memory bank conflicts. */
+
+INLINE long layout_offset(const matrix_layout layout, uint line, uint k)
+{
+    if (layout.flags & LAYOUT_SWIZZLED) {
+        line = (line & ~30u) | (line >> 2 & 6) | (line << 2 & 24);
+        k ^= line % 8 * (layout.depth / 8);
+    }
+    const uint width = layout.width, depth = layout.depth, group = layout.group, block = line / width;
+    return block / group * layout.strip_stride + block % group * layout.member_stride +
+           line % width * layout.line_stride + k / depth * layout.block_stride +
+           k % depth * layout.depth_stride;
+}

@@ -1,0 +1,37 @@
+/* What the product kernels share: their arguments, and which tile a work-group takes. */
+
+#define MATMUL_ARGUMENTS                                                                                     \
+    global const char *restrict a_buffer, global const char *restrict b_buffer,                              \
+        global const char *restrict c_buffer, global char *restrict dst_buffer,                              \
+        global const char *restrict row_sums_buffer, global const char *restrict column_sums_buffer,         \
+        global const char *restrict constants_buffer, global char *scratch_buffer, const matmul_params p
+
+#define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)
+#define OPERAND_A(offsets) ((global const A_T *)(a_buffer + p.at[MATMUL_A]) + (offsets).of[MATMUL_A])
+#define OPERAND_B(offsets) ((global const B_T *)(b_buffer + p.at[MATMUL_B]) + (offsets).of[MATMUL_B])
+
+typedef struct {
+    int row, column; /* in tiles */
+    int batch, split;
+    int k_begin, k_end;
+} tile_place;
+
+/* Tiles are taken column by column within bands of this many tile rows, so that the work-groups that run
+ * together share their operands in the cache. */
+#define BAND_ROWS 16u
+
+INLINE tile_place place_tile(const matmul_params p, uint index)
+{
+    const uint tiles = p.tiles_m * p.tiles_n, matrix = index / tiles, tile = index % tiles;
+    const uint band_tiles = min(BAND_ROWS, (uint)p.tiles_m) * p.tiles_n;
+    const uint first_row = tile / band_tiles * BAND_ROWS, within = tile % band_tiles;
+    const uint rows = min(BAND_ROWS, p.tiles_m - first_row);
+    tile_place place;
+    place.row = first_row + within % rows;
+    place.column = within / rows;
+    place.batch = matrix / p.splits;
+    place.split = matrix % p.splits;
+    place.k_begin = place.split * p.split_depth;
+    place.k_end = place.k_begin + min(p.split_depth, p.k - place.k_begin);
+    return place;
+}

@@ -1,0 +1,111 @@
+/* The run-time parameters of every kernel. The planner and the kernels both compile this file.
+ *
+ * A kernel takes its buffers and then one of these structs by value. Each struct starts with `at`, the
+ * byte offset of each buffer in argument order, which the executor fills in. Wide members come first and
+ * sizes are multiples of 8, so every compiler lays them out alike. Strides count elements. */
+#ifndef CLG_PARAMS_H
+#define CLG_PARAMS_H
+
+#if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
+typedef long clg_long;
+#else
+#include <stdint.h>
+typedef int64_t clg_long;
+#endif
+
+/* Maps a flat batch index to an offset in each of up to six tensors. The outermost dimension is held
+ * here. Any others are rows of {strides, extent} in the constants buffer, innermost first. */
+#define BATCH_TENSORS 6
+typedef struct {
+    clg_long outer_strides[BATCH_TENSORS];
+    clg_long inner_at;
+    clg_long inner_rank;
+} batch_map;
+
+/* Where a matrix's elements lie; see layout.cl. A *line* is a row of A or a column of B, and *depth*
+ * runs along K, so one description serves both operands. */
+#define LAYOUT_SWIZZLED 1 /* tensor-core tiles */
+#define LAYOUT_SPLIT 2    /* float32 as a TF32 block followed by a block of remainders */
+typedef struct {
+    clg_long strip_stride, member_stride, line_stride;
+    clg_long block_stride, depth_stride;
+    int width, depth, group, flags;
+} matrix_layout;
+
+/* What the epilogue does with a sum. */
+#define STAGE_PARTIAL 0 /* nothing: it is one split's share of K */
+#define STAGE_FLOAT 1
+#define STAGE_RAW 2
+#define STAGE_DEQUANTIZE 3
+#define STAGE_EVEN 4
+#define STAGE_AWAY 5
+#define STAGE_DOUBLE 6
+#define STAGE_SINGLE 7
+#define STAGE_FLOOR 8
+#define STAGE_NEAREST 9
+
+/* How a term of the epilogue varies. */
+#define TERM_ABSENT 0
+#define TERM_UNIFORM 1
+#define TERM_PER_COLUMN 2
+#define TERM_PER_ELEMENT 3
+
+/* Per-column arrays and column sums are padded to a multiple of this, plus this, so that a run of
+ * columns which starts inside the matrix can be loaded without a guard. */
+#define COLUMN_PADDING 16
+
+/* The 32-bit values that an output stage takes per column. */
+enum { VALUE_MULTIPLIER, VALUE_SHIFT, VALUE_OFFSET, STAGE_VALUES };
+
+typedef struct {
+    clg_long dst_row_stride, dst_column_stride, dst_split_stride;
+    clg_long c_row_stride, c_column_stride;
+    clg_long alpha_bits, beta_bits, activation_bits[2]; /* of the float or double that sums are */
+    /* Byte offsets of arrays in the constants buffer. The two per row are -1 where uniform. */
+    clg_long stage_values_at[STAGE_VALUES], b_zero_points_at, a_zero_points_at, row_scales_at;
+    int stage_values[STAGE_VALUES], b_zero_point, a_zero_point;
+    float row_scale;
+    int zero_point, min, max;
+    int needs_64_bits; /* the scaled sum, or a bound less the zero point, may leave int32 */
+} epilogue_params;
+
+enum { MATMUL_A, MATMUL_B, MATMUL_C, MATMUL_DST, MATMUL_ROW_SUMS, MATMUL_COLUMN_SUMS, MATMUL_CONSTANTS,
+       MATMUL_SCRATCH, MATMUL_BUFFERS };
+typedef struct {
+    clg_long at[MATMUL_BUFFERS];
+    batch_map batch; /* of the first six buffers */
+    matrix_layout a, b;
+    epilogue_params epilogue;
+    int m, n, k, batches;
+    int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
+    int splits, split_depth; /* K is cut into `splits` ranges, which are summed afterwards */
+    int block_rows, block_columns, block_depth; /* the CPU kernel's cache blocks */
+    int a_total_rows;                           /* of all batches, for the tensor map */
+} matmul_params;
+
+/* For packing and for line sums. */
+enum { PACK_SRC, PACK_DST, PACK_CONSTANTS, PACK_BUFFERS };
+typedef struct {
+    clg_long at[PACK_BUFFERS];
+    batch_map batch;
+    matrix_layout src, dst;
+    int lines, depth, padded_lines, padded_depth;
+    int patches_lines, patches_depth; /* work-groups over one matrix */
+} pack_params;
+
+#define TOPK_MAX_LEVELS 4
+enum { TOPK_X, TOPK_VALUES, TOPK_INDICES, TOPK_WORKSPACE, TOPK_CONSTANTS, TOPK_BUFFERS };
+typedef struct {
+    clg_long at[TOPK_BUFFERS];
+    batch_map batch; /* of the rows of x and of the results */
+    clg_long rows, n, k, x_stride, result_stride;
+    clg_long key_flip; /* all ones to select the smallest */
+    /* Level 0 is x. Entry i of level l + 1 is the best key of 2^chunk_shift[l] entries of level l. */
+    clg_long level_length[TOPK_MAX_LEVELS], level_at[TOPK_MAX_LEVELS];
+    clg_long entries_at, sorted_at, counts_at, totals_at; /* byte offsets in the workspace */
+    clg_long parts, part_length;                          /* how a row is shared out */
+    int chunk_shift[TOPK_MAX_LEVELS];
+    int top_level, capacity, digit_shift, rows_per_group;
+} topk_params;
+
+#endif

@@ -1,0 +1,82 @@
+/* NVIDIA instructions of compute capability 8.0, and the shape of a tensor core's operands.
+ *
+ * Every operand type has the same geometry in bytes: a *step* is 128 bytes of K, and one instruction takes
+ * 32 of them. The 32 lanes of a warp must reach each instruction together.
+ *
+ * Compile time: MMA_INT8 with A_PTX and B_PTX (s8 or u8), MMA_FLOAT16 or MMA_TF32. */
+
+#define STEP_BYTES 128
+#define STEP_TERMS (STEP_BYTES / (int)sizeof(A_T))
+#define STRIP_LINES 64 /* of packed B */
+#define BLOCK_BYTES (STRIP_LINES * STEP_BYTES)
+
+#define TEXT_NOW(x) #x
+#define TEXT(x) TEXT_NOW(x)
+#if defined(MMA_INT8)
+#define MMA_K "k32"
+#define MMA_SUMS ".s32"
+#define MMA_OPERANDS "." TEXT(A_PTX) "." TEXT(B_PTX)
+#define SUM_OPERAND(x) "+r"(x)
+#elif defined(MMA_FLOAT16)
+#define MMA_K "k16"
+#define MMA_SUMS ".f32"
+#define MMA_OPERANDS ".f16.f16"
+#define SUM_OPERAND(x) "+f"(x)
+#elif defined(MMA_TF32)
+#define MMA_K "k8"
+#define MMA_SUMS ".f32"
+#define MMA_OPERANDS ".tf32.tf32"
+#define SUM_OPERAND(x) "+f"(x)
+#endif
+#define FOUR_SUMS(s, i) SUM_OPERAND(s[i]), SUM_OPERAND(s[i + 1]), SUM_OPERAND(s[i + 2]), SUM_OPERAND(s[i + 3])
+
+#define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
+
+/* Where chunk `chunk` of line `line` lies in a swizzled tile. */
+INLINE uint swizzled(uint line, uint chunk) { return line * STEP_BYTES + (chunk ^ line % 8) * 16; }
+
+/* sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8). */
+INLINE void mma(SUM_T sums[4], uint4 a, uint2 b)
+{
+    __asm__ volatile("mma.sync.aligned.m16n8" MMA_K ".row.col" MMA_SUMS MMA_OPERANDS MMA_SUMS
+                     " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                     : FOUR_SUMS(sums, 0)
+                     : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+/* A lane holds, for rows lane / 4 (`lower` = 0) and lane / 4 + 8 (1), two sums of every 8 columns.
+ * Given those of 32 columns, this is the run that starts at column lane % 4 * 8; see layout.cl. */
+INLINE sum_run fragment_run(const SUM_T *sums, int lower)
+{
+    const SUM_T *s = sums + 2 * lower;
+    return (sum_run)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]);
+}
+
+/* Four 8 x 16-byte matrices from local memory; lane i names row i % 8 of matrix i / 8. */
+INLINE uint4 load_matrices(uint address)
+{
+    uint x, y, z, w;
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                     : "r"(address)
+                     : "memory");
+    return (uint4)(x, y, z, w);
+}
+
+/* For data that is read once, and should not push anything out of the first-level cache. */
+INLINE uint4 load_streaming(global const char *src)
+{
+    uint x, y, z, w;
+    __asm__ volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                     : "l"(src));
+    return (uint4)(x, y, z, w);
+}
+
+/* Starts to fill 16 bytes of local memory with `bytes` from src, then zeros. */
+INLINE void copy_async(uint dst, global const char *src, uint bytes)
+{
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(dst), "l"(src), "r"(bytes) : "memory");
+}
+INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
+#define WAIT_FOR_COPIES(groups_left) __asm__ volatile("cp.async.wait_group %0;" ::"n"(groups_left) : "memory")

@@ -1,0 +1,97 @@
+/* The integer output stages, bit for bit as docs/quantization.md defines them.
+ *
+ * Compile time: STAGE, EPILOGUE_WIDTH, DST_T. */
+
+typedef VECTOR(int, EPILOGUE_WIDTH) int_run;
+typedef VECTOR(uint, EPILOGUE_WIDTH) uint_run;
+typedef VECTOR(long, EPILOGUE_WIDTH) long_run;
+typedef VECTOR(float, EPILOGUE_WIDTH) float_run;
+#define to_ints CONVERT(int, EPILOGUE_WIDTH)
+#define to_longs CONVERT(long, EPILOGUE_WIDTH)
+#define to_floats CONVERT(float, EPILOGUE_WIDTH)
+#define as_ints AS(int, EPILOGUE_WIDTH)
+#define as_uints AS(uint, EPILOGUE_WIDTH)
+#define as_floats AS(float, EPILOGUE_WIDTH)
+
+#if STAGE >= STAGE_EVEN
+
+/* Both give the result: y plus the zero point, within the bounds. */
+INLINE int_run finish_64(long_run y, const epilogue_params e)
+{
+    return to_ints(clamp(y + (long)e.zero_point, (long)e.min, (long)e.max));
+}
+INLINE int_run finish_32(int_run y, const epilogue_params e)
+{
+    return clamp(y, e.min - e.zero_point, e.max - e.zero_point) + e.zero_point;
+}
+
+/* Far enough outside int32 that any zero point leaves it outside, and near enough to convert. */
+INLINE long_run whole_floats_to_longs(float_run y) { return to_longs(clamp(y, -0x1p40f, 0x1p40f)); }
+
+INLINE int_run scale_even(int_run x, float_run scale, const epilogue_params e)
+{
+#pragma OPENCL FP_CONTRACT OFF
+    const float_run y = to_floats(x) * scale;
+    if (sizeof(DST_T) == 4) return finish_64(whole_floats_to_longs(rint(y)), e);
+    /* Next to 1.5 * 2^23 floats are one apart, so the addition rounds, and the integer is in the low bits. */
+    const float rounder = 0x1.8p23f;
+    const float_run bounded = clamp(y, (float)(e.min - e.zero_point), (float)(e.max - e.zero_point));
+    return as_ints(bounded + rounder) + (e.zero_point - as_int(rounder));
+}
+
+INLINE int_run scale_away(int_run x, float_run scale, const epilogue_params e)
+{
+#pragma OPENCL FP_CONTRACT OFF
+    const float_run y = round(to_floats(x) * scale + (float)e.zero_point);
+    if (sizeof(DST_T) == 4) return to_ints(clamp(whole_floats_to_longs(y), (long)e.min, (long)e.max));
+    return to_ints(clamp(y, (float)e.min, (float)e.max));
+}
+
+INLINE int_run scale_double(int_run x, int_run multiplier, int_run shift, const epilogue_params e)
+{
+    if (e.needs_64_bits) {
+        const long_run shifted = to_longs(x) * ((long_run)1 << to_longs(max(-shift, 0)));
+        x = to_ints(clamp(shifted, (long)INT_MIN, (long)INT_MAX));
+        shift = max(shift, 0);
+    }
+    const int_run high = to_ints((to_longs(x) * to_longs(multiplier) + (1L << 30)) >> 31);
+    /* Ties go away from zero, so the magnitude is rounded. It is below 2^31, which leaves room for the half. */
+    const uint_run half_step = (uint_run)1 << as_uints(shift) >> 1;
+    const int_run magnitude = as_ints((abs(high) + half_step) >> as_uints(shift));
+    const int_run y = high < 0 ? -magnitude : magnitude;
+    return e.needs_64_bits ? finish_64(to_longs(y), e) : finish_32(y, e);
+}
+
+INLINE int_run scale_single(int_run x, int_run multiplier, int_run shift, const epilogue_params e)
+{
+    const long_run total_shift = to_longs(shift + 31);
+    const long_run y = (to_longs(x) * to_longs(multiplier) + ((long_run)1 << total_shift >> 1)) >> total_shift;
+    return e.needs_64_bits ? finish_64(y, e) : finish_32(to_ints(y), e);
+}
+
+INLINE int_run scale_integer(int_run x, int_run offset, int_run multiplier, int_run shift,
+                             const epilogue_params e)
+{
+    const long_run product = (to_longs(x) + to_longs(offset)) * to_longs(multiplier), by = to_longs(shift);
+    if (STAGE == STAGE_FLOOR) return finish_64(product >> by, e);
+    const long_run magnitude = (max(product, -product) + ((long_run)1 << by >> 1)) >> by;
+    return finish_64(product < 0L ? -magnitude : magnitude, e);
+}
+
+INLINE int_run requantize(int_run x, const int_run values[STAGE_VALUES], const epilogue_params e)
+{
+    const int_run multiplier = values[VALUE_MULTIPLIER], shift = values[VALUE_SHIFT];
+#if STAGE == STAGE_EVEN
+    return scale_even(x, as_floats(multiplier), e);
+#elif STAGE == STAGE_AWAY
+    return scale_away(x, as_floats(multiplier), e);
+#elif STAGE == STAGE_DOUBLE
+    return scale_double(x, multiplier, shift, e);
+#elif STAGE == STAGE_SINGLE
+    return scale_single(x, multiplier, shift, e);
+#else
+    return scale_integer(x, values[VALUE_OFFSET], multiplier, shift, e);
+#endif
+}
+
+#endif

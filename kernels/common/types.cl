@@ -1,0 +1,89 @@
+/* Vector types of any width, 1 included, and the loads, stores and conversions between them.
+ *
+ * Compile time: GROUP_SIZE; ALIGNED_ACCESS where the device moves a vector in one piece only through an
+ *               aligned vector pointer. */
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+/* Register arrays stay in registers only if whatever indexes them is inlined and unrolled. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("unroll")
+#define NOT_UNROLLED _Pragma("unroll 1")
+
+#define JOIN_NOW(a, b) a##b
+#define JOIN(a, b) JOIN_NOW(a, b)
+#define SUFFIX_1
+#define SUFFIX_2 2
+#define SUFFIX_3 3
+#define SUFFIX_4 4
+#define SUFFIX_8 8
+#define SUFFIX_16 16
+#define VECTOR(name, n) JOIN(name, JOIN(SUFFIX_, n))
+#define CONVERT(type, n) JOIN(convert_, VECTOR(type, n))
+#define AS(type, n) JOIN(as_, VECTOR(type, n))
+#define VLOAD(n) JOIN(vload, n)
+#define VSTORE(n) JOIN(vstore, n)
+#define vload1(index, p) ((p)[index])
+#define vstore1(value, index, p) ((void)((p)[index] = (value)))
+
+/* float16 is held as its bits, because arithmetic on half needs an extension that many devices lack. */
+typedef ushort halfbits;
+typedef ushort2 halfbits2;
+typedef ushort3 halfbits3;
+typedef ushort4 halfbits4;
+typedef ushort8 halfbits8;
+typedef ushort16 halfbits16;
+
+#define DEFINE_HALF_CONVERSIONS(n)                                                                           \
+    INLINE VECTOR(float, n) JOIN(from_half_, n)(VECTOR(halfbits, n) bits)                                    \
+    {                                                                                                        \
+        return VECTOR(vload_half, n)(0, (const half *)&bits);                                                \
+    }                                                                                                        \
+    INLINE VECTOR(halfbits, n) JOIN(to_half_, n)(VECTOR(float, n) x)                                         \
+    {                                                                                                        \
+        VECTOR(halfbits, n) bits;                                                                            \
+        JOIN(VECTOR(vstore_half, n), _rte)(x, 0, (half *)&bits);                                             \
+        return bits;                                                                                         \
+    }
+DEFINE_HALF_CONVERSIONS(1)
+DEFINE_HALF_CONVERSIONS(2)
+DEFINE_HALF_CONVERSIONS(3)
+DEFINE_HALF_CONVERSIONS(4)
+DEFINE_HALF_CONVERSIONS(8)
+DEFINE_HALF_CONVERSIONS(16)
+
+/* WIDEN(from, to, n, x) converts n stored values of type `from` to the arithmetic type `to`. */
+#define WIDEN(from, to, n, x) CONVERT(to, n)(JOIN(NUMBER_, from)(n, x))
+#define NUMBER_halfbits(n, x) JOIN(from_half_, n)(x)
+#define NUMBER_uchar(n, x) (x)
+#define NUMBER_char(n, x) (x)
+#define NUMBER_ushort(n, x) (x)
+#define NUMBER_short(n, x) (x)
+#define NUMBER_uint(n, x) (x)
+#define NUMBER_int(n, x) (x)
+#define NUMBER_ulong(n, x) (x)
+#define NUMBER_long(n, x) (x)
+#define NUMBER_float(n, x) (x)
+#define NUMBER_double(n, x) (x)
+
+#define IS_ALIGNED(address, bytes) (((size_t)(address) & ((bytes) - 1)) == 0)
+
+/* n adjacent values in global memory. The _ALIGNED forms need an address that is a multiple of their size
+ * wherever ALIGNED_ACCESS is set; the others take any. */
+#define READ_ALIGNED(type, n, p)                                                                             \
+    (ALIGNED_ACCESS && n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
+#define READ(type, n, p) (IS_ALIGNED(p, sizeof(VECTOR(type, n))) ? READ_ALIGNED(type, n, p) : VLOAD(n)(0, p))
+#define WRITE_ALIGNED(type, n, value, p)                                                                     \
+    (ALIGNED_ACCESS && n != 3 ? (void)(*(global VECTOR(type, n) *)(p) = (value)) : VSTORE(n)(value, 0, p))
+
+/* Defines `name`(p, stride, count): the first `count` of n values that lie `stride` apart, then zeros. */
+#define DEFINE_GATHER(name, type, n)                                                                         \
+    INLINE VECTOR(type, n) name(global const type *p, long stride, int count)                                \
+    {                                                                                                        \
+        if (stride == 1 && count >= n) return READ(type, n, p);                                              \
+        type items[n];                                                                                       \
+        UNROLLED for (int i = 0; i < n; i++) items[i] = i < count ? p[i * stride] : (type)0;                 \
+        return VLOAD(n)(0, items);                                                                           \
+    }

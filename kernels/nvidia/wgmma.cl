@@ -1,0 +1,194 @@
+/* Tensor cores through wgmma, for compute capability 9.0. Work-groups stay resident and take tiles in
+ * turn. In each, one work-item feeds a ring of STAGES buffers through the copy engine, and TILE_M / 64
+ * warpgroups of 128 work-items multiply 64 rows each. The feeder runs ahead into the next tile while
+ * they store this one.
+ *
+ * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
+ *
+ * Compile time: TILE_M, TILE_N, STAGES, PARTS, and those of ptx.cl.
+ * Run time:     the rows of all batches of A lie a fixed multiple of 16 bytes apart; B is in tensor-core
+ *               tiles; the scratch buffer holds a tensor map for each work-group.
+ * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
+
+#define MULTIPLIERS (TILE_M / 64)
+#define A_BYTES (TILE_M * STEP_BYTES)
+#define B_BYTES (TILE_N * STEP_BYTES)
+#define STAGE_BYTES (PARTS * (A_BYTES + B_BYTES))
+#define SUM_COUNT (TILE_N / 2)
+
+/* Offsets in local memory, from a base aligned as the swizzle needs. */
+#define SWIZZLE_ALIGNMENT 1024
+#define ONES_AT (STAGES * STAGE_BYTES)
+#define DRAFT_AT (ONES_AT + 8 * STEP_BYTES)
+#define FILLED_AT (DRAFT_AT + TENSOR_MAP_BYTES)
+#define DRAINED_AT (FILLED_AT + 8 * STAGES)
+#define LOCAL_BYTES (DRAINED_AT + 8 * STAGES)
+
+typedef struct {
+    uint base, stage, lap;
+} ring;
+
+INLINE uint stage_address(ring at) { return at.base + at.stage * STAGE_BYTES; }
+INLINE uint filled(ring at) { return at.base + FILLED_AT + 8 * at.stage; }
+INLINE uint drained(ring at) { return at.base + DRAINED_AT + 8 * at.stage; }
+INLINE void advance(ring *at)
+{
+    if (++at->stage == STAGES) at->stage = 0, at->lap ^= 1;
+}
+
+INLINE int steps_to(int k) { return (k + STEP_TERMS - 1) / STEP_TERMS; }
+
+INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global const B_T *b, const matmul_params p,
+                      tile_place place)
+{
+    global const char *strips[TILE_N / STRIP_LINES];
+    UNROLLED
+    for (int i = 0; i < TILE_N / STRIP_LINES; i++) {
+        const int strip = min(place.column * (TILE_N / STRIP_LINES) + i, (p.n - 1) / STRIP_LINES);
+        strips[i] = (global const char *)(b + strip * p.b.strip_stride);
+    }
+    NOT_UNROLLED
+    for (int step = steps_to(place.k_begin); step < steps_to(place.k_end); step++, advance(at)) {
+        barrier_wait(drained(*at), at->lap ^ 1);
+        barrier_expect(filled(*at), STAGE_BYTES);
+        UNROLLED
+        for (int part = 0; part < PARTS; part++) {
+            const int block = step * PARTS + part;
+            const uint a_tile = stage_address(*at) + part * (A_BYTES + B_BYTES), b_tile = a_tile + A_BYTES;
+            UNROLLED
+            for (int i = 0; i < TILE_N / STRIP_LINES; i++)
+                copy_bulk(b_tile + i * BLOCK_BYTES, strips[i] + (long)block * BLOCK_BYTES, BLOCK_BYTES, filled(*at));
+            copy_box(a_tile, a_map, block * STEP_BYTES, a_row, filled(*at));
+        }
+    }
+}
+
+INLINE ulong a_descriptor(ring at, int part)
+{
+    const uint multiplier = get_local_id(0) / 128;
+    return tile_descriptor(stage_address(at) + part * (A_BYTES + B_BYTES) + multiplier * 64 * STEP_BYTES);
+}
+INLINE ulong b_descriptor(ring at, int part)
+{
+    return tile_descriptor(stage_address(at) + part * (A_BYTES + B_BYTES) + A_BYTES);
+}
+
+INLINE void multiply_step(SUM_T sums[SUM_COUNT], ulong a, ulong b, bool adds)
+{
+    UNROLLED
+    for (int quarter = 0; quarter < 4; quarter++) wgmma(sums, a + 2 * quarter, b + 2 * quarter, adds || quarter);
+}
+
+INLINE void release(uint drained_barrier)
+{
+    if (get_local_id(0) % 128 == 0) barrier_arrive(drained_barrier);
+}
+
+#if PARTS == 1
+/* One step is always in flight, so a stage is released a step late. */
+INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_sums[4])
+{
+    uint previous = 0;
+    NOT_UNROLLED
+    for (int step = 0; step < steps; step++, advance(at)) {
+        const ulong a = a_descriptor(*at, 0), ones = tile_descriptor(at->base + ONES_AT);
+        barrier_wait(filled(*at), at->lap);
+        wgmma_begin();
+        multiply_step(sums, a, b_descriptor(*at, 0), step > 0);
+        if (ROW_SUMS_FUSED) {
+            UNROLLED
+            for (int quarter = 0; quarter < 4; quarter++) wgmma_narrow(row_sums, a + 2 * quarter, ones, step + quarter);
+        }
+        wgmma_commit();
+        WGMMA_WAIT(1);
+        if (step > 0) release(previous);
+        previous = drained(*at);
+    }
+    WGMMA_WAIT(0);
+    release(previous);
+    SETTLE(sums, SUM_COUNT);
+    if (ROW_SUMS_FUSED) SETTLE(row_sums, 4);
+}
+#else
+/* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its
+ * own, small products first, and joins the total by an ordinary addition, which rounds. */
+INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_sums[4])
+{
+    SUM_T step_sums[SUM_COUNT];
+    UNROLLED
+    for (int i = 0; i < SUM_COUNT; i++) sums[i] = 0;
+    NOT_UNROLLED
+    for (int step = 0; step < steps; step++, advance(at)) {
+        barrier_wait(filled(*at), at->lap);
+        wgmma_begin();
+        multiply_step(step_sums, a_descriptor(*at, 1), b_descriptor(*at, 0), false);
+        multiply_step(step_sums, a_descriptor(*at, 0), b_descriptor(*at, 1), true);
+        multiply_step(step_sums, a_descriptor(*at, 0), b_descriptor(*at, 0), true);
+        wgmma_commit();
+        WGMMA_WAIT(0);
+        release(drained(*at));
+        SETTLE(step_sums, SUM_COUNT);
+        UNROLLED
+        for (int i = 0; i < SUM_COUNT; i++) sums[i] += step_sums[i];
+    }
+}
+#endif
+
+INLINE void store_tile(const epilogue *ep, tile_place place, const SUM_T sums[SUM_COUNT], const SUM_T row_sums[4])
+{
+    const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
+    const int first_row = place.row * TILE_M + warp * 16 + lane / 4;
+    const epilogue_row upper = epilogue_load_row(ep, first_row, row_sums[0]);
+    const epilogue_row lower = epilogue_load_row(ep, first_row + 8, row_sums[2]);
+    UNROLLED
+    for (int j = 0; j < TILE_N / 32; j++) {
+        const epilogue_columns columns = epilogue_load_columns(ep, place.column * TILE_N + j * 32 + lane % 4 * 8);
+        epilogue_store(ep, &upper, &columns, fragment_run(sums + 16 * j, 0));
+        epilogue_store(ep, &lower, &columns, fragment_run(sums + 16 * j, 1));
+    }
+}
+
+KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
+{
+    local uint unaligned[(LOCAL_BYTES + SWIZZLE_ALIGNMENT) / 4] __attribute__((aligned(16)));
+    local uint *memory = unaligned + -LOCAL_ADDRESS(unaligned) % SWIZZLE_ALIGNMENT / 4;
+    const uint item = get_local_id(0), feeder = MULTIPLIERS * 128;
+    const uint tiles = p.batches * p.splits * p.tiles_m * p.tiles_n;
+    global char *a_map = scratch_buffer + p.at[MATMUL_SCRATCH] + get_group_id(0) * TENSOR_MAP_BYTES;
+    ring at = {LOCAL_ADDRESS(memory), 0, 0};
+
+    if (item >= feeder) {
+        const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
+        write_tensor_map(a_map, memory + DRAFT_AT / 4, a_buffer + p.at[MATMUL_A], row_bytes, p.a_total_rows,
+                         p.a.line_stride * sizeof(A_T), TILE_M);
+    } else {
+        if (item < STAGES) {
+            const ring mine = {at.base, item, 0};
+            barrier_init(filled(mine), 1);
+            barrier_init(drained(mine), MULTIPLIERS);
+        }
+        if (ROW_SUMS_FUSED)
+            for (uint i = item; i < 8 * STEP_BYTES / 4; i += feeder) memory[ONES_AT / 4 + i] = 0x01010101u;
+        publish_local_stores();
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (item < feeder) {
+        SUM_T sums[SUM_COUNT], row_sums[4];
+        NOT_UNROLLED
+        for (uint tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
+            const tile_place place = place_tile(p, tile);
+            multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums, row_sums);
+            const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
+            store_tile(&ep, place, sums, row_sums);
+        }
+    } else if (item == feeder) {
+        NOT_UNROLLED
+        for (uint tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
+            const tile_place place = place_tile(p, tile);
+            const batch_offsets offsets = BATCH_OFFSETS(place.batch);
+            const int a_row = offsets.of[MATMUL_A] / p.a.line_stride + place.row * TILE_M;
+            feed_tile(&at, a_map, a_row, OPERAND_B(offsets), p, place);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+/* Selection by one work-item per row, for CPUs. One heap finds the k best chunks (see maxima.cl), and a
+ * second takes their entries, best chunk first. Sorted input therefore costs little more than random input.
+ *
+ * Run time: with top_level 1 the maxima are in the workspace, and with 0 they are computed here. A
+ *           work-group takes rows_per_group rows, and has part_length entries of workspace for its heaps. */
+
+/* A heap keeps its worst entry first. This replaces that one. */
+INLINE void replace_worst(global entry *heap, index_t size, entry newcomer)
+{
+    index_t hole = 0;
+    while (hole < size / 2) {
+        index_t child = 2 * hole + 1;
+        child += child + 1 < size && beats(heap[child], heap[child + 1]);
+        if (!beats(newcomer, heap[child])) break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = newcomer;
+}
+
+INLINE void clear_heap(global entry *heap, index_t size)
+{
+    for (index_t i = 0; i < size; i++) heap[i] = NO_ENTRY;
+}
+
+INLINE void sort_best_first(global entry *heap, index_t size)
+{
+    while (--size) {
+        const entry worst = heap[0];
+        replace_worst(heap, size, heap[size]);
+        heap[size] = worst;
+    }
+}
+
+/* Keys below `least` are known to lose. */
+INLINE void offer_range(global entry *heap, index_t size, const key_row x, index_t first, index_t end, KEY_T least)
+{
+    for (end = min(end, x.length); first < end; first += RUN) {
+        const key_run run = keys_of_run(x, read_run(x, first));
+        least = max(least, key_of(heap[0]));
+        if (best_in_run(run) < least) continue;
+        KEY_T keys[RUN];
+        VSTORE(RUN)(run, 0, keys);
+        for (int i = 0; i < min((index_t)RUN, end - first); i++) {
+            const entry candidate = make_entry(keys[i], first + i);
+            if (keys[i] >= least && beats(candidate, heap[0])) replace_worst(heap, size, candidate);
+        }
+    }
+}
+
+KERNEL select_with_heaps(TOPK_ARGUMENTS)
+{
+    const int shift = p.chunk_shift[0];
+    const index_t k = p.k, chunks = p.level_length[1], chunks_kept = min(k, chunks);
+    global entry *winners = WORKSPACE(entry, p.entries_at) + get_group_id(0) * p.part_length;
+    global entry *best_chunks = winners + k;
+    const long first_row = (long)get_group_id(0) * p.rows_per_group;
+
+    for (long r = first_row; r < min(first_row + p.rows_per_group, p.rows); r++) {
+        const topk_row row = OPEN_ROW(r);
+        clear_heap(winners, k + chunks_kept);
+        for (index_t c = 0; c < chunks; c++) {
+            const KEY_T key = p.top_level ? MAXIMA(row, 1)[c] : best_in_range(row.x, c << shift, (c + 1) << shift, 1);
+            if (beats(make_entry(key, c), best_chunks[0])) replace_worst(best_chunks, chunks_kept, make_entry(key, c));
+        }
+        const KEY_T least = chunks_kept == k ? key_of(best_chunks[0]) : 0;
+        sort_best_first(best_chunks, chunks_kept);
+
+        for (index_t i = 0; i < chunks_kept; i++) {
+            const index_t first = index_of(best_chunks[i]) << shift;
+            if (!beats(make_entry(key_of(best_chunks[i]), first), winners[0])) break;
+            offer_range(winners, k, row.x, first, first + ((index_t)1 << shift), least);
+        }
+        sort_best_first(winners, k);
+        for (index_t rank = 0; rank < k; rank++) write_result(row, p, rank, winners[rank]);
+    }
+}

@@ -1,0 +1,176 @@
+/* Selection by one work-group per row, for GPUs: find a threshold that at least k entries reach, collect
+ * the entries that reach it, and sort those few.
+ *
+ * With levels of maxima (see maxima.cl) it works down from the top. The k best of one level name the chunks
+ * to read in the level below, and the last of them is the threshold there.
+ *
+ * Compile time: LOCAL_CAPACITY, the entries that local memory holds; 0 keeps them in the workspace.
+ * Run time:     capacity is a power of two, at least 2 * RUN and GROUP_SIZE, and at least 2k or n. */
+
+#if LOCAL_CAPACITY
+#define SHARED local
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
+#else
+#define SHARED global
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+
+/* Runs that a work-item loads before it looks at any, to hide the latency of memory. */
+#define BURST 4
+
+/* The runs that may hold winners: a whole row, or the listed chunks of one. */
+typedef struct {
+    key_row row;
+    SHARED const index_t *chunks;
+    bool is_whole;
+    int chunk_shift;
+    index_t runs;
+} candidates;
+
+INLINE index_t start_of_run(const candidates from, index_t run)
+{
+    const index_t position = run * RUN;
+    if (from.is_whole) return position;
+    return from.chunks[position >> from.chunk_shift] << from.chunk_shift |
+           (position & (((index_t)1 << from.chunk_shift) - 1));
+}
+
+INLINE uint power_of_two_from(uint count) { return count <= 1 ? count : 1u << (32 - clz(count - 1)); }
+
+/* Sorts best first, by a bitonic network whose comparisons all point one way, so that the places past
+ * `count` need not exist. */
+INLINE void sort_entries(SHARED entry *entries, uint count)
+{
+    const uint size = power_of_two_from(count);
+    for (uint merged = 2; merged <= size; merged *= 2)
+        for (uint gap = merged / 2; gap > 0; gap /= 2) {
+            for (uint pair = get_local_id(0); pair < size / 2; pair += GROUP_SIZE) {
+                const uint low = 2 * pair - (pair & (gap - 1));
+                const uint high = gap == merged / 2 ? low ^ (merged - 1) : low + gap;
+                if (high >= count) continue;
+                const entry a = entries[low], b = entries[high];
+                if (beats(b, a)) entries[low] = b, entries[high] = a;
+            }
+            SYNC();
+        }
+}
+
+/* The k-th best among the bests of `slots` interleaved shares of the row. With no slots, none. */
+INLINE entry first_threshold(SHARED entry *entries, const key_row row, uint slots, uint k)
+{
+    for (uint slot = get_local_id(0); slot < slots; slot += GROUP_SIZE) {
+        entry best = NO_ENTRY;
+        for (index_t first = slot * RUN; first < row.length; first += BURST * slots * RUN) {
+            key_run stored[BURST];
+            UNROLLED
+            for (int i = 0; i < BURST; i++)
+                if (first + i * slots * RUN < row.length) stored[i] = read_run(row, first + i * slots * RUN);
+            UNROLLED
+            for (int i = 0; i < BURST; i++) {
+                /* The run's last index ranks no higher than that of its best key, wherever that is. */
+                const index_t start = first + i * slots * RUN;
+                if (start >= row.length) continue;
+                const entry bound = make_entry(best_in_run(keys_of_run(row, stored[i])), start + RUN - 1);
+                if (beats(bound, best)) best = bound;
+            }
+        }
+        entries[slot] = best;
+    }
+    SYNC();
+    sort_entries(entries, slots);
+    return slots ? entries[k - 1] : NO_ENTRY;
+}
+
+/* Appends what reaches the threshold in runs [begin, end), and gives up once the count passes the capacity. */
+INLINE void collect(SHARED entry *entries, volatile local uint *count, uint capacity, const candidates from,
+                    index_t begin, index_t end, entry threshold)
+{
+    bool is_full = false;
+    for (index_t run = begin + get_local_id(0); run < end && !is_full; run += BURST * GROUP_SIZE) {
+        key_run stored[BURST];
+        index_t starts[BURST];
+        UNROLLED
+        for (int i = 0; i < BURST; i++) {
+            starts[i] = run + i * GROUP_SIZE < end ? start_of_run(from, run + i * GROUP_SIZE) : from.row.length;
+            if (starts[i] < from.row.length) stored[i] = read_run(from.row, starts[i]);
+        }
+        UNROLLED
+        for (int i = 0; i < BURST; i++) {
+            if (starts[i] >= from.row.length) continue;
+            const key_run run_keys = keys_of_run(from.row, stored[i]);
+            if (beats(threshold, make_entry(best_in_run(run_keys), starts[i]))) continue;
+            KEY_T keys[RUN];
+            VSTORE(RUN)(run_keys, 0, keys);
+            UNROLLED
+            for (int j = 0; j < RUN; j++) {
+                const entry candidate = make_entry(keys[j], starts[i] + j);
+                if (starts[i] + j >= from.row.length || beats(threshold, candidate)) continue;
+                const uint place = atomic_inc(count);
+                is_full = place >= capacity;
+                if (!is_full) entries[place] = candidate;
+            }
+        }
+    }
+}
+
+/* Leaves the k best candidates, sorted, at the front of `entries`.
+ *
+ * Usually one sweep does it. If too many reach the threshold, those that were collected yield a higher one
+ * for a second sweep. Should that overflow too, a third goes in spans too short to overflow, and keeps the
+ * k best whenever the buffer is half full. So no data costs more than three sweeps. */
+INLINE void select_best(SHARED entry *entries, volatile local uint *count, uint capacity, uint k,
+                        const candidates from, entry threshold)
+{
+    index_t begin = 0, span = from.runs;
+    uint kept = 0, overflows = 0;
+    do {
+        if (get_local_id(0) == 0) *count = kept;
+        SYNC();
+        const index_t end = begin + min(span, from.runs - begin);
+        collect(entries, count, capacity, from, begin, end, threshold);
+        SYNC();
+        const uint found = *count;
+        const bool has_overflowed = found > capacity, sorts = end == from.runs || found > capacity / 2;
+        SYNC();
+        sort_entries(entries, sorts ? min(found, capacity) : 0);
+        if (sorts) threshold = entries[k - 1];
+        kept = has_overflowed ? 0 : sorts ? k : found;
+        begin = has_overflowed ? 0 : end;
+        if (has_overflowed && ++overflows == 2) span = capacity / 2 / RUN;
+    } while (begin < from.runs);
+}
+
+KERNEL select_by_threshold(TOPK_ARGUMENTS)
+{
+    const uint k = p.k, capacity = p.capacity;
+    local uint count;
+#if LOCAL_CAPACITY
+    local entry entries[LOCAL_CAPACITY];
+    local index_t chunks[LOCAL_CAPACITY / 2];
+#else
+    global entry *entries = WORKSPACE(entry, p.entries_at) + get_group_id(0) * p.part_length;
+    global index_t *chunks = (global index_t *)(entries + capacity);
+#endif
+    const topk_row row = OPEN_ROW(get_group_id(0));
+    candidates from = {OPEN_LEVEL(row, p.top_level), chunks, true, 0, 0};
+    from.runs = (from.row.length + RUN - 1) / RUN;
+
+    /* A threshold pays only where it spares a sort that is much larger than its own. */
+    const uint slots = max(power_of_two_from(2 * k), min((uint)GROUP_SIZE, 256u));
+    const bool sorts_everything = from.row.length <= min(2 * slots, capacity);
+    entry threshold = first_threshold(entries, from.row, sorts_everything ? 0 : slots, k);
+
+    for (int level = p.top_level; level >= 0; level--) {
+        select_best(entries, &count, capacity, k, from, threshold);
+        if (level > 0) {
+            for (uint i = get_local_id(0); i < k; i += GROUP_SIZE) chunks[i] = index_of(entries[i]);
+            from.row = OPEN_LEVEL(row, level - 1);
+            from.is_whole = false;
+            from.chunk_shift = OF_LEVEL(chunk_shift, level - 1);
+            from.runs = ((index_t)k << from.chunk_shift) / RUN;
+            const entry last = entries[k - 1];
+            threshold = make_entry(key_of(last), ((index_of(last) + 1) << from.chunk_shift) - 1);
+        }
+    }
+    for (uint rank = get_local_id(0); rank < k; rank += GROUP_SIZE) write_result(row, p, rank, entries[rank]);
+}

@@ -1,0 +1,40 @@
+"""Float GEMM, quantized 8-bit GEMM and top-k on any OpenCL device."""
+
+from clgemm import _runtime
+from clgemm._activation import Activation
+from clgemm._core import (
+    Device,
+    DeviceArray,
+    DeviceError,
+    NoDeviceError,
+    TopKResult,
+    default_device,
+    devices,
+    empty,
+    gemm,
+    gemmlowp,
+    quantize_multiplier,
+    release_memory,
+    requantize,
+    set_default_device,
+    synchronize,
+    to_device,
+    topk,
+)
+from clgemm._kernels import Kernel, LhsInfo, RhsInfo, kernels
+from clgemm._operators import Gemm, GemmLowp, Status, TopK
+from clgemm._packed import Packed, prepare, reshape_lhs, reshape_rhs
+from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
+from clgemm._tensor_info import TensorInfo
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Activation", "Dequantize", "Device", "DeviceArray", "DeviceError", "FixedPoint", "Gemm", "GemmLowp",
+    "IntegerScale", "Kernel", "LhsInfo", "NoDeviceError", "Packed", "Requantize", "RhsInfo", "Status", "TensorInfo",
+    "TopK", "TopKResult", "default_device", "devices", "empty", "gemm", "gemmlowp", "kernels", "prepare",
+    "quantize_multiplier", "release_memory", "requantize", "reshape_lhs", "reshape_rhs", "set_default_device",
+    "synchronize", "to_device", "topk",
+]
+
+_runtime.register()

@@ -1,0 +1,101 @@
+"""Operands that were packed ahead of their products."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from clgemm import _core, _pickling
+from clgemm._core import Device, DeviceArray
+from clgemm._kernels import LhsInfo, RhsInfo, require_type
+
+
+class Packed:
+    """A snapshot of an operand in a packed layout, on a device.
+
+    prepare(), reshape_lhs() and reshape_rhs() make one. Packed(data, shape, info) takes data that was packed
+    elsewhere: `shape` is that of the unpacked operand, and `info` an LhsInfo or RhsInfo.
+    """
+
+    _clgemm_tensor: DeviceArray
+    _info: LhsInfo | RhsInfo | None
+    _precision = "highest"
+
+    def __init__(self, data: ArrayLike | DeviceArray, shape: Sequence[int], info: LhsInfo | RhsInfo) -> None:
+        require_type(info, (LhsInfo, RhsInfo), "Packed: info")
+        snapshot = _core.pack(data, None) if isinstance(data, DeviceArray) else _core.to_device(data)
+        expected = _core.storage_of((shape, snapshot.dtype, None, info._layout), "Packed: the operand")[0]
+        if snapshot.shape != expected:
+            raise ValueError(f"Packed: data has shape {snapshot.shape}, but {shape} packed as {info} has shape {expected}")
+        self._clgemm_tensor = snapshot._view(shape, snapshot.dtype, info._layout)
+        self._info = info
+
+    @classmethod
+    def _holding(cls, tensor: DeviceArray, info: LhsInfo | RhsInfo | None) -> "Packed":
+        packed = cls.__new__(cls)
+        packed._clgemm_tensor, packed._info = tensor, info
+        return packed
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the unpacked operand."""
+        return self._clgemm_tensor.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._clgemm_tensor.dtype
+
+    @property
+    def info(self) -> LhsInfo | RhsInfo | None:
+        """The layout, or None for the private one of prepare()."""
+        return self._info
+
+    @property
+    def device(self) -> Device:
+        return self._clgemm_tensor.device
+
+    def numpy(self) -> NDArray[Any]:
+        """Return the packed data in the layout of `info` or, where that is None, the unpacked operand."""
+        return (self._clgemm_tensor if self._info else _core.pack(self, None)).numpy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"data": self.numpy(), "shape": self.shape, "info": self._info, "precision": self._precision}
+        return _pickling.reduce("Packed", state)
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> "Packed":
+        if state["info"] is None:
+            return prepare(state["data"], precision=state["precision"])
+        return cls(state["data"], state["shape"], state["info"])
+
+    def __repr__(self) -> str:
+        return f"<clgemm.Packed {self.shape} {self.dtype}, {self._info or 'prepared'}, on {self.device.name}>"
+
+
+def prepare(
+    b: ArrayLike | DeviceArray | Packed, *, precision: str = "highest", device: Device | int | str | None = None
+) -> Packed:
+    """Pack constant weights once, in the device's best layout for every M.
+
+    The result works with any precision, and is fastest with the one named here.
+    """
+    source = b if isinstance(b, (DeviceArray, Packed)) else np.asanyarray(b)
+    if device is None and not isinstance(source, np.ndarray):
+        device = source.device
+    layout = _core.prepared_layout(source.dtype, precision, device)
+    packed = Packed._holding(_core.pack(source, layout, device=device), None)
+    packed._precision = precision
+    return packed
+
+
+def reshape_lhs(a: ArrayLike | DeviceArray | Packed, info: LhsInfo, *, device: Device | int | str | None = None) -> Packed:
+    """Pack a left operand of any dtype into the blocks that `info` describes."""
+    require_type(info, LhsInfo, "reshape_lhs: info")
+    return Packed._holding(_core.pack(a, info._layout, device=device), info)
+
+
+def reshape_rhs(b: ArrayLike | DeviceArray | Packed, info: RhsInfo, *, device: Device | int | str | None = None) -> Packed:
+    """Pack a right operand of any dtype into the blocks that `info` describes."""
+    require_type(info, RhsInfo, "reshape_rhs: info")
+    return Packed._holding(_core.pack(b, info._layout, device=device), info)

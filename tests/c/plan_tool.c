@@ -1,0 +1,111 @@
+/* Plans an operation for a recorded device, with no OpenCL, and prints the plan.
+ *
+ *     plan_tool device=h100 dtype=int8 m=4096 n=4096 k=4096 prepared=1 [programs=DIRECTORY] ...
+ *
+ * The first line is the kernel, the workspace's size and the number of splits. Each further line is a step:
+ * entry, work-groups, group size, register limit. With `programs`, step i's source is written to i.cl. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/dtype.h"
+#include "plan/planners.h"
+
+#define GPU(device_name, units, gibibytes)                                                                   \
+    .info = {.name = (device_name), .type = CLG_DEVICE_GPU, .compute_units = (units), .has_float64 = true,   \
+             .max_buffer_bytes = (uint64_t)(gibibytes) << 30}
+#define NVIDIA .device_class = CLG_CLASS_NVIDIA, .max_group_size = 1024, .local_bytes = 48 << 10
+
+/* The H100's facts were read from one. The others are what its fall-backs, and other GPUs, would see. */
+static const clg_device_facts devices[] = {
+    {GPU("h100", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
+    {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
+    {GPU("without_large_local", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA},
+    {GPU("without_mma", 132, 19), NVIDIA},
+    {GPU("generic", 36, 4), .max_group_size = 256, .local_bytes = 32 << 10},
+    {GPU("tiny", 2, 1), .max_group_size = 16, .local_bytes = 1 << 10},
+};
+
+static char **arguments;
+
+static const char *text(const char *key, const char *fallback)
+{
+    const size_t length = strlen(key);
+    for (char **argument = arguments; *argument; argument++)
+        if (strncmp(*argument, key, length) == 0 && (*argument)[length] == '=') return *argument + length + 1;
+    return fallback;
+}
+
+static int64_t number(const char *key, const char *fallback) { return strtoll(text(key, fallback), NULL, 10); }
+
+static clg_dtype dtype_named(const char *name)
+{
+    clg_dtype dtype = CLG_COMPLEX128;
+    while (dtype != CLG_NO_DTYPE && strcmp(clg_dtype_name(dtype), name) != 0) dtype--;
+    return dtype;
+}
+
+static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_error *err)
+{
+    const clg_dtype dtype = dtype_named(text("dtype", "float32"));
+    const clg_precision precision = (clg_precision)number("precision", "0");
+    const int64_t batches = number("batches", "1"), m = number("m", "1"), n = number("n", "1"), k = number("k", "1");
+    clg_kernel kernel = {0};
+    snprintf(kernel.name, sizeof kernel.name, "%s", text("kernel", ""));
+    if (number("topk", "0")) {
+        const clg_topk_desc desc = {.x = clg_tensor_dense(dtype, 2, (int64_t[]){m, n}), .k = k, .axis = -1, .kernel = kernel};
+        return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
+    }
+    const clg_tensor_info a = clg_tensor_dense(dtype, 3, (int64_t[]){batches, m, k});
+    clg_tensor_info b = clg_tensor_dense(dtype, 3, (int64_t[]){batches, k, n});
+    if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, precision, &b.layout, err);
+    if (clg_is_float(dtype)) {
+        const clg_gemm_desc desc = {.a = a, .b = b, .alpha = 1, .precision = precision, .kernel = kernel};
+        return clg_plan_create(&clg_gemm_planner, facts, &desc, plan, err);
+    }
+    clg_gemmlowp_desc desc = {.a = a, .b = b, .kernel = kernel,
+                              .output = {.kind = CLG_STAGE_REQUANTIZE, .dtype = CLG_INT8, .scale.value = 0.001}};
+    if (number("every_term", "0")) {
+        desc.a_zero_point.value = desc.b_zero_point.value = 3;
+        desc.bias = clg_tensor_dense(CLG_INT32, 1, &n);
+        desc.output.rounding = CLG_ROUND_DOUBLE;
+        desc.output.scale = (clg_values){.data = calloc((size_t)n, sizeof(float)), .dtype = CLG_FLOAT32, .rank = 1, .shape = &n};
+    }
+    const clg_status status = clg_plan_create(&clg_gemmlowp_planner, facts, &desc, plan, err);
+    free((void *)desc.output.scale.data);
+    return status;
+}
+
+static void write_program(const clg_step *step, const char *directory, int index)
+{
+    char path[4096], *source = clg_program_text(step->source, step->defines);
+    snprintf(path, sizeof path, "%s/%d.cl", directory, index);
+    FILE *file = fopen(path, "w");
+    if (!file || !source || fputs(source, file) < 0 || fclose(file) != 0) exit(2);
+    free(source);
+}
+
+int main(int argc, char **argv)
+{
+    arguments = argv + (argc > 0);
+    const clg_device_facts *facts = devices;
+    while (strcmp(facts->info.name, text("device", "h100")) != 0)
+        if (++facts == devices + CLG_COUNT(devices)) return 2;
+    clg_plan *plan;
+    clg_error err;
+    if (make_plan(facts, &plan, &err) != CLG_OK) {
+        fprintf(stderr, "%s\n", err.message);
+        return 1;
+    }
+    const clg_step *last = &plan->steps[plan->step_count - 1];
+    const bool is_split = strcmp(last->source->entry, "finish_sums") == 0;
+    printf("%s %zu %d\n", plan->summary.kernel.name, plan->summary.workspace_bytes, is_split ? last->launch.params.matmul.splits : 1);
+    for (int i = 0; i < plan->step_count; i++) {
+        const clg_step *step = &plan->steps[i];
+        printf("%s %lld %d %d\n", step->source->entry, (long long)step->launch.groups, step->launch.group_size, step->max_registers);
+        if (text("programs", NULL)) write_program(step, text("programs", NULL), i);
+    }
+    clg_plan_destroy(plan);
+    return 0;
+}
