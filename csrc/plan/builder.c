@@ -53,6 +53,7 @@ clg_step *clg_add_step(clg_plan *plan, const clg_device_facts *facts, const clg_
     *step = (clg_step){.source = source, .launch = {.groups = groups, .group_size = group_size}};
     clg_define_int(step, "GROUP_SIZE", group_size);
     clg_define_int(step, "ALIGNED_ACCESS", facts->device_class != CLG_CLASS_CPU);
+    clg_define_int(step, "PTX", (facts->capabilities & CLG_CAP_MMA) != 0);
     return step;
 }
 
@@ -67,6 +68,13 @@ void clg_define_int(clg_step *step, const char *name, int64_t value)
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);
     clg_define(step, name, digits);
+}
+
+void clg_limit_registers(clg_step *step, const clg_device_facts *facts, int registers)
+{
+    if (facts->device_class != CLG_CLASS_NVIDIA || registers == 0) return;
+    step->max_registers = registers;
+    clg_define(step, "LIMITS_REGISTERS", "");
 }
 
 int clg_default_group_size(const clg_device_facts *facts)

@@ -14,6 +14,9 @@ clg_step *clg_add_step(clg_plan *plan, const clg_device_facts *facts, const clg_
 void clg_define(clg_step *step, const char *name, const char *value);
 void clg_define_int(clg_step *step, const char *name, int64_t value);
 
+/* On NVIDIA, and unless it is 0, the most registers that a work-item may have. */
+void clg_limit_registers(clg_step *step, const clg_device_facts *facts, int registers);
+
 /* For kernels that any group size suits: 1 on a CPU, else a power of two. */
 int clg_default_group_size(const clg_device_facts *facts);
 

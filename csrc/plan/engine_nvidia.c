@@ -1,11 +1,12 @@
 /* Launching the tensor-core kernels under kernels/nvidia/. */
 #include "plan/variants.h"
 
-static const clg_kernel_source mma_source = {"multiply_mma", {CLG_PRODUCT_FILES, "common/ptx.cl", "nvidia/mma.cl"}, false};
+#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "common/ptx.cl", "common/fragments.cl"
+static const clg_kernel_source mma_source = {"multiply_mma", {TENSOR_CORE_FILES, "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
-    "multiply_few_rows", {CLG_PRODUCT_FILES, "common/ptx.cl", "nvidia/few_rows.cl"}, false};
+    "multiply_few_rows", {TENSOR_CORE_FILES, "nvidia/few_rows.cl"}, false};
 static const clg_kernel_source wgmma_source = {
-    "multiply_wgmma", {CLG_PRODUCT_FILES, "common/ptx.cl", "common/hopper.cl", "nvidia/wgmma.cl"}, true};
+    "multiply_wgmma", {TENSOR_CORE_FILES, "common/hopper.cl", "nvidia/wgmma.cl"}, true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
 /* The kernels count the bytes of a row in 32 bits. */
@@ -109,14 +110,17 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
                            const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    const int multiplying_warps = variant->tile_m / 16;
-    clg_step *step = add_tensor_core_step(plan, facts, product, choice, &wgmma_source, WARP * (multiplying_warps + 1));
+    /* The widest tile needs the feeder's registers, and only whole warpgroups can give theirs up. */
+    const bool trades_registers = variant->tile_n == 256;
+    const int warps = variant->tile_m / 16 + (trades_registers ? 4 : 1);
+    clg_step *step = add_tensor_core_step(plan, facts, product, choice, &wgmma_source, WARP * warps);
     clg_launch *launch = &step->launch;
     /* A count of tiles that is too large stays, for the plan's check to refuse. */
     if (launch->groups <= INT32_MAX)
         launch->groups = clg_min(launch->groups, (int64_t)facts->info.compute_units * variant->groups_per_unit);
     launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
     launch->params.matmul.a_total_rows = (int)rows_spanned(product);
+    clg_define_int(step, "TRADES_REGISTERS", trades_registers);
     clg_define_int(step, "PARTS", variant->arithmetic == CLG_SPLIT_TF32 ? 2 : 1);
 }
 

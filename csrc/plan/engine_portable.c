@@ -19,7 +19,7 @@ clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const
     params->tiles_n = (int)tiles_n;
     params->splits = choice->splits;
     params->split_depth = (int)choice->split_depth;
-    if (facts->device_class == CLG_CLASS_NVIDIA) step->max_registers = variant->max_registers;
+    clg_limit_registers(step, facts, variant->max_registers);
     return step;
 }
 

@@ -16,8 +16,8 @@ const clg_rule clg_nvidia_rules[] = {
     {TIMED("wgmma_128x64", CLG_TENSOR_CORE, 260, 260, 1000)},
     {TIMED("wgmma_64x128", CLG_TENSOR_CORE, 260, 260, 1000)},
     {TIMED("wgmma_64x64", CLG_TENSOR_CORE, 170, 200, 800)},
-    {TIMED("wgmma_split_128x128", CLG_SPLIT_TF32, 1100, 1100, 2500), .min_k = 256},
-    {TIMED("wgmma_split_64x64", CLG_SPLIT_TF32, 400, 500, 1000), .min_k = 256},
+    {TIMED("wgmma_split_128x128", CLG_SPLIT_TF32, 1100, 1100, 2500)},
+    {TIMED("wgmma_split_64x64", CLG_SPLIT_TF32, 400, 500, 1000)},
 
     {TIMED("mma_128x128", CLG_TENSOR_CORE, 550, 700, 3000)},
     {TIMED("mma_64x128", CLG_TENSOR_CORE, 330, 450, 2000)},

@@ -97,7 +97,7 @@ typedef struct {
 static bool within_bounds(const clg_rule *rule, const clg_product *product)
 {
     const int64_t multiplies = clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
-    return (!rule->max_m || product->m <= rule->max_m) && product->k >= rule->min_k &&
+    return (!rule->max_m || product->m <= rule->max_m) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies);
 }
 

@@ -69,7 +69,7 @@ extern const int clg_variant_count;
 typedef struct {
     const char *variant; /* NULL ends a table */
     unsigned arithmetic;
-    int64_t max_m, min_k, max_multiplies;
+    int64_t max_m, max_multiplies;
     float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */
     float lone_step_ns; /* that a step takes however idle the unit is */
     float tile_ns;      /* to start and to store a tile */

@@ -137,7 +137,9 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, clg_erro
     for (int i = 0; i < op->step_count && status == CLG_OK; i++) status = enqueue(ctx, &op->steps[i], spans, err);
     pthread_mutex_unlock(&ctx->launch_lock);
     clg_buffer_free(ctx, pooled);
-    return status == CLG_OK ? CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue) : status;
+    /* NVIDIA's driver submits each launch as it is enqueued, and a flush only takes time. */
+    if (status != CLG_OK || ctx->device.facts.device_class == CLG_CLASS_NVIDIA) return status;
+    return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
 }
 
 clg_status clg_operator_run(const clg_operator *op, const clg_run_args *args, clg_error *err)

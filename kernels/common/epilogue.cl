@@ -16,6 +16,7 @@ typedef struct {
     int m, n, k;
     long first_row; /* of this batch, among the rows of all batches */
     bool dst_is_aligned;
+    bool is_unguarded; /* see epilogue_without_guards() */
     global DST_T *dst;
     global const C_T *c;
     global const int *row_sums, *column_sums;
@@ -50,11 +51,30 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     ep.dst = (global DST_T *)(dst + p.at[MATMUL_DST]) + offsets.of[MATMUL_DST] +
              place.split * p.epilogue.dst_split_stride;
     ep.dst_is_aligned = IS_ALIGNED((size_t)ep.dst | ep.e.dst_row_stride * sizeof(DST_T), sizeof(dst_run));
+    ep.is_unguarded = false;
     ep.c = (global const C_T *)(c + p.at[MATMUL_C]) + offsets.of[MATMUL_C];
     ep.row_sums = (global const int *)(row_sums + p.at[MATMUL_ROW_SUMS]) + offsets.of[MATMUL_ROW_SUMS];
     ep.column_sums =
         (global const int *)(column_sums + p.at[MATMUL_COLUMN_SUMS]) + offsets.of[MATMUL_COLUMN_SUMS];
     ep.constants = constants + p.at[MATMUL_CONSTANTS];
+    return ep;
+}
+
+/* Whether the columns before `end` are whole, aligned runs that need no 64-bit arithmetic. */
+INLINE bool epilogue_is_simple(const epilogue *ep, int end)
+{
+    const bool c_is_aligned = ep->e.c_column_stride == 1 && IS_ALIGNED(ep->c, EPILOGUE_WIDTH * sizeof(C_T));
+    return end <= ep->n && ep->e.dst_column_stride == 1 && ep->dst_is_aligned && !ep->e.needs_64_bits &&
+           (C_TERM != TERM_PER_COLUMN || c_is_aligned);
+}
+
+/* The same epilogue with those answers as constants, so that its code has no branches. The caller also
+ * vouches that any integer bias is within harmless_bias. */
+INLINE epilogue epilogue_without_guards(epilogue ep)
+{
+    ep.is_unguarded = ep.dst_is_aligned = true;
+    ep.e.dst_column_stride = 1;
+    ep.e.needs_64_bits = false;
     return ep;
 }
 
@@ -74,10 +94,12 @@ INLINE int_run column_values(const epilogue *ep, int term, long at, int uniform,
 /* `first` is a multiple of EPILOGUE_WIDTH. */
 INLINE epilogue_columns epilogue_load_columns(const epilogue *ep, int first)
 {
-    const int column = first < ep->n ? first : 0;
+    const int column = ep->is_unguarded || first < ep->n ? first : 0;
     epilogue_columns columns;
     columns.first = first;
-    if (C_TERM == TERM_PER_COLUMN)
+    if (C_TERM == TERM_PER_COLUMN && ep->is_unguarded)
+        columns.c = READ_ALIGNED(C_T, EPILOGUE_WIDTH, ep->c + column);
+    else if (C_TERM == TERM_PER_COLUMN)
         columns.c = gather_c(ep->c + column * ep->e.c_column_stride, ep->e.c_column_stride, ep->n - column);
     if (A_ZERO_TERM) columns.sums = as_uints(READ_ALIGNED(int, EPILOGUE_WIDTH, ep->column_sums + column));
     columns.b_zero_points =
@@ -148,7 +170,8 @@ INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const
     uint_run centred = sums;
     if (A_ZERO_TERM) centred -= row->a_zero_point * columns->sums;
     if (B_ZERO_TERM) centred -= row->centred_sum * columns->b_zero_points;
-    const int_run x = C_TERM ? add_sat(as_ints(centred), columns->c) : as_ints(centred);
+    int_run x = as_ints(centred);
+    if (C_TERM) x = ep->is_unguarded ? x + columns->c : add_sat(x, columns->c);
 #if STAGE == STAGE_RAW
     return x;
 #elif STAGE == STAGE_DEQUANTIZE
@@ -163,7 +186,7 @@ INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const
 INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                            sum_run sums)
 {
-    const int count = ep->n - columns->first;
+    const int count = ep->is_unguarded ? EPILOGUE_WIDTH : ep->n - columns->first;
     if (row->index >= ep->m || count <= 0) return;
     const dst_run result = epilogue_apply(ep, row, columns, sums);
     const long stride = ep->e.dst_column_stride;

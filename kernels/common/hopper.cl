@@ -99,6 +99,9 @@ INLINE ulong tile_descriptor(uint address)
     return (address & 0x3FFFF) >> 4 | 1UL << 16 | (1024UL >> 4) << 32 | 1UL << 62;
 }
 
+/* A warpgroup gives registers up (dec), or waits for those that another gave up (inc). */
+#define SET_REGISTERS(direction, count) __asm__ volatile(SM90A("setmaxnreg." #direction ".sync.aligned.u32 " #count ";"))
+
 INLINE void wgmma_begin(void) { __asm__ volatile(SM90A("wgmma.fence.sync.aligned;")::: "memory"); }
 INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
 #define WGMMA_WAIT(groups_left)                                                                              \

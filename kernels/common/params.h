@@ -66,6 +66,7 @@ typedef struct {
     int stage_values[STAGE_VALUES], b_zero_point, a_zero_point;
     float row_scale;
     int zero_point, min, max;
+    int harmless_bias, unused; /* no smaller magnitude of bias can saturate a sum */
     int needs_64_bits; /* the scaled sum, or a bound less the zero point, may leave int32 */
 } epilogue_params;
 

@@ -44,14 +44,6 @@ INLINE void mma(SUM_T sums[4], uint4 a, uint2 b)
                      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-/* A lane holds, for rows lane / 4 (`lower` = 0) and lane / 4 + 8 (1), two sums of every 8 columns.
- * Given those of 32 columns, this is the run that starts at column lane % 4 * 8; see layout.cl. */
-INLINE sum_run fragment_run(const SUM_T *sums, int lower)
-{
-    const SUM_T *s = sums + 2 * lower;
-    return (sum_run)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]);
-}
-
 /* Four 8 x 16-byte matrices from local memory; lane i names row i % 8 of matrix i / 8. */
 INLINE uint4 load_matrices(uint address)
 {

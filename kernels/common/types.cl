@@ -1,12 +1,17 @@
 /* Vector types of any width, 1 included, and the loads, stores and conversions between them.
  *
  * Compile time: GROUP_SIZE; ALIGNED_ACCESS where the device moves a vector in one piece only through an
- *               aligned vector pointer. */
+ *               aligned vector pointer; PTX where NVIDIA's compute capability 8.0 may be used. */
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+#ifdef LIMITS_REGISTERS
+/* NVIDIA ignores a limit on registers for a kernel that requires a work-group size. */
+#define KERNEL kernel void
+#else
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#endif
 /* Register arrays stay in registers only if whatever indexes them is inlined and unrolled. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
@@ -36,6 +41,33 @@ typedef ushort4 halfbits4;
 typedef ushort8 halfbits8;
 typedef ushort16 halfbits16;
 
+#if PTX
+/* The built-in functions convert one value at a time, and by way of memory. */
+INLINE float ptx_from_half(halfbits bits)
+{
+    float x;
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+INLINE halfbits2 ptx_to_halves(float low, float high)
+{
+    uint pair;
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return as_ushort2(pair);
+}
+INLINE float from_half_1(halfbits h) { return ptx_from_half(h); }
+INLINE float2 from_half_2(halfbits2 h) { return (float2)(from_half_1(h.x), from_half_1(h.y)); }
+INLINE float3 from_half_3(halfbits3 h) { return (float3)(from_half_2(h.xy), from_half_1(h.z)); }
+INLINE halfbits to_half_1(float x) { return ptx_to_halves(x, x).x; }
+INLINE halfbits2 to_half_2(float2 x) { return ptx_to_halves(x.x, x.y); }
+INLINE halfbits3 to_half_3(float3 x) { return (halfbits3)(to_half_2(x.xy), to_half_1(x.z)); }
+#define DEFINE_HALF_CONVERSIONS(n, halved) \
+    INLINE float##n from_half_##n(halfbits##n h) { return (float##n)(from_half_##halved(h.lo), from_half_##halved(h.hi)); } \
+    INLINE halfbits##n to_half_##n(float##n x) { return (halfbits##n)(to_half_##halved(x.lo), to_half_##halved(x.hi)); }
+DEFINE_HALF_CONVERSIONS(4, 2)
+DEFINE_HALF_CONVERSIONS(8, 4)
+DEFINE_HALF_CONVERSIONS(16, 8)
+#else
 #define DEFINE_HALF_CONVERSIONS(n)                                                                           \
     INLINE VECTOR(float, n) JOIN(from_half_, n)(VECTOR(halfbits, n) bits)                                    \
     {                                                                                                        \
@@ -53,6 +85,7 @@ DEFINE_HALF_CONVERSIONS(3)
 DEFINE_HALF_CONVERSIONS(4)
 DEFINE_HALF_CONVERSIONS(8)
 DEFINE_HALF_CONVERSIONS(16)
+#endif
 
 /* WIDEN(from, to, n, x) converts n stored values of type `from` to the arithmetic type `to`. */
 #define WIDEN(from, to, n, x) CONVERT(to, n)(JOIN(NUMBER_, from)(n, x))

@@ -8,6 +8,22 @@
 
 DEFINE_GATHER(gather_src, SRC_T, 16)
 
+#if PTX
+/* Adds the four bytes of each word to its sum, in one instruction. */
+INLINE uint add_word(uint sum, uint word)
+{
+    if ((SRC_T)-1 < 0)
+        __asm__("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
+    else
+        __asm__("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
+    return sum;
+}
+INLINE uint4 add_bytes(uint4 sums, uint4 words)
+{
+    return (uint4)(add_word(sums.x, words.x), add_word(sums.y, words.y), add_word(sums.z, words.z), add_word(sums.w, words.w));
+}
+#endif
+
 /* sum_share() gives one member's share of the sums that start at `line`. */
 #if ALONG_K
 INLINE void sum_share(uint sums[LINES_PER_TEAM], global const SRC_T *src, const pack_params p, int line,
@@ -15,9 +31,14 @@ INLINE void sum_share(uint sums[LINES_PER_TEAM], global const SRC_T *src, const 
 {
     src += line * p.src.line_stride;
     uint16 lanes = 0;
-#pragma unroll 4
-    for (int k = member * 16; k < p.depth; k += TEAM * 16)
-        lanes += convert_uint16(gather_src(src + k, 1, p.depth - k));
+    int k = member * 16;
+#if PTX
+    if (IS_ALIGNED(src, 16)) {
+#pragma unroll 8
+        for (; k + 16 <= p.depth; k += TEAM * 16) lanes.s0123 = add_bytes(lanes.s0123, *(global const uint4 *)(src + k));
+    }
+#endif
+    for (; k < p.depth; k += TEAM * 16) lanes += convert_uint16(gather_src(src + k, 1, p.depth - k));
     const uint8 eight = lanes.lo + lanes.hi;
     const uint4 four = eight.lo + eight.hi;
     sums[0] = four.x + four.y + four.z + four.w;

@@ -22,7 +22,7 @@ typedef VECTOR(SUM_T, 4) sum4;
  * fewer runs than there are work-items, the spare ones repeat them. */
 INLINE int2 place_run(int i, int lines, bool along_k)
 {
-    const uint run = ((uint)get_local_id(0) + i * GROUP_SIZE) % RUNS(lines);
+    const uint run = ((uint)get_local_id(0) % GROUP_SIZE + i * GROUP_SIZE) % RUNS(lines);
     return along_k ? (int2)(run / (TILE_K / 4), run % (TILE_K / 4) * 4)
                    : (int2)(run % (lines / 4) * 4, run / (lines / 4));
 }

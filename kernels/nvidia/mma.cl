@@ -8,6 +8,7 @@
 
 #define WARP_ROWS (TILE_M / WARPS_M)
 #define WARP_COLUMNS (TILE_N / WARPS_N)
+#define SUM_COUNT (WARP_ROWS * WARP_COLUMNS / 32)
 #define A_BYTES (TILE_M * STEP_BYTES)
 #define STAGE_BYTES ((TILE_M + TILE_N) * STEP_BYTES)
 /* Eight work-items copy a line, so this many lines are copied at once. */
@@ -51,7 +52,7 @@ INLINE void copy_step(const copier *from, int step, uint stage)
 }
 
 /* Multiplies the `quarter`-th 32 bytes of a step. a and b are this warp's lines in local memory. */
-INLINE void multiply_quarter(SUM_T sums[WARP_ROWS / 16][WARP_COLUMNS / 2], uint a, uint b, int quarter)
+INLINE void multiply_quarter(SUM_T sums[SUM_COUNT], uint a, uint b, int quarter)
 {
     const uint lane = get_local_id(0) % 32;
     a += swizzled(lane % 16, 2 * quarter + lane / 16);
@@ -64,8 +65,8 @@ INLINE void multiply_quarter(SUM_T sums[WARP_ROWS / 16][WARP_COLUMNS / 2], uint 
         const uint4 a_fragment = load_matrices(a + i * 16 * STEP_BYTES);
         UNROLLED
         for (int j = 0; j < WARP_COLUMNS / 16; j++) {
-            mma(&sums[i][8 * j], a_fragment, b_fragments[j].lo);
-            mma(&sums[i][8 * j + 4], a_fragment, b_fragments[j].hi);
+            mma(sums + i * WARP_COLUMNS / 2 + 8 * j, a_fragment, b_fragments[j].lo);
+            mma(sums + i * WARP_COLUMNS / 2 + 8 * j + 4, a_fragment, b_fragments[j].hi);
         }
     }
 }
@@ -73,7 +74,7 @@ INLINE void multiply_quarter(SUM_T sums[WARP_ROWS / 16][WARP_COLUMNS / 2], uint 
 KERNEL multiply_mma(MATMUL_ARGUMENTS)
 {
     local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
-    const uint stages = LOCAL_ADDRESS(memory), warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
+    const uint stages = LOCAL_ADDRESS(memory), warp = get_local_id(0) / 32;
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
     const tile_place place = place_tile(p, get_group_id(0));
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
@@ -85,7 +86,11 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
         if (step < steps) copy_step(&from, step, stages + step * STAGE_BYTES);
         commit_copies();
     }
-    SUM_T sums[WARP_ROWS / 16][WARP_COLUMNS / 2] = {{0}};
+    const epilogue ep = EPILOGUE_OPEN(place, offsets);
+    const int first_column = place.column * TILE_N + warp_column;
+    prefetch_columns(&ep, first_column, WARP_COLUMNS);
+
+    SUM_T sums[SUM_COUNT] = {0};
     uint current = 0, vacant = STAGES - 1;
     NOT_UNROLLED
     for (int step = 0; step < steps; step++) {
@@ -103,15 +108,6 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
         current = current == STAGES - 1 ? 0 : current + 1;
     }
 
-    const epilogue ep = EPILOGUE_OPEN(place, offsets);
-    UNROLLED
-    for (int j = 0; j < WARP_COLUMNS / 32; j++) {
-        const epilogue_columns columns =
-            epilogue_load_columns(&ep, place.column * TILE_N + warp_column + j * 32 + lane % 4 * 8);
-        UNROLLED
-        for (int i = 0; i < WARP_ROWS / 8; i++) {
-            const epilogue_row row = epilogue_load_row(&ep, place.row * TILE_M + warp_row + i * 8 + lane / 4, 0);
-            epilogue_store(&ep, &row, &columns, fragment_run(&sums[i / 2][16 * j], i % 2));
-        }
-    }
+    const SUM_T no_row_sums[4] = {0};
+    store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums, no_row_sums);
 }

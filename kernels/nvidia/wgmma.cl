@@ -5,7 +5,7 @@
  *
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
- * Compile time: TILE_M, TILE_N, STAGES, PARTS, and those of ptx.cl.
+ * Compile time: TILE_M, TILE_N, STAGES, PARTS, TRADES_REGISTERS, and those of ptx.cl.
  * Run time:     the rows of all batches of A lie a fixed multiple of 16 bytes apart; B is in tensor-core
  *               tiles; the scratch buffer holds a tensor map for each work-group.
  * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
@@ -134,20 +134,6 @@ INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_
 }
 #endif
 
-INLINE void store_tile(const epilogue *ep, tile_place place, const SUM_T sums[SUM_COUNT], const SUM_T row_sums[4])
-{
-    const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
-    const int first_row = place.row * TILE_M + warp * 16 + lane / 4;
-    const epilogue_row upper = epilogue_load_row(ep, first_row, row_sums[0]);
-    const epilogue_row lower = epilogue_load_row(ep, first_row + 8, row_sums[2]);
-    UNROLLED
-    for (int j = 0; j < TILE_N / 32; j++) {
-        const epilogue_columns columns = epilogue_load_columns(ep, place.column * TILE_N + j * 32 + lane % 4 * 8);
-        epilogue_store(ep, &upper, &columns, fragment_run(sums + 16 * j, 0));
-        epilogue_store(ep, &lower, &columns, fragment_run(sums + 16 * j, 1));
-    }
-}
-
 KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
 {
     local uint unaligned[(LOCAL_BYTES + SWIZZLE_ALIGNMENT) / 4] __attribute__((aligned(16)));
@@ -157,11 +143,11 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     global char *a_map = scratch_buffer + p.at[MATMUL_SCRATCH] + get_group_id(0) * TENSOR_MAP_BYTES;
     ring at = {LOCAL_ADDRESS(memory), 0, 0};
 
-    if (item >= feeder) {
+    if (item / 32 == feeder / 32) {
         const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
         write_tensor_map(a_map, memory + DRAFT_AT / 4, a_buffer + p.at[MATMUL_A], row_bytes, p.a_total_rows,
                          p.a.line_stride * sizeof(A_T), TILE_M);
-    } else {
+    } else if (item < feeder) {
         if (item < STAGES) {
             const ring mine = {at.base, item, 0};
             barrier_init(filled(mine), 1);
@@ -174,15 +160,19 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (item < feeder) {
+        if (TRADES_REGISTERS) SET_REGISTERS(inc, 232);
         SUM_T sums[SUM_COUNT], row_sums[4];
         NOT_UNROLLED
         for (uint tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
             const tile_place place = place_tile(p, tile);
-            multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums, row_sums);
             const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
-            store_tile(&ep, place, sums, row_sums);
+            if (item < 32) prefetch_columns(&ep, place.column * TILE_N, TILE_N);
+            multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums, row_sums);
+            store_fragments(&ep, place.row * TILE_M + item / 32 * 16, place.column * TILE_N, 1, TILE_N / 32, sums, row_sums);
         }
-    } else if (item == feeder) {
+    } else {
+        if (TRADES_REGISTERS) SET_REGISTERS(dec, 40);
+        if (item != feeder) return;
         NOT_UNROLLED
         for (uint tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
             const tile_place place = place_tile(p, tile);
