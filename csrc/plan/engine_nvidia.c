@@ -1,12 +1,12 @@
 /* Launching the tensor-core kernels under kernels/nvidia/. */
 #include "plan/variants.h"
 
-#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "common/ptx.cl", "common/fragments.cl"
-static const clg_kernel_source mma_source = {"multiply_mma", {TENSOR_CORE_FILES, "nvidia/mma.cl"}, false};
+#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "common/ptx.cl"
+static const clg_kernel_source mma_source = {"multiply_mma", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
-    "multiply_few_rows", {TENSOR_CORE_FILES, "nvidia/few_rows.cl"}, false};
+    "multiply_few_rows", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/few_rows.cl"}, false};
 static const clg_kernel_source wgmma_source = {
-    "multiply_wgmma", {TENSOR_CORE_FILES, "common/hopper.cl", "nvidia/wgmma.cl"}, true};
+    "multiply_wgmma", {TENSOR_CORE_FILES, "common/hopper.cl", "common/fragments.cl", "nvidia/wgmma.cl"}, true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
 /* The kernels count the bytes of a row in 32 bits. */
@@ -121,6 +121,7 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
     launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
     launch->params.matmul.a_total_rows = (int)rows_spanned(product);
     clg_define_int(step, "TRADES_REGISTERS", trades_registers);
+    clg_define_int(step, "STAGING_ROW_BYTES", variant->groups_per_unit == 1 ? 256 : 128);
     clg_define_int(step, "PARTS", variant->arithmetic == CLG_SPLIT_TF32 ? 2 : 1);
 }
 

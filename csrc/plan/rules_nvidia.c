@@ -6,21 +6,20 @@
 
 const clg_rule clg_nvidia_rules[] = {
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
-    {TIMED("tiled_16x128x16", CLG_ORDINARY, 330, 600, 1500), .max_m = 16},
-    {TIMED("tiled_32x32x16", CLG_ORDINARY, 150, 550, 1500), .max_multiplies = 1 << 18},
+    {TIMED("tiled_16x128x16", CLG_ORDINARY, 350, 590, 2500), .max_m = 16},
+    {TIMED("tiled_32x32x16", CLG_ORDINARY, 170, 600, 200), .max_multiplies = 1 << 18},
 
-    {TIMED("few_rows_16x32", CLG_TENSOR_CORE, 100, 100, 1500), .max_m = 16},
+    {TIMED("few_rows_16x32", CLG_TENSOR_CORE, 92, 92, 670), .max_m = 16},
 
-    {TIMED("wgmma_128x256", CLG_TENSOR_CORE, 620, 620, 2500)},
-    {TIMED("wgmma_128x128", CLG_TENSOR_CORE, 360, 360, 1400)},
-    {TIMED("wgmma_128x64", CLG_TENSOR_CORE, 260, 260, 1000)},
-    {TIMED("wgmma_64x128", CLG_TENSOR_CORE, 260, 260, 1000)},
-    {TIMED("wgmma_64x64", CLG_TENSOR_CORE, 170, 200, 800)},
-    {TIMED("wgmma_split_128x128", CLG_SPLIT_TF32, 1100, 1100, 2500)},
-    {TIMED("wgmma_split_64x64", CLG_SPLIT_TF32, 400, 500, 1000)},
+    {TIMED("wgmma_128x256", CLG_TENSOR_CORE, 594, 594, 2950)},
+    {TIMED("wgmma_128x128", CLG_TENSOR_CORE, 350, 350, 1700)},
+    {TIMED("wgmma_64x128", CLG_TENSOR_CORE, 240, 285, 850)},
+    {TIMED("wgmma_64x64", CLG_TENSOR_CORE, 190, 230, 420)},
+    {TIMED("wgmma_split_128x128", CLG_SPLIT_TF32, 865, 865, 3000)},
+    {TIMED("wgmma_split_64x64", CLG_SPLIT_TF32, 390, 415, 820)},
 
-    {TIMED("mma_128x128", CLG_TENSOR_CORE, 550, 700, 3000)},
-    {TIMED("mma_64x128", CLG_TENSOR_CORE, 330, 450, 2000)},
-    {TIMED("mma_64x64", CLG_TENSOR_CORE, 200, 600, 1500)},
+    {TIMED("mma_128x128", CLG_TENSOR_CORE, 625, 800, 1400)},
+    {TIMED("mma_64x128", CLG_TENSOR_CORE, 365, 510, 700)},
+    {TIMED("mma_64x64", CLG_TENSOR_CORE, 215, 510, 400)},
     {0},
 };

@@ -1,12 +1,15 @@
 #include "plan/select.h"
 
 #include <float.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* What a split adds: a launch, and writing and reading the partial sums. */
-#define SPLIT_LAUNCH_NS 3500.0
+/* What a split adds: a launch, and writing and reading the partial sums. The host takes longer to enqueue
+ * two kernels than a short product takes to run, which sets a floor. */
+#define SPLIT_FLOOR_NS 13500.0
+#define SPLIT_LAUNCH_NS 3000.0
 #define SPLIT_NS_PER_SUM 0.003
 enum { MAX_SPLITS = 64 };
 
@@ -53,7 +56,7 @@ static const char *obstacle(const clg_variant *variant, const clg_device_facts *
 {
     const clg_dtype dtype = product->operand_dtype;
     const clg_engine *engine = variant->engine;
-    if (variant->needs & ~facts->capabilities) return "the device lacks its tensor-core instructions";
+    if (variant->needs & ~facts->capabilities) return "the device lacks its instructions, or they failed the self-check";
     if (!(variant->arithmetic & allowed_arithmetic(dtype, CLG_FAST))) return "it does not take this dtype";
     if (!(variant->arithmetic & allowed_arithmetic(dtype, product->precision))) return "it is less exact than `precision` allows";
     if (variant->family == CLG_NATIVE && product->b.layout.kind != CLG_PLAIN) return "it reads b as it is, but b is packed";
@@ -69,6 +72,13 @@ static clg_choice with_splits(const clg_variant *variant, int64_t k, int64_t spl
     return (clg_choice){*variant, (int)clg_ceil_div(steps, steps_each), steps_each * variant->tile_k};
 }
 
+/* For a compute unit to finish `tiles` tiles side by side. */
+static double round_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
+{
+    if (tiles == 0) return 0;
+    return (double)steps * fmax(rule->step_ns * (double)tiles, rule->lone_step_ns) + rule->tile_ns * (double)tiles;
+}
+
 /* The busiest compute unit sets the time. It works through its tiles groups_per_unit at once. */
 static double estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                           const clg_product *product)
@@ -79,14 +89,10 @@ static double estimate_ns(const clg_rule *rule, const clg_choice *choice, const 
     const int64_t tiles_per_unit = clg_ceil_div(tiles, facts->info.compute_units);
     const int64_t steps = choice->split_depth / variant->tile_k;
     const int64_t full_rounds = tiles_per_unit / variant->groups_per_unit, rest = tiles_per_unit % variant->groups_per_unit;
-    double total = 0;
-    for (int is_rest = 0; is_rest <= (rest > 0); is_rest++) {
-        const double busy_ns = rule->step_ns * (double)(is_rest ? rest : variant->groups_per_unit);
-        const double step_ns = busy_ns > rule->lone_step_ns ? busy_ns : rule->lone_step_ns;
-        total += (double)(is_rest ? 1 : full_rounds) * ((double)steps * step_ns + rule->tile_ns);
-    }
-    if (choice->splits > 1) total += SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * (double)matrices * (double)(product->m * product->n);
-    return total;
+    const double ns = (double)full_rounds * round_ns(rule, steps, variant->groups_per_unit) + round_ns(rule, steps, rest);
+    if (choice->splits == 1) return ns;
+    const double sums = (double)matrices * (double)(product->m * product->n);
+    return fmax(ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums, SPLIT_FLOOR_NS);
 }
 
 typedef struct {

@@ -25,9 +25,6 @@
 const clg_variant clg_variants[] = {
     TENSOR_CORES(wgmma, 128, 256, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 1, .max_registers = 168),
     TENSOR_CORES(wgmma, 128, 128, .needs = CLG_CAP_WGMMA, .stages = 6, .groups_per_unit = 1),
-    {.name = "wgmma_two_128x128", .engine = &clg_wgmma_engine, .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_TENSOR_CORE,
-     .needs = CLG_CAP_WGMMA, .tile_m = 128, .tile_n = 128, .stages = 3, .groups_per_unit = 2, .max_registers = 96},
-    TENSOR_CORES(wgmma, 128, 64, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 2, .max_registers = 96),
     TENSOR_CORES(wgmma, 64, 128, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 2, .max_registers = 168),
     TENSOR_CORES(wgmma, 64, 64, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 3, .max_registers = 128),
     {.name = "wgmma_split_128x128", .engine = &clg_wgmma_engine, .family = CLG_RESHAPED, .arithmetic = CLG_SPLIT_TF32,
@@ -48,8 +45,6 @@ const clg_variant clg_variants[] = {
     CPU(128, 1),
 
     TILED(256, 128, 8, UP_TO_32_BITS, .items_m = 16, .items_n = 16, .groups_per_unit = 1),
-    TILED(128, 128, 8, UP_TO_32_BITS, .items_m = 16, .items_n = 16, .groups_per_unit = 2, .max_registers = 128),
-    TILED(128, 128, 16, UP_TO_32_BITS, .items_m = 8, .items_n = 16, .groups_per_unit = 2),
     TILED(128, 64, 16, UP_TO_32_BITS, .items_m = 16, .items_n = 8, .groups_per_unit = 3, .max_registers = 168),
     TILED(64, 64, 16, CLG_ORDINARY, .items_m = 16, .items_n = 8, .groups_per_unit = 4),
     TILED(32, 32, 16, CLG_ORDINARY, .items_m = 8, .items_n = 8, .groups_per_unit = 8),

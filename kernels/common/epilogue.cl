@@ -183,6 +183,11 @@ INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const
 }
 #endif
 
+INLINE global DST_T *epilogue_address(const epilogue *ep, int row, int column)
+{
+    return ep->dst + row * ep->e.dst_row_stride + column * ep->e.dst_column_stride;
+}
+
 INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                            sum_run sums)
 {
@@ -190,7 +195,7 @@ INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const ep
     if (row->index >= ep->m || count <= 0) return;
     const dst_run result = epilogue_apply(ep, row, columns, sums);
     const long stride = ep->e.dst_column_stride;
-    global DST_T *dst = ep->dst + row->index * ep->e.dst_row_stride + columns->first * stride;
+    global DST_T *dst = epilogue_address(ep, row->index, columns->first);
     if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {
         WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
         return;

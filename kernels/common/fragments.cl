@@ -31,7 +31,8 @@ INLINE void prefetch_columns(const epilogue *ep, int first, int count)
 /* Whether the warp may store up to 256 columns without guards. */
 INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
 {
-    if (!epilogue_is_simple(ep, first + count)) return false;
+    const bool rows_are_aligned = IS_ALIGNED((size_t)ep->dst | ep->e.dst_row_stride * sizeof(DST_T), 16);
+    if (!epilogue_is_simple(ep, first + count) || !rows_are_aligned) return false;
 #if STAGE >= STAGE_RAW && C_TERM
     const uint8 magnitudes = abs(READ_ALIGNED(int, 8, ep->c + first + get_local_id(0) % 32 * 8 % count));
     const uint4 four = max(magnitudes.lo, magnitudes.hi);
@@ -43,12 +44,89 @@ INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
 #endif
 }
 
-INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T sums[16])
+#if STAGING_ROW_BYTES
+/* Results pass through local memory, STAGING_ROW_BYTES of each of the warp's rows at a time. Whole rows of a
+ * usual tile then leave by the copy engine, while the warp goes on; any others leave in coalesced stores. */
+#define STAGED_GROUPS (STAGING_ROW_BYTES / 32 / (int)sizeof(DST_T))
+
+/* Rows whose runs are stored together are shifted into different banks. */
+INLINE local DST_T *staged_row(local uint *staging, uint row)
+{
+    const uint classes = sizeof(DST_T) == 1 ? 4 : 2, shift = sizeof(DST_T) == 4 ? 16 : 128 / classes;
+    const uint byte = row % classes * (16 / classes * STAGING_ROW_BYTES + shift) + row / classes * STAGING_ROW_BYTES;
+    return (local DST_T *)(staging + byte / 4);
+}
+
+/* In three instructions, where the compiler takes six. */
+INLINE uint join_bytes(uint a, uint b, uint c, uint d)
+{
+    __asm__("prmt.b32 %0, %0, %2, 0x40; prmt.b32 %1, %1, %3, 0x40; prmt.b32 %0, %0, %1, 0x5410;" : "+r"(a), "+r"(c) : "r"(b), "r"(d));
+    return a;
+}
+
+INLINE void stage_run(local DST_T *place, dst_run run)
+{
+    union {
+        DST_T items[8];
+        uint words[2 * sizeof(DST_T)];
+    } bits;
+    vstore8(run, 0, bits.items);
+    const uint *w = bits.words;
+    if (sizeof(DST_T) == 1) __asm__ volatile("st.shared.v2.u32 [%0], {%1,%2};" ::"r"(LOCAL_ADDRESS(place)), "r"(join_bytes(run.s0, run.s1, run.s2, run.s3)), "r"(join_bytes(run.s4, run.s5, run.s6, run.s7)));
+    UNROLLED
+    for (int i = 0; i < sizeof(DST_T) / 2; i++, w += 4)
+        __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(LOCAL_ADDRESS(place) + 16 * i), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+}
+
+INLINE void wait_for_staging(void)
+{
+    __asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+    sync_warp();
+}
+
+/* `place` counts the groups that are staged already, and `is_last` sends them on. */
+INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T sums[16],
+                        local uint *staging, int place, bool is_last)
+{
+    const uint lane = get_local_id(0) % 32;
+    const int first_row = rows[0].index - lane / 4;
+    const epilogue_columns columns = epilogue_load_columns(ep, first_column + lane % 4 * 8);
+    dst_run results[2] = {0};
+    UNROLLED
+    for (int lower = 0; lower < 2; lower++)
+        if (C_TERM != TERM_PER_ELEMENT || (rows[lower].index < ep->m && columns.first < ep->n))
+            results[lower] = epilogue_apply(ep, &rows[lower], &columns, fragment_run(sums, lower));
+    if (place == 0) wait_for_staging();
+    UNROLLED
+    for (int lower = 0; lower < 2; lower++)
+        stage_run(staged_row(staging, lane / 4 + 8 * lower) + 32 * place + lane % 4 * 8, results[lower]);
+    if (!is_last) return;
+
+    if (ep->is_unguarded) {
+        publish_local_stores();
+        sync_warp();
+        if (lane < 16 && first_row + lane < ep->m)
+            store_bulk(epilogue_address(ep, first_row + lane, first_column - 32 * place),
+                       LOCAL_ADDRESS(staged_row(staging, lane)), (place + 1) * 32 * sizeof(DST_T));
+        return;
+    }
+    sync_warp();
+    global DST_T *dst = epilogue_address(ep, first_row, first_column + lane);
+    UNROLLED
+    for (int row = 0; row < 16; row++, dst += ep->e.dst_row_stride)
+        if (first_row + row < ep->m && first_column + lane < ep->n) *dst = staged_row(staging, row)[lane];
+}
+#else
+#define STAGED_GROUPS 1
+
+INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T sums[16],
+                        local uint *staging, int place, bool is_last)
 {
     const epilogue_columns columns = epilogue_load_columns(ep, first_column + get_local_id(0) % 4 * 8);
     epilogue_store(ep, &rows[0], &columns, fragment_run(sums, 0));
     epilogue_store(ep, &rows[1], &columns, fragment_run(sums, 1));
 }
+#endif
 
 INLINE void load_fragment_rows(const epilogue *ep, int first_row, const SUM_T row_sums[4], epilogue_row rows[2])
 {
@@ -62,7 +140,7 @@ INLINE void load_fragment_rows(const epilogue *ep, int first_row, const SUM_T ro
  * The usual tile takes straight-line code without guards. Any other takes a loop, because that code with
  * its guards, once for each group, would outgrow the instruction cache. */
 INLINE void store_fragments(const epilogue *ep, int first_row, int first_column, int bands, int groups,
-                            const SUM_T *sums, const SUM_T row_sums[4])
+                            const SUM_T *sums, const SUM_T row_sums[4], local uint *staging)
 {
     epilogue_row rows[2];
     if (needs_no_guards(ep, first_column, 32 * groups)) {
@@ -72,7 +150,7 @@ INLINE void store_fragments(const epilogue *ep, int first_row, int first_column,
             load_fragment_rows(ep, first_row + 16 * band, row_sums, rows);
             UNROLLED
             for (int group = 0; group < groups; group++)
-                store_group(&unguarded, rows, first_column + 32 * group, sums + 16 * (band * groups + group));
+                store_group(&unguarded, rows, first_column + 32 * group, sums + 16 * (band * groups + group), staging, group % STAGED_GROUPS, (group + 1) % STAGED_GROUPS == 0 || group + 1 == groups);
         }
         return;
     }
@@ -84,6 +162,6 @@ INLINE void store_fragments(const epilogue *ep, int first_row, int first_column,
         for (int i = 0; i < 16 * bands * groups; i++)
             if (i < 16 || i / 16 == turn) chosen[i % 16] = sums[i];
         if (turn % groups == 0) load_fragment_rows(ep, first_row + turn / groups * 16, row_sums, rows);
-        store_group(ep, rows, first_column + turn % groups * 32, chosen);
+        store_group(ep, rows, first_column + turn % groups * 32, chosen, staging, 0, true);
     }
 }

@@ -47,6 +47,11 @@ INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier
                      ::"r"(dst), "l"(src), "r"(bytes), "r"(barrier) : "memory");
 }
 
+INLINE void store_bulk(global void *dst, uint src, uint bytes)
+{
+    __asm__ volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::"l"(dst), "r"(src), "r"(bytes) : "memory");
+}
+
 /* Copies the box of `map` whose corner is (byte, row), swizzled, with zeros outside the matrix. */
 INLINE void copy_box(uint dst, global const char *map, int byte, int row, uint barrier)
 {

@@ -15,6 +15,25 @@ typedef VECTOR(float, EPILOGUE_WIDTH) float_run;
 
 #if STAGE >= STAGE_EVEN
 
+/* x * multiplier + addend, in 64 bits. */
+INLINE long_run multiply_wide(int_run x, int_run multiplier, long_run addend)
+{
+#if PTX
+    /* Left to itself, NVIDIA's compiler multiplies all 64 bits. */
+    int left[EPILOGUE_WIDTH], right[EPILOGUE_WIDTH];
+    long sums[EPILOGUE_WIDTH];
+    VSTORE(EPILOGUE_WIDTH)(x, 0, left);
+    VSTORE(EPILOGUE_WIDTH)(multiplier, 0, right);
+    VSTORE(EPILOGUE_WIDTH)(addend, 0, sums);
+    UNROLLED
+    for (int i = 0; i < EPILOGUE_WIDTH; i++)
+        __asm__("mad.wide.s32 %0, %1, %2, %0;" : "+l"(sums[i]) : "r"(left[i]), "r"(right[i]));
+    return VLOAD(EPILOGUE_WIDTH)(0, sums);
+#else
+    return to_longs(x) * to_longs(multiplier) + addend;
+#endif
+}
+
 /* Both give the result: y plus the zero point, within the bounds. */
 INLINE int_run finish_64(long_run y, const epilogue_params e)
 {
@@ -36,7 +55,7 @@ INLINE int_run scale_even(int_run x, float_run scale, const epilogue_params e)
     /* Next to 1.5 * 2^23 floats are one apart, so the addition rounds, and the integer is in the low bits. */
     const float rounder = 0x1.8p23f;
     const float_run bounded = clamp(y, (float)(e.min - e.zero_point), (float)(e.max - e.zero_point));
-    return as_ints(bounded + rounder) + (e.zero_point - as_int(rounder));
+    return as_ints(bounded + rounder + (float)e.zero_point) - as_int(rounder);
 }
 
 INLINE int_run scale_away(int_run x, float_run scale, const epilogue_params e)
@@ -54,18 +73,19 @@ INLINE int_run scale_double(int_run x, int_run multiplier, int_run shift, const 
         x = to_ints(clamp(shifted, (long)INT_MIN, (long)INT_MAX));
         shift = max(shift, 0);
     }
-    const int_run high = to_ints((to_longs(x) * to_longs(multiplier) + (1L << 30)) >> 31);
-    /* Ties go away from zero, so the magnitude is rounded. It is below 2^31, which leaves room for the half. */
-    const uint_run half_step = (uint_run)1 << as_uints(shift) >> 1;
-    const int_run magnitude = as_ints((abs(high) + half_step) >> as_uints(shift));
-    const int_run y = high < 0 ? -magnitude : magnitude;
+    /* Shifting twice is shifting once, with the second rounding's half step scaled by 2^31. That half is one
+     * less for a negative sum, which sends its ties away from zero, and nothing without a second shift. */
+    const int_run half_step = as_ints((uint_run)1 << as_uints(shift) >> 1);
+    const int_run negated_half = min(as_ints(as_uints(x) >> 31) - half_step, 0);
+    const long_run nudge = multiply_wide(negated_half, INT_MIN, 1L << 30);
+    const int_run y = to_ints(multiply_wide(x, multiplier, nudge) >> to_longs(shift + 31));
     return e.needs_64_bits ? finish_64(to_longs(y), e) : finish_32(y, e);
 }
 
 INLINE int_run scale_single(int_run x, int_run multiplier, int_run shift, const epilogue_params e)
 {
     const long_run total_shift = to_longs(shift + 31);
-    const long_run y = (to_longs(x) * to_longs(multiplier) + ((long_run)1 << total_shift >> 1)) >> total_shift;
+    const long_run y = multiply_wide(x, multiplier, (long_run)1 << total_shift >> 1) >> total_shift;
     return e.needs_64_bits ? finish_64(y, e) : finish_32(to_ints(y), e);
 }
 

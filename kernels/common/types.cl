@@ -104,12 +104,47 @@ DEFINE_HALF_CONVERSIONS(16)
 #define IS_ALIGNED(address, bytes) (((size_t)(address) & ((bytes) - 1)) == 0)
 
 /* n adjacent values in global memory. The _ALIGNED forms need an address that is a multiple of their size
- * wherever ALIGNED_ACCESS is set; the others take any. */
-#define READ_ALIGNED(type, n, p)                                                                             \
-    (ALIGNED_ACCESS && n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
+ * wherever ALIGNED_ACCESS is set; READ takes any. */
 #define READ(type, n, p) (IS_ALIGNED(p, sizeof(VECTOR(type, n))) ? READ_ALIGNED(type, n, p) : VLOAD(n)(0, p))
-#define WRITE_ALIGNED(type, n, value, p)                                                                     \
+#define READ_VECTOR(type, n, p) (ALIGNED_ACCESS && n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
+#define WRITE_VECTOR(type, n, value, p) \
     (ALIGNED_ACCESS && n != 3 ? (void)(*(global VECTOR(type, n) *)(p) = (value)) : VSTORE(n)(value, 0, p))
+#if !PTX
+#define READ_ALIGNED READ_VECTOR
+#define WRITE_ALIGNED WRITE_VECTOR
+#else
+/* NVIDIA's compiler moves at most four elements at once, so longer runs of narrow ones go as words. */
+#define GOES_AS_WORDS(type, n) (n >= 8 && sizeof(type) * n <= 16)
+#define RUN_AS_WORDS(type, n) union { type items[n]; uint words[4]; }
+
+INLINE void load_words(uint words[4], global const void *p, int bytes)
+{
+    if (bytes == 8)
+        __asm__ volatile("ld.global.nc.v2.u32 {%0,%1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(p));
+    else
+        __asm__ volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(p));
+}
+INLINE void store_words(const uint words[4], global void *p, int bytes)
+{
+    if (bytes == 8)
+        __asm__ volatile("st.global.v2.u32 [%2], {%0,%1};" ::"r"(words[0]), "r"(words[1]), "l"(p));
+    else
+        __asm__ volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" ::"r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "l"(p));
+}
+
+#define READ_ALIGNED(type, n, p) \
+    ({ \
+        RUN_AS_WORDS(type, n) loaded; \
+        if (GOES_AS_WORDS(type, n)) load_words(loaded.words, p, sizeof(type) * n); \
+        GOES_AS_WORDS(type, n) ? VLOAD(n)(0, loaded.items) : READ_VECTOR(type, n, p); \
+    })
+#define WRITE_ALIGNED(type, n, value, p) \
+    ({ \
+        RUN_AS_WORDS(type, n) stored; \
+        VSTORE(n)(value, 0, stored.items); \
+        GOES_AS_WORDS(type, n) ? store_words(stored.words, p, sizeof(type) * n) : WRITE_VECTOR(type, n, value, p); \
+    })
+#endif
 
 /* Defines `name`(p, stride, count): the first `count` of n values that lie `stride` apart, then zeros. */
 #define DEFINE_GATHER(name, type, n)                                                                         \

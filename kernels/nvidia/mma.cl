@@ -109,5 +109,5 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
     }
 
     const SUM_T no_row_sums[4] = {0};
-    store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums, no_row_sums);
+    store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums, no_row_sums, 0);
 }

@@ -5,7 +5,7 @@
  *
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
- * Compile time: TILE_M, TILE_N, STAGES, PARTS, TRADES_REGISTERS, and those of ptx.cl.
+ * Compile time: TILE_M, TILE_N, STAGES, PARTS, TRADES_REGISTERS, STAGING_ROW_BYTES, and those of ptx.cl.
  * Run time:     the rows of all batches of A lie a fixed multiple of 16 bytes apart; B is in tensor-core
  *               tiles; the scratch buffer holds a tensor map for each work-group.
  * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
@@ -19,7 +19,9 @@
 /* Offsets in local memory, from a base aligned as the swizzle needs. */
 #define SWIZZLE_ALIGNMENT 1024
 #define ONES_AT (STAGES * STAGE_BYTES)
-#define DRAFT_AT (ONES_AT + 8 * STEP_BYTES)
+#define STAGING_AT (ONES_AT + 8 * STEP_BYTES)
+#define WARP_STAGING_BYTES (16 * STAGING_ROW_BYTES + 96) /* with the shifts of staged_row() */
+#define DRAFT_AT (STAGING_AT + TILE_M / 16 * WARP_STAGING_BYTES)
 #define FILLED_AT (DRAFT_AT + TENSOR_MAP_BYTES)
 #define DRAINED_AT (FILLED_AT + 8 * STAGES)
 #define LOCAL_BYTES (DRAINED_AT + 8 * STAGES)
@@ -136,8 +138,7 @@ INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_
 
 KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
 {
-    local uint unaligned[(LOCAL_BYTES + SWIZZLE_ALIGNMENT) / 4] __attribute__((aligned(16)));
-    local uint *memory = unaligned + -LOCAL_ADDRESS(unaligned) % SWIZZLE_ALIGNMENT / 4;
+    local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
     const uint item = get_local_id(0), feeder = MULTIPLIERS * 128;
     const uint tiles = p.batches * p.splits * p.tiles_m * p.tiles_n;
     global char *a_map = scratch_buffer + p.at[MATMUL_SCRATCH] + get_group_id(0) * TENSOR_MAP_BYTES;
@@ -168,8 +169,9 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
             const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
             if (item < 32) prefetch_columns(&ep, place.column * TILE_N, TILE_N);
             multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums, row_sums);
-            store_fragments(&ep, place.row * TILE_M + item / 32 * 16, place.column * TILE_N, 1, TILE_N / 32, sums, row_sums);
+            store_fragments(&ep, place.row * TILE_M + item / 32 * 16, place.column * TILE_N, 1, TILE_N / 32, sums, row_sums, memory + (STAGING_AT + item / 32 * WARP_STAGING_BYTES) / 4);
         }
+        wait_for_staging();
     } else {
         if (TRADES_REGISTERS) SET_REGISTERS(dec, 40);
         if (item != feeder) return;
