@@ -8,7 +8,7 @@
 typedef struct {
     const char *name;
     clg_family family;
-    bool in_groups; /* work-items cooperate, as suits a GPU */
+    bool in_groups;
 } topk_variant;
 
 static const topk_variant variants[] = {
@@ -120,18 +120,19 @@ static clg_status plan_topk(const clg_device_facts *facts, const void *descripti
     clg_broadcast_strides(&summary->dst, x->rank, rows.shape, result_strides);
     rows.shape[axis] = 1;
 
-    clg_topk_job job = {plan, facts, x->dtype,
+    clg_topk_job job = {plan, facts, x->dtype, false,
                         {.rows = clg_batch_count(&rows), .n = x->shape[axis], .k = desc->k, .x_stride = x_strides[axis],
                          .result_stride = result_strides[axis], .key_flip = desc->smallest ? -1 : 0,
                          .level_length = {x->shape[axis]}}};
     const topk_variant *variant;
     CLG_TRY(choose(&job, &desc->kernel, &variant, err));
     summary->kernel = describe(variant);
+    job.in_groups = variant->in_groups;
     if (plan->extents[CLG_SLOT_DST].bytes == 0) return CLG_OK;
     const int64_t *const strides[BATCH_TENSORS] = {[TOPK_X] = x_strides, [TOPK_VALUES] = result_strides};
     job.params.batch = clg_map_batches(plan, &rows, strides);
     if (variant->family == CLG_TOPK_RADIX_SORT)
-        clg_plan_radix_sort(&job, variant->in_groups);
+        clg_plan_radix_sort(&job);
     else if (variant->in_groups)
         clg_plan_threshold_selection(&job, variant->family == CLG_TOPK_SELECT);
     else

@@ -9,6 +9,7 @@ typedef struct {
     clg_plan *plan;
     const clg_device_facts *facts;
     clg_dtype dtype;
+    bool in_groups; /* work-items cooperate, as suits a GPU */
     topk_params params; /* as far as they are the same for every step */
 } clg_topk_job;
 
@@ -19,7 +20,6 @@ int64_t clg_topk_local_capacity(const clg_topk_job *job);
 /* `spreads` reads the rows with the whole device first, to find their best chunks. */
 void clg_plan_heap_selection(clg_topk_job *job, bool spreads);
 void clg_plan_threshold_selection(clg_topk_job *job, bool spreads);
-/* `in_groups` has 32 work-items sort each part of a row, rather than one. */
-void clg_plan_radix_sort(clg_topk_job *job, bool in_groups);
+void clg_plan_radix_sort(clg_topk_job *job);
 
 #endif

@@ -19,7 +19,7 @@ static bool has_wide_entries(const clg_topk_job *job)
 }
 static int64_t entry_bytes(const clg_topk_job *job) { return has_wide_entries(job) ? 16 : 8; }
 static int64_t index_bytes(const clg_topk_job *job) { return entry_bytes(job) / 2; }
-static int run_length(const clg_topk_job *job) { return is_cpu(job) ? 16 : (int)clg_max(16 / clg_item_bytes(job->dtype), 4); }
+static int run_length(const clg_topk_job *job) { return is_cpu(job) && !job->in_groups ? 16 : (int)clg_max(16 / clg_item_bytes(job->dtype), 4); }
 static int64_t power_of_two_from(int64_t x) { return (int64_t)1 << clg_ceil_log2(x); }
 
 /* The largest power of two up to `wanted` that the device allows. */
@@ -136,10 +136,10 @@ void clg_plan_threshold_selection(clg_topk_job *job, bool spreads)
     clg_define_int(add_step(job, &threshold_source, params->rows, group_size), "LOCAL_CAPACITY", local_capacity);
 }
 
-void clg_plan_radix_sort(clg_topk_job *job, bool in_groups)
+void clg_plan_radix_sort(clg_topk_job *job)
 {
     topk_params *params = &job->params;
-    const int group_size = in_groups ? 32 : 1, passes = (int)clg_item_bytes(job->dtype);
+    const int group_size = job->in_groups ? 32 : 1, passes = (int)clg_item_bytes(job->dtype);
     const int64_t parts_wanted = clg_ceil_div(job->facts->info.compute_units * (is_cpu(job) ? 4L : 32L), params->rows);
     params->part_length = clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, 1 << 30);
     params->parts = clg_ceil_div(params->n, params->part_length);
@@ -152,7 +152,7 @@ void clg_plan_radix_sort(clg_topk_job *job, bool in_groups)
         params->digit_shift = 8 * pass;
         add_step(job, &count_source, groups, group_size);
         add_step(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
-                 is_cpu(job) && !in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
+                 is_cpu(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
         add_step(job, &reorder_source, groups, group_size);
         const clg_long written = params->sorted_at;
         params->sorted_at = params->entries_at;

@@ -90,10 +90,12 @@ clg_status clg_buffer_borrow(clg_context *ctx, void *host, size_t size_bytes, bo
     CLG_TRY(check_request(ctx, size_bytes, err));
     if (size_bytes == 0) return CLG_OK;
     const cl_ulong flags = CL_MEM_USE_HOST_PTR | (writable ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY);
+    /* Intel's runtime copies memory that does not start on its alignment. No kernel touches the lead. */
+    const size_t lead_bytes = (uintptr_t)host % CLG_SPAN_ALIGNMENT;
     cl_int code;
-    cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, size_bytes, host, &code);
+    cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, lead_bytes + size_bytes, (char *)host - lead_bytes, &code);
     CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
-    *out = (clg_span){mem, 0, size_bytes};
+    *out = (clg_span){mem, lead_bytes, size_bytes};
     return CLG_OK;
 }
 

@@ -1,0 +1,55 @@
+"""The C library on its own, and the shape of the source tree."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import clgemm
+
+CSRC = Path(__file__).parent.parent / "csrc"
+needs_khronos_headers = pytest.mark.skipif(not Path("/usr/include/CL/cl_icd.h").exists(), reason="needs the Khronos headers")
+# Outside Python, a runtime inside the virtual environment is not found.
+needs_system_runtime = pytest.mark.skipif(all("Intel" in d.platform for d in clgemm.devices()), reason="needs a system-wide runtime")
+
+
+@needs_system_runtime
+def test_spans_and_descriptions(built):
+    result = subprocess.run([built("test_api")], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+@needs_khronos_headers
+@needs_system_runtime
+def test_the_example_runs_on_its_own_queue(built):
+    assert "matches" in subprocess.check_output([built("quantized_layer")], text=True)
+
+
+def test_only_the_public_functions_are_exported(built):
+    declared = {name for header in CSRC.glob("include/clgemm/*.h") for name in re.findall(r"^CLG_API [^(]*?(\w+)\(", header.read_text(), re.M)}
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", built("libclgemm.so")], text=True)
+    assert set(re.findall(r" (clg_\w+)", symbols)) == declared
+
+
+@needs_khronos_headers
+def test_opencl_declarations_match_khronos():
+    source = Path(__file__).parent / "c" / "check_opencl_header.c"
+    command = ["cc", "-std=c11", "-Werror", "-fsyntax-only", f"-I{CSRC}", f"-I{CSRC}/include", source]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("layer", "allowed"),
+    [
+        ("include", {"clgemm"}),
+        ("base", {"clgemm", "base", "common"}),
+        ("plan", {"clgemm", "base", "plan"}),
+        ("runtime", {"clgemm", "base", "runtime"}),
+        ("ops", {"clgemm", "base", "plan", "runtime", "ops"}),
+        ("python", {"clgemm"}),
+    ],
+)
+def test_includes_point_one_way(layer, allowed):
+    used = {folder for path in (CSRC / layer).rglob("*.[ch]") for folder in re.findall(r'#include "(\w+)/', path.read_text())}
+    assert used and used <= allowed

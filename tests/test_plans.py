@@ -1,0 +1,98 @@
+"""Plans for devices that are not here, from recorded facts: see c/plan_tool.c."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+CUBE = {"m": 4096, "n": 4096, "k": 4096, "prepared": 1}
+HIGH, FAST = 1, 2
+LIBCLC = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
+
+
+@pytest.fixture
+def plan(built):
+    def make(**arguments):
+        command = [built("plan_tool"), *(f"{key}={value}" for key, value in arguments.items())]
+        head, *steps = (line.split() for line in subprocess.check_output(command, text=True).splitlines())
+        return SimpleNamespace(kernel=head[0], workspace=int(head[1]), splits=int(head[2]), entries=[step[0] for step in steps], steps=steps)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kernel"),
+    [
+        ({"dtype": "int8"}, "wgmma_128x256"),
+        ({"dtype": "float16"}, "wgmma_128x256"),
+        ({"dtype": "float32"}, "tiled_256x128x8_packed"),
+        ({"dtype": "float32", "prepared": 0}, "tiled_256x128x8"),
+        ({"dtype": "float32", "precision": HIGH}, "wgmma_split_128x128"),
+        ({"dtype": "float32", "precision": FAST}, "wgmma_128x256"),
+        ({"dtype": "float64"}, "tiled_64x64x16_packed"),
+        ({"dtype": "int8", "m": 16}, "few_rows_16x32"),
+        ({"dtype": "int8", "m": 128}, "wgmma_64x64"),
+        ({"dtype": "int8", "device": "without_wgmma"}, "mma_128x128"),
+        ({"dtype": "float32", "precision": HIGH, "device": "without_wgmma"}, "tiled_256x128x8_packed"),
+        ({"dtype": "int8", "device": "without_large_local"}, "mma_64x64"),
+        ({"dtype": "int8", "device": "without_mma"}, "tiled_256x128x8_packed"),
+        ({"dtype": "float16", "device": "generic", "prepared": 0}, "tiled_256x128x8"),
+        ({"dtype": "float32", "device": "tiny", "prepared": 0}, "blocks_4x8x4"),
+    ],
+)
+def test_choices_and_fall_backs(plan, arguments, kernel):
+    assert plan(**{**CUBE, **arguments}).kernel == kernel
+
+
+def test_a_deep_product_with_few_tiles_is_split(plan):
+    assert plan(dtype="float16", m=256, n=256, k=65536, prepared=1).splits >= 4
+    assert plan(dtype="float16", **CUBE).entries == ["multiply_wgmma"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_prepared_weights_are_never_packed_again_and_memory_is_bounded(plan, rng, dtype):
+    size = np.dtype(dtype).itemsize
+    for m, n, k in np.exp(rng.uniform(0, np.log(10000), (30, 3))).astype(int):
+        assert "pack" not in plan(dtype=dtype, m=m, n=n, k=k * 16, prepared=1).entries
+        unprepared = plan(dtype=dtype, m=m, n=n, k=k)
+        copies = (m + n + 128) * (k * size + 128)
+        sums = 4 * m * (n + 16) * unprepared.splits * (unprepared.splits > 1)
+        assert unprepared.workspace <= copies + sums + (64 << 10)
+
+
+@pytest.mark.parametrize(
+    ("rows", "n", "k", "kernel"),
+    [(1, 2**24, 100, "select_group"), (4096, 1000, 5, "single_group"), (1, 2**20, 2**19, "radix_sort_group")],
+)
+def test_topk_choices(plan, rows, n, k, kernel):
+    assert plan(topk=1, m=rows, n=n, k=k).kernel == kernel
+
+
+@pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas") and LIBCLC.exists()), reason="needs clang, ptxas and libclc")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *({"kernel": kernel, **kind} for kernel in ["wgmma_128x256", "mma_128x128", "few_rows_16x32"]
+          for kind in [{"dtype": "uint8", "every_term": 1, "m": 256}, {"dtype": "float16"}, {"dtype": "float32", "precision": FAST}]),
+        *({"kernel": kernel, "dtype": "int8"} for kernel in ["wgmma_128x128", "wgmma_64x128", "wgmma_64x64", "mma_64x128", "mma_64x64"]),
+        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "wgmma_split_64x64"]),
+    ],
+    ids=lambda arguments: "-".join(map(str, arguments.values())),
+)
+def test_ptx_assembles(plan, tmp_path, arguments):
+    """Another compiler than NVIDIA's writes the PTX, but the inline instructions are the same."""
+    for index, (entry, _, _, registers) in enumerate(plan(**{**CUBE, **arguments}, programs=tmp_path).steps):
+        options = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_80 -cl-no-stdinc -include opencl-c.h -O1 -S"
+        library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBCLC]
+        ptx = subprocess.check_output(["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True)
+        # Everything but wgmma must stay within compute capability 8.0.
+        target = "sm_90a" if entry == "multiply_wgmma" else "sm_80"
+        ptx = re.sub(r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", ""))
+        (tmp_path / "step.ptx").write_text(ptx)
+        limit = ["-maxrregcount", registers] if int(registers) else []
+        assembled = subprocess.run(["ptxas", "-arch", target, *limit, "step.ptx"], cwd=tmp_path, capture_output=True, text=True)
+        assert assembled.returncode == 0, assembled.stderr

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import reference
+from reference import ON_GPU, assert_same, random, run_guarded
+
+import clgemm
+
+DTYPES = [kind + bits for kind in ("uint", "int", "float") for bits in ("8", "16", "32", "64") if kind + bits != "float8"]
+VARIANTS = [kernel.name for kernel in clgemm.kernels("topk", "float32")]
+
+
+def check(x, k, kernel, axis=-1, largest=True):
+    values, indices = run_guarded(clgemm.TopK(x, k, axis, largest=largest, kernel=kernel), x)
+    expected_values, expected_indices = reference.topk(x, k, axis, largest)
+    assert_same(indices, expected_indices)
+    assert values.dtype == x.dtype and values.tobytes() == expected_values.tobytes()
+
+
+def any_bits(rng, shape, dtype):
+    """Every kind of value, NaN payloads included, with the extremes and both zeros many times over."""
+    x = random(rng, shape, f"u{np.dtype(dtype).itemsize}")
+    top = np.iinfo(x.dtype).max
+    special = np.array([0, 1, top, top >> 1, (top >> 1) + 1], x.dtype)
+    return np.where(rng.random(shape) < 0.02, rng.choice(special, shape), x).view(dtype)
+
+
+# A CPU runtime is slow to build the kernels meant for GPUs, so there they get one dtype of each width.
+@pytest.mark.parametrize(
+    ("kernel", "dtype"),
+    [(kernel, dtype) for kernel in VARIANTS for dtype in DTYPES if ON_GPU or "item" in kernel or dtype in ("int8", "float32", "uint64")],
+)
+def test_every_dtype_and_axis(rng, kernel, dtype):
+    for largest in (True, False):
+        check(any_bits(rng, (3, 3001), dtype), 40, kernel, largest=largest)
+        check(any_bits(rng, (2, 2000, 3), dtype), 100, kernel, axis=1, largest=largest)
+        check(any_bits(rng, (300, 2), dtype), 300, kernel, axis=0, largest=largest)
+
+
+def distributions(rng, n):
+    ramp = np.arange(n, dtype=np.float32)
+    return np.stack([
+        rng.standard_normal(n, np.float32),
+        ramp,
+        -ramp,
+        np.ones_like(ramp),
+        rng.integers(0, 3, n).astype(np.float32),
+        np.full_like(ramp, np.nan),
+        np.full_like(ramp, -np.inf),
+        rng.permutation(np.arange(n, dtype=np.int32) + 0x3F800000).view(np.float32),
+        # Winners that all fall to the same work-items, each better than the last.
+        np.where(ramp % 1024 < 64, ramp, -1).astype(np.float32),
+    ])
+
+
+@pytest.mark.parametrize("kernel", VARIANTS)
+@pytest.mark.parametrize(("n", "k"), [(1000, 5), (70001, 1), (70001, 100), (300000, 1024), (100000, 5000), (10000, 10000)])
+def test_distributions(rng, kernel, n, k):
+    check(distributions(rng, n), k, kernel)
+
+
+@pytest.mark.parametrize("kernel", [None, *VARIANTS])
+def test_lengths_around_every_switch_point(rng, kernel):
+    for n in {2**bit + step for bit in range(18) for step in (-1, 0, 1)} - {0}:
+        x = distributions(rng, n)[[1, 4]]
+        for k in {min(n, k) for k in ((2, 16, 17, 128, 129, 257, 2048, 2049) if n < 2**13 + 2 else (2, 2049))}:
+            check(x, k, kernel)
+
+
+@pytest.mark.parametrize("kernel", [None, "select_group"])
+def test_a_row_with_several_levels_of_maxima(rng, kernel):
+    check(distributions(rng, 2**21 + 77)[[0, 1, 3]], 50, kernel)
+
+
+@pytest.mark.parametrize("kernel", [None, "single", "select", "radix_sort"])
+def test_many_rows(rng, kernel):
+    for shape, k in [((3000, 7), 3), ((30, 50, 300), 9)]:
+        check(random(rng, shape, "float32"), k, kernel)
+
+
+@pytest.mark.parametrize("kernel", [None, "single", "select", "radix_sort"])
+def test_known_orders(kernel):
+    def indices(x, k, **options):
+        return clgemm.topk(x, k, kernel=kernel, **options).indices.tolist()
+
+    awkward = np.float32([1, np.nan, -0.0, 0.0, np.inf, -np.nan, 1, -np.inf])
+    assert indices(awkward, 8) == [1, 5, 4, 0, 6, 2, 3, 7]
+    assert indices(awkward, 8, largest=False) == [7, 2, 3, 0, 6, 4, 1, 5]
+    assert indices(np.float32([3, 2, 3, 2, 1, 1]), 3) == [0, 2, 1]
+    assert sorted(indices(np.float32([3, 2, 3, 2, 1, 1]), 3, sorted=False)) == [0, 1, 2]
+    assert indices(np.int8([-128, 5, 1]), 1) == [1]
+
+
+@pytest.mark.skipif(not ON_GPU, reason="takes 2 GiB")
+@pytest.mark.parametrize("kernel", ["select", "radix_sort"])
+def test_indices_beyond_32_bits(kernel):
+    x = np.zeros(2**31 + 8, np.int8)
+    x[-1] = 1
+    assert clgemm.topk(x, 2, kernel=kernel).indices.tolist() == [2**31 + 7, 0]
+
+
+def test_select_needs_little_workspace():
+    x = clgemm.TensorInfo((1, 2**24), "float32")
+    assert clgemm.TopK(x, 100, kernel="select").workspace_bytes < x.nbytes / 100
+
+
+def test_empty_results():
+    assert clgemm.topk(np.ones((2, 5), np.float32), 0).values.shape == (2, 0)
+    assert clgemm.topk(np.ones((0, 5), np.float32), 2).indices.shape == (0, 2)
+    assert clgemm.topk(np.ones(0, np.float32), 0).indices.dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        *(((np.ones((2, 5)), k), {}, ValueError, "must be from 0 to 5") for k in (-1, 6, 2**32 + 1, 2**70)),
+        ((np.ones((2, 5)), 1.0), {}, TypeError, "k must be an integer"),
+        ((np.ones((2, 5)), 1, 2), {}, ValueError, "axis 2 is out of range"),
+        ((np.float32(1), 1), {}, ValueError, "out of range"),
+        ((np.ones(5, bool), 1), {}, TypeError, "x is bool"),
+        ((np.ones(5), 1), {"kernel": "native"}, ValueError, "'single', 'select' or 'radix_sort'"),
+        ((np.ones(5), 1), {"kernel": "heap"}, ValueError, "'heap' is unknown"),
+    ],
+)
+def test_refusals(arguments, options, error, message):
+    with pytest.raises(error, match=message):
+        clgemm.topk(*arguments, **options)

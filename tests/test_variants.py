@@ -1,0 +1,92 @@
+"""Every variant that the device can run, forced, around the edges of its tile."""
+
+import itertools
+
+import numpy as np
+import pytest
+from reference import FLOATS, ON_GPU, SIGN_PAIRS, assert_same, integer_product, random, run_guarded, small_integers
+
+import clgemm
+
+
+def variants(operation, dtypes, **options):
+    listed = [(dtype, kernel) for dtype in dtypes for kernel in clgemm.kernels(operation, dtype, **options)]
+    return [pytest.param(dtype, kernel, id=f"{dtype}-{kernel.name}") for dtype, kernel in listed]
+
+
+def edge_shapes(kernel):
+    sizes = [sorted({1, tile - 1, tile, tile + 1} - {0}) for tile in kernel._tile]
+    tile_m, tile_n, tile_k = kernel._tile
+    return [*itertools.product(*sizes), (2 * tile_m + 3, 2 * tile_n + 16, 9 * tile_k)]
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", FLOATS, precision="fast"))
+def test_float_edges(rng, dtype, kernel):
+    for m, n, k in edge_shapes(kernel):
+        a, b = small_integers(rng, (2, m, k), dtype), small_integers(rng, (2, k, n), dtype)
+        op = clgemm.Gemm(a, b, kernel=kernel, precision="fast")
+        assert op.kernel == kernel
+        assert_same(run_guarded(op, a, b), np.matmul(a, b, dtype=np.float64).astype(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemmlowp", ["uint8"]))
+def test_integer_edges(rng, dtype, kernel):
+    for m, n, k in edge_shapes(kernel):
+        a, b, bias = random(rng, (2, m, k), dtype), random(rng, (2, k, n), "int8"), rng.integers(-99, 99, n)
+        op = clgemm.GemmLowp(a, b, bias, a_zero_point=200, b_zero_point=-7, kernel=kernel)
+        assert_same(run_guarded(op, a, b, bias), integer_product(a, b, bias, 200, -7))
+
+
+# On a CPU, the large tiles of the GPU kernel take long to build and share all their code with the small ones.
+THOROUGH = [p for p in variants("gemmlowp", ["int8"]) if ON_GPU or p.id.endswith(("32x32x16", "128_6", "both_packed"))]
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
+def test_sign_pairs_and_transposes(rng, dtype, kernel):
+    for (a_dtype, b_dtype), (a_order, b_order) in zip(SIGN_PAIRS, ["FF", "FC", "CF", "CC"], strict=True):
+        a, b = random(rng, (150, 208), a_dtype).copy(a_order), random(rng, (208, 272), b_dtype).copy(b_order)
+        assert_same(clgemm.gemmlowp(a, b, kernel=kernel), integer_product(a, b))
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
+def test_float_epilogue_into_a_transposed_result(rng, dtype, kernel):
+    a, b = small_integers(rng, (150, 72), "float16"), small_integers(rng, (72, 272), "float16")
+    for c in [small_integers(rng, (150, 272), "float16"), small_integers(rng, 272, "float16")]:
+        expected = np.maximum(2 * (a @ b) - c, 0)
+        for out in [clgemm.empty((150, 272), "float16"), clgemm.empty((272, 150), "float16").T]:
+            assert_same(clgemm.gemm(a, b, c, alpha=2, beta=-1, activation="relu", kernel=kernel, out=out), expected)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
+def test_split_k_is_exact_and_repeatable(rng, dtype, kernel):
+    a, b = random(rng, (2, 20, 1500), "uint8"), random(rng, (2, 1500, 70), "int8")
+    x, y = random(rng, (20, 1500), "float32"), random(rng, (1500, 70), "float32")
+    for splits in [2, 5]:
+        name = f"{kernel.name}/{splits}"
+        op = clgemm.GemmLowp(a, b, a_zero_point=9, b_zero_point=4, kernel=name)
+        assert_same(run_guarded(op, a, b), integer_product(a, b, 0, 9, 4))
+        first, second = (clgemm.gemm(x, y, kernel=name, precision="fast") for _ in range(2))
+        assert_same(first, second)
+        np.testing.assert_allclose(first, x @ y, atol=0.3)
+
+
+@pytest.mark.parametrize("family", ["native", "reshaped_only_rhs", "reshaped"])
+def test_families(rng, family):
+    a, b = small_integers(rng, (150, 70), "float32"), small_integers(rng, (70, 90), "float32")
+    for kernel in [family, clgemm.Kernel(family)]:
+        op = clgemm.Gemm(a, b, kernel=kernel)
+        assert op.kernel.family == family and op.kernel in clgemm.kernels("gemm", "float32")
+        assert_same(op(a, b), a @ b)
+
+
+def test_the_heuristics_hold_on_random_shapes(rng):
+    for m, n, k in np.exp(rng.uniform(0, np.log(3000 if ON_GPU else 400), (30, 3))).astype(int):
+        a, b = random(rng, (m, k), "int8"), random(rng, (k, n), "int8")
+        for weights in [b, clgemm.prepare(b)]:
+            assert_same(run_guarded(clgemm.GemmLowp(a, weights), a, weights), integer_product(a, b))
+
+
+@pytest.mark.skipif("H100" not in clgemm.default_device().name, reason="needs an H100")
+def test_an_h100_passes_the_self_check():
+    square = clgemm.TensorInfo((4096, 4096), "int8")
+    assert clgemm.GemmLowp(square, square).kernel.name.startswith("wgmma")
