@@ -1,6 +1,7 @@
 """Independent references, written from the formulas in docs/, and helpers to make and compare arrays."""
 
 import math
+from decimal import ROUND_HALF_UP, Decimal
 
 import numpy as np
 
@@ -52,6 +53,10 @@ def single_rounding(x, multiplier, shift):
     return (x * multiplier + 2 ** (30 + shift)) >> (31 + shift)
 
 
+def _round_away(y):
+    return int(Decimal(y).to_integral_value(ROUND_HALF_UP))
+
+
 def _per_element(function, *arrays):
     return np.frompyfunc(function, len(arrays), 1)(*(np.asarray(x).astype(object) for x in arrays))
 
@@ -65,10 +70,12 @@ def _unbounded(acc, stage):
         fixed = (stage.multiplier, stage.shift) if isinstance(stage, clgemm.FixedPoint) else clgemm.quantize_multiplier(stage.scale)
         rule = double_rounding if stage.rounding == "double" else single_rounding
         return _per_element(rule, acc, *fixed) + stage.zero_point
+    if stage.rounding == "float64":
+        return _per_element(_round_away, acc * np.asarray(stage.scale, np.float64)) + stage.zero_point
     scaled = acc.astype(np.float32) * np.asarray(stage.scale, np.float32)
     if stage.rounding == "even":
         return _per_element(round, scaled) + stage.zero_point
-    return _per_element(lambda y: int(math.copysign(math.floor(abs(y) + 0.5), y)), scaled + np.float32(stage.zero_point))
+    return _per_element(_round_away, scaled + np.float32(stage.zero_point))
 
 
 def apply_stage(acc, stage):

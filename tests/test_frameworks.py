@@ -65,7 +65,7 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
         return made
 
     def tensor(shape, dtype, scale, zero_point, buffer=0):
-        scale = np.atleast_1d(scale)
+        scale = np.atleast_1d(scale).astype(np.float32)
         quantization = make("QuantizationParameters", scale=scale, zeroPoint=np.full(scale.size, zero_point))
         return make("Tensor", shape=shape, type=getattr(schema.TensorType, dtype), buffer=buffer, quantization=quantization)
 
@@ -95,11 +95,11 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
     return interpreter.get_tensor(3).reshape(M, N)
 
 
-@pytest.mark.parametrize(("operator", "rounding"), [("CONV_2D", "double"), ("FULLY_CONNECTED", "double")])
+@pytest.mark.parametrize(("operator", "rounding"), [("CONV_2D", "double"), ("FULLY_CONNECTED", "float64")])
 @pytest.mark.parametrize("kind", ["ties", "tensor", "channel"])
 def test_litert(rng, operator, rounding, kind):
     a, b = (rng.integers(-12, 13, shape).astype(np.int8) for shape in [(M, K), (K, N)])
     bias, b_scale = rng.integers(-99, 99, N).astype(np.int32), scales(rng, kind)
-    expected = run_litert(operator, a, b, bias, (0.75, -3), b_scale, (0.75, 5))
-    stage = clgemm.Requantize(b_scale.astype(np.float64), 5, rounding=rounding)
+    expected = run_litert(operator, a, b, bias, (0.75, -3), b_scale, (0.625, 5))
+    stage = clgemm.Requantize(0.75 * b_scale.astype(np.float64) / 0.625, 5, rounding=rounding)
     assert_same(clgemm.gemmlowp(a, b, bias, a_zero_point=-3, output=stage), expected)

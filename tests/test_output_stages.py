@@ -51,7 +51,7 @@ def stages_per_column(rng, dtype, n, lowest_shift):
     scales = np.minimum(multipliers * 2.0 ** (-31 - shifts), 2**29)
     offsets = np.resize([0, 2**31 - 1, -(2**31), 17, -3], n)
     return [
-        *(Requantize(scales, zero_point, dtype, rounding=name) for name in ["even", "away", "double", "single"]),
+        *(Requantize(scales, zero_point, dtype, rounding=name) for name in ["even", "away", "double", "single", "float64"]),
         *(FixedPoint(multipliers, shifts, zero_point, dtype, rounding=name) for name in ["double", "single"]),
         *(IntegerScale(offsets, multipliers, abs(shifts), dtype, rounding=name) for name in ["floor", "nearest"]),
     ]
@@ -63,6 +63,14 @@ def test_every_rounding_on_ties_and_extremes(rng, dtype, lowest_shift):
     acc = hard_sums(rng, 125)
     for stage in stages_per_column(rng, dtype, 125, lowest_shift):
         assert_same(clgemm.requantize(acc, stage), apply_stage(acc, stage))
+
+
+def test_float64_products_round_before_they_tie():
+    """In float64, 5 * 0.3 and 15 * 0.7 land on a tie that the exact products fall short of."""
+    acc = np.repeat(np.arange(-3000, 3000, 5, dtype=np.int32)[:, None], 8, 1)
+    scales = [0.1, 0.3, 0.7, 1 / 6, 1 / 14, np.nextafter(0.1, 0), 2**-33, 5e-324]
+    stage = Requantize(scales, -3, "int32", rounding="float64")
+    assert_same(clgemm.requantize(acc, stage), apply_stage(acc, stage))
 
 
 def test_float_stages_round_each_operation(rng):
@@ -100,7 +108,7 @@ def one_kernel_per_engine():
 
 
 @pytest.mark.parametrize("kernel", one_kernel_per_engine())
-@pytest.mark.parametrize("kind", range(7))
+@pytest.mark.parametrize("kind", range(8))
 def test_fused_equals_stand_alone(rng, kernel, kind):
     m, n, k = 70, 304, 96
     scales = 2.0 ** -rng.integers(9, 12, n)
@@ -110,6 +118,7 @@ def test_fused_equals_stand_alone(rng, kernel, kind):
         Requantize(scales * 16, -5, "int16", rounding="double"),
         FixedPoint(2**30, 3, 7, "int32", rounding="single"),
         IntegerScale(rng.integers(0, 9999, n), 3, 11, "uint8", rounding="nearest"),
+        Requantize(scales * 0.3, 1, "int8", rounding="float64"),
         IntegerScale(-77, 5, 12, "int8"),
         Dequantize(scales, "float16", row_scale=rng.random(m), bias=rng.random(n), activation="relu"),
     ][kind]
@@ -166,7 +175,7 @@ def test_a_stage_is_a_snapshot():
         (lambda: Requantize(1, 0, "float32"), TypeError, "dtype is float32"),
         (lambda: Requantize(1, min=5, max=4), ValueError, "min 5 is above max 4"),
         (lambda: Requantize(1, 0, "uint8", min=-1), ValueError, "min is -1"),
-        (lambda: Requantize(1, rounding="floor"), ValueError, "'even', 'away', 'double' or 'single'"),
+        (lambda: Requantize(1, rounding="floor"), ValueError, "'even', 'away', 'double', 'single'"),
         (lambda: FixedPoint(2**31, 0), ValueError, "multiplier"),
         (lambda: FixedPoint(-1, 0), ValueError, "multiplier"),
         (lambda: FixedPoint(0.5, 0), TypeError, "integers"),

@@ -65,13 +65,6 @@ static bool few_rows_reads_a(const clg_product *product)
     return rows_are_aligned(product) && is_whole_chunks(&product->a, product->k);
 }
 
-/* The tensor cores are idle anyway. */
-static bool few_rows_sums_rows(const clg_product *product)
-{
-    (void)product;
-    return true;
-}
-
 static void add_few_rows_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                               const clg_choice *choice)
 {
@@ -79,7 +72,7 @@ static void add_few_rows_step(clg_plan *plan, const clg_device_facts *facts, con
 }
 
 const clg_engine clg_few_rows_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = few_rows_reads_a,
-                                        .sums_rows = few_rows_sums_rows, .add_step = add_few_rows_step,
+                                        .sums_rows = true, .add_step = add_few_rows_step,
                                         .splits_k = true, .max_k = MAX_K};
 
 /* The rows from the first of A's first batch to the last of its last, or -1 if they are not evenly spaced. */
@@ -100,19 +93,14 @@ static bool wgmma_reads_a(const clg_product *product)
            rows_spanned(product) <= CLG_MAX_DIMENSION;
 }
 
-/* Summing as it goes slows the tensor cores by a tenth, so a long product is better off with one more launch. */
-static bool wgmma_sums_rows(const clg_product *product)
-{
-    return clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches)) < (int64_t)1 << 35;
-}
-
 static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                            const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
     /* The widest tile needs the feeder's registers, and only whole warpgroups can give theirs up. */
     const bool trades_registers = variant->tile_n == 256;
-    const int warps = variant->tile_m / 16 + (trades_registers ? 4 : 1);
+    const int summing_warps = clg_kernel_sums_rows(product) ? variant->tile_m / 64 : 0;
+    const int warps = variant->tile_m / 16 + (trades_registers ? 4 : 1 + summing_warps);
     clg_step *step = add_tensor_core_step(plan, facts, product, choice, &wgmma_source, WARP * warps);
     clg_launch *launch = &step->launch;
     /* A count of tiles that is too large stays, for the plan's check to refuse. */
@@ -126,5 +114,5 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
 }
 
 const clg_engine clg_wgmma_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = wgmma_reads_a,
-                                     .sums_rows = wgmma_sums_rows, .add_step = add_wgmma_step, .splits_k = true,
+                                     .sums_rows = true, .add_step = add_wgmma_step, .splits_k = true,
                                      .max_k = MAX_K};

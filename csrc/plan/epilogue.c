@@ -59,6 +59,6 @@ void clg_define_epilogue(clg_step *step, const clg_product *product, int width)
     clg_define_int(step, "A_ZERO_TERM", epilogue->a_zero_term);
     clg_define_int(step, "B_ZERO_TERM", epilogue->b_zero_term);
     clg_define_int(step, "STAGE_TERM", epilogue->stage_term);
-    clg_define_int(step, "ROW_SUMS_FUSED", epilogue->b_zero_term && !product->a.sums.data.slot);
+    clg_define_int(step, "ROW_SUMS_FUSED", clg_kernel_sums_rows(product));
     clg_define(step, activation_defines[epilogue->activation], "");
 }

@@ -97,7 +97,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     const clg_engine *engine = variant->engine;
     plan->capabilities = variant->needs;
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
-    if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1 && engine->sums_rows(product)))
+    if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
     const bool is_split = variant->arithmetic == CLG_SPLIT_TF32;

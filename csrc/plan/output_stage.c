@@ -16,8 +16,8 @@ static const struct {
 } kinds[] = {
     [CLG_STAGE_NONE] = {"output", CLG_ROUND_DEFAULT, 0, ""},
     [CLG_STAGE_REQUANTIZE] = {"Requantize", CLG_ROUND_EVEN,
-                              ROUNDS(CLG_ROUND_EVEN) | ROUNDS(CLG_ROUND_AWAY) | ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE),
-                              "'even', 'away', 'double' or 'single'"},
+                              ROUNDS(CLG_ROUND_EVEN) | ROUNDS(CLG_ROUND_AWAY) | ROUNDS(CLG_ROUND_FLOAT64) | ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE),
+                              "'even', 'away', 'double', 'single' or 'float64'"},
     [CLG_STAGE_FIXED_POINT] = {"FixedPoint", CLG_ROUND_DOUBLE, ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE),
                                "'double' or 'single'"},
     [CLG_STAGE_INTEGER_SCALE] = {"IntegerScale", CLG_ROUND_FLOOR, ROUNDS(CLG_ROUND_FLOOR) | ROUNDS(CLG_ROUND_NEAREST),
@@ -28,6 +28,7 @@ static const struct {
 static const int stage_of_rounding[] = {
     [CLG_ROUND_EVEN] = STAGE_EVEN,     [CLG_ROUND_AWAY] = STAGE_AWAY,   [CLG_ROUND_DOUBLE] = STAGE_DOUBLE,
     [CLG_ROUND_SINGLE] = STAGE_SINGLE, [CLG_ROUND_FLOOR] = STAGE_FLOOR, [CLG_ROUND_NEAREST] = STAGE_NEAREST,
+    [CLG_ROUND_FLOAT64] = STAGE_FLOAT64,
 };
 
 static const clg_range finite_floats = {-FLT_MAX, FLT_MAX, false, "finite in float32"};
@@ -84,7 +85,7 @@ static clg_status check_integer_result(const clg_output_stage *stage, clg_error 
     if (!clg_is_8_bit(dtype) && dtype != CLG_INT16 && dtype != CLG_INT32)
         return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be uint8, int8, int16 or int32", clg_dtype_name(dtype));
     if (stage->rounding != CLG_ROUND_DEFAULT &&
-        ((unsigned)stage->rounding > CLG_ROUND_NEAREST || !(kinds[stage->kind].roundings & ROUNDS(stage->rounding))))
+        ((unsigned)stage->rounding >= CLG_COUNT(stage_of_rounding) || !(kinds[stage->kind].roundings & ROUNDS(stage->rounding))))
         return clg_fail(err, CLG_INVALID, "rounding must be %s", kinds[stage->kind].roundings_text);
     CLG_TRY(check_fits(zero_point_of(stage), "zero_point", dtype, err));
     CLG_TRY(check_fits(min_of(stage), "min", dtype, err));
@@ -116,12 +117,24 @@ clg_status clg_output_stage_check(const clg_output_stage *stage, clg_error *err)
 
 static int32_t float_bits(double value) { return (int32_t)clg_real_bits(value, CLG_FLOAT32); }
 
+static void encode_float64(double scale, int32_t values[STAGE_VALUES])
+{
+    /* Any smaller scale rounds every sum to 0. */
+    int exponent;
+    const int64_t bits = (int64_t)ldexp(frexp(scale < 0x1p-33 ? 0 : scale, &exponent), 31 + LOW_SCALE_BITS);
+    values[VALUE_MULTIPLIER] = (int32_t)(bits >> LOW_SCALE_BITS);
+    values[VALUE_OFFSET] = (int32_t)(bits % (1 << LOW_SCALE_BITS));
+    values[VALUE_SHIFT] = -exponent;
+}
+
 /* What the kernel's `kernel_stage` takes for one column. */
 static void encode_column(const clg_output_stage *stage, int kernel_stage, int64_t column, int32_t values[STAGE_VALUES])
 {
     if (kernel_stage == STAGE_EVEN || kernel_stage == STAGE_AWAY || kernel_stage == STAGE_DEQUANTIZE) {
         values[VALUE_MULTIPLIER] = float_bits(clg_value_at(&stage->scale, column));
         if (kernel_stage == STAGE_DEQUANTIZE) values[VALUE_OFFSET] = float_bits(clg_value_at(&stage->bias, column));
+    } else if (kernel_stage == STAGE_FLOAT64) {
+        encode_float64(clg_value_at(&stage->scale, column), values);
     } else if (stage->kind == CLG_STAGE_REQUANTIZE) {
         clg_quantize_multiplier(clg_value_at(&stage->scale, column), &values[VALUE_MULTIPLIER], &values[VALUE_SHIFT], NULL);
     } else {

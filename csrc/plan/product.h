@@ -29,6 +29,11 @@ static inline clg_dtype clg_sum_dtype(const clg_product *product)
     return product->operand_dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32;
 }
 
+static inline bool clg_kernel_sums_rows(const clg_product *product)
+{
+    return product->epilogue.b_zero_term && !product->a.sums.data.slot;
+}
+
 /* Applies numpy.matmul's rules to two valid tensors, and sets the sizes, a and b. */
 clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info *a, const clg_tensor_info *b,
                                     clg_error *err);

@@ -26,7 +26,7 @@ const clg_variant clg_variants[] = {
     TENSOR_CORES(wgmma, 128, 256, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 1, .max_registers = 168),
     TENSOR_CORES(wgmma, 128, 128, .needs = CLG_CAP_WGMMA, .stages = 6, .groups_per_unit = 1),
     TENSOR_CORES(wgmma, 64, 128, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 2, .max_registers = 168),
-    TENSOR_CORES(wgmma, 64, 64, .needs = CLG_CAP_WGMMA, .stages = 4, .groups_per_unit = 3, .max_registers = 128),
+    TENSOR_CORES(wgmma, 64, 64, .needs = CLG_CAP_WGMMA, .stages = 5, .groups_per_unit = 2, .max_registers = 168),
     {.name = "wgmma_split_128x128", .engine = &clg_wgmma_engine, .family = CLG_RESHAPED, .arithmetic = CLG_SPLIT_TF32,
      .needs = CLG_CAP_WGMMA, .tile_m = 128, .tile_n = 128, .stages = 3, .groups_per_unit = 1},
     {.name = "wgmma_split_64x64", .engine = &clg_wgmma_engine, .family = CLG_RESHAPED, .arithmetic = CLG_SPLIT_TF32,

@@ -46,10 +46,9 @@ struct clg_engine {
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */
     bool (*reads_a)(const clg_product *product);
-    /* Optional: whether it should sum A's rows as it goes. */
-    bool (*sums_rows)(const clg_product *product);
     void (*add_step)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, const clg_choice *choice);
     bool splits_k;
+    bool sums_rows; /* of A as it goes, unless K is split */
     int64_t max_k; /* 0: no limit of its own */
 };
 

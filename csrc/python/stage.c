@@ -96,7 +96,7 @@ static int parse_fields(Stage *self, PyObject *args, PyObject *kwargs)
     static const char *const kinds[] = {[CLG_STAGE_REQUANTIZE] = "Requantize", [CLG_STAGE_FIXED_POINT] = "FixedPoint",
                                         [CLG_STAGE_INTEGER_SCALE] = "IntegerScale", [CLG_STAGE_DEQUANTIZE] = "Dequantize"};
     static const char *const roundings[] = {[CLG_ROUND_EVEN] = "even", [CLG_ROUND_AWAY] = "away", [CLG_ROUND_DOUBLE] = "double",
-                                            [CLG_ROUND_SINGLE] = "single", [CLG_ROUND_FLOOR] = "floor", [CLG_ROUND_NEAREST] = "nearest"};
+                                            [CLG_ROUND_SINGLE] = "single", [CLG_ROUND_FLOOR] = "floor", [CLG_ROUND_NEAREST] = "nearest", [CLG_ROUND_FLOAT64] = "float64"};
     enum { FIRST_INTEGER = 4, FIRST_ARRAY = 7, REAL_ARRAYS = 3 };
     clg_output_stage *stage = &self->stage;
     int64_t *const integers[] = {&stage->zero_point, &stage->min, &stage->max};

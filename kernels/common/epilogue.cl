@@ -10,6 +10,14 @@
 
 typedef VECTOR(SUM_T, EPILOGUE_WIDTH) sum_run;
 typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_run;
+/* Results that fit DST_T. Integers stay 32 bits wide until they are stored, since registers are that wide. */
+#if STAGE >= STAGE_EVEN
+typedef int_run result_run;
+#define NARROW CONVERT(DST_T, EPILOGUE_WIDTH)
+#else
+typedef dst_run result_run;
+#define NARROW
+#endif
 
 typedef struct {
     epilogue_params e;
@@ -142,13 +150,13 @@ INLINE dst_run activate_and_narrow(const epilogue *ep, real_run x)
 #endif
 
 #if STAGE == STAGE_PARTIAL
-INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               sum_run sums)
 {
     return sums;
 }
 #elif STAGE == STAGE_FLOAT
-INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               sum_run sums)
 {
     real_run x = REAL(ep->e.alpha_bits) * sums;
@@ -162,7 +170,7 @@ INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const
     return activate_and_narrow(ep, x);
 }
 #else
-INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               sum_run sums)
 {
 #pragma OPENCL FP_CONTRACT OFF
@@ -178,7 +186,7 @@ INLINE dst_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const
     const float_run scale = row->scale * as_floats(columns->stage_values[VALUE_MULTIPLIER]);
     return activate_and_narrow(ep, to_floats(x) * scale + as_floats(columns->stage_values[VALUE_OFFSET]));
 #else
-    return CONVERT(DST_T, EPILOGUE_WIDTH)(requantize(x, columns->stage_values, ep->e));
+    return requantize(x, columns->stage_values, ep->e);
 #endif
 }
 #endif
@@ -193,7 +201,7 @@ INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const ep
 {
     const int count = ep->is_unguarded ? EPILOGUE_WIDTH : ep->n - columns->first;
     if (row->index >= ep->m || count <= 0) return;
-    const dst_run result = epilogue_apply(ep, row, columns, sums);
+    const dst_run result = NARROW(epilogue_apply(ep, row, columns, sums));
     const long stride = ep->e.dst_column_stride;
     global DST_T *dst = epilogue_address(ep, row->index, columns->first);
     if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {

@@ -57,25 +57,40 @@ INLINE local DST_T *staged_row(local uint *staging, uint row)
     return (local DST_T *)(staging + byte / 4);
 }
 
-/* In three instructions, where the compiler takes six. */
-INLINE uint join_bytes(uint a, uint b, uint c, uint d)
+/* The bytes of (low, high) that the four digits of `selector` name. */
+INLINE uint pick_bytes(uint low, uint high, uint selector)
 {
-    __asm__("prmt.b32 %0, %0, %2, 0x40; prmt.b32 %1, %1, %3, 0x40; prmt.b32 %0, %0, %1, 0x5410;" : "+r"(a), "+r"(c) : "r"(b), "r"(d));
-    return a;
+    __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+    return low;
 }
 
-INLINE void stage_run(local DST_T *place, dst_run run)
+/* The low `bytes` of each even value, and after them those of the odd value that follows it. */
+INLINE uint4 join_pairs(uint8 x, int bytes)
 {
-    union {
-        DST_T items[8];
-        uint words[2 * sizeof(DST_T)];
-    } bits;
-    vstore8(run, 0, bits.items);
-    const uint *w = bits.words;
-    if (sizeof(DST_T) == 1) __asm__ volatile("st.shared.v2.u32 [%0], {%1,%2};" ::"r"(LOCAL_ADDRESS(place)), "r"(join_bytes(run.s0, run.s1, run.s2, run.s3)), "r"(join_bytes(run.s4, run.s5, run.s6, run.s7)));
-    UNROLLED
-    for (int i = 0; i < sizeof(DST_T) / 2; i++, w += 4)
-        __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(LOCAL_ADDRESS(place) + 16 * i), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+    const uint selector = bytes == 1 ? 0x40 : 0x5410;
+    return (uint4)(pick_bytes(x.s0, x.s1, selector), pick_bytes(x.s2, x.s3, selector), pick_bytes(x.s4, x.s5, selector), pick_bytes(x.s6, x.s7, selector));
+}
+
+/* In one instruction, whatever the words were made from. */
+INLINE void store_local(local void *place, uint4 words)
+{
+    __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(LOCAL_ADDRESS(place)), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+}
+
+INLINE void stage_run(local DST_T *place, result_run run)
+{
+#if DST_IS_HALF
+    store_local(place, as_uint4(run));
+#else
+    const uint8 words = as_uint8(run);
+    const uint4 pairs = join_pairs(words, sizeof(DST_T));
+    if (sizeof(DST_T) == 1)
+        *(local uint2 *)place = (uint2)(pick_bytes(pairs.x, pairs.y, 0x5410), pick_bytes(pairs.z, pairs.w, 0x5410));
+    else if (sizeof(DST_T) == 2)
+        store_local(place, pairs);
+    else
+        store_local(place, words.lo), store_local(place + 4, words.hi);
+#endif
 }
 
 INLINE void wait_for_staging(void)
@@ -91,7 +106,7 @@ INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int firs
     const uint lane = get_local_id(0) % 32;
     const int first_row = rows[0].index - lane / 4;
     const epilogue_columns columns = epilogue_load_columns(ep, first_column + lane % 4 * 8);
-    dst_run results[2] = {0};
+    result_run results[2] = {0};
     UNROLLED
     for (int lower = 0; lower < 2; lower++)
         if (C_TERM != TERM_PER_ELEMENT || (rows[lower].index < ep->m && columns.first < ep->n))
@@ -128,11 +143,11 @@ INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int firs
 }
 #endif
 
-INLINE void load_fragment_rows(const epilogue *ep, int first_row, const SUM_T row_sums[4], epilogue_row rows[2])
+INLINE void load_fragment_rows(const epilogue *ep, int first_row, uint2 row_sums, epilogue_row rows[2])
 {
     const int row = first_row + get_local_id(0) % 32 / 4;
-    rows[0] = epilogue_load_row(ep, row, row_sums[0]);
-    rows[1] = epilogue_load_row(ep, row + 8, row_sums[2]);
+    rows[0] = epilogue_load_row(ep, row, row_sums.x);
+    rows[1] = epilogue_load_row(ep, row + 8, row_sums.y);
 }
 
 /* Stores `bands` times 16 rows by `groups` groups. row_sums is read only under ROW_SUMS_FUSED, with one band.
@@ -140,7 +155,7 @@ INLINE void load_fragment_rows(const epilogue *ep, int first_row, const SUM_T ro
  * The usual tile takes straight-line code without guards. Any other takes a loop, because that code with
  * its guards, once for each group, would outgrow the instruction cache. */
 INLINE void store_fragments(const epilogue *ep, int first_row, int first_column, int bands, int groups,
-                            const SUM_T *sums, const SUM_T row_sums[4], local uint *staging)
+                            const SUM_T *sums, uint2 row_sums, local uint *staging)
 {
     epilogue_row rows[2];
     if (needs_no_guards(ep, first_column, 32 * groups)) {

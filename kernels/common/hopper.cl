@@ -41,6 +41,9 @@ INLINE void publish_local_stores(void) { __asm__ volatile("fence.proxy.async.sha
 
 INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
+/* A barrier for only `items` of the work-group. */
+#define SYNC_ITEMS(items) __asm__ volatile("bar.sync 1, %0;" ::"n"(items) : "memory")
+
 INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier)
 {
     __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -154,15 +157,5 @@ INLINE void wgmma(SUM_T sums[TILE_N / 2], ulong a, ulong b, uint adds)
                            " wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) MMA_K MMA_SUMS MMA_OPERANDS
                            " " WGMMA_OPERANDS ", adds" WGMMA_OPTIONS ";}")
                      : WGMMA_SUMS(sums)
-                     : "l"(a), "l"(b), "r"(adds));
-}
-
-/* The same against 8 columns. */
-INLINE void wgmma_narrow(SUM_T sums[4], ulong a, ulong b, uint adds)
-{
-    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %6, 0;"
-                           " wgmma.mma_async.sync.aligned.m64n8" MMA_K MMA_SUMS MMA_OPERANDS
-                           " {%0,%1,%2,%3}, %4, %5, adds" WGMMA_OPTIONS ";}")
-                     : FOUR_SUMS(sums, 0)
                      : "l"(a), "l"(b), "r"(adds));
 }

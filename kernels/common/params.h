@@ -43,6 +43,7 @@ typedef struct {
 #define STAGE_SINGLE 7
 #define STAGE_FLOOR 8
 #define STAGE_NEAREST 9
+#define STAGE_FLOAT64 10
 
 /* How a term of the epilogue varies. */
 #define TERM_ABSENT 0
@@ -53,6 +54,9 @@ typedef struct {
 /* Per-column arrays and column sums are padded to a multiple of this, plus this, so that a run of
  * columns which starts inside the matrix can be loaded without a guard. */
 #define COLUMN_PADDING 16
+
+/* Under STAGE_FLOAT64 the multiplier has the scale's top 31 bits, and the offset this many more. */
+#define LOW_SCALE_BITS 22
 
 /* The 32-bit values that an output stage takes per column. */
 enum { VALUE_MULTIPLIER, VALUE_SHIFT, VALUE_OFFSET, STAGE_VALUES };

@@ -19,7 +19,7 @@ typedef VECTOR(float, EPILOGUE_WIDTH) float_run;
 INLINE long_run multiply_wide(int_run x, int_run multiplier, long_run addend)
 {
 #if PTX
-    /* Left to itself, NVIDIA's compiler multiplies all 64 bits. */
+    /* Left to itself, NVIDIA's compiler multiplies all 64 bits. This pair assembles to one instruction. */
     int left[EPILOGUE_WIDTH], right[EPILOGUE_WIDTH];
     long sums[EPILOGUE_WIDTH];
     VSTORE(EPILOGUE_WIDTH)(x, 0, left);
@@ -27,7 +27,8 @@ INLINE long_run multiply_wide(int_run x, int_run multiplier, long_run addend)
     VSTORE(EPILOGUE_WIDTH)(addend, 0, sums);
     UNROLLED
     for (int i = 0; i < EPILOGUE_WIDTH; i++)
-        __asm__("mad.wide.s32 %0, %1, %2, %0;" : "+l"(sums[i]) : "r"(left[i]), "r"(right[i]));
+        __asm__("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low;"
+                " madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}" : "+l"(sums[i]) : "r"(left[i]), "r"(right[i]));
     return VLOAD(EPILOGUE_WIDTH)(0, sums);
 #else
     return to_longs(x) * to_longs(multiplier) + addend;
@@ -41,7 +42,7 @@ INLINE int_run finish_64(long_run y, const epilogue_params e)
 }
 INLINE int_run finish_32(int_run y, const epilogue_params e)
 {
-    return clamp(y, e.min - e.zero_point, e.max - e.zero_point) + e.zero_point;
+    return min(max(y, e.min - e.zero_point), e.max - e.zero_point) + e.zero_point;
 }
 
 /* Far enough outside int32 that any zero point leaves it outside, and near enough to convert. */
@@ -76,8 +77,8 @@ INLINE int_run scale_double(int_run x, int_run multiplier, int_run shift, const 
     /* Shifting twice is shifting once, with the second rounding's half step scaled by 2^31. That half is one
      * less for a negative sum, which sends its ties away from zero, and nothing without a second shift. */
     const int_run half_step = as_ints((uint_run)1 << as_uints(shift) >> 1);
-    const int_run negated_half = min(as_ints(as_uints(x) >> 31) - half_step, 0);
-    const long_run nudge = multiply_wide(negated_half, INT_MIN, 1L << 30);
+    const int_run signed_half = max(half_step + (x >> 31), 0);
+    const long_run nudge = upsample(signed_half >> 1, (as_uints(signed_half) << 31) + (1u << 30));
     const int_run y = to_ints(multiply_wide(x, multiplier, nudge) >> to_longs(shift + 31));
     return e.needs_64_bits ? finish_64(to_longs(y), e) : finish_32(y, e);
 }
@@ -98,6 +99,18 @@ INLINE int_run scale_integer(int_run x, int_run offset, int_run multiplier, int_
     return finish_64(product < 0L ? -magnitude : magnitude, e);
 }
 
+/* The float64 product of x and a scale, rounded with ties away from zero, in integers because not every device
+ * has float64. The product's own rounding matters only where it lifts it onto a tie, and adding half a unit
+ * in its last place does the same. */
+INLINE int_run scale_float64(int_run x, int_run high_bits, int_run low_bits, int_run shift, const epilogue_params e)
+{
+    const long_run size = to_longs(abs(x)), high = size * to_longs(high_bits), low = size * to_longs(low_bits);
+    const long_run half_unit = (long_run)(1L << 32) >> min(clz(high + (low >> LOW_SCALE_BITS)), 63L);
+    const long_run product = high + ((low + half_unit) >> LOW_SCALE_BITS);
+    const long_run magnitude = ((product >> to_longs(shift + 30)) + 1L) >> 1;
+    return finish_64(to_longs(x) < 0L ? -magnitude : magnitude, e);
+}
+
 INLINE int_run requantize(int_run x, const int_run values[STAGE_VALUES], const epilogue_params e)
 {
     const int_run multiplier = values[VALUE_MULTIPLIER], shift = values[VALUE_SHIFT];
@@ -109,6 +122,8 @@ INLINE int_run requantize(int_run x, const int_run values[STAGE_VALUES], const e
     return scale_double(x, multiplier, shift, e);
 #elif STAGE == STAGE_SINGLE
     return scale_single(x, multiplier, shift, e);
+#elif STAGE == STAGE_FLOAT64
+    return scale_float64(x, multiplier, values[VALUE_OFFSET], shift, e);
 #else
     return scale_integer(x, values[VALUE_OFFSET], multiplier, shift, e);
 #endif

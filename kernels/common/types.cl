@@ -132,6 +132,19 @@ INLINE void store_words(const uint words[4], global void *p, int bytes)
         __asm__ volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" ::"r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "l"(p));
 }
 
+/* Adds 16 bytes to a sum, four to an instruction. */
+INLINE uint add_bytes(uint sum, uint4 words, bool is_signed)
+{
+    const uint word[4] = {words.x, words.y, words.z, words.w};
+    UNROLLED
+    for (int i = 0; i < 4; i++)
+        if (is_signed)
+            __asm__("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word[i]));
+        else
+            __asm__("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word[i]));
+    return sum;
+}
+
 #define READ_ALIGNED(type, n, p) \
     ({ \
         RUN_AS_WORDS(type, n) loaded; \

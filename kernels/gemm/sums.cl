@@ -8,22 +8,6 @@
 
 DEFINE_GATHER(gather_src, SRC_T, 16)
 
-#if PTX
-/* Adds the four bytes of each word to its sum, in one instruction. */
-INLINE uint add_word(uint sum, uint word)
-{
-    if ((SRC_T)-1 < 0)
-        __asm__("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
-    else
-        __asm__("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
-    return sum;
-}
-INLINE uint4 add_bytes(uint4 sums, uint4 words)
-{
-    return (uint4)(add_word(sums.x, words.x), add_word(sums.y, words.y), add_word(sums.z, words.z), add_word(sums.w, words.w));
-}
-#endif
-
 /* sum_share() gives one member's share of the sums that start at `line`. */
 #if ALONG_K
 INLINE void sum_share(uint sums[LINES_PER_TEAM], global const SRC_T *src, const pack_params p, int line,
@@ -35,7 +19,7 @@ INLINE void sum_share(uint sums[LINES_PER_TEAM], global const SRC_T *src, const 
 #if PTX
     if (IS_ALIGNED(src, 16)) {
 #pragma unroll 8
-        for (; k + 16 <= p.depth; k += TEAM * 16) lanes.s0123 = add_bytes(lanes.s0123, *(global const uint4 *)(src + k));
+        for (; k + 16 <= p.depth; k += TEAM * 16) lanes.s0 = add_bytes(lanes.s0, *(global const uint4 *)(src + k), (SRC_T)-1 < 0);
     }
 #endif
     for (; k < p.depth; k += TEAM * 16) lanes += convert_uint16(gather_src(src + k, 1, p.depth - k));

@@ -1,7 +1,7 @@
 /* Tensor cores through wgmma, for compute capability 9.0. Work-groups stay resident and take tiles in
  * turn. In each, one work-item feeds a ring of STAGES buffers through the copy engine, and TILE_M / 64
  * warpgroups of 128 work-items multiply 64 rows each. The feeder runs ahead into the next tile while
- * they store this one.
+ * they store this one. Where B has a zero point, a further warp for each 64 rows sums A as it passes.
  *
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
@@ -11,6 +11,8 @@
  * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
 
 #define MULTIPLIERS (TILE_M / 64)
+#define FEEDER (MULTIPLIERS * 128)
+#define SUMMING_WARPS (ROW_SUMS_FUSED ? TILE_M / 64 : 0)
 #define A_BYTES (TILE_M * STEP_BYTES)
 #define B_BYTES (TILE_N * STEP_BYTES)
 #define STAGE_BYTES (PARTS * (A_BYTES + B_BYTES))
@@ -18,8 +20,8 @@
 
 /* Offsets in local memory, from a base aligned as the swizzle needs. */
 #define SWIZZLE_ALIGNMENT 1024
-#define ONES_AT (STAGES * STAGE_BYTES)
-#define STAGING_AT (ONES_AT + 8 * STEP_BYTES)
+#define ROW_SUMS_AT (STAGES * STAGE_BYTES)
+#define STAGING_AT (ROW_SUMS_AT + 2 * TILE_M * 4)
 #define WARP_STAGING_BYTES (16 * STAGING_ROW_BYTES + 96) /* with the shifts of staged_row() */
 #define DRAFT_AT (STAGING_AT + TILE_M / 16 * WARP_STAGING_BYTES)
 #define FILLED_AT (DRAFT_AT + TENSOR_MAP_BYTES)
@@ -88,19 +90,14 @@ INLINE void release(uint drained_barrier)
 
 #if PARTS == 1
 /* One step is always in flight, so a stage is released a step late. */
-INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_sums[4])
+INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
 {
     uint previous = 0;
     NOT_UNROLLED
     for (int step = 0; step < steps; step++, advance(at)) {
-        const ulong a = a_descriptor(*at, 0), ones = tile_descriptor(at->base + ONES_AT);
         barrier_wait(filled(*at), at->lap);
         wgmma_begin();
-        multiply_step(sums, a, b_descriptor(*at, 0), step > 0);
-        if (ROW_SUMS_FUSED) {
-            UNROLLED
-            for (int quarter = 0; quarter < 4; quarter++) wgmma_narrow(row_sums, a + 2 * quarter, ones, step + quarter);
-        }
+        multiply_step(sums, a_descriptor(*at, 0), b_descriptor(*at, 0), step > 0);
         wgmma_commit();
         WGMMA_WAIT(1);
         if (step > 0) release(previous);
@@ -109,12 +106,11 @@ INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_
     WGMMA_WAIT(0);
     release(previous);
     SETTLE(sums, SUM_COUNT);
-    if (ROW_SUMS_FUSED) SETTLE(row_sums, 4);
 }
 #else
 /* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its
  * own, small products first, and joins the total by an ordinary addition, which rounds. */
-INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_sums[4])
+INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
 {
     SUM_T step_sums[SUM_COUNT];
     UNROLLED
@@ -136,51 +132,83 @@ INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT], SUM_T row_
 }
 #endif
 
+/* Adds up this work-item's two rows of A over a tile's steps. Lanes start at different chunks of their rows,
+ * which keeps them in different banks, and in a sum the swizzle does not matter. */
+INLINE uint2 sum_rows(ring *at, int steps, local const uint *memory, uint first_row)
+{
+    uint sums[2] = {0, 0};
+    NOT_UNROLLED
+    for (int step = 0; step < steps; step++, advance(at)) {
+        local const uint4 *chunks = (local const uint4 *)(memory + at->stage * STAGE_BYTES / 4);
+        barrier_wait(filled(*at), at->lap);
+        UNROLLED
+        for (uint i = 0; i < 16; i++)
+            sums[i % 2] = add_bytes(sums[i % 2], chunks[(first_row + i % 2 * 32) * 8 + (first_row + i / 2) % 8], (A_T)-1 < 0);
+        sync_warp();
+        if (get_local_id(0) % 32 == 0) barrier_arrive(drained(*at));
+    }
+    return (uint2)(sums[0], sums[1]);
+}
+
+#define FOR_EACH_TILE(tile, turn) \
+    NOT_UNROLLED for (uint tile = get_group_id(0), turn = 0; tile < p.batches * p.splits * p.tiles_m * p.tiles_n; tile += get_num_groups(0), turn ^= 1)
+/* Row sums change hands at a barrier after each tile, in two buffers that take turns. */
+#define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn) * TILE_M)
+#define HAND_OVER_ROW_SUMS() SYNC_ITEMS(FEEDER + 32 * SUMMING_WARPS)
+
 KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
 {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
-    const uint item = get_local_id(0), feeder = MULTIPLIERS * 128;
-    const uint tiles = p.batches * p.splits * p.tiles_m * p.tiles_n;
+    const uint item = get_local_id(0), warp = item / 32, lane = item % 32;
     global char *a_map = scratch_buffer + p.at[MATMUL_SCRATCH] + get_group_id(0) * TENSOR_MAP_BYTES;
     ring at = {LOCAL_ADDRESS(memory), 0, 0};
 
-    if (item / 32 == feeder / 32) {
+    if (warp == FEEDER / 32) {
         const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
         write_tensor_map(a_map, memory + DRAFT_AT / 4, a_buffer + p.at[MATMUL_A], row_bytes, p.a_total_rows,
                          p.a.line_stride * sizeof(A_T), TILE_M);
-    } else if (item < feeder) {
-        if (item < STAGES) {
-            const ring mine = {at.base, item, 0};
-            barrier_init(filled(mine), 1);
-            barrier_init(drained(mine), MULTIPLIERS);
-        }
-        if (ROW_SUMS_FUSED)
-            for (uint i = item; i < 8 * STEP_BYTES / 4; i += feeder) memory[ONES_AT / 4 + i] = 0x01010101u;
+    } else if (item < STAGES) {
+        const ring mine = {at.base, item, 0};
+        barrier_init(filled(mine), 1);
+        barrier_init(drained(mine), MULTIPLIERS + SUMMING_WARPS);
         publish_local_stores();
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (item < feeder) {
-        if (TRADES_REGISTERS) SET_REGISTERS(inc, 232);
-        SUM_T sums[SUM_COUNT], row_sums[4];
-        NOT_UNROLLED
-        for (uint tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
+    if (item < FEEDER) {
+        if (TRADES_REGISTERS) SET_REGISTERS(inc, 224);
+        SUM_T sums[SUM_COUNT];
+        FOR_EACH_TILE(tile, turn) {
             const tile_place place = place_tile(p, tile);
             const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
-            if (item < 32) prefetch_columns(&ep, place.column * TILE_N, TILE_N);
-            multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums, row_sums);
-            store_fragments(&ep, place.row * TILE_M + item / 32 * 16, place.column * TILE_N, 1, TILE_N / 32, sums, row_sums, memory + (STAGING_AT + item / 32 * WARP_STAGING_BYTES) / 4);
+            if (warp == 0) prefetch_columns(&ep, place.column * TILE_N, TILE_N);
+            multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums);
+            uint2 row_sums = 0;
+            if (ROW_SUMS_FUSED) {
+                HAND_OVER_ROW_SUMS();
+                row_sums = (uint2)(ROW_SUMS(turn)[16 * warp + lane / 4], ROW_SUMS(turn)[16 * warp + lane / 4 + 8]);
+            }
+            store_fragments(&ep, place.row * TILE_M + 16 * warp, place.column * TILE_N, 1, TILE_N / 32, sums, row_sums,
+                            memory + (STAGING_AT + warp * WARP_STAGING_BYTES) / 4);
         }
         wait_for_staging();
     } else {
-        if (TRADES_REGISTERS) SET_REGISTERS(dec, 40);
-        if (item != feeder) return;
-        NOT_UNROLLED
-        for (uint tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
-            const tile_place place = place_tile(p, tile);
-            const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-            const int a_row = offsets.of[MATMUL_A] / p.a.line_stride + place.row * TILE_M;
-            feed_tile(&at, a_map, a_row, OPERAND_B(offsets), p, place);
+        if (TRADES_REGISTERS) SET_REGISTERS(dec, 56);
+        const uint summing_warp = warp - FEEDER / 32 - 1;
+        if (item == FEEDER) {
+            FOR_EACH_TILE(tile, turn) {
+                const tile_place place = place_tile(p, tile);
+                const batch_offsets offsets = BATCH_OFFSETS(place.batch);
+                const int a_row = offsets.of[MATMUL_A] / p.a.line_stride + place.row * TILE_M;
+                feed_tile(&at, a_map, a_row, OPERAND_B(offsets), p, place);
+            }
+        } else if (summing_warp < SUMMING_WARPS) {
+            const uint row = 64 * summing_warp + lane;
+            FOR_EACH_TILE(tile, turn) {
+                const uint2 row_sums = sum_rows(&at, steps_to(p.k), memory, row);
+                ROW_SUMS(turn)[row] = row_sums.x, ROW_SUMS(turn)[row + 32] = row_sums.y;
+                HAND_OVER_ROW_SUMS();
+            }
         }
     }
 }

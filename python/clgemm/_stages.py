@@ -41,8 +41,9 @@ class Requantize(_IntegerStage):
     """Multiply the sums by a real scale, round, and add the zero point.
 
     `scale` is one value or one per column, in [0, 2**30). `rounding` is "even" (as ONNX Runtime), "away"
-    (Arm's float stage), "double" (gemmlowp, TFLite) or "single" (ruy). The result saturates to `dtype`,
-    which is uint8, int8, int16 or int32, and is clamped to `min` and `max`.
+    (Arm's float stage), "double" (gemmlowp, TFLite), "single" (ruy) or "float64" (LiteRT's reference
+    FULLY_CONNECTED). The result saturates to `dtype`, which is uint8, int8, int16 or int32, and is clamped to
+    `min` and `max`.
     """
 
     scale: float | NDArray[Any]

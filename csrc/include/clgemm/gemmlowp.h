@@ -16,7 +16,7 @@ typedef struct {
 
 typedef enum {
     CLG_STAGE_NONE,          /* the int32 sums themselves */
-    CLG_STAGE_REQUANTIZE,    /* scale, zero_point; rounds EVEN, AWAY, DOUBLE or SINGLE */
+    CLG_STAGE_REQUANTIZE,    /* scale, zero_point; rounds EVEN, AWAY, DOUBLE, SINGLE or FLOAT64 */
     CLG_STAGE_FIXED_POINT,   /* multiplier, shift, zero_point; rounds DOUBLE or SINGLE */
     CLG_STAGE_INTEGER_SCALE, /* offset, multiplier, shift; rounds FLOOR or NEAREST */
     CLG_STAGE_DEQUANTIZE     /* scale, row_scale, bias, activation */
@@ -29,7 +29,8 @@ typedef enum {
     CLG_ROUND_DOUBLE,
     CLG_ROUND_SINGLE,
     CLG_ROUND_FLOOR,
-    CLG_ROUND_NEAREST
+    CLG_ROUND_NEAREST,
+    CLG_ROUND_FLOAT64
 } clg_rounding;
 
 /* A stage reads only the fields that its kind lists, its dtype, and for an integer dtype the bounds. */

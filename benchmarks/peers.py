@@ -1,0 +1,102 @@
+"""CLBlast and ONNX Runtime as contenders. Each is left out, with a notice, where it is not installed."""
+
+import ctypes
+import functools
+import importlib.util
+import math
+from collections.abc import Sequence
+from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
+
+import numpy as np
+from method import Array, Contender, Shape
+
+import clgemm
+
+
+class _ClBlast:
+    """SGEMM on clgemm's default device, through the system's OpenCL loader."""
+
+    def __init__(self) -> None:
+        self.blast, self.cl = ctypes.CDLL("libclblast.so.1"), ctypes.CDLL("libOpenCL.so.1")
+        for name in ("clCreateContext", "clCreateCommandQueue", "clCreateBuffer"):
+            getattr(self.cl, name).restype = c_void_p
+        device = self._find_device()
+        self.context = c_void_p(self.cl.clCreateContext(None, 1, byref(device), None, None, None))
+        self.queue = c_void_p(self.cl.clCreateCommandQueue(self.context, device, c_uint64(0), None))
+
+    def _find_device(self) -> c_void_p:
+        platforms, device, name = (c_void_p * 16)(), c_void_p(), ctypes.create_string_buffer(256)
+        self.cl.clGetPlatformIDs(16, platforms, None)
+        for platform in map(c_void_p, filter(None, platforms)):
+            self.cl.clGetPlatformInfo(platform, 0x0902, c_size_t(256), name, None)
+            if name.value.decode() == clgemm.default_device().platform:
+                self.cl.clGetDeviceIDs(platform, c_uint64(0xFFFFFFFF), 1, byref(device), None)
+                return device
+        raise OSError("the system's OpenCL loader does not list this device")
+
+    def buffer(self, x: Array) -> c_void_p:
+        copy_host_pointer = c_uint64(32)
+        return c_void_p(self.cl.clCreateBuffer(self.context, copy_host_pointer, c_size_t(x.nbytes), c_void_p(x.ctypes.data), None))
+
+    def multiply(self, shape: Shape, a: c_void_p, b: c_void_p, c: c_void_p) -> None:
+        m, n, k, batches = (c_size_t(size) for size in (*shape[:3], math.prod(shape.batches)))
+        operands = [(a, k, shape.m * shape.k), (b, n, shape.k * shape.n), (c, n, shape.m * shape.n)]
+        described = [[x, c_size_t(0), pitch, *[c_size_t(size)] * bool(shape.batches)] for x, pitch, size in operands]
+        function = self.blast.CLBlastSgemmStridedBatched if shape.batches else self.blast.CLBlastSgemm
+        row_major, as_is = 101, 111
+        code = function(row_major, as_is, as_is, m, n, k, c_float(1), *described[0], *described[1], c_float(0), *described[2],
+                        *[batches] * bool(shape.batches), byref(self.queue), None)
+        if code:
+            raise RuntimeError(f"CLBlast failed with {code}")
+
+
+@functools.cache
+def _open_clblast() -> _ClBlast | None:
+    try:
+        return _ClBlast()
+    except OSError as error:
+        print(f"CLBlast is left out: {error}")
+        return None
+
+
+def clblast(shape: Shape, sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
+    """Its operands and result stay on the device."""
+    library = _open_clblast()
+    if not library:
+        return {}
+    result = library.buffer(np.empty((*shape.batches, shape.m, shape.n), np.float32))
+    arguments = [(shape, library.buffer(a), library.buffer(b), result) for a, b in sets]
+    return {"CLBlast": Contender(library.multiply, arguments, lambda: library.cl.clFinish(library.queue))}
+
+
+@functools.cache
+def _has_onnx_runtime() -> bool:
+    found = all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime"))
+    if not found:
+        print("ONNX Runtime is left out: it is not installed")
+    return found
+
+
+def onnx_runtime(sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
+    """MatMulInteger on uint8, with the weights as a constant that it packs ahead."""
+    if not _has_onnx_runtime():
+        return {}
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
+    options = onnxruntime.SessionOptions()
+    # Each set has a session, and idle sessions would otherwise spin against the one that runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+
+    def session(b: Array) -> onnxruntime.InferenceSession:
+        graph = helper.make_graph(
+            [helper.make_node("MatMulInteger", ["a", "b"], ["y"])],
+            "product",
+            [helper.make_tensor_value_info("a", TensorProto.UINT8, None)],
+            [helper.make_tensor_value_info("y", TensorProto.INT32, None)],
+            [numpy_helper.from_array(b, "b")],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+        return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    return {"ONNX Runtime": Contender(lambda a, model: model.run(None, {"a": a})[0], [(a, session(b)) for a, b in sets])}

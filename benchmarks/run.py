@@ -1,0 +1,47 @@
+"""Time clgemm beside its peers on the default device, and print Markdown tables. Times are in microseconds."""
+
+import argparse
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+
+import cpu_products
+import selection
+from threadpoolctl import threadpool_info
+
+import clgemm
+
+
+def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
+    """A GPU is compared with PyTorch if that can use it, and any other device with the CPU's libraries."""
+    if clgemm.default_device().platform != "NVIDIA CUDA" or not importlib.util.find_spec("torch"):
+        return {"floats": cpu_products.floats, "uint8": cpu_products.uint8, "topk": selection.topk}
+    import gpu_products as gpu
+    from chart import draw
+
+    return {
+        "int8": lambda: draw(gpu.int8(), chart) if chart else gpu.int8(),
+        **{section.__name__: section for section in (gpu.floats, gpu.high, gpu.mma, gpu.few_rows, gpu.calls, gpu.cliffs)},
+        "topk": selection.topk,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help="which tables to print (default: all)")
+    parser.add_argument("--chart", type=Path, help="where to draw the int8 chart, on an NVIDIA GPU")
+    options = parser.parse_args()
+    sections = _sections(options.chart)
+    if not sections.keys() >= set(options.sections):
+        parser.error(f"the sections for this device are {', '.join(sections)}")
+    device = clgemm.default_device()
+    print(f"{device.name}, {device.platform} {device._details['driver_version']}")
+    for pool in threadpool_info():
+        if pool["user_api"] == "blas":
+            print(f"NumPy: {pool['internal_api']} {pool['version']}, {pool.get('architecture')}, {pool['num_threads']} threads")
+    for name in options.sections or sections:
+        sections[name]()
+
+
+if __name__ == "__main__":
+    main()

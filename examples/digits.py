@@ -1,0 +1,77 @@
+"""Quantize a small classifier of scikit-learn's digits, and run it in float32 and in int8."""
+
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier
+
+import clgemm
+
+Array = NDArray[Any]
+Layer = tuple[Array, Array]
+
+
+def float_network(hidden: Layer, last: Layer) -> Callable[[Array], Array]:
+    hidden_weights, last_weights = clgemm.prepare(hidden[0]), clgemm.prepare(last[0])
+
+    def run(x: Array) -> Any:
+        return clgemm.gemm(clgemm.gemm(x, hidden_weights, hidden[1], activation="relu"), last_weights, last[1])
+
+    return run
+
+
+def quantize_layer(layer: Layer, input_scale: float) -> tuple[clgemm.Packed, Array, Array]:
+    """Return int8 weights with a scale per column, the int32 bias, and the real value of one unit of a sum."""
+    weights, bias = layer
+    # A unit that never fires has weights near zero, and would need a bias far beyond int32.
+    weight_scales = np.maximum(np.abs(weights).max(axis=0), 1e-3) / 127
+    sum_scales = input_scale * weight_scales
+    packed = clgemm.prepare(np.rint(weights / weight_scales).astype(np.int8))
+    return packed, np.rint(bias / sum_scales).astype(np.int32), sum_scales
+
+
+def int8_network(hidden: Layer, last: Layer, calibration: Array) -> Callable[[Array], Array]:
+    """Pixels and hidden values are never negative, so both are uint8 with a zero point of 0."""
+    input_scale = 1 / 255
+    hidden_scale = float(clgemm.gemm(calibration, *hidden, activation="relu").max()) / 255
+    hidden_weights, hidden_bias, hidden_sum_scales = quantize_layer(hidden, input_scale)
+    last_weights, last_bias, last_sum_scales = quantize_layer(last, hidden_scale)
+    # Saturating to uint8 is the ReLU.
+    to_hidden = clgemm.Requantize(hidden_sum_scales / hidden_scale, 0, "uint8")
+    to_scores = clgemm.Dequantize(last_sum_scales)
+
+    def run(x: Array) -> Any:
+        values = clgemm.gemmlowp(np.rint(x / input_scale).astype(np.uint8), hidden_weights, hidden_bias, output=to_hidden)
+        return clgemm.gemmlowp(values, last_weights, last_bias, output=to_scores)
+
+    return run
+
+
+def report(name: str, network: Callable[[Array], Array], images: Array, labels: Array) -> None:
+    def rank() -> Any:
+        return clgemm.topk(network(images), 3).indices
+
+    hits = rank() == labels[:, None]
+    seconds = np.median(timeit.repeat(rank, number=1, repeat=50))
+    print(f"{name:8} top-1 {hits[:, 0].mean():.1%}   top-3 {hits.any(axis=1).mean():.1%}   {seconds * 1e3:.2f} ms")
+
+
+def main() -> None:
+    device = clgemm.default_device()
+    print(f"Device: {device.name} ({device.platform})")
+    images, labels = load_digits(return_X_y=True)
+    train, test, train_labels, test_labels = train_test_split((images / 16).astype(np.float32), labels, test_size=0.3, random_state=0)
+    model = MLPClassifier((128,), max_iter=1000, random_state=0).fit(train, train_labels)
+    hidden, last = zip(model.coefs_, model.intercepts_, strict=True)
+    print(f"A 64-128-10 network, trained on {len(train)} digits, ranks {len(test)} others:")
+    report("float32", float_network(hidden, last), test, test_labels)
+    report("int8", int8_network(hidden, last, train), test, test_labels)
+
+
+if __name__ == "__main__":
+    main()
