@@ -23,7 +23,11 @@ def draw(results: Results, path: Path) -> None:
         bars = axes.bar(np.arange(len(shapes)) + 0.27 * (place - 1), rates, 0.27, label=label, color=colour)
         axes.bar_label(bars, fmt="%.0f", fontsize=8)
     axes.set_xticks(range(len(shapes)), map(str, shapes))
-    axes.set(xlabel="M, N, K", ylabel="TOP/s", title=f"int8 products called from Python, {clgemm.default_device().name}")
+    axes.set(
+        xlabel="M, N, K",
+        ylabel="TOP/s",
+        title=f"int8 products called from Python, {clgemm.default_device().name}",
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)

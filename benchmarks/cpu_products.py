@@ -1,8 +1,19 @@
 """Products with NumPy arrays in and out, beside NumPy, CLBlast and ONNX Runtime."""
 
-import peers
-from method import SUITE, TOLERANCES, Contender, Timing, cube, operand_sets, print_results, race, require, sampled_error
 import numpy as np
+import peers
+from method import (
+    SUITE,
+    TOLERANCES,
+    Contender,
+    Timing,
+    cube,
+    operand_sets,
+    print_results,
+    race,
+    require,
+    sampled_error,
+)
 
 import clgemm
 
@@ -24,7 +35,10 @@ def floats() -> None:
             require(sampled_error(clgemm.gemm(*sets[0]), *sets[0]) < TOLERANCES[dtype], f"{dtype} {shape}")
             if dtype == "float32":
                 halves = operand_sets(shape, "float16", "float16", CACHE_BYTES)
-                require(sampled_error(clgemm.gemm(*halves[0]), *halves[0]) < TOLERANCES["float16"], f"float16 {shape}")
+                require(
+                    sampled_error(clgemm.gemm(*halves[0]), *halves[0]) < TOLERANCES["float16"],
+                    f"float16 {shape}",
+                )
                 contenders |= {"float16": Contender(clgemm.gemm, halves), **peers.clblast(shape, sets)}
             results[str(shape)] = _race(contenders, shape.operations)
         print_results(dtype, results, [("clgemm", "NumPy"), ("clgemm", "CLBlast"), ("float16", "clgemm")])
@@ -41,4 +55,6 @@ def uint8() -> None:
         }
         require(sampled_error(contenders["clgemm"].first_result(), *sets[0]) == 0, f"uint8 {shape}")
         results[str(shape)] = _race(contenders, shape.operations)
-    print_results("uint8, prepared weights", results, [("clgemm", "ONNX Runtime"), ("clgemm", "NumPy float64")])
+    print_results(
+        "uint8, prepared weights", results, [("clgemm", "ONNX Runtime"), ("clgemm", "NumPy float64")]
+    )

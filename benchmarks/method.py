@@ -1,6 +1,7 @@
 """How everything here is measured: interleaved, after a warm-up, on random data, with the result checked."""
 
 import functools
+import importlib.util
 import itertools
 import math
 import time
@@ -36,11 +37,23 @@ def cube(size: int) -> Shape:
 
 
 SUITE = [
-    cube(1024), cube(2048), cube(4096), cube(8192), Shape(512, 3072, 768), Shape(3136, 64, 576),
-    Shape(16, 11008, 4096), Shape(1, 4096, 4096), Shape(4097, 4095, 4099), Shape(512, 512, 64, (96,)),
+    cube(1024),
+    cube(2048),
+    cube(4096),
+    cube(8192),
+    Shape(512, 3072, 768),
+    Shape(3136, 64, 576),
+    Shape(16, 11008, 4096),
+    Shape(1, 4096, 4096),
+    Shape(4097, 4095, 4099),
+    Shape(512, 512, 64, (96,)),
 ]
 
 RNG = np.random.default_rng(0)
+
+
+def compares_with_torch() -> bool:
+    return clgemm.default_device().platform == "NVIDIA CUDA" and bool(importlib.util.find_spec("torch"))
 
 
 def random_shapes(largest: int, multiple: int = 1) -> list[Shape]:
@@ -68,7 +81,9 @@ def operand_sets(shape: Shape, a_dtype: str, b_dtype: str, cache_bytes: int) -> 
     return [(random((*batches, m, k), a_dtype), random((*batches, k, n), b_dtype)) for _ in range(count)]
 
 
-def sampled_error(result: Any, a: Array, b: Array, finish: Callable[[Array], Array] = lambda sums: sums) -> float:
+def sampled_error(
+    result: Any, a: Array, b: Array, finish: Callable[[Array], Array] = lambda sums: sums
+) -> float:
     """The relative error of some rows, the edges among them, against finish(a @ b) in float64."""
     rows = np.unique(np.linspace(0, a.shape[-2] - 1, 16).astype(int))
     expected = finish(np.matmul(a[..., rows, :], b, dtype=np.float64))
@@ -129,7 +144,9 @@ def race(contenders: dict[str, Contender], rounds: int = 7) -> dict[str, Timing]
             time.sleep(pause)
             samples[name].append(contender.sample(calls[name]))
     quartiles = {name: np.percentile(times, [25, 50, 75]) for name, times in samples.items()}
-    return {name: Timing(median, (high - low) / 2 / median) for name, (low, median, high) in quartiles.items()}
+    return {
+        name: Timing(median, (high - low) / 2 / median) for name, (low, median, high) in quartiles.items()
+    }
 
 
 def geometric_mean(values: Iterable[float]) -> float:
@@ -141,7 +158,11 @@ Results = dict[str, dict[str, Timing]]
 
 
 def speed_ups(results: Results, ours: str, peer: str) -> dict[str, float]:
-    return {case: row[peer].seconds / row[ours].seconds for case, row in results.items() if {ours, peer} <= row.keys()}
+    return {
+        case: row[peer].seconds / row[ours].seconds
+        for case, row in results.items()
+        if {ours, peer} <= row.keys()
+    }
 
 
 def print_table(title: str, rows: Sequence[Sequence[object]]) -> None:
@@ -153,7 +174,9 @@ def print_table(title: str, rows: Sequence[Sequence[object]]) -> None:
 def print_results(title: str, results: Results, pairs: Sequence[tuple[str, str]]) -> None:
     """Print times in microseconds, then the speed-up of the first of each pair over the second."""
     names = list(dict.fromkeys(name for row in results.values() for name in row))
-    ratios = {f"{ours} over {peer}": found for ours, peer in pairs if (found := speed_ups(results, ours, peer))}
+    ratios = {
+        f"{ours} over {peer}": found for ours, peer in pairs if (found := speed_ups(results, ours, peer))
+    }
     rows: list[list[object]] = [["Case", *names, *ratios]]
     for case, row in results.items():
         cells = [f"{column[case]:.2f}" if case in column else "" for column in ratios.values()]

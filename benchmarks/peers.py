@@ -36,16 +36,36 @@ class _ClBlast:
 
     def buffer(self, x: Array) -> c_void_p:
         copy_host_pointer = c_uint64(32)
-        return c_void_p(self.cl.clCreateBuffer(self.context, copy_host_pointer, c_size_t(x.nbytes), c_void_p(x.ctypes.data), None))
+        return c_void_p(
+            self.cl.clCreateBuffer(
+                self.context, copy_host_pointer, c_size_t(x.nbytes), c_void_p(x.ctypes.data), None
+            )
+        )
 
     def multiply(self, shape: Shape, a: c_void_p, b: c_void_p, c: c_void_p) -> None:
         m, n, k, batches = (c_size_t(size) for size in (*shape[:3], math.prod(shape.batches)))
         operands = [(a, k, shape.m * shape.k), (b, n, shape.k * shape.n), (c, n, shape.m * shape.n)]
-        described = [[x, c_size_t(0), pitch, *[c_size_t(size)] * bool(shape.batches)] for x, pitch, size in operands]
+        described = [
+            [x, c_size_t(0), pitch, *[c_size_t(size)] * bool(shape.batches)] for x, pitch, size in operands
+        ]
         function = self.blast.CLBlastSgemmStridedBatched if shape.batches else self.blast.CLBlastSgemm
         row_major, as_is = 101, 111
-        code = function(row_major, as_is, as_is, m, n, k, c_float(1), *described[0], *described[1], c_float(0), *described[2],
-                        *[batches] * bool(shape.batches), byref(self.queue), None)
+        code = function(
+            row_major,
+            as_is,
+            as_is,
+            m,
+            n,
+            k,
+            c_float(1),
+            *described[0],
+            *described[1],
+            c_float(0),
+            *described[2],
+            *[batches] * bool(shape.batches),
+            byref(self.queue),
+            None,
+        )
         if code:
             raise RuntimeError(f"CLBlast failed with {code}")
 
@@ -99,4 +119,8 @@ def onnx_runtime(sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
         return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
-    return {"ONNX Runtime": Contender(lambda a, model: model.run(None, {"a": a})[0], [(a, session(b)) for a, b in sets])}
+    return {
+        "ONNX Runtime": Contender(
+            lambda a, model: model.run(None, {"a": a})[0], [(a, session(b)) for a, b in sets]
+        )
+    }

@@ -1,12 +1,13 @@
-"""Time clgemm beside its peers on the default device, and print Markdown tables. Times are in microseconds."""
+"""Time clgemm beside its peers on the default device, and print Markdown tables of microseconds."""
 
 import argparse
-import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 
 import cpu_products
+import overheads
 import selection
+from method import compares_with_torch
 from threadpoolctl import threadpool_info
 
 import clgemm
@@ -14,15 +15,16 @@ import clgemm
 
 def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
     """A GPU is compared with PyTorch if that can use it, and any other device with the CPU's libraries."""
-    if clgemm.default_device().platform != "NVIDIA CUDA" or not importlib.util.find_spec("torch"):
-        return {"floats": cpu_products.floats, "uint8": cpu_products.uint8, "topk": selection.topk}
+    sections: list[Callable[[], object]] = [selection.topk, overheads.overheads, overheads.heuristics]
+    if not compares_with_torch():
+        return {section.__name__: section for section in (cpu_products.floats, cpu_products.uint8, *sections)}
     import gpu_products as gpu
     from chart import draw
 
+    sections = [gpu.floats, gpu.high, gpu.mma, gpu.few_rows, gpu.calls, gpu.cliffs, *sections]
     return {
         "int8": lambda: draw(gpu.int8(), chart) if chart else gpu.int8(),
-        **{section.__name__: section for section in (gpu.floats, gpu.high, gpu.mma, gpu.few_rows, gpu.calls, gpu.cliffs)},
-        "topk": selection.topk,
+        **{section.__name__: section for section in sections},
     }
 
 
@@ -38,7 +40,11 @@ def main() -> None:
     print(f"{device.name}, {device.platform} {device._details['driver_version']}")
     for pool in threadpool_info():
         if pool["user_api"] == "blas":
-            print(f"NumPy: {pool['internal_api']} {pool['version']}, {pool.get('architecture')}, {pool['num_threads']} threads")
+            print(
+                "NumPy: {internal_api} {version}, {architecture}, {num_threads} threads".format(
+                    **{"architecture": "", **pool}
+                )
+            )
     for name in options.sections or sections:
         sections[name]()
 

@@ -8,7 +8,10 @@ TILES = [(128, 256, 8, 3), (256, 128, 8, 3), (128, 128, 8, 4), (64, 128, 4, 4), 
 
 
 @triton.autotune(
-    [triton.Config({"TILE_M": m, "TILE_N": n}, num_warps=warps, num_stages=stages) for m, n, warps, stages in TILES],
+    [
+        triton.Config({"TILE_M": m, "TILE_N": n}, num_warps=warps, num_stages=stages)
+        for m, n, warps, stages in TILES
+    ],
     key=["m", "n", "k"],
 )
 @triton.jit
@@ -32,5 +35,7 @@ def multiply(a: torch.Tensor, b: torch.Tensor, scale: float) -> torch.Tensor:
     """a is row-major and b column-major."""
     (m, k), n = a.shape, b.shape[1]
     out = torch.empty((m, n), dtype=torch.int8, device="cuda")
-    _multiply[lambda tile: (triton.cdiv(m, tile["TILE_M"]) * triton.cdiv(n, tile["TILE_N"]),)](a, b, out, scale, m, n, k)
+    _multiply[lambda tile: (triton.cdiv(m, tile["TILE_M"]) * triton.cdiv(n, tile["TILE_N"]),)](
+        a, b, out, scale, m, n, k
+    )
     return out

@@ -20,13 +20,15 @@ def float_network(hidden: Layer, last: Layer) -> Callable[[Array], Array]:
     hidden_weights, last_weights = clgemm.prepare(hidden[0]), clgemm.prepare(last[0])
 
     def run(x: Array) -> Any:
-        return clgemm.gemm(clgemm.gemm(x, hidden_weights, hidden[1], activation="relu"), last_weights, last[1])
+        return clgemm.gemm(
+            clgemm.gemm(x, hidden_weights, hidden[1], activation="relu"), last_weights, last[1]
+        )
 
     return run
 
 
 def quantize_layer(layer: Layer, input_scale: float) -> tuple[clgemm.Packed, Array, Array]:
-    """Return int8 weights with a scale per column, the int32 bias, and the real value of one unit of a sum."""
+    """Return int8 weights with a scale per column, the int32 bias, and the scales of the sums."""
     weights, bias = layer
     # A unit that never fires has weights near zero, and would need a bias far beyond int32.
     weight_scales = np.maximum(np.abs(weights).max(axis=0), 1e-3) / 127
@@ -46,7 +48,9 @@ def int8_network(hidden: Layer, last: Layer, calibration: Array) -> Callable[[Ar
     to_scores = clgemm.Dequantize(last_sum_scales)
 
     def run(x: Array) -> Any:
-        values = clgemm.gemmlowp(np.rint(x / input_scale).astype(np.uint8), hidden_weights, hidden_bias, output=to_hidden)
+        values = clgemm.gemmlowp(
+            np.rint(x / input_scale).astype(np.uint8), hidden_weights, hidden_bias, output=to_hidden
+        )
         return clgemm.gemmlowp(values, last_weights, last_bias, output=to_scores)
 
     return run
@@ -57,15 +61,18 @@ def report(name: str, network: Callable[[Array], Array], images: Array, labels: 
         return clgemm.topk(network(images), 3).indices
 
     hits = rank() == labels[:, None]
+    top_1, top_3 = hits[:, 0].mean(), hits.any(axis=1).mean()
     seconds = np.median(timeit.repeat(rank, number=1, repeat=50))
-    print(f"{name:8} top-1 {hits[:, 0].mean():.1%}   top-3 {hits.any(axis=1).mean():.1%}   {seconds * 1e3:.2f} ms")
+    print(f"{name:8} top-1 {top_1:.1%}   top-3 {top_3:.1%}   {seconds * 1e3:.2f} ms")
 
 
 def main() -> None:
     device = clgemm.default_device()
     print(f"Device: {device.name} ({device.platform})")
     images, labels = load_digits(return_X_y=True)
-    train, test, train_labels, test_labels = train_test_split((images / 16).astype(np.float32), labels, test_size=0.3, random_state=0)
+    train, test, train_labels, test_labels = train_test_split(
+        (images / 16).astype(np.float32), labels, test_size=0.3, random_state=0
+    )
     model = MLPClassifier((128,), max_iter=1000, random_state=0).fit(train, train_labels)
     hidden, last = zip(model.coefs_, model.intercepts_, strict=True)
     print(f"A 64-128-10 network, trained on {len(train)} digits, ranks {len(test)} others:")

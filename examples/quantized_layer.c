@@ -58,7 +58,8 @@ int main(void)
     make_data();
     cl_platform_id platform;
     cl_device_id device;
-    require(!clGetPlatformIDs(1, &platform, NULL) && !clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL),
+    require(!clGetPlatformIDs(1, &platform, NULL) &&
+                !clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL),
             "there is no OpenCL device");
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
@@ -90,7 +91,8 @@ int main(void)
                                .dst = new_span(context, sizeof output, NULL),
                                .workspace = new_span(context, summary->workspace_bytes, NULL)};
     check(clg_operator_run(layer, &args, &err));
-    require(!clEnqueueReadBuffer(queue, args.dst.mem, CL_TRUE, 0, sizeof output, output, 0, NULL, NULL), "the read failed");
+    require(!clEnqueueReadBuffer(queue, args.dst.mem, CL_TRUE, 0, sizeof output, output, 0, NULL, NULL),
+            "the read failed");
     require(output_is_right(), "the result differs from the reference");
     printf("%s on %s matches the reference\n", summary->kernel.name, clg_context_device(ctx)->name);
 

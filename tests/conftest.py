@@ -15,6 +15,11 @@ def pytest_report_header():
     return f"clgemm device: {clgemm.default_device()}"
 
 
+def pytest_configure():
+    """The tests see the built-in rules, whatever the user has tuned."""
+    os.environ["CLGEMM_CACHE_DIR"] = str(ROOT / "build" / "no-tuning")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -26,7 +31,11 @@ def run_python():
 
     def run(*arguments, **variables):
         return subprocess.run(
-            [sys.executable, *arguments], env={**os.environ, **variables}, capture_output=True, text=True, timeout=300
+            [sys.executable, *arguments],
+            env={**os.environ, **variables},
+            capture_output=True,
+            text=True,
+            timeout=300,
         )
 
     return run
@@ -38,7 +47,11 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("build")
 
     def make(target):
-        subprocess.run(["make", "-s", f"BUILD={folder}", "CFLAGS=-O0", f"PYTHON={sys.executable}", folder / target], cwd=ROOT, check=True)
+        subprocess.run(
+            ["make", "-s", f"BUILD={folder}", "CFLAGS=-O0", f"PYTHON={sys.executable}", folder / target],
+            cwd=ROOT,
+            check=True,
+        )
         return folder / target
 
     return make

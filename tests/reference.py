@@ -65,9 +65,15 @@ def _unbounded(acc, stage):
     """A stage's result before any saturation, in Python's integers."""
     if isinstance(stage, clgemm.IntegerScale):
         product = _per_element(lambda x, offset, m: (x + offset) * m, acc, stage.offset, stage.multiplier)
-        return _per_element(shift_rounding_away if stage.rounding == "nearest" else int.__rshift__, product, stage.shift)
+        return _per_element(
+            shift_rounding_away if stage.rounding == "nearest" else int.__rshift__, product, stage.shift
+        )
     if stage.rounding in ("double", "single"):
-        fixed = (stage.multiplier, stage.shift) if isinstance(stage, clgemm.FixedPoint) else clgemm.quantize_multiplier(stage.scale)
+        fixed = (
+            (stage.multiplier, stage.shift)
+            if isinstance(stage, clgemm.FixedPoint)
+            else clgemm.quantize_multiplier(stage.scale)
+        )
         rule = double_rounding if stage.rounding == "double" else single_rounding
         return _per_element(rule, acc, *fixed) + stage.zero_point
     if stage.rounding == "float64":
@@ -83,7 +89,9 @@ def apply_stage(acc, stage):
         return acc
     if isinstance(stage, clgemm.Dequantize):
         row_scale = np.asarray(stage.row_scale, np.float32)
-        scale = (row_scale[:, None] if row_scale.ndim == 1 else row_scale) * np.asarray(stage.scale, np.float32)
+        scale = (row_scale[:, None] if row_scale.ndim == 1 else row_scale) * np.asarray(
+            stage.scale, np.float32
+        )
         x = acc.astype(np.float32) * scale + np.asarray(0 if stage.bias is None else stage.bias, np.float32)
         return {None: x, "relu": np.maximum(x, 0)}[stage.activation].astype(stage.dtype)
     limits = np.iinfo(stage.dtype)
@@ -102,7 +110,11 @@ def pack_blocks(matrix, info):
     axes = dict(zip("suibj", range(5), strict=True))
     outer, inner = "ij" if info.transpose != is_lhs else "ji"
     order = "sb" + (outer + "u" if info.interleave else "u" + outer) + inner
-    return lines.reshape(strips, group, width, -1, k0).transpose([axes[name] for name in order]).reshape(strips, -1)
+    return (
+        lines.reshape(strips, group, width, -1, k0)
+        .transpose([axes[name] for name in order])
+        .reshape(strips, -1)
+    )
 
 
 def topk(x, k, axis=-1, largest=True):

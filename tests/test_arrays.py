@@ -60,7 +60,9 @@ def test_inputs_in_any_form(rng, form):
     for array, original in zip(given, (a, b, c), strict=True):
         np.testing.assert_array_equal(np.asarray(array), original)
     qa, qb = random(rng, (21, 34), "uint8"), random(rng, (34, 19), "int8")
-    assert_same(clgemm.gemmlowp(form(qa), form(qb), a_zero_point=1, b_zero_point=2), integer_product(qa, qb, 0, 1, 2))
+    assert_same(
+        clgemm.gemmlowp(form(qa), form(qb), a_zero_point=1, b_zero_point=2), integer_product(qa, qb, 0, 1, 2)
+    )
 
 
 def test_broadcast_mapped_and_listed_inputs(rng, tmp_path):
@@ -74,7 +76,12 @@ def test_broadcast_mapped_and_listed_inputs(rng, tmp_path):
 
 def test_masked_arrays_are_refused():
     masked = np.ma.masked_less(np.eye(2, dtype=np.float32), 1)
-    for call in [lambda: clgemm.gemm(masked.data, masked), lambda: clgemm.topk(masked, 1), lambda: clgemm.to_device(masked), lambda: clgemm.prepare(masked)]:
+    for call in [
+        lambda: clgemm.gemm(masked.data, masked),
+        lambda: clgemm.topk(masked, 1),
+        lambda: clgemm.to_device(masked),
+        lambda: clgemm.prepare(masked),
+    ]:
         with pytest.raises(TypeError, match="masked"):
             call()
 
@@ -114,7 +121,11 @@ def test_out_may_overlap_an_input(rng, size, place):
 @pytest.mark.parametrize(
     ("out", "error", "message"),
     [
-        (np.full((2, 3), 7, np.float32), ValueError, r"out has shape \(2, 3\) but the result has shape \(2, 2\)"),
+        (
+            np.full((2, 3), 7, np.float32),
+            ValueError,
+            r"out has shape \(2, 3\) but the result has shape \(2, 2\)",
+        ),
         (np.full((2, 2), 7, np.float16), TypeError, "out is float16 but the result is float32"),
         (read_only(np.full((2, 2), 7, np.float32)), ValueError, "read-only"),
         ([[7.0, 7.0], [7.0, 7.0]], TypeError, "not list"),

@@ -9,9 +9,13 @@ import pytest
 import clgemm
 
 CSRC = Path(__file__).parent.parent / "csrc"
-needs_khronos_headers = pytest.mark.skipif(not Path("/usr/include/CL/cl_icd.h").exists(), reason="needs the Khronos headers")
+needs_khronos_headers = pytest.mark.skipif(
+    not Path("/usr/include/CL/cl_icd.h").exists(), reason="needs the Khronos headers"
+)
 # Outside Python, a runtime inside the virtual environment is not found.
-needs_system_runtime = pytest.mark.skipif(all("Intel" in d.platform for d in clgemm.devices()), reason="needs a system-wide runtime")
+needs_system_runtime = pytest.mark.skipif(
+    all("Intel" in d.platform for d in clgemm.devices()), reason="needs a system-wide runtime"
+)
 
 
 @needs_system_runtime
@@ -27,7 +31,11 @@ def test_the_example_runs_on_its_own_queue(built):
 
 
 def test_only_the_public_functions_are_exported(built):
-    declared = {name for header in CSRC.glob("include/clgemm/*.h") for name in re.findall(r"^CLG_API [^(]*?(\w+)\(", header.read_text(), re.M)}
+    declared = {
+        name
+        for header in CSRC.glob("include/clgemm/*.h")
+        for name in re.findall(r"^CLG_API [^(]*?(\w+)\(", header.read_text(), re.M)
+    }
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", built("libclgemm.so")], text=True)
     assert set(re.findall(r" (clg_\w+)", symbols)) == declared
 
@@ -51,5 +59,9 @@ def test_opencl_declarations_match_khronos():
     ],
 )
 def test_includes_point_one_way(layer, allowed):
-    used = {folder for path in (CSRC / layer).rglob("*.[ch]") for folder in re.findall(r'#include "(\w+)/', path.read_text())}
+    used = {
+        folder
+        for path in (CSRC / layer).rglob("*.[ch]")
+        for folder in re.findall(r'#include "(\w+)/', path.read_text())
+    }
     assert used and used <= allowed

@@ -48,9 +48,13 @@ def test_qlinear_matmul_rounds_to_even(rng, dtype, kind):
     a, b = ((rng.integers(-12, 13, shape) + 101).astype(dtype) for shape in [(M, K), (K, N)])
     a_scale, b_scale, y_scale = np.float32(0.75), scales(rng, kind), np.float32(0.75)
     b_zero_point = np.full(b_scale.shape, zero_point)
-    expected = run_onnx("QLinearMatMul", a, [a_scale, zero_point, b, b_scale, b_zero_point, y_scale, zero_point], dtype)
+    expected = run_onnx(
+        "QLinearMatMul", a, [a_scale, zero_point, b, b_scale, b_zero_point, y_scale, zero_point], dtype
+    )
     stage = clgemm.Requantize(a_scale * b_scale / y_scale, zero_point, dtype)
-    assert_same(clgemm.gemmlowp(a, b, a_zero_point=zero_point, b_zero_point=zero_point, output=stage), expected)
+    assert_same(
+        clgemm.gemmlowp(a, b, a_zero_point=zero_point, b_zero_point=zero_point, output=stage), expected
+    )
 
 
 def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
@@ -67,7 +71,13 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
     def tensor(shape, dtype, scale, zero_point, buffer=0):
         scale = np.atleast_1d(scale).astype(np.float32)
         quantization = make("QuantizationParameters", scale=scale, zeroPoint=np.full(scale.size, zero_point))
-        return make("Tensor", shape=shape, type=getattr(schema.TensorType, dtype), buffer=buffer, quantization=quantization)
+        return make(
+            "Tensor",
+            shape=shape,
+            type=getattr(schema.TensorType, dtype),
+            buffer=buffer,
+            quantization=quantization,
+        )
 
     pixel = [1, 1] if operator == "CONV_2D" else []
     tensors = [
@@ -77,18 +87,29 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
         tensor([M, *pixel, N], "INT8", *y_quantization),
     ]
     options = ("Conv2DOptions", {"strideW": 1, "strideH": 1}) if pixel else ("FullyConnectedOptions", {})
-    node = make("Operator", inputs=[0, 1, 2], outputs=[3], builtinOptions=make(options[0], **options[1]), builtinOptionsType=getattr(schema.BuiltinOptions, options[0]))
+    node = make(
+        "Operator",
+        inputs=[0, 1, 2],
+        outputs=[3],
+        builtinOptions=make(options[0], **options[1]),
+        builtinOptionsType=getattr(schema.BuiltinOptions, options[0]),
+    )
     code = getattr(schema.BuiltinOperator, operator)
     model = make(
         "Model",
         version=3,
         operatorCodes=[make("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code, version=3)],
         subgraphs=[make("SubGraph", tensors=tensors, inputs=[0], outputs=[3], operators=[node])],
-        buffers=[make("Buffer"), *(make("Buffer", data=np.frombuffer(x.tobytes(), np.uint8)) for x in (b.T, bias))],
+        buffers=[
+            make("Buffer"),
+            *(make("Buffer", data=np.frombuffer(x.tobytes(), np.uint8)) for x in (b.T, bias)),
+        ],
     )
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    interpreter = Interpreter(model_content=bytes(builder.Output()), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter = Interpreter(
+        model_content=bytes(builder.Output()), experimental_op_resolver_type=OpResolverType.BUILTIN_REF
+    )
     interpreter.allocate_tensors()
     interpreter.set_tensor(0, a.reshape(M, *pixel, K))
     interpreter.invoke()

@@ -59,7 +59,9 @@ def test_precision_levels(rng, k):
         assert relative_error(clgemm.gemm(a, weights, precision="fast"), expected) < 1e-3
 
 
-@pytest.mark.parametrize("c_shape", [(), (21,), (1, 21), (17, 1), (17, 21), (3, 1, 1), (3, 1, 21), (3, 17, 21)])
+@pytest.mark.parametrize(
+    "c_shape", [(), (21,), (1, 21), (17, 1), (17, 21), (3, 1, 1), (3, 1, 21), (3, 17, 21)]
+)
 def test_c_broadcasts(rng, c_shape):
     a, c = small_integers(rng, (3, 17, 13), "float32"), small_integers(rng, c_shape, "float32")
     for b in [small_integers(rng, (13, 21), "float32"), small_integers(rng, (3, 13, 21), "float32")]:
@@ -87,7 +89,9 @@ def test_c_is_not_read_when_beta_is_zero_but_a_tiny_beta_counts():
 
 def test_no_terms_still_runs_the_epilogue():
     out = np.full((2, 3), 7, np.float32)
-    clgemm.gemm(np.ones((2, 0), "f4"), np.ones((0, 3), "f4"), np.float32([-1, 0, 2]), activation="relu", out=out)
+    clgemm.gemm(
+        np.ones((2, 0), "f4"), np.ones((0, 3), "f4"), np.float32([-1, 0, 2]), activation="relu", out=out
+    )
     assert_same(out, np.float32([[0, 0, 2]] * 2))
 
 
@@ -97,7 +101,9 @@ def test_half_is_summed_in_float32():
     assert_same(clgemm.gemm(ones, ones.T, out_dtype="float32"), np.float32([[4097]]))
 
 
-@pytest.mark.parametrize("dtypes", [("f2", "f4"), ("f4", "f2"), ("i1", "f2"), ("f2", "i2"), ("?", "f4"), ("f4", "i8")])
+@pytest.mark.parametrize(
+    "dtypes", [("f2", "f4"), ("f4", "f2"), ("i1", "f2"), ("f2", "i2"), ("?", "f4"), ("f4", "i8")]
+)
 def test_mixed_dtypes_follow_result_type(rng, dtypes):
     if np.result_type(*dtypes) == np.float64 and not HAS_FLOAT64:
         pytest.skip("the device has no float64")
@@ -116,7 +122,10 @@ def test_nan_and_infinity_stay_in_their_rows(rng):
 def test_a_3d_input_is_one_tall_product(rng):
     a, b = small_integers(rng, (2, 5, 6, 13), "float32"), small_integers(rng, (13, 8), "float32")
     tall = clgemm.Gemm(a.reshape(60, 13), b)
-    assert (clgemm.Gemm(a, b).kernel, clgemm.Gemm(a, b).workspace_bytes) == (tall.kernel, tall.workspace_bytes)
+    assert (clgemm.Gemm(a, b).kernel, clgemm.Gemm(a, b).workspace_bytes) == (
+        tall.kernel,
+        tall.workspace_bytes,
+    )
     deep = clgemm.gemm(clgemm.to_device(a).reshape(2, 30, 13), b).reshape(2, 5, -1, 8)
     assert_same(deep, a @ b)
 
@@ -191,7 +200,12 @@ A, B = np.ones((3, 64), np.float32), np.ones((64, 48), np.float32)
         ((A, B), {"kernel": '"\n#error'}, ValueError, "is unknown"),
         ((A, B), {"kernel": "select"}, ValueError, "family must be"),
         ((A, B), {"kernel": 3}, TypeError, "kernel must be"),
-        ((np.broadcast_to(A[0], (2**22, 64)), np.broadcast_to(B[:, :1], (64, 2**22))), {}, MemoryError, "at most"),
+        (
+            (np.broadcast_to(A[0], (2**22, 64)), np.broadcast_to(B[:, :1], (64, 2**22))),
+            {},
+            MemoryError,
+            "at most",
+        ),
     ],
 )
 def test_refusals(arguments, options, error, message):

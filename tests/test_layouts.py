@@ -44,7 +44,9 @@ def test_all_block_sizes(rng):
         assert_same(clgemm.reshape_rhs(resident.T, rhs).numpy(), pack_blocks(matrix.T, rhs))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "uint32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "float16", "uint32", "float64", "complex64", "complex128"]
+)
 def test_any_dtype_and_batches(rng, dtype):
     batches = np.broadcast_to(rng.integers(0, 99, (2, 1, 7, 5)).astype(dtype), (2, 3, 7, 5))
     info = LhsInfo(3, 4, 2, True, True)
@@ -85,8 +87,12 @@ def test_blocked_interleave_is_a_special_case(height, width):
 
 def test_every_legal_size_validates():
     a, b = TensorInfo((17, 13), "float32"), TensorInfo((13, 21), "float32")
-    for family, m0, n0, k0 in itertools.product(["native", "reshaped_only_rhs", "reshaped"], range(1, 9), SIZES, SIZES):
-        assert clgemm.Gemm.validate(a, b, kernel=Kernel(family, LhsInfo(m0, k0), RhsInfo(n0, k0, transpose=True)))
+    for family, m0, n0, k0 in itertools.product(
+        ["native", "reshaped_only_rhs", "reshaped"], range(1, 9), SIZES, SIZES
+    ):
+        assert clgemm.Gemm.validate(
+            a, b, kernel=Kernel(family, LhsInfo(m0, k0), RhsInfo(n0, k0, transpose=True))
+        )
 
 
 # Each triple is a program, so these cover every pair of an m0 or a k0 with an n0, rather than every triple.
@@ -96,16 +102,31 @@ BLOCK_SIZES = [(m0, n0, SIZES[(m0 + i) % 5]) for m0 in range(1, 9) for i, n0 in 
 @pytest.mark.parametrize(("m0", "n0", "k0"), BLOCK_SIZES)
 def test_the_callers_block_sizes(rng, m0, n0, k0):
     dtype = ["float32", "uint8", "float16", "int8"][(m0 + n0) % 4]
-    layouts = [("native", 1, FLAGS[0]), *((family, 2, flags) for family in ["reshaped_only_rhs", "reshaped"] for flags in FLAGS)]
+    layouts = [
+        ("native", 1, FLAGS[0]),
+        *((family, 2, flags) for family in ["reshaped_only_rhs", "reshaped"] for flags in FLAGS),
+    ]
     for family, group, (transpose, interleave) in layouts:
-        kernel = Kernel(family, LhsInfo(m0, k0, group, not transpose, interleave), RhsInfo(n0, k0, group + 1, transpose, interleave))
-        for m, n, k in [(1, 1, 1), (m0, n0, k0), (m0 + 1, n0 - 1, k0 + 1), (5 * m0 - 1, 7 * n0 + 1, 3 * k0 - 1)]:
+        kernel = Kernel(
+            family,
+            LhsInfo(m0, k0, group, not transpose, interleave),
+            RhsInfo(n0, k0, group + 1, transpose, interleave),
+        )
+        for m, n, k in [
+            (1, 1, 1),
+            (m0, n0, k0),
+            (m0 + 1, n0 - 1, k0 + 1),
+            (5 * m0 - 1, 7 * n0 + 1, 3 * k0 - 1),
+        ]:
             if dtype.startswith("float"):
                 a, b = small_integers(rng, (2, m, k), dtype), small_integers(rng, (k, n), dtype)
                 op, expected = clgemm.Gemm(a, b, kernel=kernel), a @ b
             else:
                 a, b = random(rng, (2, m, k), dtype), random(rng, (k, n), dtype)
-                op, expected = clgemm.GemmLowp(a, b, a_zero_point=3, b_zero_point=5, kernel=kernel), integer_product(a, b, 0, 3, 5)
+                op, expected = (
+                    clgemm.GemmLowp(a, b, a_zero_point=3, b_zero_point=5, kernel=kernel),
+                    integer_product(a, b, 0, 3, 5),
+                )
             assert (op.kernel.family, op.kernel.name) == (family, kernel.name)
             assert_same(run_guarded(op, a, b), expected)
 
@@ -122,7 +143,11 @@ def test_the_callers_block_sizes(rng, m0, n0, k0):
 def test_packed_operands_feed_products(rng, lhs, rhs, family):
     a, b = random(rng, (2, 17, 13), "uint8"), random(rng, (2, 13, 21), "int8")
     left = clgemm.reshape_lhs(a, lhs) if lhs else a
-    wrapped = Packed(np.stack([pack_blocks(matrix, rhs) for matrix in b]), b.shape, rhs) if rhs else clgemm.prepare(b)
+    wrapped = (
+        Packed(np.stack([pack_blocks(matrix, rhs) for matrix in b]), b.shape, rhs)
+        if rhs
+        else clgemm.prepare(b)
+    )
     op = clgemm.GemmLowp(left, wrapped, a_zero_point=9, b_zero_point=-2)
     assert op.kernel.family == family
     assert_same(op(left, wrapped), integer_product(a, b, 0, 9, -2))
@@ -154,7 +179,16 @@ ODD = LhsInfo(4, 2, 4), RhsInfo(2, 2, 1, True)
         ("float32", (2, 5, 64), (2, 11, 48), (21,), ODD, (0, 0, 0), {}, r"has shape \(2, 0, 0\)"),
         ("float16", (2, 5, 64), (2, 6, 64), (17, 21), COMMON, (17, 21, 13), {}, None),
         ("float16", (2, 5, 64), (2, 6, 64), (17, 21), COMMON, (17, 21, 13), {"precision": "highest"}, None),
-        ("float16", (2, 5, 64), (2, 3, 128), (2, 17, 21), (COMMON[0], RhsInfo(4, 4, 2, True)), (17, 21, 13), {}, None),
+        (
+            "float16",
+            (2, 5, 64),
+            (2, 3, 128),
+            (2, 17, 21),
+            (COMMON[0], RhsInfo(4, 4, 2, True)),
+            (17, 21, 13),
+            {},
+            None,
+        ),
         ("float32", (2, 5, 10), (2, 6, 64), (21,), ODD, (17, 21, 13), {}, r"has shape \(2, 2, 224\)"),
         ("float32", (2, 5, 64), (2, 11, 48), (21,), ODD, (17, 21, 13), {}, r"has shape \(2, 2, 224\)"),
         ("float32", (2, 2, 224), (2, 11, 48), (21,), ODD, (17, 21, 13), {}, r"has shape \(2, 11, 28\)"),
@@ -163,9 +197,19 @@ ODD = LhsInfo(4, 2, 4), RhsInfo(2, 2, 1, True)
 def test_validation_table(dtype, a_shape, b_shape, c_shape, infos, sizes, options, refusal):
     def configure():
         m, n, k = sizes
-        a, b = Packed(np.ones(a_shape, dtype), (2, m, k), infos[0]), Packed(np.ones(b_shape, dtype), (2, k, n), infos[1])
+        a, b = (
+            Packed(np.ones(a_shape, dtype), (2, m, k), infos[0]),
+            Packed(np.ones(b_shape, dtype), (2, k, n), infos[1]),
+        )
         activation = clgemm.Activation("clip", min=0, max=0)
-        return clgemm.Gemm(a, b, TensorInfo(c_shape, dtype), kernel=Kernel("reshaped", *infos), activation=activation, **options)
+        return clgemm.Gemm(
+            a,
+            b,
+            TensorInfo(c_shape, dtype),
+            kernel=Kernel("reshaped", *infos),
+            activation=activation,
+            **options,
+        )
 
     if refusal:
         with pytest.raises((TypeError, ValueError), match=refusal):
@@ -190,11 +234,25 @@ ONES = np.ones((8, 8), np.float32)
         (lambda: clgemm.gemm(ONES, ONES, kernel=Kernel("native", LhsInfo(9, 4))), ValueError, "m0 is 9"),
         (lambda: clgemm.gemm(ONES, ONES, kernel=Kernel("native", rhs=RhsInfo(5, 4))), ValueError, "n0 is 5"),
         (lambda: clgemm.gemm(ONES, ONES, kernel=Kernel("native", rhs=RhsInfo(4, 6))), ValueError, "k0 is 6"),
-        (lambda: clgemm.gemm(ONES, ONES, kernel=Kernel("reshaped", LhsInfo(4, 2), RhsInfo(4, 4))), ValueError, "equal"),
+        (
+            lambda: clgemm.gemm(ONES, ONES, kernel=Kernel("reshaped", LhsInfo(4, 2), RhsInfo(4, 4))),
+            ValueError,
+            "equal",
+        ),
         (lambda: clgemm.gemm(ONES, clgemm.prepare(ONES), kernel="native"), ValueError, "b is packed"),
         (lambda: clgemm.gemm(clgemm.prepare(ONES), ONES), ValueError, "a is packed as a right operand"),
-        (lambda: clgemm.gemm(clgemm.reshape_lhs(ONES, LhsInfo(4, 4)), ONES, kernel="reshaped_only_rhs"), ValueError, "a is packed"),
-        (lambda: clgemm.gemm(ONES, clgemm.reshape_rhs(ONES, RhsInfo(4, 4)), kernel=Kernel("reshaped", rhs=RhsInfo(8, 4))), ValueError, r"b is packed as \(4, 4, 1"),
+        (
+            lambda: clgemm.gemm(clgemm.reshape_lhs(ONES, LhsInfo(4, 4)), ONES, kernel="reshaped_only_rhs"),
+            ValueError,
+            "a is packed",
+        ),
+        (
+            lambda: clgemm.gemm(
+                ONES, clgemm.reshape_rhs(ONES, RhsInfo(4, 4)), kernel=Kernel("reshaped", rhs=RhsInfo(8, 4))
+            ),
+            ValueError,
+            r"b is packed as \(4, 4, 1",
+        ),
     ],
 )
 def test_refusals(call, error, message):

@@ -37,19 +37,31 @@ def test_validate_neither_compiles_nor_allocates():
 
 def test_validate_never_raises():
     a = TensorInfo((4, 4), "float32")
-    for status in [Gemm.validate(a), Gemm.validate(a, "b"), Gemm.validate(a, a, colour=1), Gemm.validate(a, a, device="no such"), TopK.validate(a, 5)]:
+    for status in [
+        Gemm.validate(a),
+        Gemm.validate(a, "b"),
+        Gemm.validate(a, a, colour=1),
+        Gemm.validate(a, a, device="no such"),
+        TopK.validate(a, 5),
+    ]:
         assert not status and status.message
 
 
 def test_operators_share_a_workspace_and_a_run_neither_allocates_nor_compiles(rng):
     a, b = small_integers(rng, (150, 90), "float32"), small_integers(rng, (90, 70), "float32")
-    qa, qb, bias = random(rng, (150, 90), "uint8"), random(rng, (90, 70), "int8"), random(rng, 70, "int16").astype("i4")
+    qa, qb, bias = (
+        random(rng, (150, 90), "uint8"),
+        random(rng, (90, 70), "int8"),
+        random(rng, 70, "int16").astype("i4"),
+    )
     zero_points = {"a_zero_point": random(rng, 150, "uint8"), "b_zero_point": 3}
     gemm, lowp = Gemm(a, b, kernel="reshaped"), GemmLowp(qa, qb, bias, **zero_points)
     topk = TopK(gemm.result, 4)
     workspace = clgemm.empty(max(op.workspace_bytes for op in (gemm, lowp, topk)), "uint8")
     floats, integers = [clgemm.to_device(x) for x in (a, b)], [clgemm.to_device(x) for x in (qa, qb, bias)]
-    product, sums, *best = (clgemm.empty(info.shape, info.dtype) for info in (gemm.result, lowp.result, *topk.result))
+    product, sums, *best = (
+        clgemm.empty(info.shape, info.dtype) for info in (gemm.result, lowp.result, *topk.result)
+    )
 
     before = counters()
     assert gemm(*floats, out=product, workspace=workspace) is product
@@ -69,7 +81,7 @@ def test_a_bad_workspace_is_refused():
     with pytest.raises(TypeError, match="uint8 DeviceArray"):
         op(a, a, workspace=np.zeros(op.workspace_bytes, np.uint8))
     workspace = clgemm.empty(op.workspace_bytes, "uint8")
-    with pytest.raises(ValueError, match="workspace overlaps out|workspace overlaps the result"):
+    with pytest.raises(ValueError, match="workspace overlaps"):
         op(a, a, out=workspace._view((16, 16), "float32"), workspace=workspace)
     assert not out.any()
 
@@ -86,7 +98,9 @@ def test_arrays_supply_only_their_description(rng):
 def test_a_run_must_match_the_description():
     a = np.ones((4, 4), np.float32)
     op = Gemm(a, a)
-    with pytest.raises(ValueError, match=r"a has shape \(3, 4\), but the operator was configured for \(4, 4\)"):
+    with pytest.raises(
+        ValueError, match=r"a has shape \(3, 4\), but the operator was configured for \(4, 4\)"
+    ):
         op(a[1:], a)
     with pytest.raises(TypeError, match="b is float16"):
         op(a, a.astype(np.float16))
@@ -100,7 +114,9 @@ def test_new_shapes_and_scales_build_no_new_programs(rng):
     def run(count):
         for m, n, k in rng.integers(20, 200, (count, 3)):
             stage = clgemm.Requantize(rng.random(), rng.integers(100), rounding="double")
-            clgemm.gemmlowp(np.ones((m, k), "u1"), np.ones((k, n), "i1"), a_zero_point=rng.integers(1, 255), output=stage)
+            clgemm.gemmlowp(
+                np.ones((m, k), "u1"), np.ones((k, n), "i1"), a_zero_point=rng.integers(1, 255), output=stage
+            )
             clgemm.gemm(np.ones((m, k), "f4"), np.ones((k, n), "f4"), alpha=rng.random())
 
     before = counters()[0]

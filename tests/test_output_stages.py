@@ -28,7 +28,10 @@ def test_rounding_table(scale, multiplier, shift, acc, expected):
     assert clgemm.quantize_multiplier(scale) == (multiplier, shift)
     numerator, denominator = scale.as_integer_ratio()
     stages = [Requantize(scale, 0, "int16", rounding=name) for name in ["double", "single", "even", "away"]]
-    stages += [Requantize(scale, 128, "int16", rounding="away"), IntegerScale(0, numerator, denominator.bit_length() - 1, "int16")]
+    stages += [
+        Requantize(scale, 128, "int16", rounding="away"),
+        IntegerScale(0, numerator, denominator.bit_length() - 1, "int16"),
+    ]
     zero = np.zeros((1, 1), np.int8)
     for stage, value in zip(stages, expected, strict=True):
         value += getattr(stage, "zero_point", 0)
@@ -39,7 +42,9 @@ def test_rounding_table(scale, multiplier, shift, acc, expected):
 def hard_sums(rng, columns):
     """The extremes, values around every power of two, and small values, which are often ties."""
     edges = [sign * 2**bit + step for sign in (-1, 1) for bit in range(32) for step in (-1, 0, 1)]
-    values = np.concatenate([np.clip(edges, -(2**31), 2**31 - 1), np.arange(-70, 70), random(rng, 60, "int32")])
+    values = np.concatenate(
+        [np.clip(edges, -(2**31), 2**31 - 1), np.arange(-70, 70), random(rng, 60, "int32")]
+    )
     return np.repeat(values.astype(np.int32)[:, None], columns, 1)
 
 
@@ -51,9 +56,15 @@ def stages_per_column(rng, dtype, n, lowest_shift):
     scales = np.minimum(multipliers * 2.0 ** (-31 - shifts), 2**29)
     offsets = np.resize([0, 2**31 - 1, -(2**31), 17, -3], n)
     return [
-        *(Requantize(scales, zero_point, dtype, rounding=name) for name in ["even", "away", "double", "single", "float64"]),
+        *(
+            Requantize(scales, zero_point, dtype, rounding=name)
+            for name in ["even", "away", "double", "single", "float64"]
+        ),
         *(FixedPoint(multipliers, shifts, zero_point, dtype, rounding=name) for name in ["double", "single"]),
-        *(IntegerScale(offsets, multipliers, abs(shifts), dtype, rounding=name) for name in ["floor", "nearest"]),
+        *(
+            IntegerScale(offsets, multipliers, abs(shifts), dtype, rounding=name)
+            for name in ["floor", "nearest"]
+        ),
     ]
 
 

@@ -18,7 +18,9 @@ OPTIONS = [
 WEIGHTS = np.arange(6, dtype=np.int8).reshape(2, 3)
 
 
-@pytest.mark.parametrize("option", [*OPTIONS, clgemm.kernels("topk", "int8")[0]], ids=lambda x: type(x).__name__)
+@pytest.mark.parametrize(
+    "option", [*OPTIONS, clgemm.kernels("topk", "int8")[0]], ids=lambda x: type(x).__name__
+)
 def test_options_round_trip(option):
     copy = pickle.loads(pickle.dumps(option))
     assert copy == option and hash(copy) == hash(option) and repr(copy) == repr(option)
@@ -40,10 +42,37 @@ def test_format_1_opens():
     unbounded = {"min": None, "max": None}
     stored = {
         "Activation": {"name": "tanh", "scale": 2.0, "input_scale": 1.0},
-        "Requantize": {"scale": np.array([0.5, 0.25]), "zero_point": 3, "dtype": "uint8", "rounding": "single", "min": 3, "max": None},
-        "FixedPoint": {"multiplier": 2**30, "shift": np.array([1, -1]), "zero_point": 0, "dtype": "int8", "rounding": "double", **unbounded},
-        "IntegerScale": {"offset": 1, "multiplier": 2, "shift": 3, "dtype": "uint8", "rounding": "nearest", **unbounded},
-        "Dequantize": {"scale": 0.5, "dtype": "float16", "row_scale": np.array([[1.0], [2.0]]), "bias": None, "activation": elu},
+        "Requantize": {
+            "scale": np.array([0.5, 0.25]),
+            "zero_point": 3,
+            "dtype": "uint8",
+            "rounding": "single",
+            "min": 3,
+            "max": None,
+        },
+        "FixedPoint": {
+            "multiplier": 2**30,
+            "shift": np.array([1, -1]),
+            "zero_point": 0,
+            "dtype": "int8",
+            "rounding": "double",
+            **unbounded,
+        },
+        "IntegerScale": {
+            "offset": 1,
+            "multiplier": 2,
+            "shift": 3,
+            "dtype": "uint8",
+            "rounding": "nearest",
+            **unbounded,
+        },
+        "Dequantize": {
+            "scale": 0.5,
+            "dtype": "float16",
+            "row_scale": np.array([[1.0], [2.0]]),
+            "bias": None,
+            "activation": elu,
+        },
         "Kernel": {"family": "reshaped", "lhs": lhs, "rhs": rhs, "name": None},
         "TensorInfo": {"shape": (3, 2), "dtype": "int8", "strides": (1, 3), "_layout": None},
     }

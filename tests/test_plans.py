@@ -19,7 +19,13 @@ def plan(built):
     def make(**arguments):
         command = [built("plan_tool"), *(f"{key}={value}" for key, value in arguments.items())]
         head, *steps = (line.split() for line in subprocess.check_output(command, text=True).splitlines())
-        return SimpleNamespace(kernel=head[0], workspace=int(head[1]), splits=int(head[2]), entries=[step[0] for step in steps], steps=steps)
+        return SimpleNamespace(
+            kernel=head[0],
+            workspace=int(head[1]),
+            splits=int(head[2]),
+            entries=[step[0] for step in steps],
+            steps=steps,
+        )
 
     return make
 
@@ -72,13 +78,26 @@ def test_topk_choices(plan, rows, n, k, kernel):
     assert plan(topk=1, m=rows, n=n, k=k).kernel == kernel
 
 
-@pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas") and LIBCLC.exists()), reason="needs clang, ptxas and libclc")
+@pytest.mark.skipif(
+    not (shutil.which("clang") and shutil.which("ptxas") and LIBCLC.exists()),
+    reason="needs clang, ptxas and libclc",
+)
 @pytest.mark.parametrize(
     "arguments",
     [
-        *({"kernel": kernel, **kind} for kernel in ["wgmma_128x256", "mma_128x128", "few_rows_16x32"]
-          for kind in [{"dtype": "uint8", "every_term": 1, "m": 256}, {"dtype": "float16"}, {"dtype": "float32", "precision": FAST}]),
-        *({"kernel": kernel, "dtype": "int8"} for kernel in ["wgmma_128x128", "wgmma_64x128", "wgmma_64x64", "mma_64x128", "mma_64x64"]),
+        *(
+            {"kernel": kernel, **kind}
+            for kernel in ["wgmma_128x256", "mma_128x128", "few_rows_16x32"]
+            for kind in [
+                {"dtype": "uint8", "every_term": 1, "m": 256},
+                {"dtype": "float16"},
+                {"dtype": "float32", "precision": FAST},
+            ]
+        ),
+        *(
+            {"kernel": kernel, "dtype": "int8"}
+            for kernel in ["wgmma_128x128", "wgmma_64x128", "wgmma_64x64", "mma_64x128", "mma_64x64"]
+        ),
         *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "wgmma_split_64x64"]),
     ],
     ids=lambda arguments: "-".join(map(str, arguments.values())),
@@ -86,15 +105,22 @@ def test_topk_choices(plan, rows, n, k, kernel):
 def test_ptx_assembles(plan, tmp_path, arguments):
     """Another compiler than NVIDIA's writes the PTX, but the inline instructions are the same."""
     for index, (entry, _, _, registers) in enumerate(plan(**{**CUBE, **arguments}, programs=tmp_path).steps):
-        options = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_80 -cl-no-stdinc -include opencl-c.h -O1 -S"
+        options = "-x cl -cl-std=CL1.2 -cl-no-stdinc -include opencl-c.h -O1 -S"
+        options += " -target nvptx64-nvidia-nvcl -march=sm_80"
         library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBCLC]
-        ptx = subprocess.check_output(["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True)
+        ptx = subprocess.check_output(
+            ["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
+        )
         # Everything but wgmma must stay within compute capability 8.0.
         target = "sm_90a" if entry == "multiply_wgmma" else "sm_80"
-        ptx = re.sub(r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", ""))
+        ptx = re.sub(
+            r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", "")
+        )
         # Only the driver's own assembler accepts static local arrays above 48 KiB.
         ptx = re.sub(r"(\.shared .*\[)\d{5,}", r"\g<1>1024", ptx)
         (tmp_path / "step.ptx").write_text(ptx)
         limit = ["-maxrregcount", registers] if int(registers) else []
-        assembled = subprocess.run(["ptxas", "-arch", target, *limit, "step.ptx"], cwd=tmp_path, capture_output=True, text=True)
+        assembled = subprocess.run(
+            ["ptxas", "-arch", target, *limit, "step.ptx"], cwd=tmp_path, capture_output=True, text=True
+        )
         assert assembled.returncode == 0, assembled.stderr

@@ -36,19 +36,22 @@ def test_a_gpu_is_preferred(run_python):
 
 @needs_pocl
 def test_resident_operands_choose_the_device(run_python):
-    script = PRELUDE + """
+    script = (
+        PRELUDE
+        + """
 first, second = [d for d in clgemm.devices() if d.type == 'cpu'][:2]
 x, y = clgemm.to_device(ones, first), clgemm.to_device(ones, second)
 assert clgemm.gemm(y, ones).device is second
 assert clgemm.to_device(x, second).device is second
 clgemm.set_default_device(second)
 assert clgemm.to_device(ones).device is second
-for call in [lambda: clgemm.gemm(x, y), lambda: clgemm.gemm(x, x, device=second), lambda: clgemm.gemm(x, x, out=y)]:
+for options in [{'c': y}, {'device': second}, {'out': y}]:
     try:
-        call()
+        clgemm.gemm(x, x, **options)
     except ValueError as error:
         print('to_device' in str(error))
 """
+    )
     result = run_python("-c", script, POCL_DEVICES="pthread pthread basic basic")
     assert result.stdout.split() == ["True"] * 3, result.stderr
 
@@ -64,22 +67,29 @@ def test_info(run_python):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_import_loads_no_opencl(run_python):
     maps = run_python("-c", "import clgemm; print(open('/proc/self/maps').read())").stdout.lower()
-    assert "_core" in maps and not any(name in maps for name in ("libopencl", "libpocl", "libintelocl", "libnvidia"))
+    assert "_core" in maps and not any(
+        name in maps for name in ("libopencl", "libpocl", "libintelocl", "libnvidia")
+    )
 
 
 @pytest.mark.skipif(
-    any(d.platform == "NVIDIA CUDA" for d in clgemm.devices()) or any(Path(sys.prefix, "lib").glob("lib*ocl.so*")),
+    any(d.platform == "NVIDIA CUDA" for d in clgemm.devices())
+    or any(Path(sys.prefix, "lib").glob("lib*ocl.so*")),
     reason="has a runtime that needs no registration",
 )
 def test_without_a_driver_the_error_says_what_to_install(run_python, tmp_path):
-    script = PRELUDE + "print(clgemm.devices(), bool(clgemm.Gemm.validate(ones, ones)))\nclgemm.gemm(ones, ones)"
+    script = (
+        PRELUDE + "print(clgemm.devices(), bool(clgemm.Gemm.validate(ones, ones)))\nclgemm.gemm(ones, ones)"
+    )
     result = run_python("-c", script, OCL_ICD_VENDORS=str(tmp_path))
     assert result.stdout == "[] False\n"
     assert all(text in result.stderr for text in ("NoDeviceError", "intel-opencl-rt", "pocl-opencl-icd"))
 
 
 def test_a_forked_child_gets_an_error(run_python):
-    script = PRELUDE + """
+    script = (
+        PRELUDE
+        + """
 import os
 kept = clgemm.gemm(clgemm.to_device(ones), ones)
 if os.fork() == 0:
@@ -92,27 +102,36 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
+    )
     assert run_python("-c", script).stdout.split() == ["True"] * 3
 
 
 def test_exit_is_quiet_with_work_in_flight(run_python):
-    result = run_python("-c", PRELUDE + "x = clgemm.to_device(np.ones((700, 700), 'f4'))\ny = clgemm.gemm(x, x)")
+    result = run_python(
+        "-c", PRELUDE + "x = clgemm.to_device(np.ones((700, 700), 'f4'))\ny = clgemm.gemm(x, x)"
+    )
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
 def test_threads_from_a_cold_start(run_python):
-    script = PRELUDE + """
+    script = (
+        PRELUDE
+        + """
 from concurrent.futures import ThreadPoolExecutor
 def work(value):
     a = np.full((150, 200), value, 'i1')
-    return all((clgemm.gemmlowp(a, a.T, b_zero_point=1) == 200 * value * (value - 1)).all() for _ in range(30))
+    expected = 200 * value * (value - 1)
+    return all((clgemm.gemmlowp(a, a.T, b_zero_point=1) == expected).all() for _ in range(30))
 print(all(ThreadPoolExecutor(8).map(work, range(8))))
 """
+    )
     assert run_python("-c", script).stdout == "True\n"
 
 
 def test_other_threads_run_during_a_build(run_python, tmp_path):
-    script = PRELUDE + """
+    script = (
+        PRELUDE
+        + """
 import sys, threading, time
 clgemm.synchronize(clgemm.to_device(ones).device)
 sys.setswitchinterval(100)
@@ -125,15 +144,19 @@ for call in [lambda: clgemm.Gemm(ones, ones), lambda: clgemm.gemm(big, big)]:
     worker.join()
     print(progress[0])
 """
+    )
     assert run_python("-c", script).stdout.split() == ["main", "main"]
 
 
 @needs_pocl
 def test_a_device_with_small_work_groups(run_python):
-    script = PRELUDE + """
+    script = (
+        PRELUDE
+        + """
 a, b = np.ones((3, 2048), 'f4'), np.ones((2048, 1000), 'f4')
 print((clgemm.gemm(a, b) == 2048).all(), clgemm.Gemm.validate(a, b, kernel='tiled_64x64x16').message)
 """
+    )
     result = run_python("-c", script, POCL_MAX_WORK_GROUP_SIZE="32", CLGEMM_DEVICE=POCL)
     assert result.stdout.startswith("True ") and "work-group is too large" in result.stdout
 

@@ -5,7 +5,12 @@ from reference import ON_GPU, assert_same, random, run_guarded
 
 import clgemm
 
-DTYPES = [kind + bits for kind in ("uint", "int", "float") for bits in ("8", "16", "32", "64") if kind + bits != "float8"]
+DTYPES = [
+    kind + bits
+    for kind in ("uint", "int", "float")
+    for bits in ("8", "16", "32", "64")
+    if kind + bits != "float8"
+]
 VARIANTS = [kernel.name for kernel in clgemm.kernels("topk", "float32")]
 
 
@@ -27,7 +32,12 @@ def any_bits(rng, shape, dtype):
 # A CPU runtime is slow to build the kernels meant for GPUs, so there they get one dtype of each width.
 @pytest.mark.parametrize(
     ("kernel", "dtype"),
-    [(kernel, dtype) for kernel in VARIANTS for dtype in DTYPES if ON_GPU or "item" in kernel or dtype in ("int8", "float32", "uint64")],
+    [
+        (kernel, dtype)
+        for kernel in VARIANTS
+        for dtype in DTYPES
+        if ON_GPU or "item" in kernel or dtype in ("int8", "float32", "uint64")
+    ],
 )
 def test_every_dtype_and_axis(rng, kernel, dtype):
     for largest in (True, False):
@@ -38,22 +48,26 @@ def test_every_dtype_and_axis(rng, kernel, dtype):
 
 def distributions(rng, n):
     ramp = np.arange(n, dtype=np.float32)
-    return np.stack([
-        rng.standard_normal(n, np.float32),
-        ramp,
-        -ramp,
-        np.ones_like(ramp),
-        rng.integers(0, 3, n).astype(np.float32),
-        np.full_like(ramp, np.nan),
-        np.full_like(ramp, -np.inf),
-        rng.permutation(np.arange(n, dtype=np.int32) + 0x3F800000).view(np.float32),
-        # Winners that all fall to the same work-items, each better than the last.
-        np.where(ramp % 1024 < 64, ramp, -1).astype(np.float32),
-    ])
+    return np.stack(
+        [
+            rng.standard_normal(n, np.float32),
+            ramp,
+            -ramp,
+            np.ones_like(ramp),
+            rng.integers(0, 3, n).astype(np.float32),
+            np.full_like(ramp, np.nan),
+            np.full_like(ramp, -np.inf),
+            rng.permutation(np.arange(n, dtype=np.int32) + 0x3F800000).view(np.float32),
+            # Winners that all fall to the same work-items, each better than the last.
+            np.where(ramp % 1024 < 64, ramp, -1).astype(np.float32),
+        ]
+    )
 
 
 @pytest.mark.parametrize("kernel", VARIANTS)
-@pytest.mark.parametrize(("n", "k"), [(1000, 5), (70001, 1), (70001, 100), (300000, 1024), (100000, 5000), (10000, 10000)])
+@pytest.mark.parametrize(
+    ("n", "k"), [(1000, 5), (70001, 1), (70001, 100), (300000, 1024), (100000, 5000), (10000, 10000)]
+)
 def test_distributions(rng, kernel, n, k):
     check(distributions(rng, n), k, kernel)
 
@@ -62,7 +76,9 @@ def test_distributions(rng, kernel, n, k):
 def test_lengths_around_every_switch_point(rng, kernel):
     for n in {2**bit + step for bit in range(18) for step in (-1, 0, 1)} - {0}:
         x = distributions(rng, n)[[1, 4]]
-        for k in {min(n, k) for k in ((2, 16, 17, 128, 129, 257, 2048, 2049) if n < 2**13 + 2 else (2, 2049))}:
+        for k in {
+            min(n, k) for k in ((2, 16, 17, 128, 129, 257, 2048, 2049) if n < 2**13 + 2 else (2, 2049))
+        }:
             check(x, k, kernel)
 
 

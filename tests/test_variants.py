@@ -4,7 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
-from reference import FLOATS, ON_GPU, SIGN_PAIRS, assert_same, integer_product, random, run_guarded, small_integers
+from reference import (
+    FLOATS,
+    ON_GPU,
+    SIGN_PAIRS,
+    assert_same,
+    integer_product,
+    random,
+    run_guarded,
+    small_integers,
+)
 
 import clgemm
 
@@ -38,7 +47,11 @@ def test_integer_edges(rng, dtype, kernel):
 
 
 # On a CPU, the large tiles of the GPU kernel take long to build and share all their code with the small ones.
-THOROUGH = [p for p in variants("gemmlowp", ["int8"]) if ON_GPU or p.id.endswith(("32x32x16", "128_6", "both_packed"))]
+THOROUGH = [
+    p
+    for p in variants("gemmlowp", ["int8"])
+    if ON_GPU or p.id.endswith(("32x32x16", "128_6", "4x8x4_both_packed")) or "vnni" in p.id
+]
 
 
 @pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
@@ -54,7 +67,9 @@ def test_float_epilogue_into_a_transposed_result(rng, dtype, kernel):
     for c in [small_integers(rng, (150, 272), "float16"), small_integers(rng, 272, "float16")]:
         expected = np.maximum(2 * (a @ b) - c, 0)
         for out in [clgemm.empty((150, 272), "float16"), clgemm.empty((272, 150), "float16").T]:
-            assert_same(clgemm.gemm(a, b, c, alpha=2, beta=-1, activation="relu", kernel=kernel, out=out), expected)
+            assert_same(
+                clgemm.gemm(a, b, c, alpha=2, beta=-1, activation="relu", kernel=kernel, out=out), expected
+            )
 
 
 @pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)

@@ -20,16 +20,22 @@ pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the gemmlowp test v
 def test_products(case):
     with np.load(FOLDER / "gemmlowp_real.npz") as file:
         data = {key.split(".")[1]: file[key] for key in file if key.startswith(case + ".")}
-    stage = clgemm.IntegerScale(data["result_offset"].ravel(), data["result_mult"].ravel(), data["result_shift"], rounding="nearest")
+    stage = clgemm.IntegerScale(
+        data["result_offset"].ravel(), data["result_mult"].ravel(), data["result_shift"], rounding="nearest"
+    )
     # gemmlowp's channels are rows, and it adds its offsets.
     zero_points = {"a_zero_point": -data["rhs_offset"], "b_zero_point": -data["lhs_offset"].ravel()}
-    assert_same(clgemm.gemmlowp(data["rhs"].T, data["lhs"].T, output=stage, **zero_points).T, data["expected"])
+    assert_same(
+        clgemm.gemmlowp(data["rhs"].T, data["lhs"].T, output=stage, **zero_points).T, data["expected"]
+    )
 
 
 def test_fixed_point_arithmetic():
     with np.load(FOLDER / "requant_gemmlowp.npz") as file:
         legal = file["multiplier"] >= 0
-        acc, multiplier, shift, high, expected = (file[key][legal] for key in ("acc", "multiplier", "shift", "high_mul", "expected"))
+        acc, multiplier, shift, high, expected = (
+            file[key][legal] for key in ("acc", "multiplier", "shift", "high_mul", "expected")
+        )
         with pytest.raises(ValueError, match="multiplier"):
             clgemm.FixedPoint(file["multiplier"], 0)
     assert_same(clgemm.requantize(acc, clgemm.FixedPoint(multiplier, 0, 0, "int32")), high)

@@ -10,7 +10,10 @@
 
 static inline int64_t clg_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t clg_max(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t clg_clamp(int64_t x, int64_t low, int64_t high) { return clg_min(clg_max(x, low), high); }
+static inline int64_t clg_clamp(int64_t x, int64_t low, int64_t high)
+{
+    return clg_min(clg_max(x, low), high);
+}
 
 static inline int64_t clg_mul(int64_t a, int64_t b)
 {

@@ -4,7 +4,14 @@
 
 #include "clgemm/tensor.h"
 
-typedef enum { CLG_KIND_NONE, CLG_KIND_UNSIGNED, CLG_KIND_SIGNED, CLG_KIND_FLOAT, CLG_KIND_BOOL, CLG_KIND_COMPLEX } clg_kind;
+typedef enum {
+    CLG_KIND_NONE,
+    CLG_KIND_UNSIGNED,
+    CLG_KIND_SIGNED,
+    CLG_KIND_FLOAT,
+    CLG_KIND_BOOL,
+    CLG_KIND_COMPLEX
+} clg_kind;
 
 clg_kind clg_dtype_kind(clg_dtype dtype);
 /* The OpenCL C type that holds a value, and the unsigned one that holds its bits. */

@@ -25,7 +25,8 @@ clg_shape_text clg_format_shape(int rank, const int64_t *shape)
     clg_shape_text out = {"("};
     size_t length = 1;
     for (int d = 0; d < rank && d < CLG_MAX_RANK; d++)
-        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64, d ? ", " : "", shape[d]);
+        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64, d ? ", " : "",
+                                   shape[d]);
     snprintf(out.text + length, sizeof out.text - length, rank == 1 ? ",)" : ")");
     return out;
 }

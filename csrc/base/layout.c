@@ -36,12 +36,13 @@ clg_layout clg_tile_layout(clg_dtype dtype, bool is_split)
 
 clg_layout clg_row_layout(clg_dtype dtype, bool is_split)
 {
-    return (clg_layout){.kind = CLG_PREPARED,
-                        .width = 1,
-                        .depth = (int32_t)((is_split ? TILE_LINE_BYTES : ROW_PADDING_BYTES) / clg_item_bytes(dtype)),
-                        .group = 1,
-                        .transpose = true,
-                        .private_flags = is_split ? LAYOUT_SPLIT : 0};
+    return (clg_layout){
+        .kind = CLG_PREPARED,
+        .width = 1,
+        .depth = (int32_t)((is_split ? TILE_LINE_BYTES : ROW_PADDING_BYTES) / clg_item_bytes(dtype)),
+        .group = 1,
+        .transpose = true,
+        .private_flags = is_split ? LAYOUT_SPLIT : 0};
 }
 
 static bool is_prepared_layout(const clg_layout *layout, clg_dtype dtype)
@@ -59,15 +60,17 @@ clg_status clg_layout_check(const clg_layout *layout, clg_dtype dtype, const cha
     if (layout->kind == CLG_PLAIN) return CLG_OK;
     if (layout->kind == CLG_PREPARED) {
         if (is_prepared_layout(layout, dtype)) return CLG_OK;
-        return clg_fail(err, CLG_INVALID, "%s has a layout that was not prepared for %s", name, clg_dtype_name(dtype));
+        return clg_fail(err, CLG_INVALID, "%s has a layout that was not prepared for %s", name,
+                        clg_dtype_name(dtype));
     }
     if ((layout->kind != CLG_LHS_BLOCKS && layout->kind != CLG_RHS_BLOCKS) || layout->private_flags)
         return clg_fail(err, CLG_INVALID, "%s has an unknown layout", name);
     const bool is_lhs = layout->kind == CLG_LHS_BLOCKS;
     if (layout->width < 1 || layout->depth < 1 || layout->group < 1 || layout->depth > MAX_BLOCK_SIDE ||
         (int64_t)layout->width * layout->group > MAX_BLOCK_SIDE)
-        return clg_fail(err, CLG_INVALID, "%s has %s = %d, %d, %d, but each must be at least 1, and k0 and %s at most %d",
-                        name, is_lhs ? "m0, k0, v0" : "n0, k0, h0", layout->width, layout->depth, layout->group,
+        return clg_fail(err, CLG_INVALID,
+                        "%s has %s = %d, %d, %d, but each must be at least 1, and k0 and %s at most %d", name,
+                        is_lhs ? "m0, k0, v0" : "n0, k0, h0", layout->width, layout->depth, layout->group,
                         is_lhs ? "m0 * v0" : "n0 * h0", MAX_BLOCK_SIDE);
     return CLG_OK;
 }
@@ -121,6 +124,7 @@ int64_t clg_sums_stride(int64_t lines) { return clg_round_up(lines, COLUMN_PADDI
 int64_t clg_sums_offset_bytes(const clg_tensor_info *info)
 {
     const clg_matrix_shape shape = clg_matrix_shape_of(info, true);
-    const int64_t elements = clg_mul(shape.matrices, clg_layout_elements(&info->layout, shape.lines, shape.depth));
+    const int64_t elements =
+        clg_mul(shape.matrices, clg_layout_elements(&info->layout, shape.lines, shape.depth));
     return clg_round_up(clg_mul(elements, clg_item_bytes(info->dtype)), SUMS_ALIGNMENT_BYTES);
 }

@@ -6,7 +6,8 @@
 clg_status clg_quantize_multiplier(double scale, int32_t *multiplier, int32_t *shift, clg_error *err)
 {
     if (!isfinite(scale) || scale < 0)
-        return clg_fail(err, CLG_INVALID, "quantize_multiplier: scale must be finite and not negative, but is %g", scale);
+        return clg_fail(err, CLG_INVALID,
+                        "quantize_multiplier: scale must be finite and not negative, but is %g", scale);
     int exponent = 0;
     int64_t fixed = llround(ldexp(frexp(scale, &exponent), 31));
     if (fixed == (int64_t)1 << 31) fixed /= 2, exponent++;

@@ -13,14 +13,16 @@ static size_t append_file(char *text, size_t capacity, size_t length, const char
 {
     const clg_embedded_file *file = clg_embedded_files;
     while (file->name && strcmp(file->name, name) != 0) file++;
-    return length + (size_t)snprintf(text ? text + length : NULL, text ? capacity - length : 0, "#line 1 \"%s\"\n%s",
-                                     name, file->name ? (const char *)file->text : "#error not embedded\n");
+    return length + (size_t)snprintf(text ? text + length : NULL, text ? capacity - length : 0,
+                                     "#line 1 \"%s\"\n%s", name,
+                                     file->name ? (const char *)file->text : "#error not embedded\n");
 }
 
 static size_t write_program(char *text, size_t capacity, const clg_kernel_source *source, const char *defines)
 {
     size_t length = (size_t)snprintf(text, capacity, "%s", defines);
-    for (int i = 0; i < CLG_COUNT(first_files); i++) length = append_file(text, capacity, length, first_files[i]);
+    for (int i = 0; i < CLG_COUNT(first_files); i++)
+        length = append_file(text, capacity, length, first_files[i]);
     for (int i = 0; source->files[i]; i++) length = append_file(text, capacity, length, source->files[i]);
     return length;
 }

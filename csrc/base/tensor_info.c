@@ -24,7 +24,8 @@ clg_tensor_info clg_tensor_storage(const clg_tensor_info *info)
     const clg_matrix_shape matrix = clg_matrix_shape_of(info, layout->kind != CLG_LHS_BLOCKS);
     if (layout->kind == CLG_PREPARED) {
         const int64_t sums = clg_mul(matrix.matrices, clg_sums_stride(matrix.lines));
-        const int64_t sums_bytes = layout->private_flags & CLG_LAYOUT_HAS_SUMS ? clg_mul(sums, sizeof(int32_t)) : 0;
+        const int64_t sums_bytes =
+            layout->private_flags & CLG_LAYOUT_HAS_SUMS ? clg_mul(sums, sizeof(int32_t)) : 0;
         const int64_t bytes = clg_add(clg_sums_offset_bytes(info), sums_bytes);
         return clg_tensor_dense(CLG_UINT8, 1, &bytes);
     }
@@ -57,20 +58,24 @@ clg_status clg_tensor_check(const clg_tensor_info *info, const char *name, clg_e
     const bool is_plain = info->layout.kind == CLG_PLAIN;
     if (item_bytes == 0) return clg_fail(err, CLG_INVALID_TYPE, "%s has no valid dtype", name);
     if (info->rank < !is_plain || info->rank > CLG_MAX_RANK)
-        return clg_fail(err, CLG_INVALID, "%s has %d dimensions, but must have %d to %d", name, info->rank, !is_plain,
-                        CLG_MAX_RANK);
+        return clg_fail(err, CLG_INVALID, "%s has %d dimensions, but must have %d to %d", name, info->rank,
+                        !is_plain, CLG_MAX_RANK);
     int64_t dense_bytes = item_bytes;
     for (int d = 0; d < info->rank; d++) {
         const int64_t stride = info->strides_bytes[d];
         if (info->shape[d] < 0)
-            return clg_fail(err, CLG_INVALID, "%s has a negative size in its shape %s", name, CLG_SHAPE(info));
+            return clg_fail(err, CLG_INVALID, "%s has a negative size in its shape %s", name,
+                            CLG_SHAPE(info));
         if (is_plain && (stride < 0 || stride % item_bytes))
-            return clg_fail(err, CLG_INVALID, "%s has a stride of %" PRId64 " bytes, but strides must be "
-                            "multiples of its item size, %" PRId64 ", and not negative", name, stride, item_bytes);
+            return clg_fail(err, CLG_INVALID,
+                            "%s has a stride of %" PRId64 " bytes, but strides must be "
+                            "multiples of its item size, %" PRId64 ", and not negative",
+                            name, stride, item_bytes);
         dense_bytes = clg_mul(dense_bytes, clg_max(info->shape[d], 1));
     }
     CLG_TRY(clg_layout_check(&info->layout, info->dtype, name, err));
     if (dense_bytes >= CLG_TOO_LARGE || clg_tensor_extent_bytes(info) >= (uint64_t)CLG_TOO_LARGE)
-        return clg_fail(err, CLG_NO_MEMORY, "%s, of shape %s, is too large for any memory", name, CLG_SHAPE(info));
+        return clg_fail(err, CLG_NO_MEMORY, "%s, of shape %s, is too large for any memory", name,
+                        CLG_SHAPE(info));
     return CLG_OK;
 }

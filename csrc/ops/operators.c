@@ -4,8 +4,8 @@
 #include "runtime/context.h"
 #include "runtime/executor.h"
 
-static clg_status validate(const clg_planner *planner, clg_context *ctx, const void *desc, clg_summary *summary,
-                           clg_error *err)
+static clg_status validate(const clg_planner *planner, clg_context *ctx, const void *desc,
+                           clg_summary *summary, clg_error *err)
 {
     const clg_device_facts facts = clg_context_facts(ctx);
     clg_plan *plan;
@@ -17,8 +17,8 @@ static clg_status validate(const clg_planner *planner, clg_context *ctx, const v
 
 /* Two things show only now: a capability that fails its check, and a built kernel that allows smaller
  * work-groups than the device does. Either makes the facts poorer, and the plan is made again from those. */
-static clg_status configure(const clg_planner *planner, clg_context *ctx, const void *desc, clg_operator **out,
-                            clg_error *err)
+static clg_status configure(const clg_planner *planner, clg_context *ctx, const void *desc,
+                            clg_operator **out, clg_error *err)
 {
     *out = NULL;
     for (clg_device_facts facts = clg_context_facts(ctx);;) {
@@ -39,11 +39,13 @@ static clg_status configure(const clg_planner *planner, clg_context *ctx, const 
 }
 
 #define DEFINE_OPERATION(name)                                                                               \
-    clg_status clg_##name##_validate(clg_context *ctx, const clg_##name##_desc *desc, clg_summary *summary, clg_error *err) \
+    clg_status clg_##name##_validate(clg_context *ctx, const clg_##name##_desc *desc, clg_summary *summary,  \
+                                     clg_error *err)                                                         \
     {                                                                                                        \
         return validate(&clg_##name##_planner, ctx, desc, summary, err);                                     \
     }                                                                                                        \
-    clg_status clg_##name##_configure(clg_context *ctx, const clg_##name##_desc *desc, clg_operator **out, clg_error *err) \
+    clg_status clg_##name##_configure(clg_context *ctx, const clg_##name##_desc *desc, clg_operator **out,   \
+                                      clg_error *err)                                                        \
     {                                                                                                        \
         return configure(&clg_##name##_planner, ctx, desc, out, err);                                        \
     }
@@ -60,13 +62,16 @@ clg_status clg_prepared_layout(clg_context *ctx, clg_dtype dtype, clg_precision 
     return clg_in_context(err, clg_choose_prepared_layout(&facts, dtype, precision, layout, err), "prepare");
 }
 
-clg_status clg_kernel_list(clg_context *ctx, clg_operation operation, clg_dtype dtype, clg_precision precision,
-                           clg_kernel *kernels, int capacity, int *count, clg_error *err)
+clg_status clg_kernel_list(clg_context *ctx, clg_operation operation, clg_dtype dtype,
+                           clg_precision precision, clg_kernel *kernels, int capacity, int *count,
+                           clg_error *err)
 {
     const clg_device_facts facts = clg_context_facts(ctx);
     *count = 0;
-    if ((unsigned)operation > CLG_OP_TOPK) return clg_fail(err, CLG_INVALID, "kernels: operation %d is unknown", (int)operation);
-    const clg_status status = operation == CLG_OP_TOPK
+    if ((unsigned)operation > CLG_OP_TOPK)
+        return clg_fail(err, CLG_INVALID, "kernels: operation %d is unknown", (int)operation);
+    const clg_status status =
+        operation == CLG_OP_TOPK
             ? clg_list_topk_kernels(&facts, dtype, kernels, capacity, count, err)
             : clg_list_matmul_kernels(&facts, operation, dtype, precision, kernels, capacity, count, err);
     return clg_in_context(err, status, "kernels");

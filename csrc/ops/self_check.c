@@ -53,14 +53,18 @@ static clg_status try_capability(clg_context *ctx, unsigned capability, clg_erro
     clg_span memory;
     CLG_TRY(clg_buffer_alloc(ctx, sizeof(trial), &memory, err));
     trial *t = malloc(sizeof *t);
-    clg_status status = t ? CLG_OK : clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the self-check");
+    clg_status status =
+        t ? CLG_OK : clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the self-check");
     if (t) {
         uint32_t state = 1;
-        for (size_t i = 0; i < sizeof *t; i++) ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
+        for (size_t i = 0; i < sizeof *t; i++)
+            ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
         status = multiply(ctx, clg_variant_proving(capability), t, memory, err);
     }
     if (status != CLG_NO_MEMORY)
-        atomic_fetch_or(status == CLG_OK && sums_are_right(t) ? &ctx->proven_capabilities : &ctx->failed_capabilities, capability);
+        atomic_fetch_or(status == CLG_OK && sums_are_right(t) ? &ctx->proven_capabilities
+                                                              : &ctx->failed_capabilities,
+                        capability);
     free(t);
     clg_buffer_free(ctx, memory);
     return status == CLG_NO_MEMORY ? status : CLG_OK;

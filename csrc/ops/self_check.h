@@ -1,4 +1,5 @@
-/* The tensor-core kernels rely on behaviour that no driver promises, so it is tried before it is trusted. */
+/* The tensor-core and VNNI kernels rely on behaviour that no driver promises, so it is tried before it is
+ * trusted. */
 #ifndef CLG_SELF_CHECK_H
 #define CLG_SELF_CHECK_H
 

@@ -10,13 +10,16 @@ static clg_status check_limits(const clg_plan *plan, const clg_device_facts *fac
     for (int slot = 0; slot < CLG_SLOT_COUNT; slot++) {
         const clg_extent *extent = &plan->extents[slot];
         if ((uint64_t)extent->bytes > facts->info.max_buffer_bytes)
-            return clg_fail(err, CLG_NO_MEMORY, "%s needs %" PRId64 " bytes, but a buffer on %s holds at most %" PRIu64,
+            return clg_fail(err, CLG_NO_MEMORY,
+                            "%s needs %" PRId64 " bytes, but a buffer on %s holds at most %" PRIu64,
                             extent->name, extent->bytes, facts->info.name, facts->info.max_buffer_bytes);
     }
-    if (plan->out_of_memory) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the per-row values");
+    if (plan->out_of_memory)
+        return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the per-row values");
     for (int i = 0; i < plan->step_count; i++)
         if (plan->steps[i].launch.groups > INT32_MAX)
-            return clg_fail(err, CLG_INVALID, "the work needs %" PRId64 " work-groups, but a launch has at most %d",
+            return clg_fail(err, CLG_INVALID,
+                            "the work needs %" PRId64 " work-groups, but a launch has at most %d",
                             plan->steps[i].launch.groups, INT32_MAX);
     return CLG_OK;
 }
@@ -88,7 +91,8 @@ clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *
                           clg_error *err)
 {
     CLG_TRY(clg_tensor_check(info, name, err));
-    const int64_t alignment = info->layout.kind == CLG_PREPARED ? CLG_SPAN_ALIGNMENT : clg_item_bytes(info->dtype);
+    const int64_t alignment =
+        info->layout.kind == CLG_PREPARED ? CLG_SPAN_ALIGNMENT : clg_item_bytes(info->dtype);
     plan->extents[slot] = (clg_extent){name, (int64_t)clg_tensor_extent_bytes(info), alignment};
     return CLG_OK;
 }
@@ -106,8 +110,8 @@ static bool elements_are_distinct(const clg_tensor_info *info)
     return true;
 }
 
-clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected, const clg_tensor_info *described,
-                          clg_error *err)
+clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected,
+                          const clg_tensor_info *described, clg_error *err)
 {
     clg_tensor_info *result = slot == CLG_SLOT_DST ? &plan->summary.dst : &plan->summary.indices;
     if (described->dtype == CLG_NO_DTYPE) {
@@ -116,12 +120,12 @@ clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *
     }
     CLG_TRY(clg_use_tensor(plan, slot, described, "out", err));
     if (described->dtype != expected->dtype)
-        return clg_fail(err, CLG_INVALID_TYPE, "out is %s but the result is %s", clg_dtype_name(described->dtype),
-                        clg_dtype_name(expected->dtype));
+        return clg_fail(err, CLG_INVALID_TYPE, "out is %s but the result is %s",
+                        clg_dtype_name(described->dtype), clg_dtype_name(expected->dtype));
     if (described->rank != expected->rank ||
         memcmp(described->shape, expected->shape, (size_t)expected->rank * sizeof(int64_t)) != 0)
-        return clg_fail(err, CLG_INVALID, "out has shape %s but the result has shape %s", CLG_SHAPE(described),
-                        CLG_SHAPE(expected));
+        return clg_fail(err, CLG_INVALID, "out has shape %s but the result has shape %s",
+                        CLG_SHAPE(described), CLG_SHAPE(expected));
     if (described->layout.kind != CLG_PLAIN || expected->layout.kind != CLG_PLAIN)
         return clg_fail(err, CLG_INVALID, "out can describe only a plain result");
     if (plan->extents[slot].bytes && !elements_are_distinct(described))
@@ -160,7 +164,8 @@ int64_t clg_batch_count(const clg_batches *batches)
     return count;
 }
 
-batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches, const int64_t *const strides[BATCH_TENSORS])
+batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches,
+                          const int64_t *const strides[BATCH_TENSORS])
 {
     struct {
         clg_long strides[BATCH_TENSORS], extent;
@@ -171,8 +176,8 @@ batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches, const int6
         bool continues = count > 0;
         for (int t = 0; t < BATCH_TENSORS; t++) {
             merged[count].strides[t] = strides[t] ? strides[t][d] : 0;
-            continues = continues &&
-                        merged[count].strides[t] == clg_mul(merged[count - 1].strides[t], merged[count - 1].extent);
+            continues = continues && merged[count].strides[t] ==
+                                         clg_mul(merged[count - 1].strides[t], merged[count - 1].extent);
         }
         if (continues)
             merged[count - 1].extent *= batches->shape[d];

@@ -24,8 +24,8 @@ int clg_default_group_size(const clg_device_facts *facts);
 clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
                           clg_error *err);
 /* Makes `expected` the result in `slot`, or `described` if that has a dtype and agrees with it. */
-clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected, const clg_tensor_info *described,
-                          clg_error *err);
+clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected,
+                          const clg_tensor_info *described, clg_error *err);
 
 clg_ref clg_reserve_workspace(clg_plan *plan, int64_t bytes);
 /* Zeroed room in the constants, valid until the next call, and its offset. NULL fails the plan. */
@@ -39,7 +39,8 @@ typedef struct {
 
 int64_t clg_batch_count(const clg_batches *batches);
 /* `strides` has an array, or NULL, for each tensor. Dimensions are merged wherever all tensors allow. */
-batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches, const int64_t *const strides[BATCH_TENSORS]);
+batch_map clg_map_batches(clg_plan *plan, const clg_batches *batches,
+                          const int64_t *const strides[BATCH_TENSORS]);
 
 /* The strides in elements with which a plain tensor is seen as having `shape`; false if it cannot be. */
 bool clg_broadcast_strides(const clg_tensor_info *info, int rank, const int64_t *shape, int64_t *strides);

@@ -1,15 +1,20 @@
 /* Launching cpu.cl: cache blocks, and even work for the cores. */
 #include "plan/variants.h"
 
-static const clg_kernel_source cpu_source = {"multiply_on_cpu", {CLG_PRODUCT_FILES, "gemm/cpu.cl"}, false};
+static const clg_kernel_source cpu_source = {
+    "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/words.cl", "gemm/cpu.cl"}, false};
 
 /* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
-enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 144 << 10 };
+enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 288 << 10 };
 /* Below this many multiplies, waking another core costs more than it gives. */
 enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
 
 static int word_bytes(clg_dtype dtype) { return dtype == CLG_FLOAT64 ? 8 : 4; }
-static int terms_per_word(clg_dtype dtype) { return clg_is_8_bit(dtype) ? 2 : 1; }
+static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
+{
+    const bool is_vnni = variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
+    return is_vnni ? 4 : clg_is_8_bit(dtype) ? 2 : 1;
+}
 static int max_words(const clg_variant *variant, clg_dtype dtype)
 {
     return (int)clg_min(PANEL_BYTES / (2 * variant->vector_bytes), 1024 / word_bytes(dtype));
@@ -25,7 +30,7 @@ static const char *cpu_obstacle(const clg_variant *variant, const clg_device_fac
 static void cpu_fit_tile(clg_variant *variant, clg_dtype dtype)
 {
     variant->tile_n = 2 * variant->vector_bytes / word_bytes(dtype);
-    variant->tile_k = max_words(variant, dtype) * terms_per_word(dtype);
+    variant->tile_k = max_words(variant, dtype) * terms_per_word(variant, dtype);
 }
 
 static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
@@ -35,9 +40,11 @@ static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
 }
 
 /* Replaces the register tile by the block that a work-group takes. */
-static void size_block(clg_variant *block, const clg_device_facts *facts, const clg_product *product, int max_tiles)
+static void size_block(clg_variant *block, const clg_device_facts *facts, const clg_product *product,
+                       int max_tiles)
 {
-    const int64_t row_tiles = clg_ceil_div(product->m, block->tile_m), panels = clg_ceil_div(product->n, block->tile_n);
+    const int64_t row_tiles = clg_ceil_div(product->m, block->tile_m),
+                  panels = clg_ceil_div(product->n, block->tile_n);
     const int64_t batches = clg_batch_count(&product->batches), cores = facts->info.compute_units;
     const int64_t multiplies = clg_mul(clg_mul(batches, product->k), row_tiles * block->tile_m * product->n);
     const int64_t wanted = clg_min(multiplies / MULTIPLIES_PER_GROUP, GROUPS_PER_CORE * cores);
@@ -70,12 +77,18 @@ static void add_cpu_step(clg_plan *plan, const clg_device_facts *facts, const cl
     params->b = clg_matrix_strides(&product->b, variant->tile_n, 1);
     params->block_rows = block.variant.tile_m;
     params->block_columns = block.variant.tile_n;
+    const int terms = terms_per_word(variant, dtype);
+    const bool is_packed = variant->family != CLG_NATIVE, is_read_once = product->m <= variant->tile_m;
+    const bool is_words = clg_item_bytes(dtype) == word_bytes(dtype);
     /* With few rows the time is that of reading B, and the prefetcher follows only so many of its rows. */
-    const bool streams_b = variant->family == CLG_NATIVE && params->b.line_stride == 1 && product->m <= 48 && product->n > 256;
-    params->block_depth = streams_b ? 16 : variant->tile_k;
+    const bool streams_b = !is_packed && params->b.line_stride == 1 &&
+                           (is_read_once || (is_words && product->m <= 24)) && product->n > 256;
+    params->block_depth = !streams_b ? variant->tile_k : is_read_once ? 8 : 16;
     clg_define_int(step, "TILE_ROWS", variant->tile_m);
-    clg_define_int(step, "TERMS_PER_WORD", terms_per_word(dtype));
-    clg_define_int(step, "B_IN_PLACE", variant->family != CLG_NATIVE && clg_item_bytes(dtype) == word_bytes(dtype));
+    clg_define_int(step, "TERMS_PER_WORD", terms);
+    clg_define_int(step, "B_IS_PACKED", is_packed);
+    /* VNNI's corrections are worked out from the copy. */
+    clg_define_int(step, "B_IN_PLACE", terms < 4 && (is_read_once || (is_packed && is_words)));
     clg_define_int(step, "MAX_ROWS", MAX_ROWS);
     clg_define_int(step, "MAX_TILES", max_tiles);
     clg_define_int(step, "MAX_WORDS", max_words(variant, dtype));

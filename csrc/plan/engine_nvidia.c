@@ -2,17 +2,23 @@
 #include "plan/variants.h"
 
 #define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "common/ptx.cl"
-static const clg_kernel_source mma_source = {"multiply_mma", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/mma.cl"}, false};
+static const clg_kernel_source mma_source = {
+    "multiply_mma", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
     "multiply_few_rows", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/few_rows.cl"}, false};
 static const clg_kernel_source wgmma_source = {
-    "multiply_wgmma", {TENSOR_CORE_FILES, "common/hopper.cl", "common/fragments.cl", "nvidia/wgmma.cl"}, true};
+    "multiply_wgmma",
+    {TENSOR_CORE_FILES, "common/hopper.cl", "common/fragments.cl", "nvidia/wgmma.cl"},
+    true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
 /* The kernels count the bytes of a row in 32 bits. */
 enum { MAX_K = 1 << 27 };
 
-static void fit_step(clg_variant *variant, clg_dtype dtype) { variant->tile_k = clg_tile_layout(dtype, false).depth; }
+static void fit_step(clg_variant *variant, clg_dtype dtype)
+{
+    variant->tile_k = clg_tile_layout(dtype, false).depth;
+}
 
 static clg_layout tile_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
@@ -28,12 +34,14 @@ static bool rows_are_aligned(const clg_product *product)
 {
     const clg_matrix *a = &product->a;
     bool is_aligned = a->depth_stride == 1 && is_whole_chunks(a, a->line_stride);
-    for (int d = 0; d < product->batches.rank; d++) is_aligned &= is_whole_chunks(a, a->elements.batch_strides[d]);
+    for (int d = 0; d < product->batches.rank; d++)
+        is_aligned &= is_whole_chunks(a, a->elements.batch_strides[d]);
     return is_aligned;
 }
 
-static clg_step *add_tensor_core_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                      const clg_choice *choice, const clg_kernel_source *source, int group_size)
+static clg_step *add_tensor_core_step(clg_plan *plan, const clg_device_facts *facts,
+                                      const clg_product *product, const clg_choice *choice,
+                                      const clg_kernel_source *source, int group_size)
 {
     clg_step *step = clg_add_tile_step(plan, facts, product, choice, source, group_size, EPILOGUE_WIDTH);
     const clg_dtype dtype = product->operand_dtype;
@@ -51,14 +59,18 @@ static void add_mma_step(clg_plan *plan, const clg_device_facts *facts, const cl
                          const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    clg_step *step =
-        add_tensor_core_step(plan, facts, product, choice, &mma_source, WARP * variant->items_m * variant->items_n);
+    clg_step *step = add_tensor_core_step(plan, facts, product, choice, &mma_source,
+                                          WARP * variant->items_m * variant->items_n);
     clg_define_int(step, "WARPS_M", variant->items_m);
     clg_define_int(step, "WARPS_N", variant->items_n);
 }
 
-const clg_engine clg_mma_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = rows_are_aligned,
-                                   .add_step = add_mma_step, .splits_k = true, .max_k = MAX_K};
+const clg_engine clg_mma_engine = {.fit_tile = fit_step,
+                                   .b_layout = tile_b_layout,
+                                   .reads_a = rows_are_aligned,
+                                   .add_step = add_mma_step,
+                                   .splits_k = true,
+                                   .max_k = MAX_K};
 
 static bool few_rows_reads_a(const clg_product *product)
 {
@@ -71,9 +83,13 @@ static void add_few_rows_step(clg_plan *plan, const clg_device_facts *facts, con
     add_tensor_core_step(plan, facts, product, choice, &few_rows_source, WARP * choice->variant.items_n);
 }
 
-const clg_engine clg_few_rows_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = few_rows_reads_a,
-                                        .sums_rows = true, .add_step = add_few_rows_step,
-                                        .splits_k = true, .max_k = MAX_K};
+const clg_engine clg_few_rows_engine = {.fit_tile = fit_step,
+                                        .b_layout = tile_b_layout,
+                                        .reads_a = few_rows_reads_a,
+                                        .sums_rows = true,
+                                        .add_step = add_few_rows_step,
+                                        .splits_k = true,
+                                        .max_k = MAX_K};
 
 /* The rows from the first of A's first batch to the last of its last, or -1 if they are not evenly spaced. */
 static int64_t rows_spanned(const clg_product *product)
@@ -105,7 +121,8 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
     clg_launch *launch = &step->launch;
     /* A count of tiles that is too large stays, for the plan's check to refuse. */
     if (launch->groups <= INT32_MAX)
-        launch->groups = clg_min(launch->groups, (int64_t)facts->info.compute_units * variant->groups_per_unit);
+        launch->groups =
+            clg_min(launch->groups, (int64_t)facts->info.compute_units * variant->groups_per_unit);
     launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
     launch->params.matmul.a_total_rows = (int)rows_spanned(product);
     clg_define_int(step, "TRADES_REGISTERS", trades_registers);
@@ -113,6 +130,10 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
     clg_define_int(step, "PARTS", variant->arithmetic == CLG_SPLIT_TF32 ? 2 : 1);
 }
 
-const clg_engine clg_wgmma_engine = {.fit_tile = fit_step, .b_layout = tile_b_layout, .reads_a = wgmma_reads_a,
-                                     .sums_rows = true, .add_step = add_wgmma_step, .splits_k = true,
+const clg_engine clg_wgmma_engine = {.fit_tile = fit_step,
+                                     .b_layout = tile_b_layout,
+                                     .reads_a = wgmma_reads_a,
+                                     .sums_rows = true,
+                                     .add_step = add_wgmma_step,
+                                     .splits_k = true,
                                      .max_k = MAX_K};

@@ -1,7 +1,8 @@
 /* Launching blocks.cl and tiled.cl, which run on any device. */
 #include "plan/variants.h"
 
-static const clg_kernel_source block_source = {"multiply_blocks", {CLG_PRODUCT_FILES, "gemm/blocks.cl"}, false};
+static const clg_kernel_source block_source = {
+    "multiply_blocks", {CLG_PRODUCT_FILES, "gemm/blocks.cl"}, false};
 static const clg_kernel_source tiled_source = {"multiply_tiles", {CLG_PRODUCT_FILES, "gemm/tiled.cl"}, false};
 
 enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4 };
@@ -11,7 +12,8 @@ clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const
                             int epilogue_width)
 {
     const clg_variant *variant = &choice->variant;
-    const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m), tiles_n = clg_ceil_div(product->n, variant->tile_n);
+    const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m),
+                  tiles_n = clg_ceil_div(product->n, variant->tile_n);
     const int64_t groups = clg_mul(tiles_m * tiles_n, clg_batch_count(&product->batches) * choice->splits);
     clg_step *step = clg_add_product_step(plan, facts, product, source, groups, group_size, epilogue_width);
     matmul_params *params = &step->launch.params.matmul;
@@ -34,7 +36,8 @@ static void add_block_step(clg_plan *plan, const clg_device_facts *facts, const 
 {
     const clg_variant *variant = &choice->variant;
     const int group_size = (int)clg_min(clg_default_group_size(facts), 64);
-    clg_step *step = clg_add_tile_step(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
+    clg_step *step =
+        clg_add_tile_step(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
     /* Here a tile is the work of one work-item. */
     step->launch.groups = clg_ceil_div(step->launch.groups, group_size);
     step->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
@@ -48,7 +51,8 @@ const clg_engine clg_block_engine = {.b_layout = block_b_layout, .add_step = add
 static const char *tiled_obstacle(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
 {
     const int64_t sum_bytes = dtype == CLG_FLOAT64 ? 8 : 4;
-    if (variant->items_m * variant->items_n > facts->max_group_size) return "its work-group is too large for the device";
+    if (variant->items_m * variant->items_n > facts->max_group_size)
+        return "its work-group is too large for the device";
     if (2 * sum_bytes * variant->tile_k * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
         return "it needs more local memory than the device has";
     return NULL;
@@ -64,8 +68,8 @@ static void add_tiled_step(clg_plan *plan, const clg_device_facts *facts, const 
                            const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    clg_step *step = clg_add_tile_step(plan, facts, product, choice, &tiled_source, variant->items_m * variant->items_n,
-                                       TILED_EPILOGUE_WIDTH);
+    clg_step *step = clg_add_tile_step(plan, facts, product, choice, &tiled_source,
+                                       variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
     const matmul_params *params = &step->launch.params.matmul;
     clg_define_int(step, "TILE_M", variant->tile_m);
     clg_define_int(step, "TILE_N", variant->tile_n);

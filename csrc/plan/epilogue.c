@@ -4,14 +4,22 @@
 #include <string.h>
 
 static const char *const activation_defines[] = {
-    [CLG_IDENTITY] = "ACTIVATION_IDENTITY", [CLG_LINEAR] = "ACTIVATION_LINEAR",
-    [CLG_RELU] = "ACTIVATION_RELU",         [CLG_RELU6] = "ACTIVATION_RELU6",
-    [CLG_CLIP] = "ACTIVATION_CLIP",         [CLG_LEAKY_RELU] = "ACTIVATION_LEAKY_RELU",
-    [CLG_ELU] = "ACTIVATION_ELU",           [CLG_SIGMOID] = "ACTIVATION_SIGMOID",
-    [CLG_TANH] = "ACTIVATION_TANH",         [CLG_SOFTPLUS] = "ACTIVATION_SOFTPLUS",
-    [CLG_HARD_SWISH] = "ACTIVATION_HARD_SWISH", [CLG_SILU] = "ACTIVATION_SILU",
-    [CLG_GELU] = "ACTIVATION_GELU",         [CLG_ABS] = "ACTIVATION_ABS",
-    [CLG_SQUARE] = "ACTIVATION_SQUARE",     [CLG_SQRT] = "ACTIVATION_SQRT",
+    [CLG_IDENTITY] = "ACTIVATION_IDENTITY",
+    [CLG_LINEAR] = "ACTIVATION_LINEAR",
+    [CLG_RELU] = "ACTIVATION_RELU",
+    [CLG_RELU6] = "ACTIVATION_RELU6",
+    [CLG_CLIP] = "ACTIVATION_CLIP",
+    [CLG_LEAKY_RELU] = "ACTIVATION_LEAKY_RELU",
+    [CLG_ELU] = "ACTIVATION_ELU",
+    [CLG_SIGMOID] = "ACTIVATION_SIGMOID",
+    [CLG_TANH] = "ACTIVATION_TANH",
+    [CLG_SOFTPLUS] = "ACTIVATION_SOFTPLUS",
+    [CLG_HARD_SWISH] = "ACTIVATION_HARD_SWISH",
+    [CLG_SILU] = "ACTIVATION_SILU",
+    [CLG_GELU] = "ACTIVATION_GELU",
+    [CLG_ABS] = "ACTIVATION_ABS",
+    [CLG_SQUARE] = "ACTIVATION_SQUARE",
+    [CLG_SQRT] = "ACTIVATION_SQRT",
 };
 
 clg_long clg_real_bits(double value, clg_dtype dtype)
@@ -40,7 +48,8 @@ clg_status clg_set_activation(clg_product *product, const clg_activation *activa
     CLG_TRY(clg_activation_check(activation, err));
     product->epilogue.activation = activation->kind;
     for (int i = 0; i < 2; i++)
-        product->epilogue.params.activation_bits[i] = clg_real_bits(activation->parameters[i], product->operand_dtype);
+        product->epilogue.params.activation_bits[i] =
+            clg_real_bits(activation->parameters[i], product->operand_dtype);
     return CLG_OK;
 }
 
@@ -55,7 +64,10 @@ void clg_define_epilogue(clg_step *step, const clg_product *product, int width)
     clg_define(step, "DST_T", clg_dtype_in_kernels(product->dst.dtype));
     clg_define_int(step, "DST_IS_HALF", product->dst.dtype == CLG_FLOAT16);
     clg_define(step, "C_T", has_c ? clg_dtype_in_kernels(product->c.dtype) : "int");
-    clg_define_int(step, "C_TERM", !has_c ? TERM_ABSENT : c_varies_by_row ? TERM_PER_ELEMENT : TERM_PER_COLUMN);
+    clg_define_int(step, "C_TERM",
+                   !has_c            ? TERM_ABSENT
+                   : c_varies_by_row ? TERM_PER_ELEMENT
+                                     : TERM_PER_COLUMN);
     clg_define_int(step, "A_ZERO_TERM", epilogue->a_zero_term);
     clg_define_int(step, "B_ZERO_TERM", epilogue->b_zero_term);
     clg_define_int(step, "STAGE_TERM", epilogue->stage_term);

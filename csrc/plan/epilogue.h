@@ -10,7 +10,8 @@ clg_long clg_real_bits(double value, clg_dtype dtype);
 clg_status clg_set_activation(clg_product *product, const clg_activation *activation, clg_error *err);
 
 /* Checks the stage against the product's shape, and moves its values into the plan. */
-clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage, clg_error *err);
+clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
+                                clg_error *err);
 
 void clg_define_epilogue(clg_step *step, const clg_product *product, int width);
 

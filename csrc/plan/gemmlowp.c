@@ -10,13 +10,13 @@ static clg_status use_operand(clg_plan *plan, clg_slot slot, const clg_tensor_in
 {
     CLG_TRY(clg_use_tensor(plan, slot, info, name, err));
     if (clg_is_8_bit(info->dtype)) return CLG_OK;
-    return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be uint8 or int8%s", name, clg_dtype_name(info->dtype),
-                    clg_is_float(info->dtype) ? " (use gemm for floats)" : "");
+    return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be uint8 or int8%s", name,
+                    clg_dtype_name(info->dtype), clg_is_float(info->dtype) ? " (use gemm for floats)" : "");
 }
 
 /* Checks the zero points, and finds how far a value of `dtype` can be from one and whether any is not 0. */
-static clg_status survey_zero_points(const clg_values *zero_points, const char *name, clg_dtype dtype, int64_t *reach,
-                                     bool *any_nonzero, clg_error *err)
+static clg_status survey_zero_points(const clg_values *zero_points, const char *name, clg_dtype dtype,
+                                     int64_t *reach, bool *any_nonzero, clg_error *err)
 {
     const int64_t low = clg_dtype_min(dtype), high = clg_dtype_max(dtype);
     CLG_TRY(clg_check_values(zero_points, name, clg_integers(low, high), err));
@@ -30,7 +30,8 @@ static clg_status survey_zero_points(const clg_values *zero_points, const char *
     return CLG_OK;
 }
 
-static clg_status set_zero_points(clg_plan *plan, clg_product *product, const clg_gemmlowp_desc *desc, clg_error *err)
+static clg_status set_zero_points(clg_plan *plan, clg_product *product, const clg_gemmlowp_desc *desc,
+                                  clg_error *err)
 {
     const clg_values *of_a = &desc->a_zero_point, *of_b = &desc->b_zero_point;
     clg_epilogue *epilogue = &product->epilogue;
@@ -40,12 +41,16 @@ static clg_status set_zero_points(clg_plan *plan, clg_product *product, const cl
     CLG_TRY(survey_zero_points(of_a, "a_zero_point", desc->a.dtype, &a_reach, &has_a, err));
     CLG_TRY(survey_zero_points(of_b, "b_zero_point", desc->b.dtype, &b_reach, &has_b, err));
     CLG_TRY(clg_check_per_column(of_b, "b_zero_point", product->n, err));
-    CLG_TRY(clg_store_per_row(plan, product, of_a, "a_zero_point", CLG_INT32, &params->a_zero_points_at, err));
+    CLG_TRY(
+        clg_store_per_row(plan, product, of_a, "a_zero_point", CLG_INT32, &params->a_zero_points_at, err));
     const int64_t safe_k = INT32_MAX / (a_reach * b_reach);
     if (product->k > safe_k && !desc->wrap_on_overflow)
-        return clg_fail(err, CLG_INVALID,
-                        "K = %" PRId64 " can overflow int32 with these dtypes and zero points; the largest safe K is %" PRId64
-                        " (overflow=\"wrap\" sums modulo 2^32)", product->k, safe_k);
+        return clg_fail(
+            err, CLG_INVALID,
+            "K = %" PRId64
+            " can overflow int32 with these dtypes and zero points; the largest safe K is %" PRId64
+            " (overflow=\"wrap\" sums modulo 2^32)",
+            product->k, safe_k);
 
     params->harmless_bias = product->k > safe_k ? 0 : (int)(INT32_MAX - product->k * a_reach * b_reach);
     if (has_a) {
@@ -58,7 +63,8 @@ static clg_status set_zero_points(clg_plan *plan, clg_product *product, const cl
     } else if (has_b) {
         epilogue->b_zero_term = TERM_PER_COLUMN;
         int32_t *stored = clg_reserve_columns(plan, product->n, &params->b_zero_points_at);
-        for (int64_t column = 0; stored && column < product->n; column++) stored[column] = (int32_t)clg_value_at(of_b, column);
+        for (int64_t column = 0; stored && column < product->n; column++)
+            stored[column] = (int32_t)clg_value_at(of_b, column);
     }
     return CLG_OK;
 }
@@ -67,10 +73,12 @@ static clg_status set_bias(clg_plan *plan, clg_product *product, const clg_tenso
 {
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_C, bias, "bias", err));
     if (bias->dtype != CLG_INT32 || bias->layout.kind != CLG_PLAIN)
-        return clg_fail(err, CLG_INVALID_TYPE, "bias is %s, but must be plain int32%s", clg_dtype_name(bias->dtype),
+        return clg_fail(err, CLG_INVALID_TYPE, "bias is %s, but must be plain int32%s",
+                        clg_dtype_name(bias->dtype),
                         clg_is_float(bias->dtype) ? " (Dequantize takes a float bias)" : "");
     if (bias->rank != 1 || bias->shape[0] != product->n)
-        return clg_fail(err, CLG_INVALID, "bias has shape %s, but must have one value per column, (%" PRId64 ",)",
+        return clg_fail(err, CLG_INVALID,
+                        "bias has shape %s, but must have one value per column, (%" PRId64 ",)",
                         CLG_SHAPE(bias), product->n);
     product->c = (clg_matrix){.dtype = CLG_INT32,
                               .lines = product->m,
@@ -84,12 +92,14 @@ static clg_status set_output(clg_plan *plan, clg_product *product, const clg_ten
                              const clg_output_stage *stage, const clg_tensor_info *dst, clg_error *err)
 {
     CLG_TRY(clg_output_stage_check(stage, err));
-    CLG_TRY(clg_product_set_result(product, plan, stage->kind == CLG_STAGE_NONE ? CLG_INT32 : stage->dtype, dst, err));
+    CLG_TRY(clg_product_set_result(product, plan, stage->kind == CLG_STAGE_NONE ? CLG_INT32 : stage->dtype,
+                                   dst, err));
     if (bias->dtype != CLG_NO_DTYPE) CLG_TRY(set_bias(plan, product, bias, err));
     return clg_set_output_stage(plan, product, stage, err);
 }
 
-static clg_status plan_gemmlowp(const clg_device_facts *facts, const void *description, clg_plan *plan, clg_error *err)
+static clg_status plan_gemmlowp(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                                clg_error *err)
 {
     const clg_gemmlowp_desc *desc = description;
     clg_product product = {.operand_dtype = CLG_INT8};
@@ -108,7 +118,8 @@ static clg_status plan_requantize(const clg_device_facts *facts, const void *des
     const clg_tensor_info *acc = &desc->acc;
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, acc, "acc", err));
     if (acc->dtype != CLG_INT32 || acc->layout.kind != CLG_PLAIN)
-        return clg_fail(err, CLG_INVALID_TYPE, "acc is %s, but must be plain int32", clg_dtype_name(acc->dtype));
+        return clg_fail(err, CLG_INVALID_TYPE, "acc is %s, but must be plain int32",
+                        clg_dtype_name(acc->dtype));
     const clg_matrix_shape shape = clg_matrix_shape_of(acc, false);
     CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of acc", err));
     CLG_TRY(clg_check_dimension(shape.matrices, "the number of batches", err));

@@ -65,7 +65,8 @@ static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, co
         sums->elements.batch_strides[d] = elements;
         elements = clg_mul(elements, product->batches.shape[d]);
     }
-    sums->elements.data = clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(sums->dtype)));
+    sums->elements.data =
+        clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(sums->dtype)));
     partial.epilogue.params.dst_split_stride = elements;
     choice->variant.engine->add_step(plan, facts, &partial, choice);
 
@@ -102,7 +103,8 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
 
     const bool is_split = variant->arithmetic == CLG_SPLIT_TF32;
     const clg_layout b_layout = engine->b_layout(variant, product->operand_dtype);
-    supply_operand(plan, facts, product, &product->a, &variant->lhs, !is_split && (!engine->reads_a || engine->reads_a(product)), is_split);
+    supply_operand(plan, facts, product, &product->a, &variant->lhs,
+                   !is_split && (!engine->reads_a || engine->reads_a(product)), is_split);
     supply_operand(plan, facts, product, &product->b, &b_layout, true, false);
     if (choice.splits > 1)
         plan_split_product(plan, facts, product, &choice);

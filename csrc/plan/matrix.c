@@ -25,11 +25,14 @@ clg_matrix clg_matrix_of(const clg_tensor_info *info, clg_slot slot, bool is_rhs
     }
     clg_tidy_strides(&matrix);
 
-    const int64_t packed_elements = is_plain ? 0 : clg_layout_elements(&info->layout, shape.lines, shape.depth);
+    const int64_t packed_elements =
+        is_plain ? 0 : clg_layout_elements(&info->layout, shape.lines, shape.depth);
     int64_t matrices = 1;
-    for (int own = shape.batch_rank - 1, d = batches->rank - 1; own >= 0; matrices *= info->shape[own], own--, d--) {
+    for (int own = shape.batch_rank - 1, d = batches->rank - 1; own >= 0;
+         matrices *= info->shape[own], own--, d--) {
         if (info->shape[own] == 1) continue;
-        matrix.elements.batch_strides[d] = is_plain ? info->strides_bytes[own] / item_bytes : matrices * packed_elements;
+        matrix.elements.batch_strides[d] =
+            is_plain ? info->strides_bytes[own] / item_bytes : matrices * packed_elements;
         if (matrix.sums.data.slot) matrix.sums.batch_strides[d] = matrices * clg_sums_stride(shape.lines);
     }
     return matrix;
@@ -56,8 +59,9 @@ matrix_layout clg_matrix_strides(const clg_matrix *matrix, int width, int depth)
 clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err)
 {
     if (size <= CLG_MAX_DIMENSION) return CLG_OK;
-    return clg_fail(err, CLG_INVALID, "%s is %" PRId64 ", but a matrix has at most %" PRId64 " rows or columns", name,
-                    size, CLG_MAX_DIMENSION);
+    return clg_fail(err, CLG_INVALID,
+                    "%s is %" PRId64 ", but a matrix has at most %" PRId64 " rows or columns", name, size,
+                    CLG_MAX_DIMENSION);
 }
 
 /* The batches in which `tensor` changes. */
@@ -84,20 +88,21 @@ static clg_batched reserve_batched(clg_plan *plan, const clg_batches *batches, c
 }
 
 /* A step of `groups` work-groups for each matrix of dst. */
-static clg_step *add_matrix_step(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
-                                 const clg_batches *batches, const clg_matrix *src, const clg_batched *dst,
-                                 int64_t groups)
+static clg_step *add_matrix_step(clg_plan *plan, const clg_device_facts *facts,
+                                 const clg_kernel_source *source, const clg_batches *batches,
+                                 const clg_matrix *src, const clg_batched *dst, int64_t groups)
 {
     const clg_batches distinct = distinct_batches(batches, dst);
-    clg_step *step =
-        clg_add_step(plan, facts, source, clg_mul(groups, clg_batch_count(&distinct)), clg_default_group_size(facts));
+    clg_step *step = clg_add_step(plan, facts, source, clg_mul(groups, clg_batch_count(&distinct)),
+                                  clg_default_group_size(facts));
     clg_launch *launch = &step->launch;
     launch->buffer_count = PACK_BUFFERS;
     launch->buffers[PACK_SRC] = src->elements.data;
     launch->buffers[PACK_DST] = dst->data;
     launch->buffers[PACK_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
     launch->params_bytes = sizeof(pack_params);
-    const int64_t *const strides[BATCH_TENSORS] = {[PACK_SRC] = src->elements.batch_strides, [PACK_DST] = dst->batch_strides};
+    const int64_t *const strides[BATCH_TENSORS] = {
+        [PACK_SRC] = src->elements.batch_strides, [PACK_DST] = dst->batch_strides};
     launch->params.pack = (pack_params){.batch = clg_map_batches(plan, &distinct, strides),
                                         .src = clg_matrix_strides(src, 1, 1),
                                         .lines = (int)src->lines,
@@ -116,25 +121,29 @@ static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *
     const bool is_cpu = facts->device_class == CLG_CLASS_CPU;
     if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
         return (patch_shape){.run = 1, .lines = 32, .depth = 32, .run_along_k = true};
-    patch_shape patch = {.run_along_k = dst->layout.transpose, .lines_first = src->line_stride < src->depth_stride};
+    patch_shape patch = {.run_along_k = dst->layout.transpose,
+                         .lines_first = src->line_stride < src->depth_stride};
     const int64_t run = is_cpu ? 16 : 16 / clg_item_bytes(dst->dtype);
     patch.run = (int)clg_min(run, patch.run_along_k ? dst->layout.depth : dst->layout.width);
     /* A patch is long in the direction in which src is contiguous. */
-    const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32, across = is_cpu ? 32 : 256 / runs_along;
+    const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32,
+              across = is_cpu ? 32 : 256 / runs_along;
     patch.lines = patch.run_along_k ? across : runs_along * patch.run;
     patch.depth = patch.run_along_k ? runs_along * patch.run : across;
     return patch;
 }
 
-void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
-                   const clg_matrix *dst)
+void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                   const clg_matrix *src, const clg_matrix *dst)
 {
     const patch_shape patch = shape_patch(facts, src, dst);
     const matrix_layout to = clg_matrix_strides(dst, 1, 1);
-    const int64_t lines = clg_round_up(src->lines, (int64_t)to.width * to.group), depth = clg_round_up(src->depth, to.depth);
-    const int64_t patches_lines = clg_ceil_div(lines, patch.lines), patches_depth = clg_ceil_div(depth, patch.depth);
-    clg_step *step =
-        add_matrix_step(plan, facts, &pack_source, batches, src, &dst->elements, patches_lines * patches_depth);
+    const int64_t lines = clg_round_up(src->lines, (int64_t)to.width * to.group),
+                  depth = clg_round_up(src->depth, to.depth);
+    const int64_t patches_lines = clg_ceil_div(lines, patch.lines),
+                  patches_depth = clg_ceil_div(depth, patch.depth);
+    clg_step *step = add_matrix_step(plan, facts, &pack_source, batches, src, &dst->elements,
+                                     patches_lines * patches_depth);
     pack_params *params = &step->launch.params.pack;
     params->dst = to;
     params->padded_lines = (int)lines;
@@ -162,22 +171,23 @@ void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batc
     clg_define_int(step, "DST_FLAGS", to.flags);
 }
 
-void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, clg_matrix *matrix,
-                     clg_dtype dtype, const clg_layout *layout)
+void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                     clg_matrix *matrix, clg_dtype dtype, const clg_layout *layout)
 {
     const clg_matrix src = *matrix;
     matrix->dtype = dtype;
     matrix->layout = *layout;
-    matrix->elements =
-        reserve_batched(plan, batches, &src.elements, clg_layout_elements(layout, src.lines, src.depth), dtype);
+    matrix->elements = reserve_batched(plan, batches, &src.elements,
+                                       clg_layout_elements(layout, src.lines, src.depth), dtype);
     clg_plan_copy(plan, facts, batches, &src, matrix);
 }
 
-void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
-                   const clg_batched *sums)
+void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                   const clg_matrix *src, const clg_batched *sums)
 {
     const bool is_plain = src->layout.kind == CLG_PLAIN;
-    const bool along_k = is_plain && src->depth_stride == 1, along_lines = is_plain && !along_k && src->line_stride == 1;
+    const bool along_k = is_plain && src->depth_stride == 1,
+               along_lines = is_plain && !along_k && src->line_stride == 1;
     const int group_size = clg_default_group_size(facts);
     const int team = (int)clg_min(group_size, along_lines ? 64 : 32);
     const int lines_per_team = !along_lines ? 1 : group_size == 1 ? 256 : 16;
@@ -195,6 +205,7 @@ void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const 
                            clg_matrix *matrix)
 {
     if (matrix->sums.data.slot) return;
-    matrix->sums = reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->lines), CLG_INT32);
+    matrix->sums =
+        reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->lines), CLG_INT32);
     clg_plan_sums(plan, facts, batches, matrix, &matrix->sums);
 }

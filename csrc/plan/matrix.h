@@ -29,15 +29,15 @@ matrix_layout clg_matrix_strides(const clg_matrix *matrix, int width, int depth)
 clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err);
 
 /* Copies src to dst, converting the dtype. */
-void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
-                   const clg_matrix *dst);
+void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                   const clg_matrix *src, const clg_matrix *dst);
 /* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
-void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, clg_matrix *matrix,
-                     clg_dtype dtype, const clg_layout *layout);
+void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                     clg_matrix *matrix, clg_dtype dtype, const clg_layout *layout);
 
 /* Writes the sums of src's lines to `sums`. */
-void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches, const clg_matrix *src,
-                   const clg_batched *sums);
+void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                   const clg_matrix *src, const clg_batched *sums);
 /* Computes matrix->sums in the workspace, unless it has them. */
 void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                            clg_matrix *matrix);

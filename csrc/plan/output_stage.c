@@ -16,18 +16,19 @@ static const struct {
 } kinds[] = {
     [CLG_STAGE_NONE] = {"output", CLG_ROUND_DEFAULT, 0, ""},
     [CLG_STAGE_REQUANTIZE] = {"Requantize", CLG_ROUND_EVEN,
-                              ROUNDS(CLG_ROUND_EVEN) | ROUNDS(CLG_ROUND_AWAY) | ROUNDS(CLG_ROUND_FLOAT64) | ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE),
+                              ROUNDS(CLG_ROUND_EVEN) | ROUNDS(CLG_ROUND_AWAY) | ROUNDS(CLG_ROUND_FLOAT64) |
+                                  ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE),
                               "'even', 'away', 'double', 'single' or 'float64'"},
-    [CLG_STAGE_FIXED_POINT] = {"FixedPoint", CLG_ROUND_DOUBLE, ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE),
-                               "'double' or 'single'"},
-    [CLG_STAGE_INTEGER_SCALE] = {"IntegerScale", CLG_ROUND_FLOOR, ROUNDS(CLG_ROUND_FLOOR) | ROUNDS(CLG_ROUND_NEAREST),
-                                 "'floor' or 'nearest'"},
+    [CLG_STAGE_FIXED_POINT] = {"FixedPoint", CLG_ROUND_DOUBLE,
+                               ROUNDS(CLG_ROUND_DOUBLE) | ROUNDS(CLG_ROUND_SINGLE), "'double' or 'single'"},
+    [CLG_STAGE_INTEGER_SCALE] = {"IntegerScale", CLG_ROUND_FLOOR,
+                                 ROUNDS(CLG_ROUND_FLOOR) | ROUNDS(CLG_ROUND_NEAREST), "'floor' or 'nearest'"},
     [CLG_STAGE_DEQUANTIZE] = {"Dequantize", CLG_ROUND_DEFAULT, 0, ""},
 };
 
 static const int stage_of_rounding[] = {
-    [CLG_ROUND_EVEN] = STAGE_EVEN,     [CLG_ROUND_AWAY] = STAGE_AWAY,   [CLG_ROUND_DOUBLE] = STAGE_DOUBLE,
-    [CLG_ROUND_SINGLE] = STAGE_SINGLE, [CLG_ROUND_FLOOR] = STAGE_FLOOR, [CLG_ROUND_NEAREST] = STAGE_NEAREST,
+    [CLG_ROUND_EVEN] = STAGE_EVEN,       [CLG_ROUND_AWAY] = STAGE_AWAY,   [CLG_ROUND_DOUBLE] = STAGE_DOUBLE,
+    [CLG_ROUND_SINGLE] = STAGE_SINGLE,   [CLG_ROUND_FLOOR] = STAGE_FLOOR, [CLG_ROUND_NEAREST] = STAGE_NEAREST,
     [CLG_ROUND_FLOAT64] = STAGE_FLOAT64,
 };
 
@@ -46,7 +47,8 @@ static int list_fields(const clg_output_stage *stage, field fields[STAGE_VALUES]
     const field multiplier = {&stage->multiplier, "multiplier", clg_integers(0, INT32_MAX)};
     switch (stage->kind) {
     case CLG_STAGE_REQUANTIZE:
-        fields[0] = (field){&stage->scale, "scale", {0, nextafter(0x1p30, 0), false, "at least 0 and below 2^30"}};
+        fields[0] =
+            (field){&stage->scale, "scale", {0, nextafter(0x1p30, 0), false, "at least 0 and below 2^30"}};
         return 1;
     case CLG_STAGE_FIXED_POINT:
         fields[0] = multiplier;
@@ -69,8 +71,14 @@ static int64_t zero_point_of(const clg_output_stage *stage)
 {
     return stage->kind == CLG_STAGE_INTEGER_SCALE ? 0 : stage->zero_point;
 }
-static int64_t min_of(const clg_output_stage *stage) { return stage->has_min ? stage->min : clg_dtype_min(stage->dtype); }
-static int64_t max_of(const clg_output_stage *stage) { return stage->has_max ? stage->max : clg_dtype_max(stage->dtype); }
+static int64_t min_of(const clg_output_stage *stage)
+{
+    return stage->has_min ? stage->min : clg_dtype_min(stage->dtype);
+}
+static int64_t max_of(const clg_output_stage *stage)
+{
+    return stage->has_max ? stage->max : clg_dtype_max(stage->dtype);
+}
 
 static clg_status check_fits(int64_t value, const char *name, clg_dtype dtype, clg_error *err)
 {
@@ -83,22 +91,25 @@ static clg_status check_integer_result(const clg_output_stage *stage, clg_error 
 {
     const clg_dtype dtype = stage->dtype;
     if (!clg_is_8_bit(dtype) && dtype != CLG_INT16 && dtype != CLG_INT32)
-        return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be uint8, int8, int16 or int32", clg_dtype_name(dtype));
-    if (stage->rounding != CLG_ROUND_DEFAULT &&
-        ((unsigned)stage->rounding >= CLG_COUNT(stage_of_rounding) || !(kinds[stage->kind].roundings & ROUNDS(stage->rounding))))
+        return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be uint8, int8, int16 or int32",
+                        clg_dtype_name(dtype));
+    if (stage->rounding != CLG_ROUND_DEFAULT && ((unsigned)stage->rounding >= CLG_COUNT(stage_of_rounding) ||
+                                                 !(kinds[stage->kind].roundings & ROUNDS(stage->rounding))))
         return clg_fail(err, CLG_INVALID, "rounding must be %s", kinds[stage->kind].roundings_text);
     CLG_TRY(check_fits(zero_point_of(stage), "zero_point", dtype, err));
     CLG_TRY(check_fits(min_of(stage), "min", dtype, err));
     CLG_TRY(check_fits(max_of(stage), "max", dtype, err));
     if (min_of(stage) > max_of(stage))
-        return clg_fail(err, CLG_INVALID, "min %" PRId64 " is above max %" PRId64, min_of(stage), max_of(stage));
+        return clg_fail(err, CLG_INVALID, "min %" PRId64 " is above max %" PRId64, min_of(stage),
+                        max_of(stage));
     return CLG_OK;
 }
 
 static clg_status check_float_result(const clg_output_stage *stage, clg_error *err)
 {
     if (stage->dtype != CLG_FLOAT32 && stage->dtype != CLG_FLOAT16)
-        return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be float32 or float16", clg_dtype_name(stage->dtype));
+        return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be float32 or float16",
+                        clg_dtype_name(stage->dtype));
     if (stage->has_row_scale) CLG_TRY(clg_check_values(&stage->row_scale, "row_scale", finite_floats, err));
     return clg_activation_check(&stage->activation, err);
 }
@@ -108,7 +119,8 @@ clg_status clg_output_stage_check(const clg_output_stage *stage, clg_error *err)
     if ((unsigned)stage->kind >= CLG_COUNT(kinds))
         return clg_fail(err, CLG_INVALID, "output stage %d is unknown", (int)stage->kind);
     if (stage->kind == CLG_STAGE_NONE) return CLG_OK;
-    clg_status status = stage->kind == CLG_STAGE_DEQUANTIZE ? check_float_result(stage, err) : check_integer_result(stage, err);
+    clg_status status = stage->kind == CLG_STAGE_DEQUANTIZE ? check_float_result(stage, err)
+                                                            : check_integer_result(stage, err);
     field fields[STAGE_VALUES];
     for (int i = 0, count = list_fields(stage, fields); i < count && status == CLG_OK; i++)
         status = clg_check_values(fields[i].values, fields[i].name, fields[i].range, err);
@@ -128,19 +140,23 @@ static void encode_float64(double scale, int32_t values[STAGE_VALUES])
 }
 
 /* What the kernel's `kernel_stage` takes for one column. */
-static void encode_column(const clg_output_stage *stage, int kernel_stage, int64_t column, int32_t values[STAGE_VALUES])
+static void encode_column(const clg_output_stage *stage, int kernel_stage, int64_t column,
+                          int32_t values[STAGE_VALUES])
 {
     if (kernel_stage == STAGE_EVEN || kernel_stage == STAGE_AWAY || kernel_stage == STAGE_DEQUANTIZE) {
         values[VALUE_MULTIPLIER] = float_bits(clg_value_at(&stage->scale, column));
-        if (kernel_stage == STAGE_DEQUANTIZE) values[VALUE_OFFSET] = float_bits(clg_value_at(&stage->bias, column));
+        if (kernel_stage == STAGE_DEQUANTIZE)
+            values[VALUE_OFFSET] = float_bits(clg_value_at(&stage->bias, column));
     } else if (kernel_stage == STAGE_FLOAT64) {
         encode_float64(clg_value_at(&stage->scale, column), values);
     } else if (stage->kind == CLG_STAGE_REQUANTIZE) {
-        clg_quantize_multiplier(clg_value_at(&stage->scale, column), &values[VALUE_MULTIPLIER], &values[VALUE_SHIFT], NULL);
+        clg_quantize_multiplier(clg_value_at(&stage->scale, column), &values[VALUE_MULTIPLIER],
+                                &values[VALUE_SHIFT], NULL);
     } else {
         values[VALUE_MULTIPLIER] = (int32_t)clg_value_at(&stage->multiplier, column);
         values[VALUE_SHIFT] = (int32_t)clg_value_at(&stage->shift, column);
-        if (stage->kind == CLG_STAGE_INTEGER_SCALE) values[VALUE_OFFSET] = (int32_t)clg_value_at(&stage->offset, column);
+        if (stage->kind == CLG_STAGE_INTEGER_SCALE)
+            values[VALUE_OFFSET] = (int32_t)clg_value_at(&stage->offset, column);
     }
 }
 
@@ -158,7 +174,8 @@ static void store_columns(clg_plan *plan, clg_epilogue *epilogue, const clg_outp
     }
 }
 
-clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage, clg_error *err)
+clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
+                                clg_error *err)
 {
     clg_epilogue *epilogue = &product->epilogue;
     epilogue_params *params = &epilogue->params;
@@ -175,15 +192,18 @@ clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_
         const clg_values one = {.value = 1}, *row_scale = stage->has_row_scale ? &stage->row_scale : &one;
         epilogue->stage = STAGE_DEQUANTIZE;
         CLG_TRY(clg_set_activation(product, &stage->activation, err));
-        CLG_TRY(clg_store_per_row(plan, product, row_scale, "row_scale", CLG_FLOAT32, &params->row_scales_at, err));
+        CLG_TRY(clg_store_per_row(plan, product, row_scale, "row_scale", CLG_FLOAT32, &params->row_scales_at,
+                                  err));
         if (clg_values_count(row_scale) == 1) params->row_scale = (float)clg_value_at(row_scale, 0);
     } else {
         const int64_t zero_point = zero_point_of(stage);
-        epilogue->stage = stage_of_rounding[stage->rounding ? stage->rounding : kinds[stage->kind].default_rounding];
+        epilogue->stage =
+            stage_of_rounding[stage->rounding ? stage->rounding : kinds[stage->kind].default_rounding];
         params->zero_point = (int)zero_point;
         params->min = (int)min_of(stage);
         params->max = (int)max_of(stage);
-        params->needs_64_bits = min_of(stage) - zero_point < INT32_MIN || max_of(stage) - zero_point > INT32_MAX;
+        params->needs_64_bits =
+            min_of(stage) - zero_point < INT32_MIN || max_of(stage) - zero_point > INT32_MAX;
     }
     store_columns(plan, epilogue, stage, product->n);
     return CLG_OK;

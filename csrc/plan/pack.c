@@ -3,7 +3,8 @@
 
 #include "plan/matrix.h"
 
-static clg_status plan_pack(const clg_device_facts *facts, const void *description, clg_plan *plan, clg_error *err)
+static clg_status plan_pack(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                            clg_error *err)
 {
     const clg_pack_desc *desc = description;
     const clg_tensor_info *src = &desc->src;

@@ -24,8 +24,8 @@ void clg_plan_destroy(clg_plan *plan); /* accepts NULL */
 clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation operation, clg_dtype dtype,
                                    clg_precision precision, clg_kernel *kernels, int capacity, int *count,
                                    clg_error *err);
-clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels, int capacity,
-                                 int *count, clg_error *err);
+clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
+                                 int capacity, int *count, clg_error *err);
 
 clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype dtype, clg_precision precision,
                                       clg_layout *layout, clg_error *err);

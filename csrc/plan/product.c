@@ -9,10 +9,11 @@ static const clg_kernel_source finish_source = {"finish_sums", {CLG_PRODUCT_FILE
 
 static clg_status check_operand(const clg_tensor_info *info, const char *name, bool is_rhs, clg_error *err)
 {
-    if (info->rank == 0) return clg_fail(err, CLG_INVALID, "%s is a scalar, but needs at least one dimension", name);
+    if (info->rank == 0)
+        return clg_fail(err, CLG_INVALID, "%s is a scalar, but needs at least one dimension", name);
     if (info->layout.kind != CLG_PLAIN && (info->layout.kind == CLG_LHS_BLOCKS) == is_rhs)
-        return clg_fail(err, CLG_INVALID, "%s is packed as a %s operand (use %s)", name, is_rhs ? "left" : "right",
-                        is_rhs ? "prepare or reshape_rhs" : "reshape_lhs");
+        return clg_fail(err, CLG_INVALID, "%s is packed as a %s operand (use %s)", name,
+                        is_rhs ? "left" : "right", is_rhs ? "prepare or reshape_rhs" : "reshape_lhs");
     return CLG_OK;
 }
 
@@ -23,7 +24,8 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info 
     CLG_TRY(check_operand(b, "b", true, err));
     const clg_matrix_shape lhs = clg_matrix_shape_of(a, false), rhs = clg_matrix_shape_of(b, true);
     if (lhs.depth != rhs.depth)
-        return clg_fail(err, CLG_INVALID, "a has %" PRId64 " columns but b has %" PRId64 " rows%s", lhs.depth, rhs.depth,
+        return clg_fail(err, CLG_INVALID, "a has %" PRId64 " columns but b has %" PRId64 " rows%s", lhs.depth,
+                        rhs.depth,
                         b->rank > 1 && rhs.lines == lhs.depth   ? " (did you mean b.T?)"
                         : a->rank > 1 && lhs.lines == rhs.depth ? " (did you mean a.T?)"
                                                                 : "");
@@ -38,7 +40,8 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info 
         const int64_t of_a = back <= lhs.batch_rank ? a->shape[lhs.batch_rank - back] : 1;
         const int64_t of_b = back <= rhs.batch_rank ? b->shape[rhs.batch_rank - back] : 1;
         if (of_a != of_b && of_a != 1 && of_b != 1)
-            return clg_fail(err, CLG_INVALID, "the batches of a %s and b %s do not broadcast", CLG_SHAPE(a), CLG_SHAPE(b));
+            return clg_fail(err, CLG_INVALID, "the batches of a %s and b %s do not broadcast", CLG_SHAPE(a),
+                            CLG_SHAPE(b));
         batches->shape[batches->rank - back] = of_a == 1 ? of_b : of_a;
     }
     product->has_row_axis = a->rank > 1;
@@ -63,7 +66,8 @@ clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtyp
 bool clg_product_view(const clg_product *product, const clg_tensor_info *info, clg_slot slot,
                       const clg_tensor_info *result, clg_matrix *view)
 {
-    *view = (clg_matrix){.dtype = info->dtype, .lines = product->m, .depth = product->n, .elements.data = {slot, 0}};
+    *view = (clg_matrix){
+        .dtype = info->dtype, .lines = product->m, .depth = product->n, .elements.data = {slot, 0}};
     int64_t *strides = view->elements.batch_strides;
     if (!clg_broadcast_strides(info, result->rank, result->shape, strides)) return false;
     if (product->has_row_axis) view->line_stride = strides[product->batches.rank];
@@ -72,13 +76,14 @@ bool clg_product_view(const clg_product *product, const clg_tensor_info *info, c
 }
 
 clg_step *clg_add_product_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                               const clg_kernel_source *source, int64_t groups, int group_size, int epilogue_width)
+                               const clg_kernel_source *source, int64_t groups, int group_size,
+                               int epilogue_width)
 {
     clg_step *step = clg_add_step(plan, facts, source, groups, group_size);
     clg_launch *launch = &step->launch;
     const clg_batched *const tensors[BATCH_TENSORS] = {
-        [MATMUL_A] = &product->a.elements,     [MATMUL_B] = &product->b.elements,
-        [MATMUL_C] = &product->c.elements,     [MATMUL_DST] = &product->dst.elements,
+        [MATMUL_A] = &product->a.elements,    [MATMUL_B] = &product->b.elements,
+        [MATMUL_C] = &product->c.elements,    [MATMUL_DST] = &product->dst.elements,
         [MATMUL_ROW_SUMS] = &product->a.sums, [MATMUL_COLUMN_SUMS] = &product->b.sums};
     const int64_t *strides[BATCH_TENSORS];
     for (int t = 0; t < BATCH_TENSORS; t++) {
@@ -119,8 +124,8 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
     /* The sums are read as the type that they are added in, and b is not read at all. */
     clg_product sums = *product;
     sums.a.dtype = sums.b.dtype = clg_sum_dtype(product);
-    clg_step *step =
-        clg_add_product_step(plan, facts, &sums, &finish_source, clg_ceil_div(items, group_size), group_size, width);
+    clg_step *step = clg_add_product_step(plan, facts, &sums, &finish_source, clg_ceil_div(items, group_size),
+                                          group_size, width);
     matmul_params *params = &step->launch.params.matmul;
     params->tiles_n = (int)items_per_row;
     params->splits = parts;

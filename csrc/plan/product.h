@@ -6,7 +6,7 @@
 
 /* The structure that epilogue.cl is compiled for, and the values that it runs with. */
 typedef struct {
-    int stage;                                        /* STAGE_* */
+    int stage;                                /* STAGE_* */
     int a_zero_term, b_zero_term, stage_term; /* TERM_* */
     clg_activation_kind activation;
     epilogue_params params;
@@ -16,7 +16,7 @@ typedef struct {
     clg_batches batches;
     int64_t m, n, k;
     clg_matrix a, b;
-    clg_matrix c, dst; /* their lines are rows, and their depth runs along the columns */
+    clg_matrix c, dst;                  /* their lines are rows, and their depth runs along the columns */
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
     clg_dtype operand_dtype;            /* that floats are multiplied in; CLG_INT8 for either 8-bit type */
     clg_precision precision;
@@ -50,13 +50,15 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
 
 /* A step with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
 clg_step *clg_add_product_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                               const clg_kernel_source *source, int64_t groups, int group_size, int epilogue_width);
+                               const clg_kernel_source *source, int64_t groups, int group_size,
+                               int epilogue_width);
 /* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
 void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
                      int64_t part_stride);
 
 /* The files that a product kernel follows. */
 #define CLG_PRODUCT_FILES                                                                                    \
-    "common/layout.cl", "common/matmul.cl", "common/activation.cl", "common/requantize.cl", "common/epilogue.cl"
+    "common/layout.cl", "common/matmul.cl", "common/activation.cl", "common/requantize.cl",                  \
+        "common/epilogue.cl"
 
 #endif

@@ -1,18 +1,21 @@
 /* Measured on an AMD EPYC with AVX2. Each processor takes the widest vectors that it has. */
 #include "plan/variants.h"
 
+/* clang-format off */
+#define ONE_ROW(name) \
+    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}, \
+    {.variant = name "_packed", .arithmetic = CLG_ORDINARY, .max_m = 1}
 /* Packing b pays once several blocks of rows will read it. */
-#define RULES(one_row, rows)                                                                                 \
-    {.variant = (one_row), .arithmetic = CLG_ORDINARY, .max_m = 2},                                          \
-    {.variant = one_row "_packed", .arithmetic = CLG_ORDINARY, .max_m = 2},                                  \
-    {.variant = (rows), .arithmetic = CLG_ORDINARY, .max_m = 144},                                           \
-    {.variant = (rows), .arithmetic = CLG_ORDINARY, .max_multiplies = 1 << 24},                              \
-    {.variant = rows "_packed", .arithmetic = CLG_ORDINARY},                                                 \
-    {.variant = (rows), .arithmetic = CLG_ORDINARY}
+#define MANY_ROWS(name) \
+    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 288}, \
+    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_multiplies = 1 << 26}, \
+    {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
+    {.variant = (name), .arithmetic = CLG_ORDINARY}
 
 const clg_rule clg_cpu_rules[] = {
-    RULES("cpu512_1", "cpu512_12"),
-    RULES("cpu256_1", "cpu256_6"),
-    RULES("cpu128_1", "cpu128_6"),
+    ONE_ROW("cpu512_1"), MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
+    ONE_ROW("cpu256_1"), MANY_ROWS("vnni256_6"), MANY_ROWS("cpu256_6"),
+    ONE_ROW("cpu128_1"), MANY_ROWS("cpu128_6"),
     {0},
 };
+/* clang-format on */

@@ -2,7 +2,8 @@
 #include "plan/variants.h"
 
 #define TIMED(name, types, step, lone_step, tile)                                                            \
-    .variant = (name), .arithmetic = (types), .step_ns = (step), .lone_step_ns = (lone_step), .tile_ns = (tile)
+    .variant = (name), .arithmetic = (types), .step_ns = (step), .lone_step_ns = (lone_step),                \
+    .tile_ns = (tile)
 
 const clg_rule clg_nvidia_rules[] = {
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */

@@ -11,29 +11,34 @@
 #define SPLIT_FLOOR_NS 13500.0
 #define SPLIT_LAUNCH_NS 3000.0
 #define SPLIT_NS_PER_SUM 0.003
+#define TUNING_REACH 1.5
 enum { MAX_SPLITS = 64 };
 
 const char *clg_family_name(clg_family family)
 {
     static const char *const names[] = {
-        [CLG_NATIVE] = "native",      [CLG_RESHAPED_ONLY_RHS] = "reshaped_only_rhs", [CLG_RESHAPED] = "reshaped",
-        [CLG_TOPK_SINGLE] = "single", [CLG_TOPK_SELECT] = "select",                  [CLG_TOPK_RADIX_SORT] = "radix_sort"};
+        [CLG_NATIVE] = "native",      [CLG_RESHAPED_ONLY_RHS] = "reshaped_only_rhs",
+        [CLG_RESHAPED] = "reshaped",  [CLG_TOPK_SINGLE] = "single",
+        [CLG_TOPK_SELECT] = "select", [CLG_TOPK_RADIX_SORT] = "radix_sort"};
     return (unsigned)family < CLG_COUNT(names) ? names[family] : NULL;
 }
 
 static unsigned allowed_arithmetic(clg_dtype dtype, clg_precision precision)
 {
     if (dtype == CLG_FLOAT32)
-        return CLG_SINGLE | (precision >= CLG_HIGH ? CLG_SPLIT_TF32 : 0) | (precision == CLG_FAST ? CLG_TF32 : 0);
+        return CLG_SINGLE | (precision >= CLG_HIGH ? CLG_SPLIT_TF32 : 0) |
+               (precision == CLG_FAST ? CLG_TF32 : 0);
     return dtype == CLG_FLOAT16 ? CLG_HALF : dtype == CLG_FLOAT64 ? CLG_DOUBLE : CLG_8_BIT;
 }
 
 static clg_status check_arithmetic(const clg_device_facts *facts, clg_dtype dtype, clg_precision precision,
                                    clg_error *err)
 {
-    if ((unsigned)precision > CLG_FAST) return clg_fail(err, CLG_INVALID, "precision %d is unknown", (int)precision);
+    if ((unsigned)precision > CLG_FAST)
+        return clg_fail(err, CLG_INVALID, "precision %d is unknown", (int)precision);
     if (dtype == CLG_FLOAT64 && !facts->info.has_float64)
-        return clg_fail(err, CLG_INVALID_TYPE, "%s has no float64; convert the operands to float32", facts->info.name);
+        return clg_fail(err, CLG_INVALID_TYPE, "%s has no float64; convert the operands to float32",
+                        facts->info.name);
     return CLG_OK;
 }
 
@@ -47,20 +52,26 @@ static clg_variant fitted(const clg_variant *row, clg_dtype dtype)
 static const clg_variant *find_variant(const char *name, size_t length)
 {
     for (int i = 0; i < clg_variant_count; i++)
-        if (strncmp(clg_variants[i].name, name, length) == 0 && !clg_variants[i].name[length]) return &clg_variants[i];
+        if (strncmp(clg_variants[i].name, name, length) == 0 && !clg_variants[i].name[length])
+            return &clg_variants[i];
     return NULL;
 }
 
 /* Why the variant cannot run this product, or NULL. */
-static const char *obstacle(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product)
+static const char *obstacle(const clg_variant *variant, const clg_device_facts *facts,
+                            const clg_product *product)
 {
     const clg_dtype dtype = product->operand_dtype;
     const clg_engine *engine = variant->engine;
-    if (variant->needs & ~facts->capabilities) return "the device lacks its instructions, or they failed the self-check";
+    if (variant->needs & ~facts->capabilities)
+        return "the device lacks its instructions, or they failed the self-check";
     if (!(variant->arithmetic & allowed_arithmetic(dtype, CLG_FAST))) return "it does not take this dtype";
-    if (!(variant->arithmetic & allowed_arithmetic(dtype, product->precision))) return "it is less exact than `precision` allows";
-    if (variant->family == CLG_NATIVE && product->b.layout.kind != CLG_PLAIN) return "it reads b as it is, but b is packed";
-    if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN) return "it reads a as it is, but a is packed";
+    if (!(variant->arithmetic & allowed_arithmetic(dtype, product->precision)))
+        return "it is less exact than `precision` allows";
+    if (variant->family == CLG_NATIVE && product->b.layout.kind != CLG_PLAIN)
+        return "it reads b as it is, but b is packed";
+    if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
+        return "it reads a as it is, but a is packed";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
     return engine->obstacle ? engine->obstacle(variant, facts, dtype) : NULL;
 }
@@ -68,7 +79,8 @@ static const char *obstacle(const clg_variant *variant, const clg_device_facts *
 /* Splits K into at most `splits` ranges of whole steps. */
 static clg_choice with_splits(const clg_variant *variant, int64_t k, int64_t splits)
 {
-    const int64_t steps = clg_max(clg_ceil_div(k, variant->tile_k), 1), steps_each = clg_ceil_div(steps, splits);
+    const int64_t steps = clg_max(clg_ceil_div(k, variant->tile_k), 1),
+                  steps_each = clg_ceil_div(steps, splits);
     return (clg_choice){*variant, (int)clg_ceil_div(steps, steps_each), steps_each * variant->tile_k};
 }
 
@@ -76,7 +88,8 @@ static clg_choice with_splits(const clg_variant *variant, int64_t k, int64_t spl
 static double round_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
 {
     if (tiles == 0) return 0;
-    return (double)steps * fmax(rule->step_ns * (double)tiles, rule->lone_step_ns) + rule->tile_ns * (double)tiles;
+    return (double)steps * fmax(rule->step_ns * (double)tiles, rule->lone_step_ns) +
+           rule->tile_ns * (double)tiles;
 }
 
 /* The busiest compute unit sets the time. It works through its tiles groups_per_unit at once. */
@@ -85,11 +98,14 @@ static double estimate_ns(const clg_rule *rule, const clg_choice *choice, const 
 {
     const clg_variant *variant = &choice->variant;
     const int64_t matrices = clg_mul(clg_batch_count(&product->batches), choice->splits);
-    const int64_t tiles = clg_mul(clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n), matrices);
+    const int64_t tiles = clg_mul(
+        clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n), matrices);
     const int64_t tiles_per_unit = clg_ceil_div(tiles, facts->info.compute_units);
     const int64_t steps = choice->split_depth / variant->tile_k;
-    const int64_t full_rounds = tiles_per_unit / variant->groups_per_unit, rest = tiles_per_unit % variant->groups_per_unit;
-    const double ns = (double)full_rounds * round_ns(rule, steps, variant->groups_per_unit) + round_ns(rule, steps, rest);
+    const int64_t full_rounds = tiles_per_unit / variant->groups_per_unit,
+                  rest = tiles_per_unit % variant->groups_per_unit;
+    const double ns =
+        (double)full_rounds * round_ns(rule, steps, variant->groups_per_unit) + round_ns(rule, steps, rest);
     if (choice->splits == 1) return ns;
     const double sums = (double)matrices * (double)(product->m * product->n);
     return fmax(ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums, SPLIT_FLOOR_NS);
@@ -102,7 +118,8 @@ typedef struct {
 
 static bool within_bounds(const clg_rule *rule, const clg_product *product)
 {
-    const int64_t multiplies = clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
+    const int64_t multiplies =
+        clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
     return (!rule->max_m || product->m <= rule->max_m) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies);
 }
@@ -111,12 +128,15 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
                         rule_filter filter, clg_choice *best)
 {
     double best_ns = DBL_MAX;
+    const clg_variant *first = NULL;
     for (const clg_rule *rule = rules; rule->variant; rule++) {
         const clg_variant *row = find_variant(rule->variant, strlen(rule->variant));
-        if (!row || !(rule->arithmetic & allowed_arithmetic(product->operand_dtype, product->precision))) continue;
+        if (!row || !(rule->arithmetic & allowed_arithmetic(product->operand_dtype, product->precision)))
+            continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, product)) continue;
         if ((filter.family && row->family != filter.family) || obstacle(row, facts, product)) continue;
-        if (best_ns < DBL_MAX && (row->engine != best->variant.engine || row->family != best->variant.family)) continue;
+        if (!first) first = row;
+        if (row->engine != first->engine || row->family != first->family) continue;
         const clg_variant variant = fitted(row, product->operand_dtype);
         if (rule->step_ns == 0) {
             *best = with_splits(&variant, product->k, 1);
@@ -128,43 +148,81 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
             if (ns < best_ns) *best = choice, best_ns = ns;
         }
     }
-    return best_ns < DBL_MAX;
+    return first != NULL;
 }
 
-static bool apply_rules(const clg_device_facts *facts, const clg_product *product, rule_filter filter, clg_choice *choice)
+static bool apply_rules(const clg_device_facts *facts, const clg_product *product, rule_filter filter,
+                        clg_choice *choice)
 {
-    if (facts->device_class == CLG_CLASS_CPU && apply_table(clg_cpu_rules, facts, product, filter, choice)) return true;
-    if (facts->device_class == CLG_CLASS_NVIDIA && apply_table(clg_nvidia_rules, facts, product, filter, choice)) return true;
+    if (facts->device_class == CLG_CLASS_CPU && apply_table(clg_cpu_rules, facts, product, filter, choice))
+        return true;
+    if (facts->device_class == CLG_CLASS_NVIDIA &&
+        apply_table(clg_nvidia_rules, facts, product, filter, choice))
+        return true;
     return apply_table(clg_generic_rules, facts, product, filter, choice);
 }
 
 /* "name/4" also fixes the number of splits, which tests and tuning need. */
-static clg_status choose_by_name(const clg_device_facts *facts, const clg_product *product, const clg_kernel *request,
-                                 clg_choice *choice, clg_error *err)
+static clg_status choose_by_name(const clg_device_facts *facts, const clg_product *product,
+                                 const clg_kernel *request, clg_choice *choice, clg_error *err)
 {
     char name[sizeof request->name + 1] = {0};
     memcpy(name, request->name, sizeof request->name);
     const size_t length = strcspn(name, "/");
     const clg_variant *row = find_variant(name, length);
     if (!row)
-        return clg_fail(err, CLG_INVALID, "kernel '%s' is unknown; use 'native', 'reshaped', 'reshaped_only_rhs' or one that kernels() lists", name);
+        return clg_fail(err, CLG_INVALID,
+                        "kernel '%s' is unknown; use 'native', 'reshaped', 'reshaped_only_rhs' or one that "
+                        "kernels() lists",
+                        name);
     const char *reason = obstacle(row, facts, product);
     if (reason) return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", name, reason);
     const clg_variant variant = fitted(row, product->operand_dtype);
     if (name[length] && row->engine->splits_k)
-        *choice = with_splits(&variant, product->k, clg_clamp(strtol(name + length + 1, NULL, 10), 1, MAX_SPLITS));
+        *choice =
+            with_splits(&variant, product->k, clg_clamp(strtol(name + length + 1, NULL, 10), 1, MAX_SPLITS));
     else if (!apply_rules(facts, product, (rule_filter){.variant = row}, choice))
         *choice = with_splits(&variant, product->k, 1);
     return CLG_OK;
 }
 
-clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product, const clg_kernel *request,
-                              clg_choice *choice, clg_error *err)
+/* The largest ratio between a size of the product and the same size of the tuned one. */
+static double distance(const clg_tuned_choice *tuned, const clg_product *product)
+{
+    const int64_t ours[] = {product->m, product->n, product->k, clg_batch_count(&product->batches)};
+    const int64_t theirs[] = {tuned->m, tuned->n, tuned->k, tuned->batches};
+    double largest = 1;
+    for (int i = 0; i < CLG_COUNT(ours); i++)
+        largest = fmax(largest,
+                       (double)clg_max(ours[i], theirs[i]) / (double)clg_max(clg_min(ours[i], theirs[i]), 1));
+    return largest;
+}
+
+static bool apply_tuning(const clg_device_facts *facts, const clg_product *product, clg_choice *choice)
+{
+    const unsigned arithmetic = allowed_arithmetic(product->operand_dtype, product->precision);
+    double nearest = TUNING_REACH;
+    clg_kernel request = {0};
+    for (int i = 0; i < facts->tuned_count; i++) {
+        const clg_tuned_choice *tuned = &facts->tuned[i];
+        if (allowed_arithmetic(tuned->dtype, tuned->precision) != arithmetic ||
+            tuned->is_prepared != (product->b.layout.kind == CLG_PREPARED) ||
+            distance(tuned, product) > nearest)
+            continue;
+        nearest = distance(tuned, product);
+        memcpy(request.name, tuned->kernel, sizeof request.name);
+    }
+    return request.name[0] && choose_by_name(facts, product, &request, choice, NULL) == CLG_OK;
+}
+
+clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,
+                              const clg_kernel *request, clg_choice *choice, clg_error *err)
 {
     CLG_TRY(check_arithmetic(facts, product->operand_dtype, product->precision, err));
     const clg_family family = request->family;
     if ((unsigned)family > CLG_RESHAPED)
-        return clg_fail(err, CLG_INVALID, "the kernel's family must be 'native', 'reshaped' or 'reshaped_only_rhs'");
+        return clg_fail(err, CLG_INVALID,
+                        "the kernel's family must be 'native', 'reshaped' or 'reshaped_only_rhs'");
     const bool has_sizes = request->lhs.kind || request->rhs.kind;
     if (request->name[0] && !has_sizes) return choose_by_name(facts, product, request, choice, err);
 
@@ -172,26 +230,33 @@ clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *
         clg_variant variant;
         const clg_status status = clg_make_block_variant(product, request, &variant, err);
         const char *reason = status == CLG_OK ? obstacle(&variant, facts, product) : NULL;
-        if (reason) return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", clg_family_name(variant.family), reason);
+        if (reason)
+            return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", clg_family_name(variant.family),
+                            reason);
         if (status == CLG_OK) *choice = with_splits(&variant, product->k, 1);
         /* Blocks that no kernel reads in place are packed again, unless a kernel was asked for. */
         if (status == CLG_OK || has_sizes || family) return status;
     }
+    if (!family && apply_tuning(facts, product, choice)) return CLG_OK;
     if (apply_rules(facts, product, (rule_filter){.family = family}, choice)) return CLG_OK;
-    return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: it reads b as it is, but b is packed", clg_family_name(family));
+    return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: it reads b as it is, but b is packed",
+                    clg_family_name(family));
 }
 
 clg_kernel clg_describe_variant(const clg_variant *variant)
 {
-    clg_kernel kernel = {.family = variant->family, .tile = {variant->tile_m, variant->tile_n, variant->tile_k}};
+    clg_kernel kernel = {.family = variant->family,
+                         .tile = {variant->tile_m, variant->tile_n, variant->tile_k}};
     if (variant->name)
         snprintf(kernel.name, sizeof kernel.name, "%s", variant->name);
     else
-        snprintf(kernel.name, sizeof kernel.name, "%s_%dx%dx%d", clg_family_name(variant->family), variant->tile_m,
-                 variant->tile_n, variant->tile_k);
+        snprintf(kernel.name, sizeof kernel.name, "%s_%dx%dx%d", clg_family_name(variant->family),
+                 variant->tile_m, variant->tile_n, variant->tile_k);
     if (variant->name) return kernel;
-    const clg_layout lhs = {.kind = CLG_LHS_BLOCKS, .width = variant->tile_m, .depth = variant->tile_k, .group = 1};
-    const clg_layout rhs = {.kind = CLG_RHS_BLOCKS, .width = variant->tile_n, .depth = variant->tile_k, .group = 1};
+    const clg_layout lhs = {
+        .kind = CLG_LHS_BLOCKS, .width = variant->tile_m, .depth = variant->tile_k, .group = 1};
+    const clg_layout rhs = {
+        .kind = CLG_RHS_BLOCKS, .width = variant->tile_n, .depth = variant->tile_k, .group = 1};
     kernel.lhs = variant->lhs.kind ? variant->lhs : lhs;
     kernel.rhs = variant->rhs.kind ? variant->rhs : rhs;
     return kernel;
@@ -202,8 +267,12 @@ clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation 
                                    clg_error *err)
 {
     if (operation == CLG_OP_GEMM ? !clg_is_float(dtype) : !clg_is_8_bit(dtype))
-        return clg_fail(err, CLG_INVALID_TYPE, "%s, not %s", operation == CLG_OP_GEMM ? "gemm multiplies float16, float32 or float64" : "gemmlowp multiplies uint8 or int8", clg_dtype_name(dtype));
-    const clg_product product = {.operand_dtype = operation == CLG_OP_GEMM ? dtype : CLG_INT8, .precision = precision};
+        return clg_fail(err, CLG_INVALID_TYPE, "%s, not %s",
+                        operation == CLG_OP_GEMM ? "gemm multiplies float16, float32 or float64"
+                                                 : "gemmlowp multiplies uint8 or int8",
+                        clg_dtype_name(dtype));
+    const clg_product product = {.operand_dtype = operation == CLG_OP_GEMM ? dtype : CLG_INT8,
+                                 .precision = precision};
     if (dtype == CLG_FLOAT64 && !facts->info.has_float64) return CLG_OK;
     CLG_TRY(check_arithmetic(facts, dtype, precision, err));
     for (int i = 0; i < clg_variant_count; i++) {
@@ -219,12 +288,19 @@ clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype d
                                       clg_layout *layout, clg_error *err)
 {
     if (!clg_is_float(dtype) && !clg_is_8_bit(dtype))
-        return clg_fail(err, CLG_INVALID_TYPE, "b is %s, but must be float16, float32, float64, uint8 or int8", clg_dtype_name(dtype));
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "b is %s, but must be float16, float32, float64, uint8 or int8",
+                        clg_dtype_name(dtype));
     CLG_TRY(check_arithmetic(facts, dtype, precision, err));
-    /* The variants that a device's rules pick for one arithmetic share a layout, so any large product tells it. */
-    const clg_product large = {.m = 4096, .n = 4096, .k = 4096, .b.layout.kind = CLG_PREPARED,
-                               .operand_dtype = clg_is_float(dtype) ? dtype : CLG_INT8, .precision = precision};
-    clg_choice choice;
+    /* The variants that a device's rules pick for one arithmetic share a layout, so any large product tells
+     * it. */
+    const clg_product large = {.m = 4096,
+                               .n = 4096,
+                               .k = 4096,
+                               .b.layout.kind = CLG_PREPARED,
+                               .operand_dtype = clg_is_float(dtype) ? dtype : CLG_INT8,
+                               .precision = precision};
+    clg_choice choice = {0};
     *layout = clg_panel_layout(8);
     if (apply_rules(facts, &large, (rule_filter){0}, &choice) && choice.variant.engine != &clg_block_engine)
         *layout = choice.variant.engine->b_layout(&choice.variant, large.operand_dtype);

@@ -4,9 +4,9 @@
 
 #include "plan/variants.h"
 
-/* Follows `request` as far as it goes, and the device's rules from there. */
-clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product, const clg_kernel *request,
-                              clg_choice *choice, clg_error *err);
+/* Follows `request` as far as it goes, then the device's tuning, then its rules. */
+clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,
+                              const clg_kernel *request, clg_choice *choice, clg_error *err);
 
 clg_kernel clg_describe_variant(const clg_variant *variant);
 

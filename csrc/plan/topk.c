@@ -23,7 +23,8 @@ static const char *obstacle(const topk_variant *variant, const clg_device_facts 
 {
     const int needed = variant->in_groups ? SMALLEST_GROUP : variant->family == CLG_TOPK_RADIX_SORT ? 8 : 1;
     if (facts->max_group_size < needed) return "its work-group is too large for the device";
-    if (variant->in_groups && variant->family != CLG_TOPK_RADIX_SORT && k > CLG_TOPK_MAX_GROUP_K) return "k is too large for it";
+    if (variant->in_groups && variant->family != CLG_TOPK_RADIX_SORT && k > CLG_TOPK_MAX_GROUP_K)
+        return "k is too large for it";
     return NULL;
 }
 
@@ -32,7 +33,8 @@ static clg_family best_family(const clg_topk_job *job)
     const int64_t rows = job->params.rows, n = job->params.n, k = job->params.k;
     if (job->facts->device_class == CLG_CLASS_CPU) {
         if (k > 256 && k > n / 32) return CLG_TOPK_RADIX_SORT;
-        return rows >= 4 * (int64_t)job->facts->info.compute_units || n < 1 << 16 ? CLG_TOPK_SINGLE : CLG_TOPK_SELECT;
+        return rows >= 4 * (int64_t)job->facts->info.compute_units || n < 1 << 16 ? CLG_TOPK_SINGLE
+                                                                                  : CLG_TOPK_SELECT;
     }
     const int64_t capacity = clg_topk_local_capacity(job);
     if (n <= capacity) return CLG_TOPK_SINGLE;
@@ -40,26 +42,36 @@ static clg_family best_family(const clg_topk_job *job)
     return n <= 8192 || k > n / 32 ? CLG_TOPK_SINGLE : CLG_TOPK_SELECT;
 }
 
-static clg_status choose(const clg_topk_job *job, const clg_kernel *request, const topk_variant **chosen, clg_error *err)
+static clg_status choose(const clg_topk_job *job, const clg_kernel *request, const topk_variant **chosen,
+                         clg_error *err)
 {
     if ((request->family && (request->family < CLG_TOPK_SINGLE || request->family > CLG_TOPK_RADIX_SORT)) ||
         request->lhs.kind || request->rhs.kind)
-        return clg_fail(err, CLG_INVALID, "the kernel must be of the family 'single', 'select' or 'radix_sort', without block sizes");
+        return clg_fail(
+            err, CLG_INVALID,
+            "the kernel must be of the family 'single', 'select' or 'radix_sort', without block sizes");
     const clg_family family = request->family ? request->family : best_family(job);
     const bool rows_are_tiny = family == CLG_TOPK_SINGLE && job->params.n <= 16;
     const bool wants_groups = job->facts->device_class != CLG_CLASS_CPU && !rows_are_tiny;
     *chosen = NULL;
     for (const topk_variant *variant = variants; variant < variants + CLG_COUNT(variants); variant++) {
-        const bool matches = request->name[0] ? strncmp(request->name, variant->name, sizeof request->name) == 0
-                                              : variant->family == family && (!variant->in_groups || (wants_groups && !obstacle(variant, job->facts, job->params.k)));
+        const bool matches = request->name[0]
+                                 ? strncmp(request->name, variant->name, sizeof request->name) == 0
+                                 : variant->family == family &&
+                                       (!variant->in_groups ||
+                                        (wants_groups && !obstacle(variant, job->facts, job->params.k)));
         if (matches) *chosen = variant;
     }
     if (!*chosen)
-        return clg_fail(err, CLG_INVALID, "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
-                        (int)sizeof request->name, request->name);
+        return clg_fail(
+            err, CLG_INVALID,
+            "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
+            (int)sizeof request->name, request->name);
     const char *reason = obstacle(*chosen, job->facts, job->params.k);
-    if (reason && !request->name[0] && !request->family) *chosen = &variants[0];
-    else if (reason) return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", (*chosen)->name, reason);
+    if (reason && !request->name[0] && !request->family)
+        *chosen = &variants[0];
+    else if (reason)
+        return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", (*chosen)->name, reason);
     return CLG_OK;
 }
 
@@ -74,7 +86,8 @@ static clg_status check_dtype(clg_dtype dtype, clg_error *err)
 {
     const clg_kind kind = clg_dtype_kind(dtype);
     if (kind == CLG_KIND_UNSIGNED || kind == CLG_KIND_SIGNED || kind == CLG_KIND_FLOAT) return CLG_OK;
-    return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be an integer or float dtype", clg_dtype_name(dtype));
+    return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be an integer or float dtype",
+                    clg_dtype_name(dtype));
 }
 
 static clg_status check(const clg_topk_desc *desc, int axis, clg_error *err)
@@ -83,10 +96,12 @@ static clg_status check(const clg_topk_desc *desc, int axis, clg_error *err)
     CLG_TRY(check_dtype(x->dtype, err));
     if (x->layout.kind != CLG_PLAIN) return clg_fail(err, CLG_INVALID_TYPE, "x cannot be packed");
     if (axis < 0 || axis >= x->rank)
-        return clg_fail(err, CLG_INVALID, "axis %d is out of range for x of shape %s", desc->axis, CLG_SHAPE(x));
+        return clg_fail(err, CLG_INVALID, "axis %d is out of range for x of shape %s", desc->axis,
+                        CLG_SHAPE(x));
     if (desc->k < 0 || desc->k > x->shape[axis])
-        return clg_fail(err, CLG_INVALID, "k is %" PRId64 ", but must be from 0 to %" PRId64 ", the length of axis %d",
-                        desc->k, x->shape[axis], desc->axis);
+        return clg_fail(err, CLG_INVALID,
+                        "k is %" PRId64 ", but must be from 0 to %" PRId64 ", the length of axis %d", desc->k,
+                        x->shape[axis], desc->axis);
     return CLG_OK;
 }
 
@@ -101,7 +116,8 @@ static clg_status use_dense_result(clg_plan *plan, clg_slot slot, clg_dtype dtyp
     return CLG_OK;
 }
 
-static clg_status plan_topk(const clg_device_facts *facts, const void *description, clg_plan *plan, clg_error *err)
+static clg_status plan_topk(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                            clg_error *err)
 {
     const clg_topk_desc *desc = description;
     const clg_tensor_info *x = &desc->x;
@@ -120,9 +136,16 @@ static clg_status plan_topk(const clg_device_facts *facts, const void *descripti
     clg_broadcast_strides(&summary->dst, x->rank, rows.shape, result_strides);
     rows.shape[axis] = 1;
 
-    clg_topk_job job = {plan, facts, x->dtype, false,
-                        {.rows = clg_batch_count(&rows), .n = x->shape[axis], .k = desc->k, .x_stride = x_strides[axis],
-                         .result_stride = result_strides[axis], .key_flip = desc->smallest ? -1 : 0,
+    clg_topk_job job = {plan,
+                        facts,
+                        x->dtype,
+                        false,
+                        {.rows = clg_batch_count(&rows),
+                         .n = x->shape[axis],
+                         .k = desc->k,
+                         .x_stride = x_strides[axis],
+                         .result_stride = result_strides[axis],
+                         .key_flip = desc->smallest ? -1 : 0,
                          .level_length = {x->shape[axis]}}};
     const topk_variant *variant;
     CLG_TRY(choose(&job, &desc->kernel, &variant, err));
@@ -142,8 +165,8 @@ static clg_status plan_topk(const clg_device_facts *facts, const void *descripti
 
 const clg_planner clg_topk_planner = {"topk", plan_topk};
 
-clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels, int capacity,
-                                 int *count, clg_error *err)
+clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
+                                 int capacity, int *count, clg_error *err)
 {
     CLG_TRY(check_dtype(dtype, err));
     for (int i = 0; i < CLG_COUNT(variants); i++) {

@@ -9,7 +9,7 @@ typedef struct {
     clg_plan *plan;
     const clg_device_facts *facts;
     clg_dtype dtype;
-    bool in_groups; /* work-items cooperate, as suits a GPU */
+    bool in_groups;     /* work-items cooperate, as suits a GPU */
     topk_params params; /* as far as they are the same for every step */
 } clg_topk_job;
 

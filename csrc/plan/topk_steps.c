@@ -1,7 +1,10 @@
 /* Launching the kernels under kernels/topk/. */
 #include "plan/topk.h"
 
-#define SOURCE(entry, file) {entry, {"common/keys.cl", "topk/" file}, false}
+#define SOURCE(entry, file)                                                                                  \
+    {                                                                                                        \
+        entry, {"common/keys.cl", "topk/" file}, false                                                       \
+    }
 static const clg_kernel_source maxima_source = SOURCE("chunk_maxima", "maxima.cl");
 static const clg_kernel_source heap_source = SOURCE("select_with_heaps", "heap.cl");
 static const clg_kernel_source threshold_source = SOURCE("select_by_threshold", "threshold.cl");
@@ -19,7 +22,10 @@ static bool has_wide_entries(const clg_topk_job *job)
 }
 static int64_t entry_bytes(const clg_topk_job *job) { return has_wide_entries(job) ? 16 : 8; }
 static int64_t index_bytes(const clg_topk_job *job) { return entry_bytes(job) / 2; }
-static int run_length(const clg_topk_job *job) { return is_cpu(job) && !job->in_groups ? 16 : (int)clg_max(16 / clg_item_bytes(job->dtype), 4); }
+static int run_length(const clg_topk_job *job)
+{
+    return is_cpu(job) && !job->in_groups ? 16 : (int)clg_max(16 / clg_item_bytes(job->dtype), 4);
+}
 static int64_t power_of_two_from(int64_t x) { return (int64_t)1 << clg_ceil_log2(x); }
 
 /* The largest power of two up to `wanted` that the device allows. */
@@ -31,15 +37,18 @@ static int allowed_group_size(const clg_topk_job *job, int64_t wanted)
 
 static int64_t reserve_per_row(const clg_topk_job *job, int64_t count, int64_t item_bytes)
 {
-    return clg_reserve_workspace(job->plan, clg_mul(job->params.rows, clg_mul(count, item_bytes))).offset_bytes;
+    return clg_reserve_workspace(job->plan, clg_mul(job->params.rows, clg_mul(count, item_bytes)))
+        .offset_bytes;
 }
 
 /* A step that takes the job's parameters as they are now. */
-static clg_step *add_step(const clg_topk_job *job, const clg_kernel_source *source, int64_t groups, int group_size)
+static clg_step *add_step(const clg_topk_job *job, const clg_kernel_source *source, int64_t groups,
+                          int group_size)
 {
     clg_step *step = clg_add_step(job->plan, job->facts, source, groups, group_size);
     clg_launch *launch = &step->launch;
-    const clg_slot slots[TOPK_BUFFERS] = {CLG_SLOT_A, CLG_SLOT_DST, CLG_SLOT_INDICES, CLG_SLOT_WORKSPACE, CLG_SLOT_CONSTANTS};
+    const clg_slot slots[TOPK_BUFFERS] = {CLG_SLOT_A, CLG_SLOT_DST, CLG_SLOT_INDICES, CLG_SLOT_WORKSPACE,
+                                          CLG_SLOT_CONSTANTS};
     for (int i = 0; i < TOPK_BUFFERS; i++) launch->buffers[i].slot = slots[i];
     launch->buffer_count = TOPK_BUFFERS;
     launch->params_bytes = sizeof(topk_params);
@@ -47,9 +56,10 @@ static clg_step *add_step(const clg_topk_job *job, const clg_kernel_source *sour
     clg_define(step, "KEY_T", clg_dtype_bits_in_kernels(job->dtype));
     clg_define_int(step, "IS_SIGNED", clg_dtype_kind(job->dtype) == CLG_KIND_SIGNED);
     if (clg_is_float(job->dtype))
-        clg_define(step, "INFINITY_BITS", job->dtype == CLG_FLOAT16   ? "0x7C00"
-                                          : job->dtype == CLG_FLOAT32 ? "0x7F800000"
-                                                                      : "0x7FF0000000000000");
+        clg_define(step, "INFINITY_BITS",
+                   job->dtype == CLG_FLOAT16   ? "0x7C00"
+                   : job->dtype == CLG_FLOAT32 ? "0x7F800000"
+                                               : "0x7FF0000000000000");
     clg_define_int(step, "WIDE_ENTRIES", has_wide_entries(job));
     clg_define_int(step, "RUN", run_length(job));
     return step;
@@ -67,7 +77,8 @@ static void add_level(clg_topk_job *job, int shift)
     const int team = group_size >= TEAM ? TEAM : 1;
     params->part_length = team == 1 ? clg_max((1 << 16) >> shift, 1) : group_size / team;
     params->parts = clg_ceil_div(chunks, params->part_length);
-    clg_define_int(add_step(job, &maxima_source, clg_mul(params->rows, params->parts), group_size), "TEAM", team);
+    clg_define_int(add_step(job, &maxima_source, clg_mul(params->rows, params->parts), group_size), "TEAM",
+                   team);
 }
 
 void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
@@ -80,12 +91,15 @@ void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
     if (spreads) add_level(job, shift);
     const int64_t units = job->facts->info.compute_units;
     const int64_t rows_worth_a_group = is_cpu(job) ? clg_ceil_div(1 << 14, params->n) : 1;
-    const int64_t rows_per_group = clg_max(clg_ceil_div(params->rows, units * (is_cpu(job) ? 8 : 64)), rows_worth_a_group);
+    const int64_t rows_per_group =
+        clg_max(clg_ceil_div(params->rows, units * (is_cpu(job) ? 8 : 64)), rows_worth_a_group);
     const int64_t groups = clg_ceil_div(params->rows, rows_per_group);
     params->rows_per_group = (int)clg_min(rows_per_group, INT32_MAX);
     /* Whole cache lines, and one between neighbours, so that cores do not contend for their heaps. */
     params->part_length = clg_round_up(params->k + clg_min(params->k, params->level_length[1]), 16) + 16;
-    params->entries_at = clg_reserve_workspace(job->plan, clg_mul(groups, clg_mul(params->part_length, entry_bytes(job)))).offset_bytes;
+    params->entries_at =
+        clg_reserve_workspace(job->plan, clg_mul(groups, clg_mul(params->part_length, entry_bytes(job))))
+            .offset_bytes;
     add_step(job, &heap_source, groups, 1);
 }
 
@@ -108,11 +122,14 @@ static void add_levels(clg_topk_job *job)
     const int full_shift = clg_ceil_log2(CHUNK_BYTES / clg_item_bytes(job->dtype));
     do {
         const int64_t length = params->level_length[params->top_level];
-        int shift = params->top_level == 0 ? full_shift : (int)clg_clamp(clg_ceil_log2(length / TOP_LENGTH), full_shift - 2, full_shift);
+        int shift = params->top_level == 0
+                        ? full_shift
+                        : (int)clg_clamp(clg_ceil_log2(length / TOP_LENGTH), full_shift - 2, full_shift);
         while (shift >= least_shift && length >> shift < 2 * params->k) shift--;
         if (shift < least_shift) return;
         add_level(job, shift);
-    } while (params->top_level + 1 < TOPK_MAX_LEVELS && params->level_length[params->top_level] > clg_max(TOP_LENGTH, 16 * params->k));
+    } while (params->top_level + 1 < TOPK_MAX_LEVELS &&
+             params->level_length[params->top_level] > clg_max(TOP_LENGTH, 16 * params->k));
 }
 
 void clg_plan_threshold_selection(clg_topk_job *job, bool spreads)
@@ -133,14 +150,16 @@ void clg_plan_threshold_selection(clg_topk_job *job, bool spreads)
         params->part_length = params->capacity * bytes_per_place(job) / entry_bytes(job);
         params->entries_at = reserve_per_row(job, params->part_length, entry_bytes(job));
     }
-    clg_define_int(add_step(job, &threshold_source, params->rows, group_size), "LOCAL_CAPACITY", local_capacity);
+    clg_define_int(add_step(job, &threshold_source, params->rows, group_size), "LOCAL_CAPACITY",
+                   local_capacity);
 }
 
 void clg_plan_radix_sort(clg_topk_job *job)
 {
     topk_params *params = &job->params;
     const int group_size = job->in_groups ? 32 : 1, passes = (int)clg_item_bytes(job->dtype);
-    const int64_t parts_wanted = clg_ceil_div(job->facts->info.compute_units * (is_cpu(job) ? 4L : 32L), params->rows);
+    const int64_t parts_wanted =
+        clg_ceil_div(job->facts->info.compute_units * (is_cpu(job) ? 4L : 32L), params->rows);
     params->part_length = clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, 1 << 30);
     params->parts = clg_ceil_div(params->n, params->part_length);
     params->counts_at = reserve_per_row(job, params->parts * DIGITS, index_bytes(job));

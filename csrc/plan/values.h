@@ -27,7 +27,7 @@ int32_t *clg_reserve_columns(clg_plan *plan, int64_t n, clg_long *offset_bytes);
 
 /* Checks the shape, then stores an int32 or float32 for each row of each batch. For a single value it
  * stores nothing, and the offset is -1. */
-clg_status clg_store_per_row(clg_plan *plan, const clg_product *product, const clg_values *values, const char *name,
-                             clg_dtype dtype, clg_long *offset_bytes, clg_error *err);
+clg_status clg_store_per_row(clg_plan *plan, const clg_product *product, const clg_values *values,
+                             const char *name, clg_dtype dtype, clg_long *offset_bytes, clg_error *err);
 
 #endif

@@ -46,14 +46,15 @@ struct clg_engine {
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */
     bool (*reads_a)(const clg_product *product);
-    void (*add_step)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, const clg_choice *choice);
+    void (*add_step)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                     const clg_choice *choice);
     bool splits_k;
     bool sums_rows; /* of A as it goes, unless K is split */
-    int64_t max_k; /* 0: no limit of its own */
+    int64_t max_k;  /* 0: no limit of its own */
 };
 
-extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine, clg_few_rows_engine,
-    clg_wgmma_engine;
+extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
+    clg_few_rows_engine, clg_wgmma_engine;
 
 /* A product step with one work-group for each tile and split. */
 clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -67,8 +68,8 @@ extern const int clg_variant_count;
  * rules of the same engine and family, on the time that select.c estimates. A bound of 0 is none. */
 typedef struct {
     const char *variant; /* NULL ends a table */
-    unsigned arithmetic;
     int64_t max_m, max_multiplies;
+    unsigned arithmetic;
     float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */
     float lone_step_ns; /* that a step takes however idle the unit is */
     float tile_ns;      /* to start and to store a tile */

@@ -17,7 +17,10 @@
 #include "clgemm/clgemm.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
-#define KEYWORD_METHOD(name, function, doc) {name, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, doc}
+#define KEYWORD_METHOD(name, function, doc)                                                                  \
+    {                                                                                                        \
+        name, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, doc                     \
+    }
 static inline bool is_given(const PyObject *argument) { return argument && argument != Py_None; }
 
 /* errors.c */
@@ -46,6 +49,11 @@ typedef struct {
 int add_devices(PyObject *module);
 /* The device that `selector` names, or for NULL or None the default, with its context open. Borrowed. */
 Device *open_device(PyObject *selector);
+
+/* tuning.c */
+int add_tuning(PyObject *module);
+/* Has the package apply what is stored for a device whose context was just made. */
+int load_tuning(Device *device);
 
 /* device_array.c. One whose info is packed is the private storage of a Packed. */
 typedef struct {

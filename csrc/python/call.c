@@ -1,7 +1,10 @@
 /* Running a call: choosing the device, making the results, and moving the data. */
 #include "call.h"
 
-static const char *name_of(const call *self, int array) { return self->request.operation->array_names[array]; }
+static const char *name_of(const call *self, int array)
+{
+    return self->request.operation->array_names[array];
+}
 
 /* Resident arguments choose the device, and `device=` must agree with them. */
 static int choose_device(call *self)
@@ -12,7 +15,8 @@ static int choose_device(call *self)
         const DeviceArray *array = self->arrays[i].resident;
         if (!array) continue;
         if (device && device != array->device)
-            return fail(PyExc_ValueError, "%s: %s is on %R, but the call runs on %R; move it with to_device()",
+            return fail(PyExc_ValueError,
+                        "%s: %s is on %R, but the call runs on %R; move it with to_device()",
                         self->request.operation->name, name_of(self, i), array->device, device);
         device = array->device;
     }
@@ -25,7 +29,8 @@ static void describe_arrays(const call *self, int first, int end, request *targe
 {
     for (int i = first; i < end; i++)
         if (name_of(self, i))
-            memcpy(tensor_in(target, i), &self->arrays[i].info, offsetof(clg_tensor_info, layout) + sizeof(clg_layout));
+            memcpy(tensor_in(target, i), &self->arrays[i].info,
+                   offsetof(clg_tensor_info, layout) + sizeof(clg_layout));
 }
 
 void describe_outs(const call *self, request *target) { describe_arrays(self, OUT, ARRAYS, target); }
@@ -50,8 +55,10 @@ static int open_argument(call *self, int array)
     if (open_operand(opened, argument, operation, name) < 0) return -1;
     if (array < OUT) return 0;
     if ((opened->host && !PyArray_Check(argument)) || opened->info.layout.kind != CLG_PLAIN)
-        return fail(PyExc_TypeError, "%s: %s must be a NumPy array or a DeviceArray, not %s", operation, name, Py_TYPE(argument)->tp_name);
-    if (opened->host && !PyArray_ISWRITEABLE(opened->host)) return fail(PyExc_ValueError, "%s: %s is read-only", operation, name);
+        return fail(PyExc_TypeError, "%s: %s must be a NumPy array or a DeviceArray, not %s", operation, name,
+                    Py_TYPE(argument)->tp_name);
+    if (opened->host && !PyArray_ISWRITEABLE(opened->host))
+        return fail(PyExc_ValueError, "%s: %s is read-only", operation, name);
     return 0;
 }
 
@@ -64,7 +71,8 @@ int describe_call(call *self)
     for (int i = 0; i < ARRAYS; i++) fit_operand(&self->arrays[i], self->request.device);
     if (operation->adjust && operation->adjust(self) < 0) return -1;
     for (int i = OUT; i < ARRAYS; i++)
-        if (is_present(&self->arrays[i]) && !can_write_in_place(self, i)) convert_operand(&self->arrays[i], self->arrays[i].info.dtype);
+        if (is_present(&self->arrays[i]) && !can_write_in_place(self, i))
+            convert_operand(&self->arrays[i], self->arrays[i].info.dtype);
     describe_arrays(self, INPUT_A, INPUTS, &self->request);
     return 0;
 }
@@ -73,7 +81,8 @@ static int check_has_data(const call *self)
 {
     for (int i = 0; i < ARRAYS; i++)
         if (is_present(&self->arrays[i]) && !self->arrays[i].host && !self->arrays[i].resident)
-            return fail(PyExc_TypeError, "%s: %s is a TensorInfo, which holds no data", self->request.operation->name, name_of(self, i));
+            return fail(PyExc_TypeError, "%s: %s is a TensorInfo, which holds no data",
+                        self->request.operation->name, name_of(self, i));
     return 0;
 }
 
@@ -94,18 +103,23 @@ static Operator *choose_operator(call *self, Operator *preferred)
 }
 
 /* The workspace was sized for `preferred`. Arrays with other strides may need more, and then use the pool. */
-static int choose_workspace(const call *self, const Operator *preferred, const Operator *chosen, clg_span *span)
+static int choose_workspace(const call *self, const Operator *preferred, const Operator *chosen,
+                            clg_span *span)
 {
     const DeviceArray *workspace = (const DeviceArray *)self->workspace_argument;
     const char *name = self->request.operation->name;
     if (!is_given(self->workspace_argument)) return 0;
     if (!Py_IS_TYPE(self->workspace_argument, &DeviceArrayType) || workspace->info.dtype != CLG_UINT8)
-        return fail(PyExc_TypeError, "%s: workspace must be a uint8 DeviceArray, as from empty(op.workspace_bytes, 'uint8')", name);
+        return fail(PyExc_TypeError,
+                    "%s: workspace must be a uint8 DeviceArray, as from empty(op.workspace_bytes, 'uint8')",
+                    name);
     if (workspace->device != self->request.device)
-        return fail(PyExc_ValueError, "%s: workspace is on %R, but the call runs on %R", name, workspace->device, self->request.device);
+        return fail(PyExc_ValueError, "%s: workspace is on %R, but the call runs on %R", name,
+                    workspace->device, self->request.device);
     const size_t bytes = workspace->span.size_bytes;
     const size_t promised = clg_operator_summary(preferred->op)->workspace_bytes;
-    if (bytes < promised) return fail(PyExc_ValueError, "%s: workspace has %zu bytes, but needs %zu", name, bytes, promised);
+    if (bytes < promised)
+        return fail(PyExc_ValueError, "%s: workspace has %zu bytes, but needs %zu", name, bytes, promised);
     if (bytes >= clg_operator_summary(chosen->op)->workspace_bytes) *span = workspace->span;
     return 0;
 }
@@ -116,7 +130,8 @@ static int make_result(const call *self, const Operator *op, int array, operand 
     const operand *out = &self->arrays[array];
     if (!name_of(self, array)) return 0;
     result->info = *result_info(op, array);
-    const bool follows_resident = self->stays_resident || Py_IS_TYPE(self->arguments[INPUT_A], &DeviceArrayType);
+    const bool follows_resident =
+        self->stays_resident || Py_IS_TYPE(self->arguments[INPUT_A], &DeviceArrayType);
     if (is_present(out) && !out->needs_copy) {
         result->host = (PyArrayObject *)Py_XNewRef((PyObject *)out->host);
         result->resident = (DeviceArray *)Py_XNewRef((PyObject *)out->resident);
@@ -129,11 +144,13 @@ static int make_result(const call *self, const Operator *op, int array, operand 
 }
 
 /* Needs no GIL. When it returns, the device has finished with all host memory, even after a failure. */
-static clg_status execute(call *self, const clg_operator *op, clg_span workspace, operand results[RESULTS], clg_error *err)
+static clg_status execute(call *self, const clg_operator *op, clg_span workspace, operand results[RESULTS],
+                          clg_error *err)
 {
     const Device *device = self->request.device;
     clg_run_args args = {.workspace = workspace};
-    operand *const operands[] = {&self->arrays[INPUT_A], &self->arrays[INPUT_B], &self->arrays[INPUT_C], &results[0], &results[1]};
+    operand *const operands[] = {&self->arrays[INPUT_A], &self->arrays[INPUT_B], &self->arrays[INPUT_C],
+                                 &results[0], &results[1]};
     clg_span *const spans[] = {&args.a, &args.b, &args.c, &args.dst, &args.indices};
     clg_status status = CLG_OK;
     bool is_lending = false;
@@ -156,7 +173,8 @@ static PyObject *deliver_result(const call *self, int array, const operand *resu
     const operand *out = &self->arrays[array];
     PyObject *written = result->host ? (PyObject *)result->host : (PyObject *)result->resident;
     /* As from numpy.matmul, a result without dimensions is a scalar. */
-    if (!is_present(out)) return result->host ? PyArray_Return((PyArrayObject *)Py_NewRef(written)) : Py_NewRef(written);
+    if (!is_present(out))
+        return result->host ? PyArray_Return((PyArrayObject *)Py_NewRef(written)) : Py_NewRef(written);
     if (out->needs_copy && out->resident) return copy_on_device(written, self->arguments[array]);
     if (out->needs_copy && PyArray_CopyInto(out->host, result->host) < 0) return NULL;
     return Py_NewRef(self->arguments[array]);

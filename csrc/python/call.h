@@ -73,6 +73,7 @@ PyObject *copy_on_device(PyObject *src, PyObject *out);
 int add_operators(PyObject *module);
 bool same_request(const request *a, const request *b);
 Operator *cached_operator(const call *source);
+void forget_operators(void);
 
 /* operations.c */
 int add_operations(PyObject *module);

@@ -5,7 +5,8 @@ static PyTypeObject DeviceType;
 static PyObject *all_devices; /* a tuple, once listed */
 static Device *default_device;
 
-static const char *const type_names[] = {[CLG_DEVICE_GPU] = "gpu", [CLG_DEVICE_CPU] = "cpu", [CLG_DEVICE_OTHER] = "other"};
+static const char *const type_names[] = {
+    [CLG_DEVICE_GPU] = "gpu", [CLG_DEVICE_CPU] = "cpu", [CLG_DEVICE_OTHER] = "other"};
 
 static int list_devices(void)
 {
@@ -39,14 +40,16 @@ static Device *device_matching(const char *selector)
 
 static Device *find_device(PyObject *selector)
 {
-    if (!is_given(selector)) return default_device ? default_device : (default_device = device_matching(NULL));
+    if (!is_given(selector))
+        return default_device ? default_device : (default_device = device_matching(NULL));
     if (Py_IS_TYPE(selector, &DeviceType)) return (Device *)selector;
     if (PyUnicode_Check(selector)) {
         const char *text;
         return PyArg_Parse(selector, "s", &text) ? device_matching(text) : NULL;
     }
     if (!PyIndex_Check(selector) || PyBool_Check(selector)) {
-        PyErr_Format(PyExc_TypeError, "device must be a Device, an index, 'gpu', 'cpu' or part of a name, not %R", selector);
+        PyErr_Format(PyExc_TypeError,
+                     "device must be a Device, an index, 'gpu', 'cpu' or part of a name, not %R", selector);
         return NULL;
     }
     const Py_ssize_t index = PyNumber_AsSsize_t(selector, NULL);
@@ -66,27 +69,38 @@ Device *open_device(PyObject *selector)
     int status;
     WITHOUT_GIL(status, clg_context_create(device->index, &ctx, &err));
     if (status < 0) return NULL;
-    if (device->ctx)
+    if (device->ctx) {
         clg_context_destroy(ctx);
-    else
-        device->ctx = ctx;
-    return device;
+        return device;
+    }
+    device->ctx = ctx;
+    return load_tuning(device) < 0 ? NULL : device;
 }
 
-static PyObject *get_name(Device *self, void *Py_UNUSED(closure)) { return PyUnicode_FromFormat("%s", self->info.name); }
-static PyObject *get_platform(Device *self, void *Py_UNUSED(closure)) { return PyUnicode_FromFormat("%s", self->info.platform); }
-static PyObject *get_type(Device *self, void *Py_UNUSED(closure)) { return PyUnicode_FromString(type_names[self->info.type]); }
+static PyObject *get_name(Device *self, void *Py_UNUSED(closure))
+{
+    return PyUnicode_FromFormat("%s", self->info.name);
+}
+static PyObject *get_platform(Device *self, void *Py_UNUSED(closure))
+{
+    return PyUnicode_FromFormat("%s", self->info.platform);
+}
+static PyObject *get_type(Device *self, void *Py_UNUSED(closure))
+{
+    return PyUnicode_FromString(type_names[self->info.type]);
+}
 
 static PyObject *get_details(Device *self, void *Py_UNUSED(closure))
 {
     const clg_device_info *info = &self->info;
     const clg_counters counters = self->ctx ? clg_context_counters(self->ctx) : (clg_counters){0};
     typedef unsigned long long count;
-    return Py_BuildValue("{sNsisKsKsNsKsKsK}", "driver_version", PyUnicode_FromFormat("%s", info->driver_version),
-                         "compute_units", info->compute_units, "memory_bytes", (count)info->memory_bytes,
-                         "max_buffer_bytes", (count)info->max_buffer_bytes, "has_float64", PyBool_FromLong(info->has_float64),
-                         "programs_built", (count)counters.programs_built, "allocations", (count)counters.allocations,
-                         "pooled_bytes", (count)counters.pooled_bytes);
+    return Py_BuildValue("{sNsisKsKsNsKsKsK}", "driver_version",
+                         PyUnicode_FromFormat("%s", info->driver_version), "compute_units",
+                         info->compute_units, "memory_bytes", (count)info->memory_bytes, "max_buffer_bytes",
+                         (count)info->max_buffer_bytes, "has_float64", PyBool_FromLong(info->has_float64),
+                         "programs_built", (count)counters.programs_built, "allocations",
+                         (count)counters.allocations, "pooled_bytes", (count)counters.pooled_bytes);
 }
 
 static PyObject *device_repr(Device *self)
@@ -127,7 +141,8 @@ static char *device_keyword[] = {"device", NULL};
 static PyObject *set_default_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
 {
     PyObject *selector;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O:set_default_device", device_keyword, &selector)) return NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O:set_default_device", device_keyword, &selector))
+        return NULL;
     Device *device = is_given(selector) ? find_device(selector) : device_matching(NULL);
     if (!device) return NULL;
     default_device = device;
@@ -147,7 +162,8 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
 {
     PyObject *selector = NULL;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:release_memory", device_keyword, &selector)) return NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:release_memory", device_keyword, &selector))
+        return NULL;
     const Device *device = find_device(selector);
     if (!device) return NULL;
     Py_BEGIN_ALLOW_THREADS
@@ -179,13 +195,17 @@ static PyObject *drain_queues(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
 static PyMethodDef functions[] = {
     {"devices", devices, METH_NOARGS, "devices()\n--\n\nList the OpenCL devices, which may be none."},
     {"default_device", get_default_device, METH_NOARGS,
-     "default_device()\n--\n\nThe device that was set, else the one that CLGEMM_DEVICE names, else the strongest GPU,\nelse a CPU."},
+     "default_device()\n--\n\nThe device that was set, else the one that CLGEMM_DEVICE names, else the "
+     "strongest GPU,\nelse a CPU."},
     KEYWORD_METHOD("set_default_device", set_default_device,
-                   "set_default_device(device)\n--\n\nSet the default to a Device, an index, 'gpu', 'cpu' or part of a name.\n"
+                   "set_default_device(device)\n--\n\nSet the default to a Device, an index, 'gpu', 'cpu' or "
+                   "part of a name.\n"
                    "None restores the automatic choice."),
-    KEYWORD_METHOD("synchronize", synchronize, "synchronize(device=None)\n--\n\nWait for everything enqueued on the device."),
+    KEYWORD_METHOD("synchronize", synchronize,
+                   "synchronize(device=None)\n--\n\nWait for everything enqueued on the device."),
     KEYWORD_METHOD("release_memory", release_memory,
-                   "release_memory(device=None)\n--\n\nHand the device's pooled buffers and staging memory back to the driver."),
+                   "release_memory(device=None)\n--\n\nHand the device's pooled buffers and staging memory "
+                   "back to the driver."),
     {"add_driver", add_driver, METH_O, NULL},
     {"drain_queues", drain_queues, METH_NOARGS, NULL},
     {0},

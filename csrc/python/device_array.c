@@ -8,7 +8,8 @@ DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
     self->device = device;
     self->info = *info;
     clg_error err;
-    if (check(clg_buffer_alloc(device->ctx, clg_tensor_extent_bytes(info), &self->span, &err), &err) < 0) Py_CLEAR(self);
+    if (check(clg_buffer_alloc(device->ctx, clg_tensor_extent_bytes(info), &self->span, &err), &err) < 0)
+        Py_CLEAR(self);
     return self;
 }
 
@@ -27,17 +28,33 @@ static PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, size_t o
     if (!self) return NULL;
     self->device = of->device;
     self->owner = Py_NewRef(of->owner ? of->owner : (PyObject *)of);
-    self->span = (clg_span){of->span.mem, of->span.offset_bytes + offset_bytes, clg_tensor_extent_bytes(info)};
+    self->span =
+        (clg_span){of->span.mem, of->span.offset_bytes + offset_bytes, clg_tensor_extent_bytes(info)};
     self->info = *info;
     return (PyObject *)self;
 }
 
-static PyObject *get_shape(DeviceArray *self, void *Py_UNUSED(closure)) { return build_sizes(self->info.rank, self->info.shape); }
-static PyObject *get_dtype(DeviceArray *self, void *Py_UNUSED(closure)) { return (PyObject *)dtype_to_numpy(self->info.dtype); }
-static PyObject *get_ndim(DeviceArray *self, void *Py_UNUSED(closure)) { return PyLong_FromLong(self->info.rank); }
-static PyObject *get_nbytes(DeviceArray *self, void *Py_UNUSED(closure)) { return PyLong_FromSize_t(self->span.size_bytes); }
+static PyObject *get_shape(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return build_sizes(self->info.rank, self->info.shape);
+}
+static PyObject *get_dtype(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return (PyObject *)dtype_to_numpy(self->info.dtype);
+}
+static PyObject *get_ndim(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromLong(self->info.rank);
+}
+static PyObject *get_nbytes(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromSize_t(self->span.size_bytes);
+}
 static PyObject *get_device(DeviceArray *self, void *Py_UNUSED(closure)) { return Py_NewRef(self->device); }
-static PyObject *get_description(DeviceArray *self, void *Py_UNUSED(closure)) { return build_description(&self->info); }
+static PyObject *get_description(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return build_description(&self->info);
+}
 
 static PyObject *get_transpose(DeviceArray *self, void *Py_UNUSED(closure))
 {
@@ -65,7 +82,8 @@ static PyObject *array_array(DeviceArray *self, PyObject *args, PyObject *kwargs
     static char *keywords[] = {"dtype", "copy", NULL};
     PyObject *dtype = NULL, *copy = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|OO:__array__", keywords, &dtype, &copy)) return NULL;
-    if (copy == Py_False) return PyErr_Format(PyExc_ValueError, "a DeviceArray cannot become a NumPy array without a copy");
+    if (copy == Py_False)
+        return PyErr_Format(PyExc_ValueError, "a DeviceArray cannot become a NumPy array without a copy");
     PyObject *array = array_numpy(self, NULL);
     if (array && is_given(dtype)) Py_SETREF(array, PyObject_CallMethod(array, "astype", "(O)", dtype));
     return array;
@@ -95,7 +113,8 @@ static PyObject *array_reshape(DeviceArray *self, PyObject *args)
     const clg_tensor_info dense = clg_tensor_dense(self->info.dtype, self->info.rank, self->info.shape);
     clg_tensor_info reshaped;
     if (find_new_shape(&self->info, args, &reshaped) < 0) return NULL;
-    PyObject *source = same_tensor(&self->info, &dense) ? Py_NewRef(self) : copy_on_device((PyObject *)self, NULL);
+    PyObject *source =
+        same_tensor(&self->info, &dense) ? Py_NewRef(self) : copy_on_device((PyObject *)self, NULL);
     PyObject *view = source ? new_view((DeviceArray *)source, &reshaped, 0) : NULL;
     Py_XDECREF(source);
     return view;
@@ -108,8 +127,9 @@ static PyObject *array_view(DeviceArray *self, PyObject *args)
     Py_ssize_t offset_bytes = 0;
     clg_tensor_info info;
     clg_error err;
-    if (!PyArg_ParseTuple(args, "OO|On", &shape, &dtype, &layout, &offset_bytes) || parse_dense_tensor(shape, dtype, &info) < 0 ||
-        parse_layout(layout, &info.layout) < 0 || check(clg_tensor_check(&info, "the view", &err), &err) < 0)
+    if (!PyArg_ParseTuple(args, "OO|On", &shape, &dtype, &layout, &offset_bytes) ||
+        parse_dense_tensor(shape, dtype, &info) < 0 || parse_layout(layout, &info.layout) < 0 ||
+        check(clg_tensor_check(&info, "the view", &err), &err) < 0)
         return NULL;
     if (offset_bytes < 0 || (size_t)offset_bytes + clg_tensor_extent_bytes(&info) > self->span.size_bytes)
         return PyErr_Format(PyExc_ValueError, "the view does not fit the array");
@@ -119,7 +139,9 @@ static PyObject *array_view(DeviceArray *self, PyObject *args)
 static PyObject *array_repr(DeviceArray *self)
 {
     PyObject *shape = get_shape(self, NULL);
-    PyObject *text = shape ? PyUnicode_FromFormat("<clgemm.DeviceArray %R %s on %s>", shape, clg_dtype_name(self->info.dtype), self->device->info.name) : NULL;
+    PyObject *text = shape ? PyUnicode_FromFormat("<clgemm.DeviceArray %R %s on %s>", shape,
+                                                  clg_dtype_name(self->info.dtype), self->device->info.name)
+                           : NULL;
     Py_XDECREF(shape);
     return text;
 }
@@ -136,9 +158,11 @@ static PyGetSetDef properties[] = {
 };
 
 static PyMethodDef methods[] = {
-    {"numpy", (PyCFunction)array_numpy, METH_NOARGS, "numpy($self, /)\n--\n\nWait for the array, and return a copy on the host."},
+    {"numpy", (PyCFunction)array_numpy, METH_NOARGS,
+     "numpy($self, /)\n--\n\nWait for the array, and return a copy on the host."},
     {"reshape", (PyCFunction)array_reshape, METH_VARARGS,
-     "reshape($self, /, *shape)\n--\n\nThe same elements in another shape: a view or, of a transposed array, a copy."},
+     "reshape($self, /, *shape)\n--\n\nThe same elements in another shape: a view or, of a transposed array, "
+     "a copy."},
     KEYWORD_METHOD("__array__", array_array, NULL),
     {"_view", (PyCFunction)array_view, METH_VARARGS, NULL},
     {0},
@@ -167,7 +191,8 @@ static PyObject *upload(PyObject *object, Device *device)
         array = new_device_array(device, &source.info);
         status = array ? copy_operand(&source) : -1;
     }
-    if (status == 0) WITHOUT_GIL(status, clg_buffer_write(device->ctx, array->span, PyArray_DATA(source.host), &err));
+    if (status == 0)
+        WITHOUT_GIL(status, clg_buffer_write(device->ctx, array->span, PyArray_DATA(source.host), &err));
     close_operand(&source);
     if (status < 0) Py_CLEAR(array);
     return (PyObject *)array;
@@ -177,7 +202,8 @@ static PyObject *to_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject
 {
     static char *keywords[] = {"x", "device", NULL};
     PyObject *object, *selector = NULL;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O|O:to_device", keywords, &object, &selector)) return NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O|O:to_device", keywords, &object, &selector))
+        return NULL;
     DeviceArray *resident = Py_IS_TYPE(object, &DeviceArrayType) ? (DeviceArray *)object : NULL;
     Device *device = resident && !is_given(selector) ? resident->device : open_device(selector);
     if (!device) return NULL;
@@ -195,7 +221,8 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kw
     clg_tensor_info info;
     clg_error err;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O:empty", keywords, &shape, &dtype, &selector) ||
-        parse_dense_tensor(shape, dtype, &info) < 0 || check(clg_tensor_check(&info, "empty: the array", &err), &err) < 0)
+        parse_dense_tensor(shape, dtype, &info) < 0 ||
+        check(clg_tensor_check(&info, "empty: the array", &err), &err) < 0)
         return NULL;
     Device *device = open_device(selector);
     return device ? (PyObject *)new_device_array(device, &info) : NULL;
@@ -203,8 +230,10 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kw
 
 static PyMethodDef functions[] = {
     KEYWORD_METHOD("to_device", to_device,
-                   "to_device(x, device=None)\n--\n\nCopy an array to a device. A DeviceArray that is already there is returned as it is."),
-    KEYWORD_METHOD("empty", empty, "empty(shape, dtype, device=None)\n--\n\nMake a DeviceArray whose elements are not set."),
+                   "to_device(x, device=None)\n--\n\nCopy an array to a device. A DeviceArray that is "
+                   "already there is returned as it is."),
+    KEYWORD_METHOD("empty", empty,
+                   "empty(shape, dtype, device=None)\n--\n\nMake a DeviceArray whose elements are not set."),
     {0},
 };
 

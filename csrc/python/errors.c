@@ -5,9 +5,11 @@ static PyObject *device_error, *no_device_error;
 
 int add_exceptions(PyObject *module)
 {
-    device_error = PyErr_NewExceptionWithDoc("clgemm.DeviceError", "An OpenCL call failed.", PyExc_RuntimeError, NULL);
+    device_error =
+        PyErr_NewExceptionWithDoc("clgemm.DeviceError", "An OpenCL call failed.", PyExc_RuntimeError, NULL);
     if (PyModule_AddObjectRef(module, "DeviceError", device_error) < 0) return -1;
-    no_device_error = PyErr_NewExceptionWithDoc("clgemm.NoDeviceError", "No OpenCL device was found.", device_error, NULL);
+    no_device_error =
+        PyErr_NewExceptionWithDoc("clgemm.NoDeviceError", "No OpenCL device was found.", device_error, NULL);
     return PyModule_AddObjectRef(module, "NoDeviceError", no_device_error);
 }
 

@@ -7,20 +7,24 @@ static int open_host(operand *self, PyObject *object, const char *operation, con
     clg_tensor_info *info = &self->info;
     info->dtype = dtype_from_numpy(PyArray_DESCR(array));
     if (info->dtype == CLG_NO_DTYPE)
-        return fail(PyExc_TypeError, "%s: %s (a %s) has dtype %S, which clgemm does not support", operation, name,
-                    Py_TYPE(object)->tp_name, PyArray_DESCR(array));
+        return fail(PyExc_TypeError, "%s: %s (a %s) has dtype %S, which clgemm does not support", operation,
+                    name, Py_TYPE(object)->tp_name, PyArray_DESCR(array));
     if (PyArray_NDIM(array) > CLG_MAX_RANK)
-        return fail(PyExc_ValueError, "%s: %s has %d dimensions, but the most is %d", operation, name, PyArray_NDIM(array), CLG_MAX_RANK);
+        return fail(PyExc_ValueError, "%s: %s has %d dimensions, but the most is %d", operation, name,
+                    PyArray_NDIM(array), CLG_MAX_RANK);
     info->rank = PyArray_NDIM(array);
-    for (int d = 0; d < info->rank; d++) info->shape[d] = PyArray_DIM(array, d), info->strides_bytes[d] = PyArray_STRIDE(array, d);
-    self->needs_copy = !PyArray_ISNOTSWAPPED(array) || (uintptr_t)PyArray_DATA(array) % (uintptr_t)PyArray_ITEMSIZE(array);
+    for (int d = 0; d < info->rank; d++)
+        info->shape[d] = PyArray_DIM(array, d), info->strides_bytes[d] = PyArray_STRIDE(array, d);
+    self->needs_copy =
+        !PyArray_ISNOTSWAPPED(array) || (uintptr_t)PyArray_DATA(array) % (uintptr_t)PyArray_ITEMSIZE(array);
     return 0;
 }
 
 int open_operand(operand *self, PyObject *object, const char *operation, const char *name)
 {
     if (PyArray_Check(object)) return open_host(self, object, operation, name);
-    PyObject *tensor = Py_IS_TYPE(object, &DeviceArrayType) ? Py_NewRef(object) : private_attribute(object, "_clgemm_tensor");
+    PyObject *tensor = Py_IS_TYPE(object, &DeviceArrayType) ? Py_NewRef(object)
+                                                            : private_attribute(object, "_clgemm_tensor");
     if (!tensor) return PyErr_Occurred() ? -1 : open_host(self, object, operation, name);
     if (Py_IS_TYPE(tensor, &DeviceArrayType)) {
         self->resident = (DeviceArray *)tensor;
@@ -55,7 +59,8 @@ void fit_operand(operand *self, const Device *device)
     if (self->resident) return;
     /* Gaps cost nothing where memory is shared, but elsewhere they would be sent too. */
     if (self->needs_copy || clg_tensor_check(info, "", NULL) != CLG_OK ||
-        clg_tensor_extent_bytes(info) > (device->info.shares_host_memory ? device->info.max_buffer_bytes : clg_tensor_extent_bytes(&dense)))
+        clg_tensor_extent_bytes(info) > (device->info.shares_host_memory ? device->info.max_buffer_bytes
+                                                                         : clg_tensor_extent_bytes(&dense)))
         convert_operand(self, info->dtype);
 }
 
@@ -74,7 +79,8 @@ bool operands_overlap(const operand *a, const operand *b)
     if (a->resident && b->resident) return a->resident->span.mem == b->resident->span.mem;
     if (!a->host || !b->host || a->needs_copy || b->needs_copy) return false;
     const uintptr_t a_first = (uintptr_t)PyArray_DATA(a->host), b_first = (uintptr_t)PyArray_DATA(b->host);
-    return a_first < b_first + clg_tensor_extent_bytes(&b->info) && b_first < a_first + clg_tensor_extent_bytes(&a->info);
+    return a_first < b_first + clg_tensor_extent_bytes(&b->info) &&
+           b_first < a_first + clg_tensor_extent_bytes(&a->info);
 }
 
 clg_status place_operand(operand *self, const Device *device, bool is_result, clg_span *span, clg_error *err)
@@ -84,8 +90,9 @@ clg_status place_operand(operand *self, const Device *device, bool is_result, cl
     void *data = PyArray_DATA(self->host);
     const size_t bytes = clg_tensor_extent_bytes(&self->info);
     self->is_borrowed = device->info.shares_host_memory;
-    const clg_status status = self->is_borrowed ? clg_buffer_borrow(device->ctx, data, bytes, is_result, &self->span, err)
-                                                : clg_buffer_alloc(device->ctx, bytes, &self->span, err);
+    const clg_status status = self->is_borrowed
+                                  ? clg_buffer_borrow(device->ctx, data, bytes, is_result, &self->span, err)
+                                  : clg_buffer_alloc(device->ctx, bytes, &self->span, err);
     *span = self->span;
     if (status != CLG_OK || self->is_borrowed || is_result) return status;
     return clg_buffer_write(device->ctx, self->span, data, err);

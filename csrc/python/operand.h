@@ -18,7 +18,8 @@ static inline bool is_present(const operand *self) { return self->info.dtype != 
 
 /* Takes an array of either kind, a Packed or a TensorInfo. It copies no array. */
 int open_operand(operand *self, PyObject *object, const char *operation, const char *name);
-/* Settles `info` for the device. A host array that it cannot read as it lies will be read from a dense copy. */
+/* Settles `info` for the device. A host array that it cannot read as it lies will be read from a dense copy.
+ */
 void fit_operand(operand *self, const Device *device);
 /* Has a host array read from a dense copy of this dtype. */
 void convert_operand(operand *self, clg_dtype dtype);

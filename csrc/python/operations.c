@@ -2,11 +2,13 @@
 #include "call.h"
 
 #define DEFINE_LIFE_CYCLE(name)                                                                              \
-    static clg_status validate_##name(clg_context *ctx, const void *desc, clg_summary *summary, clg_error *err) \
+    static clg_status validate_##name(clg_context *ctx, const void *desc, clg_summary *summary,              \
+                                      clg_error *err)                                                        \
     {                                                                                                        \
         return clg_##name##_validate(ctx, desc, summary, err);                                               \
     }                                                                                                        \
-    static clg_status configure_##name(clg_context *ctx, const void *desc, clg_operator **out, clg_error *err) \
+    static clg_status configure_##name(clg_context *ctx, const void *desc, clg_operator **out,               \
+                                       clg_error *err)                                                       \
     {                                                                                                        \
         return clg_##name##_configure(ctx, desc, out, err);                                                  \
     }
@@ -17,24 +19,30 @@ DEFINE_LIFE_CYCLE(pack)
 DEFINE_LIFE_CYCLE(topk)
 
 #define OPERATION(op, ...)                                                                                   \
-    {.name = #op, .desc_bytes = sizeof(clg_##op##_desc), .parse = parse_##op, .validate = validate_##op,     \
-     .configure = configure_##op, __VA_ARGS__}
+    {                                                                                                        \
+        .name = #op, .desc_bytes = sizeof(clg_##op##_desc), .parse = parse_##op, .validate = validate_##op,  \
+        .configure = configure_##op, __VA_ARGS__                                                             \
+    }
 #define AT(op, field) offsetof(clg_##op##_desc, field)
 
 static PyObject *topk_result_type;
 
 static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
 {
-    static char *keywords[] = {"a", "b", "c", "alpha", "beta", "activation", "precision", "out_dtype", "out", "kernel", "device", NULL};
+    static char *keywords[] = {"a",         "b",         "c",   "alpha",  "beta",   "activation",
+                               "precision", "out_dtype", "out", "kernel", "device", NULL};
     clg_gemm_desc *desc = &self->request.desc.gemm;
     PyObject *activation = NULL, *precision = NULL, *out_dtype = NULL, *kernel = NULL;
     desc->alpha = desc->beta = 1;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ddOOOOOO:gemm", keywords, &self->arguments[INPUT_A],
-                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &desc->alpha, &desc->beta,
-                                     &activation, &precision, &out_dtype, &self->arguments[OUT], &kernel, &self->device_argument))
+                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &desc->alpha,
+                                     &desc->beta, &activation, &precision, &out_dtype, &self->arguments[OUT],
+                                     &kernel, &self->device_argument))
         return -1;
     if (is_given(out_dtype) && parse_dtype(out_dtype, "gemm: out_dtype", &desc->dst_dtype) < 0) return -1;
-    if (parse_activation(activation, &desc->activation) < 0 || parse_precision(precision, &desc->precision) < 0) return -1;
+    if (parse_activation(activation, &desc->activation) < 0 ||
+        parse_precision(precision, &desc->precision) < 0)
+        return -1;
     return parse_kernel(kernel, &desc->kernel);
 }
 
@@ -43,20 +51,24 @@ static int adjust_gemm(call *self)
 {
     operand *c = &self->arrays[INPUT_C];
     self->skips_c = self->request.desc.gemm.beta == 0;
-    if (!c->resident && c->info.dtype == CLG_FLOAT64 && !self->request.device->info.has_float64) convert_operand(c, CLG_FLOAT32);
+    if (!c->resident && c->info.dtype == CLG_FLOAT64 && !self->request.device->info.has_float64)
+        convert_operand(c, CLG_FLOAT32);
     return 0;
 }
 
 static int parse_gemmlowp(call *self, PyObject *args, PyObject *kwargs)
 {
-    static char *keywords[] = {"a", "b", "bias", "a_zero_point", "b_zero_point", "output", "overflow", "out", "kernel", "device", NULL};
+    static char *keywords[] = {"a",      "b",        "bias", "a_zero_point", "b_zero_point",
+                               "output", "overflow", "out",  "kernel",       "device",
+                               NULL};
     static const char *const overflows[] = {"raise", "wrap"};
     clg_gemmlowp_desc *desc = &self->request.desc.gemmlowp;
     PyObject *a_zero_point = NULL, *b_zero_point = NULL, *output = NULL, *overflow = NULL, *kernel = NULL;
     int wraps = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OOOOOOO:gemmlowp", keywords, &self->arguments[INPUT_A],
-                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &a_zero_point, &b_zero_point,
-                                     &output, &overflow, &self->arguments[OUT], &kernel, &self->device_argument) ||
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OOOOOOO:gemmlowp", keywords,
+                                     &self->arguments[INPUT_A], &self->arguments[INPUT_B],
+                                     &self->arguments[INPUT_C], &a_zero_point, &b_zero_point, &output,
+                                     &overflow, &self->arguments[OUT], &kernel, &self->device_argument) ||
         parse_values(a_zero_point, "gemmlowp: a_zero_point", true, &desc->a_zero_point, &self->owners) < 0 ||
         parse_values(b_zero_point, "gemmlowp: b_zero_point", true, &desc->b_zero_point, &self->owners) < 0 ||
         parse_stage(output, &desc->output, &self->owners) < 0 ||
@@ -69,14 +81,17 @@ static int parse_gemmlowp(call *self, PyObject *args, PyObject *kwargs)
 
 static int check_fits_int32(PyArrayObject *array, const char *operation, const char *name)
 {
-    PyArrayObject *values = (PyArrayObject *)PyArray_FROM_OTF((PyObject *)array, NPY_DOUBLE, NPY_ARRAY_IN_ARRAY);
+    PyArrayObject *values =
+        (PyArrayObject *)PyArray_FROM_OTF((PyObject *)array, NPY_DOUBLE, NPY_ARRAY_IN_ARRAY);
     if (!values) return -1;
     const double *data = PyArray_DATA(values);
     npy_intp i = 0;
     const npy_intp count = PyArray_SIZE(values);
     while (i < count && data[i] >= INT32_MIN && data[i] <= INT32_MAX) i++;
     Py_DECREF(values);
-    return i == count ? 0 : fail(PyExc_ValueError, "%s: element %zd of %s does not fit int32", operation, (Py_ssize_t)i, name);
+    return i == count ? 0
+                      : fail(PyExc_ValueError, "%s: element %zd of %s does not fit int32", operation,
+                             (Py_ssize_t)i, name);
 }
 
 /* Host integers of any width serve as int32 where their values fit. */
@@ -86,7 +101,9 @@ static int narrow_to_int32(call *self, int input)
     operand *integers = &self->arrays[input];
     const clg_dtype dtype = integers->info.dtype;
     if (integers->resident || dtype < CLG_UINT8 || dtype > CLG_INT64 || dtype == CLG_INT32) return 0;
-    if (integers->host && check_fits_int32(integers->host, operation->name, operation->array_names[input]) < 0) return -1;
+    if (integers->host &&
+        check_fits_int32(integers->host, operation->name, operation->array_names[input]) < 0)
+        return -1;
     convert_operand(integers, CLG_INT32);
     return 0;
 }
@@ -97,8 +114,9 @@ static int parse_requantize(call *self, PyObject *args, PyObject *kwargs)
 {
     static char *keywords[] = {"acc", "output", "bias", "out", "device", NULL};
     PyObject *output;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OO:requantize", keywords, &self->arguments[INPUT_A], &output,
-                                     &self->arguments[INPUT_C], &self->arguments[OUT], &self->device_argument))
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OO:requantize", keywords, &self->arguments[INPUT_A],
+                                     &output, &self->arguments[INPUT_C], &self->arguments[OUT],
+                                     &self->device_argument))
         return -1;
     return parse_stage(output, &self->request.desc.requantize.output, &self->owners);
 }
@@ -125,8 +143,9 @@ static int parse_topk(call *self, PyObject *args, PyObject *kwargs)
     PyObject *k_object, *axis_object = NULL, *kernel = NULL;
     int largest = 1, sorted = 1;
     Py_ssize_t k, axis = -1;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ppOO:topk", keywords, &self->arguments[INPUT_A], &k_object,
-                                     &axis_object, &largest, &sorted, &kernel, &self->device_argument) ||
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ppOO:topk", keywords, &self->arguments[INPUT_A],
+                                     &k_object, &axis_object, &largest, &sorted, &kernel,
+                                     &self->device_argument) ||
         parse_index(k_object, "k", &k) < 0 || (axis_object && parse_index(axis_object, "axis", &axis) < 0))
         return -1;
     desc->k = k;
@@ -195,24 +214,25 @@ DEFINE_FUNCTION(topk)
 DEFINE_FUNCTION(pack)
 
 PyDoc_STRVAR(gemm_doc,
-    "gemm(a, b, c=None, *, alpha=1.0, beta=1.0, activation=None, precision='highest', out_dtype=None, out=None, kernel=None, device=None)\n--\n\n"
-    "Compute activation(alpha * a @ b + beta * c) in float16, float32 or float64.\n\n"
-    "Shapes follow numpy.matmul, and c broadcasts to the result. b may come from prepare().\n"
-    "precision 'high' and 'fast' let float32 use tensor cores. The result is a DeviceArray\n"
-    "when a is one, else a NumPy array; out may be of either kind, and then decides.");
+             "gemm(a, b, c=None, *, alpha=1.0, beta=1.0, activation=None, precision='highest', "
+             "out_dtype=None, out=None, kernel=None, device=None)\n--\n\n"
+             "Compute activation(alpha * a @ b + beta * c) in float16, float32 or float64.\n\n"
+             "Shapes follow numpy.matmul, and c broadcasts to the result. b may come from prepare().\n"
+             "precision 'high' and 'fast' let float32 use tensor cores. The result is a DeviceArray\n"
+             "when a is one, else a NumPy array; out may be of either kind, and then decides.");
 PyDoc_STRVAR(gemmlowp_doc,
-    "gemmlowp(a, b, bias=None, *, a_zero_point=0, b_zero_point=0, output=None, overflow='raise', out=None, kernel=None, device=None)\n--\n\n"
-    "Compute (a - a_zero_point) @ (b - b_zero_point) + bias exactly, for uint8 and int8.\n\n"
-    "a_zero_point is one value or one per row, and b_zero_point one value or one per column.\n"
-    "output is None for the int32 sums, or a Requantize, FixedPoint, IntegerScale or\n"
-    "Dequantize. A K at which int32 might overflow is refused unless overflow is 'wrap'.");
+             "gemmlowp(a, b, bias=None, *, a_zero_point=0, b_zero_point=0, output=None, overflow='raise', "
+             "out=None, kernel=None, device=None)\n--\n\n"
+             "Compute (a - a_zero_point) @ (b - b_zero_point) + bias exactly, for uint8 and int8.\n\n"
+             "a_zero_point is one value or one per row, and b_zero_point one value or one per column.\n"
+             "output is None for the int32 sums, or a Requantize, FixedPoint, IntegerScale or\n"
+             "Dequantize. A K at which int32 might overflow is refused unless overflow is 'wrap'.");
 PyDoc_STRVAR(requantize_doc,
-    "requantize(acc, output, bias=None, *, out=None, device=None)\n--\n\n"
-    "Apply an output stage to int32 sums. The result equals gemmlowp's with the same stage.");
-PyDoc_STRVAR(topk_doc,
-    "topk(x, k, axis=-1, *, largest=True, sorted=True, kernel=None, device=None)\n--\n\n"
-    "Return the k largest or smallest values along an axis, and their int64 indices.\n\n"
-    "Ties go to the lower index, NaN ranks above infinity, and -0.0 equals 0.0.");
+             "requantize(acc, output, bias=None, *, out=None, device=None)\n--\n\n"
+             "Apply an output stage to int32 sums. The result equals gemmlowp's with the same stage.");
+PyDoc_STRVAR(topk_doc, "topk(x, k, axis=-1, *, largest=True, sorted=True, kernel=None, device=None)\n--\n\n"
+                       "Return the k largest or smallest values along an axis, and their int64 indices.\n\n"
+                       "Ties go to the lower index, NaN ranks above infinity, and -0.0 equals 0.0.");
 
 static PyMethodDef functions[] = {
     KEYWORD_METHOD("gemm", gemm, gemm_doc),

@@ -8,7 +8,8 @@ static PyTypeObject OperatorType;
 
 bool same_request(const request *a, const request *b)
 {
-    return a->operation == b->operation && a->device == b->device && memcmp(&a->desc, &b->desc, a->operation->desc_bytes) == 0;
+    return a->operation == b->operation && a->device == b->device &&
+           memcmp(&a->desc, &b->desc, a->operation->desc_bytes) == 0;
 }
 
 static Operator *new_operator(const call *source)
@@ -27,7 +28,8 @@ Operator *cached_operator(const call *source)
 {
     if (source->is_one_off) return new_operator(source);
     int slot = 0;
-    while (slot < COUNT(cache) && cache[slot] && !same_request(&cache[slot]->request, &source->request)) slot++;
+    while (slot < COUNT(cache) && cache[slot] && !same_request(&cache[slot]->request, &source->request))
+        slot++;
     const bool is_cached = slot < COUNT(cache) && cache[slot];
     Operator *found = is_cached ? cache[slot] : new_operator(source);
     if (!found) return NULL;
@@ -40,6 +42,11 @@ Operator *cached_operator(const call *source)
     return found;
 }
 
+void forget_operators(void)
+{
+    for (int slot = COUNT(cache) - 1; slot >= 0; slot--) Py_CLEAR(cache[slot]);
+}
+
 static void operator_dealloc(Operator *self)
 {
     clg_operator_destroy(self->op);
@@ -47,19 +54,22 @@ static void operator_dealloc(Operator *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-static int check_same_input(const operation *operation, int input, const clg_tensor_info *given, const clg_tensor_info *configured)
+static int check_same_input(const operation *operation, int input, const clg_tensor_info *given,
+                            const clg_tensor_info *configured)
 {
     const char *name = operation->array_names[input];
     if (!given->dtype != !configured->dtype)
-        return fail(PyExc_ValueError, "%s: the operator was configured %s %s", operation->name, given->dtype ? "without" : "with", name);
+        return fail(PyExc_ValueError, "%s: the operator was configured %s %s", operation->name,
+                    given->dtype ? "without" : "with", name);
     if (given->dtype != configured->dtype)
-        return fail(PyExc_TypeError, "%s: %s is %s, but the operator was configured for %s", operation->name, name,
-                    clg_dtype_name(given->dtype), clg_dtype_name(configured->dtype));
+        return fail(PyExc_TypeError, "%s: %s is %s, but the operator was configured for %s", operation->name,
+                    name, clg_dtype_name(given->dtype), clg_dtype_name(configured->dtype));
     if (same_shape(given, configured)) return 0;
-    PyObject *shapes = Py_BuildValue("(NN)", build_sizes(given->rank, given->shape), build_sizes(configured->rank, configured->shape));
+    PyObject *shapes = Py_BuildValue("(NN)", build_sizes(given->rank, given->shape),
+                                     build_sizes(configured->rank, configured->shape));
     if (shapes)
-        PyErr_Format(PyExc_ValueError, "%s: %s has shape %R, but the operator was configured for %R", operation->name, name,
-                     PyTuple_GET_ITEM(shapes, 0), PyTuple_GET_ITEM(shapes, 1));
+        PyErr_Format(PyExc_ValueError, "%s: %s has shape %R, but the operator was configured for %R",
+                     operation->name, name, PyTuple_GET_ITEM(shapes, 0), PyTuple_GET_ITEM(shapes, 1));
     Py_XDECREF(shapes);
     return -1;
 }
@@ -70,8 +80,9 @@ static PyObject *operator_run(Operator *self, PyObject *args)
     call run;
     memset(&run, 0, sizeof run);
     memcpy(&run.request, &self->request, sizeof run.request);
-    if (!PyArg_UnpackTuple(args, "run", 6, 6, &run.arguments[INPUT_A], &run.arguments[INPUT_B], &run.arguments[INPUT_C],
-                           &run.arguments[OUT], &run.arguments[OUT_INDICES], &run.workspace_argument))
+    if (!PyArg_UnpackTuple(args, "run", 6, 6, &run.arguments[INPUT_A], &run.arguments[INPUT_B],
+                           &run.arguments[INPUT_C], &run.arguments[OUT], &run.arguments[OUT_INDICES],
+                           &run.workspace_argument))
         return NULL;
     for (int i = 0; i < ARRAYS; i++)
         if (!operation->array_names[i]) run.arguments[i] = NULL;
@@ -122,18 +133,26 @@ static PyObject *validate_or_configure(PyObject *arguments, bool configures)
 {
     const char *name;
     PyObject *args, *kwargs, *answer = NULL;
-    if (!PyArg_ParseTuple(arguments, "sO!O!", &name, &PyTuple_Type, &args, &PyDict_Type, &kwargs)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "sO!O!", &name, &PyTuple_Type, &args, &PyDict_Type, &kwargs))
+        return NULL;
     call self;
     memset(&self, 0, sizeof self);
     const operation *operation = self.request.operation = operation_named(name);
-    if (operation && operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0 && validate_call(&self) == 0)
+    if (operation && operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0 &&
+        validate_call(&self) == 0)
         answer = configures ? (PyObject *)new_operator(&self) : Py_NewRef(Py_None);
     close_call(&self);
     return answer;
 }
 
-static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *args) { return validate_or_configure(args, false); }
-static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) { return validate_or_configure(args, true); }
+static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return validate_or_configure(args, false);
+}
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return validate_or_configure(args, true);
+}
 
 static PyMethodDef functions[] = {
     {"validate", validate, METH_VARARGS, NULL},

@@ -3,21 +3,29 @@
 
 #include "binding.h"
 
-static const char *const activation_names[] = {
-    [CLG_IDENTITY] = "identity", [CLG_LINEAR] = "linear",         [CLG_RELU] = "relu", [CLG_RELU6] = "relu6",
-    [CLG_CLIP] = "clip",         [CLG_LEAKY_RELU] = "leaky_relu", [CLG_ELU] = "elu",   [CLG_SIGMOID] = "sigmoid",
-    [CLG_TANH] = "tanh",         [CLG_SOFTPLUS] = "softplus",     [CLG_HARD_SWISH] = "hard_swish",
-    [CLG_SILU] = "silu",         [CLG_GELU] = "gelu",             [CLG_ABS] = "abs",   [CLG_SQUARE] = "square",
-    [CLG_SQRT] = "sqrt"};
+static const char *const activation_names[] = {[CLG_IDENTITY] = "identity",
+                                               [CLG_LINEAR] = "linear",
+                                               [CLG_RELU] = "relu",
+                                               [CLG_RELU6] = "relu6",
+                                               [CLG_CLIP] = "clip",
+                                               [CLG_LEAKY_RELU] = "leaky_relu",
+                                               [CLG_ELU] = "elu",
+                                               [CLG_SIGMOID] = "sigmoid",
+                                               [CLG_TANH] = "tanh",
+                                               [CLG_SOFTPLUS] = "softplus",
+                                               [CLG_HARD_SWISH] = "hard_swish",
+                                               [CLG_SILU] = "silu",
+                                               [CLG_GELU] = "gelu",
+                                               [CLG_ABS] = "abs",
+                                               [CLG_SQUARE] = "square",
+                                               [CLG_SQRT] = "sqrt"};
 
 static const struct {
     const char *names[2];
     double defaults[2];
 } activation_parameters[COUNT(activation_names)] = {
-    [CLG_LINEAR] = {{"scale", "offset"}, {1, 0}},
-    [CLG_CLIP] = {{"min", "max"}, {-INFINITY, INFINITY}},
-    [CLG_LEAKY_RELU] = {{"slope"}, {0.01}},
-    [CLG_ELU] = {{"alpha"}, {1}},
+    [CLG_LINEAR] = {{"scale", "offset"}, {1, 0}},    [CLG_CLIP] = {{"min", "max"}, {-INFINITY, INFINITY}},
+    [CLG_LEAKY_RELU] = {{"slope"}, {0.01}},          [CLG_ELU] = {{"alpha"}, {1}},
     [CLG_TANH] = {{"scale", "input_scale"}, {1, 1}},
 };
 
@@ -36,9 +44,11 @@ int parse_choice(PyObject *object, const char *name, const char *const *names, i
     char listing[512] = "";
     for (int i = 0; i < count; i++) {
         const size_t length = strlen(listing);
-        if (names[i]) snprintf(listing + length, sizeof listing - length, "%s'%s'", length ? ", " : "", names[i]);
+        if (names[i])
+            snprintf(listing + length, sizeof listing - length, "%s'%s'", length ? ", " : "", names[i]);
     }
-    return fail(PyUnicode_Check(object) ? PyExc_ValueError : PyExc_TypeError, "%s is %R, but must be one of %s", name, object, listing);
+    return fail(PyUnicode_Check(object) ? PyExc_ValueError : PyExc_TypeError,
+                "%s is %R, but must be one of %s", name, object, listing);
 }
 
 int parse_precision(PyObject *object, clg_precision *precision)
@@ -63,10 +73,13 @@ static int parse_activation_name(PyObject *name, clg_activation *activation)
 int parse_activation(PyObject *object, clg_activation *activation)
 {
     if (!is_given(object)) return 0;
-    PyObject *fields = PyUnicode_Check(object) ? NULL : private_attribute(object, "_clgemm_activation"), *name;
+    PyObject *fields = PyUnicode_Check(object) ? NULL : private_attribute(object, "_clgemm_activation"),
+             *name;
     if (!fields) return PyErr_Occurred() ? -1 : parse_activation_name(object, activation);
     double given[2] = {0, 0};
-    const int status = PyArg_ParseTuple(fields, "U|dd", &name, &given[0], &given[1]) ? parse_activation_name(name, activation) : -1;
+    const int status = PyArg_ParseTuple(fields, "U|dd", &name, &given[0], &given[1])
+                           ? parse_activation_name(name, activation)
+                           : -1;
     memcpy(activation->parameters, given, sizeof given);
     Py_DECREF(fields);
     return status;
@@ -87,10 +100,15 @@ int parse_kernel(PyObject *object, clg_kernel *kernel)
     PyObject *fields = NULL, *lhs = NULL, *rhs = NULL;
     if (PyUnicode_Check(object)) {
         if (!PyArg_Parse(object, "s", &name)) return -1;
-        if (!*name) return fail(PyExc_ValueError, "kernel is an empty string; None leaves the choice to the heuristics");
+        if (!*name)
+            return fail(PyExc_ValueError,
+                        "kernel is an empty string; None leaves the choice to the heuristics");
         if (family_named(name)) family = name, name = "";
     } else if (!(fields = private_attribute(object, "_clgemm_kernel"))) {
-        return PyErr_Occurred() ? -1 : fail(PyExc_TypeError, "kernel must be a Kernel, a variant's name or a family, not %R", object);
+        return PyErr_Occurred()
+                   ? -1
+                   : fail(PyExc_TypeError, "kernel must be a Kernel, a variant's name or a family, not %R",
+                          object);
     }
     const bool is_parsed = (!fields || PyArg_ParseTuple(fields, "ssOO", &name, &family, &lhs, &rhs)) &&
                            parse_layout(lhs, &kernel->lhs) == 0 && parse_layout(rhs, &kernel->rhs) == 0;
@@ -102,8 +120,9 @@ int parse_kernel(PyObject *object, clg_kernel *kernel)
 
 PyObject *build_kernel(const clg_kernel *kernel)
 {
-    return Py_BuildValue("(ssNN(iii))", kernel->name, clg_family_name(kernel->family), build_layout(&kernel->lhs),
-                         build_layout(&kernel->rhs), kernel->tile[0], kernel->tile[1], kernel->tile[2]);
+    return Py_BuildValue("(ssNN(iii))", kernel->name, clg_family_name(kernel->family),
+                         build_layout(&kernel->lhs), build_layout(&kernel->rhs), kernel->tile[0],
+                         kernel->tile[1], kernel->tile[2]);
 }
 
 static PyObject *default_parameters(PyObject *Py_UNUSED(module), PyObject *name)
@@ -112,7 +131,9 @@ static PyObject *default_parameters(PyObject *Py_UNUSED(module), PyObject *name)
     PyObject *defaults = parse_activation_name(name, &activation) < 0 ? NULL : PyDict_New();
     for (int i = 0; defaults && i < 2 && activation_parameters[activation.kind].names[i]; i++) {
         PyObject *value = PyFloat_FromDouble(activation.parameters[i]);
-        if (!value || PyDict_SetItemString(defaults, activation_parameters[activation.kind].names[i], value) < 0) Py_CLEAR(defaults);
+        if (!value ||
+            PyDict_SetItemString(defaults, activation_parameters[activation.kind].names[i], value) < 0)
+            Py_CLEAR(defaults);
         Py_XDECREF(value);
     }
     return defaults;
@@ -122,25 +143,31 @@ static PyObject *check_activation(PyObject *Py_UNUSED(module), PyObject *object)
 {
     clg_activation activation = {0};
     clg_error err;
-    if (parse_activation(object, &activation) < 0 || check(clg_activation_check(&activation, &err), &err) < 0) return NULL;
+    if (parse_activation(object, &activation) < 0 || check(clg_activation_check(&activation, &err), &err) < 0)
+        return NULL;
     Py_RETURN_NONE;
 }
 
 static PyObject *list_kernels(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    static const char *const operations[] = {[CLG_OP_GEMM] = "gemm", [CLG_OP_GEMMLOWP] = "gemmlowp", [CLG_OP_TOPK] = "topk"};
+    static const char *const operations[] = {
+        [CLG_OP_GEMM] = "gemm", [CLG_OP_GEMMLOWP] = "gemmlowp", [CLG_OP_TOPK] = "topk"};
     PyObject *operation_object, *dtype_object, *precision_object, *selector;
     int operation = 0, count;
     clg_dtype dtype;
     clg_precision precision = CLG_HIGHEST;
-    if (!PyArg_ParseTuple(args, "UOOO:kernels", &operation_object, &dtype_object, &precision_object, &selector) ||
+    if (!PyArg_ParseTuple(args, "UOOO:kernels", &operation_object, &dtype_object, &precision_object,
+                          &selector) ||
         parse_choice(operation_object, "kernels: operation", operations, COUNT(operations), &operation) < 0 ||
-        parse_dtype(dtype_object, "kernels: dtype", &dtype) < 0 || parse_precision(precision_object, &precision) < 0)
+        parse_dtype(dtype_object, "kernels: dtype", &dtype) < 0 ||
+        parse_precision(precision_object, &precision) < 0)
         return NULL;
     const Device *device = open_device(selector);
     clg_kernel kernels[128];
     clg_error err;
-    if (!device || check(clg_kernel_list(device->ctx, (clg_operation)operation, dtype, precision, kernels, COUNT(kernels), &count, &err), &err) < 0)
+    if (!device || check(clg_kernel_list(device->ctx, (clg_operation)operation, dtype, precision, kernels,
+                                         COUNT(kernels), &count, &err),
+                         &err) < 0)
         return NULL;
     PyObject *list = PyList_New(Py_MIN(count, COUNT(kernels)));
     for (Py_ssize_t i = 0; list && i < PyList_GET_SIZE(list); i++) {
@@ -156,12 +183,14 @@ static PyObject *prepared_layout(PyObject *Py_UNUSED(module), PyObject *args)
     clg_dtype dtype;
     clg_precision precision = CLG_HIGHEST;
     if (!PyArg_ParseTuple(args, "OOO", &dtype_object, &precision_object, &selector) ||
-        parse_dtype(dtype_object, "prepare: b", &dtype) < 0 || parse_precision(precision_object, &precision) < 0)
+        parse_dtype(dtype_object, "prepare: b", &dtype) < 0 ||
+        parse_precision(precision_object, &precision) < 0)
         return NULL;
     const Device *device = open_device(selector);
     clg_layout layout;
     clg_error err;
-    if (!device || check(clg_prepared_layout(device->ctx, dtype, precision, &layout, &err), &err) < 0) return NULL;
+    if (!device || check(clg_prepared_layout(device->ctx, dtype, precision, &layout, &err), &err) < 0)
+        return NULL;
     return build_layout(&layout);
 }
 
@@ -189,7 +218,8 @@ static PyMethodDef functions[] = {
 
 int add_options(PyObject *module)
 {
-    if (PyModule_AddIntConstant(module, "LHS_BLOCKS", CLG_LHS_BLOCKS) < 0 || PyModule_AddIntConstant(module, "RHS_BLOCKS", CLG_RHS_BLOCKS) < 0)
+    if (PyModule_AddIntConstant(module, "LHS_BLOCKS", CLG_LHS_BLOCKS) < 0 ||
+        PyModule_AddIntConstant(module, "RHS_BLOCKS", CLG_RHS_BLOCKS) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -25,9 +25,11 @@ static PyArrayObject *copy_as_doubles(PyObject *object, const char *name, bool i
     if (!given) return NULL;
     if (PyArray_ISINTEGER(given) || (PyArray_ISFLOAT(given) && (!is_integer || PyArray_SIZE(given) == 0)))
         copy = (PyArrayObject *)PyArray_FROM_OTF((PyObject *)given, NPY_DOUBLE,
-                                                 NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST);
+                                                 NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY |
+                                                     NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST);
     else
-        PyErr_Format(PyExc_TypeError, "%s is %S, but must be %s", name, PyArray_DESCR(given), is_integer ? "integers" : "numbers");
+        PyErr_Format(PyExc_TypeError, "%s is %S, but must be %s", name, PyArray_DESCR(given),
+                     is_integer ? "integers" : "numbers");
     Py_DECREF(given);
     return copy;
 }
@@ -67,7 +69,8 @@ int parse_stage(PyObject *object, clg_output_stage *stage, PyObject **owners)
         memcpy(stage, &((Stage *)checked)->stage, sizeof *stage);
         status = ((Stage *)checked)->owners ? keep(checked, owners) : 0;
     } else if (!PyErr_Occurred()) {
-        PyErr_Format(PyExc_TypeError, "output must be a Requantize, FixedPoint, IntegerScale or Dequantize, not %R", object);
+        PyErr_Format(PyExc_TypeError,
+                     "output must be a Requantize, FixedPoint, IntegerScale or Dequantize, not %R", object);
     }
     Py_XDECREF(checked);
     return status;
@@ -91,24 +94,32 @@ static int parse_one_integer(PyObject *object, const char *name, int64_t *intege
 
 static int parse_fields(Stage *self, PyObject *args, PyObject *kwargs)
 {
-    static char *keywords[] = {"kind", "dtype", "rounding", "activation", "zero_point", "min", "max", "scale", "bias",
-                               "row_scale", "multiplier", "shift", "offset", NULL};
-    static const char *const kinds[] = {[CLG_STAGE_REQUANTIZE] = "Requantize", [CLG_STAGE_FIXED_POINT] = "FixedPoint",
-                                        [CLG_STAGE_INTEGER_SCALE] = "IntegerScale", [CLG_STAGE_DEQUANTIZE] = "Dequantize"};
-    static const char *const roundings[] = {[CLG_ROUND_EVEN] = "even", [CLG_ROUND_AWAY] = "away", [CLG_ROUND_DOUBLE] = "double",
-                                            [CLG_ROUND_SINGLE] = "single", [CLG_ROUND_FLOOR] = "floor", [CLG_ROUND_NEAREST] = "nearest", [CLG_ROUND_FLOAT64] = "float64"};
+    static char *keywords[] = {"kind",  "dtype", "rounding",  "activation", "zero_point", "min",    "max",
+                               "scale", "bias",  "row_scale", "multiplier", "shift",      "offset", NULL};
+    static const char *const kinds[] = {[CLG_STAGE_REQUANTIZE] = "Requantize",
+                                        [CLG_STAGE_FIXED_POINT] = "FixedPoint",
+                                        [CLG_STAGE_INTEGER_SCALE] = "IntegerScale",
+                                        [CLG_STAGE_DEQUANTIZE] = "Dequantize"};
+    static const char *const roundings[] = {
+        [CLG_ROUND_EVEN] = "even",      [CLG_ROUND_AWAY] = "away",   [CLG_ROUND_DOUBLE] = "double",
+        [CLG_ROUND_SINGLE] = "single",  [CLG_ROUND_FLOOR] = "floor", [CLG_ROUND_NEAREST] = "nearest",
+        [CLG_ROUND_FLOAT64] = "float64"};
     enum { FIRST_INTEGER = 4, FIRST_ARRAY = 7, REAL_ARRAYS = 3 };
     clg_output_stage *stage = &self->stage;
     int64_t *const integers[] = {&stage->zero_point, &stage->min, &stage->max};
-    clg_values *const arrays[] = {&stage->scale, &stage->bias, &stage->row_scale, &stage->multiplier, &stage->shift, &stage->offset};
-    PyObject *kind, *dtype, *rounding = NULL, *activation = NULL, *i[COUNT(integers)] = {0}, *a[COUNT(arrays)] = {0};
+    clg_values *const arrays[] = {&stage->scale,      &stage->bias,  &stage->row_scale,
+                                  &stage->multiplier, &stage->shift, &stage->offset};
+    PyObject *kind, *dtype, *rounding = NULL, *activation = NULL, *i[COUNT(integers)] = {0},
+                            *a[COUNT(arrays)] = {0};
     int kind_index = 0, rounding_index = 0;
     char label[64];
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "UO|OOOOOOOOOOO", keywords, &kind, &dtype, &rounding, &activation, &i[0],
-                                     &i[1], &i[2], &a[0], &a[1], &a[2], &a[3], &a[4], &a[5]) ||
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "UO|OOOOOOOOOOO", keywords, &kind, &dtype, &rounding,
+                                     &activation, &i[0], &i[1], &i[2], &a[0], &a[1], &a[2], &a[3], &a[4],
+                                     &a[5]) ||
         parse_choice(kind, "kind", kinds, COUNT(kinds), &kind_index) < 0 ||
         parse_dtype(dtype, field_label(label, kind, "dtype"), &stage->dtype) < 0 ||
-        parse_choice(rounding, field_label(label, kind, "rounding"), roundings, COUNT(roundings), &rounding_index) < 0 ||
+        parse_choice(rounding, field_label(label, kind, "rounding"), roundings, COUNT(roundings),
+                     &rounding_index) < 0 ||
         parse_activation(activation, &stage->activation) < 0)
         return -1;
     stage->kind = (clg_stage_kind)kind_index;
@@ -118,10 +129,12 @@ static int parse_fields(Stage *self, PyObject *args, PyObject *kwargs)
     stage->has_row_scale = a[2] != NULL;
     if (!is_given(a[1])) a[1] = NULL;
     for (int f = 0; f < COUNT(integers); f++)
-        if (is_given(i[f]) && parse_one_integer(i[f], field_label(label, kind, keywords[FIRST_INTEGER + f]), integers[f], &self->owners) < 0)
+        if (is_given(i[f]) && parse_one_integer(i[f], field_label(label, kind, keywords[FIRST_INTEGER + f]),
+                                                integers[f], &self->owners) < 0)
             return -1;
     for (int f = 0; f < COUNT(arrays); f++)
-        if (parse_values(a[f], field_label(label, kind, keywords[FIRST_ARRAY + f]), f >= REAL_ARRAYS, arrays[f], &self->owners) < 0)
+        if (parse_values(a[f], field_label(label, kind, keywords[FIRST_ARRAY + f]), f >= REAL_ARRAYS,
+                         arrays[f], &self->owners) < 0)
             return -1;
     return 0;
 }
@@ -130,7 +143,9 @@ static PyObject *stage_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
 {
     Stage *self = (Stage *)type->tp_alloc(type, 0);
     clg_error err;
-    if (self && (parse_fields(self, args, kwargs) < 0 || check(clg_output_stage_check(&self->stage, &err), &err) < 0)) Py_CLEAR(self);
+    if (self &&
+        (parse_fields(self, args, kwargs) < 0 || check(clg_output_stage_check(&self->stage, &err), &err) < 0))
+        Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -155,8 +170,10 @@ static PyObject *quantize_multiplier(PyObject *Py_UNUSED(module), PyObject *args
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O:quantize_multiplier", keywords, &object)) return NULL;
     PyArrayObject *scales = copy_as_doubles(object, "quantize_multiplier: scale", false);
     if (!scales) return NULL;
-    PyArrayObject *multipliers = (PyArrayObject *)PyArray_SimpleNew(PyArray_NDIM(scales), PyArray_DIMS(scales), NPY_INT32);
-    PyArrayObject *shifts = multipliers ? (PyArrayObject *)PyArray_NewLikeArray(multipliers, NPY_CORDER, NULL, 0) : NULL;
+    PyArrayObject *multipliers =
+        (PyArrayObject *)PyArray_SimpleNew(PyArray_NDIM(scales), PyArray_DIMS(scales), NPY_INT32);
+    PyArrayObject *shifts =
+        multipliers ? (PyArrayObject *)PyArray_NewLikeArray(multipliers, NPY_CORDER, NULL, 0) : NULL;
     if (shifts) {
         const double *scale = PyArray_DATA(scales);
         int32_t *multiplier = PyArray_DATA(multipliers), *shift = PyArray_DATA(shifts);
@@ -165,7 +182,8 @@ static PyObject *quantize_multiplier(PyObject *Py_UNUSED(module), PyObject *args
         for (npy_intp i = 0, count = PyArray_SIZE(scales); i < count && status == 0; i++)
             status = check(clg_quantize_multiplier(scale[i], &multiplier[i], &shift[i], &err), &err);
         if (status == 0)
-            answer = PyArray_NDIM(scales) ? PyTuple_Pack(2, multipliers, shifts) : Py_BuildValue("(ii)", *multiplier, *shift);
+            answer = PyArray_NDIM(scales) ? PyTuple_Pack(2, multipliers, shifts)
+                                          : Py_BuildValue("(ii)", *multiplier, *shift);
     }
     Py_DECREF(scales);
     Py_XDECREF(multipliers);
@@ -175,7 +193,8 @@ static PyObject *quantize_multiplier(PyObject *Py_UNUSED(module), PyObject *args
 
 static PyMethodDef functions[] = {
     KEYWORD_METHOD("quantize_multiplier", quantize_multiplier,
-                   "quantize_multiplier(scale)\n--\n\nReturn (multiplier, shift) with scale ~ multiplier * 2**-31 * 2**-shift.\n\n"
+                   "quantize_multiplier(scale)\n--\n\nReturn (multiplier, shift) with scale ~ multiplier * "
+                   "2**-31 * 2**-shift.\n\n"
                    "This is TFLite's multiplier with its shift negated. An array gives two int32 arrays."),
     {0},
 };

@@ -2,9 +2,12 @@
 #include "binding.h"
 
 static const int type_numbers[] = {
-    [CLG_UINT8] = NPY_UINT8,   [CLG_INT8] = NPY_INT8,       [CLG_UINT16] = NPY_UINT16,   [CLG_INT16] = NPY_INT16,
-    [CLG_UINT32] = NPY_UINT32, [CLG_INT32] = NPY_INT32,     [CLG_UINT64] = NPY_UINT64,   [CLG_INT64] = NPY_INT64,
-    [CLG_FLOAT16] = NPY_HALF,  [CLG_FLOAT32] = NPY_FLOAT32, [CLG_FLOAT64] = NPY_FLOAT64, [CLG_BOOL] = NPY_BOOL,
+    [CLG_UINT8] = NPY_UINT8,         [CLG_INT8] = NPY_INT8,
+    [CLG_UINT16] = NPY_UINT16,       [CLG_INT16] = NPY_INT16,
+    [CLG_UINT32] = NPY_UINT32,       [CLG_INT32] = NPY_INT32,
+    [CLG_UINT64] = NPY_UINT64,       [CLG_INT64] = NPY_INT64,
+    [CLG_FLOAT16] = NPY_HALF,        [CLG_FLOAT32] = NPY_FLOAT32,
+    [CLG_FLOAT64] = NPY_FLOAT64,     [CLG_BOOL] = NPY_BOOL,
     [CLG_COMPLEX64] = NPY_COMPLEX64, [CLG_COMPLEX128] = NPY_COMPLEX128,
 };
 
@@ -25,7 +28,8 @@ int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype)
     PyArray_Descr *descr;
     if (!PyArray_DescrConverter(object, &descr)) return -1;
     *dtype = dtype_from_numpy(descr);
-    if (*dtype == CLG_NO_DTYPE) PyErr_Format(PyExc_TypeError, "%s is %S, which clgemm does not support", name, descr);
+    if (*dtype == CLG_NO_DTYPE)
+        PyErr_Format(PyExc_TypeError, "%s is %S, which clgemm does not support", name, descr);
     Py_DECREF(descr);
     return *dtype == CLG_NO_DTYPE ? -1 : 0;
 }
@@ -55,8 +59,8 @@ int parse_layout(PyObject *object, clg_layout *layout)
 {
     if (!is_given(object)) return 0;
     int kind, transpose, interleave;
-    if (!PyArg_Parse(object, "(iiiippH)", &kind, &layout->width, &layout->depth, &layout->group, &transpose, &interleave,
-                     &layout->private_flags))
+    if (!PyArg_Parse(object, "(iiiippH)", &kind, &layout->width, &layout->depth, &layout->group, &transpose,
+                     &interleave, &layout->private_flags))
         return -1;
     layout->kind = (clg_layout_kind)kind;
     layout->transpose = transpose;
@@ -68,15 +72,19 @@ PyObject *build_layout(const clg_layout *layout)
 {
     if (layout->kind == CLG_PLAIN) Py_RETURN_NONE;
     return Py_BuildValue("(iiiiNNH)", layout->kind, layout->width, layout->depth, layout->group,
-                         PyBool_FromLong(layout->transpose), PyBool_FromLong(layout->interleave), layout->private_flags);
+                         PyBool_FromLong(layout->transpose), PyBool_FromLong(layout->interleave),
+                         layout->private_flags);
 }
 
 int parse_description(PyObject *object, clg_tensor_info *info)
 {
     PyObject *shape, *dtype, *strides, *layout;
-    if (!PyArg_Parse(object, "(OOOO)", &shape, &dtype, &strides, &layout) || parse_dense_tensor(shape, dtype, info) < 0)
+    if (!PyArg_Parse(object, "(OOOO)", &shape, &dtype, &strides, &layout) ||
+        parse_dense_tensor(shape, dtype, info) < 0)
         return -1;
-    return is_given(strides) && parse_sizes(strides, info->strides_bytes) < 0 ? -1 : parse_layout(layout, &info->layout);
+    return is_given(strides) && parse_sizes(strides, info->strides_bytes) < 0
+               ? -1
+               : parse_layout(layout, &info->layout);
 }
 
 PyObject *build_sizes(int rank, const int64_t *sizes)
@@ -99,7 +107,8 @@ bool same_shape(const clg_tensor_info *a, const clg_tensor_info *b)
 
 bool same_tensor(const clg_tensor_info *a, const clg_tensor_info *b)
 {
-    if (a->dtype != b->dtype || !same_shape(a, b) || memcmp(&a->layout, &b->layout, sizeof a->layout) != 0) return false;
+    if (a->dtype != b->dtype || !same_shape(a, b) || memcmp(&a->layout, &b->layout, sizeof a->layout) != 0)
+        return false;
     for (int d = 0; d < a->rank; d++)
         if (a->shape[d] > 1 && a->strides_bytes[d] != b->strides_bytes[d]) return false;
     return true;
@@ -109,8 +118,8 @@ PyArrayObject *new_host_array(const clg_tensor_info *info)
 {
     npy_intp shape[CLG_MAX_RANK], strides[CLG_MAX_RANK];
     for (int d = 0; d < info->rank; d++) shape[d] = info->shape[d], strides[d] = info->strides_bytes[d];
-    return (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, dtype_to_numpy(info->dtype), info->rank, shape, strides,
-                                                 NULL, 0, NULL);
+    return (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, dtype_to_numpy(info->dtype), info->rank,
+                                                 shape, strides, NULL, 0, NULL);
 }
 
 static int is_masked(PyObject *array)
@@ -129,7 +138,8 @@ PyArrayObject *as_host_array(PyObject *object, const char *operation, const char
     PyObject *array = PyArray_CheckExact(object) ? Py_NewRef(object) : PyArray_FROM_O(object);
     const int masked = array ? is_masked(array) : -1;
     if (masked > 0)
-        PyErr_Format(PyExc_TypeError, "%s: %s is a masked array, whose mask would be ignored; pass %s.filled(value)",
+        PyErr_Format(PyExc_TypeError,
+                     "%s: %s is a masked array, whose mask would be ignored; pass %s.filled(value)",
                      operation, name, name);
     if (masked) Py_CLEAR(array);
     return (PyArrayObject *)array;

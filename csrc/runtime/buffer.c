@@ -14,14 +14,16 @@ static size_t pool_limit_bytes(const clg_context *ctx)
 static size_t size_class_bytes(const clg_context *ctx, size_t bytes)
 {
     const int64_t step = clg_max(((int64_t)1 << clg_ceil_log2((int64_t)bytes)) / 16, 512);
-    return (size_t)clg_min(clg_round_up((int64_t)bytes, step), (int64_t)ctx->device.facts.info.max_buffer_bytes);
+    return (size_t)clg_min(clg_round_up((int64_t)bytes, step),
+                           (int64_t)ctx->device.facts.info.max_buffer_bytes);
 }
 
 static cl_mem remove_from_pool(clg_pool *pool, int slot)
 {
     cl_mem mem = pool->buffers[slot].mem;
     pool->bytes -= pool->buffers[slot].bytes;
-    memmove(&pool->buffers[slot], &pool->buffers[slot + 1], (size_t)(--pool->count - slot) * sizeof pool->buffers[0]);
+    memmove(&pool->buffers[slot], &pool->buffers[slot + 1],
+            (size_t)(--pool->count - slot) * sizeof pool->buffers[0]);
     return mem;
 }
 
@@ -37,8 +39,8 @@ static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_e
     const clg_device_info *info = &ctx->device.facts.info;
     CLG_TRY(clg_check_not_forked(err));
     if (size_bytes <= info->max_buffer_bytes) return CLG_OK;
-    return clg_fail(err, CLG_NO_MEMORY, "%zu bytes were asked for, but a buffer on %s holds at most %" PRIu64, size_bytes,
-                    info->name, info->max_buffer_bytes);
+    return clg_fail(err, CLG_NO_MEMORY, "%zu bytes were asked for, but a buffer on %s holds at most %" PRIu64,
+                    size_bytes, info->name, info->max_buffer_bytes);
 }
 
 clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
@@ -93,7 +95,8 @@ clg_status clg_buffer_borrow(clg_context *ctx, void *host, size_t size_bytes, bo
     /* Intel's runtime copies memory that does not start on its alignment. No kernel touches the lead. */
     const size_t lead_bytes = (uintptr_t)host % CLG_SPAN_ALIGNMENT;
     cl_int code;
-    cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, lead_bytes + size_bytes, (char *)host - lead_bytes, &code);
+    cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, lead_bytes + size_bytes,
+                                               (char *)host - lead_bytes, &code);
     CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
     *out = (clg_span){mem, lead_bytes, size_bytes};
     return CLG_OK;

@@ -51,11 +51,15 @@ clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg
     cl_context context;
     cl_device_id id;
     cl_ulong properties;
-    CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL));
+    CLG_TRY(
+        CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL));
     CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL));
-    CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL));
+    CLG_TRY(CLG_CL(&cl, err, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties,
+                   &properties, NULL));
     if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
-        return clg_fail(err, CLG_INVALID, "the queue runs commands out of order, but an operator's steps depend on one another");
+        return clg_fail(
+            err, CLG_INVALID,
+            "the queue runs commands out of order, but an operator's steps depend on one another");
     const clg_device device = clg_inspect_device(&cl, id);
     CLG_TRY(new_context(&device, out, err));
     cl.clRetainContext((*out)->context = context);
@@ -72,6 +76,10 @@ void clg_context_destroy(clg_context *ctx)
     clg_drop_programs(ctx);
     if (ctx->queue) cl->clReleaseCommandQueue(ctx->queue);
     if (ctx->context) cl->clReleaseContext(ctx->context);
+    for (clg_tuning *tuning = atomic_load(&ctx->tuning), *next; tuning; tuning = next) {
+        next = tuning->replaced;
+        free(tuning);
+    }
     pthread_mutex_destroy(&ctx->launch_lock);
     pthread_mutex_destroy(&ctx->build_lock);
     pthread_mutex_destroy(&ctx->pool.lock);
@@ -85,7 +93,21 @@ clg_device_facts clg_context_facts(clg_context *ctx)
 {
     clg_device_facts facts = ctx->device.facts;
     facts.capabilities &= ~atomic_load(&ctx->failed_capabilities);
+    const clg_tuning *tuning = atomic_load(&ctx->tuning);
+    if (tuning) facts.tuned = tuning->choices, facts.tuned_count = tuning->count;
     return facts;
+}
+
+clg_status clg_context_set_tuning(clg_context *ctx, const clg_tuned_choice *choices, int count,
+                                  clg_error *err)
+{
+    if (count < 0) return clg_fail(err, CLG_INVALID, "the count of tuned choices is %d", count);
+    clg_tuning *tuning = malloc(sizeof *tuning + (size_t)count * sizeof *choices);
+    if (!tuning) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the tuned choices");
+    for (tuning->count = 0; tuning->count < count; tuning->count++)
+        tuning->choices[tuning->count] = choices[tuning->count];
+    tuning->replaced = atomic_exchange(&ctx->tuning, tuning);
+    return CLG_OK;
 }
 
 clg_status clg_context_finish(clg_context *ctx, clg_error *err)

@@ -27,6 +27,13 @@ typedef struct {
     char *host;
 } clg_staging;
 
+/* Plans read a table without a lock, so one that is replaced lives on until the context ends. */
+typedef struct clg_tuning {
+    struct clg_tuning *replaced;
+    int count;
+    clg_tuned_choice choices[];
+} clg_tuning;
+
 typedef struct clg_program clg_program;
 
 struct clg_context {
@@ -38,11 +45,12 @@ struct clg_context {
     clg_program *programs;       /* most recently used first */
     clg_pool pool;
     clg_staging staging;
+    _Atomic(clg_tuning *) tuning;
     atomic_uint proven_capabilities, failed_capabilities;
     atomic_uint_fast64_t programs_built, allocations;
 };
 
-/* The device's facts, less the capabilities that failed their check. */
+/* The device's facts with its tuning, less the capabilities that failed their check. */
 clg_device_facts clg_context_facts(clg_context *ctx);
 
 void clg_empty_pool(clg_context *ctx);

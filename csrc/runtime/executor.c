@@ -36,8 +36,8 @@ static clg_status build(clg_operator *op, const clg_plan *plan, int *group_limit
     return clg_buffer_write(op->ctx, op->constants, plan->constants, err);
 }
 
-clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const char *name, clg_operator **out,
-                                  int *group_limit, clg_error *err)
+clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const char *name,
+                                  clg_operator **out, int *group_limit, clg_error *err)
 {
     *out = NULL;
     *group_limit = 0;
@@ -72,13 +72,15 @@ static clg_status check_span(const clg_operator *op, const clg_extent *extent, c
         return clg_fail(err, CLG_INVALID, "%s has %zu bytes, but needs %" PRId64, extent->name,
                         span.mem ? span.size_bytes : 0, extent->bytes);
     if (span.offset_bytes % (size_t)extent->alignment_bytes)
-        return clg_fail(err, CLG_INVALID, "%s starts at byte %zu, but kernel '%s' needs a multiple of %" PRId64, extent->name,
+        return clg_fail(err, CLG_INVALID,
+                        "%s starts at byte %zu, but kernel '%s' needs a multiple of %" PRId64, extent->name,
                         span.offset_bytes, op->summary.kernel.name, extent->alignment_bytes);
     size_t buffer_bytes;
-    CLG_TRY(CLG_CL(&op->ctx->device.cl, err, clGetMemObjectInfo, span.mem, CL_MEM_SIZE, sizeof buffer_bytes, &buffer_bytes, NULL));
+    CLG_TRY(CLG_CL(&op->ctx->device.cl, err, clGetMemObjectInfo, span.mem, CL_MEM_SIZE, sizeof buffer_bytes,
+                   &buffer_bytes, NULL));
     if (span.offset_bytes > buffer_bytes || span.size_bytes > buffer_bytes - span.offset_bytes)
-        return clg_fail(err, CLG_INVALID, "%s has %zu bytes from byte %zu, but its buffer has only %zu", extent->name,
-                        span.size_bytes, span.offset_bytes, buffer_bytes);
+        return clg_fail(err, CLG_INVALID, "%s has %zu bytes from byte %zu, but its buffer has only %zu",
+                        extent->name, span.size_bytes, span.offset_bytes, buffer_bytes);
     return CLG_OK;
 }
 
@@ -95,14 +97,16 @@ static clg_status check_spans(const clg_operator *op, clg_span spans[CLG_SLOT_CO
         CLG_TRY(check_span(op, extent, *span, err));
         span->size_bytes = (size_t)extent->bytes;
         for (int other = CLG_SLOT_A; slot >= CLG_SLOT_DST && other < slot; other++)
-            if (spans[other].mem == span->mem && spans[other].offset_bytes < span->offset_bytes + span->size_bytes &&
+            if (spans[other].mem == span->mem &&
+                spans[other].offset_bytes < span->offset_bytes + span->size_bytes &&
                 span->offset_bytes < spans[other].offset_bytes + spans[other].size_bytes)
                 return clg_fail(err, CLG_INVALID, "%s overlaps %s", extent->name, op->extents[other].name);
     }
     return CLG_OK;
 }
 
-static clg_status enqueue(const clg_context *ctx, const built_step *step, const clg_span *spans, clg_error *err)
+static clg_status enqueue(const clg_context *ctx, const built_step *step, const clg_span *spans,
+                          clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     const clg_launch *launch = &step->launch;
@@ -113,18 +117,23 @@ static clg_status enqueue(const clg_context *ctx, const built_step *step, const 
         params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;
         CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)i, sizeof(cl_mem), &span->mem));
     }
-    CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)launch->buffer_count, launch->params_bytes, &params));
+    CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)launch->buffer_count, launch->params_bytes,
+                   &params));
     const size_t group_size = (size_t)launch->group_size, items = (size_t)launch->groups * group_size;
-    return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel, 1, NULL, &items, &group_size, 0, NULL, NULL);
+    return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel, 1, NULL, &items, &group_size, 0, NULL,
+                  NULL);
 }
 
 static clg_status run(const clg_operator *op, const clg_run_args *args, clg_error *err)
 {
     clg_context *ctx = op->ctx;
-    clg_span spans[CLG_SLOT_COUNT] = {
-        [CLG_SLOT_A] = args->a,     [CLG_SLOT_B] = args->b,             [CLG_SLOT_C] = args->c,
-        [CLG_SLOT_DST] = args->dst, [CLG_SLOT_INDICES] = args->indices, [CLG_SLOT_WORKSPACE] = args->workspace,
-        [CLG_SLOT_CONSTANTS] = op->constants};
+    clg_span spans[CLG_SLOT_COUNT] = {[CLG_SLOT_A] = args->a,
+                                      [CLG_SLOT_B] = args->b,
+                                      [CLG_SLOT_C] = args->c,
+                                      [CLG_SLOT_DST] = args->dst,
+                                      [CLG_SLOT_INDICES] = args->indices,
+                                      [CLG_SLOT_WORKSPACE] = args->workspace,
+                                      [CLG_SLOT_CONSTANTS] = op->constants};
     CLG_TRY(clg_check_not_forked(err));
     CLG_TRY(check_spans(op, spans, err));
     clg_span pooled = {0};
@@ -134,7 +143,8 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, clg_erro
     }
     clg_status status = CLG_OK;
     pthread_mutex_lock(&ctx->launch_lock);
-    for (int i = 0; i < op->step_count && status == CLG_OK; i++) status = enqueue(ctx, &op->steps[i], spans, err);
+    for (int i = 0; i < op->step_count && status == CLG_OK; i++)
+        status = enqueue(ctx, &op->steps[i], spans, err);
     pthread_mutex_unlock(&ctx->launch_lock);
     clg_buffer_free(ctx, pooled);
     /* NVIDIA's driver submits each launch as it is enqueued, and a flush only takes time. */

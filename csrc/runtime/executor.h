@@ -6,7 +6,7 @@
 
 /* Builds the plan's programs and uploads its constants. If it fails because a built kernel allows a
  * smaller work-group than the plan uses, *group_limit is that size, and otherwise 0. */
-clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const char *name, clg_operator **out,
-                                  int *group_limit, clg_error *err);
+clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const char *name,
+                                  clg_operator **out, int *group_limit, clg_error *err);
 
 #endif

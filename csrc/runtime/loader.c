@@ -64,7 +64,8 @@ static void add_platforms(list_platforms_function list, const clg_opencl *cl)
     for (cl_uint i = 0; i < count && i < CLG_COUNT(ids) && found.count < CLG_COUNT(ids); i++) {
         bool is_new = true;
         for (int known = 0; known < found.count; known++) is_new &= found.platforms[known].id != ids[i];
-        if (is_new) found.platforms[found.count++] = (clg_platform){cl ? *cl : dispatch_table_of(ids[i]), ids[i]};
+        if (is_new)
+            found.platforms[found.count++] = (clg_platform){cl ? *cl : dispatch_table_of(ids[i]), ids[i]};
     }
 }
 
@@ -122,13 +123,15 @@ bool clg_is_forked(void) { return is_forked; }
 clg_status clg_check_not_forked(clg_error *err)
 {
     if (!is_forked) return CLG_OK;
-    return clg_fail(err, CLG_DEVICE_ERROR, "OpenCL cannot be used in a process forked after its parent used it; "
+    return clg_fail(err, CLG_DEVICE_ERROR,
+                    "OpenCL cannot be used in a process forked after its parent used it; "
                     "start workers with the \"spawn\" method, as in multiprocessing.get_context(\"spawn\")");
 }
 
 static const char *error_name(cl_int code)
 {
-#define NAME_IF_EQUAL(name, value) if (code == (value)) return #name;
+#define NAME_IF_EQUAL(name, value)                                                                           \
+    if (code == (value)) return #name;
     CLG_CL_ERRORS(NAME_IF_EQUAL)
     return "an unlisted error";
 }
@@ -137,5 +140,6 @@ clg_status clg_check_cl(cl_int code, const char *call, clg_error *err)
 {
     if (code == CL_SUCCESS) return CLG_OK;
     const bool is_memory = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY;
-    return clg_fail(err, is_memory ? CLG_NO_MEMORY : CLG_DEVICE_ERROR, "%s failed with %s (%d)", call, error_name(code), code);
+    return clg_fail(err, is_memory ? CLG_NO_MEMORY : CLG_DEVICE_ERROR, "%s failed with %s (%d)", call,
+                    error_name(code), code);
 }

@@ -13,9 +13,11 @@ static clg_status compile(clg_context *ctx, cl_program program, const clg_step *
     /* Without -w, some compilers print a count of warnings. */
     char options[64] = "-cl-std=CL1.2 -w";
     if (step->max_registers)
-        snprintf(options + strlen(options), sizeof options - strlen(options), " -cl-nv-maxrregcount=%d", step->max_registers);
+        snprintf(options + strlen(options), sizeof options - strlen(options), " -cl-nv-maxrregcount=%d",
+                 step->max_registers);
     clg_error failure;
-    const clg_status status = CLG_CL(cl, &failure, clBuildProgram, program, 1, &ctx->device.id, options, NULL, NULL);
+    const clg_status status =
+        CLG_CL(cl, &failure, clBuildProgram, program, 1, &ctx->device.id, options, NULL, NULL);
     if (status == CLG_OK) return CLG_OK;
     size_t bytes = 0;
     cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes);
@@ -26,7 +28,8 @@ static clg_status compile(clg_context *ctx, cl_program program, const clg_step *
     return status;
 }
 
-/* Blanks the markers of hopper.cl's SM90A(), and turns the target sm_90 into sm_90a. `ptx` has a spare byte. */
+/* Blanks the markers of hopper.cl's SM90A(), and turns the target sm_90 into sm_90a. `ptx` has a spare byte.
+ */
 static bool reveal_sm90a(char *ptx)
 {
     static const char marker[] = "//sm90a", target[] = ".target sm_90";
@@ -48,15 +51,18 @@ static clg_status retarget(clg_context *ctx, cl_program *program, const clg_step
     CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL));
     char *ptx = calloc(bytes + 2, 1);
     if (!ptx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    clg_status status = CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, sizeof ptx, &ptx, NULL);
+    clg_status status =
+        CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, sizeof ptx, &ptx, NULL);
     if (status == CLG_OK && !reveal_sm90a(ptx))
-        status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90", step->source->entry);
+        status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90",
+                          step->source->entry);
     if (status == CLG_OK) {
         const unsigned char *binary = (const unsigned char *)ptx;
         cl_int code;
         bytes = strlen(ptx) + 1;
         cl->clReleaseProgram(*program);
-        *program = cl->clCreateProgramWithBinary(ctx->context, 1, &ctx->device.id, &bytes, &binary, NULL, &code);
+        *program =
+            cl->clCreateProgramWithBinary(ctx->context, 1, &ctx->device.id, &bytes, &binary, NULL, &code);
         status = clg_check_cl(code, "clCreateProgramWithBinary", err);
     }
     free(ptx);
@@ -90,7 +96,8 @@ static int max_group_size(const clg_context *ctx, cl_kernel kernel)
     size_t size = (size_t)device->facts.max_group_size;
     /* NVIDIA answers 256 for every kernel, and compiles each to fit the size that it requires. */
     if (device->facts.device_class != CLG_CLASS_NVIDIA)
-        device->cl.clGetKernelWorkGroupInfo(kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL);
+        device->cl.clGetKernelWorkGroupInfo(kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size,
+                                            NULL);
     return (int)size;
 }
 

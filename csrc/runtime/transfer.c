@@ -35,9 +35,11 @@ static clg_status start_chunk(share *s, size_t at)
     const size_t offset = s->span.offset_bytes + at, bytes = chunk_bytes(s, at);
     cl_event *event = &s->pending[side_of(at)];
     if (s->is_upload)
-        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueWriteBuffer, s->ctx->queue, s->span.mem, false, offset, bytes, pinned_chunk(s, at), 0, NULL, event));
+        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueWriteBuffer, s->ctx->queue, s->span.mem, false, offset, bytes,
+                       pinned_chunk(s, at), 0, NULL, event));
     else
-        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueReadBuffer, s->ctx->queue, s->span.mem, false, offset, bytes, pinned_chunk(s, at), 0, NULL, event));
+        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueReadBuffer, s->ctx->queue, s->span.mem, false, offset, bytes,
+                       pinned_chunk(s, at), 0, NULL, event));
     return CLG_CL(cl, &s->error, clFlush, s->ctx->queue);
 }
 
@@ -93,10 +95,12 @@ static clg_status open_staging(clg_context *ctx, clg_error *err)
     clg_staging *staging = &ctx->staging;
     cl_int code = CL_SUCCESS;
     if (!staging->mem)
-        staging->mem = cl->clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGING_BYTES, NULL, &code);
+        staging->mem = cl->clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
+                                          STAGING_BYTES, NULL, &code);
     CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
     if (!staging->host)
-        staging->host = cl->clEnqueueMapBuffer(ctx->queue, staging->mem, true, CL_MAP_READ | CL_MAP_WRITE, 0, STAGING_BYTES, 0, NULL, NULL, &code);
+        staging->host = cl->clEnqueueMapBuffer(ctx->queue, staging->mem, true, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                               STAGING_BYTES, 0, NULL, NULL, &code);
     return clg_check_cl(code, "clEnqueueMapBuffer", err);
 }
 
@@ -104,7 +108,8 @@ void clg_release_staging(clg_context *ctx)
 {
     clg_staging *staging = &ctx->staging;
     pthread_mutex_lock(&staging->lock);
-    if (staging->host) ctx->device.cl.clEnqueueUnmapMemObject(ctx->queue, staging->mem, staging->host, 0, NULL, NULL);
+    if (staging->host)
+        ctx->device.cl.clEnqueueUnmapMemObject(ctx->queue, staging->mem, staging->host, 0, NULL, NULL);
     if (staging->mem) ctx->device.cl.clReleaseMemObject(staging->mem);
     staging->host = NULL;
     staging->mem = NULL;
@@ -115,26 +120,30 @@ static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bo
 {
     CLG_TRY(open_staging(ctx, err));
     const int64_t size = (int64_t)span.size_bytes;
-    const int64_t wanted = clg_clamp(clg_min(size / (int64_t)CHUNK_BYTES, sysconf(_SC_NPROCESSORS_ONLN)), 1, MAX_THREADS);
+    const int64_t wanted =
+        clg_clamp(clg_min(size / (int64_t)CHUNK_BYTES, sysconf(_SC_NPROCESSORS_ONLN)), 1, MAX_THREADS);
     const int64_t share_bytes = clg_round_up(clg_ceil_div(size, wanted), PAGE_BYTES);
     share shares[MAX_THREADS];
     pthread_t threads[MAX_THREADS];
     bool has_thread[MAX_THREADS];
     int count = 0;
     for (int64_t at = 0; at < size; at += share_bytes, count++) {
-        shares[count] = (share){.ctx = ctx,
-                                .span = {span.mem, span.offset_bytes + (size_t)at, (size_t)clg_min(share_bytes, size - at)},
-                                .host = host + at,
-                                .pinned = ctx->staging.host + CHUNK_BYTES * 2 * (size_t)count,
-                                .is_upload = is_upload};
+        shares[count] = (share){
+            .ctx = ctx,
+            .span = {span.mem, span.offset_bytes + (size_t)at, (size_t)clg_min(share_bytes, size - at)},
+            .host = host + at,
+            .pinned = ctx->staging.host + CHUNK_BYTES * 2 * (size_t)count,
+            .is_upload = is_upload};
         const bool is_last = at + share_bytes >= size;
-        has_thread[count] = !is_last && pthread_create(&threads[count], NULL, move_share, &shares[count]) == 0;
+        has_thread[count] =
+            !is_last && pthread_create(&threads[count], NULL, move_share, &shares[count]) == 0;
         if (!has_thread[count]) move_share(&shares[count]);
     }
     clg_status status = CLG_OK;
     for (int i = 0; i < count; i++) {
         if (has_thread[i]) pthread_join(threads[i], NULL);
-        if (shares[i].status != CLG_OK) status = clg_fail(err, shares[i].status, "%s", shares[i].error.message);
+        if (shares[i].status != CLG_OK)
+            status = clg_fail(err, shares[i].status, "%s", shares[i].error.message);
     }
     return status;
 }
@@ -147,7 +156,8 @@ static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_uplo
     /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
     void *borrowed = NULL;
     if (span.size_bytes >= 2 * CHUNK_BYTES && !ctx->device.facts.info.shares_host_memory) {
-        CLG_TRY(CLG_CL(cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed, &borrowed, NULL));
+        CLG_TRY(
+            CLG_CL(cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed, &borrowed, NULL));
         if (!borrowed) {
             pthread_mutex_lock(&ctx->staging.lock);
             const clg_status status = move_in_shares(ctx, span, host, is_upload, err);
@@ -156,8 +166,10 @@ static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_uplo
         }
     }
     if (is_upload)
-        return CLG_CL(cl, err, clEnqueueWriteBuffer, ctx->queue, span.mem, true, span.offset_bytes, span.size_bytes, host, 0, NULL, NULL);
-    return CLG_CL(cl, err, clEnqueueReadBuffer, ctx->queue, span.mem, true, span.offset_bytes, span.size_bytes, host, 0, NULL, NULL);
+        return CLG_CL(cl, err, clEnqueueWriteBuffer, ctx->queue, span.mem, true, span.offset_bytes,
+                      span.size_bytes, host, 0, NULL, NULL);
+    return CLG_CL(cl, err, clEnqueueReadBuffer, ctx->queue, span.mem, true, span.offset_bytes,
+                  span.size_bytes, host, 0, NULL, NULL);
 }
 
 clg_status clg_buffer_write(clg_context *ctx, clg_span span, const void *host, clg_error *err)

@@ -151,13 +151,13 @@ INLINE dst_run activate_and_narrow(const epilogue *ep, real_run x)
 
 #if STAGE == STAGE_PARTIAL
 INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                              sum_run sums)
+                                 sum_run sums)
 {
     return sums;
 }
 #elif STAGE == STAGE_FLOAT
 INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                              sum_run sums)
+                                 sum_run sums)
 {
     real_run x = REAL(ep->e.alpha_bits) * sums;
     if (C_TERM) {
@@ -171,7 +171,7 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
 }
 #else
 INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                              sum_run sums)
+                                 sum_run sums)
 {
 #pragma OPENCL FP_CONTRACT OFF
     /* sum (a - za)(b - zb) = sum ab - za sum b - zb sum (a - za), which holds modulo 2^32. */

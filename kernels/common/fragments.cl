@@ -53,7 +53,8 @@ INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
 INLINE local DST_T *staged_row(local uint *staging, uint row)
 {
     const uint classes = sizeof(DST_T) == 1 ? 4 : 2, shift = sizeof(DST_T) == 4 ? 16 : 128 / classes;
-    const uint byte = row % classes * (16 / classes * STAGING_ROW_BYTES + shift) + row / classes * STAGING_ROW_BYTES;
+    const uint byte =
+        row % classes * (16 / classes * STAGING_ROW_BYTES + shift) + row / classes * STAGING_ROW_BYTES;
     return (local DST_T *)(staging + byte / 4);
 }
 
@@ -68,13 +69,15 @@ INLINE uint pick_bytes(uint low, uint high, uint selector)
 INLINE uint4 join_pairs(uint8 x, int bytes)
 {
     const uint selector = bytes == 1 ? 0x40 : 0x5410;
-    return (uint4)(pick_bytes(x.s0, x.s1, selector), pick_bytes(x.s2, x.s3, selector), pick_bytes(x.s4, x.s5, selector), pick_bytes(x.s6, x.s7, selector));
+    return (uint4)(pick_bytes(x.s0, x.s1, selector), pick_bytes(x.s2, x.s3, selector),
+                   pick_bytes(x.s4, x.s5, selector), pick_bytes(x.s6, x.s7, selector));
 }
 
 /* In one instruction, whatever the words were made from. */
 INLINE void store_local(local void *place, uint4 words)
 {
-    __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(LOCAL_ADDRESS(place)), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+    __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(LOCAL_ADDRESS(place)), "r"(words.x),
+                     "r"(words.y), "r"(words.z), "r"(words.w));
 }
 
 INLINE void stage_run(local DST_T *place, result_run run)
@@ -85,7 +88,8 @@ INLINE void stage_run(local DST_T *place, result_run run)
     const uint8 words = as_uint8(run);
     const uint4 pairs = join_pairs(words, sizeof(DST_T));
     if (sizeof(DST_T) == 1)
-        *(local uint2 *)place = (uint2)(pick_bytes(pairs.x, pairs.y, 0x5410), pick_bytes(pairs.z, pairs.w, 0x5410));
+        *(local uint2 *)place =
+            (uint2)(pick_bytes(pairs.x, pairs.y, 0x5410), pick_bytes(pairs.z, pairs.w, 0x5410));
     else if (sizeof(DST_T) == 2)
         store_local(place, pairs);
     else
@@ -100,8 +104,8 @@ INLINE void wait_for_staging(void)
 }
 
 /* `place` counts the groups that are staged already, and `is_last` sends them on. */
-INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T sums[16],
-                        local uint *staging, int place, bool is_last)
+INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column,
+                        const SUM_T sums[16], local uint *staging, int place, bool is_last)
 {
     const uint lane = get_local_id(0) % 32;
     const int first_row = rows[0].index - lane / 4;
@@ -134,8 +138,8 @@ INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int firs
 #else
 #define STAGED_GROUPS 1
 
-INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T sums[16],
-                        local uint *staging, int place, bool is_last)
+INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column,
+                        const SUM_T sums[16], local uint *staging, int place, bool is_last)
 {
     const epilogue_columns columns = epilogue_load_columns(ep, first_column + get_local_id(0) % 4 * 8);
     epilogue_store(ep, &rows[0], &columns, fragment_run(sums, 0));
@@ -165,7 +169,9 @@ INLINE void store_fragments(const epilogue *ep, int first_row, int first_column,
             load_fragment_rows(ep, first_row + 16 * band, row_sums, rows);
             UNROLLED
             for (int group = 0; group < groups; group++)
-                store_group(&unguarded, rows, first_column + 32 * group, sums + 16 * (band * groups + group), staging, group % STAGED_GROUPS, (group + 1) % STAGED_GROUPS == 0 || group + 1 == groups);
+                store_group(&unguarded, rows, first_column + 32 * group, sums + 16 * (band * groups + group),
+                            staging, group % STAGED_GROUPS,
+                            (group + 1) % STAGED_GROUPS == 0 || group + 1 == groups);
         }
         return;
     }

@@ -46,27 +46,35 @@ INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "
 
 INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier)
 {
-    __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                     ::"r"(dst), "l"(src), "r"(bytes), "r"(barrier) : "memory");
+    __asm__ volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(dst),
+        "l"(src), "r"(bytes), "r"(barrier)
+        : "memory");
 }
 
 INLINE void store_bulk(global void *dst, uint src, uint bytes)
 {
-    __asm__ volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::"l"(dst), "r"(src), "r"(bytes) : "memory");
+    __asm__ volatile(
+        "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::"l"(dst),
+        "r"(src), "r"(bytes)
+        : "memory");
 }
 
 /* Copies the box of `map` whose corner is (byte, row), swizzled, with zeros outside the matrix. */
 INLINE void copy_box(uint dst, global const char *map, int byte, int row, uint barrier)
 {
     __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3}], [%4];"
-                     ::"r"(dst), "l"(map), "r"(byte), "r"(row), "r"(barrier) : "memory");
+                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(dst),
+                     "l"(map), "r"(byte), "r"(row), "r"(barrier)
+                     : "memory");
 }
 
 #define TENSOR_MAP_BYTES 128
 #define SET_MAP_FIELD(draft, field, size, operands, constraint, value)                                       \
-    __asm__ volatile(SM90A("tensormap.replace.tile." field ".shared::cta.b1024." size " [%0], " operands ";") \
-                     ::"r"(draft), constraint(value) : "memory")
+    __asm__ volatile(SM90A("tensormap.replace.tile." field ".shared::cta.b1024." size " [%0], " operands     \
+                           ";")::"r"(draft),                                                                 \
+                     constraint(value)                                                                       \
+                     : "memory")
 
 /* A whole warp describes a byte matrix, to be copied in boxes of one step by `box_rows`. OpenCL has no call
  * for this on the host. The description is drafted in local memory and published at `map`. */
@@ -93,7 +101,9 @@ INLINE void write_tensor_map(global char *map, local uint *draft_words, global c
     }
     sync_warp();
     __asm__ volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
-                     " [%0], [%1], 128;" ::"l"(map), "r"(draft) : "memory");
+                     " [%0], [%1], 128;" ::"l"(map),
+                     "r"(draft)
+                     : "memory");
     __asm__ volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
     /* Some assemblers let the first copy overtake the publication without this. */
     __asm__ volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
@@ -108,7 +118,8 @@ INLINE ulong tile_descriptor(uint address)
 }
 
 /* A warpgroup gives registers up (dec), or waits for those that another gave up (inc). */
-#define SET_REGISTERS(direction, count) __asm__ volatile(SM90A("setmaxnreg." #direction ".sync.aligned.u32 " #count ";"))
+#define SET_REGISTERS(direction, count)                                                                      \
+    __asm__ volatile(SM90A("setmaxnreg." #direction ".sync.aligned.u32 " #count ";"))
 
 INLINE void wgmma_begin(void) { __asm__ volatile(SM90A("wgmma.fence.sync.aligned;")::: "memory"); }
 INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
@@ -116,7 +127,9 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
     __asm__ volatile(SM90A("wgmma.wait_group.sync.aligned %0;")::"n"(groups_left) : "memory")
 
 /* wgmma writes its sums after it is issued. This keeps the compiler from using them before a wait. */
-#define SETTLE(sums, count) UNROLLED for (int i = 0; i < count; i++) __asm__ volatile("" : SUM_OPERAND(sums[i])::"memory")
+#define SETTLE(sums, count)                                                                                  \
+    UNROLLED                                                                                                 \
+    for (int i = 0; i < count; i++) __asm__ volatile("" : SUM_OPERAND(sums[i])::"memory")
 
 /* clang-format off */
 #define SUMS_16(s, i) FOUR_SUMS(s, i), FOUR_SUMS(s, i + 4), FOUR_SUMS(s, i + 8), FOUR_SUMS(s, i + 12)

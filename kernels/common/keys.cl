@@ -96,7 +96,8 @@ INLINE topk_row open_row(const topk_params p, long index, global const char *x, 
 /* Spelled out, because indexing the parameters at run time would copy them to private memory. */
 #define OF_LEVEL(field, level)                                                                               \
     ((level) == 0 ? p.field[0] : (level) == 1 ? p.field[1] : (level) == 2 ? p.field[2] : p.field[3])
-#define MAXIMA(row, level) (WORKSPACE(KEY_T, OF_LEVEL(level_at, level)) + (row).index * OF_LEVEL(level_length, level))
+#define MAXIMA(row, level)                                                                                   \
+    (WORKSPACE(KEY_T, OF_LEVEL(level_at, level)) + (row).index * OF_LEVEL(level_length, level))
 #define OPEN_LEVEL(row, level) open_level(row, level, MAXIMA(row, level), OF_LEVEL(level_length, level))
 INLINE key_row open_level(const topk_row row, int level, global const KEY_T *maxima, long length)
 {

@@ -71,11 +71,20 @@ typedef struct {
     float row_scale;
     int zero_point, min, max;
     int harmless_bias, unused; /* no smaller magnitude of bias can saturate a sum */
-    int needs_64_bits; /* the scaled sum, or a bound less the zero point, may leave int32 */
+    int needs_64_bits;         /* the scaled sum, or a bound less the zero point, may leave int32 */
 } epilogue_params;
 
-enum { MATMUL_A, MATMUL_B, MATMUL_C, MATMUL_DST, MATMUL_ROW_SUMS, MATMUL_COLUMN_SUMS, MATMUL_CONSTANTS,
-       MATMUL_SCRATCH, MATMUL_BUFFERS };
+enum {
+    MATMUL_A,
+    MATMUL_B,
+    MATMUL_C,
+    MATMUL_DST,
+    MATMUL_ROW_SUMS,
+    MATMUL_COLUMN_SUMS,
+    MATMUL_CONSTANTS,
+    MATMUL_SCRATCH,
+    MATMUL_BUFFERS
+};
 typedef struct {
     clg_long at[MATMUL_BUFFERS];
     batch_map batch; /* of the first six buffers */

@@ -68,7 +68,8 @@ INLINE uint4 load_streaming(global const char *src)
 /* Starts to fill 16 bytes of local memory with `bytes` from src, then zeros. */
 INLINE void copy_async(uint dst, global const char *src, uint bytes)
 {
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(dst), "l"(src), "r"(bytes) : "memory");
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(dst), "l"(src), "r"(bytes)
+                     : "memory");
 }
 INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
 #define WAIT_FOR_COPIES(groups_left) __asm__ volatile("cp.async.wait_group %0;" ::"n"(groups_left) : "memory")

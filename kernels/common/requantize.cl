@@ -28,7 +28,9 @@ INLINE long_run multiply_wide(int_run x, int_run multiplier, long_run addend)
     UNROLLED
     for (int i = 0; i < EPILOGUE_WIDTH; i++)
         __asm__("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low;"
-                " madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}" : "+l"(sums[i]) : "r"(left[i]), "r"(right[i]));
+                " madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}"
+                : "+l"(sums[i])
+                : "r"(left[i]), "r"(right[i]));
     return VLOAD(EPILOGUE_WIDTH)(0, sums);
 #else
     return to_longs(x) * to_longs(multiplier) + addend;
@@ -99,12 +101,14 @@ INLINE int_run scale_integer(int_run x, int_run offset, int_run multiplier, int_
     return finish_64(product < 0L ? -magnitude : magnitude, e);
 }
 
-/* The float64 product of x and a scale, rounded with ties away from zero, in integers because not every device
- * has float64. The product's own rounding matters only where it lifts it onto a tie, and adding half a unit
- * in its last place does the same. */
-INLINE int_run scale_float64(int_run x, int_run high_bits, int_run low_bits, int_run shift, const epilogue_params e)
+/* The float64 product of x and a scale, rounded with ties away from zero, in integers because not every
+ * device has float64. The product's own rounding matters only where it lifts it onto a tie, and adding half a
+ * unit in its last place does the same. */
+INLINE int_run scale_float64(int_run x, int_run high_bits, int_run low_bits, int_run shift,
+                             const epilogue_params e)
 {
-    const long_run size = to_longs(abs(x)), high = size * to_longs(high_bits), low = size * to_longs(low_bits);
+    const long_run size = to_longs(abs(x)), high = size * to_longs(high_bits),
+                   low = size * to_longs(low_bits);
     const long_run half_unit = (long_run)(1L << 32) >> min(clz(high + (low >> LOW_SCALE_BITS)), 63L);
     const long_run product = high + ((low + half_unit) >> LOW_SCALE_BITS);
     const long_run magnitude = ((product >> to_longs(shift + 30)) + 1L) >> 1;

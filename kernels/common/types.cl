@@ -61,9 +61,15 @@ INLINE float3 from_half_3(halfbits3 h) { return (float3)(from_half_2(h.xy), from
 INLINE halfbits to_half_1(float x) { return ptx_to_halves(x, x).x; }
 INLINE halfbits2 to_half_2(float2 x) { return ptx_to_halves(x.x, x.y); }
 INLINE halfbits3 to_half_3(float3 x) { return (halfbits3)(to_half_2(x.xy), to_half_1(x.z)); }
-#define DEFINE_HALF_CONVERSIONS(n, halved) \
-    INLINE float##n from_half_##n(halfbits##n h) { return (float##n)(from_half_##halved(h.lo), from_half_##halved(h.hi)); } \
-    INLINE halfbits##n to_half_##n(float##n x) { return (halfbits##n)(to_half_##halved(x.lo), to_half_##halved(x.hi)); }
+#define DEFINE_HALF_CONVERSIONS(n, halved)                                                                   \
+    INLINE float##n from_half_##n(halfbits##n h)                                                             \
+    {                                                                                                        \
+        return (float##n)(from_half_##halved(h.lo), from_half_##halved(h.hi));                               \
+    }                                                                                                        \
+    INLINE halfbits##n to_half_##n(float##n x)                                                               \
+    {                                                                                                        \
+        return (halfbits##n)(to_half_##halved(x.lo), to_half_##halved(x.hi));                                \
+    }
 DEFINE_HALF_CONVERSIONS(4, 2)
 DEFINE_HALF_CONVERSIONS(8, 4)
 DEFINE_HALF_CONVERSIONS(16, 8)
@@ -101,13 +107,14 @@ DEFINE_HALF_CONVERSIONS(16)
 #define NUMBER_float(n, x) (x)
 #define NUMBER_double(n, x) (x)
 
-#define IS_ALIGNED(address, bytes) (((size_t)(address) & ((bytes) - 1)) == 0)
+#define IS_ALIGNED(address, bytes) (((size_t)(address) & ((bytes)-1)) == 0)
 
 /* n adjacent values in global memory. The _ALIGNED forms need an address that is a multiple of their size
  * wherever ALIGNED_ACCESS is set; READ takes any. */
 #define READ(type, n, p) (IS_ALIGNED(p, sizeof(VECTOR(type, n))) ? READ_ALIGNED(type, n, p) : VLOAD(n)(0, p))
-#define READ_VECTOR(type, n, p) (ALIGNED_ACCESS && n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
-#define WRITE_VECTOR(type, n, value, p) \
+#define READ_VECTOR(type, n, p)                                                                              \
+    (ALIGNED_ACCESS && n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
+#define WRITE_VECTOR(type, n, value, p)                                                                      \
     (ALIGNED_ACCESS && n != 3 ? (void)(*(global VECTOR(type, n) *)(p) = (value)) : VSTORE(n)(value, 0, p))
 #if !PTX
 #define READ_ALIGNED READ_VECTOR
@@ -115,21 +122,28 @@ DEFINE_HALF_CONVERSIONS(16)
 #else
 /* NVIDIA's compiler moves at most four elements at once, so longer runs of narrow ones go as words. */
 #define GOES_AS_WORDS(type, n) (n >= 8 && sizeof(type) * n <= 16)
-#define RUN_AS_WORDS(type, n) union { type items[n]; uint words[4]; }
+#define RUN_AS_WORDS(type, n)                                                                                \
+    union {                                                                                                  \
+        type items[n];                                                                                       \
+        uint words[4];                                                                                       \
+    }
 
 INLINE void load_words(uint words[4], global const void *p, int bytes)
 {
     if (bytes == 8)
         __asm__ volatile("ld.global.nc.v2.u32 {%0,%1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(p));
     else
-        __asm__ volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(p));
+        __asm__ volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];"
+                         : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                         : "l"(p));
 }
 INLINE void store_words(const uint words[4], global void *p, int bytes)
 {
     if (bytes == 8)
         __asm__ volatile("st.global.v2.u32 [%2], {%0,%1};" ::"r"(words[0]), "r"(words[1]), "l"(p));
     else
-        __asm__ volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" ::"r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "l"(p));
+        __asm__ volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" ::"r"(words[0]), "r"(words[1]),
+                         "r"(words[2]), "r"(words[3]), "l"(p));
 }
 
 /* Adds 16 bytes to a sum, four to an instruction. */
@@ -145,17 +159,18 @@ INLINE uint add_bytes(uint sum, uint4 words, bool is_signed)
     return sum;
 }
 
-#define READ_ALIGNED(type, n, p) \
-    ({ \
-        RUN_AS_WORDS(type, n) loaded; \
-        if (GOES_AS_WORDS(type, n)) load_words(loaded.words, p, sizeof(type) * n); \
-        GOES_AS_WORDS(type, n) ? VLOAD(n)(0, loaded.items) : READ_VECTOR(type, n, p); \
+#define READ_ALIGNED(type, n, p)                                                                             \
+    ({                                                                                                       \
+        RUN_AS_WORDS(type, n) loaded;                                                                        \
+        if (GOES_AS_WORDS(type, n)) load_words(loaded.words, p, sizeof(type) * n);                           \
+        GOES_AS_WORDS(type, n) ? VLOAD(n)(0, loaded.items) : READ_VECTOR(type, n, p);                        \
     })
-#define WRITE_ALIGNED(type, n, value, p) \
-    ({ \
-        RUN_AS_WORDS(type, n) stored; \
-        VSTORE(n)(value, 0, stored.items); \
-        GOES_AS_WORDS(type, n) ? store_words(stored.words, p, sizeof(type) * n) : WRITE_VECTOR(type, n, value, p); \
+#define WRITE_ALIGNED(type, n, value, p)                                                                     \
+    ({                                                                                                       \
+        RUN_AS_WORDS(type, n) stored;                                                                        \
+        VSTORE(n)(value, 0, stored.items);                                                                   \
+        GOES_AS_WORDS(type, n) ? store_words(stored.words, p, sizeof(type) * n)                              \
+                               : WRITE_VECTOR(type, n, value, p);                                            \
     })
 #endif
 
@@ -165,6 +180,7 @@ INLINE uint add_bytes(uint sum, uint4 words, bool is_signed)
     {                                                                                                        \
         if (stride == 1 && count >= n) return READ(type, n, p);                                              \
         type items[n];                                                                                       \
-        UNROLLED for (int i = 0; i < n; i++) items[i] = i < count ? p[i * stride] : (type)0;                 \
+        UNROLLED                                                                                             \
+        for (int i = 0; i < n; i++) items[i] = i < count ? p[i * stride] : (type)0;                          \
         return VLOAD(n)(0, items);                                                                           \
     }

@@ -38,7 +38,8 @@ KERNEL multiply_blocks(MATMUL_ARGUMENTS)
     const int columns = p.n - first_column;
     for (int block = 0; block < p.k / K0; block++, a += p.a.block_stride, b += p.b.block_stride)
         for (int j = 0; j < K0; j++)
-            add_term(sums, a + j * p.a.depth_stride, a_rows, b + j * p.b.depth_stride, p.b.line_stride, columns);
+            add_term(sums, a + j * p.a.depth_stride, a_rows, b + j * p.b.depth_stride, p.b.line_stride,
+                     columns);
     for (int j = 0; j < p.k % K0; j++)
         add_term(sums, a + j * p.a.depth_stride, a_rows, b + j * p.b.depth_stride, p.b.line_stride, columns);
 

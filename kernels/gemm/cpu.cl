@@ -1,31 +1,18 @@
 /* The CPU kernel. One work-item, with no barriers, computes a block of results that suits a core's
  * second-level cache, in register tiles of TILE_ROWS rows by two vectors.
  *
- * For each range of K it copies its rows of A into private memory, then one panel of B at a time, widening
- * both to *words*: a float or double, or two consecutive 8-bit terms as a pair of shorts. A packed B that
- * needs no widening is read where it lies.
+ * For each range of K it copies its rows of A into private memory, then one panel of B at a time, turning
+ * both into words (see words.cl). With B_IN_PLACE it reads B where it lies instead, which suits a B that is
+ * words already, or that only one tile will read.
  *
- * Compile time: A_T, B_T, TILE_ROWS, EPILOGUE_WIDTH (a vector's lanes), TERMS_PER_WORD, B_IN_PLACE;
- *               MAX_ROWS, MAX_TILES and MAX_WORDS, which bound the block.
+ * Compile time: those of words.cl; TILE_ROWS, B_IN_PLACE, B_IS_PACKED; MAX_ROWS, MAX_TILES and MAX_WORDS,
+ *               which bound the block.
  * Run time:     A's strides; B's strides, or panels two vectors wide; the block's size.
- * Edges:        copies are padded with zeros. */
+ * Edges:        what lies outside an operand reads as zero. */
 
-#define LANES EPILOGUE_WIDTH
 #define PANEL_COLUMNS (2 * LANES)
 /* Off a power of two, so that a tile's rows fall into different cache sets. */
 #define ROW_PITCH (MAX_WORDS + 16)
-
-#if TERMS_PER_WORD == 2
-#define TERM_T short
-#else
-#define TERM_T SUM_T
-#endif
-
-#if B_IN_PLACE
-#define PANEL_SPACE global
-#else
-#define PANEL_SPACE private
-#endif
 
 typedef union {
     SUM_T words[MAX_ROWS * ROW_PITCH];
@@ -36,138 +23,186 @@ typedef struct {
     sum_run runs[TILE_ROWS][2];
 } register_tile;
 
-DEFINE_GATHER(gather_a, A_T, 16)
-DEFINE_GATHER(gather_b, B_T, LANES)
+typedef struct {
+    global const B_T *first;
+    long across, down;
+    int columns, terms;
+} b_panel;
 
-#if TERMS_PER_WORD == 1
-INLINE sum_run multiply_add(sum_run sums, SUM_T a, sum_run b) { return sums + a * b; }
-#else
-/* x86's pmaddwd is exact here. Compilers without the builtin recognise the portable forms. */
-#ifndef __has_builtin
-#define __has_builtin(name) 0
-#endif
-INLINE sum_run multiply_add(sum_run sums, uint a, sum_run b)
+#define LINE_BYTES 64
+
+/* OpenCL's own prefetch() does nothing on PoCL. An address past the end of a buffer is harmless. */
+INLINE void prefetch_lines(global const void *first, long spacing_bytes, int count)
 {
-#if LANES == 16 && defined(__AVX512BW__) && __has_builtin(__builtin_ia32_pmaddwd512)
-    typedef short short32 __attribute__((vector_size(64)));
-    return sums + as_uint16(__builtin_ia32_pmaddwd512(__builtin_astype((uint16)a, short32),
-                                                      __builtin_astype(b, short32)));
-#elif LANES == 8 && defined(__AVX2__) && __has_builtin(__builtin_ia32_pmaddwd256)
-    return sums + as_uint8(__builtin_ia32_pmaddwd256(as_short16((uint8)a), as_short16(b)));
-#elif LANES == 4 && defined(__SSE2__) && __has_builtin(__builtin_ia32_pmaddwd128)
-    return sums + as_uint4(__builtin_ia32_pmaddwd128(as_short8((uint4)a), as_short8(b)));
-#elif LANES == 16
-    const int16 a_pairs = convert_int16(as_short16((uint8)a));
-    const int16 low = a_pairs * convert_int16(as_short16(b.lo)), high = a_pairs * convert_int16(as_short16(b.hi));
-    return sums + as_uint16((int16)(low.even + low.odd, high.even + high.odd));
-#elif LANES == 8
-    const int16 products = convert_int16(as_short16((uint8)a)) * convert_int16(as_short16(b));
-    return sums + as_uint8(products.even + products.odd);
-#else
-    const int8 products = convert_int8(as_short8((uint4)a)) * convert_int8(as_short8(b));
-    return sums + as_uint4(products.even + products.odd);
+#if __has_builtin(__builtin_prefetch)
+    for (int i = 0; i < count; i++)
+        __builtin_prefetch((const void *)((size_t)first + i * spacing_bytes), 0, 2);
 #endif
 }
-#endif
 
 INLINE void copy_a(a_block *block, global const A_T *a, const matrix_layout layout, int rows, int terms)
 {
     for (int i = 0; i < (rows + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS; i++) {
         global const A_T *row = a + i * layout.line_stride;
         TERM_T *copy = block->terms + i * ROW_PITCH * TERMS_PER_WORD;
-        for (int k = 0; k < terms; k += 16) {
-            const VECTOR(A_T, 16) run =
-                gather_a(row + k * layout.depth_stride, layout.depth_stride, i < rows ? terms - k : 0);
-            vstore16(WIDEN(A_T, TERM_T, 16, run), 0, copy + k);
-        }
+        int k = 0;
+        prefetch_lines(row + 2 * layout.line_stride, LINE_BYTES, terms * sizeof(A_T) / LINE_BYTES);
+        if (layout.depth_stride == 1 && i < rows)
+            for (; k + 16 <= terms; k += 16) vstore16(read_a_terms(row + k, 1, 16), 0, copy + k);
+        for (; k < terms; k += 16)
+            vstore16(
+                read_a_terms(row + k * layout.depth_stride, layout.depth_stride, i < rows ? terms - k : 0), 0,
+                copy + k);
     }
 }
 
-INLINE sum_run read_b_words(global const B_T *b, long line_stride, long depth_stride, int columns, int terms)
+/* The words at the start of the panel that need no guards. */
+INLINE int whole_words(const b_panel panel)
 {
-    const sum_run first = WIDEN(B_T, SUM_T, LANES, gather_b(b, line_stride, columns));
-#if TERMS_PER_WORD == 1
-    return first;
-#else
-    const sum_run second = WIDEN(B_T, SUM_T, LANES, gather_b(b + depth_stride, line_stride, terms > 1 ? columns : 0));
-    return (first & 0xFFFFu) | second << 16;
-#endif
+    return B_IS_PACKED || (panel.across == 1 && panel.columns >= PANEL_COLUMNS) ? panel.terms / TERMS_PER_WORD
+                                                                                : 0;
 }
 
-INLINE void copy_b(sum_run *panel, global const B_T *b, const matrix_layout layout, int columns, int terms)
+INLINE sum_run panel_words(const b_panel panel, int word, int side, bool is_whole)
 {
-    const long across = layout.line_stride, down = layout.depth_stride;
-    /* The first loop is the second with constants, which leave it free of guards. */
-    if (across == 1 && columns >= PANEL_COLUMNS)
-        for (; terms >= TERMS_PER_WORD; terms -= TERMS_PER_WORD, b += TERMS_PER_WORD * down) {
-            *panel++ = read_b_words(b, 1, down, LANES, TERMS_PER_WORD);
-            *panel++ = read_b_words(b + LANES, 1, down, LANES, TERMS_PER_WORD);
-        }
-    for (; terms > 0; terms -= TERMS_PER_WORD, b += TERMS_PER_WORD * down)
-        for (int v = 0; v < 2; v++)
-            *panel++ = read_b_words(b + v * LANES * across, across, down, columns - v * LANES, terms);
+    global const B_T *b = panel.first + word * TERMS_PER_WORD * panel.down;
+    if (is_whole) return read_b_words(b + side * LANES, 1, panel.down, LANES, TERMS_PER_WORD);
+    return read_b_words(b + side * LANES * panel.across, panel.across, panel.down,
+                        panel.columns - side * LANES, panel.terms - word * TERMS_PER_WORD);
 }
 
-INLINE void multiply_tile(register_tile *tile, bool is_first, const SUM_T *a, PANEL_SPACE const SUM_T *b,
-                          int words)
+INLINE void copy_b(sum_run *copy, const b_panel panel, int words)
 {
-    sum_run left[TILE_ROWS], right[TILE_ROWS];
+    int w = 0;
+    for (; w < whole_words(panel); w++)
+        copy[2 * w] = panel_words(panel, w, 0, true), copy[2 * w + 1] = panel_words(panel, w, 1, true);
+    for (int i = 2 * w; i < 2 * words; i++) copy[i] = panel_words(panel, i / 2, i % 2, false);
+}
+
+INLINE void add_word(register_tile *sums, const SUM_T *a, sum_run b_left, sum_run b_right)
+{
     UNROLLED
-    for (int i = 0; i < TILE_ROWS; i++) left[i] = right[i] = 0;
-#pragma unroll 4
-    for (int w = 0; w < words; w++, a++, b += PANEL_COLUMNS) {
-        const sum_run b_left = VLOAD(LANES)(0, b), b_right = VLOAD(LANES)(1, b);
-        UNROLLED
-        for (int i = 0; i < TILE_ROWS; i++) {
-            left[i] = multiply_add(left[i], a[i * ROW_PITCH], b_left);
-            right[i] = multiply_add(right[i], a[i * ROW_PITCH], b_right);
-        }
+    for (int i = 0; i < TILE_ROWS; i++) {
+        sums->runs[i][0] = multiply_add(sums->runs[i][0], a[i * ROW_PITCH], b_left);
+        sums->runs[i][1] = multiply_add(sums->runs[i][1], a[i * ROW_PITCH], b_right);
+    }
+}
+
+/* Unrolling would let the compiler regroup integer sums, which takes more registers than there are. */
+#if TERMS_PER_WORD == 2
+#define INNER_LOOP NOT_UNROLLED
+#else
+#define INNER_LOOP _Pragma("unroll 4")
+#endif
+
+INLINE void multiply_tile(register_tile *tile, bool is_first, const SUM_T *a, const b_panel panel,
+                          const sum_run *b_copy, int words)
+{
+    register_tile sums;
+    UNROLLED
+    for (int i = 0; i < 2 * TILE_ROWS; i++) sums.runs[i / 2][i % 2] = 0;
+    long w = 0;
+    if (B_IN_PLACE) {
+        INNER_LOOP
+        for (; w < whole_words(panel); w++)
+            add_word(&sums, a + w, panel_words(panel, w, 0, true), panel_words(panel, w, 1, true));
+        if (!B_IS_PACKED || TERMS_PER_WORD > 1)
+            for (; w < words; w++)
+                add_word(&sums, a + w, panel_words(panel, w, 0, false), panel_words(panel, w, 1, false));
+    } else {
+        INNER_LOOP
+        for (; w < words; w++) add_word(&sums, a + w, b_copy[2 * w], b_copy[2 * w + 1]);
     }
     if (!is_first) {
         UNROLLED
-        for (int i = 0; i < TILE_ROWS; i++) left[i] += tile->runs[i][0], right[i] += tile->runs[i][1];
+        for (int i = 0; i < 2 * TILE_ROWS; i++) sums.runs[i / 2][i % 2] += tile->runs[i / 2][i % 2];
     }
     UNROLLED
-    for (int i = 0; i < TILE_ROWS; i++) tile->runs[i][0] = left[i], tile->runs[i][1] = right[i];
+    for (int i = 0; i < 2 * TILE_ROWS; i++) tile->runs[i / 2][i % 2] = sums.runs[i / 2][i % 2];
 }
+
+#if TERMS_PER_WORD == 4
+/* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). These gather the last two terms. */
+INLINE void correct_rows(uint *corrections, const a_block *block, int rows, int words)
+{
+    for (int i = 0; B_SHIFT && i < rows; i++) {
+        const uchar *terms = block->terms + 4 * i * ROW_PITCH;
+        uint sum = 0;
+        for (int k = 0; k < 4 * words; k++) sum += terms[k];
+        corrections[i] += B_SHIFT * (sum - A_SHIFT * 4 * words);
+    }
+}
+
+INLINE void correct_columns(sum_run corrections[2], const sum_run *b_copy, int words)
+{
+    sum_run left = 0, right = 0;
+    for (int w = 0; A_SHIFT && w < words; w++) {
+        left = multiply_add(left, A_SHIFT * 0x01010101u, b_copy[2 * w]);
+        right = multiply_add(right, A_SHIFT * 0x01010101u, b_copy[2 * w + 1]);
+    }
+    corrections[0] -= left, corrections[1] -= right;
+}
+#endif
 
 KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
 {
     register_tile tiles[MAX_TILES];
     a_block a_copy;
+    sum_run b_copy[2 * MAX_WORDS];
     const tile_place place = place_tile(p, get_group_id(0));
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * p.block_rows, rows = min(p.block_rows, p.m - first_row);
-    const int first_column = place.column * p.block_columns, columns = min(p.block_columns, p.n - first_column);
+    const int first_column = place.column * p.block_columns,
+              columns = min(p.block_columns, p.n - first_column);
     const int row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
     const int panels = (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS;
     global const A_T *a = OPERAND_A(offsets) + first_row * p.a.line_stride;
     global const B_T *b = OPERAND_B(offsets) + first_column / PANEL_COLUMNS * p.b.strip_stride;
+    const long down = B_IS_PACKED ? PANEL_COLUMNS : p.b.depth_stride;
+#if TERMS_PER_WORD == 4
+    uint row_corrections[MAX_ROWS] = {0};
+    sum_run column_corrections[2 * MAX_TILES];
+    for (int v = 0; v < 2 * panels; v++) column_corrections[v] = 0;
+#endif
 
     for (int k = 0; k < p.k; k += p.block_depth) {
         const int terms = min(p.block_depth, p.k - k), words = (terms + TERMS_PER_WORD - 1) / TERMS_PER_WORD;
         copy_a(&a_copy, a + k * p.a.depth_stride, p.a, rows, terms);
         for (int j = 0; j < panels; j++) {
-            global const B_T *b_panel = b + j * p.b.strip_stride + k * p.b.depth_stride;
-#if B_IN_PLACE
-            global const SUM_T *panel = b_panel;
-#else
-            sum_run b_copy[2 * MAX_WORDS];
-            copy_b(b_copy, b_panel, p.b, columns - j * PANEL_COLUMNS, terms);
-            const SUM_T *panel = (const SUM_T *)b_copy;
+            const b_panel panel = {b + j * p.b.strip_stride + k * down, p.b.line_stride, down,
+                                   columns - j * PANEL_COLUMNS, terms};
+            if (!B_IN_PLACE) copy_b(b_copy, panel, words);
+            /* Each tile asks for its share of the next panel or, in a plain B, of what lies a few lines on.
+             */
+            global const B_T *next = !B_IS_PACKED     ? panel.first + 4 * LINE_BYTES / sizeof(B_T)
+                                     : j + 1 < panels ? panel.first + p.b.strip_stride
+                                                      : b + (k + terms) * down;
+            const long spacing = B_IS_PACKED ? LINE_BYTES / sizeof(B_T) : down;
+            const int lines = B_IS_PACKED ? terms * PANEL_COLUMNS / spacing : terms;
+            const int share = row_tiles > 1 ? lines / row_tiles + 1 : 0;
+            for (int i = 0; i < row_tiles; i++) {
+                prefetch_lines(next + i * share * spacing, spacing * sizeof(B_T), share);
+                multiply_tile(&tiles[j * row_tiles + i], k == 0, a_copy.words + i * TILE_ROWS * ROW_PITCH,
+                              panel, b_copy, words);
+            }
+#if TERMS_PER_WORD == 4
+            if (j == 0) correct_rows(row_corrections, &a_copy, rows, words);
+            correct_columns(column_corrections + 2 * j, b_copy, words);
 #endif
-            for (int i = 0; i < row_tiles; i++)
-                multiply_tile(&tiles[j * row_tiles + i], k == 0, a_copy.words + i * TILE_ROWS * ROW_PITCH, panel,
-                              words);
         }
     }
 
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
     for (int i = 0; i < rows; i++) {
         const epilogue_row row = epilogue_load_row(&ep, first_row + i, 0);
-        for (int v = 0; v < 2 * panels; v++) {
+        const register_tile *tile_row = tiles + i / TILE_ROWS;
+        for (uint v = 0; v < 2 * panels; v++) {
             const epilogue_columns run = epilogue_load_columns(&ep, first_column + v * LANES);
-            epilogue_store(&ep, &row, &run, tiles[v / 2 * row_tiles + i / TILE_ROWS].runs[i % TILE_ROWS][v % 2]);
+            sum_run sums = tile_row[v / 2 * row_tiles].runs[i % TILE_ROWS][v % 2];
+#if TERMS_PER_WORD == 4
+            sums += row_corrections[i] + column_corrections[v];
+#endif
+            epilogue_store(&ep, &row, &run, sums);
         }
     }
 }

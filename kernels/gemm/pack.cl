@@ -76,7 +76,8 @@ KERNEL pack(global const char *restrict src_buffer, global char *restrict dst_bu
             global const char *constants_buffer, const pack_params p)
 {
     const uint group = get_group_id(0), patches = p.patches_lines * p.patches_depth, patch = group % patches;
-    const batch_offsets offsets = locate_batch(p.batch, constants_buffer + p.at[PACK_CONSTANTS], group / patches);
+    const batch_offsets offsets =
+        locate_batch(p.batch, constants_buffer + p.at[PACK_CONSTANTS], group / patches);
     global const SRC_T *src = (global const SRC_T *)(src_buffer + p.at[PACK_SRC]) + offsets.of[PACK_SRC];
     global DST_T *dst = (global DST_T *)(dst_buffer + p.at[PACK_DST]) + offsets.of[PACK_DST];
     const int first_line = (LINES_FIRST ? patch % p.patches_lines : patch / p.patches_depth) * PATCH_LINES;

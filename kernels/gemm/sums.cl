@@ -19,7 +19,8 @@ INLINE void sum_share(uint sums[LINES_PER_TEAM], global const SRC_T *src, const 
 #if PTX
     if (IS_ALIGNED(src, 16)) {
 #pragma unroll 8
-        for (; k + 16 <= p.depth; k += TEAM * 16) lanes.s0 = add_bytes(lanes.s0, *(global const uint4 *)(src + k), (SRC_T)-1 < 0);
+        for (; k + 16 <= p.depth; k += TEAM * 16)
+            lanes.s0 = add_bytes(lanes.s0, *(global const uint4 *)(src + k), (SRC_T)-1 < 0);
     }
 #endif
     for (; k < p.depth; k += TEAM * 16) lanes += convert_uint16(gather_src(src + k, 1, p.depth - k));

@@ -13,7 +13,7 @@
 #define SQUARES_N (TILE_N / ITEMS_N / 4)
 /* The spare vector keeps the transposing stores out of each other's banks. */
 #define PITCH(lines) ((lines) / 4 + 1)
-#define RUNS(lines) ((lines) * TILE_K / 4)
+#define RUNS(lines) ((lines)*TILE_K / 4)
 #define RUNS_PER_ITEM(lines) ((RUNS(lines) + GROUP_SIZE - 1) / GROUP_SIZE)
 
 typedef VECTOR(SUM_T, 4) sum4;
@@ -44,30 +44,35 @@ INLINE int2 place_run(int i, int lines, bool along_k)
         reader.lines_left = lines_left;                                                                      \
         reader.is_direct = reader.run_stride == 1 && (along_k || lines_left >= lines) &&                     \
                            IS_ALIGNED((size_t)corner | other_stride * sizeof(type), 4 * sizeof(type));       \
-        UNROLLED for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {                                            \
+        UNROLLED                                                                                             \
+        for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {                                                     \
             const int2 at = place_run(i, lines, along_k);                                                    \
-            reader.next[i] = corner + min(at.x, lines_left - 1) * layout.line_stride +                       \
-                             at.y * layout.depth_stride;                                                     \
+            reader.next[i] =                                                                                 \
+                corner + min(at.x, lines_left - 1) * layout.line_stride + at.y * layout.depth_stride;        \
         }                                                                                                    \
         return reader;                                                                                       \
     }                                                                                                        \
-    INLINE void name##_fetch(name##_reader *reader, int terms_left, VECTOR(type, 4) *runs)                   \
+    INLINE void name##_fetch(name##_reader *reader, int terms_left, VECTOR(type, 4) * runs)                  \
     {                                                                                                        \
         if (reader->is_direct && terms_left >= TILE_K) {                                                     \
-            UNROLLED for (int i = 0; i < RUNS_PER_ITEM(lines); i++)                                          \
-                runs[i] = READ_ALIGNED(type, 4, reader->next[i]);                                            \
+            UNROLLED                                                                                         \
+            for (int i = 0; i < RUNS_PER_ITEM(lines); i++) runs[i] = READ_ALIGNED(type, 4, reader->next[i]); \
         } else {                                                                                             \
-            UNROLLED for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {                                        \
+            UNROLLED                                                                                         \
+            for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {                                                 \
                 const int2 at = place_run(i, lines, along_k);                                                \
-                const int count =                                                                            \
-                    along_k ? terms_left - at.y : at.y < terms_left ? reader->lines_left - at.x : 0;         \
+                const int count = along_k             ? terms_left - at.y                                    \
+                                  : at.y < terms_left ? reader->lines_left - at.x                            \
+                                                      : 0;                                                   \
                 type items[4];                                                                               \
-                UNROLLED for (int j = 0; j < 4; j++)                                                         \
+                UNROLLED                                                                                     \
+                for (int j = 0; j < 4; j++)                                                                  \
                     items[j] = j < count ? reader->next[i][j * reader->run_stride] : (type)0;                \
                 runs[i] = vload4(0, items);                                                                  \
             }                                                                                                \
         }                                                                                                    \
-        UNROLLED for (int i = 0; i < RUNS_PER_ITEM(lines); i++) reader->next[i] += reader->slice_stride;     \
+        UNROLLED                                                                                             \
+        for (int i = 0; i < RUNS_PER_ITEM(lines); i++) reader->next[i] += reader->slice_stride;              \
     }
 DEFINE_READER(a, A_T, TILE_M, A_ALONG_K)
 DEFINE_READER(b, B_T, TILE_N, B_ALONG_K)
@@ -116,7 +121,8 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
     const uint item = get_local_id(0), patch = item / 32;
     const int x = patch % (ITEMS_N / 8) * 8 + item % 8, y = patch / (ITEMS_N / 8) * 4 + item / 8 % 4;
 
-    a_reader a = a_open(OPERAND_A(offsets) + layout_offset(p.a, first_row, place.k_begin), p.a, p.m - first_row);
+    a_reader a =
+        a_open(OPERAND_A(offsets) + layout_offset(p.a, first_row, place.k_begin), p.a, p.m - first_row);
     const bool b_is_padded = p.b.width > 1;
     b_reader b = b_open(OPERAND_B(offsets) + layout_offset(p.b, first_column, place.k_begin), p.b,
                         b_is_padded ? TILE_N : p.n - first_column);

@@ -16,8 +16,8 @@ typedef struct {
     uint4 a[2][2], b[4][2]; /* [8 lines][half of the step] */
 } step_operands;
 
-INLINE step_operands load_step(global const A_T *a, global const char *b, const matmul_params p, int first_row,
-                               int step)
+INLINE step_operands load_step(global const A_T *a, global const char *b, const matmul_params p,
+                               int first_row, int step)
 {
     const uint lane = get_local_id(0) % 32;
     step_operands operands;
@@ -27,11 +27,13 @@ INLINE step_operands load_step(global const A_T *a, global const char *b, const 
         const int k = step * STEP_TERMS + chunk * (STEP_TERMS / 8);
         UNROLLED
         for (int j = 0; j < 4; j++)
-            operands.b[j][h] = load_streaming(b + (long)step * BLOCK_BYTES + swizzled(8 * j + lane / 4, chunk));
+            operands.b[j][h] =
+                load_streaming(b + (long)step * BLOCK_BYTES + swizzled(8 * j + lane / 4, chunk));
         UNROLLED
         for (int i = 0; i < 2; i++) {
             const int row = first_row + 8 * i + lane / 4;
-            operands.a[i][h] = row < p.m && k < p.k ? *(global const uint4 *)(a + row * p.a.line_stride + k) : 0;
+            operands.a[i][h] =
+                row < p.m && k < p.k ? *(global const uint4 *)(a + row * p.a.line_stride + k) : 0;
         }
     }
     return operands;
@@ -61,8 +63,9 @@ KERNEL multiply_few_rows(MATMUL_ARGUMENTS)
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 16, first_column = place.column * 32;
     global const A_T *a = OPERAND_A(offsets);
-    global const char *b = (global const char *)(OPERAND_B(offsets) + first_column / STRIP_LINES * p.b.strip_stride) +
-                           first_column % STRIP_LINES * STEP_BYTES;
+    global const char *b =
+        (global const char *)(OPERAND_B(offsets) + first_column / STRIP_LINES * p.b.strip_stride) +
+        first_column % STRIP_LINES * STEP_BYTES;
     const int end = (place.k_end + STEP_TERMS - 1) / STEP_TERMS;
 
     SUM_T sums[20] = {0};

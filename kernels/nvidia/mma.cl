@@ -108,5 +108,6 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
         current = current == STAGES - 1 ? 0 : current + 1;
     }
 
-    store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums, 0, 0);
+    store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums,
+                    0, 0);
 }

@@ -42,8 +42,8 @@ INLINE void advance(ring *at)
 
 INLINE int steps_to(int k) { return (k + STEP_TERMS - 1) / STEP_TERMS; }
 
-INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global const B_T *b, const matmul_params p,
-                      tile_place place)
+INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global const B_T *b,
+                      const matmul_params p, tile_place place)
 {
     global const char *strips[TILE_N / STRIP_LINES];
     UNROLLED
@@ -61,7 +61,8 @@ INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global cons
             const uint a_tile = stage_address(*at) + part * (A_BYTES + B_BYTES), b_tile = a_tile + A_BYTES;
             UNROLLED
             for (int i = 0; i < TILE_N / STRIP_LINES; i++)
-                copy_bulk(b_tile + i * BLOCK_BYTES, strips[i] + (long)block * BLOCK_BYTES, BLOCK_BYTES, filled(*at));
+                copy_bulk(b_tile + i * BLOCK_BYTES, strips[i] + (long)block * BLOCK_BYTES, BLOCK_BYTES,
+                          filled(*at));
             copy_box(a_tile, a_map, block * STEP_BYTES, a_row, filled(*at));
         }
     }
@@ -80,7 +81,8 @@ INLINE ulong b_descriptor(ring at, int part)
 INLINE void multiply_step(SUM_T sums[SUM_COUNT], ulong a, ulong b, bool adds)
 {
     UNROLLED
-    for (int quarter = 0; quarter < 4; quarter++) wgmma(sums, a + 2 * quarter, b + 2 * quarter, adds || quarter);
+    for (int quarter = 0; quarter < 4; quarter++)
+        wgmma(sums, a + 2 * quarter, b + 2 * quarter, adds || quarter);
 }
 
 INLINE void release(uint drained_barrier)
@@ -143,17 +145,20 @@ INLINE uint2 sum_rows(ring *at, int steps, local const uint *memory, uint first_
         barrier_wait(filled(*at), at->lap);
         UNROLLED
         for (uint i = 0; i < 16; i++)
-            sums[i % 2] = add_bytes(sums[i % 2], chunks[(first_row + i % 2 * 32) * 8 + (first_row + i / 2) % 8], (A_T)-1 < 0);
+            sums[i % 2] = add_bytes(
+                sums[i % 2], chunks[(first_row + i % 2 * 32) * 8 + (first_row + i / 2) % 8], (A_T)-1 < 0);
         sync_warp();
         if (get_local_id(0) % 32 == 0) barrier_arrive(drained(*at));
     }
     return (uint2)(sums[0], sums[1]);
 }
 
-#define FOR_EACH_TILE(tile, turn) \
-    NOT_UNROLLED for (uint tile = get_group_id(0), turn = 0; tile < p.batches * p.splits * p.tiles_m * p.tiles_n; tile += get_num_groups(0), turn ^= 1)
+#define FOR_EACH_TILE(tile, turn)                                                                            \
+    NOT_UNROLLED                                                                                             \
+    for (uint tile = get_group_id(0), turn = 0; tile < p.batches * p.splits * p.tiles_m * p.tiles_n;         \
+         tile += get_num_groups(0), turn ^= 1)
 /* Row sums change hands at a barrier after each tile, in two buffers that take turns. */
-#define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn) * TILE_M)
+#define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn)*TILE_M)
 #define HAND_OVER_ROW_SUMS() SYNC_ITEMS(FEEDER + 32 * SUMMING_WARPS)
 
 KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
@@ -178,7 +183,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     if (item < FEEDER) {
         if (TRADES_REGISTERS) SET_REGISTERS(inc, 224);
         SUM_T sums[SUM_COUNT];
-        FOR_EACH_TILE(tile, turn) {
+        FOR_EACH_TILE (tile, turn) {
             const tile_place place = place_tile(p, tile);
             const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
             if (warp == 0) prefetch_columns(&ep, place.column * TILE_N, TILE_N);
@@ -186,17 +191,18 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
             uint2 row_sums = 0;
             if (ROW_SUMS_FUSED) {
                 HAND_OVER_ROW_SUMS();
-                row_sums = (uint2)(ROW_SUMS(turn)[16 * warp + lane / 4], ROW_SUMS(turn)[16 * warp + lane / 4 + 8]);
+                row_sums =
+                    (uint2)(ROW_SUMS(turn)[16 * warp + lane / 4], ROW_SUMS(turn)[16 * warp + lane / 4 + 8]);
             }
-            store_fragments(&ep, place.row * TILE_M + 16 * warp, place.column * TILE_N, 1, TILE_N / 32, sums, row_sums,
-                            memory + (STAGING_AT + warp * WARP_STAGING_BYTES) / 4);
+            store_fragments(&ep, place.row * TILE_M + 16 * warp, place.column * TILE_N, 1, TILE_N / 32, sums,
+                            row_sums, memory + (STAGING_AT + warp * WARP_STAGING_BYTES) / 4);
         }
         wait_for_staging();
     } else {
         if (TRADES_REGISTERS) SET_REGISTERS(dec, 56);
         const uint summing_warp = warp - FEEDER / 32 - 1;
         if (item == FEEDER) {
-            FOR_EACH_TILE(tile, turn) {
+            FOR_EACH_TILE (tile, turn) {
                 const tile_place place = place_tile(p, tile);
                 const batch_offsets offsets = BATCH_OFFSETS(place.batch);
                 const int a_row = offsets.of[MATMUL_A] / p.a.line_stride + place.row * TILE_M;
@@ -204,7 +210,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
             }
         } else if (summing_warp < SUMMING_WARPS) {
             const uint row = 64 * summing_warp + lane;
-            FOR_EACH_TILE(tile, turn) {
+            FOR_EACH_TILE (tile, turn) {
                 const uint2 row_sums = sum_rows(&at, steps_to(p.k), memory, row);
                 ROW_SUMS(turn)[row] = row_sums.x, ROW_SUMS(turn)[row + 32] = row_sums.y;
                 HAND_OVER_ROW_SUMS();

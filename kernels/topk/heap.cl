@@ -33,7 +33,8 @@ INLINE void sort_best_first(global entry *heap, index_t size)
 }
 
 /* Keys below `least` are known to lose. */
-INLINE void offer_range(global entry *heap, index_t size, const key_row x, index_t first, index_t end, KEY_T least)
+INLINE void offer_range(global entry *heap, index_t size, const key_row x, index_t first, index_t end,
+                        KEY_T least)
 {
     for (end = min(end, x.length); first < end; first += RUN) {
         const key_run run = keys_of_run(x, read_run(x, first));
@@ -60,8 +61,10 @@ KERNEL select_with_heaps(TOPK_ARGUMENTS)
         const topk_row row = OPEN_ROW(r);
         clear_heap(winners, k + chunks_kept);
         for (index_t c = 0; c < chunks; c++) {
-            const KEY_T key = p.top_level ? MAXIMA(row, 1)[c] : best_in_range(row.x, c << shift, (c + 1) << shift, 1);
-            if (beats(make_entry(key, c), best_chunks[0])) replace_worst(best_chunks, chunks_kept, make_entry(key, c));
+            const KEY_T key =
+                p.top_level ? MAXIMA(row, 1)[c] : best_in_range(row.x, c << shift, (c + 1) << shift, 1);
+            if (beats(make_entry(key, c), best_chunks[0]))
+                replace_worst(best_chunks, chunks_kept, make_entry(key, c));
         }
         const KEY_T least = chunks_kept == k ? key_of(best_chunks[0]) : 0;
         sort_best_first(best_chunks, chunks_kept);

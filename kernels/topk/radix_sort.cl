@@ -77,7 +77,8 @@ KERNEL scan_counts(TOPK_ARGUMENTS)
     local index_t range_sums[GROUP_SIZE];
     const uint item = get_local_id(0), ranges = GROUP_SIZE / DIGITS_PER_SCAN, range = item / DIGITS_PER_SCAN;
     const ulong row_digit = (ulong)get_group_id(0) * DIGITS_PER_SCAN + item % DIGITS_PER_SCAN;
-    global index_t *counts = WORKSPACE(index_t, p.counts_at) + row_digit / DIGITS * p.parts * DIGITS + row_digit % DIGITS;
+    global index_t *counts =
+        WORKSPACE(index_t, p.counts_at) + row_digit / DIGITS * p.parts * DIGITS + row_digit % DIGITS;
     const uint parts = p.parts, length = (parts + ranges - 1) / ranges;
     const uint begin = min(range * length, parts), end = min(begin + length, parts);
 
@@ -88,7 +89,8 @@ KERNEL scan_counts(TOPK_ARGUMENTS)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     sum = 0;
-    for (uint earlier = item % DIGITS_PER_SCAN; earlier < item; earlier += DIGITS_PER_SCAN) sum += range_sums[earlier];
+    for (uint earlier = item % DIGITS_PER_SCAN; earlier < item; earlier += DIGITS_PER_SCAN)
+        sum += range_sums[earlier];
     for (uint first = begin; first < end; first += BURST) {
         index_t burst[BURST];
         UNROLLED

@@ -81,7 +81,8 @@ INLINE entry first_threshold(SHARED entry *entries, const key_row row, uint slot
     return slots ? entries[k - 1] : NO_ENTRY;
 }
 
-/* Appends what reaches the threshold in runs [begin, end), and gives up once the count passes the capacity. */
+/* Appends what reaches the threshold in runs [begin, end), and gives up once the count passes the capacity.
+ */
 INLINE void collect(SHARED entry *entries, volatile local uint *count, uint capacity, const candidates from,
                     index_t begin, index_t end, entry threshold)
 {
@@ -91,7 +92,8 @@ INLINE void collect(SHARED entry *entries, volatile local uint *count, uint capa
         index_t starts[BURST];
         UNROLLED
         for (int i = 0; i < BURST; i++) {
-            starts[i] = run + i * GROUP_SIZE < end ? start_of_run(from, run + i * GROUP_SIZE) : from.row.length;
+            starts[i] =
+                run + i * GROUP_SIZE < end ? start_of_run(from, run + i * GROUP_SIZE) : from.row.length;
             if (starts[i] < from.row.length) stored[i] = read_run(from.row, starts[i]);
         }
         UNROLLED

@@ -26,15 +26,48 @@ from clgemm._operators import Gemm, GemmLowp, Status, TopK
 from clgemm._packed import Packed, prepare, reshape_lhs, reshape_rhs
 from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
 from clgemm._tensor_info import TensorInfo
+from clgemm._tuner import TuningResult, tune
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Activation", "Dequantize", "Device", "DeviceArray", "DeviceError", "FixedPoint", "Gemm", "GemmLowp",
-    "IntegerScale", "Kernel", "LhsInfo", "NoDeviceError", "Packed", "Requantize", "RhsInfo", "Status", "TensorInfo",
-    "TopK", "TopKResult", "default_device", "devices", "empty", "gemm", "gemmlowp", "kernels", "prepare",
-    "quantize_multiplier", "release_memory", "requantize", "reshape_lhs", "reshape_rhs", "set_default_device",
-    "synchronize", "to_device", "topk",
+    "Activation",
+    "Dequantize",
+    "Device",
+    "DeviceArray",
+    "DeviceError",
+    "FixedPoint",
+    "Gemm",
+    "GemmLowp",
+    "IntegerScale",
+    "Kernel",
+    "LhsInfo",
+    "NoDeviceError",
+    "Packed",
+    "Requantize",
+    "RhsInfo",
+    "Status",
+    "TensorInfo",
+    "TopK",
+    "TopKResult",
+    "TuningResult",
+    "default_device",
+    "devices",
+    "empty",
+    "gemm",
+    "gemmlowp",
+    "kernels",
+    "prepare",
+    "quantize_multiplier",
+    "release_memory",
+    "requantize",
+    "reshape_lhs",
+    "reshape_rhs",
+    "set_default_device",
+    "synchronize",
+    "to_device",
+    "topk",
+    "tune",
 ]
 
 _runtime.register()

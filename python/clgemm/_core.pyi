@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, final
 
 import numpy as np
@@ -9,9 +9,6 @@ from clgemm._kernels import Kernel
 from clgemm._packed import Packed
 from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
 
-_Selector = Device | int | str | None
-_Operand = ArrayLike | DeviceArray | Packed
-_Out = NDArray[Any] | DeviceArray | None
 _Output = Requantize | FixedPoint | IntegerScale | Dequantize | None
 _Layout = tuple[int, ...] | None
 _Description = tuple[Any, ...]
@@ -52,29 +49,62 @@ class DeviceArray:
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray: ...
     def numpy(self) -> NDArray[Any]: ...
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]: ...
-    def _view(self, shape: Sequence[int], dtype: DTypeLike, layout: _Layout = None, offset: int = 0, /) -> DeviceArray: ...
+    def _view(
+        self, shape: Sequence[int], dtype: DTypeLike, layout: _Layout = None, offset: int = 0, /
+    ) -> DeviceArray: ...
+
+_Selector = Device | int | str | None
+_Operand = ArrayLike | DeviceArray | Packed
+_Out = NDArray[Any] | DeviceArray | None
 
 class TopKResult(NamedTuple):
     values: Any
     indices: Any
 
 def gemm(
-    a: _Operand, b: _Operand, c: ArrayLike | DeviceArray | None = None, *, alpha: float = 1.0, beta: float = 1.0,
-    activation: str | Activation | None = None, precision: str = "highest", out_dtype: DTypeLike | None = None,
-    out: _Out = None, kernel: Kernel | str | None = None, device: _Selector = None,
+    a: _Operand,
+    b: _Operand,
+    c: ArrayLike | DeviceArray | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: str | Activation | None = None,
+    precision: str = "highest",
+    out_dtype: DTypeLike | None = None,
+    out: _Out = None,
+    kernel: Kernel | str | None = None,
+    device: _Selector = None,
 ) -> Any: ...
 def gemmlowp(
-    a: _Operand, b: _Operand, bias: ArrayLike | DeviceArray | None = None, *, a_zero_point: ArrayLike = 0,
-    b_zero_point: ArrayLike = 0, output: _Output = None, overflow: str = "raise", out: _Out = None,
-    kernel: Kernel | str | None = None, device: _Selector = None,
+    a: _Operand,
+    b: _Operand,
+    bias: ArrayLike | DeviceArray | None = None,
+    *,
+    a_zero_point: ArrayLike = 0,
+    b_zero_point: ArrayLike = 0,
+    output: _Output = None,
+    overflow: str = "raise",
+    out: _Out = None,
+    kernel: Kernel | str | None = None,
+    device: _Selector = None,
 ) -> Any: ...
 def requantize(
-    acc: ArrayLike | DeviceArray, output: _Output, bias: ArrayLike | DeviceArray | None = None, *, out: _Out = None,
+    acc: ArrayLike | DeviceArray,
+    output: _Output,
+    bias: ArrayLike | DeviceArray | None = None,
+    *,
+    out: _Out = None,
     device: _Selector = None,
 ) -> Any: ...
 def topk(
-    x: ArrayLike | DeviceArray, k: int, axis: int = -1, *, largest: bool = True, sorted: bool = True,
-    kernel: Kernel | str | None = None, device: _Selector = None,
+    x: ArrayLike | DeviceArray,
+    k: int,
+    axis: int = -1,
+    *,
+    largest: bool = True,
+    sorted: bool = True,
+    kernel: Kernel | str | None = None,
+    device: _Selector = None,
 ) -> TopKResult: ...
 def quantize_multiplier(scale: ArrayLike) -> tuple[Any, Any]: ...
 def devices() -> list[Device]: ...
@@ -101,8 +131,13 @@ def configure(operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], /) 
 def pack(x: _Operand, layout: _Layout, out: _Out = None, device: _Selector = None) -> DeviceArray: ...
 def prepared_layout(dtype: DTypeLike, precision: str, device: _Selector, /) -> _Layout: ...
 def storage_of(description: _Description, name: str, /) -> _Description: ...
-def list_kernels(operation: str, dtype: DTypeLike, precision: str, device: _Selector, /) -> list[tuple[Any, ...]]: ...
+def list_kernels(
+    operation: str, dtype: DTypeLike, precision: str, device: _Selector, /
+) -> list[tuple[Any, ...]]: ...
 def default_parameters(name: str, /) -> dict[str, float]: ...
 def check_activation(activation: Activation, /) -> None: ...
+def open_device(device: _Selector, /) -> Device: ...
+def set_tuning(device: Device, choices: list[tuple[Any, ...]], /) -> None: ...
+def set_tuning_loader(loader: Callable[[Device], None], /) -> None: ...
 def add_driver(path: str, /) -> None: ...
 def drain_queues() -> None: ...

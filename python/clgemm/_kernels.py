@@ -33,7 +33,9 @@ class LhsInfo(_BlockInfo):
     m0: int
     v0: int
 
-    def __init__(self, m0: int, k0: int, v0: int = 1, transpose: bool = False, interleave: bool = False) -> None:
+    def __init__(
+        self, m0: int, k0: int, v0: int = 1, transpose: bool = False, interleave: bool = False
+    ) -> None:
         self._set(_core.LHS_BLOCKS, transpose, interleave, m0=m0, k0=k0, v0=v0)
 
 
@@ -43,7 +45,9 @@ class RhsInfo(_BlockInfo):
     n0: int
     h0: int
 
-    def __init__(self, n0: int, k0: int, h0: int = 1, transpose: bool = False, interleave: bool = False) -> None:
+    def __init__(
+        self, n0: int, k0: int, h0: int = 1, transpose: bool = False, interleave: bool = False
+    ) -> None:
         self._set(_core.RHS_BLOCKS, transpose, interleave, n0=n0, k0=k0, h0=h0)
 
 
@@ -69,7 +73,9 @@ class Kernel(Option):
     def __init__(self, family: str, lhs: LhsInfo | None = None, rhs: RhsInfo | None = None) -> None:
         require_type(family, str, "Kernel: family")
         if family not in _PRODUCT_FAMILIES + _TOPK_FAMILIES:
-            raise ValueError(f"Kernel: family is {family!r}, but must be one of {_PRODUCT_FAMILIES + _TOPK_FAMILIES}")
+            raise ValueError(
+                f"Kernel: family is {family!r}, but must be one of {_PRODUCT_FAMILIES + _TOPK_FAMILIES}"
+            )
         if lhs is not None:
             require_type(lhs, LhsInfo, "Kernel: lhs")
         if rhs is not None:
@@ -100,7 +106,11 @@ class Kernel(Option):
 
 
 def kernels(
-    operation: str, dtype: DTypeLike, device: _core.Device | int | str | None = None, *, precision: str = "highest"
+    operation: str,
+    dtype: DTypeLike,
+    device: _core.Device | int | str | None = None,
+    *,
+    precision: str = "highest",
 ) -> list[Kernel]:
     """List the variants of "gemm", "gemmlowp" or "topk" that the device can run at this precision."""
     return [Kernel._from_core(fields) for fields in _core.list_kernels(operation, dtype, precision, device)]

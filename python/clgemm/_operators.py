@@ -50,7 +50,9 @@ class _Operator:
         return Status()
 
     def __repr__(self) -> str:
-        return f"<clgemm.{type(self).__name__} on {self.kernel.name}, workspace of {self.workspace_bytes} bytes>"
+        return (
+            f"<clgemm.{type(self).__name__} on {self.kernel.name}, workspace of {self.workspace_bytes} bytes>"
+        )
 
 
 class Gemm(_Operator):
@@ -62,7 +64,13 @@ class Gemm(_Operator):
         (self.result,) = self._configure((a, b, c), options)
 
     def __call__(
-        self, a: _Operand, b: _Operand, c: _Operand | None = None, *, out: Any = None, workspace: DeviceArray | None = None
+        self,
+        a: _Operand,
+        b: _Operand,
+        c: _Operand | None = None,
+        *,
+        out: Any = None,
+        workspace: DeviceArray | None = None,
     ) -> Any:
         return self._run(a, b, c, out, None, workspace)
 
@@ -76,7 +84,13 @@ class GemmLowp(_Operator):
         (self.result,) = self._configure((a, b, bias), options)
 
     def __call__(
-        self, a: _Operand, b: _Operand, bias: _Operand | None = None, *, out: Any = None, workspace: DeviceArray | None = None
+        self,
+        a: _Operand,
+        b: _Operand,
+        bias: _Operand | None = None,
+        *,
+        out: Any = None,
+        workspace: DeviceArray | None = None,
     ) -> Any:
         return self._run(a, b, bias, out, None, workspace)
 
@@ -93,5 +107,6 @@ class TopK(_Operator):
         """Run the operator. `out` is a pair of arrays, for the values and the indices."""
         if out is not None and (not isinstance(out, (tuple, list)) or len(out) != 2):
             raise TypeError("topk: out must be a pair of arrays, (values, indices)")
-        result: TopKResult = self._run(x, None, None, *(out or (None, None)), workspace)
+        values, indices = out or (None, None)
+        result: TopKResult = self._run(x, None, None, values, indices, workspace)
         return result

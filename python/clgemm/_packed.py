@@ -27,7 +27,9 @@ class Packed:
         snapshot = _core.pack(data, None) if isinstance(data, DeviceArray) else _core.to_device(data)
         expected = _core.storage_of((shape, snapshot.dtype, None, info._layout), "Packed: the operand")[0]
         if snapshot.shape != expected:
-            raise ValueError(f"Packed: data has shape {snapshot.shape}, but {shape} packed as {info} has shape {expected}")
+            raise ValueError(
+                f"Packed: data has shape {snapshot.shape}, but {shape} packed as {info} has shape {expected}"
+            )
         self._clgemm_tensor = snapshot._view(shape, snapshot.dtype, info._layout)
         self._info = info
 
@@ -74,7 +76,10 @@ class Packed:
 
 
 def prepare(
-    b: ArrayLike | DeviceArray | Packed, *, precision: str = "highest", device: Device | int | str | None = None
+    b: ArrayLike | DeviceArray | Packed,
+    *,
+    precision: str = "highest",
+    device: Device | int | str | None = None,
 ) -> Packed:
     """Pack constant weights once, in the device's best layout for every M.
 
@@ -89,13 +94,17 @@ def prepare(
     return packed
 
 
-def reshape_lhs(a: ArrayLike | DeviceArray | Packed, info: LhsInfo, *, device: Device | int | str | None = None) -> Packed:
+def reshape_lhs(
+    a: ArrayLike | DeviceArray | Packed, info: LhsInfo, *, device: Device | int | str | None = None
+) -> Packed:
     """Pack a left operand of any dtype into the blocks that `info` describes."""
     require_type(info, LhsInfo, "reshape_lhs: info")
     return Packed._holding(_core.pack(a, info._layout, device=device), info)
 
 
-def reshape_rhs(b: ArrayLike | DeviceArray | Packed, info: RhsInfo, *, device: Device | int | str | None = None) -> Packed:
+def reshape_rhs(
+    b: ArrayLike | DeviceArray | Packed, info: RhsInfo, *, device: Device | int | str | None = None
+) -> Packed:
     """Pack a right operand of any dtype into the blocks that `info` describes."""
     require_type(info, RhsInfo, "reshape_rhs: info")
     return Packed._holding(_core.pack(b, info._layout, device=device), info)

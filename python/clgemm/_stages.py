@@ -50,10 +50,18 @@ class Requantize(_IntegerStage):
     zero_point: int
 
     def __init__(
-        self, scale: ArrayLike, zero_point: ArrayLike = 0, dtype: DTypeLike = "int8", *,
-        rounding: str = "even", min: int | None = None, max: int | None = None,
+        self,
+        scale: ArrayLike,
+        zero_point: ArrayLike = 0,
+        dtype: DTypeLike = "int8",
+        *,
+        rounding: str = "even",
+        min: int | None = None,
+        max: int | None = None,
     ) -> None:
-        self._set("Requantize", scale=scale, zero_point=zero_point, dtype=dtype, rounding=rounding, min=min, max=max)
+        self._set(
+            "Requantize", scale=scale, zero_point=zero_point, dtype=dtype, rounding=rounding, min=min, max=max
+        )
 
 
 class FixedPoint(_IntegerStage):
@@ -68,10 +76,26 @@ class FixedPoint(_IntegerStage):
     zero_point: int
 
     def __init__(
-        self, multiplier: ArrayLike, shift: ArrayLike, zero_point: ArrayLike = 0, dtype: DTypeLike = "int8", *,
-        rounding: str = "double", min: int | None = None, max: int | None = None,
+        self,
+        multiplier: ArrayLike,
+        shift: ArrayLike,
+        zero_point: ArrayLike = 0,
+        dtype: DTypeLike = "int8",
+        *,
+        rounding: str = "double",
+        min: int | None = None,
+        max: int | None = None,
     ) -> None:
-        self._set("FixedPoint", multiplier=multiplier, shift=shift, zero_point=zero_point, dtype=dtype, rounding=rounding, min=min, max=max)
+        self._set(
+            "FixedPoint",
+            multiplier=multiplier,
+            shift=shift,
+            zero_point=zero_point,
+            dtype=dtype,
+            rounding=rounding,
+            min=min,
+            max=max,
+        )
 
 
 class IntegerScale(_IntegerStage):
@@ -85,10 +109,26 @@ class IntegerScale(_IntegerStage):
     shift: int | NDArray[Any]
 
     def __init__(
-        self, offset: ArrayLike, multiplier: ArrayLike, shift: ArrayLike, dtype: DTypeLike = "uint8", *,
-        rounding: str = "floor", min: int | None = None, max: int | None = None,
+        self,
+        offset: ArrayLike,
+        multiplier: ArrayLike,
+        shift: ArrayLike,
+        dtype: DTypeLike = "uint8",
+        *,
+        rounding: str = "floor",
+        min: int | None = None,
+        max: int | None = None,
     ) -> None:
-        self._set("IntegerScale", offset=offset, multiplier=multiplier, shift=shift, dtype=dtype, rounding=rounding, min=min, max=max)
+        self._set(
+            "IntegerScale",
+            offset=offset,
+            multiplier=multiplier,
+            shift=shift,
+            dtype=dtype,
+            rounding=rounding,
+            min=min,
+            max=max,
+        )
 
 
 class Dequantize(_Stage):
@@ -103,7 +143,14 @@ class Dequantize(_Stage):
     activation: str | Activation | None
 
     def __init__(
-        self, scale: ArrayLike = 1.0, dtype: DTypeLike = "float32", *, row_scale: ArrayLike = 1.0,
-        bias: ArrayLike | None = None, activation: str | Activation | None = None,
+        self,
+        scale: ArrayLike = 1.0,
+        dtype: DTypeLike = "float32",
+        *,
+        row_scale: ArrayLike = 1.0,
+        bias: ArrayLike | None = None,
+        activation: str | Activation | None = None,
     ) -> None:
-        self._set("Dequantize", scale=scale, dtype=dtype, row_scale=row_scale, bias=bias, activation=activation)
+        self._set(
+            "Dequantize", scale=scale, dtype=dtype, row_scale=row_scale, bias=bias, activation=activation
+        )

@@ -13,7 +13,10 @@
 #include "plan/planners.h"
 
 #define GPU(device_name, units, gibibytes)                                                                   \
-    .info = {.name = (device_name), .type = CLG_DEVICE_GPU, .compute_units = (units), .has_float64 = true,   \
+    .info = {.name = (device_name),                                                                          \
+             .type = CLG_DEVICE_GPU,                                                                         \
+             .compute_units = (units),                                                                       \
+             .has_float64 = true,                                                                            \
              .max_buffer_bytes = (uint64_t)(gibibytes) << 30}
 #define NVIDIA .device_class = CLG_CLASS_NVIDIA, .max_group_size = 1024, .local_bytes = 48 << 10
 
@@ -37,7 +40,10 @@ static const char *text(const char *key, const char *fallback)
     return fallback;
 }
 
-static int64_t number(const char *key, const char *fallback) { return strtoll(text(key, fallback), NULL, 10); }
+static int64_t number(const char *key, const char *fallback)
+{
+    return strtoll(text(key, fallback), NULL, 10);
+}
 
 static clg_dtype dtype_named(const char *name)
 {
@@ -50,11 +56,13 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
 {
     const clg_dtype dtype = dtype_named(text("dtype", "float32"));
     const clg_precision precision = (clg_precision)number("precision", "0");
-    const int64_t batches = number("batches", "1"), m = number("m", "1"), n = number("n", "1"), k = number("k", "1");
+    const int64_t batches = number("batches", "1"), m = number("m", "1"), n = number("n", "1"),
+                  k = number("k", "1");
     clg_kernel kernel = {0};
     snprintf(kernel.name, sizeof kernel.name, "%s", text("kernel", ""));
     if (number("topk", "0")) {
-        const clg_topk_desc desc = {.x = clg_tensor_dense(dtype, 2, (int64_t[]){m, n}), .k = k, .axis = -1, .kernel = kernel};
+        const clg_topk_desc desc = {
+            .x = clg_tensor_dense(dtype, 2, (int64_t[]){m, n}), .k = k, .axis = -1, .kernel = kernel};
         return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
     }
     const clg_tensor_info a = clg_tensor_dense(dtype, 3, (int64_t[]){batches, m, k});
@@ -64,13 +72,17 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         const clg_gemm_desc desc = {.a = a, .b = b, .alpha = 1, .precision = precision, .kernel = kernel};
         return clg_plan_create(&clg_gemm_planner, facts, &desc, plan, err);
     }
-    clg_gemmlowp_desc desc = {.a = a, .b = b, .kernel = kernel,
-                              .output = {.kind = CLG_STAGE_REQUANTIZE, .dtype = CLG_INT8, .scale.value = 0.001}};
+    clg_gemmlowp_desc desc = {
+        .a = a,
+        .b = b,
+        .kernel = kernel,
+        .output = {.kind = CLG_STAGE_REQUANTIZE, .dtype = CLG_INT8, .scale.value = 0.001}};
     if (number("every_term", "0")) {
         desc.a_zero_point.value = desc.b_zero_point.value = 3;
         desc.bias = clg_tensor_dense(CLG_INT32, 1, &n);
         desc.output.rounding = CLG_ROUND_DOUBLE;
-        desc.output.scale = (clg_values){.data = calloc((size_t)n, sizeof(float)), .dtype = CLG_FLOAT32, .rank = 1, .shape = &n};
+        desc.output.scale = (clg_values){
+            .data = calloc((size_t)n, sizeof(float)), .dtype = CLG_FLOAT32, .rank = 1, .shape = &n};
     }
     const clg_status status = clg_plan_create(&clg_gemmlowp_planner, facts, &desc, plan, err);
     free((void *)desc.output.scale.data);
@@ -100,10 +112,12 @@ int main(int argc, char **argv)
     }
     const clg_step *last = &plan->steps[plan->step_count - 1];
     const bool is_split = strcmp(last->source->entry, "finish_sums") == 0;
-    printf("%s %zu %d\n", plan->summary.kernel.name, plan->summary.workspace_bytes, is_split ? last->launch.params.matmul.splits : 1);
+    printf("%s %zu %d\n", plan->summary.kernel.name, plan->summary.workspace_bytes,
+           is_split ? last->launch.params.matmul.splits : 1);
     for (int i = 0; i < plan->step_count; i++) {
         const clg_step *step = &plan->steps[i];
-        printf("%s %lld %d %d\n", step->source->entry, (long long)step->launch.groups, step->launch.group_size, step->max_registers);
+        printf("%s %lld %d %d\n", step->source->entry, (long long)step->launch.groups,
+               step->launch.group_size, step->max_registers);
         if (text("programs", NULL)) write_program(step, text("programs", NULL), i);
     }
     clg_plan_destroy(plan);

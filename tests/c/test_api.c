@@ -1,4 +1,5 @@
-/* What only a C caller can get wrong: spans and descriptions. Prints each failure, and exits with their count. */
+/* What only a C caller can get wrong: spans and descriptions. Prints each failure, and exits with their
+ * count. */
 #include <stdio.h>
 #include <string.h>
 
@@ -33,10 +34,12 @@ static void test_spans(clg_context *ctx, const clg_gemm_desc *desc)
                {{all.mem, 1 << 20, 16}, "its buffer has only"},
                {{all.mem, 140, 16}, "overlaps b"}};
     for (size_t i = 0; i < sizeof bad / sizeof bad[0]; i++)
-        expect(clg_operator_run(op, &(clg_run_args){.a = good.a, .b = good.b, .dst = bad[i].dst}, &err), CLG_INVALID, bad[i].message);
+        expect(clg_operator_run(op, &(clg_run_args){.a = good.a, .b = good.b, .dst = bad[i].dst}, &err),
+               CLG_INVALID, bad[i].message);
     expect(clg_operator_run(op, &good, NULL), CLG_OK, "");
     expect(clg_buffer_read(ctx, all, data, &err), CLG_OK, "");
-    expect(data[2][0] == 19 && data[2][3] == 50 && data[2][4] == 0 ? CLG_OK : CLG_INVALID, CLG_OK, "the product");
+    expect(data[2][0] == 19 && data[2][3] == 50 && data[2][4] == 0 ? CLG_OK : CLG_INVALID, CLG_OK,
+           "the product");
     clg_operator_destroy(op);
     clg_buffer_free(ctx, all);
 }

@@ -40,4 +40,18 @@ CLG_API clg_status clg_kernel_list(clg_context *ctx, clg_operation operation, cl
                                    clg_precision precision, clg_kernel *kernels, int capacity, int *count,
                                    clg_error *err);
 
+/* A kernel that was measured to be the fastest for one product. */
+typedef struct {
+    int64_t m, n, k, batches;
+    clg_dtype dtype; /* either 8-bit dtype stands for both */
+    clg_precision precision;
+    bool is_prepared; /* b was packed ahead */
+    char kernel[64];
+} clg_tuned_choice;
+
+/* Copies the choices, which replace any earlier ones. Operators configured from now on take the nearest
+ * whose sizes are all within a factor of 1.5 of their own, if its kernel fits, before the built-in rules. */
+CLG_API clg_status clg_context_set_tuning(clg_context *ctx, const clg_tuned_choice *choices, int count,
+                                          clg_error *err);
+
 #endif

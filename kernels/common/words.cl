@@ -1,0 +1,87 @@
+/* What a CPU multiplies. A *word* fills one lane of a vector: a float or a double, two consecutive 8-bit
+ * terms as a pair of shorts, or with VNNI four of them as bytes.
+ *
+ * Compile time: A_T, B_T, EPILOGUE_WIDTH (a vector's lanes), TERMS_PER_WORD. */
+
+#ifndef __has_builtin
+#define __has_builtin(name) 0
+#endif
+
+#define LANES EPILOGUE_WIDTH
+
+/* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128,
+ * and the kernel takes the difference out of the sums again. */
+#define A_SHIFT (TERMS_PER_WORD == 4 && (A_T)-1 < 0 ? 128 : 0)
+#define B_SHIFT (TERMS_PER_WORD == 4 && (B_T)-1 > 0 ? 128 : 0)
+
+#if TERMS_PER_WORD == 1
+#define TERM_T SUM_T
+INLINE sum_run multiply_add(sum_run sums, SUM_T a, sum_run b) { return sums + a * b; }
+
+#elif TERMS_PER_WORD == 2
+#define TERM_T short
+/* x86's pmaddwd is exact here. Compilers without the builtin recognise the portable forms. */
+INLINE sum_run multiply_add(sum_run sums, uint a, sum_run b)
+{
+#if LANES == 16 && defined(__AVX512BW__) && __has_builtin(__builtin_ia32_pmaddwd512)
+    typedef short short32 __attribute__((vector_size(64)));
+    return sums + as_uint16(__builtin_ia32_pmaddwd512(__builtin_astype((uint16)a, short32),
+                                                      __builtin_astype(b, short32)));
+#elif LANES == 8 && defined(__AVX2__) && __has_builtin(__builtin_ia32_pmaddwd256)
+    return sums + as_uint8(__builtin_ia32_pmaddwd256(as_short16((uint8)a), as_short16(b)));
+#elif LANES == 4 && defined(__SSE2__) && __has_builtin(__builtin_ia32_pmaddwd128)
+    return sums + as_uint4(__builtin_ia32_pmaddwd128(as_short8((uint4)a), as_short8(b)));
+#elif LANES == 16
+    const int16 a_pairs = convert_int16(as_short16((uint8)a));
+    const int16 low = a_pairs * convert_int16(as_short16(b.lo)),
+                high = a_pairs * convert_int16(as_short16(b.hi));
+    return sums + as_uint16((int16)(low.even + low.odd, high.even + high.odd));
+#elif LANES == 8
+    const int16 products = convert_int16(as_short16((uint8)a)) * convert_int16(as_short16(b));
+    return sums + as_uint8(products.even + products.odd);
+#else
+    const int8 products = convert_int8(as_short8((uint4)a)) * convert_int8(as_short8(b));
+    return sums + as_uint4(products.even + products.odd);
+#endif
+}
+
+#else
+#define TERM_T uchar
+INLINE sum_run multiply_add(sum_run sums, uint a, sum_run b)
+{
+#if LANES == 16
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"((sum_run)a), "v"(b));
+#else
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"((sum_run)a), "x"(b));
+#endif
+    return sums;
+}
+#endif
+
+DEFINE_GATHER(gather_a, A_T, 16)
+DEFINE_GATHER(gather_b, B_T, LANES)
+
+/* 16 terms of a row of A, of which `count` exist. */
+INLINE VECTOR(TERM_T, 16) read_a_terms(global const A_T *a, long stride, int count)
+{
+    const VECTOR(TERM_T, 16) terms = WIDEN(A_T, TERM_T, 16, gather_a(a, stride, count));
+    return TERMS_PER_WORD == 4 ? terms + (TERM_T)A_SHIFT : terms;
+}
+
+/* A word for each of LANES columns of B, of which `columns` and `terms` exist. */
+INLINE sum_run read_b_words(global const B_T *b, long across, long down, int columns, int terms)
+{
+#if TERMS_PER_WORD == 1
+    return WIDEN(B_T, SUM_T, LANES, gather_b(b, across, columns));
+#else
+    const uint bits = 32 / TERMS_PER_WORD;
+    sum_run words = 0;
+    UNROLLED
+    for (int t = 0; t < TERMS_PER_WORD; t++) {
+        const sum_run term =
+            WIDEN(B_T, SUM_T, LANES, gather_b(b + t * down, across, t < terms ? columns : 0));
+        words |= (term & ((1u << bits) - 1)) << t * bits;
+    }
+    return words ^ B_SHIFT * 0x01010101u;
+#endif
+}

@@ -1,0 +1,191 @@
+"""Timing the variants on the user's own shapes."""
+
+import math
+import operator
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from clgemm import _core, _tuning_file
+from clgemm._core import Device
+from clgemm._kernels import Kernel, kernels
+from clgemm._operators import Gemm, GemmLowp
+from clgemm._packed import prepare
+
+_SPLITS = (2, 4, 8, 16, 32)
+# Variants this much slower than the best, on a product of at most this size, are not run on a larger one.
+_HOPELESS, _TRIAL_SIZE = 4, 256
+_FINALISTS, _ROUNDS, _SAMPLE_SECONDS = 4, 7, 0.003
+
+
+class TuningResult(NamedTuple):
+    """The winner for one shape, and its time beside that of the kernel that was chosen before."""
+
+    shape: tuple[int, ...]
+    prepared: bool
+    kernel: str
+    seconds: float
+    seconds_before: float
+
+
+class _Product:
+    """Resident operands of small integers, whose product every variant must get exactly."""
+
+    def __init__(
+        self, shape: Sequence[int], dtype: str, precision: str, prepared: bool, device: Device
+    ) -> None:
+        m, n, k, batches = shape
+        rng = np.random.default_rng(0)
+        a, b = (rng.integers(-2, 3, (batches, *sides), np.int8).astype(dtype) for sides in [(m, k), (k, n)])
+        self.a, self.device, self.precision = _core.to_device(a, device), device, precision
+        self.b = prepare(b, precision=precision, device=device) if prepared else _core.to_device(b, device)
+        self.rows = np.unique(np.linspace(0, m - 1, 8).astype(int))
+        self.expected = np.einsum("bmk,bkn->bmn", a[:, self.rows], b, dtype=np.int32, casting="unsafe")
+
+    def configure(self, kernel: str | None) -> Gemm | GemmLowp:
+        if self.a.dtype.kind == "f":
+            return Gemm(self.a, self.b, kernel=kernel, precision=self.precision)
+        return GemmLowp(self.a, self.b, kernel=kernel, overflow="wrap")
+
+    def is_right(self, op: Gemm | GemmLowp) -> bool:
+        # A pooled buffer may still hold the previous variant's result.
+        out = _core.to_device(np.full(op.result.shape, 77, op.result.dtype), self.device)
+        result = op(self.a, self.b, out=out).numpy()[:, self.rows]
+        return np.array_equal(result, self.expected.astype(result.dtype))
+
+    def time(self, op: Gemm | GemmLowp, calls: int = 1) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            op(self.a, self.b)
+        _core.synchronize(self.device)
+        seconds = (time.perf_counter() - start) / calls
+        enough = math.ceil(_SAMPLE_SECONDS / seconds)
+        return self.time(op, enough) if calls == 1 and enough > 1 else seconds
+
+
+def _screen(product: _Product, names: Iterable[str], tick: Callable[[], None]) -> dict[str, float]:
+    """Time each kernel once, leaving out any that the device refuses or that gives a wrong result."""
+    seconds = {}
+    for name in names:
+        tick()
+        try:
+            op = product.configure(name)
+            if not product.is_right(op):
+                raise _core.DeviceError("its result is wrong")
+            seconds[name] = min(product.time(op), product.time(op))
+        except (ValueError, MemoryError):
+            continue
+        except _core.DeviceError as error:
+            warnings.warn(f"tune: kernel {name} is left out: {error}", RuntimeWarning, stacklevel=2)
+    return seconds
+
+
+def _with_splits(product: _Product, variant: Kernel, shape: Sequence[int]) -> list[str]:
+    """The variant, and its splits of K where it has too few tiles to fill the device."""
+    (m, n, _, batches), (tile_m, tile_n, _) = shape, variant._tile
+    room = 8 * product.device._details["compute_units"] / (batches * -(-m // tile_m) * -(-n // tile_n))
+    names = [f"{variant.name}/{splits}" for splits in (*reversed(_SPLITS), 1) if splits <= max(room, 1)]
+    # Splits that a variant or K does not allow come to the same plan, with the same workspace.
+    distinct = list({product.configure(name).workspace_bytes: name for name in names}.values())
+    return distinct if len(distinct) > 1 else [variant.name]
+
+
+def measure(
+    shape: Sequence[int],
+    dtype: str,
+    precision: str,
+    prepared: bool,
+    device: Device,
+    advance: Callable[[float], None] = lambda share: None,
+) -> TuningResult:
+    """Find the fastest kernel for (M, N, K, batches). `advance` is told of shares of the work, as they start."""
+    variants = kernels(
+        "gemm" if dtype.startswith("float") else "gemmlowp", dtype, device, precision=precision
+    )
+    trial = _Product([*(min(size, _TRIAL_SIZE) for size in shape[:3]), 1], dtype, precision, prepared, device)
+    seconds = _screen(trial, (variant.name for variant in variants), lambda: advance(0.5 / len(variants)))
+    hopeful = [
+        v for v in variants if seconds.get(v.name, math.inf) < _HOPELESS * min(seconds.values(), default=0)
+    ]
+
+    product = _Product(shape, dtype, precision, prepared, device)
+    names = [name for variant in hopeful for name in _with_splits(product, variant, shape)]
+    seconds = _screen(product, names, lambda: advance(0.5 / len(names)))
+    if not seconds:
+        raise _core.DeviceError(f"tune: no kernel gave the right result for {dtype} {tuple(shape)}")
+
+    finalists = sorted(seconds, key=seconds.__getitem__)[:_FINALISTS]
+    operators = [product.configure(name) for name in (None, *finalists)]
+    before, *medians = np.median(
+        [[product.time(op) for op in operators] for _ in range(_ROUNDS)], axis=0
+    ).tolist()
+    best, winner = min(zip(medians, finalists, strict=True))
+    return TuningResult(tuple(shape[: 3 + (shape[3] > 1)]), prepared, winner, best, before)
+
+
+class _ProgressBar:
+    def __init__(self, total: float, is_shown: bool) -> None:
+        self.total, self.done, self.is_shown = total, 0.0, is_shown
+
+    def advance(self, share: float) -> None:
+        self.done += share
+        if self.is_shown:
+            fraction = self.done / self.total
+            print(
+                f"\rTuning [{'#' * round(30 * fraction):30}] {fraction:4.0%}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    def close(self) -> None:
+        if self.is_shown and self.done:
+            print(file=sys.stderr)
+
+
+def _parse_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(shape, Iterable):
+        raise TypeError(f"tune: shapes must be a list of (M, N, K), but holds {shape!r}")
+    sizes = tuple(map(operator.index, shape))
+    if len(sizes) not in (3, 4) or min(sizes) < 1:
+        raise ValueError(f"tune: a shape is (M, N, K) or (M, N, K, batches), all positive, not {sizes}")
+    return (*sizes, 1)[:4]
+
+
+def tune(
+    shapes: Iterable[Sequence[int]],
+    dtype: DTypeLike,
+    *,
+    device: Device | int | str | None = None,
+    precision: str = "highest",
+    progress: bool = True,
+) -> list[TuningResult]:
+    """Time every variant on each (M, N, K) or (M, N, K, batches), check its result, and store the winners.
+
+    Each shape is tuned with a plain b and with a prepared one. From then on, in this process and in later
+    ones, products of about these sizes use the winners. A progress bar goes to standard error.
+    """
+    all_shapes, chosen, name = (
+        [_parse_shape(shape) for shape in shapes],
+        _core.open_device(device),
+        np.dtype(dtype).name,
+    )
+    if name not in ("float16", "float32", "float64", "uint8", "int8"):
+        raise TypeError(f"tune: dtype is {name}, but must be float16, float32, float64, uint8 or int8")
+    name = "int8" if name == "uint8" else name
+    precision = precision if name == "float32" else "highest"
+    results, bar = [], _ProgressBar(2 * len(all_shapes), progress)
+    try:
+        for m, n, k, batches in all_shapes:
+            for prepared in (False, True):
+                results.append(measure((m, n, k, batches), name, precision, prepared, chosen, bar.advance))
+                choice = _tuning_file.Choice(name, precision, prepared, m, n, k, batches, results[-1].kernel)
+                _tuning_file.store(chosen, [choice])
+    finally:
+        bar.close()
+    return results

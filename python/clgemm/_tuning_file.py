@@ -1,0 +1,98 @@
+"""Where tuned choices are kept: one JSON file for each device and driver. docs/tuning.md has the format."""
+
+import json
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clgemm import _core
+from clgemm._core import Device
+
+FORMAT_VERSION = 1
+
+
+class Choice(NamedTuple):
+    """The last field is what was chosen, and the others say for what."""
+
+    dtype: str
+    precision: str
+    prepared: bool
+    m: int
+    n: int
+    k: int
+    batches: int
+    kernel: str
+
+
+class NewerFormatError(ValueError):
+    pass
+
+
+def _identity(device: Device) -> dict[str, str]:
+    return {"device": device.name, "platform": device.platform, "driver": device._details["driver_version"]}
+
+
+def path_of(device: Device) -> Path:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.environ.get("CLGEMM_CACHE_DIR") or os.path.join(usual, "clgemm")
+    name = re.sub(r"[^a-z0-9.]+", "-", " ".join(_identity(device).values()).lower()).strip("-")
+    return Path(os.path.expanduser(folder), f"tuning-{name[-200:]}.json")
+
+
+def _parse_choice(fields: dict[str, Any]) -> Choice:
+    for name, kind in Choice.__annotations__.items():
+        if type(fields[name]) is not kind or (kind is int and not 0 < fields[name] < 2**63):
+            raise ValueError(f"{name} is {fields[name]!r}")
+    return Choice(*(fields[name] for name in Choice._fields))
+
+
+def _read(device: Device) -> list[Choice]:
+    """Read the device's file, and put its choices into effect. A damaged one is a ValueError."""
+    try:
+        document = json.loads(path_of(device).read_bytes())
+        if document["version"] > FORMAT_VERSION:
+            raise NewerFormatError(f"it has format {document['version']}, from a newer clgemm")
+        choices = [_parse_choice(fields) for fields in document["choices"]]
+        _core.set_tuning(device, list(choices))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except KeyError as error:
+        raise ValueError(f"{error} is missing") from error
+    except (TypeError, RecursionError) as error:
+        raise ValueError(error) from error
+    return choices
+
+
+def load(device: Device) -> None:
+    try:
+        _read(device)
+    except (OSError, ValueError) as error:
+        message = (
+            f"clgemm cannot use the tuning file {path_of(device)} ({error}), and uses its built-in rules"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def store(device: Device, new_choices: list[Choice]) -> None:
+    """Add to the device's file, atomically, and put the result into effect. A damaged file is set aside."""
+    path = path_of(device)
+    try:
+        stored = _read(device)
+    except NewerFormatError as error:
+        raise ValueError(f"tune: {path} is left as it is, because {error}") from None
+    except ValueError:
+        stored = []
+        path.replace(path.with_suffix(".damaged"))
+    choices = sorted({choice[:-1]: choice for choice in stored + new_choices}.values())
+    _core.set_tuning(device, list(choices))
+    document = {"version": FORMAT_VERSION, **_identity(device), "choices": [c._asdict() for c in choices]}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
+    try:
+        draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

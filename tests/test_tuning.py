@@ -1,0 +1,138 @@
+import json
+
+import pytest
+
+import clgemm
+from clgemm import _core, _tuner, _tuning_file
+
+# What a file of format 1 holds. It must open in every later version.
+CHOICE = {
+    "dtype": "float32",
+    "precision": "highest",
+    "prepared": False,
+    "m": 100,
+    "n": 200,
+    "k": 300,
+    "batches": 1,
+    "kernel": "blocks_4x8x4",
+}
+FORMAT_1 = {
+    "version": 1,
+    "device": "a device",
+    "platform": "a platform",
+    "driver": "1.0",
+    "choices": [CHOICE],
+}
+PRINT_CHOICES = """
+import clgemm
+for m, dtype in [(100, 'f4'), (140, 'f4'), (200, 'f4'), (100, 'f2')]:
+    a, b = clgemm.TensorInfo((m, 300), dtype), clgemm.TensorInfo((300, 200), dtype)
+    print(clgemm.Gemm(a, b).kernel.name == 'blocks_4x8x4')
+"""
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLGEMM_CACHE_DIR", str(tmp_path))
+    yield _tuning_file.path_of(clgemm.default_device())
+    _core.set_tuning(clgemm.default_device(), [])
+
+
+@pytest.fixture
+def few_variants(monkeypatch):
+    """Building every variant is the business of test_variants.py."""
+    monkeypatch.setattr(_tuner, "kernels", lambda *args, **options: clgemm.kernels(*args, **options)[-3:])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_stored_choice_serves_nearby_shapes_in_a_new_process(path, run_python, encoding):
+    path.write_text(json.dumps(FORMAT_1), encoding)
+    result = run_python("-c", PRINT_CHOICES)
+    assert (result.stdout.split(), result.stderr) == (["True", "True", "False", "False"], "")
+
+
+def test_a_kernel_that_no_longer_exists_leaves_the_choice_to_the_rules(path, run_python):
+    path.write_text(json.dumps({**FORMAT_1, "choices": [{**CHOICE, "kernel": "retired"}]}))
+    result = run_python("-c", PRINT_CHOICES)
+    assert (result.stdout.split(), result.stderr) == (["False"] * 4, "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        json.dumps(FORMAT_1)[:-9],
+        "[]",
+        json.dumps({**FORMAT_1, "version": 2}),
+        json.dumps({**FORMAT_1, "choices": [CHOICE, {**CHOICE, "m": "100"}]}),
+        json.dumps({**FORMAT_1, "choices": [CHOICE, {**CHOICE, "dtype": "floot"}]}),
+        json.dumps({**FORMAT_1, "choices": [{"m": 1}]}),
+    ],
+    ids=range(7),
+)
+def test_a_damaged_file_gives_one_warning_and_the_rules(path, run_python, text):
+    path.write_text(text)
+    result = run_python("-W", "always", "-c", PRINT_CHOICES)
+    assert result.stdout.split() == ["False"] * 4
+    assert result.stderr.count("RuntimeWarning") == 1 and str(path) in result.stderr
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_tune_stores_winners_and_keeps_the_rest(path, few_variants, capsys, dtype):
+    path.write_text(json.dumps(FORMAT_1))
+    plain, prepared = clgemm.tune([(30, 40, 50, 2)], dtype)
+    assert "100%" in capsys.readouterr().err
+    stored = json.loads(path.read_text())
+    assert stored["device"] == clgemm.default_device().name and CHOICE in stored["choices"]
+    assert [choice["kernel"] for choice in stored["choices"] if choice["m"] == 30] == [
+        plain.kernel,
+        prepared.kernel,
+    ]
+    assert list(path.parent.iterdir()) == [path]
+    operator = clgemm.Gemm if dtype == "float32" else clgemm.GemmLowp
+    op = operator(clgemm.TensorInfo((2, 30, 50), dtype), clgemm.TensorInfo((2, 50, 40), dtype))
+    assert op.kernel.name == plain.kernel
+
+
+def test_a_variant_with_a_wrong_result_never_wins(path, few_variants, monkeypatch):
+    configure = _tuner._Product.configure
+
+    def sabotaged(product, kernel):
+        if kernel and "both_packed" not in kernel:
+            return clgemm.Gemm(product.a, product.b, alpha=2)
+        return configure(product, kernel)
+
+    monkeypatch.setattr(_tuner._Product, "configure", sabotaged)
+    with pytest.warns(RuntimeWarning, match="its result is wrong"):
+        results = clgemm.tune([(20, 20, 20)], "float32", progress=False)
+    assert {result.kernel for result in results} == {"blocks_4x8x4_both_packed"}
+
+
+def test_tune_loses_no_file(path, few_variants):
+    path.write_text("{oops")
+    clgemm.tune([(8, 8, 8)], "float32", progress=False)
+    assert path.with_suffix(".damaged").read_text() == "{oops"
+    path.write_text('{"version": 2}')
+    with pytest.raises(ValueError, match="newer clgemm"):
+        clgemm.tune([(8, 8, 8)], "float32", progress=False)
+    assert path.read_text() == '{"version": 2}'
+
+
+@pytest.mark.parametrize(
+    ("shapes", "dtype", "error"),
+    [
+        ((8, 8, 8), "float32", TypeError),
+        ([(8, 8)], "float32", ValueError),
+        ([(8, 0, 8)], "int8", ValueError),
+        ([(8, 8, 8)], "int32", TypeError),
+    ],
+)
+def test_refusals(path, shapes, dtype, error):
+    with pytest.raises(error, match="tune: "):
+        clgemm.tune(shapes, dtype)
+
+
+def test_the_command_line(path, run_python):
+    assert run_python("-m", "clgemm", "bench", "--size", "64").stdout.count("x)") == 8
+    assert str(path) in run_python("-m", "clgemm", "tune", "8x8x8").stdout and path.exists()
+    assert "is not MxNxK" in run_python("-m", "clgemm", "tune", "8x8").stderr
