@@ -1,4 +1,4 @@
-"""What is not arithmetic: a tiny call, the first result, memory, and the heuristics' distance from the best."""
+"""What is not arithmetic: a tiny call, the first result, memory, and the heuristics' choices."""
 
 import os
 import subprocess
@@ -66,12 +66,4 @@ def heuristics() -> None:
                 results[worst].kernel,
             ]
         )
-        if os.environ.get("V"):
-            print(
-                [
-                    (r.shape, r.kernel, round(r.seconds * 1e6), round(x, 2))
-                    for r, x in zip(results, ratios.tolist())
-                    if x > 1.1
-                ]
-            )
     print_table("The heuristics' time over the best variant's, on 30 random shapes", rows)

@@ -34,7 +34,7 @@ for m, dtype in [(100, 'f4'), (140, 'f4'), (200, 'f4'), (100, 'f2')]:
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.setenv("CLGEMM_CACHE_DIR", str(tmp_path))
-    yield _tuning_file.path_of(clgemm.default_device())
+    yield _tuning_file.path_of(_core.open_device(None))
     _core.set_tuning(clgemm.default_device(), [])
 
 

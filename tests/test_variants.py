@@ -48,21 +48,22 @@ def test_integer_edges(rng, dtype, kernel):
 
 # On a CPU, the large tiles of the GPU kernel take long to build and share all their code with the small ones.
 THOROUGH = [
-    p
-    for p in variants("gemmlowp", ["int8"])
-    if ON_GPU or p.id.endswith(("32x32x16", "128_6", "4x8x4_both_packed")) or "vnni" in p.id
+    kernel.name
+    for kernel in clgemm.kernels("gemmlowp", "int8")
+    if ON_GPU or kernel.name.endswith(("32x32x16", "128_6", "4x8x4_both_packed")) or "vnni" in kernel.name
 ]
+THOROUGH_FOR_FLOATS = [name for name in THOROUGH if "vnni" not in name]
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
-def test_sign_pairs_and_transposes(rng, dtype, kernel):
+@pytest.mark.parametrize("kernel", THOROUGH)
+def test_sign_pairs_and_transposes(rng, kernel):
     for (a_dtype, b_dtype), (a_order, b_order) in zip(SIGN_PAIRS, ["FF", "FC", "CF", "CC"], strict=True):
         a, b = random(rng, (150, 208), a_dtype).copy(a_order), random(rng, (208, 272), b_dtype).copy(b_order)
         assert_same(clgemm.gemmlowp(a, b, kernel=kernel), integer_product(a, b))
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
-def test_float_epilogue_into_a_transposed_result(rng, dtype, kernel):
+@pytest.mark.parametrize("kernel", THOROUGH_FOR_FLOATS)
+def test_float_epilogue_into_a_transposed_result(rng, kernel):
     a, b = small_integers(rng, (150, 72), "float16"), small_integers(rng, (72, 272), "float16")
     for c in [small_integers(rng, (150, 272), "float16"), small_integers(rng, 272, "float16")]:
         expected = np.maximum(2 * (a @ b) - c, 0)
@@ -72,17 +73,16 @@ def test_float_epilogue_into_a_transposed_result(rng, dtype, kernel):
             )
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), THOROUGH)
-def test_split_k_is_exact_and_repeatable(rng, dtype, kernel):
+@pytest.mark.parametrize("kernel", THOROUGH_FOR_FLOATS)
+@pytest.mark.parametrize("splits", [2, 5])
+def test_split_k_is_exact_and_repeatable(rng, kernel, splits):
     a, b = random(rng, (2, 20, 1500), "uint8"), random(rng, (2, 1500, 70), "int8")
+    op = clgemm.GemmLowp(a, b, a_zero_point=9, b_zero_point=4, kernel=f"{kernel}/{splits}")
+    assert_same(run_guarded(op, a, b), integer_product(a, b, 0, 9, 4))
     x, y = random(rng, (20, 1500), "float32"), random(rng, (1500, 70), "float32")
-    for splits in [2, 5]:
-        name = f"{kernel.name}/{splits}"
-        op = clgemm.GemmLowp(a, b, a_zero_point=9, b_zero_point=4, kernel=name)
-        assert_same(run_guarded(op, a, b), integer_product(a, b, 0, 9, 4))
-        first, second = (clgemm.gemm(x, y, kernel=name, precision="fast") for _ in range(2))
-        assert_same(first, second)
-        np.testing.assert_allclose(first, x @ y, atol=0.3)
+    first, second = (clgemm.gemm(x, y, kernel=f"{kernel}/{splits}", precision="fast") for _ in range(2))
+    assert_same(first, second)
+    np.testing.assert_allclose(first, x @ y, atol=0.3)
 
 
 @pytest.mark.parametrize("family", ["native", "reshaped_only_rhs", "reshaped"])

@@ -10,7 +10,7 @@ const clg_rule clg_nvidia_rules[] = {
     {TIMED("tiled_16x128x16", CLG_ORDINARY, 350, 590, 2500), .max_m = 16},
     {TIMED("tiled_32x32x16", CLG_ORDINARY, 170, 600, 200), .max_multiplies = 1 << 18},
 
-    {TIMED("few_rows_16x32", CLG_TENSOR_CORE, 92, 92, 670), .max_m = 16},
+    {TIMED("few_rows_16x32", CLG_TENSOR_CORE, 92, 92, 670), .max_m = 32},
 
     {TIMED("wgmma_128x256", CLG_TENSOR_CORE, 594, 594, 2950)},
     {TIMED("wgmma_128x128", CLG_TENSOR_CORE, 350, 350, 1700)},

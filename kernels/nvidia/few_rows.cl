@@ -1,4 +1,4 @@
-/* Tensor cores for up to 16 rows, where the time is that of reading B once. A work-group takes 32
+/* Tensor cores for few rows, where the time is that of reading B once. A work-group takes 16 rows and 32
  * columns; its warps take the steps of K in turn, straight from global memory into registers, and their
  * sums are added in a fixed order at the end.
  *

@@ -25,9 +25,8 @@ def _print_info() -> None:
 def _print_tuning(options: argparse.Namespace) -> None:
     for result in clgemm.tune(options.shapes, options.dtype, precision=options.precision):
         case = "x".join(map(str, result.shape)) + (", b prepared" if result.prepared else "")
-        print(
-            f"{case:32}{result.kernel:28}{result.seconds * 1e6:10.0f} us, was {result.seconds_before * 1e6:.0f}"
-        )
+        now, before = result.seconds * 1e6, result.seconds_before * 1e6
+        print(f"{case:32}{result.kernel:28}{now:10.0f} us, was {before:.0f}")
     print(f"Stored in {_tuning_file.path_of(clgemm.default_device())}")
 
 

@@ -31,7 +31,8 @@ def _milliseconds(calls: list[Call]) -> list[float]:
 def _cases(size: int) -> Iterator[tuple[str, Call, Call, Call]]:
     """Each has a name, NumPy's call, and clgemm's on NumPy arrays and on resident ones."""
     rng = np.random.default_rng(0)
-    for dtype, multiply in [("float32", clgemm.gemm), ("float16", clgemm.gemm), ("int8", clgemm.gemmlowp)]:
+    for dtype in ("float32", "float16", "int8"):
+        multiply: Callable[..., Any] = clgemm.gemmlowp if dtype == "int8" else clgemm.gemm
         a, b = rng.integers(-3, 4, (2, size, size)).astype(dtype)
         in_numpy = functools.partial(np.matmul, a.astype(np.float32), b.astype(np.float32))
         on_host = functools.partial(multiply, a, b)

@@ -103,7 +103,7 @@ def measure(
     device: Device,
     advance: Callable[[float], None] = lambda share: None,
 ) -> TuningResult:
-    """Find the fastest kernel for (M, N, K, batches). `advance` is told of shares of the work, as they start."""
+    """Find the fastest kernel for (M, N, K, batches). `advance` hears of each share of the work."""
     variants = kernels(
         "gemm" if dtype.startswith("float") else "gemmlowp", dtype, device, precision=precision
     )
@@ -125,6 +125,10 @@ def measure(
         [[product.time(op) for op in operators] for _ in range(_ROUNDS)], axis=0
     ).tolist()
     best, winner = min(zip(medians, finalists, strict=True))
+    plans = [(op.kernel, op.workspace_bytes) for op in operators]
+    # Two timings of one plan differ only by noise.
+    if plans[0] == plans[1 + finalists.index(winner)]:
+        before = best
     return TuningResult(tuple(shape[: 3 + (shape[3] > 1)]), prepared, winner, best, before)
 
 
