@@ -131,7 +131,11 @@ class Timing(NamedTuple):
 
 
 def race(contenders: dict[str, Contender], rounds: int = 7) -> dict[str, Timing]:
-    """Time each contender once a round. The pause lets spinning threads stop, and a GPU cool."""
+    """Time each contender once a round.
+
+    The pause lets spinning threads stop, and a GPU cool. Short calls on a CPU then run untimed first, until
+    their own threads have woken and spread over the cores.
+    """
     on_gpu = clgemm.default_device().type == "gpu"
     pause, sample_seconds = (0.01, 0.005) if on_gpu else (0.15, 0.03)
     calls = {}
@@ -142,6 +146,8 @@ def race(contenders: dict[str, Contender], rounds: int = 7) -> dict[str, Timing]
     for _ in range(rounds):
         for name, contender in contenders.items():
             time.sleep(pause)
+            if calls[name] > 1 and not on_gpu:
+                contender.sample(calls[name])
             samples[name].append(contender.sample(calls[name]))
     quartiles = {name: np.percentile(times, [25, 50, 75]) for name, times in samples.items()}
     return {

@@ -153,6 +153,20 @@ def test_host_inputs_have_been_read_when_a_call_returns(rng):
     assert_same(result, expected)
 
 
+def test_results_reuse_memory_but_never_share_it():
+    ones = np.ones((600, 1), np.float32)
+    first = clgemm.gemm(ones, ones.T)
+    address, view = first.ctypes.data, first[1:]
+    del first
+    second = clgemm.gemm(ones, ones.T, alpha=2)
+    assert (view == 1).all() and second.flags.owndata
+    del view
+    third = clgemm.gemm(ones, ones.T, alpha=3)
+    assert third.ctypes.data == address and (second == 2).all()
+    third.resize(10**6, refcheck=False)
+    assert third[0] == 3
+
+
 def test_device_array(rng):
     x = random(rng, (2, 3, 4), "int16")
     resident = clgemm.to_device(x)

@@ -7,7 +7,7 @@
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY, .max_m = 1}
 /* Packing b pays once several blocks of rows will read it. */
 #define MANY_ROWS(name) \
-    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 288}, \
+    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1024}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_multiplies = 1 << 23}, \
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}

@@ -8,6 +8,7 @@
 #include <Python.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #define PY_ARRAY_UNIQUE_SYMBOL clgemm_numpy_api
 #ifndef IMPORTS_NUMPY
 #define NO_IMPORT_ARRAY
@@ -84,6 +85,12 @@ bool same_tensor(const clg_tensor_info *a, const clg_tensor_info *b);
 PyArrayObject *new_host_array(const clg_tensor_info *info);
 /* Any object that NumPy takes as an array, except a masked one. */
 PyArrayObject *as_host_array(PyObject *object, const char *operation, const char *name);
+
+/* host_pool.c */
+int add_host_pool(PyObject *module);
+/* Like new_host_array(), from memory that an earlier result may have had. */
+PyArrayObject *new_result_array(const clg_tensor_info *info);
+void empty_host_pool(void);
 
 /* options.c. Each parser leaves its result as it is for NULL or None. */
 int add_options(PyObject *module);

@@ -138,7 +138,7 @@ static int make_result(const call *self, const Operator *op, int array, operand 
     } else if (is_present(out) ? out->resident != NULL : follows_resident) {
         result->resident = new_device_array(self->request.device, &result->info);
     } else {
-        result->host = new_host_array(&result->info);
+        result->host = new_result_array(&result->info);
     }
     return result->host || result->resident ? 0 : -1;
 }

@@ -166,6 +166,7 @@ static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *args, PyO
         return NULL;
     const Device *device = find_device(selector);
     if (!device) return NULL;
+    empty_host_pool();
     Py_BEGIN_ALLOW_THREADS
     if (device->ctx) clg_context_release_memory(device->ctx);
     Py_END_ALLOW_THREADS
@@ -203,9 +204,9 @@ static PyMethodDef functions[] = {
                    "None restores the automatic choice."),
     KEYWORD_METHOD("synchronize", synchronize,
                    "synchronize(device=None)\n--\n\nWait for everything enqueued on the device."),
-    KEYWORD_METHOD("release_memory", release_memory,
-                   "release_memory(device=None)\n--\n\nHand the device's pooled buffers and staging memory "
-                   "back to the driver."),
+    KEYWORD_METHOD(
+        "release_memory", release_memory,
+        "release_memory(device=None)\n--\n\nFree the memory that is pooled for the device and for results."),
     {"add_driver", add_driver, METH_O, NULL},
     {"drain_queues", drain_queues, METH_NOARGS, NULL},
     {0},

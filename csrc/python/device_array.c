@@ -69,7 +69,7 @@ static PyObject *get_transpose(DeviceArray *self, void *Py_UNUSED(closure))
 static PyObject *array_numpy(DeviceArray *self, PyObject *Py_UNUSED(arguments))
 {
     const clg_tensor_info storage = clg_tensor_storage(&self->info);
-    PyArrayObject *array = new_host_array(&storage);
+    PyArrayObject *array = new_result_array(&storage);
     if (!array) return NULL;
     int status;
     WITHOUT_GIL(status, clg_buffer_read(self->device->ctx, self->span, PyArray_DATA(array), &err));

@@ -1,6 +1,7 @@
 /* Device memory: the pool, and host memory lent to the device. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/checked.h"
 #include "runtime/context.h"
@@ -43,6 +44,24 @@ static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_e
                     size_bytes, info->name, info->max_buffer_bytes);
 }
 
+/* A CPU runtime's buffer is ordinary memory, and streaming through it in small pages is slow. Mapping it,
+ * without waiting, only tells where it is. */
+static void ask_for_huge_pages(const clg_context *ctx, cl_mem mem, size_t bytes)
+{
+#ifdef MADV_HUGEPAGE
+    const size_t page_bytes = (size_t)2 << 20;
+    const clg_opencl *cl = &ctx->device.cl;
+    if (!ctx->device.facts.info.shares_host_memory || bytes < 2 * page_bytes) return;
+    char *host = cl->clEnqueueMapBuffer(ctx->queue, mem, false, CL_MAP_READ, 0, bytes, 0, NULL, NULL, NULL);
+    if (!host) return;
+    const size_t lead_bytes = -(uintptr_t)host % page_bytes;
+    madvise(host + lead_bytes, (bytes - lead_bytes) / page_bytes * page_bytes, MADV_HUGEPAGE);
+    cl->clEnqueueUnmapMemObject(ctx->queue, mem, host, 0, NULL, NULL);
+#else
+    (void)ctx, (void)mem, (void)bytes;
+#endif
+}
+
 clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
 {
     *out = (clg_span){0};
@@ -61,6 +80,7 @@ clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, 
     for (int attempt = 0; !mem && attempt < 2; attempt++) {
         if (attempt > 0) clg_empty_pool(ctx);
         mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
+        if (mem) ask_for_huge_pages(ctx, mem, bytes);
     }
     CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
     *out = (clg_span){mem, 0, size_bytes};

@@ -73,6 +73,12 @@ INLINE sum_run read_b_words(global const B_T *b, long across, long down, int col
 {
 #if TERMS_PER_WORD == 1
     return WIDEN(B_T, SUM_T, LANES, gather_b(b, across, columns));
+#elif TERMS_PER_WORD == 2 && LANES == 8
+    /* Interleaving bytes before they are widened halves the instructions. */
+    VECTOR(B_T, 16) pairs;
+    pairs.even = gather_b(b, across, columns);
+    pairs.odd = gather_b(b + down, across, terms > 1 ? columns : 0);
+    return as_uint8(convert_short16(pairs));
 #else
     const uint bits = 32 / TERMS_PER_WORD;
     sum_run words = 0;

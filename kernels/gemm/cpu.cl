@@ -121,28 +121,45 @@ INLINE void multiply_tile(register_tile *tile, bool is_first, const SUM_T *a, co
     for (int i = 0; i < 2 * TILE_ROWS; i++) tile->runs[i / 2][i % 2] = sums.runs[i / 2][i % 2];
 }
 
-#if TERMS_PER_WORD == 4
-/* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). These gather the last two terms. */
+/* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). The corrections are the last two
+ * terms. */
+#define IS_CORRECTED (TERMS_PER_WORD == 4)
+
 INLINE void correct_rows(uint *corrections, const a_block *block, int rows, int words)
 {
     for (int i = 0; B_SHIFT && i < rows; i++) {
-        const uchar *terms = block->terms + 4 * i * ROW_PITCH;
         uint sum = 0;
-        for (int k = 0; k < 4 * words; k++) sum += terms[k];
+        for (int k = 0; k < 4 * words; k++) sum += block->terms[4 * i * ROW_PITCH + k];
         corrections[i] += B_SHIFT * (sum - A_SHIFT * 4 * words);
     }
 }
 
-INLINE void correct_columns(sum_run corrections[2], const sum_run *b_copy, int words)
+INLINE void correct_columns(sum_run corrections[2], bool is_first, const sum_run *b_copy, int words)
 {
-    sum_run left = 0, right = 0;
-    for (int w = 0; A_SHIFT && w < words; w++) {
-        left = multiply_add(left, A_SHIFT * 0x01010101u, b_copy[2 * w]);
-        right = multiply_add(right, A_SHIFT * 0x01010101u, b_copy[2 * w + 1]);
+    for (int side = 0; IS_CORRECTED && side < 2; side++) {
+        sum_run sums = 0;
+        for (int w = 0; A_SHIFT && w < words; w++)
+            sums = multiply_add(sums, A_SHIFT * 0x01010101u, b_copy[2 * w + side]);
+        corrections[side] = is_first ? -sums : corrections[side] - sums;
     }
-    corrections[0] -= left, corrections[1] -= right;
 }
-#endif
+
+/* Storing each tile as it is finished lets its writes overlap the next one's arithmetic. */
+INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_row, int first_column,
+                       const uint *row_corrections, const sum_run column_corrections[2])
+{
+    NOT_UNROLLED
+    for (int side = 0; side < 2; side++) {
+        const epilogue_columns columns = epilogue_load_columns(ep, first_column + side * LANES);
+        NOT_UNROLLED
+        for (int i = 0; i < TILE_ROWS; i++) {
+            const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
+            sum_run sums = tile->runs[i][side];
+            if (IS_CORRECTED) sums += row_corrections[i] + column_corrections[side];
+            epilogue_store(ep, &row, &columns, sums);
+        }
+    }
+}
 
 KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
 {
@@ -159,50 +176,54 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     global const A_T *a = OPERAND_A(offsets) + first_row * p.a.line_stride;
     global const B_T *b = OPERAND_B(offsets) + first_column / PANEL_COLUMNS * p.b.strip_stride;
     const long down = B_IS_PACKED ? PANEL_COLUMNS : p.b.depth_stride;
-#if TERMS_PER_WORD == 4
-    uint row_corrections[MAX_ROWS] = {0};
-    sum_run column_corrections[2 * MAX_TILES];
-    for (int v = 0; v < 2 * panels; v++) column_corrections[v] = 0;
-#endif
+    uint row_corrections[MAX_ROWS];
+    sum_run column_corrections[IS_CORRECTED ? 2 * MAX_TILES : 2];
+    for (int i = 0; IS_CORRECTED && i < MAX_ROWS; i++) row_corrections[i] = 0;
+    const epilogue ep = EPILOGUE_OPEN(place, offsets);
 
     for (int k = 0; k < p.k; k += p.block_depth) {
         const int terms = min(p.block_depth, p.k - k), words = (terms + TERMS_PER_WORD - 1) / TERMS_PER_WORD;
+        const bool is_last = k + terms == p.k;
         copy_a(&a_copy, a + k * p.a.depth_stride, p.a, rows, terms);
+        correct_rows(row_corrections, &a_copy, rows, words);
+        /* A narrow block spends much of its time on A, so it fetches the next terms, or rows, as it
+         * multiplies. */
+        global const A_T *next_a = is_last ? a + rows * p.a.line_stride : a + k + terms;
+        const int next_terms = min(p.block_depth, is_last ? p.k : p.k - k - terms);
+        const int next_a_lines =
+            p.a.depth_stride == 1 && panels <= 16 ? next_terms * sizeof(A_T) / LINE_BYTES : 0;
+
         for (int j = 0; j < panels; j++) {
+            const int column = first_column + j * PANEL_COLUMNS;
             const b_panel panel = {b + j * p.b.strip_stride + k * down, p.b.line_stride, down,
                                    columns - j * PANEL_COLUMNS, terms};
             if (!B_IN_PLACE) copy_b(b_copy, panel, words);
+            sum_run *corrections = column_corrections + (IS_CORRECTED ? 2 * j : 0);
+            correct_columns(corrections, k == 0, b_copy, words);
             /* Each tile asks for its share of the next panel or, in a plain B, of what lies a few lines on.
              */
-            global const B_T *next = !B_IS_PACKED     ? panel.first + 4 * LINE_BYTES / sizeof(B_T)
-                                     : j + 1 < panels ? panel.first + p.b.strip_stride
-                                                      : b + (k + terms) * down;
+            global const B_T *next_b = !B_IS_PACKED     ? panel.first + 4 * LINE_BYTES / sizeof(B_T)
+                                       : j + 1 < panels ? panel.first + p.b.strip_stride
+                                                        : b + (k + terms) * down;
             const long spacing = B_IS_PACKED ? LINE_BYTES / sizeof(B_T) : down;
             const int lines = B_IS_PACKED ? terms * PANEL_COLUMNS / spacing : terms;
             const int share = row_tiles > 1 ? lines / row_tiles + 1 : 0;
-            for (int i = 0; i < row_tiles; i++) {
-                prefetch_lines(next + i * share * spacing, spacing * sizeof(B_T), share);
-                multiply_tile(&tiles[j * row_tiles + i], k == 0, a_copy.words + i * TILE_ROWS * ROW_PITCH,
-                              panel, b_copy, words);
-            }
-#if TERMS_PER_WORD == 4
-            if (j == 0) correct_rows(row_corrections, &a_copy, rows, words);
-            correct_columns(column_corrections + 2 * j, b_copy, words);
-#endif
-        }
-    }
 
-    const epilogue ep = EPILOGUE_OPEN(place, offsets);
-    for (int i = 0; i < rows; i++) {
-        const epilogue_row row = epilogue_load_row(&ep, first_row + i, 0);
-        const register_tile *tile_row = tiles + i / TILE_ROWS;
-        for (uint v = 0; v < 2 * panels; v++) {
-            const epilogue_columns run = epilogue_load_columns(&ep, first_column + v * LANES);
-            sum_run sums = tile_row[v / 2 * row_tiles].runs[i % TILE_ROWS][v % 2];
-#if TERMS_PER_WORD == 4
-            sums += row_corrections[i] + column_corrections[v];
-#endif
-            epilogue_store(&ep, &row, &run, sums);
+            for (int i = 0; i < row_tiles; i++) {
+                const int row = i * TILE_ROWS;
+                prefetch_lines(next_b + i * share * spacing, spacing * sizeof(B_T), share);
+                for (int line = j; line < next_a_lines; line += panels)
+                    prefetch_lines(next_a + row * p.a.line_stride + line * (LINE_BYTES / sizeof(A_T)),
+                                   p.a.line_stride * sizeof(A_T), TILE_ROWS);
+                if (is_last)
+                    prefetch_lines(epilogue_address(&ep, first_row + row, column + 2 * PANEL_COLUMNS),
+                                   ep.e.dst_row_stride * sizeof(DST_T), TILE_ROWS);
+                /* With one range of K, a single tile serves them all and stays in the first-level cache. */
+                register_tile *tile = k == 0 && is_last ? tiles : tiles + j * row_tiles + i;
+                multiply_tile(tile, k == 0, a_copy.words + row * ROW_PITCH, panel, b_copy, words);
+                if (is_last)
+                    store_tile(&ep, tile, first_row + row, column, row_corrections + row, corrections);
+            }
         }
     }
 }
