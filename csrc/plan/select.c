@@ -128,15 +128,16 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
                         rule_filter filter, clg_choice *best)
 {
     double best_ns = DBL_MAX;
-    const clg_variant *first = NULL;
+    *best = (clg_choice){0};
     for (const clg_rule *rule = rules; rule->variant; rule++) {
         const clg_variant *row = find_variant(rule->variant, strlen(rule->variant));
         if (!row || !(rule->arithmetic & allowed_arithmetic(product->operand_dtype, product->precision)))
             continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, product)) continue;
         if ((filter.family && row->family != filter.family) || obstacle(row, facts, product)) continue;
-        if (!first) first = row;
-        if (row->engine != first->engine || row->family != first->family) continue;
+        if (best->variant.engine &&
+            (row->engine != best->variant.engine || row->family != best->variant.family))
+            continue;
         const clg_variant variant = fitted(row, product->operand_dtype);
         if (rule->step_ns == 0) {
             *best = with_splits(&variant, product->k, 1);
@@ -148,7 +149,7 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
             if (ns < best_ns) *best = choice, best_ns = ns;
         }
     }
-    return first != NULL;
+    return best->variant.engine != NULL;
 }
 
 static bool apply_rules(const clg_device_facts *facts, const clg_product *product, rule_filter filter,
@@ -300,7 +301,7 @@ clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype d
                                .b.layout.kind = CLG_PREPARED,
                                .operand_dtype = clg_is_float(dtype) ? dtype : CLG_INT8,
                                .precision = precision};
-    clg_choice choice = {0};
+    clg_choice choice;
     *layout = clg_panel_layout(8);
     if (apply_rules(facts, &large, (rule_filter){0}, &choice) && choice.variant.engine != &clg_block_engine)
         *layout = choice.variant.engine->b_layout(&choice.variant, large.operand_dtype);

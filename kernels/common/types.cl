@@ -111,9 +111,20 @@ DEFINE_HALF_CONVERSIONS(16)
 
 /* n adjacent values in global memory. The _ALIGNED forms need an address that is a multiple of their size
  * wherever ALIGNED_ACCESS is set; READ takes any. */
+#if ALIGNED_ACCESS
 #define READ(type, n, p) (IS_ALIGNED(p, sizeof(VECTOR(type, n))) ? READ_ALIGNED(type, n, p) : VLOAD(n)(0, p))
-#define READ_VECTOR(type, n, p)                                                                              \
-    (ALIGNED_ACCESS && n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
+#define READ_VECTOR(type, n, p) (n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
+#else
+/* PoCL's vload reads narrow elements a few at a time. A packed struct is read at once, from any address. */
+#define READ(type, n, p)                                                                                     \
+    (n != 3 ? ((global const struct __attribute__((packed)) {                                                \
+                  VECTOR(type, n)                                                                            \
+                  run;                                                                                       \
+              } *)(p))                                                                                       \
+                  ->run                                                                                      \
+            : VLOAD(n)(0, p))
+#define READ_VECTOR READ
+#endif
 #define WRITE_VECTOR(type, n, value, p)                                                                      \
     (ALIGNED_ACCESS && n != 3 ? (void)(*(global VECTOR(type, n) *)(p) = (value)) : VSTORE(n)(value, 0, p))
 #if !PTX

@@ -63,7 +63,7 @@ INLINE int whole_words(const b_panel panel)
                                                                                 : 0;
 }
 
-INLINE sum_run panel_words(const b_panel panel, int word, int side, bool is_whole)
+INLINE sum_run panel_words(const b_panel panel, long word, int side, bool is_whole)
 {
     global const B_T *b = panel.first + word * TERMS_PER_WORD * panel.down;
     if (is_whole) return read_b_words(b + side * LANES, 1, panel.down, LANES, TERMS_PER_WORD);
@@ -190,8 +190,12 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
          * multiplies. */
         global const A_T *next_a = is_last ? a + rows * p.a.line_stride : a + k + terms;
         const int next_terms = min(p.block_depth, is_last ? p.k : p.k - k - terms);
-        const int next_a_lines =
-            p.a.depth_stride == 1 && panels <= 16 ? next_terms * sizeof(A_T) / LINE_BYTES : 0;
+        const int next_a_lines = TILE_ROWS > 1 && p.a.depth_stride == 1 && panels <= 16
+                                     ? next_terms * sizeof(A_T) / LINE_BYTES
+                                     : 0;
+        const long spacing = B_IS_PACKED ? LINE_BYTES / sizeof(B_T) : down;
+        const int lines = B_IS_PACKED ? terms * PANEL_COLUMNS / spacing : terms;
+        const int share = TILE_ROWS > 1 && row_tiles > 1 ? lines / row_tiles + 1 : 0;
 
         for (int j = 0; j < panels; j++) {
             const int column = first_column + j * PANEL_COLUMNS;
@@ -205,9 +209,6 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
             global const B_T *next_b = !B_IS_PACKED     ? panel.first + 4 * LINE_BYTES / sizeof(B_T)
                                        : j + 1 < panels ? panel.first + p.b.strip_stride
                                                         : b + (k + terms) * down;
-            const long spacing = B_IS_PACKED ? LINE_BYTES / sizeof(B_T) : down;
-            const int lines = B_IS_PACKED ? terms * PANEL_COLUMNS / spacing : terms;
-            const int share = row_tiles > 1 ? lines / row_tiles + 1 : 0;
 
             for (int i = 0; i < row_tiles; i++) {
                 const int row = i * TILE_ROWS;
