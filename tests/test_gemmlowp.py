@@ -7,7 +7,7 @@ import clgemm
 
 @pytest.mark.parametrize(("a_dtype", "b_dtype"), SIGN_PAIRS)
 def test_sign_pairs_with_zero_points_and_bias(rng, a_dtype, b_dtype):
-    for m, n, k in [(37, 29, 53), (200, 300, 1100), (1, 500, 300), (5, 3, 0), (0, 3, 5)]:
+    for m, n, k in [(37, 29, 53), (200, 300, 1100), (1, 500, 301), (5, 3, 0), (0, 3, 5)]:
         a, b, bias = random(rng, (m, k), a_dtype), random(rng, (k, n), b_dtype), rng.integers(-9999, 9999, n)
         zero_points = {"a_zero_point": random(rng, m, a_dtype), "b_zero_point": random(rng, n, b_dtype)}
         expected = integer_product(a, b, bias, **zero_points)

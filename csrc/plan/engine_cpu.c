@@ -6,6 +6,8 @@ static const clg_kernel_source cpu_source = {
 
 /* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
 enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 288 << 10 };
+/* The rows of a plain B that are read side by side where memory sets the pace. */
+enum { STREAM_TERMS = 8 };
 /* Below this many multiplies, waking another core costs more than it gives. */
 enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
 
@@ -83,12 +85,13 @@ static void add_cpu_step(clg_plan *plan, const clg_device_facts *facts, const cl
     /* With few rows the time is that of reading B, and the prefetcher follows only so many of its rows. */
     const bool streams_b = !is_packed && params->b.line_stride == 1 &&
                            (is_read_once || (is_words && product->m <= 24)) && product->n > 256;
-    params->block_depth = !streams_b ? variant->tile_k : is_read_once ? 8 : 16;
+    params->block_depth = !streams_b ? variant->tile_k : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
     clg_define_int(step, "TILE_ROWS", variant->tile_m);
     clg_define_int(step, "TERMS_PER_WORD", terms);
     clg_define_int(step, "B_IS_PACKED", is_packed);
     /* VNNI's corrections are worked out from the copy. */
     clg_define_int(step, "B_IN_PLACE", terms < 4 && (is_read_once || (is_packed && is_words)));
+    clg_define_int(step, "STREAM_TERMS", STREAM_TERMS);
     clg_define_int(step, "MAX_ROWS", MAX_ROWS);
     clg_define_int(step, "MAX_TILES", max_tiles);
     clg_define_int(step, "MAX_WORDS", max_words(variant, dtype));

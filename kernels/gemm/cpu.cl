@@ -5,10 +5,9 @@
  * both into words (see words.cl). With B_IN_PLACE it reads B where it lies instead, which suits a B that is
  * words already, or that only one tile will read.
  *
- * Compile time: those of words.cl; TILE_ROWS, B_IN_PLACE, B_IS_PACKED; MAX_ROWS, MAX_TILES and MAX_WORDS,
- *               which bound the block.
- * Run time:     A's strides; B's strides, or panels two vectors wide; the block's size.
- * Edges:        what lies outside an operand reads as zero. */
+ * Compile time: those of words.cl; TILE_ROWS, B_IN_PLACE, B_IS_PACKED, STREAM_TERMS; MAX_ROWS, MAX_TILES and
+ * MAX_WORDS, which bound the block. Run time:     A's strides; B's strides, or panels two vectors wide; the
+ * block's size. Edges:        what lies outside an operand reads as zero. */
 
 #define PANEL_COLUMNS (2 * LANES)
 /* Off a power of two, so that a tile's rows fall into different cache sets. */
@@ -197,7 +196,17 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
         const int lines = B_IS_PACKED ? terms * PANEL_COLUMNS / spacing : terms;
         const int share = TILE_ROWS > 1 && row_tiles > 1 ? lines / row_tiles + 1 : 0;
 
-        for (int j = 0; j < panels; j++) {
+        int j = 0;
+        /* One row against a plain B is bound by memory. The fewer instructions between loads, the more are in
+         * flight. */
+        if (TILE_ROWS == 1 && B_IN_PLACE && !B_IS_PACKED && terms == STREAM_TERMS && p.b.line_stride == 1 &&
+            k > 0 && !is_last)
+            for (; j < columns / PANEL_COLUMNS; j++) {
+                const b_panel panel = {b + j * PANEL_COLUMNS + k * down, 1, down, PANEL_COLUMNS,
+                                       STREAM_TERMS};
+                multiply_tile(tiles + j, false, a_copy.words, panel, b_copy, STREAM_TERMS / TERMS_PER_WORD);
+            }
+        for (; j < panels; j++) {
             const int column = first_column + j * PANEL_COLUMNS;
             const b_panel panel = {b + j * p.b.strip_stride + k * down, p.b.line_stride, down,
                                    columns - j * PANEL_COLUMNS, terms};
