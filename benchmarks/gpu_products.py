@@ -205,7 +205,7 @@ def cliffs() -> None:
             contenders, _ = (
                 _int8_contenders(shape) if dtype == "int8" else _float_contenders(shape, dtype, "highest")
             )
-            results[str(shape)] = race(contenders, 3)
+            results[str(shape)] = race(contenders)
         ratios = speed_ups(results, "clgemm", "cuBLAS")
         low, median, highest = (
             f"{ratio:.2f}" for ratio in np.percentile(list(ratios.values()), [0, 50, 100])
