@@ -22,7 +22,7 @@ PEAK_MEMORY = """
 import clgemm, numpy as np
 def mebibytes(field):
     return next(int(line.split()[1]) for line in open('/proc/self/status') if line.startswith(field)) / 1024
-clgemm.gemm(np.ones((1024, 1024), 'f4'), np.ones((1024, 1024), 'f4'))
+clgemm.gemm(np.ones((1100, 256), 'f4'), np.ones((256, 256), 'f4'))  # builds the same programs
 open('/proc/self/clear_refs', 'w').write('5')
 before = mebibytes('VmRSS')
 clgemm.gemm(np.ones((4096, 4096), 'f4'), np.ones((4096, 4096), 'f4'))
