@@ -45,7 +45,7 @@ def path_of(device: Device) -> Path:
 def _parse_choice(fields: dict[str, Any]) -> Choice:
     for name, kind in Choice.__annotations__.items():
         if type(fields[name]) is not kind or (kind is int and not 0 < fields[name] < 2**63):
-            raise ValueError(f"{name} is {fields[name]!r}")
+            raise ValueError(f"{name} is {fields[name]!r}, not a valid {kind.__name__}")
     return Choice(*(fields[name] for name in Choice._fields))
 
 
@@ -53,6 +53,8 @@ def _read(device: Device) -> list[Choice]:
     """Read the device's file, and put its choices into effect. A damaged one is a ValueError."""
     try:
         document = json.loads(path_of(device).read_bytes())
+        if type(document["version"]) is not int:
+            raise ValueError(f"version is {document['version']!r}, not an integer")
         if document["version"] > FORMAT_VERSION:
             raise NewerFormatError(f"it has format {document['version']}, from a newer clgemm")
         choices = [_parse_choice(fields) for fields in document["choices"]]
