@@ -116,13 +116,11 @@ DEFINE_HALF_CONVERSIONS(16)
 #define READ_VECTOR(type, n, p) (n != 3 ? *(global const VECTOR(type, n) *)(p) : VLOAD(n)(0, p))
 #else
 /* PoCL's vload reads narrow elements a few at a time. A packed struct is read at once, from any address. */
-#define READ(type, n, p)                                                                                     \
-    (n != 3 ? ((global const struct __attribute__((packed)) {                                                \
-                  VECTOR(type, n)                                                                            \
-                  run;                                                                                       \
-              } *)(p))                                                                                       \
-                  ->run                                                                                      \
+/* clang-format off */
+#define READ(type, n, p) \
+    (n != 3 ? ((global const struct __attribute__((packed)) { VECTOR(type, n) run; } *)(p))->run \
             : VLOAD(n)(0, p))
+/* clang-format on */
 #define READ_VECTOR READ
 #endif
 #define WRITE_VECTOR(type, n, value, p)                                                                      \

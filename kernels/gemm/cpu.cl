@@ -5,9 +5,10 @@
  * both into words (see words.cl). With B_IN_PLACE it reads B where it lies instead, which suits a B that is
  * words already, or that only one tile will read.
  *
- * Compile time: those of words.cl; TILE_ROWS, B_IN_PLACE, B_IS_PACKED, STREAM_TERMS; MAX_ROWS, MAX_TILES and
- * MAX_WORDS, which bound the block. Run time:     A's strides; B's strides, or panels two vectors wide; the
- * block's size. Edges:        what lies outside an operand reads as zero. */
+ * Compile time: those of words.cl; TILE_ROWS, B_IN_PLACE, B_IS_PACKED, STREAM_TERMS;
+ *               MAX_ROWS, MAX_TILES and MAX_WORDS, which bound the block.
+ * Run time:     A's strides; B's strides, or panels two vectors wide; the block's size.
+ * Edges:        what lies outside an operand reads as zero. */
 
 #define PANEL_COLUMNS (2 * LANES)
 /* Off a power of two, so that a tile's rows fall into different cache sets. */
