@@ -8,7 +8,7 @@ static const clg_kernel_source few_rows_source = {
     "multiply_few_rows", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/few_rows.cl"}, false};
 static const clg_kernel_source wgmma_source = {
     "multiply_wgmma",
-    {TENSOR_CORE_FILES, "common/hopper.cl", "common/fragments.cl", "nvidia/wgmma.cl"},
+    {TENSOR_CORE_FILES, "common/hopper.cl", "common/fragments.cl", "common/staging.cl", "nvidia/wgmma.cl"},
     true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
