@@ -19,9 +19,10 @@ clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs)
     return shape;
 }
 
-clg_layout clg_panel_layout(int width)
+clg_layout clg_panel_layout(int width, int terms)
 {
-    return (clg_layout){.kind = CLG_PREPARED, .width = width, .depth = 1, .group = 1};
+    return (clg_layout){
+        .kind = CLG_PREPARED, .width = width, .depth = terms, .group = 1, .transpose = terms > 1};
 }
 
 clg_layout clg_tile_layout(clg_dtype dtype, bool is_split)
@@ -51,7 +52,9 @@ static bool is_prepared_layout(const clg_layout *layout, clg_dtype dtype)
     if (!clg_is_float(dtype) && !clg_is_8_bit(dtype)) return false;
     if (((flags & CLG_LAYOUT_HAS_SUMS) != 0) != clg_is_8_bit(dtype)) return false;
     const clg_layout tiles = clg_tile_layout(dtype, dtype == CLG_FLOAT32 && (flags & LAYOUT_SPLIT));
-    const clg_layout panels = clg_panel_layout(1 << clg_ceil_log2(clg_clamp(layout->width, 4, 128)));
+    const clg_layout panels =
+        clg_panel_layout(1 << clg_ceil_log2(clg_clamp(layout->width, 4, 128)),
+                         1 << clg_ceil_log2(clg_clamp(layout->depth, 1, clg_is_8_bit(dtype) ? 4 : 1)));
     return clg_layouts_match(layout, &tiles) || clg_layouts_match(layout, &panels);
 }
 

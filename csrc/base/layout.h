@@ -18,8 +18,9 @@ typedef struct {
 } clg_matrix_shape;
 clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs);
 
-/* The private layouts: B in panels, B in tensor-core tiles, and A in padded rows. */
-clg_layout clg_panel_layout(int width);
+/* The private layouts: B in panels, with `terms` of each column adjacent; B in tensor-core tiles; and A in
+ * padded rows. */
+clg_layout clg_panel_layout(int width, int terms);
 clg_layout clg_tile_layout(clg_dtype dtype, bool is_split);
 clg_layout clg_row_layout(clg_dtype dtype, bool is_split);
 

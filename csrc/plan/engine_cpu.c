@@ -37,8 +37,8 @@ static void cpu_fit_tile(clg_variant *variant, clg_dtype dtype)
 
 static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
-    (void)dtype;
-    return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(variant->tile_n);
+    if (variant->family == CLG_NATIVE) return (clg_layout){0};
+    return clg_panel_layout(variant->tile_n, terms_per_word(variant, dtype));
 }
 
 /* Replaces the register tile by the block that a work-group takes. */
@@ -85,12 +85,16 @@ static void add_cpu_step(clg_plan *plan, const clg_device_facts *facts, const cl
     /* With few rows the time is that of reading B, and the prefetcher follows only so many of its rows. */
     const bool streams_b = !is_packed && params->b.line_stride == 1 &&
                            (is_read_once || (is_words && product->m <= 24)) && product->n > 256;
-    params->block_depth = !streams_b ? variant->tile_k : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
+    const int64_t even_depth =
+        clg_round_up(clg_ceil_div(product->k, clg_ceil_div(product->k, variant->tile_k)), 16);
+    params->block_depth = !streams_b ? (int)even_depth : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
     clg_define_int(step, "TILE_ROWS", variant->tile_m);
     clg_define_int(step, "TERMS_PER_WORD", terms);
     clg_define_int(step, "B_IS_PACKED", is_packed);
-    /* VNNI's corrections are worked out from the copy. */
-    clg_define_int(step, "B_IN_PLACE", terms < 4 && (is_read_once || (is_packed && is_words)));
+    /* Widening float16 for every tile would cost more than the copy does, and so would gathering four terms.
+     */
+    clg_define_int(step, "B_IN_PLACE",
+                   is_packed ? dtype != CLG_FLOAT16 || is_read_once : is_read_once && terms < 4);
     clg_define_int(step, "STREAM_TERMS", STREAM_TERMS);
     clg_define_int(step, "MAX_ROWS", MAX_ROWS);
     clg_define_int(step, "MAX_TILES", max_tiles);

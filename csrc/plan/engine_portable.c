@@ -61,7 +61,7 @@ static const char *tiled_obstacle(const clg_variant *variant, const clg_device_f
 static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
     (void)dtype;
-    return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(TILED_PANEL_WIDTH);
+    return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(TILED_PANEL_WIDTH, 1);
 }
 
 static void add_tiled_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,

@@ -111,7 +111,7 @@ static clg_step *add_matrix_step(clg_plan *plan, const clg_device_facts *facts,
 }
 
 typedef struct {
-    int run, lines, depth;
+    int run, run_terms, lines, depth;
     bool run_along_k, lines_first;
 } patch_shape;
 
@@ -120,8 +120,11 @@ static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *
 {
     const bool is_cpu = facts->device_class == CLG_CLASS_CPU;
     if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
-        return (patch_shape){.run = 1, .lines = 32, .depth = 32, .run_along_k = true};
-    patch_shape patch = {.run_along_k = dst->layout.transpose,
+        return (patch_shape){.run = 1, .run_terms = 1, .lines = 32, .depth = 32, .run_along_k = true};
+    const bool is_panels =
+        dst->layout.width > dst->layout.depth && !(dst->layout.private_flags & LAYOUT_SWIZZLED);
+    patch_shape patch = {.run_terms = is_panels ? dst->layout.depth : 1,
+                         .run_along_k = !is_panels,
                          .lines_first = src->line_stride < src->depth_stride};
     const int64_t run = is_cpu ? 16 : 16 / clg_item_bytes(dst->dtype);
     patch.run = (int)clg_min(run, patch.run_along_k ? dst->layout.depth : dst->layout.width);
@@ -129,7 +132,7 @@ static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *
     const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32,
               across = is_cpu ? 32 : 256 / runs_along;
     patch.lines = patch.run_along_k ? across : runs_along * patch.run;
-    patch.depth = patch.run_along_k ? runs_along * patch.run : across;
+    patch.depth = patch.run_along_k ? runs_along * patch.run : across * patch.run_terms;
     return patch;
 }
 
@@ -161,6 +164,7 @@ void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batc
     clg_define_int(step, "SRC_IS_SPLIT", src_is_split);
     clg_define_int(step, "DST_IS_SPLIT", dst_is_split);
     clg_define_int(step, "RUN", patch.run);
+    clg_define_int(step, "RUN_TERMS", patch.run_terms);
     clg_define_int(step, "RUN_ALONG_K", patch.run_along_k);
     clg_define_int(step, "LINES_FIRST", patch.lines_first);
     clg_define_int(step, "PATCH_LINES", patch.lines);

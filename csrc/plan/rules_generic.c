@@ -1,15 +1,14 @@
 /* For any device. The timings are an H100's; elsewhere only their ratios matter. */
 #include "plan/variants.h"
 
-#define TIMED(name, step, lone_step, tile)                                                                   \
-    {                                                                                                        \
-        .variant = (name), .arithmetic = CLG_ORDINARY, .step_ns = (step), .lone_step_ns = (lone_step),       \
-        .tile_ns = (tile)                                                                                    \
-    }
-#define TILED_RULES(suffix)                                                                                  \
-    TIMED("tiled_256x128x8" suffix, 1390, 1390, 3400), TIMED("tiled_128x64x16" suffix, 770, 870, 1000),      \
-        TIMED("tiled_64x64x16" suffix, 460, 580, 720), TIMED("tiled_32x32x16" suffix, 170, 600, 200),        \
-        TIMED("tiled_16x128x16" suffix, 350, 590, 2500)
+/* clang-format off */
+#define TILED_RULES(suffix) \
+    {TIMED("tiled_256x128x8" suffix, CLG_ORDINARY, 1, 1390, 1390, 3400)}, \
+    {TIMED("tiled_128x64x16" suffix, CLG_ORDINARY, 3, 770, 870, 1000)}, \
+    {TIMED("tiled_64x64x16" suffix, CLG_ORDINARY, 4, 460, 580, 720)}, \
+    {TIMED("tiled_32x32x16" suffix, CLG_ORDINARY, 8, 170, 600, 200)}, \
+    {TIMED("tiled_16x128x16" suffix, CLG_ORDINARY, 6, 350, 590, 2500)}
+/* clang-format on */
 
 const clg_rule clg_generic_rules[] = {
     TILED_RULES(""),

@@ -1,17 +1,10 @@
 #include "plan/select.h"
 
 #include <float.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* What a split adds: a launch, and writing and reading the partial sums. The host takes longer to enqueue
- * two kernels than a short product takes to run, which sets a floor. */
-#define SPLIT_FLOOR_NS 13500.0
-#define SPLIT_LAUNCH_NS 3000.0
-#define SPLIT_NS_PER_SUM 0.003
-#define TUNING_REACH 1.5
 enum { MAX_SPLITS = 64 };
 
 const char *clg_family_name(clg_family family)
@@ -23,7 +16,7 @@ const char *clg_family_name(clg_family family)
     return (unsigned)family < CLG_COUNT(names) ? names[family] : NULL;
 }
 
-static unsigned allowed_arithmetic(clg_dtype dtype, clg_precision precision)
+unsigned clg_allowed_arithmetic(clg_dtype dtype, clg_precision precision)
 {
     if (dtype == CLG_FLOAT32)
         return CLG_SINGLE | (precision >= CLG_HIGH ? CLG_SPLIT_TF32 : 0) |
@@ -65,8 +58,9 @@ static const char *obstacle(const clg_variant *variant, const clg_device_facts *
     const clg_engine *engine = variant->engine;
     if (variant->needs & ~facts->capabilities)
         return "the device lacks its instructions, or they failed the self-check";
-    if (!(variant->arithmetic & allowed_arithmetic(dtype, CLG_FAST))) return "it does not take this dtype";
-    if (!(variant->arithmetic & allowed_arithmetic(dtype, product->precision)))
+    if (!(variant->arithmetic & clg_allowed_arithmetic(dtype, CLG_FAST)))
+        return "it does not take this dtype";
+    if (!(variant->arithmetic & clg_allowed_arithmetic(dtype, product->precision)))
         return "it is less exact than `precision` allows";
     if (variant->family == CLG_NATIVE && product->b.layout.kind != CLG_PLAIN)
         return "it reads b as it is, but b is packed";
@@ -82,33 +76,6 @@ static clg_choice with_splits(const clg_variant *variant, int64_t k, int64_t spl
     const int64_t steps = clg_max(clg_ceil_div(k, variant->tile_k), 1),
                   steps_each = clg_ceil_div(steps, splits);
     return (clg_choice){*variant, (int)clg_ceil_div(steps, steps_each), steps_each * variant->tile_k};
-}
-
-/* For a compute unit to finish `tiles` tiles side by side. */
-static double round_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
-{
-    if (tiles == 0) return 0;
-    return (double)steps * fmax(rule->step_ns * (double)tiles, rule->lone_step_ns) +
-           rule->tile_ns * (double)tiles;
-}
-
-/* The busiest compute unit sets the time. It works through its tiles groups_per_unit at once. */
-static double estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
-                          const clg_product *product)
-{
-    const clg_variant *variant = &choice->variant;
-    const int64_t matrices = clg_mul(clg_batch_count(&product->batches), choice->splits);
-    const int64_t tiles = clg_mul(
-        clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n), matrices);
-    const int64_t tiles_per_unit = clg_ceil_div(tiles, facts->info.compute_units);
-    const int64_t steps = choice->split_depth / variant->tile_k;
-    const int64_t full_rounds = tiles_per_unit / variant->groups_per_unit,
-                  rest = tiles_per_unit % variant->groups_per_unit;
-    const double ns =
-        (double)full_rounds * round_ns(rule, steps, variant->groups_per_unit) + round_ns(rule, steps, rest);
-    if (choice->splits == 1) return ns;
-    const double sums = (double)matrices * (double)(product->m * product->n);
-    return fmax(ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums, SPLIT_FLOOR_NS);
 }
 
 typedef struct {
@@ -128,16 +95,18 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
                         rule_filter filter, clg_choice *best)
 {
     double best_ns = DBL_MAX;
+    const clg_rule *first = NULL;
     *best = (clg_choice){0};
     for (const clg_rule *rule = rules; rule->variant; rule++) {
         const clg_variant *row = find_variant(rule->variant, strlen(rule->variant));
-        if (!row || !(rule->arithmetic & allowed_arithmetic(product->operand_dtype, product->precision)))
+        if (!row || !(rule->arithmetic & clg_allowed_arithmetic(product->operand_dtype, product->precision)))
             continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, product)) continue;
         if ((filter.family && row->family != filter.family) || obstacle(row, facts, product)) continue;
-        if (best->variant.engine &&
-            (row->engine != best->variant.engine || row->family != best->variant.family))
+        if (first && (row->family != best->variant.family || rule->step_ns == 0 ||
+                      rule->max_m != first->max_m || rule->max_multiplies != first->max_multiplies))
             continue;
+        first = first ? first : rule;
         const clg_variant variant = fitted(row, product->operand_dtype);
         if (rule->step_ns == 0) {
             *best = with_splits(&variant, product->k, 1);
@@ -145,11 +114,11 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         }
         for (int splits = 1; splits <= (row->engine->splits_k ? MAX_SPLITS : 1); splits += 1 + splits / 8) {
             const clg_choice choice = with_splits(&variant, product->k, splits);
-            const double ns = estimate_ns(rule, &choice, facts, product);
+            const double ns = clg_estimate_ns(rule, &choice, facts, product);
             if (ns < best_ns) *best = choice, best_ns = ns;
         }
     }
-    return best->variant.engine != NULL;
+    return first != NULL;
 }
 
 static bool apply_rules(const clg_device_facts *facts, const clg_product *product, rule_filter filter,
@@ -187,33 +156,13 @@ static clg_status choose_by_name(const clg_device_facts *facts, const clg_produc
     return CLG_OK;
 }
 
-/* The largest ratio between a size of the product and the same size of the tuned one. */
-static double distance(const clg_tuned_choice *tuned, const clg_product *product)
-{
-    const int64_t ours[] = {product->m, product->n, product->k, clg_batch_count(&product->batches)};
-    const int64_t theirs[] = {tuned->m, tuned->n, tuned->k, tuned->batches};
-    double largest = 1;
-    for (int i = 0; i < CLG_COUNT(ours); i++)
-        largest = fmax(largest,
-                       (double)clg_max(ours[i], theirs[i]) / (double)clg_max(clg_min(ours[i], theirs[i]), 1));
-    return largest;
-}
-
 static bool apply_tuning(const clg_device_facts *facts, const clg_product *product, clg_choice *choice)
 {
-    const unsigned arithmetic = allowed_arithmetic(product->operand_dtype, product->precision);
-    double nearest = TUNING_REACH;
+    const clg_tuned_choice *tuned = clg_nearest_tuned_choice(facts, product);
+    if (!tuned) return false;
     clg_kernel request = {0};
-    for (int i = 0; i < facts->tuned_count; i++) {
-        const clg_tuned_choice *tuned = &facts->tuned[i];
-        if (allowed_arithmetic(tuned->dtype, tuned->precision) != arithmetic ||
-            tuned->is_prepared != (product->b.layout.kind == CLG_PREPARED) ||
-            distance(tuned, product) > nearest)
-            continue;
-        nearest = distance(tuned, product);
-        memcpy(request.name, tuned->kernel, sizeof request.name);
-    }
-    return request.name[0] && choose_by_name(facts, product, &request, choice, NULL) == CLG_OK;
+    memcpy(request.name, tuned->kernel, sizeof request.name);
+    return choose_by_name(facts, product, &request, choice, NULL) == CLG_OK;
 }
 
 clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,
@@ -302,7 +251,7 @@ clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype d
                                .operand_dtype = clg_is_float(dtype) ? dtype : CLG_INT8,
                                .precision = precision};
     clg_choice choice;
-    *layout = clg_panel_layout(8);
+    *layout = clg_panel_layout(8, 1);
     if (apply_rules(facts, &large, (rule_filter){0}, &choice) && choice.variant.engine != &clg_block_engine)
         *layout = choice.variant.engine->b_layout(&choice.variant, large.operand_dtype);
     if (clg_is_8_bit(dtype)) layout->private_flags |= CLG_LAYOUT_HAS_SUMS;

@@ -26,7 +26,8 @@ typedef struct {
     int tile_m, tile_n, tile_k; /* see the engine for any that depend on the dtype */
     int items_m, items_n;       /* the work-items, or warps, that share a tile */
     int stages;
-    int groups_per_unit, max_registers; /* the work-groups that a compute unit holds, and what that takes */
+    int groups_per_unit; /* of a kernel whose work-groups stay resident */
+    int max_registers;
     int vector_bytes;
     clg_layout lhs, rhs; /* the block engine's packed operands */
 } clg_variant;
@@ -65,15 +66,25 @@ extern const clg_variant clg_variants[];
 extern const int clg_variant_count;
 
 /* The first rule that matches and fits is taken. If it has timings, it competes with the later matching
- * rules of the same engine and family, on the time that select.c estimates. A bound of 0 is none. */
+ * rules of the same family and bounds, on the time that estimate.c gives. A bound of 0 is none.
+ * benchmarks/fit_rules.py measures the timings. */
 typedef struct {
     const char *variant; /* NULL ends a table */
     int64_t max_m, max_multiplies;
     unsigned arithmetic;
+    int side_by_side;   /* the tiles that a compute unit works on at once */
     float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */
     float lone_step_ns; /* that a step takes however idle the unit is */
     float tile_ns;      /* to start and to store a tile */
 } clg_rule;
+
+#define TIMED(name, types, together, step, lone_step, tile)                                                  \
+    .variant = (name), .arithmetic = (types), .side_by_side = (together), .step_ns = (step),                 \
+    .lone_step_ns = (lone_step), .tile_ns = (tile)
+
+/* The time that a rule with timings foresees. */
+double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
+                       const clg_product *product);
 
 /* The generic rules follow the others, and end in variants that fit any device. */
 extern const clg_rule clg_cpu_rules[], clg_nvidia_rules[], clg_generic_rules[];

@@ -196,6 +196,20 @@ INLINE global DST_T *epilogue_address(const epilogue *ep, int row, int column)
     return ep->dst + row * ep->e.dst_row_stride + column * ep->e.dst_column_stride;
 }
 
+/* Whether the results above `end_row` and left of `end_column` exist, in runs that can be stored whole. */
+INLINE bool epilogue_is_inside(const epilogue *ep, int end_row, int end_column)
+{
+    return end_row <= ep->m && end_column <= ep->n && ep->e.dst_column_stride == 1 &&
+           (ep->dst_is_aligned || !ALIGNED_ACCESS);
+}
+
+INLINE void epilogue_store_inside(const epilogue *ep, const epilogue_row *row,
+                                  const epilogue_columns *columns, sum_run sums)
+{
+    WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, NARROW(epilogue_apply(ep, row, columns, sums)),
+                  ep->dst + row->index * ep->e.dst_row_stride + columns->first);
+}
+
 INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                            sum_run sums)
 {

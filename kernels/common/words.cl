@@ -91,3 +91,20 @@ INLINE sum_run read_b_words(global const B_T *b, long across, long down, int col
     return words ^ B_SHIFT * 0x01010101u;
 #endif
 }
+
+/* The same from a packed panel, which keeps the terms of each word together. */
+INLINE sum_run read_packed_words(global const B_T *b)
+{
+#if TERMS_PER_WORD == 1
+    return WIDEN(B_T, SUM_T, LANES, READ(B_T, LANES, b));
+#elif TERMS_PER_WORD == 4
+    return READ(uint, LANES, b) ^ B_SHIFT * 0x01010101u;
+#elif LANES == 4
+    return as_uint4(convert_short8(READ(B_T, 8, b)));
+#elif LANES == 8
+    return as_uint8(convert_short16(READ(B_T, 16, b)));
+#else
+    return (uint16)(as_uint8(convert_short16(READ(B_T, 16, b))),
+                    as_uint8(convert_short16(READ(B_T, 16, b + 16))));
+#endif
+}

@@ -8,11 +8,12 @@
  *
  * Compile time: SRC_T and DST_T, which differ only under CONVERTS; DST_IS_HALF, SRC_IS_SPLIT, DST_IS_SPLIT;
  *               RUN and RUN_ALONG_K; LINES_FIRST, where neighbouring work-items take neighbouring lines.
+ *               RUN_TERMS, above 1 where dst keeps that many 8-bit terms of each line together.
  *               With RUN > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat dst's layout as
  *               constants, which turns its divisions into shifts. */
 
 #define RUNS_ACROSS (PATCH_LINES / (RUN_ALONG_K ? 1 : RUN))
-#define RUNS_DOWN (PATCH_DEPTH / (RUN_ALONG_K ? RUN : 1))
+#define RUNS_DOWN (PATCH_DEPTH / (RUN_ALONG_K ? RUN : RUN_TERMS))
 
 typedef VECTOR(SRC_T, RUN) src_run;
 typedef VECTOR(DST_T, RUN) dst_run;
@@ -72,6 +73,30 @@ INLINE void write_run(global DST_T *dst, const matrix_layout layout, dst_run x)
 #endif
 }
 
+#if RUN_TERMS > 1
+#if RUN_TERMS == 2
+#define WORD_T ushort
+#else
+#define WORD_T uint
+#endif
+
+INLINE void copy_run(global DST_T *dst, const matrix_layout layout, global const SRC_T *src,
+                     const pack_params p, int line, int k)
+{
+    VECTOR(WORD_T, RUN) words = 0;
+    UNROLLED
+    for (int t = 0; t < RUN_TERMS; t++)
+        words |= CONVERT(WORD_T, RUN)(read_run(src, p, line, k + t)) << (WORD_T)(8 * t);
+    WRITE_ALIGNED(WORD_T, RUN, words, (global WORD_T *)dst);
+}
+#else
+INLINE void copy_run(global DST_T *dst, const matrix_layout layout, global const SRC_T *src,
+                     const pack_params p, int line, int k)
+{
+    write_run(dst, layout, convert_run(read_run(src, p, line, k)));
+}
+#endif
+
 KERNEL pack(global const char *restrict src_buffer, global char *restrict dst_buffer,
             global const char *constants_buffer, const pack_params p)
 {
@@ -93,6 +118,6 @@ KERNEL pack(global const char *restrict src_buffer, global char *restrict dst_bu
         const int line = first_line + across * (PATCH_LINES / RUNS_ACROSS);
         const int k = first_k + down * (PATCH_DEPTH / RUNS_DOWN);
         if (line < p.padded_lines && k < p.padded_depth)
-            write_run(dst + layout_offset(layout, line, k), layout, convert_run(read_run(src, p, line, k)));
+            copy_run(dst + layout_offset(layout, line, k), layout, src, p, line, k);
     }
 }

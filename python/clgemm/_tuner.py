@@ -17,6 +17,8 @@ from clgemm._kernels import Kernel, kernels
 from clgemm._operators import Gemm, GemmLowp
 from clgemm._packed import prepare
 
+_Operator = Gemm | GemmLowp
+
 _SPLITS = (2, 4, 8, 16, 32)
 # Variants this much slower than the best, on a product of at most this size, are not run on a larger one.
 _HOPELESS, _TRIAL_SIZE = 4, 256
@@ -39,7 +41,7 @@ class _Product:
     def __init__(
         self, shape: Sequence[int], dtype: str, precision: str, prepared: bool, device: Device
     ) -> None:
-        m, n, k, batches = shape
+        m, n, k, batches = self.shape = shape
         rng = np.random.default_rng(0)
         a, b = (rng.integers(-2, 3, (batches, *sides), np.int8).astype(dtype) for sides in [(m, k), (k, n)])
         self.a, self.device, self.precision = _core.to_device(a, device), device, precision
@@ -47,18 +49,18 @@ class _Product:
         self.rows = np.unique(np.linspace(0, m - 1, 8).astype(int))
         self.expected = np.einsum("bmk,bkn->bmn", a[:, self.rows], b, dtype=np.int32, casting="unsafe")
 
-    def configure(self, kernel: str | None) -> Gemm | GemmLowp:
+    def configure(self, kernel: str | None) -> _Operator:
         if self.a.dtype.kind == "f":
             return Gemm(self.a, self.b, kernel=kernel, precision=self.precision)
         return GemmLowp(self.a, self.b, kernel=kernel, overflow="wrap")
 
-    def is_right(self, op: Gemm | GemmLowp) -> bool:
+    def is_right(self, op: _Operator) -> bool:
         # A pooled buffer may still hold the previous variant's result.
         out = _core.to_device(np.full(op.result.shape, 77, op.result.dtype), self.device)
         result = op(self.a, self.b, out=out).numpy()[:, self.rows]
         return np.array_equal(result, self.expected.astype(result.dtype))
 
-    def time(self, op: Gemm | GemmLowp, calls: int = 1) -> float:
+    def time(self, op: _Operator, calls: int = 1) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             op(self.a, self.b)
@@ -68,31 +70,30 @@ class _Product:
         return self.time(op, enough) if calls == 1 and enough > 1 else seconds
 
 
-def _screen(product: _Product, names: Iterable[str], tick: Callable[[], None]) -> dict[str, float]:
-    """Time each kernel once, leaving out any that the device refuses or that gives a wrong result."""
-    seconds = {}
-    for name in names:
-        tick()
-        try:
-            op = product.configure(name)
-            if not product.is_right(op):
-                raise _core.DeviceError("its result is wrong")
-            seconds[name] = min(product.time(op), product.time(op))
-        except (ValueError, MemoryError):
-            continue
-        except _core.DeviceError as error:
-            warnings.warn(f"tune: kernel {name} is left out: {error}", RuntimeWarning, stacklevel=2)
-    return seconds
-
-
-def _with_splits(product: _Product, variant: Kernel, shape: Sequence[int]) -> list[str]:
-    """The variant, and its splits of K where it has too few tiles to fill the device."""
-    (m, n, _, batches), (tile_m, tile_n, _) = shape, variant._tile
+def _configure(product: _Product, variant: Kernel, splits_k: bool) -> dict[str, _Operator]:
+    """The variant by name or, where it has too few tiles to fill the device, each of its splits of K."""
+    (m, n, _, batches), (tile_m, tile_n, _) = product.shape, variant._tile
     room = 8 * product.device._details["compute_units"] / (batches * -(-m // tile_m) * -(-n // tile_n))
-    names = [f"{variant.name}/{splits}" for splits in (*reversed(_SPLITS), 1) if splits <= max(room, 1)]
+    counts = [count for count in _SPLITS if splits_k and count <= room]
+    names = [f"{variant.name}/{count}" for count in (*reversed(counts), 1)]
     # Splits that a variant or K does not allow come to the same plan, with the same workspace.
-    distinct = list({product.configure(name).workspace_bytes: name for name in names}.values())
-    return distinct if len(distinct) > 1 else [variant.name]
+    operators = {name: product.configure(name) for name in names}
+    distinct = dict({op.workspace_bytes: (name, op) for name, op in operators.items()}.values())
+    return distinct if len(distinct) > 1 else {variant.name: operators[names[-1]]}
+
+
+def screen(product: _Product, variant: Kernel, splits_k: bool = True) -> dict[str, float]:
+    """Time a variant and its splits once. One that is refused, or gives a wrong result, has no times."""
+    try:
+        operators = _configure(product, variant, splits_k)
+        if not all(map(product.is_right, operators.values())):
+            raise _core.DeviceError("its result is wrong")
+        return {name: min(product.time(op), product.time(op)) for name, op in operators.items()}
+    except (ValueError, MemoryError):
+        return {}
+    except _core.DeviceError as error:
+        warnings.warn(f"tune: kernel {variant.name} is left out: {error}", RuntimeWarning, stacklevel=2)
+        return {}
 
 
 def measure(
@@ -104,18 +105,23 @@ def measure(
     advance: Callable[[float], None] = lambda share: None,
 ) -> TuningResult:
     """Find the fastest kernel for (M, N, K, batches). `advance` hears of each share of the work."""
+
+    def screen_all(product: _Product, variants: list[Kernel], splits_k: bool) -> dict[str, float]:
+        seconds: dict[str, float] = {}
+        for variant in variants:
+            seconds |= screen(product, variant, splits_k)
+            advance(0.5 / len(variants))
+        return seconds
+
     variants = kernels(
         "gemm" if dtype.startswith("float") else "gemmlowp", dtype, device, precision=precision
     )
     trial = _Product([*(min(size, _TRIAL_SIZE) for size in shape[:3]), 1], dtype, precision, prepared, device)
-    seconds = _screen(trial, (variant.name for variant in variants), lambda: advance(0.5 / len(variants)))
-    hopeful = [
-        v for v in variants if seconds.get(v.name, math.inf) < _HOPELESS * min(seconds.values(), default=0)
-    ]
+    seconds = screen_all(trial, variants, False)
+    bound = _HOPELESS * min(seconds.values(), default=0)
 
     product = _Product(shape, dtype, precision, prepared, device)
-    names = [name for variant in hopeful for name in _with_splits(product, variant, shape)]
-    seconds = _screen(product, names, lambda: advance(0.5 / len(names)))
+    seconds = screen_all(product, [v for v in variants if seconds.get(v.name, math.inf) < bound], True)
     if not seconds:
         raise _core.DeviceError(f"tune: no kernel gave the right result for {dtype} {tuple(shape)}")
 
