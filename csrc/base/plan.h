@@ -35,6 +35,8 @@ typedef union {
     clg_long at[MATMUL_BUFFERS];
     matmul_params matmul;
     pack_params pack;
+    weights_params weights;
+    quantize_params quantize;
     topk_params topk;
 } clg_params;
 

@@ -54,6 +54,9 @@ DEFINE_OPERATION(gemmlowp)
 DEFINE_OPERATION(requantize)
 DEFINE_OPERATION(pack)
 DEFINE_OPERATION(topk)
+DEFINE_OPERATION(quantize)
+DEFINE_OPERATION(pack_weights)
+DEFINE_OPERATION(weight_only)
 
 clg_status clg_prepared_layout(clg_context *ctx, clg_dtype dtype, clg_precision precision, clg_layout *layout,
                                clg_error *err)

@@ -87,6 +87,20 @@ int clg_default_group_size(const clg_device_facts *facts)
     return size;
 }
 
+bool clg_same_shape(const clg_tensor_info *a, const clg_tensor_info *b)
+{
+    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]) == 0;
+}
+
+clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, clg_error *err)
+{
+    const clg_tensor_info dense = clg_tensor_dense(info->dtype, info->rank, info->shape);
+    bool is_dense = info->layout.kind == CLG_PLAIN;
+    for (int d = 0; d < info->rank; d++)
+        is_dense &= info->shape[d] <= 1 || info->strides_bytes[d] == dense.strides_bytes[d];
+    return is_dense ? CLG_OK : clg_fail(err, CLG_INVALID, "%s must be row-major, without gaps", name);
+}
+
 clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
                           clg_error *err)
 {
@@ -122,8 +136,7 @@ clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *
     if (described->dtype != expected->dtype)
         return clg_fail(err, CLG_INVALID_TYPE, "out is %s but the result is %s",
                         clg_dtype_name(described->dtype), clg_dtype_name(expected->dtype));
-    if (described->rank != expected->rank ||
-        memcmp(described->shape, expected->shape, (size_t)expected->rank * sizeof(int64_t)) != 0)
+    if (!clg_same_shape(described, expected))
         return clg_fail(err, CLG_INVALID, "out has shape %s but the result has shape %s",
                         CLG_SHAPE(described), CLG_SHAPE(expected));
     if (described->layout.kind != CLG_PLAIN || expected->layout.kind != CLG_PLAIN)

@@ -20,6 +20,10 @@ void clg_limit_registers(clg_step *step, const clg_device_facts *facts, int regi
 /* For kernels that any group size suits: 1 on a CPU, else a power of two. */
 int clg_default_group_size(const clg_device_facts *facts);
 
+bool clg_same_shape(const clg_tensor_info *a, const clg_tensor_info *b);
+/* For a valid tensor. */
+clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, clg_error *err);
+
 /* Checks a tensor, and records that a run takes it in `slot`. */
 clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
                           clg_error *err);

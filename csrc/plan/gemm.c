@@ -52,21 +52,28 @@ static clg_status set_c(clg_plan *plan, const clg_device_facts *facts, clg_produ
     return clg_use_tensor(plan, CLG_SLOT_C, c, "c", err);
 }
 
+clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, const clg_gemm_desc *desc,
+                             clg_product *product, clg_error *err)
+{
+    *product = (clg_product){.precision = desc->precision, .epilogue.stage = STAGE_FLOAT};
+    CLG_TRY(set_operand_dtype(product, desc, err));
+    CLG_TRY(clg_product_set_operands(product, &desc->a, &desc->b, err));
+    CLG_TRY(clg_product_set_result(product, plan, desc->dst_dtype ? desc->dst_dtype : product->operand_dtype,
+                                   &desc->dst, err));
+    if (desc->c.dtype != CLG_NO_DTYPE) CLG_TRY(set_c(plan, facts, product, desc, err));
+    product->epilogue.params.alpha_bits = clg_real_bits(desc->alpha, product->operand_dtype);
+    product->epilogue.params.beta_bits = clg_real_bits(desc->beta, product->operand_dtype);
+    return clg_set_activation(product, &desc->activation, err);
+}
+
 static clg_status plan_gemm(const clg_device_facts *facts, const void *description, clg_plan *plan,
                             clg_error *err)
 {
     const clg_gemm_desc *desc = description;
-    clg_product product = {.precision = desc->precision, .epilogue.stage = STAGE_FLOAT};
+    clg_product product;
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->a, "a", err));
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_B, &desc->b, "b", err));
-    CLG_TRY(set_operand_dtype(&product, desc, err));
-    CLG_TRY(clg_product_set_operands(&product, &desc->a, &desc->b, err));
-    CLG_TRY(clg_product_set_result(&product, plan, desc->dst_dtype ? desc->dst_dtype : product.operand_dtype,
-                                   &desc->dst, err));
-    if (desc->c.dtype != CLG_NO_DTYPE) CLG_TRY(set_c(plan, facts, &product, desc, err));
-    CLG_TRY(clg_set_activation(&product, &desc->activation, err));
-    product.epilogue.params.alpha_bits = clg_real_bits(desc->alpha, product.operand_dtype);
-    product.epilogue.params.beta_bits = clg_real_bits(desc->beta, product.operand_dtype);
+    CLG_TRY(clg_describe_gemm(plan, facts, desc, &product, err));
     return clg_plan_product(plan, facts, &product, &desc->kernel, err);
 }
 

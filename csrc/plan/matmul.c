@@ -16,8 +16,7 @@ static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
     matrix->lines *= matrices;
 }
 
-/* Batches that share one b become rows of a single tall product. */
-static void fold_batches(clg_product *product)
+void clg_fold_batches(clg_product *product)
 {
     for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
         const int d = batches->rank - 1;
@@ -40,13 +39,12 @@ static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const 
 {
     const clg_dtype dtype = product->operand_dtype == CLG_INT8 ? operand->dtype : product->operand_dtype;
     if (is_readable && operand->dtype == dtype && clg_layouts_match(&operand->layout, wanted)) return;
-    const bool stays_plain = wanted->kind == CLG_PLAIN;
-    const clg_layout layout = stays_plain ? clg_row_layout(dtype, is_split) : *wanted;
-    clg_plan_repack(plan, facts, &product->batches, operand, dtype, &layout);
-    if (!stays_plain) return;
-    operand->line_stride = clg_layout_strides(&layout, operand->depth).strip_stride;
-    operand->depth_stride = 1;
-    operand->layout = *wanted;
+    if (wanted->kind != CLG_PLAIN) {
+        clg_plan_repack(plan, facts, &product->batches, operand, dtype, wanted);
+        return;
+    }
+    const clg_layout rows = clg_row_layout(dtype, is_split);
+    clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
 }
 
 /* Each split writes raw sums to the workspace, and a second kernel adds them and runs the epilogue. */
@@ -80,7 +78,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
                             const clg_kernel *request, clg_error *err)
 {
     const bool is_empty = plan->extents[CLG_SLOT_DST].bytes == 0;
-    if (!is_empty) fold_batches(product);
+    if (!is_empty) clg_fold_batches(product);
     clg_choice choice;
     CLG_TRY(clg_choose_variant(facts, product, request, &choice, err));
     const clg_variant *variant = &choice.variant;

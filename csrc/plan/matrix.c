@@ -186,6 +186,15 @@ void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_ba
     clg_plan_copy(plan, facts, batches, &src, matrix);
 }
 
+void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                          clg_matrix *matrix, clg_dtype dtype, const clg_layout *rows)
+{
+    clg_plan_repack(plan, facts, batches, matrix, dtype, rows);
+    matrix->line_stride = clg_layout_strides(rows, matrix->depth).strip_stride;
+    matrix->depth_stride = 1;
+    matrix->layout = (clg_layout){0};
+}
+
 void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                    const clg_matrix *src, const clg_batched *sums)
 {

@@ -34,6 +34,9 @@ void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batc
 /* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
 void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                      clg_matrix *matrix, clg_dtype dtype, const clg_layout *layout);
+/* The same for a layout of padded rows, after which the matrix is described as plain. */
+void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                          clg_matrix *matrix, clg_dtype dtype, const clg_layout *rows);
 
 /* Writes the sums of src's lines to `sums`. */
 void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,

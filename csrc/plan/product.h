@@ -44,6 +44,12 @@ clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtyp
 bool clg_product_view(const clg_product *product, const clg_tensor_info *info, clg_slot slot,
                       const clg_tensor_info *result, clg_matrix *view);
 
+/* Makes the float product that `desc` describes, whose a and b are valid. */
+clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, const clg_gemm_desc *desc,
+                             clg_product *product, clg_error *err);
+
+/* Batches that share one b become rows of a single tall product. */
+void clg_fold_batches(clg_product *product);
 /* Chooses a kernel, and adds every step from packing to the epilogue. */
 clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                             const clg_kernel *request, clg_error *err);

@@ -110,10 +110,7 @@ static clg_status use_dense_result(clg_plan *plan, clg_slot slot, clg_dtype dtyp
 {
     const clg_tensor_info dense = clg_tensor_dense(dtype, shape->rank, shape->shape);
     CLG_TRY(clg_use_result(plan, slot, &dense, described, err));
-    for (int d = 0; described->dtype && d < dense.rank; d++)
-        if (dense.shape[d] > 1 && described->strides_bytes[d] != dense.strides_bytes[d])
-            return clg_fail(err, CLG_INVALID, "out must be row-major, without gaps");
-    return CLG_OK;
+    return described->dtype ? clg_check_row_major(described, "out", err) : CLG_OK;
 }
 
 static clg_status plan_topk(const clg_device_facts *facts, const void *description, clg_plan *plan,

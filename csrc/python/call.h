@@ -22,6 +22,31 @@ typedef struct {
     clg_status (*configure)(clg_context *ctx, const void *desc, clg_operator **out, clg_error *err);
 } operation;
 
+/* For defining an operation from its name and its parse_<name>(). */
+#define DEFINE_LIFE_CYCLE(name)                                                                              \
+    static clg_status validate_##name(clg_context *ctx, const void *desc, clg_summary *summary,              \
+                                      clg_error *err)                                                        \
+    {                                                                                                        \
+        return clg_##name##_validate(ctx, desc, summary, err);                                               \
+    }                                                                                                        \
+    static clg_status configure_##name(clg_context *ctx, const void *desc, clg_operator **out,               \
+                                       clg_error *err)                                                       \
+    {                                                                                                        \
+        return clg_##name##_configure(ctx, desc, out, err);                                                  \
+    }
+#define OPERATION(op, ...)                                                                                   \
+    {                                                                                                        \
+        .name = #op, .desc_bytes = sizeof(clg_##op##_desc), .parse = parse_##op, .validate = validate_##op,  \
+        .configure = configure_##op, __VA_ARGS__                                                             \
+    }
+#define AT(op, field) offsetof(clg_##op##_desc, field)
+
+#define DEFINE_FUNCTION(name)                                                                                \
+    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)                     \
+    {                                                                                                        \
+        return call_operation(&name##_operation, args, kwargs);                                              \
+    }
+
 /* Everything that decides an operator. Two that are equal byte for byte can share one. */
 typedef struct {
     const operation *operation;
@@ -32,6 +57,9 @@ typedef struct {
         clg_requantize_desc requantize;
         clg_pack_desc pack;
         clg_topk_desc topk;
+        clg_quantize_desc quantize;
+        clg_pack_weights_desc pack_weights;
+        clg_weight_only_desc weight_only;
     } desc;
 } request;
 
@@ -80,5 +108,10 @@ int add_operations(PyObject *module);
 extern const operation pack_operation;
 const operation *operation_named(const char *name);
 PyObject *new_topk_result(PyObject *values, PyObject *indices);
+/* A Python float or list is float64, which a device need not have just to add it to float32. */
+int narrow_float64_c(call *self);
+
+/* quant.c */
+int add_quant(PyObject *module);
 
 #endif

@@ -1,29 +1,11 @@
 /* The arguments of gemm(), gemmlowp(), requantize(), topk() and packing. */
 #include "call.h"
 
-#define DEFINE_LIFE_CYCLE(name)                                                                              \
-    static clg_status validate_##name(clg_context *ctx, const void *desc, clg_summary *summary,              \
-                                      clg_error *err)                                                        \
-    {                                                                                                        \
-        return clg_##name##_validate(ctx, desc, summary, err);                                               \
-    }                                                                                                        \
-    static clg_status configure_##name(clg_context *ctx, const void *desc, clg_operator **out,               \
-                                       clg_error *err)                                                       \
-    {                                                                                                        \
-        return clg_##name##_configure(ctx, desc, out, err);                                                  \
-    }
 DEFINE_LIFE_CYCLE(gemm)
 DEFINE_LIFE_CYCLE(gemmlowp)
 DEFINE_LIFE_CYCLE(requantize)
 DEFINE_LIFE_CYCLE(pack)
 DEFINE_LIFE_CYCLE(topk)
-
-#define OPERATION(op, ...)                                                                                   \
-    {                                                                                                        \
-        .name = #op, .desc_bytes = sizeof(clg_##op##_desc), .parse = parse_##op, .validate = validate_##op,  \
-        .configure = configure_##op, __VA_ARGS__                                                             \
-    }
-#define AT(op, field) offsetof(clg_##op##_desc, field)
 
 static PyObject *topk_result_type;
 
@@ -46,14 +28,18 @@ static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
     return parse_kernel(kernel, &desc->kernel);
 }
 
-/* A Python float or list is float64, which a device need not have just to add it to float32. */
-static int adjust_gemm(call *self)
+int narrow_float64_c(call *self)
 {
     operand *c = &self->arrays[INPUT_C];
-    self->skips_c = self->request.desc.gemm.beta == 0;
     if (!c->resident && c->info.dtype == CLG_FLOAT64 && !self->request.device->info.has_float64)
         convert_operand(c, CLG_FLOAT32);
     return 0;
+}
+
+static int adjust_gemm(call *self)
+{
+    self->skips_c = self->request.desc.gemm.beta == 0;
+    return narrow_float64_c(self);
 }
 
 static int parse_gemmlowp(call *self, PyObject *args, PyObject *kwargs)
@@ -202,11 +188,6 @@ PyObject *new_topk_result(PyObject *values, PyObject *indices)
     return PyObject_CallFunctionObjArgs(topk_result_type, values, indices, NULL);
 }
 
-#define DEFINE_FUNCTION(name)                                                                                \
-    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)                     \
-    {                                                                                                        \
-        return call_operation(&name##_operation, args, kwargs);                                              \
-    }
 DEFINE_FUNCTION(gemm)
 DEFINE_FUNCTION(gemmlowp)
 DEFINE_FUNCTION(requantize)

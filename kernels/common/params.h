@@ -74,6 +74,14 @@ typedef struct {
     int needs_64_bits;         /* the scaled sum, or a bound less the zero point, may leave int32 */
 } epilogue_params;
 
+/* Quantized weights; see weights.cl. */
+#define WEIGHT_PANEL 32
+typedef struct {
+    clg_long words_down, blocks_down, padded_blocks_across;
+    clg_long records_at; /* in bytes */
+    int block_k, block_n;
+} weights_layout;
+
 enum {
     MATMUL_A,
     MATMUL_B,
@@ -89,6 +97,7 @@ typedef struct {
     clg_long at[MATMUL_BUFFERS];
     batch_map batch; /* of the first six buffers */
     matrix_layout a, b;
+    weights_layout weights; /* instead of b, where that is quantized */
     epilogue_params epilogue;
     int m, n, k, batches;
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
@@ -106,6 +115,27 @@ typedef struct {
     int lines, depth, padded_lines, padded_depth;
     int patches_lines, patches_depth; /* work-groups over one matrix */
 } pack_params;
+
+enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_DST, QUANT_BUFFERS };
+
+/* For packing and for expanding quantized weights. */
+typedef struct {
+    clg_long at[QUANT_BUFFERS];
+    clg_long strides[QUANT_BUFFERS][2]; /* down and across, of those that are plain */
+    weights_layout layout;
+    clg_long given_block_n;
+    int k, n, items_across;
+    float boost;
+} weights_params;
+
+/* The scales of row r start at r / inner_rows * outer_stride + r % inner_rows / block_rows * inner_stride,
+ * and each serves block_length values. */
+typedef struct {
+    clg_long at[QUANT_BUFFERS];
+    clg_long rows, length, items_per_row;
+    clg_long inner_rows, block_rows, block_length, outer_stride, inner_stride;
+    int min, max;
+} quantize_params;
 
 #define TOPK_MAX_LEVELS 4
 enum { TOPK_X, TOPK_VALUES, TOPK_INDICES, TOPK_WORKSPACE, TOPK_CONSTANTS, TOPK_BUFFERS };

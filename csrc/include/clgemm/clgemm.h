@@ -12,8 +12,10 @@
 #include "clgemm/kernel.h"
 #include "clgemm/operator.h"
 #include "clgemm/pack.h"
+#include "clgemm/quantize.h"
 #include "clgemm/status.h"
 #include "clgemm/tensor.h"
 #include "clgemm/topk.h"
+#include "clgemm/weight_only.h"
 
 #endif

@@ -1,0 +1,102 @@
+/* A few float rows times quantized weights, which are dequantized in registers. A work-item takes ROWS rows
+ * and RUNS vectors of columns. On a GPU, the work-items of a group cover a panel, and take the steps of K in
+ * turn; their sums are added in a fixed order at the end. On a CPU one work-item takes all the steps.
+ *
+ * Compile time: A_T, WEIGHT_BITS, EPILOGUE_WIDTH, ROWS, RUNS; STEP_WORDS, which lie in one block;
+ *               ITEMS_ACROSS, the work-items that take the same steps.
+ * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps.
+ * Edges:        rows clamp to m - 1, and the weights are padded. */
+
+#define LANES EPILOGUE_WIDTH
+#define STEP_TERMS (STEP_WORDS * WORD_TERMS)
+#define SLICES (GROUP_SIZE / ITEMS_ACROSS)
+
+typedef VECTOR(uint, LANES) word_run;
+
+/* A term less its zero point, exactly, and without the slow conversion from integers: under the exponent of
+ * `base`, the bits of the term stand where they count ones. */
+INLINE sum_run centred_term(word_run words, int term, sum_run zeros)
+{
+    const int shift = term_shift(term) % 16;
+    const float base = 1 << (23 - shift);
+    const word_run bits = ((term % 2 ? words >> 16 : words) & TERM_MASK << shift) | as_uint(base);
+    return AS(float, LANES)(bits) - (base + zeros);
+}
+
+INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], global const char *weights,
+                     const weights_layout layout, uint step, uint column)
+{
+    const uint block = step * STEP_TERMS / layout.block_k;
+    global const uint *first_word =
+        (global const uint *)weights + word_offset(layout, step * STEP_WORDS, column);
+    global const float *first_scale = (global const float *)(weights + scale_offset(layout, block, column));
+    global const ZERO_T *first_zero = (global const ZERO_T *)(weights + zero_offset(layout, block, column));
+    sum_run scales[RUNS], zeros[RUNS], unscaled[RUNS];
+    UNROLLED
+    for (int j = 0; j < RUNS; j++) {
+        scales[j] = READ_ALIGNED(float, LANES, first_scale + j * LANES);
+        zeros[j] =
+            CONVERT(float, LANES)(CONVERT(int, LANES)(READ_ALIGNED(ZERO_T, LANES, first_zero + j * LANES)));
+        unscaled[j] = 0;
+    }
+#if GROUP_SIZE > 1
+    UNROLLED
+#else
+    NOT_UNROLLED
+#endif
+    for (int w = 0; w < STEP_WORDS; w++) {
+        float x[ROWS][WORD_TERMS];
+        UNROLLED
+        for (int i = 0; i < ROWS; i++) {
+            global const A_T *terms = a[i] + step * STEP_TERMS + w * WORD_TERMS;
+            VSTORE(WORD_TERMS)(WIDEN(A_T, float, WORD_TERMS, READ_ALIGNED(A_T, WORD_TERMS, terms)), 0, x[i]);
+        }
+        UNROLLED
+        for (int t = 0; t < WORD_TERMS; t++) {
+            UNROLLED
+            for (int j = 0; j < RUNS; j++) {
+                const sum_run term = centred_term(
+                    READ_ALIGNED(uint, LANES, first_word + w * WEIGHT_PANEL + j * LANES), t, zeros[j]);
+                /* One row saves a multiplication for each weight by scaling the step's sum instead. */
+                if (ROWS == 1) unscaled[j] += x[0][t] * term;
+                UNROLLED
+                for (int i = 0; ROWS > 1 && i < ROWS; i++) sums[i][j] += x[i][t] * (term * scales[j]);
+            }
+        }
+    }
+    UNROLLED
+    for (int j = 0; ROWS == 1 && j < RUNS; j++) sums[0][j] += unscaled[j] * scales[j];
+}
+
+KERNEL multiply_weights(MATMUL_ARGUMENTS)
+{
+    const tile_place place = place_tile(p, get_group_id(0));
+    const batch_offsets offsets = BATCH_OFFSETS(place.batch);
+    const uint across = get_local_id(0) % ITEMS_ACROSS, slice = get_local_id(0) / ITEMS_ACROSS;
+    const int first_row = place.row * ROWS, column = (place.column * ITEMS_ACROSS + across) * RUNS * LANES;
+    global const A_T *a[ROWS];
+    UNROLLED
+    for (int i = 0; i < ROWS; i++) a[i] = OPERAND_A(offsets) + min(first_row + i, p.m - 1) * p.a.line_stride;
+
+    sum_run sums[ROWS][RUNS] = {{0}};
+    NOT_UNROLLED
+    for (uint step = slice; step * STEP_TERMS < p.k; step += SLICES)
+        add_step(sums, a, b_buffer + p.at[MATMUL_B], p.weights, step, column);
+
+    local sum_run shares[ROWS * RUNS][GROUP_SIZE];
+    UNROLLED
+    for (int i = 0; i < ROWS * RUNS; i++) shares[i][get_local_id(0)] = sums[i / RUNS][i % RUNS];
+#if GROUP_SIZE > 1
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+    const epilogue ep = EPILOGUE_OPEN(place, offsets);
+    NOT_UNROLLED
+    for (int i = slice; i < ROWS * RUNS; i += SLICES) {
+        sum_run total = 0;
+#pragma unroll 8
+        for (int s = 0; s < SLICES; s++) total += shares[i][s * ITEMS_ACROSS + across];
+        const epilogue_columns columns = epilogue_load_columns(&ep, column + i % RUNS * LANES);
+        const epilogue_row row = epilogue_load_row(&ep, first_row + i / RUNS, 0);
+        epilogue_store(&ep, &row, &columns, total);
+    }
+}
