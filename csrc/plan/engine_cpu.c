@@ -2,7 +2,7 @@
 #include "plan/variants.h"
 
 static const clg_kernel_source cpu_source = {
-    "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/words.cl", "gemm/cpu.cl"}, false};
+    "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/prefetch.cl", "common/words.cl", "gemm/cpu.cl"}, false};
 
 /* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
 enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 288 << 10 };

@@ -12,7 +12,9 @@ static const clg_kernel_source pack_source = {
 static const clg_kernel_source expand_source = {
     "expand_weights", {"common/weights.cl", "quant/expand_weights.cl"}, false};
 static const clg_kernel_source multiply_source = {
-    "multiply_weights", {CLG_PRODUCT_FILES, "common/weights.cl", "quant/weight_only.cl"}, false};
+    "multiply_weights",
+    {CLG_PRODUCT_FILES, "common/prefetch.cl", "common/weights.cl", "quant/weight_only.cl"},
+    false};
 
 /* K is padded to the longest step. The shortest is a word of the narrowest weights. */
 enum { LONGEST_STEP = 32, SHORTEST_STEP = 8, MAX_STEP_WORDS = 4 };

@@ -5,6 +5,10 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+#ifndef __has_builtin
+#define __has_builtin(name) 0
+#endif
+
 #ifdef LIMITS_REGISTERS
 /* NVIDIA ignores a limit on registers for a kernel that requires a work-group size. */
 #define KERNEL kernel void

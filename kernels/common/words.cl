@@ -3,10 +3,6 @@
  *
  * Compile time: A_T, B_T, EPILOGUE_WIDTH (a vector's lanes), TERMS_PER_WORD. */
 
-#ifndef __has_builtin
-#define __has_builtin(name) 0
-#endif
-
 #define LANES EPILOGUE_WIDTH
 
 /* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128,

@@ -35,17 +35,6 @@ typedef struct {
     long ahead_bytes;
 } b_panel;
 
-#define LINE_BYTES 64
-
-/* OpenCL's own prefetch() does nothing on PoCL. An address past the end of a buffer is harmless. */
-INLINE void prefetch_lines(global const void *first, long spacing_bytes, int count)
-{
-#if __has_builtin(__builtin_prefetch)
-    for (int i = 0; i < count; i++)
-        __builtin_prefetch((const void *)((size_t)first + i * spacing_bytes), 0, 2);
-#endif
-}
-
 INLINE void copy_a(a_block *block, global const A_T *a, const matrix_layout layout, int rows, int terms)
 {
     for (int i = 0; i < (rows + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS; i++) {

@@ -13,15 +13,30 @@
 
 typedef VECTOR(uint, LANES) word_run;
 
-/* A term less its zero point, exactly, and without the slow conversion from integers: under the exponent of
- * `base`, the bits of the term stand where they count ones. */
-INLINE sum_run centred_term(word_run words, int term, sum_run zeros)
+/* centred_term() is a term less its zero point, exactly, times TERM_FACTOR. */
+#if WEIGHT_BITS == 4 && GROUP_SIZE == 1
+#define TERM_FACTOR 0x1p24f
+
+/* Four terms are centred at once, as signed bytes, and each then moves to the top of its lane. That takes the
+ * fewest of a CPU's registers. */
+INLINE sum_run centred_term(word_run words, int term, word_run zeros)
+{
+    const int shift = term_shift(term);
+    const word_run bytes = ((words >> shift % 8 & 0x0F0F0F0Fu) + (0x80 - zeros) * 0x01010101u) ^ 0x80808080u;
+    return CONVERT(float, LANES)(AS(int, LANES)(bytes << (24 - shift / 8 * 8) & 0xFF000000u));
+}
+#else
+#define TERM_FACTOR 1.0f
+
+/* GPUs convert integers slowly. Under the exponent of `base`, a term's bits stand where they count ones. */
+INLINE sum_run centred_term(word_run words, int term, word_run zeros)
 {
     const int shift = term_shift(term) % 16;
     const float base = 1 << (23 - shift);
     const word_run bits = ((term % 2 ? words >> 16 : words) & TERM_MASK << shift) | as_uint(base);
-    return AS(float, LANES)(bits) - (base + zeros);
+    return AS(float, LANES)(bits) - AS(float, LANES)(zeros << shift | as_uint(base));
 }
+#endif
 
 INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], global const char *weights,
                      const weights_layout layout, uint step, uint column)
@@ -31,14 +46,15 @@ INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], 
         (global const uint *)weights + word_offset(layout, step * STEP_WORDS, column);
     global const float *first_scale = (global const float *)(weights + scale_offset(layout, block, column));
     global const ZERO_T *first_zero = (global const ZERO_T *)(weights + zero_offset(layout, block, column));
-    sum_run scales[RUNS], zeros[RUNS], unscaled[RUNS];
+    sum_run scales[RUNS], unscaled[RUNS];
+    word_run zeros[RUNS];
     UNROLLED
     for (int j = 0; j < RUNS; j++) {
-        scales[j] = READ_ALIGNED(float, LANES, first_scale + j * LANES);
-        zeros[j] =
-            CONVERT(float, LANES)(CONVERT(int, LANES)(READ_ALIGNED(ZERO_T, LANES, first_zero + j * LANES)));
+        scales[j] = READ_ALIGNED(float, LANES, first_scale + j * LANES) * (1 / TERM_FACTOR);
+        zeros[j] = CONVERT(uint, LANES)(READ_ALIGNED(ZERO_T, LANES, first_zero + j * LANES));
         unscaled[j] = 0;
     }
+    prefetch_lines(first_scale + 10 * WEIGHT_PANEL, LINE_BYTES, RUNS * LANES / 8);
 #if GROUP_SIZE > 1
     UNROLLED
 #else
@@ -51,10 +67,11 @@ INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], 
             global const A_T *terms = a[i] + step * STEP_TERMS + w * WORD_TERMS;
             VSTORE(WORD_TERMS)(WIDEN(A_T, float, WORD_TERMS, READ_ALIGNED(A_T, WORD_TERMS, terms)), 0, x[i]);
         }
+        prefetch_lines(first_word + (w + 16) * WEIGHT_PANEL, LINE_BYTES, RUNS * LANES / 16);
         UNROLLED
-        for (int t = 0; t < WORD_TERMS; t++) {
+        for (int j = 0; j < RUNS; j++) {
             UNROLLED
-            for (int j = 0; j < RUNS; j++) {
+            for (int t = 0; t < WORD_TERMS; t++) {
                 const sum_run term = centred_term(
                     READ_ALIGNED(uint, LANES, first_word + w * WEIGHT_PANEL + j * LANES), t, zeros[j]);
                 /* One row saves a multiplication for each weight by scaling the step's sum instead. */
