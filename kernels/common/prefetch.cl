@@ -1,0 +1,12 @@
+/* Asking a CPU for memory ahead of its use. */
+
+#define LINE_BYTES 64
+
+/* OpenCL's own prefetch() does nothing on PoCL. An address past the end of a buffer is harmless. */
+INLINE void prefetch_lines(global const void *first, long spacing_bytes, int count)
+{
+#if !ALIGNED_ACCESS && __has_builtin(__builtin_prefetch)
+    for (int i = 0; i < count; i++)
+        __builtin_prefetch((const void *)((size_t)first + i * spacing_bytes), 0, 2);
+#endif
+}
