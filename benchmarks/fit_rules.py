@@ -14,6 +14,8 @@ from clgemm import _tuner
 SPLIT_FLOOR_NS, SPLIT_LAUNCH_NS, SPLIT_NS_PER_SUM = 13500, 3000, 0.003
 # Between one kernel's end and the next one's start. It is the same for every variant, so no rule holds it.
 GAP_NS = 2000
+# How much slower than at its best the host may enqueue a kernel.
+HOST_FACTOR = 1.5
 # One variant is timed in the first of these in which it appears.
 ARITHMETICS = [("float32", "highest"), ("int8", "highest"), ("float32", "high")]
 
@@ -22,7 +24,7 @@ def measure(largest: int) -> dict[str, list[list[float]]]:
     """For each variant, rows of tiles per compute unit, steps of K, partial sums, and nanoseconds."""
     device = clgemm.default_device()
     units = device._details["compute_units"]
-    shapes = np.exp(np.random.default_rng(2).uniform(np.log(32), np.log(largest), (40, 3))).astype(int)
+    shapes = np.exp(np.random.default_rng(2).uniform(np.log(64), np.log(largest), (100, 3))).astype(int)
     samples: dict[str, list[list[float]]] = {}
     for dtype, precision in ARITHMETICS:
         listed = clgemm.kernels("gemm" if dtype == "float32" else "gemmlowp", dtype, precision=precision)
@@ -51,9 +53,10 @@ def errors(rows: Array, side_by_side: int, timings: Array) -> Array:
     per_step += (rest > 0) * np.maximum(step_ns * rest, lone_step_ns)
     ns = steps * per_step + tile_ns * tiles + GAP_NS
     split_ns = np.maximum(ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums, SPLIT_FLOOR_NS)
-    # The shortest products take as long as the host needs to enqueue them.
-    foreseen = np.where(sums > 0, split_ns, np.maximum(ns, np.percentile(measured, 5)))
-    return np.abs(np.log(foreseen / measured)).mean(axis=1)
+    # The shortest products take as long as the host needs to enqueue them, which only bounds their own time.
+    floor = np.where(sums > 0, 2, 1) * HOST_FACTOR * measured.min()
+    foreseen = np.where(sums > 0, split_ns, ns)
+    return np.abs(np.log(np.maximum(foreseen, floor) / np.maximum(measured, floor))).mean(axis=1)
 
 
 def fit(rows: Array, side_by_side: int) -> tuple[float, int, list[int]]:
@@ -62,13 +65,13 @@ def fit(rows: Array, side_by_side: int) -> tuple[float, int, list[int]]:
     for spread in np.geomspace(2, 0.01, 24):
         trials = np.vstack([best, best * np.exp(spread * rng.standard_normal((200, 3)))])
         best = trials[errors(rows, side_by_side, trials).argmin()]
-    best[1] = best[:2].max()
+    best[side_by_side > 1 : 2] = best[:2].max()
     return errors(rows, side_by_side, best[None])[0], side_by_side, best.round().astype(int).tolist()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--largest", type=int, default=8192, help="side of a product (default: 8192)")
+    parser.add_argument("--largest", type=int, default=12000, help="side of a product (default: 12000)")
     parser.add_argument("--samples", type=Path, help="a file that keeps the measurements for the next run")
     options = parser.parse_args()
     if options.samples and options.samples.exists():

@@ -77,13 +77,25 @@ def test_rows_batches_strides_and_the_epilogue(rng, dtype):
         rng, (1120, 70), "int8", random_params(rng, (1120, 70), "int8", 4, 0, 32)
     )
     bias = small_integers(rng, 70, "float32")
-    for rows in [(1,), (3,), (4,), (9,), (2, 5), (32,), (33,), (64,), (65,), (0,)]:
+    for rows in [(1,), (3,), (4,), (9,), (2, 5), (17,), (33,), (65,), (128,), (129,), (0,)]:
         x = small_integers(rng, (*rows, 1120), dtype)
         expected = np.maximum(x @ weights + bias, 0).astype(dtype)
         for form in [x, x.copy("F"), clgemm.to_device(x)]:
             result = packed.multiply(form, bias, "relu")
             assert type(result) is type(form)
             assert_same(result, expected)
+
+
+@pytest.mark.parametrize(("dtype", "bits", "block"), [("uint8", 8, 16), ("int8", 4, 16), ("int16", 9, 5)])
+def test_other_forms_in_float16(rng, dtype, bits, block):
+    packed, weights = random_weights(
+        rng, (333, 70), dtype, random_params(rng, (333, 70), dtype, bits, 0, block)
+    )
+    for rows in (3, 200):
+        x = small_integers(rng, (rows, 333), "float16") / 8
+        assert_same(
+            packed.multiply(x, np.zeros(70, "f"), "relu"), np.maximum(x @ weights, 0).astype("float16")
+        )
 
 
 def test_no_terms_leave_the_bias(rng):

@@ -3,11 +3,12 @@
 
 /* clang-format off */
 #define TILED_RULES(suffix) \
-    {TIMED("tiled_256x128x8" suffix, CLG_ORDINARY, 1, 1390, 1390, 3400)}, \
-    {TIMED("tiled_128x64x16" suffix, CLG_ORDINARY, 3, 770, 870, 1000)}, \
-    {TIMED("tiled_64x64x16" suffix, CLG_ORDINARY, 4, 460, 580, 720)}, \
-    {TIMED("tiled_32x32x16" suffix, CLG_ORDINARY, 8, 170, 600, 200)}, \
-    {TIMED("tiled_16x128x16" suffix, CLG_ORDINARY, 6, 350, 590, 2500)}
+    {TIMED("tiled_256x128x8" suffix, CLG_ORDINARY, 2, 1443, 1443, 1695)}, \
+    {TIMED("tiled_128x128x8" suffix, CLG_ORDINARY, 8, 816, 870, 1225)}, \
+    {TIMED("tiled_128x64x16" suffix, CLG_ORDINARY, 3, 797, 939, 131)}, \
+    {TIMED("tiled_64x64x16" suffix, CLG_ORDINARY, 4, 466, 569, 454)}, \
+    {TIMED("tiled_32x32x16" suffix, CLG_ORDINARY, 8, 160, 601, 72)}, \
+    {TIMED("tiled_16x128x16" suffix, CLG_ORDINARY, 8, 334, 491, 448)}
 /* clang-format on */
 
 const clg_rule clg_generic_rules[] = {

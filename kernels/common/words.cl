@@ -94,7 +94,7 @@ INLINE sum_run read_packed_words(global const B_T *b)
 #if TERMS_PER_WORD == 1
     return WIDEN(B_T, SUM_T, LANES, READ(B_T, LANES, b));
 #elif TERMS_PER_WORD == 4
-    return READ(uint, LANES, b) ^ B_SHIFT * 0x01010101u;
+    return READ(uint, LANES, (global const uint *)b) ^ B_SHIFT * 0x01010101u;
 #elif LANES == 4
     return as_uint4(convert_short8(READ(B_T, 8, b)));
 #elif LANES == 8
