@@ -1,6 +1,9 @@
 """Builds the extension, with the kernels embedded. The metadata is in pyproject.toml."""
 
+import os
 import runpy
+import shlex
+import sys
 from glob import glob
 from pathlib import Path
 
@@ -8,11 +11,20 @@ import numpy as np
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+UNIX_FLAGS = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-pthread"]
+
 
 class BuildWithKernels(build_ext):
     def build_extension(self, ext: Extension) -> None:
         embedded = Path(self.build_temp, "embedded_kernels.c")
         runpy.run_path("kernels/embed.py")["embed"](embedded)
+        if self.compiler.compiler_type == "msvc":
+            ext.extra_compile_args = ["/std:c11", "/experimental:c11atomics"]
+        else:
+            # The user's own flags come last, so that they win.
+            ext.extra_compile_args = [*UNIX_FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
+            ext.extra_link_args = ["-pthread"]
+            ext.libraries = ["dl", "m"] if sys.platform == "linux" else []
         sources, ext.sources = ext.sources, [*ext.sources, str(embedded)]
         super().build_extension(ext)
         ext.sources = sources
@@ -23,9 +35,6 @@ core = Extension(
     sources=sorted(glob("csrc/*/*.c")),
     depends=sorted(glob("csrc/**/*.h", recursive=True) + glob("kernels/*/*.cl") + glob("kernels/*/*.h")),
     include_dirs=["csrc/include", "csrc", "kernels", np.get_include()],
-    extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-pthread"],
-    extra_link_args=["-pthread"],
-    libraries=["dl", "m"],
 )
 
 setup(ext_modules=[core], cmdclass={"build_ext": BuildWithKernels})

@@ -40,6 +40,9 @@ typedef union {
     topk_params topk;
 } clg_params;
 
+/* Every device takes 1024 bytes of arguments. */
+_Static_assert(sizeof(clg_params) + MATMUL_BUFFERS * sizeof(void *) <= 1024, "the arguments are too large");
+
 typedef struct {
     int64_t groups;
     int group_size;
@@ -47,6 +50,9 @@ typedef struct {
     clg_ref buffers[MATMUL_BUFFERS];
     size_t params_bytes;
     clg_params params;
+    /* Of a product, and otherwise 0: its time to within a factor of a few, on the long side. */
+    int64_t rough_ns;
+    bool is_divisible; /* ranges of its work-groups can be launched apart, through matmul.first_group */
 } clg_launch;
 
 typedef struct {

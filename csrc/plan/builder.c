@@ -7,13 +7,20 @@
 
 static clg_status check_limits(const clg_plan *plan, const clg_device_facts *facts, clg_error *err)
 {
+    int64_t total_bytes = 0;
     for (int slot = 0; slot < CLG_SLOT_COUNT; slot++) {
         const clg_extent *extent = &plan->extents[slot];
+        total_bytes = clg_add(total_bytes, extent->bytes);
         if ((uint64_t)extent->bytes > facts->info.max_buffer_bytes)
             return clg_fail(err, CLG_NO_MEMORY,
                             "%s needs %" PRId64 " bytes, but a buffer on %s holds at most %" PRIu64,
                             extent->name, extent->bytes, facts->info.name, facts->info.max_buffer_bytes);
     }
+    /* A device that borrows the host's memory is not bound by what it reports as its own. */
+    if (!facts->info.shares_host_memory && facts->info.memory_bytes &&
+        (uint64_t)total_bytes > facts->info.memory_bytes)
+        return clg_fail(err, CLG_NO_MEMORY, "the work needs %" PRId64 " bytes in all, but %s has %" PRIu64,
+                        total_bytes, facts->info.name, facts->info.memory_bytes);
     if (plan->out_of_memory)
         return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the per-row values");
     for (int i = 0; i < plan->step_count; i++)

@@ -11,6 +11,9 @@ enum { STREAM_TERMS = 8 };
 /* Below this many multiplies, waking another core costs more than it gives. */
 enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
 
+/* A work-group cannot be interrupted, so a deep product gets smaller blocks. */
+#define MOST_MULTIPLIES ((int64_t)1 << 32)
+
 static int word_bytes(clg_dtype dtype) { return dtype == CLG_FLOAT64 ? 8 : 4; }
 static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
 {
@@ -55,7 +58,7 @@ static void size_block(clg_variant *block, const clg_device_facts *facts, const 
     /* Few blocks are cut further, along their longer side, until every core has the same number. */
     while (down < row_tiles || across < panels) {
         const int64_t groups = clg_mul(batches, down * across);
-        if (groups >= wanted || groups % cores == 0) break;
+        if ((groups >= wanted || groups % cores == 0) && multiplies / groups <= MOST_MULTIPLIES) break;
         const bool is_tall = product->m / down > product->n / across;
         if (across == panels || (is_tall && down < row_tiles))
             down++;

@@ -119,6 +119,7 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
     const int warps = variant->tile_m / 16 + (trades_registers ? 4 : 1 + summing_warps);
     clg_step *step = add_tensor_core_step(plan, facts, product, choice, &wgmma_source, WARP * warps);
     clg_launch *launch = &step->launch;
+    launch->is_divisible = false;
     /* A count of tiles that is too large stays, for the plan's check to refuse. */
     if (launch->groups <= INT32_MAX)
         launch->groups =

@@ -21,6 +21,8 @@ clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const
     params->tiles_n = (int)tiles_n;
     params->splits = choice->splits;
     params->split_depth = (int)choice->split_depth;
+    step->launch.rough_ns = clg_rough_ns(variant, facts, product);
+    step->launch.is_divisible = true;
     clg_limit_registers(step, facts, variant->max_registers);
     return step;
 }

@@ -86,6 +86,9 @@ typedef struct {
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                        const clg_product *product);
 
+/* For any variant, and for a launch's rough_ns. */
+int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);
+
 /* The generic rules follow the others, and end in variants that fit any device. */
 extern const clg_rule clg_cpu_rules[], clg_nvidia_rules[], clg_generic_rules[];
 

@@ -26,7 +26,7 @@ static inline bool is_given(const PyObject *argument) { return argument && argum
 
 /* errors.c */
 int add_exceptions(PyObject *module);
-/* Turns a failure into an exception. */
+/* Turns a failure into an exception. An interrupted call has one already. */
 int check(clg_status status, const clg_error *err);
 /* Raises, and gives -1. */
 #define fail(...) (PyErr_Format(__VA_ARGS__), -1)
@@ -50,6 +50,11 @@ typedef struct {
 int add_devices(PyObject *module);
 /* The device that `selector` names, or for NULL or None the default, with its context open. Borrowed. */
 Device *open_device(PyObject *selector);
+
+/* signals.c. Neither needs the GIL. */
+extern const clg_interrupt on_signal;
+/* Comes before a call that blocks, which Ctrl-C could not end. */
+clg_status await_long_work(const Device *device, clg_error *err);
 
 /* tuning.c */
 int add_tuning(PyObject *module);

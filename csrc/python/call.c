@@ -152,7 +152,11 @@ static clg_status execute(call *self, const clg_operator *op, clg_span workspace
     operand *const operands[] = {&self->arrays[INPUT_A], &self->arrays[INPUT_B], &self->arrays[INPUT_C],
                                  &results[0], &results[1]};
     clg_span *const spans[] = {&args.a, &args.b, &args.c, &args.dst, &args.indices};
-    clg_status status = CLG_OK;
+    /* A call with a host array in it waits, so it can be interrupted. */
+    for (int i = 0; i < COUNT(operands); i++)
+        if (operands[i]->host) args.interrupt = on_signal;
+    clg_status status = args.interrupt.is_wanted ? await_long_work(device, err) : CLG_OK;
+    if (status != CLG_OK) return status;
     bool is_lending = false;
     for (int i = 0; i < COUNT(operands) && status == CLG_OK; i++) {
         status = place_operand(operands[i], device, i >= INPUTS, spans[i], err);
@@ -214,6 +218,23 @@ void close_call(call *self)
     Py_CLEAR(self->owners);
 }
 
+/* Hands the call, and the MemoryError that is set, to clgemm._pieces. */
+static PyObject *retry_in_pieces(const request *failed, PyObject *args, PyObject *kwargs)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    PyObject *module = PyImport_ImportModule("clgemm._pieces");
+    PyObject *answer = module ? PyObject_CallMethod(module, "retry", "sOOOO", failed->operation->name, args,
+                                                    kwargs ? kwargs : Py_None, error, failed->device)
+                              : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return answer;
+}
+
 PyObject *call_operation(const operation *operation, PyObject *args, PyObject *kwargs)
 {
     call self;
@@ -222,6 +243,8 @@ PyObject *call_operation(const operation *operation, PyObject *args, PyObject *k
     const bool is_described = operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0;
     PyObject *answer = is_described ? run_call(&self, NULL) : NULL;
     close_call(&self);
+    if (!answer && is_described && operation->goes_in_pieces && PyErr_ExceptionMatches(PyExc_MemoryError))
+        return retry_in_pieces(&self.request, args, kwargs);
     return answer;
 }
 

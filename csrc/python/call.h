@@ -14,6 +14,7 @@ typedef struct {
     const char *array_names[ARRAYS]; /* NULL for one that it lacks */
     size_t array_offsets[ARRAYS];    /* of their descriptions in the library's struct */
     size_t desc_bytes;
+    bool goes_in_pieces; /* when it is too large for the device */
     /* Fills in the options and the arguments. */
     int (*parse)(call *self, PyObject *args, PyObject *kwargs);
     /* Optional: adjusts the inputs, once they and the device are known. */

@@ -155,7 +155,7 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *args, PyObje
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:synchronize", device_keyword, &selector)) return NULL;
     const Device *device = find_device(selector);
     int status = device ? 0 : -1;
-    if (device && device->ctx) WITHOUT_GIL(status, clg_context_finish(device->ctx, &err));
+    if (device && device->ctx) WITHOUT_GIL(status, clg_context_wait(device->ctx, &on_signal, &err));
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 

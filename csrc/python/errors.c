@@ -16,6 +16,7 @@ int add_exceptions(PyObject *module)
 int check(clg_status status, const clg_error *err)
 {
     if (status == CLG_OK) return 0;
+    if (status == CLG_INTERRUPTED) return -1;
     PyObject *const types[] = {[CLG_INVALID] = PyExc_ValueError,
                                [CLG_INVALID_TYPE] = PyExc_TypeError,
                                [CLG_NO_MEMORY] = PyExc_MemoryError,

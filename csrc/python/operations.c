@@ -160,17 +160,18 @@ static int parse_pack(call *self, PyObject *args, PyObject *kwargs)
 }
 
 static const operation gemm_operation =
-    OPERATION(gemm, .adjust = adjust_gemm, .array_names = {"a", "b", "c", "out"},
+    OPERATION(gemm, .goes_in_pieces = true, .adjust = adjust_gemm, .array_names = {"a", "b", "c", "out"},
               .array_offsets = {AT(gemm, a), AT(gemm, b), AT(gemm, c), AT(gemm, dst)});
-static const operation gemmlowp_operation =
-    OPERATION(gemmlowp, .adjust = adjust_gemmlowp, .array_names = {"a", "b", "bias", "out"},
-              .array_offsets = {AT(gemmlowp, a), AT(gemmlowp, b), AT(gemmlowp, bias), AT(gemmlowp, dst)});
+static const operation gemmlowp_operation = OPERATION(
+    gemmlowp, .goes_in_pieces = true, .adjust = adjust_gemmlowp, .array_names = {"a", "b", "bias", "out"},
+    .array_offsets = {AT(gemmlowp, a), AT(gemmlowp, b), AT(gemmlowp, bias), AT(gemmlowp, dst)});
 static const operation requantize_operation =
-    OPERATION(requantize, .adjust = adjust_requantize, .array_names = {"acc", NULL, "bias", "out"},
+    OPERATION(requantize, .goes_in_pieces = true, .adjust = adjust_requantize,
+              .array_names = {"acc", NULL, "bias", "out"},
               .array_offsets = {AT(requantize, acc), 0, AT(requantize, bias), AT(requantize, dst)});
-static const operation topk_operation =
-    OPERATION(topk, .adjust = adjust_topk, .array_names = {"x", NULL, NULL, "out[0]", "out[1]"},
-              .array_offsets = {AT(topk, x), 0, 0, AT(topk, dst), AT(topk, indices)});
+static const operation topk_operation = OPERATION(
+    topk, .goes_in_pieces = true, .adjust = adjust_topk, .array_names = {"x", NULL, NULL, "out[0]", "out[1]"},
+    .array_offsets = {AT(topk, x), 0, 0, AT(topk, dst), AT(topk, indices)});
 const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", NULL, NULL, "out"},
                                            .array_offsets = {AT(pack, src), 0, 0, AT(pack, dst)});
 

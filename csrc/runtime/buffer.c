@@ -1,7 +1,6 @@
 /* Device memory: the pool, and host memory lent to the device. */
 #include <inttypes.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/checked.h"
 #include "runtime/context.h"
@@ -28,11 +27,17 @@ static cl_mem remove_from_pool(clg_pool *pool, int slot)
     return mem;
 }
 
+clg_status clg_relieve_shortage(clg_context *ctx, clg_status status)
+{
+    if (status == CLG_NO_MEMORY) clg_empty_pool(ctx);
+    return status;
+}
+
 void clg_empty_pool(clg_context *ctx)
 {
-    pthread_mutex_lock(&ctx->pool.lock);
+    clg_lock(&ctx->pool.lock);
     while (ctx->pool.count > 0) ctx->device.cl.clReleaseMemObject(remove_from_pool(&ctx->pool, 0));
-    pthread_mutex_unlock(&ctx->pool.lock);
+    clg_unlock(&ctx->pool.lock);
 }
 
 static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_error *err)
@@ -44,22 +49,29 @@ static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_e
                     size_bytes, info->name, info->max_buffer_bytes);
 }
 
-/* A CPU runtime's buffer is ordinary memory, and streaming through it in small pages is slow. Mapping it,
- * without waiting, only tells where it is. */
-static void ask_for_huge_pages(const clg_context *ctx, cl_mem mem, size_t bytes)
+/* A CPU runtime's buffer is ordinary memory, which takes almost three times as long to fill in small pages.
+ * Mapping it, without waiting, only tells where it is. */
+static clg_status use_huge_pages(const clg_context *ctx, cl_mem mem, size_t bytes, clg_error *err)
 {
-#ifdef MADV_HUGEPAGE
-    const size_t page_bytes = (size_t)2 << 20;
+    const size_t page_bytes = clg_huge_page_bytes();
     const clg_opencl *cl = &ctx->device.cl;
-    if (!ctx->device.facts.info.shares_host_memory || bytes < 2 * page_bytes) return;
-    char *host = cl->clEnqueueMapBuffer(ctx->queue, mem, false, CL_MAP_READ, 0, bytes, 0, NULL, NULL, NULL);
-    if (!host) return;
-    const size_t lead_bytes = -(uintptr_t)host % page_bytes;
-    madvise(host + lead_bytes, (bytes - lead_bytes) / page_bytes * page_bytes, MADV_HUGEPAGE);
-    cl->clEnqueueUnmapMemObject(ctx->queue, mem, host, 0, NULL, NULL);
-#else
-    (void)ctx, (void)mem, (void)bytes;
-#endif
+    if (!ctx->device.facts.info.shares_host_memory || !page_bytes || bytes < 2 * page_bytes) return CLG_OK;
+    cl_int code;
+    char *host = cl->clEnqueueMapBuffer(ctx->queue, mem, false, CL_MAP_READ, 0, bytes, 0, NULL, NULL, &code);
+    CLG_TRY(clg_check_cl(code, "clEnqueueMapBuffer", err));
+    const size_t lead_bytes = (page_bytes - (uintptr_t)host % page_bytes) % page_bytes;
+    clg_ask_for_huge_pages(host + lead_bytes, (bytes - lead_bytes) / page_bytes * page_bytes);
+    return CLG_CL(cl, err, clEnqueueUnmapMemObject, ctx->queue, mem, host, 0, NULL, NULL);
+}
+
+static clg_status create_buffer(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err)
+{
+    cl_int code;
+    *mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
+    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
+    const clg_status status = use_huge_pages(ctx, *mem, bytes, err);
+    if (status != CLG_OK) ctx->device.cl.clReleaseMemObject(*mem);
+    return status;
 }
 
 clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
@@ -71,18 +83,15 @@ clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, 
     const size_t bytes = size_class_bytes(ctx, size_bytes);
     clg_pool *pool = &ctx->pool;
     cl_mem mem = NULL;
-    pthread_mutex_lock(&pool->lock);
+    clg_lock(&pool->lock);
     for (int slot = pool->count - 1; slot >= 0 && !mem; slot--)
         if (pool->buffers[slot].bytes == bytes) mem = remove_from_pool(pool, slot);
-    pthread_mutex_unlock(&pool->lock);
+    clg_unlock(&pool->lock);
 
-    cl_int code = CL_SUCCESS;
-    for (int attempt = 0; !mem && attempt < 2; attempt++) {
-        if (attempt > 0) clg_empty_pool(ctx);
-        mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
-        if (mem) ask_for_huge_pages(ctx, mem, bytes);
+    if (!mem && create_buffer(ctx, bytes, &mem, NULL) != CLG_OK) {
+        clg_empty_pool(ctx);
+        CLG_TRY(create_buffer(ctx, bytes, &mem, err));
     }
-    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
     *out = (clg_span){mem, 0, size_bytes};
     return CLG_OK;
 }
@@ -96,24 +105,25 @@ void clg_buffer_free(clg_context *ctx, clg_span span)
         return;
     }
     clg_pool *pool = &ctx->pool;
-    pthread_mutex_lock(&pool->lock);
+    clg_lock(&pool->lock);
     while (pool->count == CLG_POOL_SLOTS || pool->bytes + bytes > limit)
         ctx->device.cl.clReleaseMemObject(remove_from_pool(pool, 0));
     pool->buffers[pool->count].mem = span.mem;
     pool->buffers[pool->count++].bytes = bytes;
     pool->bytes += bytes;
-    pthread_mutex_unlock(&pool->lock);
+    clg_unlock(&pool->lock);
 }
 
 clg_status clg_buffer_borrow(clg_context *ctx, void *host, size_t size_bytes, bool writable, clg_span *out,
                              clg_error *err)
 {
     *out = (clg_span){0};
-    CLG_TRY(check_request(ctx, size_bytes, err));
+    /* Intel's runtime copies memory that does not start on its alignment. No kernel touches the lead. */
+    const size_t lead_bytes =
+        ctx->device.facts.info.shares_host_memory ? (uintptr_t)host % CLG_SPAN_ALIGNMENT : 0;
+    CLG_TRY(check_request(ctx, lead_bytes + size_bytes, err));
     if (size_bytes == 0) return CLG_OK;
     const cl_ulong flags = CL_MEM_USE_HOST_PTR | (writable ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY);
-    /* Intel's runtime copies memory that does not start on its alignment. No kernel touches the lead. */
-    const size_t lead_bytes = (uintptr_t)host % CLG_SPAN_ALIGNMENT;
     cl_int code;
     cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, lead_bytes + size_bytes,
                                                (char *)host - lead_bytes, &code);

@@ -9,10 +9,10 @@ static clg_status new_context(const clg_device *device, clg_context **out, clg_e
     clg_context *ctx = *out = calloc(1, sizeof *ctx);
     if (!ctx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a context");
     ctx->device = *device;
-    pthread_mutex_init(&ctx->launch_lock, NULL);
-    pthread_mutex_init(&ctx->build_lock, NULL);
-    pthread_mutex_init(&ctx->pool.lock, NULL);
-    pthread_mutex_init(&ctx->staging.lock, NULL);
+    clg_mutex_init(&ctx->launch_lock);
+    clg_mutex_init(&ctx->build_lock);
+    clg_mutex_init(&ctx->pool.lock);
+    clg_mutex_init(&ctx->staging.lock);
     return CLG_OK;
 }
 
@@ -27,6 +27,24 @@ static clg_status open_queue(clg_context *ctx, clg_error *err)
     return clg_check_cl(code, "clCreateCommandQueue", err);
 }
 
+static clg_status share_queue(clg_context *ctx, cl_context context, cl_command_queue queue, clg_error *err)
+{
+    CLG_TRY(CLG_CL(&ctx->device.cl, err, clRetainContext, context));
+    ctx->context = context;
+    CLG_TRY(CLG_CL(&ctx->device.cl, err, clRetainCommandQueue, queue));
+    ctx->queue = queue;
+    return CLG_OK;
+}
+
+static clg_status hand_over(clg_context *ctx, clg_status status, clg_context **out)
+{
+    if (status == CLG_OK)
+        *out = ctx;
+    else
+        clg_context_destroy(ctx);
+    return status;
+}
+
 clg_status clg_context_create(int device_index, clg_context **out, clg_error *err)
 {
     *out = NULL;
@@ -34,12 +52,7 @@ clg_status clg_context_create(int device_index, clg_context **out, clg_error *er
     clg_context *ctx;
     CLG_TRY(clg_device_at(device_index, &device, err));
     CLG_TRY(new_context(device, &ctx, err));
-    const clg_status status = open_queue(ctx, err);
-    if (status == CLG_OK)
-        *out = ctx;
-    else
-        clg_context_destroy(ctx);
-    return status;
+    return hand_over(ctx, open_queue(ctx, err), out);
 }
 
 clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg_error *err)
@@ -60,11 +73,14 @@ clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg
         return clg_fail(
             err, CLG_INVALID,
             "the queue runs commands out of order, but an operator's steps depend on one another");
-    const clg_device device = clg_inspect_device(&cl, id);
-    CLG_TRY(new_context(&device, out, err));
-    cl.clRetainContext((*out)->context = context);
-    cl.clRetainCommandQueue((*out)->queue = queue);
-    return CLG_OK;
+    clg_device device;
+    clg_context *ctx;
+    CLG_TRY(clg_inspect_device(&cl, id, &device, err));
+    if (!device.is_usable)
+        return clg_fail(err, CLG_INVALID, "%s is unavailable, big-endian or without a compiler",
+                        device.facts.info.name);
+    CLG_TRY(new_context(&device, &ctx, err));
+    return hand_over(ctx, share_queue(ctx, context, queue, err), out);
 }
 
 void clg_context_destroy(clg_context *ctx)
@@ -80,10 +96,10 @@ void clg_context_destroy(clg_context *ctx)
         next = tuning->replaced;
         free(tuning);
     }
-    pthread_mutex_destroy(&ctx->launch_lock);
-    pthread_mutex_destroy(&ctx->build_lock);
-    pthread_mutex_destroy(&ctx->pool.lock);
-    pthread_mutex_destroy(&ctx->staging.lock);
+    clg_mutex_destroy(&ctx->launch_lock);
+    clg_mutex_destroy(&ctx->build_lock);
+    clg_mutex_destroy(&ctx->pool.lock);
+    clg_mutex_destroy(&ctx->staging.lock);
     free(ctx);
 }
 
@@ -110,12 +126,6 @@ clg_status clg_context_set_tuning(clg_context *ctx, const clg_tuned_choice *choi
     return CLG_OK;
 }
 
-clg_status clg_context_finish(clg_context *ctx, clg_error *err)
-{
-    CLG_TRY(clg_check_not_forked(err));
-    return CLG_CL(&ctx->device.cl, err, clFinish, ctx->queue);
-}
-
 void clg_context_release_memory(clg_context *ctx)
 {
     if (clg_is_forked()) return;
@@ -127,8 +137,8 @@ clg_counters clg_context_counters(clg_context *ctx)
 {
     clg_counters counters = {atomic_load(&ctx->programs_built), atomic_load(&ctx->allocations), 0};
     if (clg_is_forked()) return counters;
-    pthread_mutex_lock(&ctx->pool.lock);
+    clg_lock(&ctx->pool.lock);
     counters.pooled_bytes = ctx->pool.bytes;
-    pthread_mutex_unlock(&ctx->pool.lock);
+    clg_unlock(&ctx->pool.lock);
     return counters;
 }

@@ -2,7 +2,6 @@
 #ifndef CLG_RUNTIME_CONTEXT_H
 #define CLG_RUNTIME_CONTEXT_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "runtime/device.h"
@@ -11,7 +10,7 @@
 
 /* Freed buffers, oldest first. The queue is in-order, so one can be handed out again at once. */
 typedef struct {
-    pthread_mutex_t lock;
+    clg_mutex lock;
     int count;
     struct {
         cl_mem mem;
@@ -22,7 +21,7 @@ typedef struct {
 
 /* Pinned host memory, which a card copies to and from several times faster than any other. */
 typedef struct {
-    pthread_mutex_t lock;
+    clg_mutex lock;
     cl_mem mem;
     char *host;
 } clg_staging;
@@ -40,20 +39,30 @@ struct clg_context {
     clg_device device;
     cl_context context;
     cl_command_queue queue;
-    pthread_mutex_t launch_lock; /* keeps a run's steps together, and guards the kernels' arguments */
-    pthread_mutex_t build_lock;  /* guards `programs` */
-    clg_program *programs;       /* most recently used first */
+    clg_mutex launch_lock; /* keeps a run's steps together, and guards the kernels' arguments */
+    clg_mutex build_lock;  /* guards `programs` */
+    clg_program *programs; /* most recently used first */
     clg_pool pool;
     clg_staging staging;
     _Atomic(clg_tuning *) tuning;
     atomic_uint proven_capabilities, failed_capabilities;
     atomic_uint_fast64_t programs_built, allocations;
+    atomic_int_fast64_t enqueued_ns, finished_ns; /* totals of the steps' rough times */
 };
 
 /* The device's facts with its tuning, less the capabilities that failed their check. */
 clg_device_facts clg_context_facts(clg_context *ctx);
 
+/* Shorter work is not worth interrupting. */
+#define CLG_LONG_WORK_NS 250000000
+clg_status clg_ask_to_stop(const clg_interrupt *interrupt, clg_error *err);
+/* A blocking call has returned that began when ctx->enqueued_ns had this value. */
+void clg_note_finished(clg_context *ctx, int64_t enqueued_ns);
+
 void clg_empty_pool(clg_context *ctx);
+/* A driver may put off allocating until a buffer's first use, and fail only then. Emptying the pool gives the
+ * next attempt its memory. Returns `status`. */
+clg_status clg_relieve_shortage(clg_context *ctx, clg_status status);
 void clg_release_staging(clg_context *ctx);
 
 #endif

@@ -1,4 +1,4 @@
-/* The devices of all platforms, and what each can do. */
+/* What a device can do. */
 #ifndef CLG_DEVICE_H
 #define CLG_DEVICE_H
 
@@ -10,10 +10,11 @@ typedef struct {
     cl_platform_id platform;
     cl_device_id id;
     clg_device_facts facts;
+    bool is_usable;
     double strength; /* orders devices of one type */
 } clg_device;
 
-clg_device clg_inspect_device(const clg_opencl *cl, cl_device_id id);
+clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device *device, clg_error *err);
 clg_status clg_device_at(int index, const clg_device **device, clg_error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "runtime/program_cache.h"
 
 typedef struct {
@@ -17,6 +18,7 @@ struct clg_operator {
     clg_summary summary;
     clg_extent extents[CLG_SLOT_COUNT];
     clg_span constants;
+    int64_t rough_ns;
     int step_count;
     built_step steps[];
 };
@@ -27,6 +29,7 @@ static clg_status build(clg_operator *op, const clg_plan *plan, int *group_limit
         clg_program *program;
         CLG_TRY(clg_acquire_program(op->ctx, step, &program, err));
         op->steps[op->step_count++] = (built_step){program, step->launch};
+        op->rough_ns += step->launch.rough_ns;
         if (step->launch.group_size <= program->max_group_size) continue;
         *group_limit = program->max_group_size;
         return clg_fail(err, CLG_DEVICE_ERROR, "%s needs work-groups of %d, but the device allows it %d",
@@ -105,13 +108,15 @@ static clg_status check_spans(const clg_operator *op, clg_span spans[CLG_SLOT_CO
     return CLG_OK;
 }
 
-static clg_status enqueue(const clg_context *ctx, const built_step *step, const clg_span *spans,
-                          clg_error *err)
+/* Needs the launch lock. */
+static clg_status enqueue_groups(const clg_context *ctx, const built_step *step, const clg_span *spans,
+                                 int64_t first, int64_t count, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     const clg_launch *launch = &step->launch;
     cl_kernel kernel = step->program->kernel;
     clg_params params = launch->params;
+    if (launch->is_divisible) params.matmul.first_group = (int)first;
     for (int i = 0; i < launch->buffer_count; i++) {
         const clg_span *span = &spans[launch->buffers[i].slot];
         params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;
@@ -119,9 +124,55 @@ static clg_status enqueue(const clg_context *ctx, const built_step *step, const 
     }
     CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)launch->buffer_count, launch->params_bytes,
                    &params));
-    const size_t group_size = (size_t)launch->group_size, items = (size_t)launch->groups * group_size;
+    const size_t group_size = (size_t)launch->group_size, items = (size_t)count * group_size;
     return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel, 1, NULL, &items, &group_size, 0, NULL,
                   NULL);
+}
+
+/* The groups that take about CLG_LONG_WORK_NS, if `count` took `ns`, in whole turns of the compute units. */
+static int64_t groups_per_part(const clg_context *ctx, const clg_launch *launch, int64_t count, int64_t ns)
+{
+    if (!launch->is_divisible) return launch->groups;
+    const double groups = (double)count * CLG_LONG_WORK_NS / (double)clg_max(ns, 1);
+    const clg_device_info *info = &ctx->device.facts.info;
+    const int64_t turn = (int64_t)info->compute_units * (info->type == CLG_DEVICE_CPU ? 1 : 8);
+    return groups >= (double)launch->groups ? launch->groups : clg_round_up((int64_t)groups + 1, turn);
+}
+
+static clg_status enqueue_all(const clg_operator *op, const clg_span *spans, clg_error *err)
+{
+    clg_context *ctx = op->ctx;
+    clg_status status = CLG_OK;
+    clg_lock(&ctx->launch_lock);
+    for (int i = 0; i < op->step_count && status == CLG_OK; i++)
+        status = enqueue_groups(ctx, &op->steps[i], spans, 0, op->steps[i].launch.groups, err);
+    atomic_fetch_add(&ctx->enqueued_ns, op->rough_ns);
+    clg_unlock(&ctx->launch_lock);
+    /* NVIDIA's driver submits each launch as it is enqueued, and a flush only takes time. */
+    if (status != CLG_OK || ctx->device.facts.device_class == CLG_CLASS_NVIDIA) return status;
+    return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
+}
+
+/* Each part is sized from the time that the one before took. Other runs may come between them. */
+static clg_status run_in_parts(clg_context *ctx, const built_step *step, const clg_span *spans,
+                               const clg_interrupt *interrupt, clg_error *err)
+{
+    enum { MOST_GROWTH = 8 };
+    const clg_launch *launch = &step->launch;
+    int64_t count = groups_per_part(ctx, launch, launch->groups, launch->rough_ns);
+    for (int64_t first = 0; first < launch->groups;) {
+        CLG_TRY(clg_ask_to_stop(interrupt, err));
+        count = clg_min(count, launch->groups - first);
+        const int64_t start_ns = clg_now_ns();
+        clg_lock(&ctx->launch_lock);
+        const clg_status status = enqueue_groups(ctx, step, spans, first, count, err);
+        clg_unlock(&ctx->launch_lock);
+        CLG_TRY(status);
+        CLG_TRY(clg_context_finish(ctx, err));
+        first += count;
+        count = clg_min(groups_per_part(ctx, launch, count, clg_now_ns() - start_ns), MOST_GROWTH * count);
+    }
+    return CLG_OK;
 }
 
 static clg_status run(const clg_operator *op, const clg_run_args *args, clg_error *err)
@@ -136,20 +187,17 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, clg_erro
                                       [CLG_SLOT_CONSTANTS] = op->constants};
     CLG_TRY(clg_check_not_forked(err));
     CLG_TRY(check_spans(op, spans, err));
+    const bool goes_in_parts = args->interrupt.is_wanted && op->rough_ns > CLG_LONG_WORK_NS;
     clg_span pooled = {0};
-    if (!args->workspace.mem) {
+    if (!args->workspace.mem || goes_in_parts) {
         CLG_TRY(clg_buffer_alloc(ctx, op->summary.workspace_bytes, &pooled, err));
         spans[CLG_SLOT_WORKSPACE] = pooled;
     }
-    clg_status status = CLG_OK;
-    pthread_mutex_lock(&ctx->launch_lock);
-    for (int i = 0; i < op->step_count && status == CLG_OK; i++)
-        status = enqueue(ctx, &op->steps[i], spans, err);
-    pthread_mutex_unlock(&ctx->launch_lock);
+    clg_status status = goes_in_parts ? CLG_OK : enqueue_all(op, spans, err);
+    for (int i = 0; goes_in_parts && i < op->step_count && status == CLG_OK; i++)
+        status = run_in_parts(ctx, &op->steps[i], spans, &args->interrupt, err);
     clg_buffer_free(ctx, pooled);
-    /* NVIDIA's driver submits each launch as it is enqueued, and a flush only takes time. */
-    if (status != CLG_OK || ctx->device.facts.device_class == CLG_CLASS_NVIDIA) return status;
-    return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
+    return clg_relieve_shortage(ctx, status);
 }
 
 clg_status clg_operator_run(const clg_operator *op, const clg_run_args *args, clg_error *err)

@@ -1,17 +1,17 @@
 #include "runtime/loader.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "clgemm/context.h"
 
-#ifdef __APPLE__
+#if defined(__APPLE__)
 #define SYSTEM_LOADER "/System/Library/Frameworks/OpenCL.framework/OpenCL"
+#elif defined(_WIN32)
+#define SYSTEM_LOADER "OpenCL.dll"
 #else
 #define SYSTEM_LOADER "libOpenCL.so.1"
 #endif
@@ -20,21 +20,19 @@
 
 typedef cl_int (*list_platforms_function)(cl_uint, cl_platform_id *, cl_uint *);
 
-static pthread_once_t load_once = PTHREAD_ONCE_INIT;
-static pthread_mutex_t drivers_lock = PTHREAD_MUTEX_INITIALIZER;
+static clg_mutex drivers_lock = CLG_MUTEX_INIT;
 static char *added_drivers[16];
 static int added_count;
-static clg_opencl system_loader;
-static clg_platform_list found;
+static atomic_flag watches_forks = ATOMIC_FLAG_INIT;
 static bool is_forked;
 
 clg_status clg_add_driver(const char *path, clg_error *err)
 {
     CLG_TRY(clg_check_not_forked(err));
-    pthread_mutex_lock(&drivers_lock);
+    clg_lock(&drivers_lock);
     char *copy = added_count < CLG_COUNT(added_drivers) ? strdup(path) : NULL;
     if (copy) added_drivers[added_count++] = copy;
-    pthread_mutex_unlock(&drivers_lock);
+    clg_unlock(&drivers_lock);
     return copy ? CLG_OK : clg_fail(err, CLG_NO_MEMORY, "there is no room for the driver %s", path);
 }
 
@@ -48,74 +46,65 @@ static clg_opencl dispatch_table_of(const void *object)
     return cl;
 }
 
-static bool find_function(void *library, const char *name, void *function_pointer)
-{
-    void *symbol = dlsym(library, name);
-    memcpy(function_pointer, &symbol, sizeof symbol);
-    return symbol != NULL;
-}
-
 /* Without `cl`, each platform is reached through its own table. */
-static void add_platforms(list_platforms_function list, const clg_opencl *cl)
+static clg_status add_platforms(clg_platform_list *found, list_platforms_function list, const clg_opencl *cl,
+                                clg_error *err)
 {
-    cl_platform_id ids[CLG_COUNT(found.platforms)];
+    cl_platform_id ids[CLG_COUNT(found->platforms)];
     cl_uint count = 0;
-    if (list(CLG_COUNT(ids), ids, &count) != CL_SUCCESS) return;
-    for (cl_uint i = 0; i < count && i < CLG_COUNT(ids) && found.count < CLG_COUNT(ids); i++) {
+    const cl_int code = list(CLG_COUNT(ids), ids, &count);
+    if (code != CL_SUCCESS) return clg_check_shortage(code, "clGetPlatformIDs", err);
+    for (cl_uint i = 0; i < count && i < CLG_COUNT(ids) && found->count < CLG_COUNT(ids); i++) {
         bool is_new = true;
-        for (int known = 0; known < found.count; known++) is_new &= found.platforms[known].id != ids[i];
+        for (int known = 0; known < found->count; known++) is_new &= found->platforms[known].id != ids[i];
         if (is_new)
-            found.platforms[found.count++] = (clg_platform){cl ? *cl : dispatch_table_of(ids[i]), ids[i]};
+            found->platforms[found->count++] = (clg_platform){cl ? *cl : dispatch_table_of(ids[i]), ids[i]};
     }
-}
-
-static void open_system_loader(void)
-{
-    void *library = dlopen(SYSTEM_LOADER, RTLD_NOW | RTLD_LOCAL);
-    if (!library) return;
-    clg_opencl cl;
-    bool is_complete = true;
-#define FROM_LIBRARY(name, ...) is_complete &= find_function(library, #name, &cl.name);
-    CLG_CL_FUNCTIONS(FROM_LIBRARY)
-    if (!is_complete) return;
-    system_loader = cl;
-    add_platforms(cl.clGetPlatformIDs, &cl);
-}
-
-static bool open_driver(const char *path)
-{
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    list_platforms_function (*find_extension)(const char *);
-    if (!library || !find_function(library, "clGetExtensionFunctionAddress", &find_extension)) return false;
-    const list_platforms_function list = find_extension("clIcdGetPlatformIDsKHR");
-    if (list) add_platforms(list, NULL);
-    return true;
+    return CLG_OK;
 }
 
 static void note_fork(void) { is_forked = true; }
 
-static void load(void)
+static bool open_system_loader(clg_opencl *cl)
 {
-    pthread_atfork(NULL, NULL, note_fork);
-    open_system_loader();
-    open_driver(NVIDIA_DRIVER);
-    pthread_mutex_lock(&drivers_lock);
-    for (int i = 0; i < added_count; i++)
-        if (access(added_drivers[i], F_OK) == 0 && !open_driver(added_drivers[i]))
-            snprintf(found.failure, sizeof found.failure, "%s did not load: %s", added_drivers[i], dlerror());
-    pthread_mutex_unlock(&drivers_lock);
+    if (!atomic_flag_test_and_set(&watches_forks)) clg_after_fork(note_fork);
+    void *library = clg_open_library(SYSTEM_LOADER, NULL, 0);
+    bool is_complete = library != NULL;
+#define FROM_LIBRARY(name, ...) is_complete = is_complete && clg_find_function(library, #name, &cl->name);
+    CLG_CL_FUNCTIONS(FROM_LIBRARY)
+    return is_complete;
 }
 
-const clg_platform_list *clg_platforms(void)
+static clg_status add_driver(clg_platform_list *found, const char *path, clg_error *err)
 {
-    pthread_once(&load_once, load);
-    return &found;
+    char reason[256] = "it is no OpenCL driver";
+    void *library = clg_open_library(path, reason, sizeof reason);
+    list_platforms_function (*find_extension)(const char *), list = NULL;
+    if (library && clg_find_function(library, "clGetExtensionFunctionAddress", &find_extension))
+        list = find_extension("clIcdGetPlatformIDsKHR");
+    if (list) return add_platforms(found, list, NULL, err);
+    if (clg_file_exists(path))
+        snprintf(found->failure, sizeof found->failure, "%s did not load: %s", path, reason);
+    return CLG_OK;
+}
+
+clg_status clg_list_platforms(clg_platform_list *list, clg_error *err)
+{
+    clg_opencl cl;
+    *list = (clg_platform_list){0};
+    if (open_system_loader(&cl)) CLG_TRY(add_platforms(list, cl.clGetPlatformIDs, &cl, err));
+    clg_status status = add_driver(list, NVIDIA_DRIVER, err);
+    clg_lock(&drivers_lock);
+    for (int i = 0; i < added_count && status == CLG_OK; i++)
+        status = add_driver(list, added_drivers[i], err);
+    clg_unlock(&drivers_lock);
+    return status;
 }
 
 clg_opencl clg_opencl_for(const void *object)
 {
-    clg_platforms();
-    return system_loader.clGetPlatformIDs ? system_loader : dispatch_table_of(object);
+    clg_opencl cl;
+    return open_system_loader(&cl) ? cl : dispatch_table_of(object);
 }
 
 bool clg_is_forked(void) { return is_forked; }
@@ -142,4 +131,10 @@ clg_status clg_check_cl(cl_int code, const char *call, clg_error *err)
     const bool is_memory = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY;
     return clg_fail(err, is_memory ? CLG_NO_MEMORY : CLG_DEVICE_ERROR, "%s failed with %s (%d)", call,
                     error_name(code), code);
+}
+
+clg_status clg_check_shortage(cl_int code, const char *call, clg_error *err)
+{
+    return code == CL_OUT_OF_RESOURCES || code == CL_OUT_OF_HOST_MEMORY ? clg_check_cl(code, call, err)
+                                                                        : CLG_OK;
 }

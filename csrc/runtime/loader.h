@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "runtime/opencl.h"
+#include "runtime/system.h"
 
 typedef struct {
     clg_opencl cl;
@@ -16,8 +17,8 @@ typedef struct {
     char failure[512]; /* why the last added driver that exists did not load, or empty */
 } clg_platform_list;
 
-/* The first call loads the system's platforms, then NVIDIA's if it is not registered, then added drivers. */
-const clg_platform_list *clg_platforms(void);
+/* The system's platforms, then NVIDIA's if it is not registered, then those of added drivers. */
+clg_status clg_list_platforms(clg_platform_list *list, clg_error *err);
 /* The functions that work on an OpenCL object of the caller's. */
 clg_opencl clg_opencl_for(const void *object);
 
@@ -25,6 +26,9 @@ clg_opencl clg_opencl_for(const void *object);
 bool clg_is_forked(void);
 clg_status clg_check_not_forked(clg_error *err);
 
+/* For a call that looks for something. A shortage may pass, so it is a failure. Any other code only means
+ * that the thing is absent, so that a broken driver cannot hide a good one. */
+clg_status clg_check_shortage(cl_int code, const char *call, clg_error *err);
 clg_status clg_check_cl(cl_int code, const char *call, clg_error *err);
 #define CLG_CL(cl, err, function, ...) clg_check_cl((cl)->function(__VA_ARGS__), #function, err)
 

@@ -46,7 +46,8 @@ typedef struct _cl_event *cl_event;
     X(CL_MEM_READ_WRITE, 1) X(CL_MEM_READ_ONLY, 4) X(CL_MEM_USE_HOST_PTR, 8) X(CL_MEM_ALLOC_HOST_PTR, 16) \
     X(CL_MEM_SIZE, 0x1102) X(CL_MEM_HOST_PTR, 0x1103) X(CL_MAP_READ, 1) X(CL_MAP_WRITE, 2) \
     X(CL_PROGRAM_BINARY_SIZES, 0x1165) X(CL_PROGRAM_BINARIES, 0x1166) X(CL_PROGRAM_BUILD_LOG, 0x1183) \
-    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)
+    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0) X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005) X(CL_DEVICE_ENDIAN_LITTLE, 0x1026) \
+    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3) X(CL_COMPLETE, 0)
 
 /* Each function, its place in a driver's ICD dispatch table, its result and its parameters. */
 #define CLG_CL_FUNCTIONS(X) \
@@ -78,6 +79,7 @@ typedef struct _cl_event *cl_event;
     X(clSetKernelArg, 38, cl_int, cl_kernel, cl_uint, size_t, const void *) \
     X(clGetKernelWorkGroupInfo, 40, cl_int, cl_kernel, cl_device_id, cl_uint, size_t, void *, size_t *) \
     X(clWaitForEvents, 41, cl_int, cl_uint, const cl_event *) \
+    X(clGetEventInfo, 42, cl_int, cl_event, cl_uint, size_t, void *, size_t *) \
     X(clReleaseEvent, 44, cl_int, cl_event) \
     X(clFlush, 46, cl_int, cl_command_queue) \
     X(clFinish, 47, cl_int, cl_command_queue) \
@@ -89,7 +91,8 @@ typedef struct _cl_event *cl_event;
       const cl_event *, cl_event *, cl_int *) \
     X(clEnqueueUnmapMemObject, 58, cl_int, cl_command_queue, cl_mem, void *, cl_uint, const cl_event *, cl_event *) \
     X(clEnqueueNDRangeKernel, 59, cl_int, cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *, \
-      const size_t *, cl_uint, const cl_event *, cl_event *)
+      const size_t *, cl_uint, const cl_event *, cl_event *) \
+    X(clEnqueueMarkerWithWaitList, 105, cl_int, cl_command_queue, cl_uint, const cl_event *, cl_event *)
 /* clang-format on */
 
 #ifndef CL_SUCCESS

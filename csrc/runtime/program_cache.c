@@ -6,6 +6,7 @@
 
 /* Beyond this many, the least recently used that no operator holds are dropped. */
 enum { MAX_PROGRAMS = 256 };
+enum { MAX_CONTEXT_DEVICES = 64 };
 
 static clg_status compile(clg_context *ctx, cl_program program, const clg_step *step, clg_error *err)
 {
@@ -47,19 +48,25 @@ static bool reveal_sm90a(char *ptx)
 static clg_status retarget(clg_context *ctx, cl_program *program, const clg_step *step, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
-    size_t bytes;
-    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL));
-    char *ptx = calloc(bytes + 2, 1);
+    /* There is an entry for each device of the context, and only ours was built for. */
+    size_t sizes[MAX_CONTEXT_DEVICES] = {0};
+    char *binaries[MAX_CONTEXT_DEVICES] = {0};
+    size_t list_bytes;
+    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes,
+                   &list_bytes));
+    int ours = 0;
+    while (ours + 1 < MAX_CONTEXT_DEVICES && sizes[ours] == 0) ours++;
+    char *ptx = binaries[ours] = calloc(sizes[ours] + 2, 1);
     if (!ptx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
     clg_status status =
-        CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, sizeof ptx, &ptx, NULL);
+        CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
     if (status == CLG_OK && !reveal_sm90a(ptx))
         status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90",
                           step->source->entry);
     if (status == CLG_OK) {
         const unsigned char *binary = (const unsigned char *)ptx;
         cl_int code;
-        bytes = strlen(ptx) + 1;
+        const size_t bytes = strlen(ptx) + 1;
         cl->clReleaseProgram(*program);
         *program =
             cl->clCreateProgramWithBinary(ctx->context, 1, &ctx->device.id, &bytes, &binary, NULL, &code);
@@ -90,15 +97,16 @@ static clg_status build_kernel(clg_context *ctx, const clg_step *step, cl_kernel
     return status;
 }
 
-static int max_group_size(const clg_context *ctx, cl_kernel kernel)
+static clg_status find_max_group_size(const clg_context *ctx, clg_program *program, clg_error *err)
 {
     const clg_device *device = &ctx->device;
     size_t size = (size_t)device->facts.max_group_size;
     /* NVIDIA answers 256 for every kernel, and compiles each to fit the size that it requires. */
     if (device->facts.device_class != CLG_CLASS_NVIDIA)
-        device->cl.clGetKernelWorkGroupInfo(kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size,
-                                            NULL);
-    return (int)size;
+        CLG_TRY(CLG_CL(&device->cl, err, clGetKernelWorkGroupInfo, program->kernel, device->id,
+                       CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL));
+    program->max_group_size = (int)size;
+    return CLG_OK;
 }
 
 static clg_status new_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err)
@@ -106,14 +114,15 @@ static clg_status new_program(clg_context *ctx, const clg_step *step, clg_progra
     const size_t defines_bytes = strlen(step->defines) + 1;
     clg_program *program = calloc(1, sizeof *program + defines_bytes);
     if (!program) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    const clg_status status = build_kernel(ctx, step, &program->kernel, err);
+    clg_status status = build_kernel(ctx, step, &program->kernel, err);
+    if (status == CLG_OK) status = find_max_group_size(ctx, program, err);
     if (status != CLG_OK) {
+        if (program->kernel) ctx->device.cl.clReleaseKernel(program->kernel);
         free(program);
         return status;
     }
     program->source = step->source;
     program->max_registers = step->max_registers;
-    program->max_group_size = max_group_size(ctx, program->kernel);
     memcpy(program->defines, step->defines, defines_bytes);
     *out = program;
     return CLG_OK;
@@ -142,7 +151,7 @@ static bool is_program_of(const clg_program *program, const clg_step *step)
 
 clg_status clg_acquire_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err)
 {
-    pthread_mutex_lock(&ctx->build_lock);
+    clg_lock(&ctx->build_lock);
     clg_program **link = &ctx->programs;
     while (*link && !is_program_of(*link, step)) link = &(*link)->next;
     clg_program *program = *link;
@@ -158,7 +167,7 @@ clg_status clg_acquire_program(clg_context *ctx, const clg_step *step, clg_progr
         program->next = ctx->programs;
         ctx->programs = program;
     }
-    pthread_mutex_unlock(&ctx->build_lock);
+    clg_unlock(&ctx->build_lock);
     *out = program;
     return status;
 }

@@ -3,7 +3,6 @@
  * A card reads pinned memory several times faster than one thread can fill it. So a large copy is shared
  * among threads, each with two pinned chunks: it fills or empties one while the other is on the bus. */
 #include <string.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "runtime/context.h"
@@ -78,7 +77,7 @@ static clg_status download_share(share *s)
     return CLG_OK;
 }
 
-static void *move_share(void *argument)
+static void move_share(void *argument)
 {
     share *s = argument;
     s->status = s->is_upload ? upload_share(s) : download_share(s);
@@ -86,7 +85,8 @@ static void *move_share(void *argument)
         const clg_status status = await_side(s, side);
         if (s->status == CLG_OK) s->status = status;
     }
-    return NULL;
+    /* A wait that failed leaves it open whether the chunks are still in use. */
+    if (s->status != CLG_OK) clg_context_finish(s->ctx, NULL);
 }
 
 static clg_status open_staging(clg_context *ctx, clg_error *err)
@@ -107,13 +107,13 @@ static clg_status open_staging(clg_context *ctx, clg_error *err)
 void clg_release_staging(clg_context *ctx)
 {
     clg_staging *staging = &ctx->staging;
-    pthread_mutex_lock(&staging->lock);
+    clg_lock(&staging->lock);
     if (staging->host)
         ctx->device.cl.clEnqueueUnmapMemObject(ctx->queue, staging->mem, staging->host, 0, NULL, NULL);
     if (staging->mem) ctx->device.cl.clReleaseMemObject(staging->mem);
     staging->host = NULL;
     staging->mem = NULL;
-    pthread_mutex_unlock(&staging->lock);
+    clg_unlock(&staging->lock);
 }
 
 static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bool is_upload, clg_error *err)
@@ -121,10 +121,10 @@ static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bo
     CLG_TRY(open_staging(ctx, err));
     const int64_t size = (int64_t)span.size_bytes;
     const int64_t wanted =
-        clg_clamp(clg_min(size / (int64_t)CHUNK_BYTES, sysconf(_SC_NPROCESSORS_ONLN)), 1, MAX_THREADS);
+        clg_clamp(clg_min(size / (int64_t)CHUNK_BYTES, clg_processor_count()), 1, MAX_THREADS);
     const int64_t share_bytes = clg_round_up(clg_ceil_div(size, wanted), PAGE_BYTES);
     share shares[MAX_THREADS];
-    pthread_t threads[MAX_THREADS];
+    clg_thread threads[MAX_THREADS];
     bool has_thread[MAX_THREADS];
     int count = 0;
     for (int64_t at = 0; at < size; at += share_bytes, count++) {
@@ -135,13 +135,13 @@ static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bo
             .pinned = ctx->staging.host + CHUNK_BYTES * 2 * (size_t)count,
             .is_upload = is_upload};
         const bool is_last = at + share_bytes >= size;
-        has_thread[count] =
-            !is_last && pthread_create(&threads[count], NULL, move_share, &shares[count]) == 0;
+        threads[count] = (clg_thread){.function = move_share, .argument = &shares[count]};
+        has_thread[count] = !is_last && clg_start_thread(&threads[count]);
         if (!has_thread[count]) move_share(&shares[count]);
     }
     clg_status status = CLG_OK;
     for (int i = 0; i < count; i++) {
-        if (has_thread[i]) pthread_join(threads[i], NULL);
+        if (has_thread[i]) clg_join_thread(&threads[i]);
         if (shares[i].status != CLG_OK)
             status = clg_fail(err, shares[i].status, "%s", shares[i].error.message);
     }
@@ -151,17 +151,15 @@ static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bo
 static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
-    CLG_TRY(clg_check_not_forked(err));
-    if (span.size_bytes == 0) return CLG_OK;
     /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
     void *borrowed = NULL;
     if (span.size_bytes >= 2 * CHUNK_BYTES && !ctx->device.facts.info.shares_host_memory) {
         CLG_TRY(
             CLG_CL(cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed, &borrowed, NULL));
         if (!borrowed) {
-            pthread_mutex_lock(&ctx->staging.lock);
+            clg_lock(&ctx->staging.lock);
             const clg_status status = move_in_shares(ctx, span, host, is_upload, err);
-            pthread_mutex_unlock(&ctx->staging.lock);
+            clg_unlock(&ctx->staging.lock);
             return status;
         }
     }
@@ -172,12 +170,23 @@ static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_uplo
                   span.size_bytes, host, 0, NULL, NULL);
 }
 
+static clg_status transfer(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
+{
+    CLG_TRY(clg_check_not_forked(err));
+    if (span.size_bytes == 0) return CLG_OK;
+    const int64_t enqueued_ns = atomic_load(&ctx->enqueued_ns);
+    CLG_TRY(clg_relieve_shortage(ctx, move(ctx, span, host, is_upload, err)));
+    /* A write may return as soon as the driver has its own copy. */
+    if (!is_upload) clg_note_finished(ctx, enqueued_ns);
+    return CLG_OK;
+}
+
 clg_status clg_buffer_write(clg_context *ctx, clg_span span, const void *host, clg_error *err)
 {
-    return move(ctx, span, (void *)host, true, err);
+    return transfer(ctx, span, (void *)host, true, err);
 }
 
 clg_status clg_buffer_read(clg_context *ctx, clg_span span, void *host, clg_error *err)
 {
-    return move(ctx, span, host, false, err);
+    return transfer(ctx, span, host, false, err);
 }

@@ -6,6 +6,7 @@
         global const char *restrict row_sums_buffer, global const char *restrict column_sums_buffer,         \
         global const char *restrict constants_buffer, global char *scratch_buffer, const matmul_params p
 
+#define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
 #define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)
 #define OPERAND_A(offsets) ((global const A_T *)(a_buffer + p.at[MATMUL_A]) + (offsets).of[MATMUL_A])
 #define OPERAND_B(offsets) ((global const B_T *)(b_buffer + p.at[MATMUL_B]) + (offsets).of[MATMUL_B])

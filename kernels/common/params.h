@@ -103,6 +103,7 @@ typedef struct {
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
     int splits, split_depth; /* K is cut into `splits` ranges, which are summed afterwards */
     int block_rows, block_columns, block_depth; /* the CPU kernel's cache blocks */
+    int first_group, unused;                    /* of this launch, where the grid is launched in parts */
     int a_total_rows;                           /* of all batches, for the tensor map */
 } matmul_params;
 

@@ -20,7 +20,7 @@ INLINE void add_term(sum_run sums[M0], global const A_T *a, const long a_rows[M0
 
 KERNEL multiply_blocks(MATMUL_ARGUMENTS)
 {
-    const ulong item = (ulong)get_group_id(0) * GROUP_SIZE + get_local_id(0), strip = item / p.tiles_n;
+    const ulong item = (ulong)GROUP_INDEX * GROUP_SIZE + get_local_id(0), strip = item / p.tiles_n;
     if (strip >= (ulong)p.batches * p.tiles_m) return;
     const tile_place place = {strip % p.tiles_m, item % p.tiles_n, strip / p.tiles_m, 0, 0, p.k};
     const int first_row = place.row * M0, first_column = place.column * N0;

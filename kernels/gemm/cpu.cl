@@ -225,7 +225,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     register_tile tiles[MAX_TILES];
     a_block a_copy;
     sum_run b_copy[2 * MAX_WORDS];
-    const tile_place place = place_tile(p, get_group_id(0));
+    const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * p.block_rows, rows = min(p.block_rows, p.m - first_row);
     const int first_column = place.column * p.block_columns,

@@ -115,7 +115,7 @@ INLINE void multiply_slice(sum4 sums[SQUARES_M * 4][SQUARES_N], local const sum4
 KERNEL multiply_tiles(MATMUL_ARGUMENTS)
 {
     local sum4 a_slices[2][TILE_K * PITCH(TILE_M)], b_slices[2][TILE_K * PITCH(TILE_N)];
-    const tile_place place = place_tile(p, get_group_id(0));
+    const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * TILE_M, first_column = place.column * TILE_N;
     const uint item = get_local_id(0), patch = item / 32;

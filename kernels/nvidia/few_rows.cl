@@ -59,7 +59,7 @@ INLINE void multiply_step(SUM_T sums[20], const step_operands *operands)
 KERNEL multiply_few_rows(MATMUL_ARGUMENTS)
 {
     const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
-    const tile_place place = place_tile(p, get_group_id(0));
+    const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 16, first_column = place.column * 32;
     global const A_T *a = OPERAND_A(offsets);

@@ -76,7 +76,7 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
     local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
     const uint stages = LOCAL_ADDRESS(memory), warp = get_local_id(0) / 32;
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
-    const tile_place place = place_tile(p, get_group_id(0));
+    const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const copier from = open_copier(OPERAND_A(offsets), OPERAND_B(offsets), p, place);
     const int steps = (place.k_end - place.k_begin + STEP_TERMS - 1) / STEP_TERMS;

@@ -17,7 +17,10 @@
 #define PAIRS 2
 #endif
 
-INLINE void prefetch_to_l2(global const char *address) { __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+INLINE void prefetch_to_l2(global const char *address)
+{
+    __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
 
 typedef struct {
     uint4 words;
@@ -35,8 +38,10 @@ INLINE step_operands load_step(global const A_T *const a[ROW_TILES], global cons
     operands.scales = *(global const float4 *)(weights + scale_offset(layout, block, column));
     operands.zeros = *(global const uchar4 *)(weights + zero_offset(layout, block, column));
     if (AHEAD) {
-    prefetch_to_l2(weights + word_offset(layout, word + 4 * WARPS * AHEAD, column) * sizeof(uint));
-    prefetch_to_l2(weights + scale_offset(layout, block + WARPS * AHEAD * 4 * WORD_TERMS / layout.block_k, column) + get_local_id(0) % 2 * 32);
+        prefetch_to_l2(weights + word_offset(layout, word + 4 * WARPS * AHEAD, column) * sizeof(uint));
+        prefetch_to_l2(weights +
+                       scale_offset(layout, block + WARPS * AHEAD * 4 * WORD_TERMS / layout.block_k, column) +
+                       get_local_id(0) % 2 * 32);
     }
     UNROLLED
     for (int i = 0; i < ROW_TILES; i++) operands.a[i] = ((global const VECTOR(uint, PAIRS) *)a[i])[word];
@@ -90,7 +95,7 @@ INLINE void multiply_step(float4 sums[ROW_TILES][2], const step_operands *operan
 KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
 {
     const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
-    const tile_place place = place_tile(p, get_group_id(0));
+    const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 8 * ROW_TILES, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
     global const char *weights = b_buffer + p.at[MATMUL_B];

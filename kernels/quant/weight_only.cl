@@ -87,7 +87,7 @@ INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], 
 
 KERNEL multiply_weights(MATMUL_ARGUMENTS)
 {
-    const tile_place place = place_tile(p, get_group_id(0));
+    const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const uint across = get_local_id(0) % ITEMS_ACROSS, slice = get_local_id(0) / ITEMS_ACROSS;
     const int first_row = place.row * ROWS, column = (place.column * ITEMS_ACROSS + across) * RUNS * LANES;

@@ -75,6 +75,11 @@ class Packed:
         return f"<clgemm.Packed {self.shape} {self.dtype}, {self._info or 'prepared'}, on {self.device.name}>"
 
 
+def unpacked(x: Any) -> Any:
+    """Return a Packed's operand as a NumPy array, and anything else as it is."""
+    return _core.pack(x, None).numpy() if isinstance(x, Packed) else x
+
+
 def prepare(
     b: ArrayLike | DeviceArray | Packed,
     *,

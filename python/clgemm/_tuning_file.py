@@ -36,7 +36,8 @@ def _identity(device: Device) -> dict[str, str]:
 
 
 def path_of(device: Device) -> Path:
-    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}.get(sys.platform)
+    usual = usual or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     folder = os.environ.get("CLGEMM_CACHE_DIR") or os.path.join(usual, "clgemm")
     name = re.sub(r"[^a-z0-9.]+", "-", " ".join(_identity(device).values()).lower()).strip("-")
     return Path(os.path.expanduser(folder), f"tuning-{name[-200:]}.json")

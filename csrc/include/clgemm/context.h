@@ -43,6 +43,19 @@ CLG_API void clg_context_destroy(clg_context *ctx);
 CLG_API const clg_device_info *clg_context_device(const clg_context *ctx);
 /* Waits for everything enqueued so far. */
 CLG_API clg_status clg_context_finish(clg_context *ctx, clg_error *err);
+
+/* Long work asks is_wanted(argument) a few times a second whether to stop, on the calling thread and holding
+ * no lock. Zero-initialised, it never stops. */
+typedef struct {
+    bool (*is_wanted)(void *argument);
+    void *argument;
+} clg_interrupt;
+
+/* Whether the products that have not been waited for are likely to take a noticeable time. */
+CLG_API bool clg_context_is_busy(clg_context *ctx);
+/* As clg_context_finish(). After CLG_INTERRUPTED the work itself goes on. */
+CLG_API clg_status clg_context_wait(clg_context *ctx, const clg_interrupt *interrupt, clg_error *err);
+
 /* Hands pooled device buffers and staging memory back to the driver. */
 CLG_API void clg_context_release_memory(clg_context *ctx);
 

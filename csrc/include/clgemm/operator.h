@@ -28,6 +28,10 @@ typedef struct {
     clg_span indices; /* top-k's second result */
     /* Scratch memory that operators of one context may share. Without it, the context's pool is used. */
     clg_span workspace;
+    /* With this, a long product is enqueued a part at a time: the run waits for each, and takes its scratch
+     * memory from the pool. After CLG_INTERRUPTED nothing of it is left in the queue, and dst is partly
+     * written. */
+    clg_interrupt interrupt;
 } clg_run_args;
 
 CLG_API const clg_summary *clg_operator_summary(const clg_operator *op);

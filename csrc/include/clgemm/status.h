@@ -16,7 +16,8 @@ typedef enum {
     CLG_INVALID_TYPE, /* a wrong dtype */
     CLG_NO_MEMORY,    /* on the host or on the device */
     CLG_NO_DEVICE,    /* the message says what to install */
-    CLG_DEVICE_ERROR  /* an OpenCL call failed; the message holds the call, the code and any build log */
+    CLG_DEVICE_ERROR, /* an OpenCL call failed; the message holds the call, the code and any build log */
+    CLG_INTERRUPTED   /* only from a call that was given a clg_interrupt */
 } clg_status;
 
 /* Written only on failure. Every function that takes one also accepts NULL. */

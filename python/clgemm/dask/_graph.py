@@ -11,7 +11,6 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import DTypeLike
 
-from clgemm import _core
 from clgemm._packed import Packed
 
 # The lengths of the chunks along each axis of a layer, by the axis's label.
@@ -34,11 +33,6 @@ def as_operand(x: Any) -> Any:
         return x
     array = np.asanyarray(x)
     return x if array.dtype == object else array
-
-
-def unpacked(x: Any) -> Any:
-    """No Packed enters a graph: opening its pickle takes a device, which a scheduler need not have."""
-    return _core.pack(x, None).numpy() if isinstance(x, Packed) else x
 
 
 def common_chunks(size: int, chunkings: Sequence[Sequence[int]]) -> tuple[int, ...]:

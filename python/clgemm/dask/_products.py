@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from clgemm._activation import Activation
 from clgemm._core import Device
 from clgemm._kernels import Kernel
-from clgemm._packed import Packed
+from clgemm._packed import Packed, unpacked
 from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
 from clgemm.dask import _product_tasks as tasks
 from clgemm.dask._checks import check_product, describe, portable_device
@@ -22,7 +22,6 @@ from clgemm.dask._graph import (
     map_chunks,
     merge_chunks,
     place,
-    unpacked,
 )
 
 # The result's axes are labelled by their negative index, as they broadcast.
@@ -121,6 +120,7 @@ class _Product:
     """Checked operands on one grid of chunks. A 1-D operand is a matrix until the result is returned."""
 
     def __init__(self, a: Any, b: Any) -> None:
+        # No Packed enters a graph: opening its pickle takes a device, which a scheduler need not have.
         a, b = unpacked(a), unpacked(b)
         self._added_axes = [axis for axis, x in ((_M, a), (_N, b)) if x.ndim == 1]
         a = a[np.newaxis] if a.ndim == 1 else a

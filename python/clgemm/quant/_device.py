@@ -58,4 +58,12 @@ class PackedWeights:
         bias: NDArray[Any] | DeviceArray | None,
         activation: str | Activation | None,
     ) -> Any:
-        return _core.weight_only(x, self._bytes, bias, self._format, activation)
+        try:
+            return _core.weight_only(x, self._bytes, bias, self._format, activation)
+        except MemoryError:
+            if isinstance(x, DeviceArray) or x.size <= x.shape[-1]:
+                raise
+        axis = int(np.argmax(x.shape[:-1]))
+        return np.concatenate(
+            [self.multiply(half, bias, activation) for half in np.array_split(x, 2, axis)], axis
+        )

@@ -1,0 +1,68 @@
+#include "runtime/system.h"
+
+#ifndef _WIN32
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { NS_PER_SECOND = 1000000000 };
+
+void clg_mutex_init(clg_mutex *mutex) { pthread_mutex_init(mutex, NULL); }
+void clg_mutex_destroy(clg_mutex *mutex) { pthread_mutex_destroy(mutex); }
+void clg_lock(clg_mutex *mutex) { pthread_mutex_lock(mutex); }
+void clg_unlock(clg_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+static void *run_thread(void *argument)
+{
+    const clg_thread *thread = argument;
+    thread->function(thread->argument);
+    return NULL;
+}
+
+bool clg_start_thread(clg_thread *thread)
+{
+    return pthread_create(&thread->handle, NULL, run_thread, thread) == 0;
+}
+void clg_join_thread(clg_thread *thread) { pthread_join(thread->handle, NULL); }
+int clg_processor_count(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
+
+int64_t clg_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+void clg_sleep_ns(int64_t ns)
+{
+    nanosleep(&(struct timespec){.tv_sec = ns / NS_PER_SECOND, .tv_nsec = ns % NS_PER_SECOND}, NULL);
+}
+
+void *clg_open_library(const char *path, char *failure, size_t failure_bytes)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) snprintf(failure, failure_bytes, "%s", dlerror());
+    return library;
+}
+
+bool clg_find_function(void *library, const char *name, void *function)
+{
+    void *symbol = dlsym(library, name);
+    memcpy(function, &symbol, sizeof symbol);
+    return symbol != NULL;
+}
+
+bool clg_file_exists(const char *path) { return access(path, F_OK) == 0; }
+void clg_after_fork(void (*handler)(void)) { pthread_atfork(NULL, NULL, handler); }
+
+#ifdef MADV_HUGEPAGE
+size_t clg_huge_page_bytes(void) { return (size_t)2 << 20; }
+void clg_ask_for_huge_pages(void *first, size_t bytes) { madvise(first, bytes, MADV_HUGEPAGE); }
+#else
+size_t clg_huge_page_bytes(void) { return 0; }
+void clg_ask_for_huge_pages(void *first, size_t bytes) { (void)first, (void)bytes; }
+#endif
+#endif
