@@ -1,8 +1,9 @@
-"""The pickle format: a version, a public class's name, and plain values that no device is part of.
+"""The pickle format: a version, a public class's name within clgemm, and values that no device is part of.
 
 Stored pickles name `restore` in this module, so neither may move.
 """
 
+from operator import attrgetter
 from typing import Any
 
 FORMAT_VERSION = 1
@@ -20,4 +21,4 @@ def restore(version: int, name: str, state: dict[str, Any]) -> Any:
             f"this {name} was pickled in format {version}, but clgemm {clgemm.__version__} "
             f"reads formats up to {FORMAT_VERSION}; upgrade clgemm"
         )
-    return getattr(clgemm, name)._from_state(state)
+    return attrgetter(name)(clgemm)._from_state(state)

@@ -1,0 +1,18 @@
+"""Choose scales, quantize arrays, run quantized layers, and measure what was lost."""
+
+from clgemm.quant._calibration import calibrate
+from clgemm.quant._linear import linear
+from clgemm.quant._params import QParams
+from clgemm.quant._quantized import QuantizedArray, quantize
+from clgemm.quant._report import LayerReports, Report, compare
+
+__all__ = [
+    "LayerReports",
+    "QParams",
+    "QuantizedArray",
+    "Report",
+    "calibrate",
+    "compare",
+    "linear",
+    "quantize",
+]

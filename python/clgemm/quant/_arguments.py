@@ -1,0 +1,64 @@
+"""Checks of arguments. Each `name` is a message's subject, such as "quantize: x"."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgemm._core import DeviceArray
+
+Array = NDArray[Any]
+
+
+def host_array(x: Any, name: str) -> Array:
+    """Return real numbers of any dtype as a plain NumPy array, downloading a DeviceArray."""
+    if hasattr(x, "dequantize") and not hasattr(x, "__array__"):
+        raise TypeError(f"{name} is already quantized; pass the result of its dequantize()")
+    try:
+        array = np.asanyarray(x)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+    if type(array) is not np.ndarray and np.ma.isMaskedArray(array):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its filled(value)")
+    # The cast admits extension types such as bfloat16.
+    if array.dtype.kind == "b" or not (array.dtype.kind in "fiu" or np.can_cast(array.dtype, np.float32)):
+        raise TypeError(f"{name} (a {type(x).__name__}) has dtype {array.dtype}, but must hold real numbers")
+    return np.asarray(array)
+
+
+def float32(x: Array) -> Array:
+    """What is too large becomes infinite."""
+    with np.errstate(all="ignore"):
+        return x.astype(np.float32, copy=False)
+
+
+def float_operand(x: Any, name: str) -> Array | DeviceArray:
+    """Return a DeviceArray of floats as it is, and anything else as float32 on the host."""
+    if not isinstance(x, DeviceArray):
+        return float32(host_array(x, name))
+    if x.dtype.kind != "f":
+        raise TypeError(f"{name} is a DeviceArray of {x.dtype}, but must be float16, float32 or float64")
+    return x
+
+
+def integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def axis_index(axis: int, shape: tuple[int, ...], name: str) -> int:
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"{name} has shape {shape}, which has no axis {axis}")
+    return axis % len(shape)
+
+
+def first_index(mask: Array) -> tuple[int, ...]:
+    return tuple(int(index) for index in np.unravel_index(mask.argmax(), mask.shape))
+
+
+def read_only(array: Array) -> Array:
+    """Freeze an array that nobody else holds. NumPy refuses to make the view writable again."""
+    array.flags.writeable = False
+    return array.view()

@@ -1,0 +1,176 @@
+"""What quantization lost, as numbers and as tables."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clgemm._core import DeviceArray
+from clgemm.quant import _plots, _tables
+from clgemm.quant._arguments import Array, axis_index, first_index, host_array, integer
+from clgemm.quant._measures import Details, measure
+from clgemm.quant._quantized import QuantizedArray
+
+_Compared = ArrayLike | DeviceArray | QuantizedArray
+_HEADINGS = ["scheme", "SQNR", "max error", "mean error", "clipped", "levels used", "worst channel"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """How far one result is from its reference. compare() makes it."""
+
+    sqnr_db: float
+    """10 log10(sum(reference ** 2) / sum(error ** 2)). A bit is worth about 6 dB."""
+    max_error: float
+    mean_error: float
+    """The mean of the absolute errors."""
+    clipped: float | None
+    """The share of the reference that is over half a step outside the range of a QuantizedArray."""
+    levels_used: int | None
+    """How many different integers a QuantizedArray holds."""
+    worst_channel: int | None
+    """The channel with the lowest signal-to-noise ratio, if there are channels."""
+    worst_channel_sqnr_db: float | None
+    _scheme: str
+    _levels: int | None
+    _details: Details
+
+    def plot(self, kind: str | None = None, *, ax: Any = None) -> Any:
+        """Draw "values" against the clip range, the ranges of the "channels", or the "errors" in steps.
+
+        One kind is drawn on `ax` or on a new figure, and its Axes returned. Without a kind, all are drawn
+        side by side, and the result is a list of Axes.
+        """
+        return _plots.plot_details(self._details, kind, ax)
+
+    def _cells(self) -> list[str]:
+        is_exact = self.sqnr_db == np.inf
+        has_worst = self.worst_channel is not None and not is_exact
+        return [
+            self._scheme,
+            "exact" if is_exact else f"{self.sqnr_db:.1f} dB",
+            f"{self.max_error:.3g}",
+            f"{self.mean_error:.3g}",
+            "-" if self.clipped is None else f"{100 * self.clipped:.3g}%",
+            "-" if self.levels_used is None else f"{self.levels_used} of {self._levels}",
+            f"{self.worst_channel} ({self.worst_channel_sqnr_db:.1f} dB)" if has_worst else "-",
+        ]
+
+    def __repr__(self) -> str:
+        return _tables.as_text([_HEADINGS, self._cells()], 1)
+
+    def _repr_html_(self) -> str:
+        return _tables.as_html([_HEADINGS, self._cells()], 1)
+
+
+class LayerReports(Mapping[Any, Report]):
+    """A Report for each name, shown as one table. compare() makes it."""
+
+    def __init__(self, reports: Mapping[Any, Report]) -> None:
+        self._reports: dict[Any, Report] = dict(reports)
+
+    def __getitem__(self, name: Any) -> Report:
+        return self._reports[name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._reports)
+
+    def __len__(self) -> int:
+        return len(self._reports)
+
+    def plot(self, *, ax: Any = None, label: str | None = None) -> Any:
+        """Draw each layer's signal-to-noise ratio, and return the Axes.
+
+        To overlay several schemes, pass the same `ax` and a `label` for each.
+        """
+        return _plots.plot_layers([(str(name), report.sqnr_db) for name, report in self.items()], ax, label)
+
+    def _rows(self) -> _tables.Rows:
+        return [["", *_HEADINGS], *([str(name), *report._cells()] for name, report in self.items())]
+
+    def __repr__(self) -> str:
+        return _tables.as_text(self._rows(), 2)
+
+    def _repr_html_(self) -> str:
+        return _tables.as_html(self._rows(), 2)
+
+
+def _finite_reals(x: Any, name: str) -> Array:
+    array = host_array(x._on_host().dequantize() if isinstance(x, QuantizedArray) else x, name)
+    reals = array.astype(np.float64)
+    is_bad = ~np.isfinite(reals)
+    if is_bad.any():
+        index = first_index(is_bad)
+        raise ValueError(f"{name} holds {reals[index]} at {index}, but errors are measured on finite values")
+    return reals
+
+
+def _compare_arrays(reference: Any, result: Any, axis: int | None, key: str = "") -> Report:
+    params, scheme, levels_used = None, str(getattr(result, "dtype", "array")), None
+    if isinstance(result, QuantizedArray):
+        result, params, scheme = result._on_host(), result.params, result.params._scheme()
+        offsets = np.subtract(result.values.ravel("K"), params.qmin, dtype=np.intp)
+        levels_used = int(np.count_nonzero(np.bincount(offsets)))
+    expected = _finite_reals(reference, f"compare: reference{key}")
+    actual = _finite_reals(result, f"compare: result{key}")
+    if expected.shape != actual.shape:
+        raise ValueError(
+            f"compare: reference{key} has shape {expected.shape}, but result{key} has shape {actual.shape}"
+        )
+    if not expected.size:
+        raise ValueError(
+            f"compare: reference{key} has shape {expected.shape}, so there is nothing to measure"
+        )
+    if axis is None and params is not None and params.block is None:
+        axis = params.axis
+    if axis is None and expected.ndim > 1:
+        axis = -1
+    if axis is not None:
+        axis = axis_index(integer(axis, "compare: axis"), expected.shape, f"compare: reference{key}")
+
+    with np.errstate(all="ignore"):
+        figures, details = measure(expected, actual, params, axis)
+    channels = details.channels
+    return Report(
+        **figures,
+        levels_used=levels_used,
+        worst_channel=None if channels is None else int(channels.sqnr_db.argmin()),
+        worst_channel_sqnr_db=None if channels is None else float(channels.sqnr_db.min()),
+        _scheme=scheme,
+        _levels=None if params is None else 2**params.bits,
+        _details=details,
+    )
+
+
+@overload
+def compare(reference: _Compared, result: _Compared, *, axis: int | None = None) -> Report: ...
+@overload
+def compare(
+    reference: _Compared | Mapping[Any, _Compared],
+    result: Mapping[Any, _Compared],
+    *,
+    axis: int | None = None,
+) -> LayerReports: ...
+def compare(reference: Any, result: Any, *, axis: int | None = None) -> Report | LayerReports:
+    """Measure how far `result`, an array or a QuantizedArray, is from `reference`.
+
+    A mapping of results gives a report for each: against a mapping with the same keys, as for the layers of
+    a network, or against one array, as for several schemes. `axis` is that of the channels; by default the
+    result's own if it has a scale per index, else the last.
+    """
+    if not isinstance(result, Mapping):
+        if isinstance(reference, Mapping):
+            raise TypeError(
+                f"compare: reference is a mapping, so result must be one too, not a {type(result).__name__}"
+            )
+        return _compare_arrays(reference, result, axis)
+    if not isinstance(reference, Mapping):
+        reference = dict.fromkeys(result, reference)
+    for name, holder, other in (("reference", reference, result), ("result", result, reference)):
+        if unmatched := [key for key in holder if key not in other]:
+            raise ValueError(f"compare: only {name} has the keys {unmatched}, but both need the same keys")
+    return LayerReports(
+        {key: _compare_arrays(reference[key], result[key], axis, f"[{key!r}]") for key in result}
+    )

@@ -1,0 +1,216 @@
+"""QParams, quantize() and QuantizedArray."""
+
+import pickle
+
+import numpy as np
+import pytest
+from reference import assert_same
+
+import clgemm
+from clgemm.quant import QParams, QuantizedArray, calibrate, quantize
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+GRANULARITIES = [
+    {},
+    {"axis": 0},
+    {"axis": -2},
+    {"axis": 2},
+    {"axis": 1, "block": 4},
+    {"axis": 1, "block": 5},
+    {"axis": -1, "block": 7},
+    {"axis": 0, "block": 10**12},
+]
+
+
+def by_formula(x, params):
+    """One element at a time, with the indices of ONNX's specification."""
+    values, reals = np.empty(x.shape, params.dtype), np.empty(x.shape, np.float32)
+    for index in np.ndindex(x.shape):
+        group = list(index)
+        if params.block:
+            group[params.axis] //= params.block
+        else:
+            group = [] if params.axis is None else [index[params.axis]]
+        scale, zero_point = params.scale[tuple(group)], int(params.zero_point[tuple(group)])
+        value = min(max(round(float(np.float32(x[index]) / scale)) + zero_point, params.qmin), params.qmax)
+        values[index], reals[index] = value, np.float32(value - zero_point) * scale
+    return values, reals
+
+
+@pytest.mark.parametrize("granularity", GRANULARITIES, ids=str)
+@pytest.mark.parametrize(("dtype", "bits"), [("int8", 2), ("uint8", 5), ("int16", 12), ("uint16", None)])
+def test_follows_the_formula(rng, dtype, bits, granularity):
+    x = rng.standard_normal((3, 10, 7))
+    params = calibrate(0.7 * x, dtype, bits=bits, **granularity)
+    values, reals = by_formula(x, params)
+    result = quantize(x, params)
+    assert result.shape == x.shape and result.params is params
+    assert_same(result.values, values)
+    assert_same(result.dequantize(), reals)
+
+
+@pytest.mark.parametrize("granularity", GRANULARITIES, ids=str)
+def test_resident_arrays_give_the_same_bits(rng, granularity):
+    x = rng.standard_normal((3, 10, 7), np.float32)
+    expected = quantize(x, dtype="uint8", **granularity)
+    result = quantize(clgemm.to_device(x), dtype="uint8", **granularity)
+    assert result.params == expected.params
+    assert type(result.values) is type(result.dequantize()) is clgemm.DeviceArray
+    assert_same(result.values, expected.values)
+    assert_same(result.dequantize(), expected.dequantize())
+
+
+@pytest.mark.parametrize("place", [np.asarray, clgemm.to_device])
+def test_saturates_before_it_casts_and_refuses_nan(place):
+    params = QParams(0.5, 0, "uint8")
+    x = np.float32([2**32, np.inf, 3e38, -(2**32), -np.inf, 0.25, 0.75])
+    assert_same(quantize(place(x), params).values, np.uint8([255, 255, 255, 0, 0, 0, 2]))
+    for given in (params, None):
+        with pytest.raises(ValueError, match="NaN"):
+            quantize(place(np.float32([1, -np.nan])), given)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("method", ["minmax", "percentile", "mse"])
+def test_a_dead_channel_comes_back_as_zeros(method, symmetric):
+    result = quantize([[0, 1], [0, -2]], axis=1, symmetric=symmetric, method=method)
+    assert result.params.scale[0] == 1
+    assert_same(result.dequantize()[:, 0], np.zeros(2, np.float32))
+
+
+@pytest.mark.parametrize("method", ["minmax", "percentile", "mse"])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0)])
+@pytest.mark.parametrize("granularity", [{}, {"axis": 0}, {"axis": 1, "block": 2}], ids=str)
+def test_empty_arrays(shape, granularity, method):
+    result = quantize(np.zeros(shape), method=method, **granularity)
+    assert_same(result.dequantize(), np.zeros(shape, np.float32))
+    assert str(shape) in repr(result)
+
+
+@pytest.mark.parametrize("method", ["minmax", "percentile", "mse"])
+def test_a_scalar(method):
+    result = quantize(-254, symmetric=True, method=method)
+    assert_same(result.values, np.array(-127, np.int8))
+    assert_same(result.dequantize(), np.array(-254, np.float32))
+
+
+def test_any_array_gives_the_result_of_its_clean_copy(rng):
+    x = rng.standard_normal((6, 8), np.float32)
+    views = [x.T, x[::-1, ::2], x.astype(">f4"), np.broadcast_to(x[0], (3, 8)), x.astype("f2"), x.tolist()]
+    for view in [*views, list(x), (100 * x).astype(np.int64)]:
+        before = np.array(view)
+        expected = quantize(np.array(view, np.float32, order="C"), axis=0, block=4)
+        result = quantize(view, axis=0, block=4)
+        assert result.params == expected.params
+        assert_same(result.values, expected.values)
+        assert_same(view, before)
+
+
+def test_objects_are_snapshots():
+    scale, values = np.float32([1, 2]), np.int8([3, 4])
+    resident = clgemm.to_device(values)
+    made = [QuantizedArray(given, QParams(scale, axis=0)) for given in (values, resident)]
+    scale[:] = values[:] = 9
+    clgemm.TopK(resident, 2)(clgemm.to_device(values), out=(resident, clgemm.empty(2, "int64")))
+    for array in made:
+        assert_same(array.dequantize(), np.float32([3, 8]))
+    for array in (made[0].values, made[0].params.scale, made[0].params.zero_point, quantize([1.0]).values):
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            array.flags.writeable = True
+    for holder, name in [(made[0], "values"), (made[0], "params"), (made[0].params, "scale")]:
+        with pytest.raises(AttributeError):
+            setattr(holder, name, None)
+
+
+def test_params_compare_by_value():
+    params = QParams([0.1, 2], [1, 1], "uint8", axis=1)
+    same = QParams(np.float32([0.1, 2]), 1, np.uint8, bits=8, axis=np.int64(1))
+    assert params == same and hash(params) == hash(same)
+    assert QParams([[0.5]], [3]) == QParams(0.5, 3)
+    others = [QParams([0.1, 2], 1, axis=1), QParams([0.1, 2], 1, "uint8", bits=7, axis=1), QParams(0.1)]
+    assert params not in others
+
+
+def test_reprs():
+    assert repr(QParams(1 / 255, 3, "uint8")) == "<QParams uint8 per tensor, scale 0.003922, zero point 3>"
+    assert repr(quantize([[7, 14], [0, 0]], bits=4, symmetric=True, axis=0, block=2)) == (
+        "<QuantizedArray (2, 2) int4 per block of 2 along axis 0, scale 1 to 2, zero point 0>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: QParams(0), ValueError, "scale holds 0"),
+        (lambda: QParams([1, np.nan], axis=0), ValueError, "scale holds nan"),
+        (lambda: QParams(1e-60), ValueError, "1e-60, but must be positive and finite in float32"),
+        (lambda: QParams(1e60), ValueError, "finite in float32"),
+        (lambda: QParams("1"), TypeError, "real numbers"),
+        (lambda: QParams([1, 2]), ValueError, "need an axis"),
+        (lambda: QParams(1, axis=0), ValueError, "1-D scale"),
+        (lambda: QParams([1, 2], block=2), ValueError, "needs the axis"),
+        (lambda: QParams([1, 2], axis=1, block=2), ValueError, "as many dimensions"),
+        (lambda: QParams([1], axis=0, block=0), ValueError, "block is 0"),
+        (lambda: QParams([1], axis=0.0), TypeError, "axis must be an integer"),
+        (lambda: QParams(1, 0.5), TypeError, "zero_point is float64"),
+        (lambda: QParams(1, 128), ValueError, "holds 128, but .* -128 to 127"),
+        (lambda: QParams(1, 16, "uint8", bits=4), ValueError, "0 to 15"),
+        (lambda: QParams([1, 2], [0, 0, 0], axis=0), ValueError, r"zero_point has shape \(3,\)"),
+        (lambda: QParams(1, 0, "int4"), TypeError, "bits=4"),
+        (lambda: QParams(1, 0, "int32"), TypeError, "dtype is int32"),
+        (lambda: QParams(1, bits=1), ValueError, "from 2 to 8"),
+        (lambda: QParams(1, bits=9), ValueError, "from 2 to 8"),
+        (lambda: quantize([1.0], "uint8"), TypeError, "did you mean dtype='uint8'"),
+        (lambda: quantize([1.0], QParams(1), bits=4), TypeError, "drop bits"),
+        (lambda: quantize([[1, np.nan]], QParams(1)), ValueError, r"NaN at \(0, 1\)"),
+        (lambda: quantize(np.ones((2, 3)), QParams([1, 2], axis=1)), ValueError, r"must have shape \(3,\)"),
+        (lambda: quantize(np.ones(5), QParams([1, 2], axis=0, block=2)), ValueError, r"shape \(3,\)"),
+        (lambda: quantize(np.ones(2), QParams([1, 2], axis=1)), ValueError, "no axis 1"),
+        (lambda: quantize([1j]), TypeError, "complex128"),
+        (lambda: quantize([True]), TypeError, "bool"),
+        (lambda: quantize([[1], [1, 2]]), ValueError, "x is not an array"),
+        (lambda: quantize(np.ma.array([1.0])), TypeError, "masked"),
+        (lambda: quantize(quantize([1.0])), TypeError, "already quantized"),
+        (lambda: quantize(clgemm.to_device([1])), TypeError, "DeviceArray of int64"),
+        (lambda: QuantizedArray([1.0], QParams(1)), TypeError, "must be integers"),
+        (lambda: QuantizedArray([1], 0.5), TypeError, "must be a QParams"),
+        (lambda: QuantizedArray(np.uint8([200]), QParams(1)), ValueError, "200, but .* -128 to 127"),
+        (lambda: QuantizedArray([1], QParams([1, 2], axis=0)), ValueError, "values has shape"),
+        (lambda: QuantizedArray(clgemm.to_device(np.uint8([1])), QParams(1)), TypeError, "values is uint8"),
+        (lambda: QuantizedArray(clgemm.to_device(np.int8([8])), QParams(1, bits=4)), ValueError, "-8 to 7"),
+    ],
+)
+def test_refusals(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+PARAMS = QParams([[0.5, 0.25]], [[1, 2]], "uint8", bits=4, axis=0, block=2)
+VALUES = np.uint8([[0, 15], [3, 4]])
+# QuantizedArray(VALUES, PARAMS) in format 1. These bytes must never change.
+STORED = (
+    b"\x80\x04\x95z\x01\x00\x00\x00\x00\x00\x00\x8c\x10clgemm._pickling\x8c\x07restore\x93\x94K\x01\x8c"
+    b"\x14quant.QuantizedArray}(\x8c\x06values\x8c\x16numpy._core.multiarray\x8c\x0c_reconstruct\x93\x94"
+    b"\x8c\x05numpy\x94\x8c\x07ndarray\x93\x94K\x00\x85C\x01b\x94\x87R(K\x01K\x02K\x02\x86h\x02\x8c\x05dty"
+    b"pe\x93\x94\x8c\x02u1\x89\x88\x87R\x94(K\x03\x8c\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89"
+    b"C\x04\x00\x0f\x03\x04tb\x8c\x06paramsh\x00K\x01\x8c\rquant.QParams}(\x8c\x05scaleh\x01h\x03K\x00\x85"
+    b"h\x04\x87R(K\x01K\x01K\x02\x86h\x05\x8c\x02f4\x89\x88\x87R(K\x03\x8c\x01<NNNJ\xff\xff\xff\xffJ\xff"
+    b"\xff\xff\xffK\x00tb\x89C\x08\x00\x00\x00?\x00\x00\x80>tb\x8c\nzero_pointh\x01h\x03K\x00\x85h\x04\x87"
+    b"R(K\x01K\x01K\x02\x86h\x06\x89C\x02\x01\x02tb\x8c\x05dtype\x8c\x05uint8\x8c\x04bitsK\x04\x8c\x04axis"
+    b"K\x00\x8c\x05blockK\x02u\x87Ru\x87R."
+)
+
+
+@pytest.mark.parametrize("place", [np.asarray, clgemm.to_device])
+def test_pickles_name_no_device(place):
+    pickled = pickle.dumps(QuantizedArray(place(VALUES), PARAMS))
+    for copy in (pickle.loads(pickled), pickle.loads(STORED)):
+        assert copy.params == PARAMS and not copy.values.flags.writeable
+        assert_same(copy.values, VALUES)
+    assert b"clgemm.quant" not in pickled and b"clgemm._core" not in pickled
+
+
+def test_importing_loads_no_plotting_library(run_python):
+    finished = run_python("-c", "import sys, clgemm.quant; print('matplotlib' in sys.modules)")
+    assert finished.stdout == "False\n", finished.stderr
