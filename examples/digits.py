@@ -11,6 +11,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
 import clgemm
+from clgemm.quant import calibrate, linear, quantize
 
 Array = NDArray[Any]
 Layer = tuple[Array, Array]
@@ -27,31 +28,17 @@ def float_network(hidden: Layer, last: Layer) -> Callable[[Array], Array]:
     return run
 
 
-def quantize_layer(layer: Layer, input_scale: float) -> tuple[clgemm.Packed, Array, Array]:
-    """Return int8 weights with a scale per column, the int32 bias, and the scales of the sums."""
-    weights, bias = layer
-    # A unit that never fires has weights near zero, and would need a bias far beyond int32.
-    weight_scales = np.maximum(np.abs(weights).max(axis=0), 1e-3) / 127
-    sum_scales = input_scale * weight_scales
-    packed = clgemm.prepare(np.rint(weights / weight_scales).astype(np.int8))
-    return packed, np.rint(bias / sum_scales).astype(np.int32), sum_scales
-
-
 def int8_network(hidden: Layer, last: Layer, calibration: Array) -> Callable[[Array], Array]:
-    """Pixels and hidden values are never negative, so both are uint8 with a zero point of 0."""
-    input_scale = 1 / 255
-    hidden_scale = float(clgemm.gemm(calibration, *hidden, activation="relu").max()) / 255
-    hidden_weights, hidden_bias, hidden_sum_scales = quantize_layer(hidden, input_scale)
-    last_weights, last_bias, last_sum_scales = quantize_layer(last, hidden_scale)
-    # Saturating to uint8 is the ReLU.
-    to_hidden = clgemm.Requantize(hidden_sum_scales / hidden_scale, 0, "uint8")
-    to_scores = clgemm.Dequantize(last_sum_scales)
+    of_input = calibrate(calibration, "uint8")
+    of_hidden = calibrate(clgemm.gemm(calibration, *hidden, activation="relu"), "uint8")
+    # A unit that never fires has weights near zero, and without min_scale a bias far beyond int32.
+    hidden_weights, last_weights = (
+        quantize(weights, symmetric=True, axis=1, min_scale=1e-6) for weights, _ in (hidden, last)
+    )
 
     def run(x: Array) -> Any:
-        values = clgemm.gemmlowp(
-            np.rint(x / input_scale).astype(np.uint8), hidden_weights, hidden_bias, output=to_hidden
-        )
-        return clgemm.gemmlowp(values, last_weights, last_bias, output=to_scores)
+        values = linear(quantize(x, of_input), hidden_weights, hidden[1], activation="relu", output=of_hidden)
+        return linear(values, last_weights, last[1])
 
     return run
 
