@@ -13,12 +13,12 @@ Array = NDArray[Any]
 
 def host_array(x: Any, name: str) -> Array:
     """Return real numbers of any dtype as a plain NumPy array, downloading a DeviceArray."""
-    if hasattr(x, "dequantize") and not hasattr(x, "__array__"):
-        raise TypeError(f"{name} is already quantized; pass the result of its dequantize()")
     try:
         array = np.asanyarray(x)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"{name} is not an array: {error}") from None
     if type(array) is not np.ndarray and np.ma.isMaskedArray(array):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its filled(value)")
     # The cast admits extension types such as bfloat16.

@@ -6,7 +6,6 @@ import numpy as np
 
 from clgemm.quant._arguments import Array
 from clgemm.quant._params import QParams
-from clgemm.quant._ranges import groups
 
 _BINS = 100
 # Half a step is only rounding. The rest allows for the float32 scale.
@@ -44,55 +43,59 @@ def _histogram(values: Array, also_covering: tuple[float, float] | None) -> Hist
     low, high = float(min(ends)), float(max(ends))
     # The bins of nearly constant data must still be wider than its precision.
     margin = max(abs(low), abs(high)) * 1e-9 or 0.5
-    return Histogram(*np.histogram(values, _BINS, (low - margin, high + margin)))
+    return Histogram(*np.histogram(values.ravel("K"), _BINS, (low - margin, high + margin)))
 
 
 def _decibels(signal: Array, noise: Array) -> Array:
     return np.where(noise == 0, np.inf, 10 * np.log10(signal / noise))
 
 
-def _by_channel(x: Array, shape: tuple[int, ...], axis: int | None) -> Array:
-    return groups(np.broadcast_to(x, shape), axis, None)[0]
+def _per_channel(reduction: np.ufunc, x: Array, shape: tuple[int, ...], axis: int | None) -> Array:
+    """Reduce x, which broadcasts to `shape`, over every axis but the channels'."""
+    x = np.reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
+    reduced = reduction.reduce(x, tuple(other for other in range(len(shape)) if other != axis))
+    return np.broadcast_to(reduced, () if axis is None else shape[axis])
+
+
+def _share_outside(unrounded: Array, params: QParams) -> float:
+    below, above = unrounded < params.qmin - _CLIPPED_STEPS, unrounded > params.qmax + _CLIPPED_STEPS
+    return int(np.count_nonzero(below | above)) / unrounded.size
 
 
 def measure(
     reference: Array, result: Array, params: QParams | None, axis: int | None
 ) -> tuple[dict[str, Any], Details]:
-    """Return Report's figures and details, for finite float64 arrays of one shape that are not empty."""
-    shape, error = reference.shape, result - reference
+    """Return Report's figures and details.
+
+    The arrays are finite float64 of one shape, and not empty. `result` is overwritten.
+    """
+    shape, scratch = reference.shape, np.empty_like(reference)
+    error = np.subtract(result, reference, out=result)
+    sizes = np.abs(error, out=scratch)
+    figures = {"max_error": float(sizes.max()), "mean_error": float(sizes.mean()), "clipped": None}
+    low, high = (_per_channel(extreme, reference, shape, axis) for extreme in (np.minimum, np.maximum))
     # Squares are taken relative to the peak, so that they neither overflow nor vanish.
-    sizes = np.abs(error)
-    peak = max(-reference.min(), reference.max(), sizes.max()) or 1.0
-    signal, noise = (_by_channel(np.square(x / peak), shape, axis).sum(-1) for x in (reference, error))
-    figures = {
-        "sqnr_db": float(_decibels(signal.sum(), noise.sum())),
-        "max_error": float(sizes.max()),
-        "mean_error": float(sizes.mean()),
-        "clipped": None,
-    }
+    peak = max(-low.min(), high.max(), sizes.max()) or 1.0
+    signal, noise = (
+        _per_channel(np.add, np.square(np.divide(x, peak, out=scratch), out=scratch), shape, axis)
+        for x in (reference, error)
+    )
+    figures["sqnr_db"] = float(_decibels(signal.sum(), noise.sum()))
+
     shown, limits, floor, ceiling = reference, None, None, None
     if params is not None:
-        scale, zero_point = (part.astype(np.float64) for part in params._spread(shape))
-        unrounded = reference / scale + zero_point
-        is_clipped = (unrounded < params.qmin - _CLIPPED_STEPS) | (unrounded > params.qmax + _CLIPPED_STEPS)
-        figures["clipped"] = float(is_clipped.mean())
-        error = error / scale
-        floor, ceiling = ((bound - zero_point) * scale for bound in (params.qmin, params.qmax))
+        scale, zero_point = params._spread(shape)
+        error /= scale
+        unrounded = np.add(np.divide(reference, scale, out=scratch), zero_point, out=scratch)
+        figures["clipped"] = _share_outside(unrounded, params)
+        floor, ceiling = (
+            _per_channel(extreme, (bound - zero_point) * scale.astype(np.float64), shape, axis)
+            for extreme, bound in ((np.minimum, params.qmin), (np.maximum, params.qmax))
+        )
         if params.axis is None:
-            limits = float(floor), float(ceiling)
+            limits = float(floor.min()), float(ceiling.max())
         else:
             shown, limits = unrounded, (params.qmin, params.qmax)
-
-    channels = None
-    if axis is not None:
-        values = _by_channel(reference, shape, axis)
-        channels = Channels(
-            axis,
-            _decibels(signal, noise),
-            values.min(-1),
-            values.max(-1),
-            None if floor is None else _by_channel(floor, shape, axis).min(-1),
-            None if ceiling is None else _by_channel(ceiling, shape, axis).max(-1),
-        )
+    channels = None if axis is None else Channels(axis, _decibels(signal, noise), low, high, floor, ceiling)
     errors = _histogram(error, None if params is None else (-0.5, 0.5))
     return figures, Details(_histogram(shown, limits), shown is reference, limits, errors, channels)

@@ -8,6 +8,7 @@ from clgemm.quant._measures import Details, Histogram
 
 _DATA, _LIMIT = "C0", "C3"
 _PANEL_INCHES = (3.8, 3.0)
+_MOST_BARS = 256
 
 
 def _new_axes(count: int, inches: tuple[float, float]) -> list[Any]:
@@ -33,6 +34,7 @@ def _draw_histogram(ax: Any, histogram: Histogram, limits: tuple[float, float] |
     # A logarithmic count shows a single outlier.
     ax.stairs(*histogram, fill=True, color=_DATA)
     ax.set(yscale="log", ylabel="count", ylim=(0.5, 2 * histogram.counts.max()))
+    ax.minorticks_off()
     ax.locator_params(axis="x", nbins=6)
     if limits is not None:
         ax.axvline(limits[0], color=_LIMIT, linestyle="--", linewidth=1, label=label)
@@ -49,13 +51,16 @@ def _draw_values(ax: Any, details: Details) -> None:
 def _draw_channels(ax: Any, details: Details) -> None:
     channels = details.channels
     assert channels is not None
-    edges = np.arange(channels.low.size + 1) - 0.5
-    # The outline keeps a channel visible when it is narrower than a pixel.
-    outline = {"edgecolor": _DATA, "linewidth": 0.6, "zorder": 3}
-    ax.stairs(channels.high, edges, baseline=channels.low, fill=True, label="reference", **outline)
-    if channels.floor is not None:
-        ax.stairs(channels.ceiling, edges, baseline=None, color=_LIMIT, linewidth=1, label="clip range")
-        ax.stairs(channels.floor, edges, baseline=None, color=_LIMIT, linewidth=1)
+    # Channels that would share a pixel are drawn as one, with their widest range.
+    count = channels.low.size
+    starts = np.arange(0, count, -(-count // _MOST_BARS))
+    edges = np.append(starts, count) - 0.5
+    low, high = np.minimum.reduceat(channels.low, starts), np.maximum.reduceat(channels.high, starts)
+    ax.stairs(high, edges, baseline=low, fill=True, label="reference", color=_DATA, linewidth=0.6)
+    if channels.floor is not None and channels.ceiling is not None:
+        style = {"baseline": None, "color": _LIMIT, "linewidth": 0.8}
+        ax.stairs(np.maximum.reduceat(channels.ceiling, starts), edges, label="clip range", **style)
+        ax.stairs(np.minimum.reduceat(channels.floor, starts), edges, **style)
     ax.use_sticky_edges = False
     ax.autoscale_view()
     ax.locator_params(axis="x", integer=True, nbins=6)

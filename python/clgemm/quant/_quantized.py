@@ -1,6 +1,6 @@
 """Quantized arrays, and the way to them and back."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,6 +88,10 @@ class QuantizedArray:
             real -= zero_point
             real *= scale
         return real
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
+        raise TypeError("use the .values of a QuantizedArray for integers, or .dequantize() for reals")
 
     def _on_host(self) -> "QuantizedArray":
         return self._holding(np.asarray(self._values), self._params)
