@@ -112,7 +112,7 @@ def test_objects_are_snapshots():
     resident = clgemm.to_device(values)
     made = [QuantizedArray(given, QParams(scale, axis=0)) for given in (values, resident)]
     scale[:] = values[:] = 9
-    clgemm.TopK(resident, 2)(clgemm.to_device(values), out=(resident, clgemm.empty(2, "int64")))
+    clgemm._core.pack(values, None, out=resident)
     for array in made:
         assert_same(array.dequantize(), np.float32([3, 8]))
     for array in (made[0].values, made[0].params.scale, made[0].params.zero_point, quantize([1.0]).values):
@@ -205,7 +205,7 @@ STORED = (
 
 @pytest.mark.parametrize("place", [np.asarray, clgemm.to_device])
 def test_pickles_name_no_device(place):
-    pickled = pickle.dumps(QuantizedArray(place(VALUES), PARAMS))
+    pickled = pickle.dumps(quantize(place(QuantizedArray(VALUES, PARAMS).dequantize()), PARAMS))
     for copy in (pickle.loads(pickled), pickle.loads(STORED)):
         assert copy.params == PARAMS and not copy.values.flags.writeable
         assert_same(copy.values, VALUES)

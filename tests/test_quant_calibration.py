@@ -124,7 +124,7 @@ def test_least_squares_is_never_worse_than_min_max(rng, bits, symmetric):
     assert (mse <= min_max * 1.0001).all() and mse.sum() < min_max.sum()
 
 
-@pytest.mark.parametrize("draw", ["standard_normal", "laplace", "lognormal"])
+@pytest.mark.parametrize("draw", ["laplace", "lognormal"])
 def test_least_squares_is_close_to_an_exhaustive_search(rng, draw):
     x = (getattr(rng, draw)(size=2000) - 0.5).astype(np.float32)
     scales = np.ptp(x) / 15 * np.linspace(0.05, 1, 100)

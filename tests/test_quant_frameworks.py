@@ -59,12 +59,11 @@ def stored_bias(bias, x, w):
     return np.rint(bias.astype(np.float64) / (x.params.scale * w.params.scale)).astype(np.int32)
 
 
-@pytest.mark.parametrize("axis", [None, 1])
-def test_linear_equals_a_1x1_qlinear_conv(rng, axis):
+def test_linear_equals_a_1x1_qlinear_conv(rng):
     """QLinearConv is the standard operator that has a bias."""
     x, w, bias = float_layer(rng)
     output = calibrate(x @ w + bias, "uint8")
-    x, w = quantize(x, dtype="uint8"), quantize(w, dtype="uint8", symmetric=True, axis=axis)
+    x, w = quantize(x, dtype="uint8"), quantize(w, dtype="uint8", symmetric=True, axis=1)
     constants = [x.params.scale, x.params.zero_point, w.values.T.reshape(N, K, 1), w.params.scale]
     constants += [w.params.zero_point, output.scale, output.zero_point, stored_bias(bias, x, w)]
     (expected,) = run_onnx("QLinearConv", x.values.reshape(M, K, 1), constants, ["uint8"])

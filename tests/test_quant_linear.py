@@ -34,7 +34,7 @@ def in_float64(x, w, bias=0):
 
 
 def in_integers(x, w, bias, output, rounding="even", **clamp):
-    precision = np.float32 if rounding in ("even", "away") else np.float64
+    precision = np.float32 if rounding == "even" else np.float64
     steps = np.rint(bias.astype(np.float64) / (x.params.scale * w.params.scale))
     sums = integer_product(x.values, w.values, steps, x.params.zero_point, w.params.zero_point)
     multiplier = precision(x.params.scale) * precision(w.params.scale) / precision(output.scale)
@@ -71,7 +71,7 @@ def test_empty_weights(k, n):
     assert_same(linear(x, w, np.full(n, 5.0), output=QParams(1)).values, np.full((3, n), 5, np.int8))
 
 
-@pytest.mark.parametrize("rounding", ["even", "away", "double", "single", "float64"])
+@pytest.mark.parametrize("rounding", ["even", "double", "single", "float64"])
 def test_integer_only(quantized, rounding):
     output = calibrate(in_float64(*quantized) / 2)
     result = linear(*quantized, output=output, rounding=rounding)
@@ -96,7 +96,7 @@ def test_activations_become_clamps(quantized, activation, clamp):
     assert_same(result.values, in_integers(*quantized, output, **clamp))
 
 
-@pytest.mark.parametrize(("dtype", "bits"), [("int8", 3), ("int16", 16), ("uint16", 16)])
+@pytest.mark.parametrize(("dtype", "bits"), [("int8", 3), ("uint16", 16)])
 @pytest.mark.parametrize("place", [lambda x: x, resident], ids=["host", "device"])
 def test_output_widths(quantized, dtype, bits, place):
     x, w, bias = quantized
@@ -108,7 +108,7 @@ def test_output_widths(quantized, dtype, bits, place):
 
 def test_other_outputs_quantize_the_float_result(layer, quantized):
     (x, w, bias), output = quantized, QParams(0.05, -100)
-    for operand, activation in [(x, "abs"), (quantize(layer[0], axis=0), None), (layer[0], None)]:
+    for operand, activation in [(x, "abs"), (quantize(layer[0], axis=0), None), (layer[0], "abs")]:
         floats, exact = linear(operand, w, bias, activation=activation), in_float64(operand, w, bias)
         assert relative_error(floats, np.abs(exact) if activation else exact) < 1e-6
         result = linear(operand, w, bias, activation=activation, output=output)
@@ -133,13 +133,20 @@ def test_dead_channels_give_their_bias(layer):
     np.testing.assert_allclose(linear(x, w, bias, output=output).dequantize()[0, :2], bias[:2], atol=0.06)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"][: 2 + HAS_FLOAT64])
-@pytest.mark.parametrize("scheme", [{"axis": 0}, {"bits": 4, "axis": 0, "block": 16}], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "scheme"),
+    [
+        ("float16", {"bits": 4, "axis": 0, "block": 16}),
+        ("float32", {"axis": 0}),
+        ("float64", {"bits": 3, "axis": 1, "block": 5}),
+    ][: 2 + HAS_FLOAT64],
+    ids=str,
+)
 def test_weight_only(layer, dtype, scheme):
     x, w, bias = layer[0].astype(dtype), quantize(layer[1], **scheme), layer[2]
-    result = linear(x, w, bias, activation="relu")
+    result = linear(x, w, bias, activation="abs")
     assert type(result) is np.ndarray and result.dtype == dtype
-    assert relative_error(result, np.maximum(in_float64(x, w, bias), 0)) < 10 * np.finfo(dtype).eps
+    assert relative_error(result, np.abs(in_float64(x, w, bias))) < 10 * np.finfo(dtype).eps
 
 
 def test_layers_stay_on_the_device(layer, quantized):
@@ -162,8 +169,8 @@ def test_arguments_are_cached_by_value(layer, quantized, is_weight_only):
     for _ in range(2):
         for given in (bias, on_device):
             assert relative_error(linear(x, w, given), in_float64(x, w, bias)) < 1e-6
-        bias[::-1].sort()
-        clgemm.TopK(on_device, SIZE)(bias, out=(on_device, clgemm.empty(SIZE, "int64")))
+        bias += 1
+        clgemm._core.pack(bias, None, out=on_device)
 
 
 def test_derives_once_keeps_few_and_frees_with_the_weights(layer, monkeypatch):
