@@ -1,6 +1,6 @@
 """Float GEMM, quantized 8-bit GEMM and top-k on any OpenCL device."""
 
-from clgemm import _runtime
+from clgemm import _runtime, quant
 from clgemm._activation import Activation
 from clgemm._core import (
     Device,
@@ -58,6 +58,7 @@ __all__ = [
     "gemmlowp",
     "kernels",
     "prepare",
+    "quant",
     "quantize_multiplier",
     "release_memory",
     "requantize",
