@@ -5,17 +5,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cpu_products
+import limits
 import overheads
 import selection
 from method import compares_with_torch
 from threadpoolctl import threadpool_info
+from weight_only import weight_only
 
 import clgemm
 
 
 def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
     """A GPU is compared with PyTorch if that can use it, and any other device with the CPU's libraries."""
-    sections: list[Callable[[], object]] = [selection.topk, overheads.overheads, overheads.heuristics]
+    sections: list[Callable[[], object]] = [
+        weight_only,
+        selection.topk,
+        overheads.overheads,
+        overheads.heuristics,
+    ]
+    sections += [limits.growth, limits.interruption]
     if not compares_with_torch():
         return {section.__name__: section for section in (cpu_products.floats, cpu_products.uint8, *sections)}
     import gpu_products as gpu

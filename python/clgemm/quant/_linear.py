@@ -48,14 +48,16 @@ def _configure(w: Packed, w_params: QParams, call: _IntegerCall) -> Callable[[An
         stage = _integer_layer.requantization(x_scale, w_scale, call.output, clamp, call.rounding)
         if bias is not None:
             sum_bias = _core.to_device(_integer_layer.integer_bias(bias, x_scale, w_scale), w.device)
-    operator = GemmLowp(
-        TensorInfo(call.x_shape, call.x_params.dtype),
-        w,
-        sum_bias,
-        a_zero_point=collapsed(call.x_params.zero_point),
-        b_zero_point=collapsed(w_params.zero_point.ravel()),
-        output=stage,
-    )
+    options: dict[str, Any] = {
+        "a_zero_point": collapsed(call.x_params.zero_point),
+        "b_zero_point": collapsed(w_params.zero_point.ravel()),
+        "output": stage,
+    }
+    try:
+        operator = GemmLowp(TensorInfo(call.x_shape, call.x_params.dtype), w, sum_bias, **options)
+    except MemoryError:
+        # Unlike an operator, the function can work in pieces.
+        return lambda x: _core.gemmlowp(x, w, sum_bias, **options)
     return lambda x: operator(x, w, sum_bias)
 
 
