@@ -125,7 +125,7 @@ def test_a_device_with_small_buffers(run_python):
 
 def test_a_result_that_no_memory_holds_is_refused():
     column = np.broadcast_to(np.float32(1), (2**24, 1))
-    with pytest.raises(MemoryError, match=r"at most \d+, and the host cannot hold the result either"):
+    with pytest.raises(MemoryError, match=r"at most \d+, and the host's \d+ cannot hold the result either"):
         clgemm.gemm(column, column.T)
 
 
@@ -158,11 +158,10 @@ except KeyboardInterrupt:
 INTERRUPTED_WAIT = """
 import clgemm, numpy as np, os, signal
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-a = clgemm.to_device(np.ones((4096, 4096), "f"))
-for _ in range(1 + 8 * (clgemm.default_device().type == "gpu")):
-    for _ in range(100):
-        result = clgemm.gemm(a, a)
-row = np.ones(4096, "f")
+row = np.ones(16384 if clgemm.default_device().type == "gpu" else 4096, "f")
+a = clgemm.to_device(np.outer(row, row))
+for _ in range(100):
+    result = clgemm.gemm(a, a)
 for wait in (clgemm.synchronize, result.numpy, lambda: clgemm.gemm(row, a), lambda: clgemm.to_device(row)):
     signal.setitimer(signal.ITIMER_REAL, 0.05)
     try:

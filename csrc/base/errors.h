@@ -4,7 +4,7 @@
 
 #include "clgemm/tensor.h"
 
-#ifdef __GNUC__
+#if defined(__GNUC__) && !defined(_WIN32)
 #define CLG_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #else
 #define CLG_PRINTF(format_index)

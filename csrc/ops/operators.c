@@ -25,16 +25,21 @@ static clg_status configure(const clg_planner *planner, clg_context *ctx, const 
         clg_plan *plan;
         CLG_TRY(clg_plan_create(planner, &facts, desc, &plan, err));
         clg_status status = clg_try_capabilities(ctx, plan->capabilities, err);
-        facts.capabilities = clg_context_facts(ctx).capabilities;
-        const bool lost_capability = status == CLG_OK && plan->capabilities & ~facts.capabilities;
         int group_limit = 0;
-        if (status == CLG_OK && !lost_capability)
+        if (status == CLG_OK && clg_context_facts(ctx).capabilities == facts.capabilities)
             status = clg_operator_from_plan(ctx, plan, planner->name, out, &group_limit, err);
         clg_plan_destroy(plan);
+        if (*out) return status;
+        /* Where that capability is present even the portable kernels use some PTX, which may be what failed.
+         */
+        if (status == CLG_DEVICE_ERROR && !group_limit)
+            clg_try_capabilities(ctx, facts.capabilities & CLG_CAP_MMA, NULL);
+        const unsigned capabilities = clg_context_facts(ctx).capabilities;
         if (group_limit > 0 && group_limit < facts.max_group_size)
             facts.max_group_size = group_limit;
-        else if (!lost_capability)
+        else if (capabilities == facts.capabilities)
             return status;
+        facts.capabilities = capabilities;
     }
 }
 

@@ -33,7 +33,9 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
         (double)full_rounds * round_ns(rule, steps, rule->side_by_side) + round_ns(rule, steps, rest);
     if (choice->splits == 1) return ns;
     const double sums = (double)matrices * (double)(product->m * product->n);
-    return fmax(ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums, SPLIT_FLOOR_NS);
+    const double split_ns = ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums;
+    /* Of the choices that the floor makes equal, the quickest is the least likely to miss it. */
+    return split_ns >= SPLIT_FLOOR_NS ? split_ns : SPLIT_FLOOR_NS - (SPLIT_FLOOR_NS - split_ns) / 100;
 }
 
 /* What one compute unit of a modest device multiplies in a nanosecond. */

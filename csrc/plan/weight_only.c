@@ -97,9 +97,9 @@ static void multiply_with_mma(clg_plan *plan, const clg_device_facts *facts, con
     clg_step *step =
         add_fused_step(plan, facts, packed, product, tile, &mma_source, wanted_group_size(facts, product), 4);
     clg_define(step, "MMA_FLOAT16", "");
-    clg_define_int(step, "AHEAD", getenv("AH") ? atoi(getenv("AH")) : 0);
+    clg_limit_registers(step, facts, getenv("AH") ? atoi(getenv("AH")) : 0);
     clg_define_int(step, "ROW_TILES", row_tiles);
-    clg_define_int(step, "STEPS_AT_ONCE", getenv("U") ? atoi(getenv("U")) : 2);
+    clg_define_int(step, "STEPS_AHEAD", getenv("U") ? atoi(getenv("U")) : 2);
 }
 
 static clg_status plan_weight_only(const clg_device_facts *facts, const void *description, clg_plan *plan,

@@ -5,7 +5,7 @@
  * adjacent words of one of them. Less their zero points they are small integers, which float16 holds exactly,
  * and the scales apply to each step's float32 sums. As in few_rows.cl, the terms go in an order of their own.
  *
- * Compile time: WEIGHT_BITS (4 or 8), ROW_TILES; STEPS_AT_ONCE, whose loads are in flight together.
+ * Compile time: WEIGHT_BITS (4 or 8), ROW_TILES; STEPS_AHEAD, for which the weights are on their way.
  * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A step lies in one
  *               block.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
@@ -17,35 +17,22 @@
 #define PAIRS 2
 #endif
 
-INLINE void prefetch_to_l2(global const char *address)
-{
-    __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 typedef struct {
     uint4 words;
     float4 scales;
-    uchar4 zeros;
-    VECTOR(uint, PAIRS) a[ROW_TILES];
-} step_operands;
+    uint zeros;
+} step_weights;
 
-INLINE step_operands load_step(global const A_T *const a[ROW_TILES], global const char *weights,
-                               const weights_layout layout, uint step, uint column)
+INLINE uint word_of_lane(uint step) { return 4 * step + get_local_id(0) % 4; }
+
+INLINE step_weights load_step(global const char *weights, const weights_layout layout, uint step, uint column)
 {
-    const uint word = 4 * step + get_local_id(0) % 4, block = step * 4 * WORD_TERMS / layout.block_k;
-    step_operands operands;
-    operands.words = load_streaming(weights + word_offset(layout, word, column) * sizeof(uint));
-    operands.scales = *(global const float4 *)(weights + scale_offset(layout, block, column));
-    operands.zeros = *(global const uchar4 *)(weights + zero_offset(layout, block, column));
-    if (AHEAD) {
-        prefetch_to_l2(weights + word_offset(layout, word + 4 * WARPS * AHEAD, column) * sizeof(uint));
-        prefetch_to_l2(weights +
-                       scale_offset(layout, block + WARPS * AHEAD * 4 * WORD_TERMS / layout.block_k, column) +
-                       get_local_id(0) % 2 * 32);
-    }
-    UNROLLED
-    for (int i = 0; i < ROW_TILES; i++) operands.a[i] = ((global const VECTOR(uint, PAIRS) *)a[i])[word];
-    return operands;
+    const uint block = step * 4 * WORD_TERMS / layout.block_k;
+    step_weights loaded;
+    loaded.words = load_streaming(weights + word_offset(layout, word_of_lane(step), column) * sizeof(uint));
+    loaded.scales = *(global const float4 *)(weights + scale_offset(layout, block, column));
+    loaded.zeros = *(global const uint *)(weights + zero_offset(layout, block, column));
+    return loaded;
 }
 
 /* Two terms less their zero point, as halves. Under the exponent of 1024 the lowest bits count ones, and
@@ -64,10 +51,14 @@ INLINE uint centred_pair(uint word, int pair, uint zero)
 }
 
 /* sums[i][r] is row 8i + 2 (lane % 4) + r. */
-INLINE void multiply_step(float4 sums[ROW_TILES][2], const step_operands *operands)
+INLINE void multiply_step(float4 sums[ROW_TILES][2], global const A_T *const a[ROW_TILES], uint step,
+                          const step_weights *weights)
 {
-    const uint4 words = operands->words;
-    const uchar4 zeros = operands->zeros;
+    uint pairs[ROW_TILES][PAIRS];
+    UNROLLED
+    for (int i = 0; i < ROW_TILES; i++)
+        VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a[i])[word_of_lane(step)], 0, pairs[i]);
+    const uint4 words = weights->words, zeros = (uint4)weights->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
     float left[ROW_TILES][4] = {{0}}, right[ROW_TILES][4] = {{0}};
     UNROLLED
     for (int pair = 0; pair < PAIRS; pair += 2) {
@@ -79,16 +70,14 @@ INLINE void multiply_step(float4 sums[ROW_TILES][2], const step_operands *operan
                     centred_pair(words.z, pair + 1, zeros.z), centred_pair(words.w, pair + 1, zeros.w));
         UNROLLED
         for (int i = 0; i < ROW_TILES; i++) {
-            uint pairs[PAIRS];
-            VSTORE(PAIRS)(operands->a[i], 0, pairs);
-            mma(left[i], left_terms, vload2(0, pairs + pair));
-            mma(right[i], right_terms, vload2(0, pairs + pair));
+            mma(left[i], left_terms, vload2(0, pairs[i] + pair));
+            mma(right[i], right_terms, vload2(0, pairs[i] + pair));
         }
     }
     UNROLLED
     for (int i = 0; i < 2 * ROW_TILES; i++) {
         const float *l = left[i / 2] + i % 2, *r = right[i / 2] + i % 2;
-        sums[i / 2][i % 2] += (float4)(l[0], l[2], r[0], r[2]) * operands->scales;
+        sums[i / 2][i % 2] += (float4)(l[0], l[2], r[0], r[2]) * weights->scales;
     }
 }
 
@@ -106,20 +95,18 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
 
     float4 sums[ROW_TILES][2] = {{0}};
     const uint steps = (p.k + 4 * WORD_TERMS - 1) / (4 * WORD_TERMS);
-    uint step = warp;
+    step_weights ring[STEPS_AHEAD];
+    UNROLLED
+    for (int s = 0; s < STEPS_AHEAD; s++)
+        ring[s] = load_step(weights, p.weights, min(warp + s * WARPS, steps - 1), column);
     NOT_UNROLLED
-    for (; step + (STEPS_AT_ONCE - 1) * WARPS < steps; step += STEPS_AT_ONCE * WARPS) {
-        step_operands operands[STEPS_AT_ONCE];
+    for (uint first = warp; first < steps; first += STEPS_AHEAD * WARPS) {
         UNROLLED
-        for (int s = 0; s < STEPS_AT_ONCE; s++)
-            operands[s] = load_step(a, weights, p.weights, step + s * WARPS, column);
-        UNROLLED
-        for (int s = 0; s < STEPS_AT_ONCE; s++) multiply_step(sums, &operands[s]);
-    }
-    NOT_UNROLLED
-    for (; step < steps; step += WARPS) {
-        const step_operands operands = load_step(a, weights, p.weights, step, column);
-        multiply_step(sums, &operands);
+        for (int s = 0; s < STEPS_AHEAD; s++) {
+            const uint step = first + s * WARPS, next = step + STEPS_AHEAD * WARPS;
+            if (step < steps) multiply_step(sums, a, step, &ring[s]);
+            if (next < steps) ring[s] = load_step(weights, p.weights, next, column);
+        }
     }
 
     local float4 shares[2 * ROW_TILES][WARPS][32];

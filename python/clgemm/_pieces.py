@@ -5,6 +5,8 @@ halved, and each half goes back to the extension, which comes here again if that
 """
 
 import math
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -45,6 +47,13 @@ def _host_bytes(x: Any) -> int:
     return x.nbytes if isinstance(x, np.ndarray) else 0
 
 
+def _host_memory_bytes() -> int:
+    """Unlike Windows, other systems may grant more than they have, and kill the process that uses it."""
+    return (
+        sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    )
+
+
 def _halves(size: int) -> tuple[slice, slice]:
     return slice(size // 2), slice(size // 2, None)
 
@@ -77,8 +86,8 @@ class _Result:
     def __init__(
         self, shape: tuple[int, ...], dtype: DTypeLike, out: Any, operands: list[Any], device: _core.Device
     ) -> None:
-        sizes = [math.prod(x.shape) * x.dtype.itemsize for x in operands]
-        if sum(sizes) + math.prod(shape) * np.dtype(dtype).itemsize < _SMALLEST_BYTES:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size + sum(math.prod(x.shape) * x.dtype.itemsize for x in operands) < _SMALLEST_BYTES:
             raise _Indivisible
         if out is None and isinstance(operands[0], DeviceArray):
             try:
@@ -88,10 +97,9 @@ class _Result:
         self._out = out
         on_host = [x for x in operands if isinstance(x, np.ndarray)]
         is_direct = isinstance(out, np.ndarray) and not any(np.may_share_memory(x, out) for x in on_host)
-        try:
-            self.host: NDArray[Any] = np.asarray(out) if is_direct else np.empty(shape, dtype)
-        except (MemoryError, ValueError):
-            raise _Indivisible(", and the host cannot hold the result either") from None
+        if not is_direct and size > _host_memory_bytes():
+            raise _Indivisible(f", and the host's {_host_memory_bytes()} cannot hold the result either")
+        self.host: NDArray[Any] = np.asarray(out) if is_direct else np.empty(shape, dtype)
 
     def deliver(self) -> Any:
         if self._out is None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,21 +79,25 @@ class _Derived:
         self.float64 = cache(lambda: prepare(np.asarray(w.dequantize(), np.float64), device=device))
 
 
-_derived: WeakKeyDictionary[QuantizedArray, dict[Device, _Derived]] = WeakKeyDictionary()
 _named_activation = cache(Activation)
 
 
-def _derived_from(w: QuantizedArray, **others: Any) -> _Derived:
-    operands = {"w": w.values, **others}
-    placed = {name: array.device for name, array in operands.items() if isinstance(array, DeviceArray)}
-    if len(set(placed.values())) > 1:
-        places = " and ".join(f"{name} is on {device!r}" for name, device in placed.items())
-        raise ValueError(f"linear: {places}; move them to one device with to_device()")
-    device = next(iter(placed.values())) if placed else _core.default_device()
-    by_device = _derived.setdefault(w, {})
-    if device not in by_device:
-        by_device[device] = _Derived(w.values, w.params, device)
-    return by_device[device]
+def _derived_from(w: QuantizedArray, x: Any, bias: Any) -> _Derived:
+    device, chooser = None, ""
+    for name, array in (("w", w.values), ("x", x), ("bias", bias)):
+        if type(array) is not DeviceArray:
+            continue
+        if device not in (None, array.device):
+            raise ValueError(
+                f"linear: {chooser} is on {device!r} and {name} is on {array.device!r}; "
+                "move them to one device with to_device()"
+            )
+        device, chooser = array.device, name
+    device = device or _core.default_device()
+    if device not in w._derived:
+        w._derived[device] = _Derived(w.values, w.params, device)
+    derived: _Derived = w._derived[device]
+    return derived
 
 
 def _checked_floats(x: Any) -> Array | DeviceArray:
@@ -145,13 +148,14 @@ def _check_options(activation: Any, output: Any, rounding: Any) -> None:
 
 
 def _bias_bytes(bias: Array | DeviceArray) -> bytes:
-    return float32(np.asarray(bias)).tobytes()
+    array = np.asarray(bias)
+    return (array if array.dtype == np.float32 else float32(array)).tobytes()
 
 
 def _weight_only(
     x: Array | DeviceArray, w: QuantizedArray, bias: Array | DeviceArray | None, activation: Activation | None
 ) -> Any:
-    derived = _derived_from(w, x=x, bias=bias)
+    derived = _derived_from(w, x, bias)
     if x.dtype.itemsize == 8:
         return _core.gemm(x, derived.float64(), bias, activation=activation)
     if isinstance(bias, np.ndarray):
@@ -205,7 +209,7 @@ def linear(
             output if is_integer_only else None,
             rounding,
         )
-        result = _derived_from(w, x=operand.values, bias=offsets).integer_product(call)(operand.values)
+        result = _derived_from(w, operand.values, offsets).integer_product(call)(operand.values)
         if output is not None and is_integer_only:
             values = _narrow_to_uint16(result) if output.dtype == np.uint16 else result
             return QuantizedArray._holding(values, output)

@@ -1,12 +1,13 @@
 """Quantized arrays, and the way to them and back."""
 
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from clgemm import _core, _pickling
-from clgemm._core import DeviceArray
+from clgemm._core import Device, DeviceArray
 from clgemm.quant import _device
 from clgemm.quant._arguments import Array, first_index, float_operand, host_array, read_only
 from clgemm.quant._calibration import calibrate
@@ -88,6 +89,11 @@ class QuantizedArray:
             real -= zero_point
             real *= scale
         return real
+
+    @cached_property
+    def _derived(self) -> dict[Device, Any]:
+        """What linear() has made of this array on each device."""
+        return {}
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
