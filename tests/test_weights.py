@@ -86,7 +86,17 @@ def test_rows_batches_strides_and_the_epilogue(rng, dtype):
             assert_same(result, expected)
 
 
-@pytest.mark.parametrize(("dtype", "bits", "block"), [("uint8", 8, 16), ("int8", 4, 16), ("int16", 9, 5)])
+@pytest.mark.parametrize(
+    ("dtype", "bits", "block"),
+    [
+        ("uint8", 8, 16),
+        ("uint8", 4, 128),
+        ("int8", 4, 96),
+        ("int8", 4, 999),
+        ("int8", 4, 16),
+        ("int16", 9, 5),
+    ],
+)
 def test_other_forms_in_float16(rng, dtype, bits, block):
     packed, weights = random_weights(
         rng, (333, 70), dtype, random_params(rng, (333, 70), dtype, bits, 0, block)

@@ -1,5 +1,4 @@
 /* Multiplying floats by quantized weights. */
-#include <stdlib.h>
 #include "plan/quantize.h"
 #include "plan/select.h"
 #include "plan/weights.h"
@@ -50,7 +49,6 @@ static clg_step *add_fused_step(clg_plan *plan, const clg_device_facts *facts,
 /* Larger work-groups keep enough loads in flight where there are few panels to each compute unit. */
 static int wanted_group_size(const clg_device_facts *facts, const clg_product *product)
 {
-    if (getenv("GS")) return atoi(getenv("GS"));
     return product->m <= 8 && product->n / WEIGHT_PANEL <= 2L * facts->info.compute_units ? 512 : 256;
 }
 
@@ -81,8 +79,10 @@ static void multiply_portably(clg_plan *plan, const clg_device_facts *facts, con
 static bool suits_mma(const clg_device_facts *facts, const clg_packed_weights *packed,
                       const clg_product *product)
 {
+    const int block = packed->layout.block_k;
+    const bool is_power_of_two_steps = block >= STEP_WORDS * packed->word_terms && (block & (block - 1)) == 0;
     return facts->capabilities & CLG_CAP_MMA && product->operand_dtype == CLG_FLOAT16 && packed->bits <= 8 &&
-           packed->layout.block_k % (STEP_WORDS * packed->word_terms) == 0;
+           (is_power_of_two_steps || packed->layout.blocks_down == 1);
 }
 
 static void multiply_with_mma(clg_plan *plan, const clg_device_facts *facts, const clg_packed_weights *packed,
@@ -97,9 +97,9 @@ static void multiply_with_mma(clg_plan *plan, const clg_device_facts *facts, con
     clg_step *step =
         add_fused_step(plan, facts, packed, product, tile, &mma_source, wanted_group_size(facts, product), 4);
     clg_define(step, "MMA_FLOAT16", "");
-    clg_limit_registers(step, facts, getenv("AH") ? atoi(getenv("AH")) : 0);
+    /* One tile of rows fits these, and 1024 work-items then share a compute unit. */
+    clg_limit_registers(step, facts, row_tiles == 1 ? 64 : 0);
     clg_define_int(step, "ROW_TILES", row_tiles);
-    clg_define_int(step, "STEPS_AHEAD", getenv("U") ? atoi(getenv("U")) : 2);
 }
 
 static clg_status plan_weight_only(const clg_device_facts *facts, const void *description, clg_plan *plan,
@@ -132,9 +132,9 @@ static clg_status plan_weight_only(const clg_device_facts *facts, const void *de
         return clg_plan_product(plan, facts, &product, &gemm.kernel, err);
     clg_fold_batches(&product);
     const int64_t rows = clg_mul(product.m, clg_batch_count(&product.batches));
-    if (suits_mma(facts, &packed, &product) && rows <= (getenv("FR") ? atoi(getenv("FR")) : MAX_MMA_ROWS)) {
+    if (suits_mma(facts, &packed, &product) && rows <= MAX_MMA_ROWS) {
         multiply_with_mma(plan, facts, &packed, &product);
-    } else if (packed.words_share_blocks && rows <= (getenv("FR") ? atoi(getenv("FR")) : MAX_PORTABLE_ROWS)) {
+    } else if (packed.words_share_blocks && rows <= MAX_PORTABLE_ROWS) {
         multiply_portably(plan, facts, &packed, &product);
     } else {
         clg_expand_weights(plan, facts, format, &packed, &product);

@@ -51,10 +51,10 @@ int add_devices(PyObject *module);
 /* The device that `selector` names, or for NULL or None the default, with its context open. Borrowed. */
 Device *open_device(PyObject *selector);
 
-/* signals.c. Neither needs the GIL. */
+/* signals.c */
 extern const clg_interrupt on_signal;
 /* Comes before a call that blocks, which Ctrl-C could not end. */
-clg_status await_long_work(const Device *device, clg_error *err);
+int await_long_work(const Device *device);
 
 /* tuning.c */
 int add_tuning(PyObject *module);

@@ -124,18 +124,30 @@ static int choose_workspace(const call *self, const Operator *preferred, const O
     return 0;
 }
 
+/* Unless an `out` decides. */
+static bool result_is_resident(const call *self)
+{
+    return self->stays_resident || Py_IS_TYPE(self->arguments[INPUT_A], &DeviceArrayType);
+}
+
+/* A call that reads or writes a host array waits for the device, and so can be interrupted. */
+static bool has_to_wait(const call *self)
+{
+    for (int i = 0; i < ARRAYS; i++)
+        if (self->arrays[i].host) return true;
+    return !is_present(&self->arrays[OUT]) && !result_is_resident(self);
+}
+
 /* What the kernel writes for result `array`: the `out` itself, or a new array of its kind. */
 static int make_result(const call *self, const Operator *op, int array, operand *result)
 {
     const operand *out = &self->arrays[array];
     if (!name_of(self, array)) return 0;
     result->info = *result_info(op, array);
-    const bool follows_resident =
-        self->stays_resident || Py_IS_TYPE(self->arguments[INPUT_A], &DeviceArrayType);
     if (is_present(out) && !out->needs_copy) {
         result->host = (PyArrayObject *)Py_XNewRef((PyObject *)out->host);
         result->resident = (DeviceArray *)Py_XNewRef((PyObject *)out->resident);
-    } else if (is_present(out) ? out->resident != NULL : follows_resident) {
+    } else if (is_present(out) ? out->resident != NULL : result_is_resident(self)) {
         result->resident = new_device_array(self->request.device, &result->info);
     } else {
         result->host = new_result_array(&result->info);
@@ -152,11 +164,8 @@ static clg_status execute(call *self, const clg_operator *op, clg_span workspace
     operand *const operands[] = {&self->arrays[INPUT_A], &self->arrays[INPUT_B], &self->arrays[INPUT_C],
                                  &results[0], &results[1]};
     clg_span *const spans[] = {&args.a, &args.b, &args.c, &args.dst, &args.indices};
-    /* A call with a host array in it waits, so it can be interrupted. */
-    for (int i = 0; i < COUNT(operands); i++)
-        if (operands[i]->host) args.interrupt = on_signal;
-    clg_status status = args.interrupt.is_wanted ? await_long_work(device, err) : CLG_OK;
-    if (status != CLG_OK) return status;
+    if (has_to_wait(self)) args.interrupt = on_signal;
+    clg_status status = CLG_OK;
     bool is_lending = false;
     for (int i = 0; i < COUNT(operands) && status == CLG_OK; i++) {
         status = place_operand(operands[i], device, i >= INPUTS, spans[i], err);
@@ -197,12 +206,15 @@ static PyObject *deliver(const call *self, const operand results[RESULTS])
 
 PyObject *run_call(call *self, Operator *preferred)
 {
-    Operator *chosen = check_has_data(self) < 0 ? NULL : choose_operator(self, preferred);
+    int status = check_has_data(self);
+    /* Even building a program may block until the queue is empty. */
+    if (status == 0 && has_to_wait(self)) status = await_long_work(self->request.device);
+    Operator *chosen = status < 0 ? NULL : choose_operator(self, preferred);
     if (!chosen) return NULL;
     if (self->skips_c) close_operand(&self->arrays[INPUT_C]);
     operand results[RESULTS] = {0};
     clg_span workspace = {0};
-    int status = preferred ? choose_workspace(self, preferred, chosen, &workspace) : 0;
+    status = preferred ? choose_workspace(self, preferred, chosen, &workspace) : 0;
     for (int i = 0; i < INPUTS && status == 0; i++) status = copy_operand(&self->arrays[i]);
     for (int i = 0; i < RESULTS && status == 0; i++) status = make_result(self, chosen, OUT + i, &results[i]);
     if (status == 0) WITHOUT_GIL(status, execute(self, chosen->op, workspace, results, &err));

@@ -71,8 +71,7 @@ static PyObject *array_numpy(DeviceArray *self, PyObject *Py_UNUSED(arguments))
     const clg_tensor_info storage = clg_tensor_storage(&self->info);
     PyArrayObject *array = new_result_array(&storage);
     if (!array) return NULL;
-    int status;
-    WITHOUT_GIL(status, await_long_work(self->device, &err));
+    int status = await_long_work(self->device);
     if (status == 0)
         WITHOUT_GIL(status, clg_buffer_read(self->device->ctx, self->span, PyArray_DATA(array), &err));
     if (status < 0) Py_CLEAR(array);
@@ -193,7 +192,7 @@ static PyObject *upload(PyObject *object, Device *device)
         array = new_device_array(device, &source.info);
         status = array ? copy_operand(&source) : -1;
     }
-    if (status == 0) WITHOUT_GIL(status, await_long_work(device, &err));
+    if (status == 0) status = await_long_work(device);
     if (status == 0)
         WITHOUT_GIL(status, clg_buffer_write(device->ctx, array->span, PyArray_DATA(source.host), &err));
     close_operand(&source);

@@ -12,7 +12,10 @@ static bool handler_raised(void *Py_UNUSED(argument))
 
 const clg_interrupt on_signal = {handler_raised, NULL};
 
-clg_status await_long_work(const Device *device, clg_error *err)
+int await_long_work(const Device *device)
 {
-    return clg_context_is_busy(device->ctx) ? clg_context_wait(device->ctx, &on_signal, err) : CLG_OK;
+    int status = 0;
+    if (clg_context_is_busy(device->ctx))
+        WITHOUT_GIL(status, clg_context_wait(device->ctx, &on_signal, &err));
+    return status;
 }

@@ -17,6 +17,7 @@
 #define WORD_TERMS 2
 #define ZERO_T ushort
 #endif
+#define RECORD_BYTES (WEIGHT_PANEL * (sizeof(float) + sizeof(ZERO_T)))
 #define TERM_MASK ((1u << WEIGHT_BITS) - 1)
 
 INLINE int term_shift(int term) { return term % 2 * 16 + term / 2 * WEIGHT_BITS; }
@@ -30,7 +31,7 @@ INLINE long word_offset(const weights_layout layout, uint word, uint column)
 INLINE long record_offset(const weights_layout layout, uint down, uint across)
 {
     const long record = across / WEIGHT_PANEL * layout.blocks_down + down;
-    return layout.records_at + record * WEIGHT_PANEL * (sizeof(float) + sizeof(ZERO_T));
+    return layout.records_at + record * RECORD_BYTES;
 }
 INLINE long scale_offset(const weights_layout layout, uint down, uint across)
 {

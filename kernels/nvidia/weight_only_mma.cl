@@ -5,12 +5,14 @@
  * adjacent words of one of them. Less their zero points they are small integers, which float16 holds exactly,
  * and the scales apply to each step's float32 sums. As in few_rows.cl, the terms go in an order of their own.
  *
- * Compile time: WEIGHT_BITS (4 or 8), ROW_TILES; STEPS_AHEAD, for which the weights are on their way.
- * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A step lies in one
- *               block.
+ * Compile time: WEIGHT_BITS (4 or 8), ROW_TILES.
+ * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A block is a power
+ *               of two steps, or all of K.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #define WARPS (GROUP_SIZE / 32)
+/* For which the weights are on their way. More would take registers that other warps use better. */
+#define STEPS_AHEAD 2
 #if WEIGHT_BITS == 4
 #define PAIRS 4
 #else
@@ -23,16 +25,27 @@ typedef struct {
     uint zeros;
 } step_weights;
 
-INLINE uint word_of_lane(uint step) { return 4 * step + get_local_id(0) % 4; }
+/* Where a lane's share of the first step lies. Anything longer than this to find the others would set the
+ * pace. */
+typedef struct {
+    global const char *words, *scales, *zeros;
+    uint block_shift;
+} lane_weights;
 
-INLINE step_weights load_step(global const char *weights, const weights_layout layout, uint step, uint column)
+INLINE lane_weights find_weights(global const char *weights, const matmul_params p, uint column)
 {
-    const uint block = step * 4 * WORD_TERMS / layout.block_k;
-    step_weights loaded;
-    loaded.words = load_streaming(weights + word_offset(layout, word_of_lane(step), column) * sizeof(uint));
-    loaded.scales = *(global const float4 *)(weights + scale_offset(layout, block, column));
-    loaded.zeros = *(global const uint *)(weights + zero_offset(layout, block, column));
-    return loaded;
+    const weights_layout layout = p.weights;
+    return (lane_weights){weights + word_offset(layout, get_local_id(0) % 4, column) * sizeof(uint),
+                          weights + scale_offset(layout, 0, column), weights + zero_offset(layout, 0, column),
+                          layout.blocks_down == 1 ? 31 : 31 - clz(layout.block_k / (4 * WORD_TERMS))};
+}
+
+INLINE step_weights load_step(const lane_weights first, uint step)
+{
+    const ulong record = (ulong)(step >> first.block_shift) * RECORD_BYTES;
+    return (step_weights){load_streaming(first.words + (ulong)step * (4 * WEIGHT_PANEL * sizeof(uint))),
+                          *(global const float4 *)(first.scales + record),
+                          *(global const uint *)(first.zeros + record)};
 }
 
 /* Two terms less their zero point, as halves. Under the exponent of 1024 the lowest bits count ones, and
@@ -57,7 +70,7 @@ INLINE void multiply_step(float4 sums[ROW_TILES][2], global const A_T *const a[R
     uint pairs[ROW_TILES][PAIRS];
     UNROLLED
     for (int i = 0; i < ROW_TILES; i++)
-        VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a[i])[word_of_lane(step)], 0, pairs[i]);
+        VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a[i])[4 * (ulong)step], 0, pairs[i]);
     const uint4 words = weights->words, zeros = (uint4)weights->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
     float left[ROW_TILES][4] = {{0}}, right[ROW_TILES][4] = {{0}};
     UNROLLED
@@ -87,25 +100,25 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 8 * ROW_TILES, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
-    global const char *weights = b_buffer + p.at[MATMUL_B];
+    const lane_weights weights = find_weights(b_buffer + p.at[MATMUL_B], p, column);
     global const A_T *a[ROW_TILES];
     UNROLLED
     for (int i = 0; i < ROW_TILES; i++)
-        a[i] = OPERAND_A(offsets) + min(first_row + 8 * i + (int)lane / 4, p.m - 1) * p.a.line_stride;
+        a[i] = OPERAND_A(offsets) + min(first_row + 8 * i + (int)lane / 4, p.m - 1) * p.a.line_stride +
+               lane % 4 * WORD_TERMS;
 
     float4 sums[ROW_TILES][2] = {{0}};
     const uint steps = (p.k + 4 * WORD_TERMS - 1) / (4 * WORD_TERMS);
     step_weights ring[STEPS_AHEAD];
     UNROLLED
-    for (int s = 0; s < STEPS_AHEAD; s++)
-        ring[s] = load_step(weights, p.weights, min(warp + s * WARPS, steps - 1), column);
+    for (int s = 0; s < STEPS_AHEAD; s++) ring[s] = load_step(weights, min(warp + s * WARPS, steps - 1));
     NOT_UNROLLED
     for (uint first = warp; first < steps; first += STEPS_AHEAD * WARPS) {
         UNROLLED
         for (int s = 0; s < STEPS_AHEAD; s++) {
             const uint step = first + s * WARPS, next = step + STEPS_AHEAD * WARPS;
             if (step < steps) multiply_step(sums, a, step, &ring[s]);
-            if (next < steps) ring[s] = load_step(weights, p.weights, next, column);
+            if (next < steps) ring[s] = load_step(weights, next);
         }
     }
 
