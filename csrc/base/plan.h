@@ -50,7 +50,7 @@ typedef struct {
     clg_ref buffers[MATMUL_BUFFERS];
     size_t params_bytes;
     clg_params params;
-    /* Of a product, and otherwise 0: its time to within a factor of a few, on the long side. */
+    /* Its time to within a factor of a few, on the long side; 0 for a step that only serves another. */
     int64_t rough_ns;
     bool is_divisible; /* ranges of its work-groups can be launched apart, through matmul.first_group */
 } clg_launch;

@@ -53,6 +53,9 @@ static clg_step *add_step(const clg_topk_job *job, const clg_kernel_source *sour
     launch->buffer_count = TOPK_BUFFERS;
     launch->params_bytes = sizeof(topk_params);
     launch->params.topk = job->params;
+    /* As if each step passed over all the values. */
+    launch->rough_ns =
+        job->params.rows * job->params.n / job->facts->info.compute_units / (is_cpu(job) ? 1 : 4);
     clg_define(step, "KEY_T", clg_dtype_bits_in_kernels(job->dtype));
     clg_define_int(step, "IS_SIGNED", clg_dtype_kind(job->dtype) == CLG_KIND_SIGNED);
     if (clg_is_float(job->dtype))

@@ -51,7 +51,7 @@ typedef struct {
     void *argument;
 } clg_interrupt;
 
-/* Whether the products that have not been waited for are likely to take a noticeable time. */
+/* Whether the work that has not been waited for is likely to take a noticeable time. */
 CLG_API bool clg_context_is_busy(clg_context *ctx);
 /* As clg_context_finish(). After CLG_INTERRUPTED the work itself goes on. */
 CLG_API clg_status clg_context_wait(clg_context *ctx, const clg_interrupt *interrupt, clg_error *err);
