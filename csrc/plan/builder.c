@@ -10,7 +10,10 @@ static clg_status check_limits(const clg_plan *plan, const clg_device_facts *fac
     int64_t total_bytes = 0;
     for (int slot = 0; slot < CLG_SLOT_COUNT; slot++) {
         const clg_extent *extent = &plan->extents[slot];
-        total_bytes = clg_add(total_bytes, extent->bytes);
+        /* An input as large as `a` may be the same memory. */
+        const bool may_be_a =
+            (slot == CLG_SLOT_B || slot == CLG_SLOT_C) && extent->bytes == plan->extents[CLG_SLOT_A].bytes;
+        if (!may_be_a) total_bytes = clg_add(total_bytes, extent->bytes);
         if ((uint64_t)extent->bytes > facts->info.max_buffer_bytes)
             return clg_fail(err, CLG_NO_MEMORY,
                             "%s needs %" PRId64 " bytes, but a buffer on %s holds at most %" PRIu64,
