@@ -33,7 +33,7 @@ static clg_status configure(const clg_planner *planner, clg_context *ctx, const 
         /* Where that capability is present even the portable kernels use some PTX, which may be what failed.
          */
         if (status == CLG_DEVICE_ERROR && !group_limit)
-            clg_try_capabilities(ctx, facts.capabilities & CLG_CAP_MMA, NULL);
+            CLG_TRY(clg_try_capabilities(ctx, facts.capabilities & CLG_CAP_MMA, err));
         const unsigned capabilities = clg_context_facts(ctx).capabilities;
         if (group_limit > 0 && group_limit < facts.max_group_size)
             facts.max_group_size = group_limit;

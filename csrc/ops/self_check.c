@@ -53,13 +53,14 @@ static clg_status try_capability(clg_context *ctx, unsigned capability, clg_erro
     clg_span memory;
     CLG_TRY(clg_buffer_alloc(ctx, sizeof(trial), &memory, err));
     trial *t = malloc(sizeof *t);
+    clg_error failure;
     clg_status status =
-        t ? CLG_OK : clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the self-check");
+        t ? CLG_OK : clg_fail(&failure, CLG_NO_MEMORY, "the host has no memory for the self-check");
     if (t) {
         uint32_t state = 1;
         for (size_t i = 0; i < sizeof *t; i++)
             ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
-        status = multiply(ctx, clg_variant_proving(capability), t, memory, err);
+        status = multiply(ctx, clg_variant_proving(capability), t, memory, &failure);
     }
     if (status != CLG_NO_MEMORY)
         atomic_fetch_or(status == CLG_OK && sums_are_right(t) ? &ctx->proven_capabilities
@@ -67,7 +68,7 @@ static clg_status try_capability(clg_context *ctx, unsigned capability, clg_erro
                         capability);
     free(t);
     clg_buffer_free(ctx, memory);
-    return status == CLG_NO_MEMORY ? status : CLG_OK;
+    return status == CLG_NO_MEMORY ? clg_fail(err, status, "%s", failure.message) : CLG_OK;
 }
 
 clg_status clg_try_capabilities(clg_context *ctx, unsigned capabilities, clg_error *err)
