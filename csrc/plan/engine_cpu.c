@@ -58,7 +58,8 @@ static void size_block(clg_variant *block, const clg_device_facts *facts, const 
     /* Few blocks are cut further, along their longer side, until every core has the same number. */
     while (down < row_tiles || across < panels) {
         const int64_t groups = clg_mul(batches, down * across);
-        if ((groups >= wanted || groups % cores == 0) && multiplies / groups <= MOST_MULTIPLIES) break;
+        if ((groups >= wanted || groups % cores == 0) && multiplies <= clg_mul(groups, MOST_MULTIPLIES))
+            break;
         const bool is_tall = product->m / down > product->n / across;
         if (across == panels || (is_tall && down < row_tiles))
             down++;
