@@ -76,7 +76,8 @@ int copy_operand(operand *self)
 
 bool operands_overlap(const operand *a, const operand *b)
 {
-    if (a->resident && b->resident) return a->resident->span.mem == b->resident->span.mem;
+    if (a->resident && b->resident)
+        return a->resident->span.mem && a->resident->span.mem == b->resident->span.mem;
     if (!a->host || !b->host || a->needs_copy || b->needs_copy) return false;
     const uintptr_t a_first = (uintptr_t)PyArray_DATA(a->host), b_first = (uintptr_t)PyArray_DATA(b->host);
     return a_first < b_first + clg_tensor_extent_bytes(&b->info) &&
