@@ -163,6 +163,21 @@ def _weight_only(
     return derived.packed().multiply(x, bias, activation)
 
 
+def _resident_kind(x: Any, bias: Any, activation: Any, rounding: Any) -> tuple[Any, ...] | None:
+    """All that the checks of a resident weight-only call look at. Only a few such kinds can pass them."""
+    if (
+        type(x) is not DeviceArray
+        or type(rounding) is not str
+        or not (activation is None or type(activation) is str)
+    ):
+        return None
+    if bias is None:
+        return x.device, x.dtype, x.shape[-1:], activation, rounding
+    if type(bias) is not DeviceArray:
+        return None
+    return x.device, x.dtype, x.shape[-1:], activation, rounding, bias.device, bias.dtype, bias.shape
+
+
 def _narrow_to_uint16(values: Array | DeviceArray) -> Array | DeviceArray:
     if isinstance(values, DeviceArray):
         return _device.quantize(_core.requantize(values, Dequantize()), QParams(1, 0, "uint16"))
@@ -192,6 +207,10 @@ def linear(
             f"linear: w must be a QuantizedArray, not a {type(w).__name__}; "
             "pass quantize(w, symmetric=True, axis=1), or use clgemm.gemm for float weights"
         )
+    # The checks take longer than a GPU needs for one row, so resident calls of a kind that passed skip them.
+    kind = None if output is not None else _resident_kind(x, bias, activation, rounding)
+    if packed := w._checked_kinds.get(kind):
+        return packed.multiply(x, bias, activation)
     operand = x if isinstance(x, QuantizedArray) else _checked_floats(x)
     _check_shapes(operand.shape, w.shape)
     offsets = None if bias is None else _checked_bias(bias, w.shape[1])
@@ -215,4 +234,6 @@ def linear(
             return QuantizedArray._holding(values, output)
     else:
         result = _weight_only(operand, w, offsets, function)
+        if kind and operand.dtype.itemsize < 8:
+            w._checked_kinds[kind] = _derived_from(w, operand, offsets).packed()
     return result if output is None else quantize(result, output)

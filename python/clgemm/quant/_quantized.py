@@ -95,6 +95,11 @@ class QuantizedArray:
         """What linear() has made of this array on each device."""
         return {}
 
+    @cached_property
+    def _checked_kinds(self) -> dict[Any, Any]:
+        """The packed weights for each kind of call that linear() need not check again."""
+        return {}
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
         raise TypeError("use the .values of a QuantizedArray for integers, or .dequantize() for reals")
