@@ -1,13 +1,16 @@
-# make demo | test | lint | bench   set up a virtual environment as far as each needs, then run
+# make demo | test | lint | notebooks | bench   set up a virtual environment as far as each needs, then run
+# make faults | leaks | sanitize | oclgrind | test-intel   the checkers of docs/testing.md
 # make library | example            the C library, and a program that uses it
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/c
 CFLAGS ?= -O2
-PYTEST_ARGS ?= -n auto
+PYTEST_ARGS ?= -n auto --dist worksteal
+OCLGRIND_ICD ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
 
 IN_VENV := $(VENV)/bin/python
-INSTALL := $(IN_VENV) -m pip install --quiet --disable-pip-version-check
+INSTALL := $(IN_VENV) -m pip install --quiet --disable-pip-version-check --no-compile
+PYTEST := $(IN_VENV) -m pytest $(PYTEST_ARGS)
 HAS_DEVICE := $(IN_VENV) -c "import clgemm; raise SystemExit(not clgemm.devices())"
 
 HEADERS := $(wildcard csrc/*/*.h csrc/include/*/*.h kernels/*/*.h)
@@ -15,16 +18,57 @@ KERNELS := $(wildcard kernels/*/*.cl)
 PLANNER := $(wildcard csrc/base/*.c csrc/plan/*.c)
 CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c)
 BINDING := $(wildcard csrc/python/*.c)
+PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py)
+objects = $(patsubst %.c,$(BUILD)/%.o,$(1)) $(BUILD)/embedded_kernels.o
 INCLUDES := -Icsrc/include -Icsrc -Ikernels
 C_FLAGS := -std=gnu11 -Wall -Wextra -Wno-missing-field-initializers $(CFLAGS)
+python_includes = $(shell $(1) -c "import numpy, sysconfig; \
+    print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
 
-.PHONY: demo test lint bench library example clean
+.PHONY: demo test faults leaks sanitize oclgrind test-intel lint notebooks bench extras library example clean
 
 demo: $(VENV)/.with-demo
 	$(IN_VENV) examples/digits.py
 
 test: $(VENV)/.with-test
-	$(IN_VENV) -m pytest $(PYTEST_ARGS)
+	$(PYTEST)
+
+faults: $(VENV)/.with-test
+	$(PYTEST) --require-tools tests/test_faults.py
+
+leaks: $(VENV)/.with-test
+	$(PYTEST) --require-tools tests/test_memory.py
+
+# The interpreter and the drivers never free everything, so leaks are left to the shim's counts.
+# PoCL's compiler installs a signal stack of its own, which the sanitizer would try to free.
+sanitize: export ASAN_OPTIONS ?= detect_leaks=0:use_sigaltstack=0:allocator_may_return_null=1:malloc_context_size=0
+sanitize: export UBSAN_OPTIONS ?= print_stacktrace=1
+SANITIZED := build/sanitized
+SANITIZERS := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+sanitize: $(VENV)/.with-test
+	$(MAKE) -s -j2 BUILD=$(SANITIZED) CFLAGS="$(SANITIZERS)" PYTHON=$(IN_VENV) $(SANITIZED)/_core.so $(SANITIZED)/test_api
+	rm -rf $(SANITIZED)/clgemm && cp -R python/clgemm $(SANITIZED) && rm -f $(SANITIZED)/clgemm/*.so
+	cp $(SANITIZED)/_core.so $(SANITIZED)/clgemm
+	$(SANITIZED)/test_api
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	PYTHONMALLOC=malloc PYTHONPATH=$(abspath $(SANITIZED)) $(PYTEST) --capture=sys
+
+OCLGRIND = OCL_ICD_VENDORS=$(OCLGRIND_ICD) CLGEMM_DEVICE=Oclgrind OCLGRIND_DATA_RACES=1 OCLGRIND_CHECK_API=1 \
+    OCLGRIND_NUM_THREADS=1 \
+    OCLGRIND_BUILD_OPTIONS='-include tests/oclgrind/builtins.h'
+oclgrind: $(VENV)/.with-test
+	$(OCLGRIND) $(PYTEST) --require-tools --pose gpu tests/oclgrind
+	$(OCLGRIND) $(PYTEST) --require-tools --pose wide_cpu tests/oclgrind
+
+# Intel's runtime goes beside the environment, where it does not become everyone's device.
+test-intel: $(VENV)/.with-test $(VENV)/intel
+	OCL_ICD_VENDORS=$(abspath $(VENV))/intel/lib/libintelocl.so CLGEMM_DEVICE="Intel(R) OpenCL" $(PYTEST)
+
+$(VENV)/intel: | $(VENV)/.installed
+	rm -rf $@.part && $(INSTALL) --prefix $@.part "clgemm[cpu]" && mv $@.part $@
+
+notebooks: $(VENV)/.with-notebooks
+	$(IN_VENV) -m jupyter execute examples/*.ipynb
 
 bench: $(VENV)/.with-bench
 	$(IN_VENV) benchmarks/run.py $(BENCH_ARGS)
@@ -33,15 +77,15 @@ lint: $(VENV)/.with-lint
 	$(IN_VENV) -m ruff check .
 	$(IN_VENV) -m ruff format --check .
 	$(IN_VENV) -m mypy
-	clang-format --dry-run --Werror $(HEADERS) $(CORE) $(BINDING) $(KERNELS) tests/c/*.c examples/*.c
+	clang-format --dry-run --Werror $(HEADERS) $(CORE) $(BINDING) $(KERNELS) tests/*/*.[ch] examples/*.c
 	printf '%s\n' $(CORE) $(BINDING) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- $(C_FLAGS) $(INCLUDES) \
-	    $$($(IN_VENV) -c "import numpy, sysconfig; print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
+	    -fno-caret-diagnostics $(call python_includes,$(IN_VENV))
 
 $(IN_VENV):
 	@echo "Creating the virtual environment $(VENV)"
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml setup.py $(HEADERS) $(KERNELS) $(CORE) $(BINDING) $(wildcard python/clgemm/*.py*) | $(IN_VENV)
+$(VENV)/.installed: pyproject.toml setup.py $(HEADERS) $(KERNELS) $(CORE) $(BINDING) $(PYTHON_FILES) | $(IN_VENV)
 	@echo "Installing clgemm and NumPy into $(VENV)"
 	$(INSTALL) .
 	@if $(HAS_DEVICE); then :; \
@@ -56,11 +100,17 @@ $(VENV)/.installed: pyproject.toml setup.py $(HEADERS) $(KERNELS) $(CORE) $(BIND
 	@touch $@
 
 # An extra's packages are installed once; a change to the sources installs only clgemm again.
+# Naming the installed clgemm, rather than this folder, keeps pip from building it again.
 .PRECIOUS: $(VENV)/.with-%
 $(VENV)/.with-%: pyproject.toml | $(VENV)/.installed
 	@echo "Installing into $(VENV): $$(sed -n 's/^$* = \[\(.*\)\]/\1/p' pyproject.toml)"
-	$(INSTALL) ".[$*]"
+	$(INSTALL) "clgemm[$*]"
 	@touch $@
+
+# Several extras at once, which is quicker: make extras EXTRAS=test,lint
+extras: $(VENV)/.installed
+	$(INSTALL) "clgemm[$(EXTRAS)]"
+	@for extra in $$(echo $(EXTRAS) | tr , ' '); do touch $(VENV)/.with-$$extra; done
 
 library: $(BUILD)/libclgemm.so
 
@@ -70,8 +120,23 @@ example: $(BUILD)/quantized_layer
 $(BUILD)/embedded_kernels.c: kernels/embed.py $(KERNELS) $(HEADERS)
 	$(PYTHON) $< $@
 
-$(BUILD)/libclgemm.so: $(CORE) $(BUILD)/embedded_kernels.c
-	$(CC) $(C_FLAGS) $(INCLUDES) -shared -fPIC -fvisibility=hidden -pthread $^ -o $@ -ldl -lm
+COMPILE = $(CC) $(C_FLAGS) $(INCLUDES) -fPIC -fvisibility=hidden -pthread -c $< -o $@
+
+$(BUILD)/embedded_kernels.o: $(BUILD)/embedded_kernels.c
+	$(COMPILE)
+
+$(BUILD)/csrc/python/%.o: csrc/python/%.c $(HEADERS)
+	@mkdir -p $(@D)
+	$(COMPILE) $(call python_includes,$(PYTHON))
+
+$(BUILD)/csrc/%.o: csrc/%.c $(HEADERS)
+	@mkdir -p $(@D)
+	$(COMPILE)
+
+$(BUILD)/libclgemm.so: $(call objects,$(CORE))
+$(BUILD)/_core.so: $(call objects,$(CORE) $(BINDING))
+$(BUILD)/libclgemm.so $(BUILD)/_core.so:
+	$(CC) $(C_FLAGS) -shared -pthread $^ -o $@ -ldl -lm
 
 LINK_LIBRARY = -Icsrc/include -L$(BUILD) -Wl,-rpath,$(abspath $(BUILD)) -lclgemm
 
@@ -81,8 +146,12 @@ $(BUILD)/quantized_layer: examples/quantized_layer.c $(BUILD)/libclgemm.so
 $(BUILD)/test_api: tests/c/test_api.c $(BUILD)/libclgemm.so
 	$(CC) $(C_FLAGS) $< -o $@ $(LINK_LIBRARY)
 
-$(BUILD)/plan_tool: tests/c/plan_tool.c $(PLANNER) $(BUILD)/embedded_kernels.c
+$(BUILD)/plan_tool: tests/c/plan_tool.c $(call objects,$(PLANNER))
 	$(CC) $(C_FLAGS) $(INCLUDES) $^ -o $@ -lm
+
+$(BUILD)/libshim.so: $(wildcard tests/shim/*.[ch]) $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) $(INCLUDES) $(call python_includes,$(PYTHON)) -shared -fPIC -pthread $(filter %.c,$^) -o $@ -ldl
 
 clean:
 	rm -rf build $(VENV) python/*.egg-info

@@ -4,6 +4,7 @@ import math
 from decimal import ROUND_HALF_UP, Decimal
 
 import numpy as np
+import pytest
 
 import clgemm
 
@@ -11,6 +12,16 @@ ON_GPU = clgemm.default_device().type == "gpu"
 HAS_FLOAT64 = bool(clgemm.kernels("gemm", "float64"))
 FLOATS = ["float16", "float32", "float64"][: 2 + HAS_FLOAT64]
 SIGN_PAIRS = [(a, b) for a in ("uint8", "int8") for b in ("uint8", "int8")]
+TOPK_DTYPES = [
+    kind + bits
+    for kind in ("uint", "int", "float")
+    for bits in ("8", "16", "32", "64")
+    if kind + bits != "float8"
+]
+
+
+def as_sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
 
 
 def random(rng, shape, dtype):
@@ -22,6 +33,41 @@ def random(rng, shape, dtype):
 def small_integers(rng, shape, dtype):
     """Floats whose products and sums are exact in any order, even as TF32."""
     return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def any_bits(rng, shape, dtype):
+    """Every kind of value, NaN payloads included, with the extremes and both zeros many times over."""
+    x = random(rng, shape, f"u{np.dtype(dtype).itemsize}")
+    top = np.iinfo(x.dtype).max
+    special = np.array([0, 1, top, top >> 1, (top >> 1) + 1], x.dtype)
+    return np.where(rng.random(shape) < 0.02, rng.choice(special, shape), x).view(dtype)
+
+
+def unaligned(x):
+    copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+def in_records(x):
+    records = np.zeros(x.shape, [("tag", "u1"), ("value", x.dtype)])
+    records["value"] = x
+    return records["value"]
+
+
+# Each gives an array with the values of x.
+WRITABLE_FORMS = {
+    "plain": np.copy,
+    "transposed": np.asfortranarray,
+    "sliced": lambda x: np.repeat(np.repeat(x, 2, 0), 3, -1)[::2][..., ::3],
+    "offset": lambda x: np.pad(x, 1)[(slice(1, -1),) * x.ndim],
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+    "unaligned": unaligned,
+    "swapped": lambda x: x.astype(x.dtype.newbyteorder()),
+    "in records": in_records,
+    "resident": clgemm.to_device,
+    "resident transposed": lambda x: clgemm.to_device(x.T).T,
+}
 
 
 def assert_same(actual, expected):

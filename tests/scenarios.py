@@ -1,0 +1,141 @@
+"""Small uses of each entry point, for the fault and leak tests.
+
+A scenario returns a function that calls only clgemm, and the arrays that the function must return.
+Importing this module must not load OpenCL.
+"""
+
+import sys
+
+import numpy as np
+
+import clgemm
+from clgemm import quant
+
+SCENARIOS = {}
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def count_arrays():
+    """NumPy's arrays are hidden from the garbage collector, but each holds a reference to its dtype."""
+    return sum(sys.getrefcount(np.dtype(code)) for code in "?bBhHiIlLefd")
+
+
+def counting(shape, dtype):
+    return (np.arange(np.prod(shape)) % 7).reshape(shape).astype(dtype)
+
+
+def product(a, b):
+    return a.astype(np.int32) @ b.astype(np.int32)
+
+
+@scenario
+def float_product():
+    a, b, c = (counting(shape, "float32") for shape in [(5, 9), (9, 6), (5, 6)])
+    return lambda: [clgemm.gemm(a, b, c)], [a @ b + c]
+
+
+@scenario
+def copied_operands():
+    """NumPy cannot keep these copies in its cache of small blocks."""
+    a, out = counting((30, 30), ">f4")[::-1], np.empty((30, 60), np.float32)[:, ::2]
+    return lambda: [clgemm.gemm(a, a, a, out=out)], [a @ a + a]
+
+
+@scenario
+def resident_overlap():
+    a = counting((6, 6), "float32")
+
+    def call():
+        x = clgemm.to_device(a)
+        clgemm.gemm(x, a, a, out=x)
+        clgemm.synchronize()
+        return [x.numpy(), x.T.reshape(36).numpy()]
+
+    return call, [a @ a + a, (a @ a + a).T.reshape(36)]
+
+
+@scenario
+def quantized_product():
+    a, b, bias = counting((5, 9), "uint8"), counting((9, 6), "int8"), np.arange(6)
+    rows = np.arange(5)
+
+    def call():
+        stage = clgemm.Requantize([1] * 6, dtype="int32")
+        return [clgemm.gemmlowp(a, b, bias, a_zero_point=rows, b_zero_point=1, output=stage)]
+
+    return call, [product(a - rows[:, None], b - 1) + bias]
+
+
+@scenario
+def operator_on_packed_weights():
+    a, b = counting((5, 9), "uint8"), counting((9, 6), "int8")
+
+    def call():
+        weights = clgemm.prepare(b)
+        op = clgemm.GemmLowp(a, weights, a_zero_point=1)
+        workspace = clgemm.empty(op.workspace_bytes, "uint8")
+        return [op(a, weights, workspace=workspace), weights.numpy()]
+
+    return call, [product(a.astype(int) - 1, b), b]
+
+
+@scenario
+def requantization():
+    acc, stage = counting((4, 5), "int32"), clgemm.Requantize(2, dtype="int32")
+    return lambda: [clgemm.requantize(acc, stage)], [2 * acc]
+
+
+@scenario
+def selection():
+    x = np.arange(40, dtype=np.float32)[None]
+    return lambda: list(clgemm.topk(x, 2)), [[[39, 38]], [[39, 38]]]
+
+
+@scenario
+def quantized_weights():
+    w = counting((32, 6), "float32")
+    x, params = counting((70, 32), "float32"), quant.QParams(1.0, bits=4)
+
+    def call():
+        weights = quant.quantize(clgemm.to_device(w), params)
+        return [quant.linear(x[:1], weights), quant.linear(x, weights), weights.dequantize().numpy()]
+
+    return call, [x[:1] @ w, x @ w, w]
+
+
+@scenario
+def product_in_pieces():
+    """The result is more than a buffer of the pose "small_buffers"."""
+    column, c = counting((200, 1), "float32"), counting((200, 200), "float32")
+    return lambda: [clgemm.gemm(column, column.T, c)], [column * column.T + c]
+
+
+@scenario
+def long_work():
+    """For one core this counts as long, so it goes in parts from the host, and is polled when resident."""
+    a, b = np.ones((200, 1, 1, 128), np.float32), np.ones((160, 128, 8), np.float32)
+
+    def call():
+        from_host = clgemm.gemm(a, b, kernel="blocks_1x4x8")
+        resident = clgemm.gemm(clgemm.to_device(a), clgemm.to_device(b), kernel="blocks_1x4x8")
+        return [from_host, resident.numpy()]
+
+    return call, [a @ b] * 2
+
+
+@scenario
+def large_transfer():
+    """On a card, this takes several threads and more than one turn of each pinned chunk."""
+    x = counting((10 << 20) + 3, "uint8")
+    return lambda: [clgemm.to_device(x).numpy()], [x]
+
+
+@scenario
+def first_product():
+    """One program, because a sweep from a cold start builds it again for every trial."""
+    a = counting((5, 16), "int8")
+    return lambda: [clgemm.gemmlowp(a, a.T)], [product(a, a.T)]
