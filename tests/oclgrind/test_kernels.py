@@ -1,0 +1,208 @@
+"""Every portable kernel, on work small enough to simulate. conftest.py fails a test on any report."""
+
+import ctypes
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from reference import ON_GPU, any_bits, apply_stage, assert_same, integer_product, random, small_integers
+from test_weights import quantized, random_params, spread
+
+import clgemm
+from clgemm.quant import _device
+
+assert clgemm.default_device().platform == "Oclgrind", "run these with `make oclgrind`"
+
+
+def at_the_end(x, alignment=1):
+    """A copy that ends where its buffer does. Buffers have spare room, which would hide a read past it."""
+    x = np.asarray(x)
+    if x.ndim > 1 and not x.flags.c_contiguous:
+        return at_the_end(x.T).T
+    whole = np.zeros(max(1 << x.nbytes.bit_length(), 512), np.uint8)
+    offset = (whole.size - x.nbytes) // alignment * alignment
+    whole[offset:][: x.nbytes] = x.ravel().view(np.uint8)
+    return clgemm.to_device(whole)._view(x.shape, x.dtype, None, offset)
+
+
+def run(op, *operands, place=at_the_end):
+    infos = op.result if isinstance(op, clgemm.TopK) else [op.result]
+    outs = [place(np.zeros(info.shape, info.dtype)) for info in infos]
+    workspace = at_the_end(np.zeros(op.workspace_bytes, np.uint8), alignment=128)
+    operands = [place(x) if isinstance(x, np.ndarray) else x for x in operands]
+    return op(*operands, out=outs if len(outs) > 1 else outs[0], workspace=workspace)
+
+
+def variants(operation, dtype):
+    """Each pose takes the kernels that the other cannot, and the block kernel's work-groups differ."""
+    kernels = clgemm.kernels(operation, dtype)
+    return [kernel for kernel in kernels if ON_GPU or not kernel.name.startswith("tiled")]
+
+
+def shapes(kernel):
+    """Tails in all three sizes; then past a tile's edges, for enough steps to reuse both local buffers."""
+    m, n, k = kernel._tile
+    return [
+        ((3, 5, 7), at_the_end),
+        ((m + 1, n + 3, 2 * k + 1) if m * n <= 2048 else (9, 13, 2 * k + 1), clgemm.to_device),
+    ]
+
+
+def in_turn(kernels, *choices):
+    """Each kernel, with the choices taken in turn."""
+    cases = zip(kernels, itertools.cycle(choices))
+    return [pytest.param(kernel, choice, id=f"{kernel.name}-{choice}") for kernel, choice in cases]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype"),
+    [
+        *in_turn(variants("gemm", "float32"), "float32", "float16", "float32"),
+        *in_turn(variants("gemm", "float64")[::3], "float64"),
+    ],
+)
+def test_float_products(rng, kernel, dtype):
+    for (m, n, k), place in shapes(kernel):
+        a, b, c = (small_integers(rng, shape, dtype) for shape in [(m, k), (k, n), (m, n)])
+        op = clgemm.Gemm(a, b, c, kernel=f"{kernel.name}/1")
+        assert_same(run(op, a, b, c, place=place), a @ b + c)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "orders"), in_turn(variants("gemmlowp", "uint8"), "CC", "FF", "CF", "FC", "CC")
+)
+def test_integer_products_with_sums(rng, kernel, orders):
+    for (m, n, k), place in shapes(kernel):
+        a, b = random(rng, (m, k), "uint8").copy(orders[0]), random(rng, (k, n), "int8").copy(orders[1])
+        bias, stage = random(rng, n, "int8").astype(np.int32), clgemm.Requantize(rng.random(n) / 999)
+        zero_points = {"a_zero_point": random(rng, m, "uint8"), "b_zero_point": random(rng, n, "int8")}
+        op = clgemm.GemmLowp(a, b, bias, output=stage, kernel=f"{kernel.name}/1", **zero_points)
+        expected = apply_stage(integer_product(a, b, bias, **zero_points), stage)
+        assert_same(run(op, a, b, bias, place=place), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 270, 41), (14, 270, 35), (150, 3, 20)])
+def test_the_rules_on_flat_and_tall_shapes(rng, dtype, m, n, k):
+    a, b = small_integers(rng, (m, k), dtype), small_integers(rng, (k, n), dtype)
+    operator = clgemm.Gemm if dtype == "float32" else clgemm.GemmLowp
+    for weights in [b, clgemm.prepare(at_the_end(b))]:
+        assert np.array_equal(run(operator(a, weights), a, weights), integer_product(a, b))
+
+
+def test_a_split_k_and_no_k(rng):
+    for k in [50, 0]:
+        a, b = random(rng, (2, 5, k), "uint8"), random(rng, (2, k, 9), "int8")
+        op = clgemm.GemmLowp(a, b, a_zero_point=9, b_zero_point=4, kernel="tiled_32x32x16/3")
+        assert_same(run(op, a, b), integer_product(a, b, 0, 9, 4))
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        None,
+        clgemm.FixedPoint(2**30, np.arange(13) - 3, dtype="int16"),
+        clgemm.IntegerScale(3, 5, 7),
+        clgemm.Dequantize(0.5, "float16", row_scale=[1, 2, 3], bias=np.arange(13)),
+    ],
+    ids=lambda stage: type(stage).__name__,
+)
+def test_output_stages(rng, stage):
+    acc = rng.integers(-9999, 9999, (3, 13), np.int32)
+    expected = apply_stage(acc, stage)
+    assert_same(clgemm.requantize(at_the_end(acc), stage, out=at_the_end(0 * expected)), expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_packing(rng, dtype, order):
+    b = random(rng, (37, 35), dtype).copy(order)
+    assert_same(clgemm.prepare(at_the_end(b)).numpy(), b)
+    info = clgemm.RhsInfo(3, 4, 2, True, True)
+    assert_same(clgemm.reshape_rhs(at_the_end(b), info).numpy(), reference.pack_blocks(b, info))
+
+
+def topk_variants(*families):
+    listed = clgemm.kernels("topk", "int8")
+    return [
+        kernel.name for kernel in listed if kernel.family in families and (ON_GPU or "item" in kernel.name)
+    ]
+
+
+def check_topk(x, k, kernel, axis=-1):
+    assert_same(run(clgemm.TopK(x, k, axis, kernel=kernel), x).indices, reference.topk(x, k, axis)[1])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "uint64"])
+@pytest.mark.parametrize("kernel", topk_variants("single", "select"))
+def test_selection(rng, kernel, dtype):
+    check_topk(any_bits(rng, (2, 301), dtype), 5, kernel)
+    check_topk(any_bits(rng, (70, 2), dtype), 70, kernel, axis=0)
+    # A rising row makes every value a candidate, which overflows the lists of the threshold kernel.
+    check_topk(np.sort(random(rng, 5000, dtype)), 9, kernel)
+
+
+@pytest.mark.parametrize("kernel", topk_variants("radix_sort"))
+def test_sorting(rng, kernel):
+    """A GPU's scan is slow to simulate, and runs for each byte of each row."""
+    check_topk(any_bits(rng, (70, 2), "int8"), 70, kernel, axis=0)
+    check_topk(any_bits(rng, 1100, "float32" if "group" in kernel else "float16"), 9, kernel)
+    if not ON_GPU:
+        check_topk(any_bits(rng, (2, 1100), "uint64"), 1100, kernel)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="the other pose runs it")
+@pytest.mark.parametrize(("n", "k"), [(3000, 300), (2100, 1100)])
+def test_topk_in_the_largest_work_groups_and_in_global_memory(rng, n, k):
+    check_topk(random(rng, n, "float32"), k, "single_group")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "axis", "block", "x_dtype"),
+    [("int8", 4, 0, 32, "float32"), ("uint8", 8, 1, None, "float16"), ("int16", 9, 0, 7, "float32")],
+)
+def test_weight_only_products(rng, dtype, bits, axis, block, x_dtype):
+    """Few rows take the fused kernel where the blocks allow it. More rows expand the weights first."""
+    for k, n, row_counts in [(531, 19, [1, 3]), (37, 35, [70])]:
+        params = random_params(rng, (k, n), dtype, bits, axis, block)
+        values = rng.integers(params.qmin, params.qmax + 1, (k, n)).astype(dtype)
+        packed = _device.PackedWeights(at_the_end(values), params, clgemm.default_device())
+        scale, zero_point = spread(params, (k, n))
+        for rows in row_counts:
+            x, bias = small_integers(rng, (rows, k), x_dtype), small_integers(rng, n, "float32")
+            expected = x @ ((values - zero_point).astype(np.float64) * scale) + bias
+            assert_same(packed.multiply(at_the_end(x), at_the_end(bias), None), expected.astype(x_dtype))
+
+
+@pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (1, None), (0, 2), (1, 3), (1, 16)])
+def test_quantizing(rng, axis, block):
+    x = 9 * random(rng, (5, 43), "float32")
+    params = random_params(rng, x.shape, "int8", 5, axis, block)
+    values = quantized(x, params)
+    assert_same(_device.quantize(at_the_end(x), params), values)
+    scale, zero_point = spread(params, x.shape)
+    assert_same(_device.dequantize(at_the_end(values), params), (values - zero_point) * scale)
+
+
+def test_a_race_is_reported(capfd):
+    """Shows that race detection is on, and that reports arrive where conftest.py looks for them."""
+    opencl, handle = ctypes.CDLL("libOpenCL.so.1"), ctypes.c_void_p
+
+    def create(function, *arguments):
+        function.restype = handle
+        return handle(function(*arguments, None))
+
+    source = ctypes.c_char_p(b"kernel void race(void) { volatile local int x; x = get_local_id(0); }")
+    platform, device, items = handle(), handle(), ctypes.byref(ctypes.c_size_t(2))
+    opencl.clGetPlatformIDs(1, ctypes.byref(platform), None)
+    opencl.clGetDeviceIDs(platform, ctypes.c_uint64(1), 1, ctypes.byref(device), None)
+    context = create(opencl.clCreateContext, None, 1, ctypes.byref(device), None, None)
+    queue = create(opencl.clCreateCommandQueue, context, device, ctypes.c_uint64(0))
+    program = create(opencl.clCreateProgramWithSource, context, 1, ctypes.byref(source), None)
+    opencl.clBuildProgram(program, 0, None, None, None, None)
+    opencl.clEnqueueNDRangeKernel(
+        queue, create(opencl.clCreateKernel, program, b"race"), 1, None, items, items, 0, None, None
+    )
+    opencl.clFinish(queue)
+    assert "data race" in capfd.readouterr().err
