@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from reference import assert_same, integer_product, random, small_integers
+from reference import WRITABLE_FORMS, assert_same, integer_product, random, small_integers
 
 import clgemm
 
@@ -16,37 +16,12 @@ class HasArray:
         return self.array
 
 
-def unaligned(x):
-    copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
-
-
 def read_only(x):
     view = x.view()
     view.flags.writeable = False
     return view
 
 
-def in_records(x):
-    records = np.zeros(x.shape, [("tag", "u1"), ("value", x.dtype)])
-    records["value"] = x
-    return records["value"]
-
-
-# Each gives an array with the values of x.
-WRITABLE_FORMS = {
-    "plain": np.copy,
-    "transposed": np.asfortranarray,
-    "sliced": lambda x: np.repeat(np.repeat(x, 2, 0), 3, 1)[::2, ::3],
-    "offset": lambda x: np.pad(x, 1)[1:-1, 1:-1],
-    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
-    "unaligned": unaligned,
-    "swapped": lambda x: x.astype(x.dtype.newbyteorder()),
-    "in records": in_records,
-    "resident": clgemm.to_device,
-    "resident transposed": lambda x: clgemm.to_device(x.T).T,
-}
 FORMS = {**WRITABLE_FORMS, "read-only": read_only, "__array__": HasArray}
 
 

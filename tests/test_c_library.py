@@ -10,11 +10,11 @@ import clgemm
 
 CSRC = Path(__file__).parent.parent / "csrc"
 needs_khronos_headers = pytest.mark.skipif(
-    not Path("/usr/include/CL/cl_icd.h").exists(), reason="needs the Khronos headers"
+    not Path("/usr/include/CL/cl_icd.h").exists(), reason="missing the Khronos headers"
 )
 # Outside Python, a runtime inside the virtual environment is not found.
 needs_system_runtime = pytest.mark.skipif(
-    all("Intel" in d.platform for d in clgemm.devices()), reason="needs a system-wide runtime"
+    all("Intel" in d.platform for d in clgemm.devices()), reason="missing a system-wide runtime"
 )
 
 

@@ -3,16 +3,15 @@ import pickle
 import re
 import warnings
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
 import reference
-from distributed import Client, LocalCluster
 from reference import assert_same, random, small_integers
 
 import clgemm
-import clgemm.dask
+
+dask, da, distributed = map(pytest.importorskip, ["dask", "dask.array", "distributed"])
+pytest.importorskip("clgemm.dask")
 
 SHAPES = [
     ((7, 19), (19, 6)),
@@ -307,7 +306,7 @@ def test_dask_is_optional(run_python):
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
         yield cluster
 
 
@@ -317,7 +316,7 @@ def test_on_worker_processes(rng, cluster):
     floats = da.from_array(random(rng, (8, 90), "float32"), (4, 16))
     product = clgemm.dask.gemm(floats, floats.T, kernel=KERNEL)
     threaded = product.compute()
-    with Client(cluster):
+    with distributed.Client(cluster):
         operands = da.from_array(a, (4, 20)), da.from_array(b, (15, 4)), np.arange(6)
         lazy = clgemm.dask.gemmlowp(*operands, **options, output=STAGES[0], kernel=KERNEL)
         sums = reference.integer_product(a, b, np.arange(6), **options)

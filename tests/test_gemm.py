@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from reference import FLOATS, HAS_FLOAT64, assert_same, random, relative_error, small_integers
+from reference import FLOATS, HAS_FLOAT64, as_sweep, assert_same, random, relative_error, small_integers
 
 import clgemm
 
@@ -28,7 +28,7 @@ SHAPES = [
 ]
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", ["float32", *(as_sweep(dtype) for dtype in FLOATS[::2])])
 def test_shapes_follow_matmul(rng, dtype):
     for a_shape, b_shape in SHAPES:
         a, b = small_integers(rng, a_shape, dtype), small_integers(rng, b_shape, dtype)
@@ -76,6 +76,7 @@ def test_c_follows_a_result_that_lacks_an_axis(rng):
 
 
 @pytest.mark.parametrize("c", [2.5, [1, 2], np.float16([0.5, 4]), np.array([True, False])])
+@pytest.mark.sweep
 def test_c_does_not_set_the_dtype(c):
     identity = np.eye(2, dtype=np.float32)
     assert_same(clgemm.gemm(identity, identity, c), identity + np.asarray(c, np.float32))
@@ -95,6 +96,11 @@ def test_no_terms_still_runs_the_epilogue():
     assert_same(out, np.float32([[0, 0, 2]] * 2))
 
 
+def test_negative_strides():
+    v = np.arange(16, dtype=np.float32).reshape(4, 4)[::-2, ::-2]
+    assert clgemm.gemm(v, v).tolist() == [[316, 260], [140, 116]]
+
+
 def test_half_is_summed_in_float32():
     ones = np.ones((1, 4097), np.float16)
     assert_same(clgemm.gemm(ones[:, 1:], ones.T[1:]), np.float16([[4096]]))
@@ -104,6 +110,7 @@ def test_half_is_summed_in_float32():
 @pytest.mark.parametrize(
     "dtypes", [("f2", "f4"), ("f4", "f2"), ("i1", "f2"), ("f2", "i2"), ("?", "f4"), ("f4", "i8")]
 )
+@pytest.mark.sweep
 def test_mixed_dtypes_follow_result_type(rng, dtypes):
     if np.result_type(*dtypes) == np.float64 and not HAS_FLOAT64:
         pytest.skip("the device has no float64")
@@ -157,11 +164,15 @@ ACTIVATIONS = {
     "square": np.square,
     "sqrt": np.sqrt,
 }
+GATES = ["hard_swish", "silu", "gelu", "softplus", "sigmoid"]
 
 
 @pytest.mark.parametrize(
     ("activation", "dtype"),
-    [*((activation, "float32") for activation in ACTIVATIONS), *(("gelu", dtype) for dtype in FLOATS[::2])],
+    [
+        *((name, "float32") if name in GATES else as_sweep(name, "float32") for name in ACTIVATIONS),
+        *(as_sweep("gelu", dtype) for dtype in FLOATS[::2]),
+    ],
     ids=str,
 )
 def test_activations(activation, dtype):
@@ -173,7 +184,7 @@ def test_activations(activation, dtype):
     np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance / 16)
 
 
-@pytest.mark.parametrize("activation", ["hard_swish", "silu", "gelu", "softplus", "sigmoid"])
+@pytest.mark.parametrize("activation", GATES)
 def test_gates_close_at_minus_infinity(activation):
     assert clgemm.gemm(np.float32([[1]]), np.float32([[-np.inf, 0]]), activation=activation)[0, 0] == 0
 

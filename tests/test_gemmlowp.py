@@ -6,6 +6,7 @@ import clgemm
 
 
 @pytest.mark.parametrize(("a_dtype", "b_dtype"), SIGN_PAIRS)
+@pytest.mark.sweep
 def test_sign_pairs_with_zero_points_and_bias(rng, a_dtype, b_dtype):
     for m, n, k in [(37, 29, 53), (200, 300, 1100), (1, 500, 301), (5, 3, 0), (0, 3, 5)]:
         a, b, bias = random(rng, (m, k), a_dtype), random(rng, (k, n), b_dtype), rng.integers(-9999, 9999, n)
@@ -17,6 +18,7 @@ def test_sign_pairs_with_zero_points_and_bias(rng, a_dtype, b_dtype):
 
 @pytest.mark.parametrize("a_zero_point", [0, 200, np.uint8([7])])
 @pytest.mark.parametrize("b_zero_point", [0, np.int8(-128)])
+@pytest.mark.sweep
 def test_single_zero_points(rng, a_zero_point, b_zero_point):
     a, b = random(rng, (40, 70), "uint8"), random(rng, (70, 50), "int8")
     zero_points = {"a_zero_point": a_zero_point, "b_zero_point": b_zero_point}
@@ -35,6 +37,7 @@ def test_zero_points_per_row_broadcast_over_batches(rng, b_shape):
         assert_same(clgemm.gemmlowp(a, clgemm.prepare(b), **zero_points), expected)
 
 
+@pytest.mark.sweep
 def test_vectors(rng):
     matrix, vector = random(rng, (9, 9), "uint8"), random(rng, 9, "int8")
     for a, b in [(matrix, vector), (vector, matrix), (vector, vector)]:
@@ -48,6 +51,7 @@ def test_vectors(rng):
         (np.uint8([[255, 255]]), np.int8([[127], [127]]), {}, [[64770]]),
         (np.full((1, 1041), 127, "i1"), np.full((1041, 1), 127, "i1"), {}, [[16790289]]),
         (np.int8([[-2, 127]]), np.uint8([[200], [255]]), {}, [[31985]]),
+        (np.ones((1, 3), "i1"), np.ones((3, 5), "i1"), {}, [[3] * 5]),
         (np.int8([[100]]), np.int8([[2]]), {"output": clgemm.Requantize(1)}, [[127]]),
         (
             np.int8([[3, 5], [7, 9]]),

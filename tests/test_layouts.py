@@ -99,6 +99,7 @@ def test_every_legal_size_validates():
 BLOCK_SIZES = [(m0, n0, SIZES[(m0 + i) % 5]) for m0 in range(1, 9) for i, n0 in enumerate(SIZES)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("m0", "n0", "k0"), BLOCK_SIZES)
 def test_the_callers_block_sizes(rng, m0, n0, k0):
     dtype = ["float32", "uint8", "float16", "int8"][(m0 + n0) % 4]

@@ -49,6 +49,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize(("a_shape", "b_shape"), SHAPES)
+@pytest.mark.sweep
 def test_gemm_in_pieces(rng, in_pieces, a_shape, b_shape):
     a, b = small_integers(rng, a_shape, "float32"), small_integers(rng, b_shape, "float32")
     c = small_integers(rng, (a @ b).shape[-1:], "float32")
@@ -57,6 +58,7 @@ def test_gemm_in_pieces(rng, in_pieces, a_shape, b_shape):
     assert_same(result, np.maximum(2 * (a @ b) - 3 * c, np.float32(0)))
 
 
+@pytest.mark.sweep
 def test_float16_pieces_are_summed_in_float32(in_pieces):
     a = np.r_[2048, np.ones(1023)].astype(np.float16) * np.repeat(np.float16([1, 2**-10]), [2, 1022])
     assert in_pieces.gemm(a, np.ones(1024, np.float16)) == 2050
@@ -75,6 +77,7 @@ def test_pieces_with_out_and_resident_operands(rng, in_pieces):
 
 
 @pytest.mark.parametrize(("batches", "m", "n", "k"), [((), 23, 31, 9), ((3,), 9, 14, 5), ((), 2, 2, 900)])
+@pytest.mark.sweep
 def test_gemmlowp_and_requantize_in_pieces(rng, in_pieces, batches, m, n, k):
     a, b, bias = random(rng, (*batches, m, k), "uint8"), random(rng, (k, n), "int8"), rng.integers(-99, 99, n)
     zeros = {"a_zero_point": random(rng, (*batches, m, 1), "uint8"), "b_zero_point": random(rng, n, "int8")}

@@ -118,7 +118,8 @@ def test_new_shapes_and_scales_build_no_new_programs(rng):
                 np.ones((m, k), "u1"), np.ones((k, n), "i1"), a_zero_point=rng.integers(1, 255), output=stage
             )
             clgemm.gemm(np.ones((m, k), "f4"), np.ones((k, n), "f4"), alpha=rng.random())
+            clgemm.topk(np.ones((m, n), "f4"), k % n + 1)
 
     before = counters()[0]
     run(200)
-    assert counters()[0] - before <= 12
+    assert counters()[0] - before <= 15

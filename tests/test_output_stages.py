@@ -11,6 +11,7 @@ ROUNDING_TABLE = [
     (0.25, 2**30, 1, 1, [1, 0, 0, 0, 0, 0]),
     (0.25, 2**30, 1, 2, [1, 1, 0, 1, 1, 0]),
     (0.25, 2**30, 1, 5, [2, 1, 1, 1, 1, 1]),
+    (0.25, 2**30, 1, 10, [3, 3, 2, 3, 3, 2]),
     (0.25, 2**30, 1, -2, [-1, 0, 0, -1, 0, -1]),
     (0.25, 2**30, 1, -6, [-2, -1, -2, -2, -1, -2]),
     (0.25, 2**30, 1, -10, [-3, -2, -2, -3, -2, -3]),
@@ -68,6 +69,7 @@ def stages_per_column(rng, dtype, n, lowest_shift):
     ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32"])
 @pytest.mark.parametrize("lowest_shift", [0, -30])
 def test_every_rounding_on_ties_and_extremes(rng, dtype, lowest_shift):
@@ -120,6 +122,7 @@ def one_kernel_per_engine():
 
 @pytest.mark.parametrize("kernel", one_kernel_per_engine())
 @pytest.mark.parametrize("kind", range(8))
+@pytest.mark.sweep
 def test_fused_equals_stand_alone(rng, kernel, kind):
     m, n, k = 70, 304, 96
     scales = 2.0 ** -rng.integers(9, 12, n)

@@ -80,7 +80,7 @@ def test_topk_choices(plan, rows, n, k, kernel):
 
 @pytest.mark.skipif(
     not (shutil.which("clang") and shutil.which("ptxas") and LIBCLC.exists()),
-    reason="needs clang, ptxas and libclc",
+    reason="missing clang, ptxas or libclc",
 )
 @pytest.mark.parametrize(
     "arguments",
@@ -99,6 +99,7 @@ def test_topk_choices(plan, rows, n, k, kernel):
             for kernel in ["wgmma_128x128", "wgmma_64x128", "wgmma_64x64", "mma_64x128", "mma_64x64"]
         ),
         *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "wgmma_split_64x64"]),
+        *({"weight_bits": bits, "dtype": "float16", "m": m} for bits, m in [(4, 1), (8, 32), (4, 512)]),
     ],
     ids=lambda arguments: "-".join(map(str, arguments.values())),
 )
@@ -124,3 +125,20 @@ def test_ptx_assembles(plan, tmp_path, arguments):
             ["ptxas", "-arch", target, *limit, "step.ptx"], cwd=tmp_path, capture_output=True, text=True
         )
         assert assembled.returncode == 0, assembled.stderr
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="missing clang")
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "instruction"),
+    [
+        ("vnni512_12", "uint8", "vpdpbusd.*zmm"),
+        ("vnni512_12_packed", "int8", "vpdpbusd.*zmm"),
+        ("vnni256_6_packed", "uint8", "vpdpbusd.*ymm"),
+        ("cpu512_12", "int8", "(vpmaddwd|vpdpwssd).*zmm"),
+    ],
+)
+def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kernel, dtype, instruction):
+    steps = plan(device="avx512", kernel=kernel, dtype=dtype, m=99, n=99, k=99, programs=tmp_path).entries
+    options = "-x cl -cl-std=CL1.2 -O1 -S -w -target x86_64-linux-gnu -march=sapphirerapids -o-"
+    source = tmp_path / f"{steps.index('multiply_on_cpu')}.cl"
+    assert re.search(instruction, subprocess.check_output(["clang", *options.split(), source], text=True))

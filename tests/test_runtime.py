@@ -3,14 +3,14 @@
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from reference import ON_GPU
 
 import clgemm
 
 POCL = "Portable Computing Language"
-needs_pocl = pytest.mark.skipif(all(d.platform != POCL for d in clgemm.devices()), reason="needs PoCL")
+needs_pocl = pytest.mark.skipif(
+    all(d.platform != POCL for d in clgemm.devices()), reason="the test sets PoCL's options"
+)
 PRELUDE = "import numpy as np, clgemm\nones = np.ones((4, 4), 'f4')\n"
 
 
@@ -91,25 +91,55 @@ def test_a_forked_child_gets_an_error(run_python):
         PRELUDE
         + """
 import os
-kept = clgemm.gemm(clgemm.to_device(ones), ones)
+kept, weights, op = clgemm.gemm(clgemm.to_device(ones), ones), clgemm.prepare(ones), clgemm.Gemm(ones, ones)
+calls = [
+    lambda: clgemm.gemm(ones, ones),
+    lambda: clgemm.gemmlowp(ones.astype('i1'), ones.astype('i1')),
+    lambda: clgemm.topk(ones, 1),
+    lambda: clgemm.requantize([1], clgemm.Requantize(1)),
+    lambda: clgemm.to_device(ones),
+    lambda: clgemm.empty(1, 'u1'),
+    lambda: clgemm.prepare(ones),
+    lambda: op(kept, kept),
+    kept.numpy,
+    weights.numpy,
+    clgemm.synchronize,
+]
 if os.fork() == 0:
-    for call in [lambda: clgemm.gemm(ones, ones), lambda: clgemm.topk(ones, 1), kept.numpy]:
+    for call in calls:
         try:
             call()
         except clgemm.DeviceError as error:
             print('spawn' in str(error), flush=True)
-    del kept, call
+    del kept, weights, op, calls, call
+    clgemm.release_memory()
     os._exit(0)
-os.wait()
+print(os.wait()[1] == 0 and (clgemm.gemm(kept, ones).numpy() == 16).all())
 """
     )
-    assert run_python("-c", script).stdout.split() == ["True"] * 3
+    assert run_python("-c", script).stdout.split() == ["True"] * 12
 
 
-def test_exit_is_quiet_with_work_in_flight(run_python):
-    result = run_python(
-        "-c", PRELUDE + "x = clgemm.to_device(np.ones((700, 700), 'f4'))\ny = clgemm.gemm(x, x)"
-    )
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "x = clgemm.to_device(np.ones((700, 700), 'f4'))\ny = clgemm.gemm(x, x)",
+        "cycle = [clgemm.prepare(ones), clgemm.Gemm(ones, ones), clgemm.to_device(ones).T]\ncycle += [cycle]",
+        """
+import threading
+big, started = np.ones((300, 300), 'f4'), threading.Event()
+def work():
+    while True:
+        clgemm.gemm(big, big)
+        started.set()
+threading.Thread(target=work, daemon=True).start()
+started.wait()
+""",
+    ],
+    ids=["work in flight", "live objects", "a busy daemon thread"],
+)
+def test_exit_is_quiet(run_python, ending):
+    result = run_python("-c", PRELUDE + ending)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
@@ -119,13 +149,22 @@ def test_threads_from_a_cold_start(run_python):
         + """
 from concurrent.futures import ThreadPoolExecutor
 def work(value):
-    a = np.full((150, 200), value, 'i1')
-    expected = 200 * value * (value - 1)
-    return all((clgemm.gemmlowp(a, a.T, b_zero_point=1) == expected).all() for _ in range(30))
+    a, x = np.full((150, 200), value, 'i1'), np.full((150, 150), value, 'f4')
+    shared = operators.setdefault('gemm', clgemm.Gemm(x, x, kernel='reshaped_only_rhs'))
+    for turn in range(30):
+        assert (clgemm.gemmlowp(a, a.T, b_zero_point=1) == 200 * value * (value - 1)).all()
+        assert (shared(clgemm.to_device(x), x).numpy() == 150 * value**2).all()
+        # More shapes than the cache of operators holds.
+        assert clgemm.topk(np.arange(30 * value + turn + 1, dtype='f4'), 1).indices == 30 * value + turn
+        if turn == value:
+            clgemm.release_memory()
+    return True
+operators = {}
 print(all(ThreadPoolExecutor(8).map(work, range(8))))
 """
     )
-    assert run_python("-c", script).stdout == "True\n"
+    result = run_python("-c", script)
+    assert result.stdout == "True\n", result.stderr
 
 
 def test_other_threads_run_during_a_build(run_python, tmp_path):
@@ -154,30 +193,11 @@ def test_a_device_with_small_work_groups(run_python):
         PRELUDE
         + """
 a, b = np.ones((3, 2048), 'f4'), np.ones((2048, 1000), 'f4')
+sums = clgemm.gemmlowp(a.astype('u1') + 1, clgemm.prepare(b.astype('i1')), a_zero_point=1)
+assert (sums == 2048).all()
+assert clgemm.topk(np.arange(99999, dtype='f4'), 2).indices.tolist() == [99998, 99997]
 print((clgemm.gemm(a, b) == 2048).all(), clgemm.Gemm.validate(a, b, kernel='tiled_64x64x16').message)
 """
     )
     result = run_python("-c", script, POCL_MAX_WORK_GROUP_SIZE="32", CLGEMM_DEVICE=POCL)
     assert result.stdout.startswith("True ") and "work-group is too large" in result.stdout
-
-
-def test_the_pool_is_bounded_and_can_be_released():
-    device = clgemm.default_device()
-    size = (200 if ON_GPU else 60) << 20
-    for step in range(30):
-        clgemm.empty(size + step * size // 8, "uint8")
-    assert 0 < device._details["pooled_bytes"] <= device._details["memory_bytes"] / 16
-    clgemm.release_memory()
-    assert device._details["pooled_bytes"] == 0
-    assert clgemm.gemm(np.float32([2]), np.float32([3])) == 6
-
-
-def test_calls_keep_no_references():
-    a, bias, stage = np.ones((4, 4), np.int8), np.arange(4), clgemm.Requantize(0.5)
-    resident, out = clgemm.to_device(a), np.empty((4, 4), np.int8)
-    watched = [a, bias, stage, resident, out]
-    before = [sys.getrefcount(x) for x in watched]
-    for _ in range(50):
-        clgemm.gemmlowp(a, resident, bias, a_zero_point=bias, output=stage, out=out)
-        assert not clgemm.GemmLowp.validate(resident, a, bias, output=stage, out=out[1:])
-    assert [sys.getrefcount(x) for x in watched] == before

@@ -1,16 +1,10 @@
 import numpy as np
 import pytest
 import reference
-from reference import ON_GPU, assert_same, random, run_guarded
+from reference import ON_GPU, TOPK_DTYPES, any_bits, assert_same, random, run_guarded
 
 import clgemm
 
-DTYPES = [
-    kind + bits
-    for kind in ("uint", "int", "float")
-    for bits in ("8", "16", "32", "64")
-    if kind + bits != "float8"
-]
 VARIANTS = [kernel.name for kernel in clgemm.kernels("topk", "float32")]
 
 
@@ -21,22 +15,16 @@ def check(x, k, kernel, axis=-1, largest=True):
     assert values.dtype == x.dtype and values.tobytes() == expected_values.tobytes()
 
 
-def any_bits(rng, shape, dtype):
-    """Every kind of value, NaN payloads included, with the extremes and both zeros many times over."""
-    x = random(rng, shape, f"u{np.dtype(dtype).itemsize}")
-    top = np.iinfo(x.dtype).max
-    special = np.array([0, 1, top, top >> 1, (top >> 1) + 1], x.dtype)
-    return np.where(rng.random(shape) < 0.02, rng.choice(special, shape), x).view(dtype)
-
-
-# A CPU runtime is slow to build the kernels meant for GPUs, so there they get one dtype of each width.
+# A CPU runtime is slow to build the kernels meant for GPUs, and the sort's three programs, so there they get
+# one dtype of each kind.
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("kernel", "dtype"),
     [
         (kernel, dtype)
         for kernel in VARIANTS
-        for dtype in DTYPES
-        if ON_GPU or "item" in kernel or dtype in ("int8", "float32", "uint64")
+        for dtype in TOPK_DTYPES
+        if ON_GPU or kernel in ("single_item", "select_item") or dtype in ("int8", "float32", "uint64")
     ],
 )
 def test_every_dtype_and_axis(rng, kernel, dtype):
@@ -66,7 +54,8 @@ def distributions(rng, n):
 
 @pytest.mark.parametrize("kernel", VARIANTS)
 @pytest.mark.parametrize(
-    ("n", "k"), [(1000, 5), (70001, 1), (70001, 100), (300000, 1024), (100000, 5000), (10000, 10000)]
+    ("n", "k"),
+    [(1000, 5), (70001, 1), (70001, 100), (300000, 1024), (100000, 5000), (10000, 4096), (10000, 10000)],
 )
 def test_distributions(rng, kernel, n, k):
     check(distributions(rng, n), k, kernel)
@@ -103,15 +92,7 @@ def test_known_orders(kernel):
     assert indices(awkward, 8, largest=False) == [7, 2, 3, 0, 6, 4, 1, 5]
     assert indices(np.float32([3, 2, 3, 2, 1, 1]), 3) == [0, 2, 1]
     assert sorted(indices(np.float32([3, 2, 3, 2, 1, 1]), 3, sorted=False)) == [0, 1, 2]
-    assert indices(np.int8([-128, 5, 1]), 1) == [1]
-
-
-@pytest.mark.skipif(not ON_GPU, reason="takes 2 GiB")
-@pytest.mark.parametrize("kernel", ["select", "radix_sort"])
-def test_indices_beyond_32_bits(kernel):
-    x = np.zeros(2**31 + 8, np.int8)
-    x[-1] = 1
-    assert clgemm.topk(x, 2, kernel=kernel).indices.tolist() == [2**31 + 7, 0]
+    assert indices(np.int8([-128, 5, 1]), 1) == indices(np.uint8([0, 5, 1]), 1) == [1]
 
 
 def test_select_needs_little_workspace():

@@ -132,6 +132,7 @@ def test_refusals(path, shapes, dtype, error):
         clgemm.tune(shapes, dtype)
 
 
+@pytest.mark.sweep
 def test_the_command_line(path, run_python):
     assert run_python("-m", "clgemm", "bench", "--size", "64").stdout.count("x)") == 8
     assert str(path) in run_python("-m", "clgemm", "tune", "8x8x8").stdout and path.exists()

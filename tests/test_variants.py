@@ -19,8 +19,13 @@ import clgemm
 
 
 def variants(operation, dtypes, **options):
-    listed = [(dtype, kernel) for dtype in dtypes for kernel in clgemm.kernels(operation, dtype, **options)]
-    return [pytest.param(dtype, kernel, id=f"{dtype}-{kernel.name}") for dtype, kernel in listed]
+    """For floats, a CPU's narrowest vectors differ from its widest only in a constant."""
+    listed = []
+    for dtype in dtypes:
+        for kernel in clgemm.kernels(operation, dtype, **options):
+            marks = [pytest.mark.sweep] if operation == "gemm" and kernel.name.startswith("cpu128") else []
+            listed.append(pytest.param(dtype, kernel, id=f"{dtype}-{kernel.name}", marks=marks))
+    return listed
 
 
 def edge_shapes(kernel):
@@ -38,12 +43,34 @@ def test_float_edges(rng, dtype, kernel):
         assert_same(run_guarded(op, a, b), np.matmul(a, b, dtype=np.float64).astype(dtype))
 
 
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", FLOATS, precision="fast"))
+def test_edges_read_nothing_that_an_earlier_call_left(dtype, kernel):
+    for (m, n, k), value in [((70, 130, 40), np.nan), ((33, 65, 17), 1)]:
+        a, b = np.full((m, k), value, dtype), np.full((k, n), value, dtype)
+        assert_same(clgemm.gemm(a, b, kernel=kernel, precision="fast"), np.full((m, n), k * value, dtype))
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", ["float16"]))
+def test_half_is_summed_in_float32(dtype, kernel):
+    a, b = np.ones((2, 4096), dtype), np.ones((4096, 2), dtype)
+    assert (clgemm.gemm(a, b, kernel=f"{kernel.name}/1") == 4096).all()
+
+
 @pytest.mark.parametrize(("dtype", "kernel"), variants("gemmlowp", ["uint8"]))
 def test_integer_edges(rng, dtype, kernel):
     for m, n, k in edge_shapes(kernel):
         a, b, bias = random(rng, (2, m, k), dtype), random(rng, (2, k, n), "int8"), rng.integers(-99, 99, n)
         op = clgemm.GemmLowp(a, b, bias, a_zero_point=200, b_zero_point=-7, kernel=kernel)
         assert_same(run_guarded(op, a, b, bias), integer_product(a, b, bias, 200, -7))
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemmlowp", ["uint8"]))
+def test_extreme_terms_up_to_the_largest_safe_k(dtype, kernel):
+    """A pair of these overflows 16 bits, their sums are beyond a float's 24, and the raw ones beyond 31."""
+    k = (2**31 - 1) // (200 * 134)
+    a, b = np.uint8([[255], [0]]).repeat(k, 1), np.int8([[127, -128]]).repeat(k, 0)
+    sums = clgemm.gemmlowp(a, b, [1, 1], a_zero_point=200, b_zero_point=-7, kernel=f"{kernel.name}/1")
+    assert_same(sums, integer_product(a, b, 1, 200, -7))
 
 
 # On a CPU, the large tiles of the GPU kernel take long to build and share all their code with the small ones.
@@ -101,7 +128,7 @@ def test_the_heuristics_hold_on_random_shapes(rng):
             assert_same(run_guarded(clgemm.GemmLowp(a, weights), a, weights), integer_product(a, b))
 
 
-@pytest.mark.skipif("H100" not in clgemm.default_device().name, reason="needs an H100")
+@pytest.mark.skipif("H100" not in clgemm.default_device().name, reason="the device is no H100")
 def test_an_h100_passes_the_self_check():
     square = clgemm.TensorInfo((4096, 4096), "int8")
     assert clgemm.GemmLowp(square, square).kernel.name.startswith("wgmma")

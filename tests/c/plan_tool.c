@@ -11,6 +11,7 @@
 #include "base/checked.h"
 #include "base/dtype.h"
 #include "plan/planners.h"
+#include "plan/weights.h"
 
 #define GPU(device_name, units, gibibytes)                                                                   \
     .info = {.name = (device_name),                                                                          \
@@ -18,9 +19,15 @@
              .compute_units = (units),                                                                       \
              .has_float64 = true,                                                                            \
              .max_buffer_bytes = (uint64_t)(gibibytes) << 30}
+#define CPU(device_name)                                                                                     \
+    .info = {.name = (device_name),                                                                          \
+             .type = CLG_DEVICE_CPU,                                                                         \
+             .compute_units = 8,                                                                             \
+             .max_buffer_bytes = 1 << 30},                                                                   \
+    .device_class = CLG_CLASS_CPU, .max_group_size = 1024, .local_bytes = 32 << 10
 #define NVIDIA .device_class = CLG_CLASS_NVIDIA, .max_group_size = 1024, .local_bytes = 48 << 10
 
-/* The H100's facts were read from one. The others are what its fall-backs, and other GPUs, would see. */
+/* The H100's facts were read from one. The others are what its fall-backs, and other devices, would see. */
 static const clg_device_facts devices[] = {
     {GPU("h100", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
     {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
@@ -28,6 +35,7 @@ static const clg_device_facts devices[] = {
     {GPU("without_mma", 132, 19), NVIDIA},
     {GPU("generic", 36, 4), .max_group_size = 256, .local_bytes = 32 << 10},
     {GPU("tiny", 2, 1), .max_group_size = 16, .local_bytes = 1 << 10},
+    {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
 };
 
 static char **arguments;
@@ -66,6 +74,13 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
     }
     const clg_tensor_info a = clg_tensor_dense(dtype, 3, (int64_t[]){batches, m, k});
+    if (number("weight_bits", "0")) {
+        clg_weight_only_desc desc = {.a = a, .format = {k, n, 128, 1, (int)number("weight_bits", "0"), 1}};
+        clg_packed_weights packed;
+        CLG_TRY(clg_lay_out_weights(&desc.format, &packed, err));
+        desc.weights = clg_tensor_dense(CLG_UINT8, 1, &packed.bytes);
+        return clg_plan_create(&clg_weight_only_planner, facts, &desc, plan, err);
+    }
     clg_tensor_info b = clg_tensor_dense(dtype, 3, (int64_t[]){batches, k, n});
     if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, precision, &b.layout, err);
     if (clg_is_float(dtype)) {

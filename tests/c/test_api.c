@@ -1,5 +1,5 @@
-/* What only a C caller can get wrong: spans and descriptions. Prints each failure, and exits with their
- * count. */
+/* What only a C caller can get wrong: spans, descriptions and interrupts. Prints each failure, and exits with
+ * their count. */
 #include <stdio.h>
 #include <string.h>
 
@@ -12,6 +12,13 @@ static void expect(clg_status status, clg_status wanted, const char *message)
 {
     if (status == wanted && (wanted == CLG_OK || strstr(err.message, message))) return;
     printf("wanted %d '%s', got %d '%s'\n", wanted, message, status, status ? err.message : "");
+    failures++;
+}
+
+static void check(bool holds, const char *claim)
+{
+    if (holds) return;
+    printf("it is not true that %s\n", claim);
     failures++;
 }
 
@@ -38,10 +45,88 @@ static void test_spans(clg_context *ctx, const clg_gemm_desc *desc)
                CLG_INVALID, bad[i].message);
     expect(clg_operator_run(op, &good, NULL), CLG_OK, "");
     expect(clg_buffer_read(ctx, all, data, &err), CLG_OK, "");
-    expect(data[2][0] == 19 && data[2][3] == 50 && data[2][4] == 0 ? CLG_OK : CLG_INVALID, CLG_OK,
-           "the product");
+    check(data[2][0] == 19 && data[2][3] == 50 && data[2][4] == 0, "the product is right");
     clg_operator_destroy(op);
     clg_buffer_free(ctx, all);
+}
+
+static clg_span upload(clg_context *ctx, const void *data, size_t bytes)
+{
+    clg_span span;
+    expect(clg_buffer_alloc(ctx, bytes, &span, &err), CLG_OK, "");
+    expect(clg_buffer_write(ctx, span, data, &err), CLG_OK, "");
+    return span;
+}
+
+/* Runs and destroys an operator, and returns its result in a new buffer. */
+static clg_span run_once(clg_context *ctx, clg_operator *op, clg_run_args args)
+{
+    if (!op) return (clg_span){0};
+    const size_t bytes = clg_tensor_extent_bytes(&clg_operator_summary(op)->dst);
+    expect(clg_buffer_alloc(ctx, bytes, &args.dst, &err), CLG_OK, "");
+    expect(clg_operator_run(op, &args, &err), CLG_OK, "");
+    clg_operator_destroy(op);
+    return args.dst;
+}
+
+static void test_quantized_weights(clg_context *ctx)
+{
+    const clg_tensor_info square = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 2});
+    const clg_span x = upload(ctx, (float[]){1, 2, -3, 100}, 16), scale = upload(ctx, &(float){0.5f}, 4),
+                   zero_point = upload(ctx, &(int8_t){1}, 1);
+    const clg_quantize_desc quantize = {.src = square,
+                                        .scale = clg_tensor_dense(CLG_FLOAT32, 0, NULL),
+                                        .zero_point = clg_tensor_dense(CLG_INT8, 0, NULL),
+                                        .bits = 4};
+    clg_operator *op;
+    expect(clg_quantize_configure(ctx, &quantize, &op, &err), CLG_OK, "");
+    const clg_span values = run_once(ctx, op, (clg_run_args){.a = x, .b = scale, .c = zero_point});
+
+    const clg_pack_weights_desc pack = {.values = clg_tensor_dense(CLG_INT8, 2, square.shape),
+                                        .scales = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){1, 1}),
+                                        .zero_points = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){1, 1}),
+                                        .format = {.k = 2, .n = 2, .block_k = 2, .block_n = 2, .bits = 4}};
+    clg_summary packed;
+    expect(clg_pack_weights_validate(ctx, &pack, &packed, &err), CLG_OK, "");
+    expect(clg_pack_weights_configure(ctx, &pack, &op, &err), CLG_OK, "");
+    const clg_span weights = run_once(ctx, op, (clg_run_args){.a = values, .b = scale, .c = zero_point});
+
+    clg_weight_only_desc product = {.a = square, .weights = packed.dst, .format = pack.format};
+    expect(clg_weight_only_configure(ctx, &product, &op, &err), CLG_OK, "");
+    const clg_span result = run_once(ctx, op, (clg_run_args){.a = x, .b = weights});
+    float sums[4] = {0};
+    expect(clg_buffer_read(ctx, result, sums, &err), CLG_OK, "");
+    check(sums[0] == -5 && sums[1] == 8 && sums[2] == -303 && sums[3] == 294, "100 saturates to 3");
+
+    product.format.block_k = 0;
+    expect(clg_weight_only_validate(ctx, &product, NULL, &err), CLG_INVALID, "block");
+    product.format = pack.format;
+    product.weights.shape[0]--;
+    expect(clg_weight_only_validate(ctx, &product, NULL, &err), CLG_INVALID, "weights has shape");
+    const clg_span spans[] = {x, scale, zero_point, values, weights, result};
+    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+}
+
+static bool stops_the_second_time(void *askings) { return ++*(int *)askings == 2; }
+
+/* All of an operand is one element, so the product is very long, and takes little memory. */
+static void test_an_interrupt(clg_context *ctx)
+{
+    clg_gemm_desc desc = {.a = {.dtype = CLG_FLOAT32, .rank = 2, .shape = {1 << 12, 1 << 20}},
+                          .b = {.dtype = CLG_FLOAT32, .rank = 2, .shape = {1 << 20, 1 << 12}},
+                          .alpha = 1,
+                          .kernel.name = "blocks_4x8x4"};
+    int askings = 0;
+    const clg_span one = upload(ctx, &(float){1}, 4);
+    clg_run_args args = {.a = one, .b = one, .interrupt = {stops_the_second_time, &askings}};
+    clg_operator *op;
+    expect(clg_buffer_alloc(ctx, 4 << 24, &args.dst, &err), CLG_OK, "");
+    expect(clg_gemm_configure(ctx, &desc, &op, &err), CLG_OK, "");
+    if (op) expect(clg_operator_run(op, &args, &err), CLG_INTERRUPTED, "interrupted");
+    check(askings == 2 && !clg_context_is_busy(ctx), "an interrupted run leaves nothing behind");
+    clg_operator_destroy(op);
+    clg_buffer_free(ctx, args.dst);
+    clg_buffer_free(ctx, one);
 }
 
 #define EXPECT_REFUSAL(change, status, message)                                                              \
@@ -75,6 +160,8 @@ int main(void)
     const clg_gemm_desc desc = {.a = square, .b = square, .alpha = 1};
     test_spans(ctx, &desc);
     test_descriptions(ctx, &desc);
+    test_quantized_weights(ctx);
+    test_an_interrupt(ctx);
     clg_context_destroy(ctx);
     return failures;
 }
