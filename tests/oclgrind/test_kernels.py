@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -136,7 +137,12 @@ def check_topk(x, k, kernel, axis=-1):
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "uint64"])
 @pytest.mark.parametrize("kernel", topk_variants("single", "select"))
-def test_selection(rng, kernel, dtype):
+def test_selection(rng, monkeypatch, kernel, dtype):
+    if dtype == "uint64":
+        # The optimizer compares wide entries as vectors, and Oclgrind widens a true lane to 255, not 1.
+        monkeypatch.setenv(
+            "OCLGRIND_BUILD_OPTIONS", f"{os.getenv('OCLGRIND_BUILD_OPTIONS')} -disable-llvm-passes"
+        )
     check_topk(any_bits(rng, (2, 301), dtype), 5, kernel)
     check_topk(any_bits(rng, (70, 2), dtype), 70, kernel, axis=0)
     # A rising row makes every value a candidate, which overflows the lists of the threshold kernel.
