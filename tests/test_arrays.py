@@ -93,6 +93,14 @@ def test_out_may_overlap_an_input(rng, size, place):
     assert_same(clgemm.gemm(a, a, x, out=x.T), a @ a + a)
 
 
+def test_empty_resident_arrays_do_not_overlap():
+    b, out = clgemm.empty((3, 0), "float32"), clgemm.empty((3, 0), "float32")
+    assert clgemm.gemm(np.ones((3, 3), np.float32), b, out=out) is out
+    assert clgemm.gemm(b, np.ones((0, 0), np.float32), out=b) is b
+    pair = out, clgemm.empty((3, 0), "int64")
+    assert clgemm.TopK(b, 0)(b, out=pair).indices is pair[1]
+
+
 @pytest.mark.parametrize(
     ("out", "error", "message"),
     [
