@@ -149,6 +149,18 @@ def test_weight_only(layer, dtype, scheme):
     assert relative_error(result, np.abs(in_float64(x, w, bias))) < 10 * np.finfo(dtype).eps
 
 
+def test_a_repeated_resident_call_is_still_checked(layer):
+    x, w, bias = clgemm.to_device(layer[0]), quantize(layer[1], axis=1), clgemm.to_device(layer[2])
+    first = linear(x, w, bias).numpy()
+    assert_same(linear(x, w, bias), first)
+    assert_same(linear(x, w, clgemm.to_device(0 * layer[2])), np.asarray(linear(x, w)))
+    assert isinstance(linear(x, w, bias, output=calibrate(first)), QuantizedArray)
+    with pytest.raises(ValueError, match="x has 12 columns but w has 24 rows"):
+        linear(x.reshape(-1, 12), w, bias)
+    with pytest.raises(ValueError, match="one value per column"):
+        linear(x, w, x)
+
+
 def test_layers_stay_on_the_device(layer, quantized):
     (_, w, bias), output = quantized, QParams(0.1, -3)
 
