@@ -13,9 +13,9 @@ INSTALL := $(IN_VENV) -m pip install --quiet --disable-pip-version-check --no-co
 PYTEST := $(IN_VENV) -m pytest $(PYTEST_ARGS)
 HAS_DEVICE := $(IN_VENV) -c "import clgemm; raise SystemExit(not clgemm.devices())"
 
-HEADERS := $(wildcard csrc/*/*.h csrc/include/*/*.h kernels/*/*.h)
+HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h kernels/*/*.h)
 KERNELS := $(wildcard kernels/*/*.cl)
-PLANNER := $(wildcard csrc/base/*.c csrc/plan/*.c)
+PLANNER := $(wildcard csrc/base/*.c csrc/plan/*.c csrc/plan/*/*.c)
 CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c)
 BINDING := $(wildcard csrc/python/*.c)
 PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py)

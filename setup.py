@@ -32,7 +32,7 @@ class BuildWithKernels(build_ext):
 
 core = Extension(
     "clgemm._core",
-    sources=sorted(glob("csrc/*/*.c")),
+    sources=sorted(glob("csrc/**/*.c", recursive=True)),
     depends=sorted(glob("csrc/**/*.h", recursive=True) + glob("kernels/*/*.cl") + glob("kernels/*/*.h")),
     include_dirs=["csrc/include", "csrc", "kernels", np.get_include()],
 )

@@ -1,4 +1,4 @@
-"""Measure the timings of a GPU's rules with the tuner, and print them as rows for csrc/plan/rules_*.c."""
+"""Measure the timings of a GPU's rules with the tuner, and print them as rows for a rules_*.c."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from method import Array
 import clgemm
 from clgemm import _tuner
 
-# As in csrc/plan/estimate.c.
+# As in csrc/plan/variants/estimate.c.
 SPLIT_FLOOR_NS, SPLIT_LAUNCH_NS, SPLIT_NS_PER_SUM = 13500, 3000, 0.003
 # Between one kernel's end and the next one's start. It is the same for every variant, so no rule holds it.
 GAP_NS = 2000

@@ -1,4 +1,4 @@
-/* The place of an element in any layout. plan/layout.c works out the strides.
+/* The place of an element in any layout. base/layout.c works out the strides.
  *
  * A matrix is cut into blocks of `width` lines by `depth`. `group` neighbouring blocks, its members, are
  * stored together, and a strip holds such groups along the whole of K. A plain matrix has 1 x 1 blocks.

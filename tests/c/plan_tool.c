@@ -11,7 +11,7 @@
 #include "base/checked.h"
 #include "base/dtype.h"
 #include "plan/planners.h"
-#include "plan/weights.h"
+#include "plan/quant/weights.h"
 
 #define GPU(device_name, units, gibibytes)                                                                   \
     .info = {.name = (device_name),                                                                          \

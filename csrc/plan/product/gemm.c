@@ -1,5 +1,5 @@
 /* The float product: its dtypes, and c. */
-#include "plan/epilogue.h"
+#include "plan/product/epilogue.h"
 
 /* The narrowest float that numpy.result_type pairs with `dtype`. */
 static clg_dtype float_holding(clg_dtype dtype)

@@ -1,7 +1,7 @@
 /* Finding what the user's tuning says about a product. */
 #include <math.h>
 
-#include "plan/select.h"
+#include "plan/variants/select.h"
 
 #define TUNING_REACH 1.5
 

@@ -2,7 +2,7 @@
 #ifndef CLG_SELECT_H
 #define CLG_SELECT_H
 
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 /* Follows `request` as far as it goes, then the device's tuning, then its rules. */
 clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,

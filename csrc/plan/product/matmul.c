@@ -1,8 +1,8 @@
 /* The steps of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
 #include <inttypes.h>
 
-#include "plan/epilogue.h"
-#include "plan/select.h"
+#include "plan/product/epilogue.h"
+#include "plan/variants/select.h"
 
 /* Whether the matrices of dimension d lie as more rows of the first would. */
 static bool continues_rows(const clg_matrix *matrix, int d)

@@ -1,5 +1,5 @@
 /* Launching cpu.cl: cache blocks, and even work for the cores. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 static const clg_kernel_source cpu_source = {
     "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/prefetch.cl", "common/words.cl", "gemm/cpu.cl"}, false};

@@ -1,5 +1,5 @@
 /* The block kernel with sizes that the caller chose. */
-#include "plan/select.h"
+#include "plan/variants/select.h"
 
 enum { MAX_M0 = 8, DEFAULT_M0 = 4, DEFAULT_N0 = 4 };
 

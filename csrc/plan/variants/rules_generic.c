@@ -1,5 +1,5 @@
 /* For any device. The timings are an H100's; elsewhere only their ratios matter. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 /* clang-format off */
 #define TILED_RULES(suffix) \

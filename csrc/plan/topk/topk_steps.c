@@ -1,5 +1,5 @@
 /* Launching the kernels under kernels/topk/. */
-#include "plan/topk.h"
+#include "plan/topk/topk.h"
 
 #define SOURCE(entry, file)                                                                                  \
     {                                                                                                        \

@@ -2,7 +2,7 @@
 #ifndef CLG_VARIANTS_H
 #define CLG_VARIANTS_H
 
-#include "plan/product.h"
+#include "plan/product/product.h"
 
 /* How operands are multiplied. Variants and rules hold sets of these. */
 enum {

@@ -2,7 +2,7 @@
 #ifndef CLG_VALUES_H
 #define CLG_VALUES_H
 
-#include "plan/product.h"
+#include "plan/product/product.h"
 
 int64_t clg_values_count(const clg_values *values);
 /* A single value answers for every index. */

@@ -2,7 +2,7 @@
 #ifndef CLG_PLAN_WEIGHTS_H
 #define CLG_PLAN_WEIGHTS_H
 
-#include "plan/product.h"
+#include "plan/product/product.h"
 
 typedef struct {
     weights_layout layout;

@@ -1,5 +1,5 @@
 /* Launching blocks.cl and tiled.cl, which run on any device. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 static const clg_kernel_source block_source = {
     "multiply_blocks", {CLG_PRODUCT_FILES, "gemm/blocks.cl"}, false};

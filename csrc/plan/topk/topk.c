@@ -1,5 +1,5 @@
 /* Top-k: its checks, its variants, and the rules that choose one. */
-#include "plan/topk.h"
+#include "plan/topk/topk.h"
 
 #include <inttypes.h>
 #include <stdio.h>

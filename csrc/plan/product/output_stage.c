@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "plan/epilogue.h"
-#include "plan/values.h"
+#include "plan/product/epilogue.h"
+#include "plan/product/values.h"
 
 #define ROUNDS(rounding) (1u << (rounding))
 

@@ -1,5 +1,5 @@
 /* Launching the tensor-core kernels under kernels/nvidia/. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 #define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "common/ptx.cl"
 static const clg_kernel_source mma_source = {

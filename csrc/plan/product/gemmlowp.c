@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "plan/epilogue.h"
-#include "plan/values.h"
+#include "plan/product/epilogue.h"
+#include "plan/product/values.h"
 
 static clg_status use_operand(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
                               clg_error *err)

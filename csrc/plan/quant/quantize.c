@@ -1,7 +1,7 @@
 /* Quantizing and dequantizing. */
 #include <inttypes.h>
 
-#include "plan/quantize.h"
+#include "plan/quant/quantize.h"
 
 static const clg_kernel_source quantize_source = {"quantize", {"quant/quantize.cl"}, false};
 

@@ -1,5 +1,5 @@
 /* What exists. Grids, defines, local memory and the tests' shapes all derive from a row. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 /* clang-format off */
 /* A variant that reads b as it is, and its twin that reads b packed. */

@@ -1,7 +1,7 @@
 /* The time that a product takes. benchmarks/fit_rules.py fits the model of clg_estimate_ns(). */
 #include <math.h>
 
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 /* What a split adds: a launch, and writing and reading the partial sums. The host takes longer to enqueue
  * two kernels than a short product takes to run, which sets a floor. */

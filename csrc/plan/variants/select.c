@@ -1,4 +1,4 @@
-#include "plan/select.h"
+#include "plan/variants/select.h"
 
 #include <float.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Measured on an H100. A step is 128 bytes of K, which takes as long for every dtype. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 const clg_rule clg_nvidia_rules[] = {
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */

@@ -1,9 +1,9 @@
 /* The shapes of a product, and the arguments that every product kernel takes. */
-#include "plan/product.h"
+#include "plan/product/product.h"
 
 #include <inttypes.h>
 
-#include "plan/epilogue.h"
+#include "plan/product/epilogue.h"
 
 static const clg_kernel_source finish_source = {"finish_sums", {CLG_PRODUCT_FILES, "gemm/finish.cl"}, false};
 

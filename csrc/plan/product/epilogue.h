@@ -2,7 +2,7 @@
 #ifndef CLG_EPILOGUE_H
 #define CLG_EPILOGUE_H
 
-#include "plan/product.h"
+#include "plan/product/product.h"
 
 /* The bits of `value` as a float32 or float64. */
 clg_long clg_real_bits(double value, clg_dtype dtype);

@@ -1,7 +1,7 @@
 /* Multiplying floats by quantized weights. */
-#include "plan/quantize.h"
-#include "plan/select.h"
-#include "plan/weights.h"
+#include "plan/quant/quantize.h"
+#include "plan/variants/select.h"
+#include "plan/quant/weights.h"
 
 #define WEIGHT_ONLY_FILES CLG_PRODUCT_FILES, "common/weights.cl"
 static const clg_kernel_source portable_source = {

@@ -1,9 +1,9 @@
-#include "plan/values.h"
+#include "plan/product/values.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#include "plan/epilogue.h"
+#include "plan/product/epilogue.h"
 
 int64_t clg_values_count(const clg_values *values)
 {

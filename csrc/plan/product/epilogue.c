@@ -1,4 +1,4 @@
-#include "plan/epilogue.h"
+#include "plan/product/epilogue.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,10 +1,10 @@
-#include "plan/weights.h"
+#include "plan/quant/weights.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#include "plan/epilogue.h"
-#include "plan/quantize.h"
+#include "plan/product/epilogue.h"
+#include "plan/quant/quantize.h"
 
 static const clg_kernel_source pack_source = {
     "pack_weights", {"common/weights.cl", "quant/pack_weights.cl"}, false};

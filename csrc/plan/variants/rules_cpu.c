@@ -1,5 +1,5 @@
 /* Measured on an AMD EPYC with AVX2. Each processor takes the widest vectors that it has. */
-#include "plan/variants.h"
+#include "plan/variants/variants.h"
 
 /* clang-format off */
 #define ONE_ROW(name) {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}
