@@ -136,6 +136,9 @@ def large_transfer():
 
 @scenario
 def first_product():
-    """One program, because a sweep from a cold start builds it again for every trial."""
-    a = counting((5, 16), "int8")
-    return lambda: [clgemm.gemmlowp(a, a.T)], [product(a, a.T)]
+    """One program, because a sweep from a cold start builds it again for every trial.
+
+    It is a float one, since VNNI's self-check would take a fault for its verdict and choose other programs.
+    """
+    a = counting((5, 16), "float32")
+    return lambda: [clgemm.gemm(a, a.T)], [a @ a.T]
