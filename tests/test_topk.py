@@ -71,7 +71,7 @@ def test_lengths_around_every_switch_point(rng, kernel):
             check(x, k, kernel)
 
 
-@pytest.mark.parametrize("kernel", [None, "select_group"])
+@pytest.mark.parametrize("kernel", [None, *{"select_group"} & set(VARIANTS)])
 def test_a_row_with_several_levels_of_maxima(rng, kernel):
     check(distributions(rng, 2**21 + 77)[[0, 1, 3]], 50, kernel)
 

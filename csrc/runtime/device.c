@@ -135,6 +135,8 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         facts->vector_bytes =
             (int)clg_clamp(4L * query_uint(of, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16, 64);
         facts->capabilities = cpu_capabilities(facts);
+        /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
+        facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {
         facts->device_class = CLG_CLASS_NVIDIA;
         facts->capabilities = nvidia_capabilities(of);

@@ -23,9 +23,9 @@ static const char *obstacle(const topk_variant *variant, const clg_device_facts 
 {
     const int needed = variant->in_groups ? SMALLEST_GROUP : variant->family == CLG_TOPK_RADIX_SORT ? 8 : 1;
     if (facts->max_group_size < needed) return "its work-group is too large for the device";
-    if (variant->in_groups && variant->family != CLG_TOPK_RADIX_SORT && k > CLG_TOPK_MAX_GROUP_K)
-        return "k is too large for it";
-    return NULL;
+    if (!variant->in_groups || variant->family == CLG_TOPK_RADIX_SORT) return NULL;
+    if (facts->mishandles_barrier_loops) return "it is meant for GPUs, and can crash this runtime";
+    return k > CLG_TOPK_MAX_GROUP_K ? "k is too large for it" : NULL;
 }
 
 static clg_family best_family(const clg_topk_job *job)
