@@ -16,10 +16,10 @@ import clgemm
 ROOT = Path(__file__).parent.parent
 # `make oclgrind` names this folder, whose tests mean little on another device.
 collect_ignore = ["oclgrind"]
-# Parts of the names of the portable kernels that a CPU's rules never choose.
-GPU_KERNELS = ("tiled", "blocks", "_group")
-HOST_FILES = {"c_library", "dask", "faults", "memory", "pickling", "plans", "tuning"}
-HOST_FILES |= {"quant_arrays", "quant_calibration", "quant_linear", "quant_reports"}
+# Parts of the names of the kernels that the rules of a CPU with AVX2 never choose.
+UNCHOSEN_KERNELS = ("tiled", "blocks", "_group", "cpu128_1")
+# The files whose point is what a kernel computes, or how a runtime treats host memory.
+KERNEL_FILES = {"arrays", "gemm", "gemmlowp", "topk", "variants", "weights"}
 SWEEP_FILES = {"frameworks", "quant_frameworks"}
 
 
@@ -31,7 +31,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sweep: builds many programs, so CI runs it on one runtime only")
-    config.addinivalue_line("markers", "host: is about host code, so CI runs it on one runtime only")
+    config.addinivalue_line("markers", "once: would learn little from a second runtime, so CI gives it one")
     # The tests see the built-in rules, whatever the user has tuned.
     os.environ["CLGEMM_CACHE_DIR"] = str(ROOT / "build" / "no-tuning")
     if config.option.pose:
@@ -42,10 +42,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         kernel = str(item.callspec.params.get("kernel")) if hasattr(item, "callspec") else ""
         file = item.path.stem.removeprefix("test_")
-        if file in SWEEP_FILES or any(part in kernel for part in GPU_KERNELS):
+        if file in SWEEP_FILES or any(part in kernel for part in UNCHOSEN_KERNELS):
             item.add_marker("sweep")
-        if file in HOST_FILES and not item.get_closest_marker("sweep"):
-            item.add_marker("host")
+        if file not in KERNEL_FILES and not item.get_closest_marker("sweep"):
+            item.add_marker("once")
 
 
 def pytest_report_header():

@@ -19,7 +19,7 @@ typedef struct {
     clg_device_info info;
     clg_device_class device_class;
     unsigned capabilities;
-    int vector_bytes; /* of a CPU's registers: 16, 32 or 64 */
+    int vector_bytes;              /* of a CPU's registers: 16, 32 or 64 */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
     int max_group_size;
     int64_t local_bytes;
