@@ -96,17 +96,19 @@ class _Result:
                 raise _Indivisible("; pass a NumPy array as out, to have it computed in pieces") from None
         self._out = out
         on_host = [x for x in operands if isinstance(x, np.ndarray)]
-        is_direct = isinstance(out, np.ndarray) and not any(np.may_share_memory(x, out) for x in on_host)
-        if not is_direct and size > _host_memory_bytes():
+        self._is_direct = isinstance(out, np.ndarray) and not any(
+            np.may_share_memory(x, out) for x in on_host
+        )
+        if not self._is_direct and size > _host_memory_bytes():
             raise _Indivisible(f", and the host's {_host_memory_bytes()} cannot hold the result either")
-        self.host: NDArray[Any] = np.asarray(out) if is_direct else np.empty(shape, dtype)
+        self.host: NDArray[Any] = np.asarray(out) if self._is_direct else np.empty(shape, dtype)
 
     def deliver(self) -> Any:
         if self._out is None:
             return self.host if self.host.ndim else self.host[()]
         if isinstance(self._out, DeviceArray):
             return _core.pack(self.host, None, self._out)
-        if not np.may_share_memory(self._out, self.host):
+        if not self._is_direct:
             self._out[...] = self.host
         return self._out
 

@@ -29,8 +29,10 @@ def host_array(x: Any, name: str) -> Array:
 
 def float32(x: Array) -> Array:
     """What is too large becomes infinite."""
+    if x.dtype == np.float32:
+        return x
     with np.errstate(all="ignore"):
-        return x.astype(np.float32, copy=False)
+        return x.astype(np.float32)
 
 
 def float_operand(x: Any, name: str) -> Array | DeviceArray:

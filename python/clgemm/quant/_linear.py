@@ -148,8 +148,7 @@ def _check_options(activation: Any, output: Any, rounding: Any) -> None:
 
 
 def _bias_bytes(bias: Array | DeviceArray) -> bytes:
-    array = np.asarray(bias)
-    return (array if array.dtype == np.float32 else float32(array)).tobytes()
+    return float32(np.asarray(bias)).tobytes()
 
 
 def _weight_only(
