@@ -77,7 +77,7 @@ lint: $(VENV)/.with-lint
 	$(IN_VENV) -m ruff check .
 	$(IN_VENV) -m ruff format --check .
 	$(IN_VENV) -m mypy
-	clang-format --dry-run --Werror $(HEADERS) $(CORE) $(BINDING) $(KERNELS) tests/*/*.[ch] examples/*.c
+	clang-format --dry-run --Werror $(HEADERS) $(CORE) $(BINDING) $(KERNELS) $(shell find tests -name "*.[ch]") examples/*.c
 	printf '%s\n' $(CORE) $(BINDING) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- $(C_FLAGS) $(INCLUDES) \
 	    -fno-caret-diagnostics $(call python_includes,$(IN_VENV))
 
@@ -149,7 +149,7 @@ $(BUILD)/test_api: tests/c/test_api.c $(BUILD)/libclgemm.so
 $(BUILD)/plan_tool: tests/c/plan_tool.c $(call objects,$(PLANNER))
 	$(CC) $(C_FLAGS) $(INCLUDES) $^ -o $@ -lm
 
-$(BUILD)/libshim.so: $(wildcard tests/shim/*.[ch]) $(HEADERS)
+$(BUILD)/libshim.so: $(wildcard tests/support/shim/*.[ch]) $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(INCLUDES) $(call python_includes,$(PYTHON)) -shared -fPIC -pthread $(filter %.c,$^) -o $@ -ldl
 

@@ -12,7 +12,7 @@ from reference import assert_same
 
 import clgemm
 
-FOLDER = Path(os.environ.get("CLGEMM_TEST_VECTORS", Path(__file__).parents[2] / "shared" / "vectors"))
+FOLDER = Path(os.environ.get("CLGEMM_TEST_VECTORS", Path(__file__).parents[3] / "shared" / "vectors"))
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the gemmlowp test vectors are not here")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import clgemm
 
-CSRC = Path(__file__).parent.parent / "csrc"
+CSRC = Path(__file__).parents[2] / "csrc"
 needs_khronos_headers = pytest.mark.skipif(
     not Path("/usr/include/CL/cl_icd.h").exists(), reason="missing the Khronos headers"
 )
@@ -42,7 +42,7 @@ def test_only_the_public_functions_are_exported(built):
 
 @needs_khronos_headers
 def test_opencl_declarations_match_khronos():
-    source = Path(__file__).parent / "c" / "check_opencl_header.c"
+    source = Path(__file__).parent / "check_opencl_header.c"
     command = ["cc", "-std=c11", "-Werror", "-fsyntax-only", f"-I{CSRC}", f"-I{CSRC}/include", source]
     assert subprocess.run(command, capture_output=True, text=True).stderr == ""
 
