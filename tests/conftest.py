@@ -131,7 +131,11 @@ def run_with_shim(built, run_python):
 
     def run(script, *arguments, **variables):
         result = run_python(
-            ROOT / "tests" / "support" / script, built("libshim.so"), *arguments, CLGEMM_DEVICE="0", **variables
+            ROOT / "tests" / "support" / script,
+            built("libshim.so"),
+            *arguments,
+            CLGEMM_DEVICE="0",
+            **variables,
         )
         assert result.returncode == 0, result.stderr
         return result.stdout.split()

@@ -25,25 +25,25 @@ clg_layout clg_panel_layout(int width, int terms)
         .kind = CLG_PREPARED, .width = width, .depth = terms, .group = 1, .transpose = terms > 1};
 }
 
-clg_layout clg_tile_layout(clg_dtype dtype, bool is_split)
+clg_layout clg_tile_layout(clg_dtype dtype, bool has_pairs)
 {
     return (clg_layout){.kind = CLG_PREPARED,
                         .width = TILE_LINES,
                         .depth = (int32_t)(TILE_LINE_BYTES / clg_item_bytes(dtype)),
                         .group = 1,
                         .transpose = true,
-                        .private_flags = LAYOUT_SWIZZLED | (is_split ? LAYOUT_SPLIT : 0)};
+                        .private_flags = LAYOUT_SWIZZLED | (has_pairs ? LAYOUT_TF32_PAIRS : 0)};
 }
 
-clg_layout clg_row_layout(clg_dtype dtype, bool is_split)
+clg_layout clg_row_layout(clg_dtype dtype, bool has_pairs)
 {
     return (clg_layout){
         .kind = CLG_PREPARED,
         .width = 1,
-        .depth = (int32_t)((is_split ? TILE_LINE_BYTES : ROW_PADDING_BYTES) / clg_item_bytes(dtype)),
+        .depth = (int32_t)((has_pairs ? TILE_LINE_BYTES : ROW_PADDING_BYTES) / clg_item_bytes(dtype)),
         .group = 1,
         .transpose = true,
-        .private_flags = is_split ? LAYOUT_SPLIT : 0};
+        .private_flags = has_pairs ? LAYOUT_TF32_PAIRS : 0};
 }
 
 static bool is_prepared_layout(const clg_layout *layout, clg_dtype dtype)
@@ -51,7 +51,7 @@ static bool is_prepared_layout(const clg_layout *layout, clg_dtype dtype)
     const int flags = layout->private_flags;
     if (!clg_is_float(dtype) && !clg_is_8_bit(dtype)) return false;
     if (((flags & CLG_LAYOUT_HAS_SUMS) != 0) != clg_is_8_bit(dtype)) return false;
-    const clg_layout tiles = clg_tile_layout(dtype, dtype == CLG_FLOAT32 && (flags & LAYOUT_SPLIT));
+    const clg_layout tiles = clg_tile_layout(dtype, dtype == CLG_FLOAT32 && (flags & LAYOUT_TF32_PAIRS));
     const clg_layout panels =
         clg_panel_layout(1 << clg_ceil_log2(clg_clamp(layout->width, 4, 128)),
                          1 << clg_ceil_log2(clg_clamp(layout->depth, 1, clg_is_8_bit(dtype) ? 4 : 1)));
@@ -107,7 +107,7 @@ matrix_layout clg_layout_strides(const clg_layout *layout, int64_t depth)
         .member_stride = layout->interleave ? run : block,
         .line_stride = depth_is_fastest(layout) ? between_runs : 1,
         .depth_stride = depth_is_fastest(layout) ? 1 : between_runs,
-        .block_stride = block * layout->group * (layout->private_flags & LAYOUT_SPLIT ? 2 : 1),
+        .block_stride = block * layout->group * (layout->private_flags & LAYOUT_TF32_PAIRS ? 2 : 1),
         .width = layout->width,
         .depth = layout->depth,
         .group = layout->group,

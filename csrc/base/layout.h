@@ -5,7 +5,7 @@
 #include "clgemm/tensor.h"
 #include "common/params.h"
 
-/* A private flag beside LAYOUT_SWIZZLED and LAYOUT_SPLIT: int32 column sums follow the matrices. */
+/* A private flag beside LAYOUT_SWIZZLED and LAYOUT_TF32_PAIRS: int32 column sums follow the matrices. */
 #define CLG_LAYOUT_HAS_SUMS 4
 
 /* Kernels index lines and depth with 32 bits, padding included. */
@@ -21,8 +21,8 @@ clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs);
 /* The private layouts: B in panels, with `terms` of each column adjacent; B in tensor-core tiles; and A in
  * padded rows. */
 clg_layout clg_panel_layout(int width, int terms);
-clg_layout clg_tile_layout(clg_dtype dtype, bool is_split);
-clg_layout clg_row_layout(clg_dtype dtype, bool is_split);
+clg_layout clg_tile_layout(clg_dtype dtype, bool has_pairs);
+clg_layout clg_row_layout(clg_dtype dtype, bool has_pairs);
 
 clg_status clg_layout_check(const clg_layout *layout, clg_dtype dtype, const char *name, clg_error *err);
 /* Whether both put every element in the same place. */

@@ -50,7 +50,7 @@ typedef struct {
     clg_ref buffers[MATMUL_BUFFERS];
     size_t params_bytes;
     clg_params params;
-    /* Its time to within a factor of a few, on the long side; 0 for a step that only serves another. */
+    /* Its time to within a factor of a few, on the long side; 0 for a dispatch that only serves another. */
     int64_t rough_ns;
     bool is_divisible; /* ranges of its work-groups can be launched apart, through matmul.first_group */
 } clg_launch;
@@ -60,19 +60,19 @@ typedef struct {
     int max_registers; /* per work-item, on NVIDIA; 0 leaves it to the compiler */
     char defines[1536];
     clg_launch launch;
-} clg_step;
+} clg_dispatch;
 
 /* The longest plan is a radix sort of 64-bit keys. */
-#define CLG_MAX_STEPS 24
+#define CLG_MAX_DISPATCHES 24
 
 typedef struct {
     clg_summary summary;
     clg_extent extents[CLG_SLOT_COUNT];
-    unsigned capabilities; /* that the steps rely on */
+    unsigned capabilities; /* that the dispatches rely on */
     char *constants;       /* owned; the contents of CLG_SLOT_CONSTANTS */
     bool out_of_memory;
-    int step_count;
-    clg_step steps[CLG_MAX_STEPS];
+    int dispatch_count;
+    clg_dispatch dispatches[CLG_MAX_DISPATCHES];
 } clg_plan;
 
 #endif

@@ -7,7 +7,7 @@
 #include "base/checked.h"
 
 static const char *const first_files[] = {"common/params.h", "common/types.cl", "common/access.cl",
-                                          "common/ptx_types.cl", "common/batch.cl"};
+                                          "nvidia/prelude.cl", "common/batch.cl"};
 
 /* Returns the new length, as snprintf does. The #line marker makes build logs name the real file. */
 static size_t append_file(char *text, size_t capacity, size_t length, const char *name)

@@ -7,7 +7,7 @@
 #include "runtime/context.h"
 #include "runtime/executor.h"
 
-/* Past one tile in M and N, and enough steps of K to go round any ring of stages. */
+/* Past one tile in M and N, and enough steps of K to go round any ring of buffers. */
 enum { M = 136, N = 264, K = 656 };
 
 typedef struct {

@@ -26,11 +26,11 @@ static clg_status check_limits(const clg_plan *plan, const clg_device_facts *fac
                         total_bytes, facts->info.name, facts->info.memory_bytes);
     if (plan->out_of_memory)
         return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the per-row values");
-    for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].launch.groups > INT32_MAX)
+    for (int i = 0; i < plan->dispatch_count; i++)
+        if (plan->dispatches[i].launch.groups > INT32_MAX)
             return clg_fail(err, CLG_INVALID,
                             "the work needs %" PRId64 " work-groups, but a launch has at most %d",
-                            plan->steps[i].launch.groups, INT32_MAX);
+                            plan->dispatches[i].launch.groups, INT32_MAX);
     return CLG_OK;
 }
 
@@ -40,7 +40,7 @@ clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *f
     *out = NULL;
     clg_plan *plan = malloc(sizeof *plan);
     if (!plan) return clg_fail(err, CLG_NO_MEMORY, "%s: the host has no memory for a plan", planner->name);
-    memset(plan, 0, offsetof(clg_plan, steps));
+    memset(plan, 0, offsetof(clg_plan, dispatches));
     plan->extents[CLG_SLOT_WORKSPACE] = (clg_extent){"workspace", 0, CLG_SPAN_ALIGNMENT};
     plan->extents[CLG_SLOT_CONSTANTS] = (clg_extent){"the per-row values", 0, CLG_SPAN_ALIGNMENT};
     clg_status status = planner->plan(facts, desc, plan, err);
@@ -59,35 +59,35 @@ void clg_plan_destroy(clg_plan *plan)
     free(plan);
 }
 
-clg_step *clg_add_step(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
-                       int64_t groups, int group_size)
+clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
+                               int64_t groups, int group_size)
 {
-    clg_step *step = &plan->steps[plan->step_count++];
-    *step = (clg_step){.source = source, .launch = {.groups = groups, .group_size = group_size}};
-    clg_define_int(step, "GROUP_SIZE", group_size);
-    clg_define_int(step, "ALIGNED_ACCESS", facts->device_class != CLG_CLASS_CPU);
-    clg_define_int(step, "PTX", (facts->capabilities & CLG_CAP_MMA) != 0);
-    return step;
+    clg_dispatch *dispatch = &plan->dispatches[plan->dispatch_count++];
+    *dispatch = (clg_dispatch){.source = source, .launch = {.groups = groups, .group_size = group_size}};
+    clg_define_int(dispatch, "GROUP_SIZE", group_size);
+    clg_define_int(dispatch, "ALIGNED_ACCESS", facts->device_class != CLG_CLASS_CPU);
+    clg_define_int(dispatch, "PTX", (facts->capabilities & CLG_CAP_MMA) != 0);
+    return dispatch;
 }
 
-void clg_define(clg_step *step, const char *name, const char *value)
+void clg_define(clg_dispatch *dispatch, const char *name, const char *value)
 {
-    const size_t length = strlen(step->defines);
-    snprintf(step->defines + length, sizeof step->defines - length, "#define %s %s\n", name, value);
+    const size_t length = strlen(dispatch->defines);
+    snprintf(dispatch->defines + length, sizeof dispatch->defines - length, "#define %s %s\n", name, value);
 }
 
-void clg_define_int(clg_step *step, const char *name, int64_t value)
+void clg_define_int(clg_dispatch *dispatch, const char *name, int64_t value)
 {
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);
-    clg_define(step, name, digits);
+    clg_define(dispatch, name, digits);
 }
 
-void clg_limit_registers(clg_step *step, const clg_device_facts *facts, int registers)
+void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, int registers)
 {
     if (facts->device_class != CLG_CLASS_NVIDIA || registers == 0) return;
-    step->max_registers = registers;
-    clg_define(step, "LIMITS_REGISTERS", "");
+    dispatch->max_registers = registers;
+    clg_define(dispatch, "LIMITS_REGISTERS", "");
 }
 
 int clg_default_group_size(const clg_device_facts *facts)

@@ -7,15 +7,15 @@
 #include "base/errors.h"
 #include "plan/planners.h"
 
-/* A new step, with no buffers yet and zeroed parameters. */
-clg_step *clg_add_step(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
-                       int64_t groups, int group_size);
+/* A new dispatch, with no buffers yet and zeroed parameters. */
+clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
+                               int64_t groups, int group_size);
 /* Only the library's own words and numbers become defines; nothing that a user wrote does. */
-void clg_define(clg_step *step, const char *name, const char *value);
-void clg_define_int(clg_step *step, const char *name, int64_t value);
+void clg_define(clg_dispatch *dispatch, const char *name, const char *value);
+void clg_define_int(clg_dispatch *dispatch, const char *name, int64_t value);
 
 /* On NVIDIA, and unless it is 0, the most registers that a work-item may have. */
-void clg_limit_registers(clg_step *step, const clg_device_facts *facts, int registers);
+void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, int registers);
 
 /* For kernels that any group size suits: 1 on a CPU, else a power of two. */
 int clg_default_group_size(const clg_device_facts *facts);

@@ -87,15 +87,15 @@ static clg_batched reserve_batched(clg_plan *plan, const clg_batches *batches, c
     return reserved;
 }
 
-/* A step of `groups` work-groups for each matrix of dst. */
-static clg_step *add_matrix_step(clg_plan *plan, const clg_device_facts *facts,
-                                 const clg_kernel_source *source, const clg_batches *batches,
-                                 const clg_matrix *src, const clg_batched *dst, int64_t groups)
+/* A dispatch of `groups` work-groups for each matrix of dst. */
+static clg_dispatch *add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                         const clg_kernel_source *source, const clg_batches *batches,
+                                         const clg_matrix *src, const clg_batched *dst, int64_t groups)
 {
     const clg_batches distinct = distinct_batches(batches, dst);
-    clg_step *step = clg_add_step(plan, facts, source, clg_mul(groups, clg_batch_count(&distinct)),
-                                  clg_default_group_size(facts));
-    clg_launch *launch = &step->launch;
+    clg_dispatch *dispatch = clg_add_dispatch(
+        plan, facts, source, clg_mul(groups, clg_batch_count(&distinct)), clg_default_group_size(facts));
+    clg_launch *launch = &dispatch->launch;
     launch->buffer_count = PACK_BUFFERS;
     launch->buffers[PACK_SRC] = src->elements.data;
     launch->buffers[PACK_DST] = dst->data;
@@ -107,7 +107,7 @@ static clg_step *add_matrix_step(clg_plan *plan, const clg_device_facts *facts,
                                         .src = clg_matrix_strides(src, 1, 1),
                                         .lines = (int)src->lines,
                                         .depth = (int)src->depth};
-    return step;
+    return dispatch;
 }
 
 typedef struct {
@@ -145,34 +145,35 @@ void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batc
                   depth = clg_round_up(src->depth, to.depth);
     const int64_t patches_lines = clg_ceil_div(lines, patch.lines),
                   patches_depth = clg_ceil_div(depth, patch.depth);
-    clg_step *step = add_matrix_step(plan, facts, &pack_source, batches, src, &dst->elements,
-                                     patches_lines * patches_depth);
-    pack_params *params = &step->launch.params.pack;
+    clg_dispatch *dispatch = add_matrix_dispatch(plan, facts, &pack_source, batches, src, &dst->elements,
+                                                 patches_lines * patches_depth);
+    pack_params *params = &dispatch->launch.params.pack;
     params->dst = to;
     params->padded_lines = (int)lines;
     params->padded_depth = (int)depth;
     params->patches_lines = (int)patches_lines;
     params->patches_depth = (int)patches_depth;
 
-    const bool src_is_split = params->src.flags & LAYOUT_SPLIT, dst_is_split = to.flags & LAYOUT_SPLIT;
-    const bool converts = src->dtype != dst->dtype || src_is_split || dst_is_split;
+    const bool src_has_pairs = params->src.flags & LAYOUT_TF32_PAIRS,
+               dst_has_pairs = to.flags & LAYOUT_TF32_PAIRS;
+    const bool converts = src->dtype != dst->dtype || src_has_pairs || dst_has_pairs;
     const char *(*type_name)(clg_dtype) = converts ? clg_dtype_in_kernels : clg_dtype_bits_in_kernels;
-    clg_define(step, "SRC_T", type_name(src->dtype));
-    clg_define(step, "DST_T", type_name(dst->dtype));
-    clg_define_int(step, "CONVERTS", converts);
-    clg_define_int(step, "DST_IS_HALF", converts && dst->dtype == CLG_FLOAT16);
-    clg_define_int(step, "SRC_IS_SPLIT", src_is_split);
-    clg_define_int(step, "DST_IS_SPLIT", dst_is_split);
-    clg_define_int(step, "RUN", patch.run);
-    clg_define_int(step, "RUN_TERMS", patch.run_terms);
-    clg_define_int(step, "RUN_ALONG_K", patch.run_along_k);
-    clg_define_int(step, "LINES_FIRST", patch.lines_first);
-    clg_define_int(step, "PATCH_LINES", patch.lines);
-    clg_define_int(step, "PATCH_DEPTH", patch.depth);
+    clg_define(dispatch, "SRC_T", type_name(src->dtype));
+    clg_define(dispatch, "DST_T", type_name(dst->dtype));
+    clg_define_int(dispatch, "CONVERTS", converts);
+    clg_define_int(dispatch, "DST_IS_HALF", converts && dst->dtype == CLG_FLOAT16);
+    clg_define_int(dispatch, "SRC_HAS_PAIRS", src_has_pairs);
+    clg_define_int(dispatch, "DST_HAS_PAIRS", dst_has_pairs);
+    clg_define_int(dispatch, "RUN", patch.run);
+    clg_define_int(dispatch, "RUN_TERMS", patch.run_terms);
+    clg_define_int(dispatch, "RUN_ALONG_K", patch.run_along_k);
+    clg_define_int(dispatch, "LINES_FIRST", patch.lines_first);
+    clg_define_int(dispatch, "PATCH_LINES", patch.lines);
+    clg_define_int(dispatch, "PATCH_DEPTH", patch.depth);
     if (patch.run == 1) return;
-    clg_define_int(step, "DST_WIDTH", to.width);
-    clg_define_int(step, "DST_DEPTH", to.depth);
-    clg_define_int(step, "DST_FLAGS", to.flags);
+    clg_define_int(dispatch, "DST_WIDTH", to.width);
+    clg_define_int(dispatch, "DST_DEPTH", to.depth);
+    clg_define_int(dispatch, "DST_FLAGS", to.flags);
 }
 
 void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
@@ -205,13 +206,13 @@ void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batc
     const int team = (int)clg_min(group_size, along_lines ? 64 : 32);
     const int lines_per_team = !along_lines ? 1 : group_size == 1 ? 256 : 16;
     const int64_t groups = clg_ceil_div(src->lines, (int64_t)group_size / team * lines_per_team);
-    clg_step *step = add_matrix_step(plan, facts, &sums_source, batches, src, sums, groups);
-    step->launch.params.pack.patches_lines = (int)groups;
-    clg_define(step, "SRC_T", clg_dtype_in_kernels(src->dtype));
-    clg_define_int(step, "TEAM", team);
-    clg_define_int(step, "LINES_PER_TEAM", lines_per_team);
-    clg_define_int(step, "ALONG_K", along_k);
-    clg_define_int(step, "ALONG_LINES", along_lines);
+    clg_dispatch *dispatch = add_matrix_dispatch(plan, facts, &sums_source, batches, src, sums, groups);
+    dispatch->launch.params.pack.patches_lines = (int)groups;
+    clg_define(dispatch, "SRC_T", clg_dtype_in_kernels(src->dtype));
+    clg_define_int(dispatch, "TEAM", team);
+    clg_define_int(dispatch, "LINES_PER_TEAM", lines_per_team);
+    clg_define_int(dispatch, "ALONG_K", along_k);
+    clg_define_int(dispatch, "ALONG_LINES", along_lines);
 }
 
 void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,

@@ -1,4 +1,4 @@
-/* A batch of matrices somewhere in a run's memory, and the steps that copy one or sum its lines. */
+/* A batch of matrices somewhere in a run's memory, and the dispatches that copy one or sum its lines. */
 #ifndef CLG_MATRIX_H
 #define CLG_MATRIX_H
 

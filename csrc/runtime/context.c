@@ -72,7 +72,7 @@ clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg
     if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
         return clg_fail(
             err, CLG_INVALID,
-            "the queue runs commands out of order, but an operator's steps depend on one another");
+            "the queue runs commands out of order, but an operator's dispatches depend on one another");
     clg_device device;
     clg_context *ctx;
     CLG_TRY(clg_inspect_device(&cl, id, &device, err));

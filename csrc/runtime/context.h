@@ -39,7 +39,7 @@ struct clg_context {
     clg_device device;
     cl_context context;
     cl_command_queue queue;
-    clg_mutex launch_lock; /* keeps a run's steps together, and guards the kernels' arguments */
+    clg_mutex launch_lock; /* keeps a run's dispatches together, and guards the kernels' arguments */
     clg_mutex build_lock;  /* guards `programs` */
     clg_program *programs; /* most recently used first */
     clg_pool pool;
@@ -47,7 +47,7 @@ struct clg_context {
     _Atomic(clg_tuning *) tuning;
     atomic_uint proven_capabilities, failed_capabilities;
     atomic_uint_fast64_t programs_built, allocations;
-    atomic_int_fast64_t enqueued_ns, finished_ns; /* totals of the steps' rough times */
+    atomic_int_fast64_t enqueued_ns, finished_ns; /* totals of the dispatches' rough times */
 };
 
 /* The device's facts with its tuning, less the capabilities that failed their check. */

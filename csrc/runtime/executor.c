@@ -10,7 +10,7 @@
 typedef struct {
     clg_program *program;
     clg_launch launch;
-} built_step;
+} built_dispatch;
 
 struct clg_operator {
     clg_context *ctx;
@@ -19,21 +19,22 @@ struct clg_operator {
     clg_extent extents[CLG_SLOT_COUNT];
     clg_span constants;
     int64_t rough_ns;
-    int step_count;
-    built_step steps[];
+    int dispatch_count;
+    built_dispatch dispatches[];
 };
 
 static clg_status build(clg_operator *op, const clg_plan *plan, int *group_limit, clg_error *err)
 {
-    for (const clg_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+    for (const clg_dispatch *dispatch = plan->dispatches; dispatch < plan->dispatches + plan->dispatch_count;
+         dispatch++) {
         clg_program *program;
-        CLG_TRY(clg_acquire_program(op->ctx, step, &program, err));
-        op->steps[op->step_count++] = (built_step){program, step->launch};
-        op->rough_ns += step->launch.rough_ns;
-        if (step->launch.group_size <= program->max_group_size) continue;
+        CLG_TRY(clg_acquire_program(op->ctx, dispatch, &program, err));
+        op->dispatches[op->dispatch_count++] = (built_dispatch){program, dispatch->launch};
+        op->rough_ns += dispatch->launch.rough_ns;
+        if (dispatch->launch.group_size <= program->max_group_size) continue;
         *group_limit = program->max_group_size;
         return clg_fail(err, CLG_DEVICE_ERROR, "%s needs work-groups of %d, but the device allows it %d",
-                        step->source->entry, step->launch.group_size, program->max_group_size);
+                        dispatch->source->entry, dispatch->launch.group_size, program->max_group_size);
     }
     CLG_TRY(clg_buffer_alloc(op->ctx, (size_t)plan->extents[CLG_SLOT_CONSTANTS].bytes, &op->constants, err));
     return clg_buffer_write(op->ctx, op->constants, plan->constants, err);
@@ -45,7 +46,7 @@ clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const 
     *out = NULL;
     *group_limit = 0;
     CLG_TRY(clg_check_not_forked(err));
-    clg_operator *op = calloc(1, sizeof *op + (size_t)plan->step_count * sizeof(built_step));
+    clg_operator *op = calloc(1, sizeof *op + (size_t)plan->dispatch_count * sizeof(built_dispatch));
     if (!op) return clg_fail(err, CLG_NO_MEMORY, "%s: the host has no memory for an operator", name);
     op->ctx = ctx;
     op->name = name;
@@ -62,7 +63,7 @@ clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const 
 void clg_operator_destroy(clg_operator *op)
 {
     if (!op) return;
-    for (int i = 0; i < op->step_count; i++) clg_release_program(op->steps[i].program);
+    for (int i = 0; i < op->dispatch_count; i++) clg_release_program(op->dispatches[i].program);
     clg_buffer_free(op->ctx, op->constants);
     free(op);
 }
@@ -109,12 +110,12 @@ static clg_status check_spans(const clg_operator *op, clg_span spans[CLG_SLOT_CO
 }
 
 /* Needs the launch lock. */
-static clg_status enqueue_groups(const clg_context *ctx, const built_step *step, const clg_span *spans,
-                                 int64_t first, int64_t count, clg_error *err)
+static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *dispatch,
+                                 const clg_span *spans, int64_t first, int64_t count, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
-    const clg_launch *launch = &step->launch;
-    cl_kernel kernel = step->program->kernel;
+    const clg_launch *launch = &dispatch->launch;
+    cl_kernel kernel = dispatch->program->kernel;
     clg_params params = launch->params;
     if (launch->is_divisible) params.matmul.first_group = (int)first;
     for (int i = 0; i < launch->buffer_count; i++) {
@@ -144,8 +145,8 @@ static clg_status enqueue_all(const clg_operator *op, const clg_span *spans, clg
     clg_context *ctx = op->ctx;
     clg_status status = CLG_OK;
     clg_lock(&ctx->launch_lock);
-    for (int i = 0; i < op->step_count && status == CLG_OK; i++)
-        status = enqueue_groups(ctx, &op->steps[i], spans, 0, op->steps[i].launch.groups, err);
+    for (int i = 0; i < op->dispatch_count && status == CLG_OK; i++)
+        status = enqueue_groups(ctx, &op->dispatches[i], spans, 0, op->dispatches[i].launch.groups, err);
     atomic_fetch_add(&ctx->enqueued_ns, op->rough_ns);
     clg_unlock(&ctx->launch_lock);
     /* NVIDIA's driver submits each launch as it is enqueued, and a flush only takes time. */
@@ -154,18 +155,18 @@ static clg_status enqueue_all(const clg_operator *op, const clg_span *spans, clg
 }
 
 /* Each part is sized from the time that the one before took. Other runs may come between them. */
-static clg_status run_in_parts(clg_context *ctx, const built_step *step, const clg_span *spans,
+static clg_status run_in_parts(clg_context *ctx, const built_dispatch *dispatch, const clg_span *spans,
                                const clg_interrupt *interrupt, clg_error *err)
 {
     enum { MOST_GROWTH = 8 };
-    const clg_launch *launch = &step->launch;
+    const clg_launch *launch = &dispatch->launch;
     int64_t count = groups_per_part(ctx, launch, launch->groups, launch->rough_ns);
     for (int64_t first = 0; first < launch->groups;) {
         CLG_TRY(clg_ask_to_stop(interrupt, err));
         count = clg_min(count, launch->groups - first);
         const int64_t start_ns = clg_now_ns();
         clg_lock(&ctx->launch_lock);
-        const clg_status status = enqueue_groups(ctx, step, spans, first, count, err);
+        const clg_status status = enqueue_groups(ctx, dispatch, spans, first, count, err);
         clg_unlock(&ctx->launch_lock);
         CLG_TRY(status);
         CLG_TRY(clg_context_finish(ctx, err));
@@ -194,8 +195,8 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, clg_erro
         spans[CLG_SLOT_WORKSPACE] = pooled;
     }
     clg_status status = goes_in_parts ? CLG_OK : enqueue_all(op, spans, err);
-    for (int i = 0; goes_in_parts && i < op->step_count && status == CLG_OK; i++)
-        status = run_in_parts(ctx, &op->steps[i], spans, &args->interrupt, err);
+    for (int i = 0; goes_in_parts && i < op->dispatch_count && status == CLG_OK; i++)
+        status = run_in_parts(ctx, &op->dispatches[i], spans, &args->interrupt, err);
     clg_buffer_free(ctx, pooled);
     return clg_relieve_shortage(ctx, status);
 }

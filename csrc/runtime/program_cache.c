@@ -8,14 +8,14 @@
 enum { MAX_PROGRAMS = 256 };
 enum { MAX_CONTEXT_DEVICES = 64 };
 
-static clg_status compile(clg_context *ctx, cl_program program, const clg_step *step, clg_error *err)
+static clg_status compile(clg_context *ctx, cl_program program, const clg_dispatch *dispatch, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     /* Without -w, some compilers print a count of warnings. */
     char options[64] = "-cl-std=CL1.2 -w";
-    if (step->max_registers)
+    if (dispatch->max_registers)
         snprintf(options + strlen(options), sizeof options - strlen(options), " -cl-nv-maxrregcount=%d",
-                 step->max_registers);
+                 dispatch->max_registers);
     clg_error failure;
     const clg_status status =
         CLG_CL(cl, &failure, clBuildProgram, program, 1, &ctx->device.id, options, NULL, NULL);
@@ -24,7 +24,7 @@ static clg_status compile(clg_context *ctx, cl_program program, const clg_step *
     cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes);
     char *log = calloc(bytes + 1, 1);
     if (log) cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    clg_set_message(err, "%s for %s:\n%s", failure.message, step->source->entry, log ? log : "");
+    clg_set_message(err, "%s for %s:\n%s", failure.message, dispatch->source->entry, log ? log : "");
     free(log);
     return status;
 }
@@ -45,7 +45,8 @@ static bool reveal_sm90a(char *ptx)
 }
 
 /* NVIDIA's program binary is PTX text, so it can be edited and loaded again. Replaces *program. */
-static clg_status retarget(clg_context *ctx, cl_program *program, const clg_step *step, clg_error *err)
+static clg_status retarget(clg_context *ctx, cl_program *program, const clg_dispatch *dispatch,
+                           clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     /* There is an entry for each device of the context, and only ours was built for. */
@@ -62,7 +63,7 @@ static clg_status retarget(clg_context *ctx, cl_program *program, const clg_step
         CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
     if (status == CLG_OK && !reveal_sm90a(ptx))
         status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90",
-                          step->source->entry);
+                          dispatch->source->entry);
     if (status == CLG_OK) {
         const unsigned char *binary = (const unsigned char *)ptx;
         cl_int code;
@@ -73,23 +74,24 @@ static clg_status retarget(clg_context *ctx, cl_program *program, const clg_step
         status = clg_check_cl(code, "clCreateProgramWithBinary", err);
     }
     free(ptx);
-    return status == CLG_OK ? compile(ctx, *program, step, err) : status;
+    return status == CLG_OK ? compile(ctx, *program, dispatch, err) : status;
 }
 
-static clg_status build_kernel(clg_context *ctx, const clg_step *step, cl_kernel *kernel, clg_error *err)
+static clg_status build_kernel(clg_context *ctx, const clg_dispatch *dispatch, cl_kernel *kernel,
+                               clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
-    char *text = clg_program_text(step->source, step->defines);
+    char *text = clg_program_text(dispatch->source, dispatch->defines);
     if (!text) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
     cl_int code;
     cl_program program = cl->clCreateProgramWithSource(ctx->context, 1, (const char **)&text, NULL, &code);
     free(text);
     CLG_TRY(clg_check_cl(code, "clCreateProgramWithSource", err));
     atomic_fetch_add(&ctx->programs_built, 1);
-    clg_status status = compile(ctx, program, step, err);
-    if (status == CLG_OK && step->source->needs_sm90a) status = retarget(ctx, &program, step, err);
+    clg_status status = compile(ctx, program, dispatch, err);
+    if (status == CLG_OK && dispatch->source->needs_sm90a) status = retarget(ctx, &program, dispatch, err);
     if (status == CLG_OK) {
-        *kernel = cl->clCreateKernel(program, step->source->entry, &code);
+        *kernel = cl->clCreateKernel(program, dispatch->source->entry, &code);
         status = clg_check_cl(code, "clCreateKernel", err);
     }
     /* The kernel keeps its program alive. */
@@ -109,21 +111,22 @@ static clg_status find_max_group_size(const clg_context *ctx, clg_program *progr
     return CLG_OK;
 }
 
-static clg_status new_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err)
+static clg_status new_program(clg_context *ctx, const clg_dispatch *dispatch, clg_program **out,
+                              clg_error *err)
 {
-    const size_t defines_bytes = strlen(step->defines) + 1;
+    const size_t defines_bytes = strlen(dispatch->defines) + 1;
     clg_program *program = calloc(1, sizeof *program + defines_bytes);
     if (!program) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    clg_status status = build_kernel(ctx, step, &program->kernel, err);
+    clg_status status = build_kernel(ctx, dispatch, &program->kernel, err);
     if (status == CLG_OK) status = find_max_group_size(ctx, program, err);
     if (status != CLG_OK) {
         if (program->kernel) ctx->device.cl.clReleaseKernel(program->kernel);
         free(program);
         return status;
     }
-    program->source = step->source;
-    program->max_registers = step->max_registers;
-    memcpy(program->defines, step->defines, defines_bytes);
+    program->source = dispatch->source;
+    program->max_registers = dispatch->max_registers;
+    memcpy(program->defines, dispatch->defines, defines_bytes);
     *out = program;
     return CLG_OK;
 }
@@ -143,24 +146,25 @@ static void trim(clg_context *ctx, int kept)
     }
 }
 
-static bool is_program_of(const clg_program *program, const clg_step *step)
+static bool is_program_of(const clg_program *program, const clg_dispatch *dispatch)
 {
-    return program->source == step->source && program->max_registers == step->max_registers &&
-           strcmp(program->defines, step->defines) == 0;
+    return program->source == dispatch->source && program->max_registers == dispatch->max_registers &&
+           strcmp(program->defines, dispatch->defines) == 0;
 }
 
-clg_status clg_acquire_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err)
+clg_status clg_acquire_program(clg_context *ctx, const clg_dispatch *dispatch, clg_program **out,
+                               clg_error *err)
 {
     clg_lock(&ctx->build_lock);
     clg_program **link = &ctx->programs;
-    while (*link && !is_program_of(*link, step)) link = &(*link)->next;
+    while (*link && !is_program_of(*link, dispatch)) link = &(*link)->next;
     clg_program *program = *link;
     clg_status status = CLG_OK;
     if (program) {
         *link = program->next;
     } else {
         trim(ctx, MAX_PROGRAMS - 1);
-        status = new_program(ctx, step, &program, err);
+        status = new_program(ctx, dispatch, &program, err);
     }
     if (program) {
         atomic_fetch_add(&program->users, 1);

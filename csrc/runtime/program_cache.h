@@ -15,8 +15,9 @@ struct clg_program {
     char defines[];
 };
 
-/* Builds the step's program unless the cache has it. It stays until it is released. */
-clg_status clg_acquire_program(clg_context *ctx, const clg_step *step, clg_program **out, clg_error *err);
+/* Builds the dispatch's program unless the cache has it. It stays until it is released. */
+clg_status clg_acquire_program(clg_context *ctx, const clg_dispatch *dispatch, clg_program **out,
+                               clg_error *err);
 void clg_release_program(clg_program *program);
 
 void clg_drop_programs(clg_context *ctx);

@@ -77,7 +77,7 @@ INLINE bool epilogue_is_simple(const epilogue *ep, int end)
 }
 
 /* The same epilogue with those answers as constants, so that its code has no branches. The caller also
- * vouches that any integer bias is within harmless_bias. */
+ * vouches that any integer bias is within max_safe_bias. */
 INLINE epilogue epilogue_without_guards(epilogue ep)
 {
     ep.is_unguarded = ep.dst_is_aligned = true;

@@ -24,8 +24,8 @@ typedef struct {
 
 /* Where a matrix's elements lie; see layout.cl. A *line* is a row of A or a column of B, and *depth*
  * runs along K, so one description serves both operands. */
-#define LAYOUT_SWIZZLED 1 /* tensor-core tiles */
-#define LAYOUT_SPLIT 2    /* float32 as a TF32 block followed by a block of remainders */
+#define LAYOUT_SWIZZLED 1   /* tensor-core tiles */
+#define LAYOUT_TF32_PAIRS 2 /* float32 as a TF32 block followed by a block of remainders */
 typedef struct {
     clg_long strip_stride, member_stride, line_stride;
     clg_long block_stride, depth_stride;
@@ -70,7 +70,7 @@ typedef struct {
     int stage_values[STAGE_VALUES], b_zero_point, a_zero_point;
     float row_scale;
     int zero_point, min, max;
-    int harmless_bias, unused; /* no smaller magnitude of bias can saturate a sum */
+    int max_safe_bias, unused; /* no smaller magnitude of bias can saturate a sum */
     int needs_64_bits;         /* the scaled sum, or a bound less the zero point, may leave int32 */
 } epilogue_params;
 

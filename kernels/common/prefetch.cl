@@ -1,6 +1,6 @@
 /* Asking a CPU for memory ahead of its use. */
 
-#define LINE_BYTES 64
+#define CACHE_LINE_BYTES 64
 
 /* OpenCL's own prefetch() does nothing on PoCL. An address past the end of a buffer is harmless. */
 INLINE void prefetch_lines(global const void *first, long spacing_bytes, int count)

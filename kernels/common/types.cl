@@ -1,6 +1,6 @@
 /* Vector types of any width, 1 included, and the conversions between them.
  *
- * Compile time: GROUP_SIZE; PTX where NVIDIA's compute capability 8.0 may be used (see ptx_types.cl). */
+ * Compile time: GROUP_SIZE; PTX where NVIDIA's compute capability 8.0 may be used (see nvidia/prelude.cl). */
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif

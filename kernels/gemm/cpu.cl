@@ -41,7 +41,8 @@ INLINE void copy_a(a_block *block, global const A_T *a, const matrix_layout layo
         global const A_T *row = a + i * layout.line_stride;
         VECTOR(TERM_T, 16) *copy = block->runs + i * (ROW_PITCH * TERMS_PER_WORD / 16);
         int k = 0;
-        prefetch_lines(row + 2 * layout.line_stride, LINE_BYTES, terms * sizeof(A_T) / LINE_BYTES);
+        prefetch_lines(row + 2 * layout.line_stride, CACHE_LINE_BYTES,
+                       terms * sizeof(A_T) / CACHE_LINE_BYTES);
         if (layout.depth_stride == 1 && i < rows)
             for (; k + 16 <= terms; k += 16) *copy++ = read_a_terms(row + k, 1, 16);
         for (; k < terms; k += 16)
@@ -82,7 +83,7 @@ INLINE void prefetch_share(b_panel *panel, global const B_T *next, int tile, int
         panel->ahead_bytes = (PANEL_COLUMNS * TERMS_PER_WORD * (int)sizeof(B_T) + tiles - 1) / tiles;
         panel->ahead = (global const char *)next + tile * whole_words(*panel) * panel->ahead_bytes;
     } else if (TILE_ROWS > 1 && tiles > 1) {
-        const long spacing = B_IS_PACKED ? LINE_BYTES / sizeof(B_T) : panel->down;
+        const long spacing = B_IS_PACKED ? CACHE_LINE_BYTES / sizeof(B_T) : panel->down;
         const int lines = (B_IS_PACKED ? panel->terms * PANEL_COLUMNS / spacing : panel->terms) / tiles + 1;
         prefetch_lines(next + tile * lines * spacing, spacing * sizeof(B_T), lines);
     }
@@ -250,7 +251,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
         global const A_T *next_a = is_last ? a + rows * p.a.line_stride : a + k + terms;
         const int next_terms = min(p.block_depth, is_last ? p.k : p.k - k - terms);
         const int next_a_lines = TILE_ROWS > 1 && p.a.depth_stride == 1 && panels <= 16
-                                     ? next_terms * sizeof(A_T) / LINE_BYTES
+                                     ? next_terms * sizeof(A_T) / CACHE_LINE_BYTES
                                      : 0;
 
         int j = 0;
@@ -266,7 +267,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
             if (!B_IN_PLACE) copy_b(b_copy, panel, words);
             sum_run *corrections = column_corrections + (IS_CORRECTED ? 2 * j : 0);
             correct_columns(corrections, k == 0, panel, b_copy, words);
-            global const B_T *next_b = !B_IS_PACKED     ? panel.first + 4 * LINE_BYTES / sizeof(B_T)
+            global const B_T *next_b = !B_IS_PACKED     ? panel.first + 4 * CACHE_LINE_BYTES / sizeof(B_T)
                                        : j + 1 < panels ? panel.first + p.b.strip_stride
                                                         : b + (k + terms) * down;
 
@@ -274,7 +275,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
                 const int row = i * TILE_ROWS;
                 prefetch_share(&panel, next_b, i, row_tiles);
                 for (int line = j; line < next_a_lines; line += panels)
-                    prefetch_lines(next_a + row * p.a.line_stride + line * (LINE_BYTES / sizeof(A_T)),
+                    prefetch_lines(next_a + row * p.a.line_stride + line * (CACHE_LINE_BYTES / sizeof(A_T)),
                                    p.a.line_stride * sizeof(A_T), TILE_ROWS);
                 if (is_last)
                     prefetch_lines(epilogue_address(&ep, first_row + row, column + 2 * PANEL_COLUMNS),

@@ -6,7 +6,7 @@
  *    g h i j | k l        panel 0:  a b c d   g h i j   m n o p
  *    m n o p | q r        panel 1:  e f . .   k l . .   q r . .
  *
- * Compile time: SRC_T and DST_T, which differ only under CONVERTS; DST_IS_HALF, SRC_IS_SPLIT, DST_IS_SPLIT;
+ * Compile time: SRC_T and DST_T, which differ only under CONVERTS; DST_IS_HALF, SRC_HAS_PAIRS, DST_HAS_PAIRS;
  *               RUN and RUN_ALONG_K; LINES_FIRST, where neighbouring work-items take neighbouring lines.
  *               RUN_TERMS, above 1 where dst keeps that many 8-bit terms of each line together.
  *               With RUN > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat dst's layout as
@@ -32,7 +32,7 @@ INLINE src_run read_run(global const SRC_T *src, const pack_params p, int line, 
 {
     if (line >= p.lines || k >= p.depth) return (src_run)0;
     src += layout_offset(p.src, line, k);
-#if SRC_IS_SPLIT
+#if SRC_HAS_PAIRS
     return src[0] + src[p.src.width * p.src.depth];
 #else
     return src[0];
@@ -62,12 +62,12 @@ INLINE void write_piece(global DST_T *dst, dst_run x)
 
 INLINE void write_run(global DST_T *dst, const matrix_layout layout, dst_run x)
 {
-#if DST_IS_SPLIT
+#if DST_HAS_PAIRS
     /* The nearest TF32 value, or x itself where that is not finite, and the exact remainder. */
     const dst_run rounded = AS(float, RUN)((AS(uint, RUN)(x) + 0x1000u) & ~0x1FFFu);
-    const VECTOR(int, RUN) splits = isfinite(x) && isfinite(rounded);
-    write_piece(dst, splits ? rounded : x);
-    write_piece(dst + layout.width * layout.depth, splits ? x - rounded : (dst_run)0);
+    const VECTOR(int, RUN) is_finite = isfinite(x) && isfinite(rounded);
+    write_piece(dst, is_finite ? rounded : x);
+    write_piece(dst + layout.width * layout.depth, is_finite ? x - rounded : (dst_run)0);
 #else
     write_piece(dst, x);
 #endif

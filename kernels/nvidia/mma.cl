@@ -1,8 +1,8 @@
 /* Tensor cores through mma.sync, for compute capability 8.0 and later. A work-group computes
- * TILE_M x TILE_N results with WARPS_M x WARPS_N warps, while cp.async keeps STAGES - 1 steps of both
+ * TILE_M x TILE_N results with WARPS_M x WARPS_N warps, while cp.async keeps RING_DEPTH - 1 steps of both
  * operands on their way into local memory.
  *
- * Compile time: TILE_M, TILE_N, WARPS_M, WARPS_N, STAGES, and those of ptx.cl.
+ * Compile time: TILE_M, TILE_N, WARPS_M, WARPS_N, RING_DEPTH, and those of ptx.cl.
  * Run time:     A has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
  * Edges:        rows and strips clamp to the last, and A reads as zero past K. */
 
@@ -10,7 +10,7 @@
 #define WARP_COLUMNS (TILE_N / WARPS_N)
 #define SUM_COUNT (WARP_ROWS * WARP_COLUMNS / 32)
 #define A_BYTES (TILE_M * STEP_BYTES)
-#define STAGE_BYTES ((TILE_M + TILE_N) * STEP_BYTES)
+#define BUFFER_BYTES ((TILE_M + TILE_N) * STEP_BYTES)
 /* Eight work-items copy a line, so this many lines are copied at once. */
 #define COPY_LINES (GROUP_SIZE / 8)
 
@@ -38,16 +38,16 @@ INLINE copier open_copier(global const A_T *a, global const B_T *b, const matmul
     return from;
 }
 
-INLINE void copy_step(const copier *from, int step, uint stage)
+INLINE void copy_step(const copier *from, int step, uint buffer)
 {
     const uint item = get_local_id(0), a_bytes = clamp(from->a_bytes_left - step * STEP_BYTES, 0, 16);
     UNROLLED
     for (int i = 0; i < TILE_M / COPY_LINES; i++)
-        copy_async(stage + swizzled(item / 8, item % 8) + i * COPY_LINES * STEP_BYTES,
+        copy_async(buffer + swizzled(item / 8, item % 8) + i * COPY_LINES * STEP_BYTES,
                    from->a[i] + step * STEP_BYTES, a_bytes);
     UNROLLED
     for (int byte = 0; byte < TILE_N * STEP_BYTES; byte += GROUP_SIZE * 16)
-        copy_async(stage + A_BYTES + byte + item * 16,
+        copy_async(buffer + A_BYTES + byte + item * 16,
                    from->b[byte / BLOCK_BYTES] + (long)step * BLOCK_BYTES + byte % BLOCK_BYTES, 16);
 }
 
@@ -73,8 +73,8 @@ INLINE void multiply_quarter(SUM_T sums[SUM_COUNT], uint a, uint b, int quarter)
 
 KERNEL multiply_mma(MATMUL_ARGUMENTS)
 {
-    local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
-    const uint stages = LOCAL_ADDRESS(memory), warp = get_local_id(0) / 32;
+    local uint4 memory[RING_DEPTH * BUFFER_BYTES / 16] __attribute__((aligned(128)));
+    const uint ring = LOCAL_ADDRESS(memory), warp = get_local_id(0) / 32;
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
@@ -82,8 +82,8 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
     const int steps = (place.k_end - place.k_begin + STEP_TERMS - 1) / STEP_TERMS;
 
     UNROLLED
-    for (int step = 0; step < STAGES - 1; step++) {
-        if (step < steps) copy_step(&from, step, stages + step * STAGE_BYTES);
+    for (int step = 0; step < RING_DEPTH - 1; step++) {
+        if (step < steps) copy_step(&from, step, ring + step * BUFFER_BYTES);
         commit_copies();
     }
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
@@ -91,21 +91,22 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
     prefetch_columns(&ep, first_column, WARP_COLUMNS);
 
     SUM_T sums[SUM_COUNT] = {0};
-    uint current = 0, vacant = STAGES - 1;
+    uint current = 0, vacant = RING_DEPTH - 1;
     NOT_UNROLLED
     for (int step = 0; step < steps; step++) {
-        WAIT_FOR_COPIES(STAGES - 2);
+        WAIT_FOR_COPIES(RING_DEPTH - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
-        const uint a = stages + current * STAGE_BYTES + warp_row * STEP_BYTES;
-        const uint b = stages + current * STAGE_BYTES + A_BYTES + warp_column * STEP_BYTES;
+        const uint a = ring + current * BUFFER_BYTES + warp_row * STEP_BYTES;
+        const uint b = ring + current * BUFFER_BYTES + A_BYTES + warp_column * STEP_BYTES;
         /* The tensor cores get work before the copies are issued. */
         multiply_quarter(sums, a, b, 0);
-        if (step + STAGES - 1 < steps) copy_step(&from, step + STAGES - 1, stages + vacant * STAGE_BYTES);
+        if (step + RING_DEPTH - 1 < steps)
+            copy_step(&from, step + RING_DEPTH - 1, ring + vacant * BUFFER_BYTES);
         commit_copies();
         UNROLLED
         for (int quarter = 1; quarter < 4; quarter++) multiply_quarter(sums, a, b, quarter);
         vacant = current;
-        current = current == STAGES - 1 ? 0 : current + 1;
+        current = current == RING_DEPTH - 1 ? 0 : current + 1;
     }
 
     store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums,

@@ -1,11 +1,11 @@
 /* Tensor cores through wgmma, for compute capability 9.0. Work-groups stay resident and take tiles in
- * turn. In each, one work-item feeds a ring of STAGES buffers through the copy engine, and TILE_M / 64
+ * turn. In each, one work-item feeds a ring of RING_DEPTH buffers through the copy engine, and TILE_M / 64
  * warpgroups of 128 work-items multiply 64 rows each. The feeder runs ahead into the next tile while
  * they store this one. Where B has a zero point, a further warp for each 64 rows sums A as it passes.
  *
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
- * Compile time: TILE_M, TILE_N, STAGES, PARTS, TRADES_REGISTERS, STAGING_ROW_BYTES, and those of ptx.cl.
+ * Compile time: TILE_M, TILE_N, RING_DEPTH, PARTS, TRADES_REGISTERS, STAGING_ROW_BYTES, and those of ptx.cl.
  * Run time:     the rows of all batches of A lie a fixed multiple of 16 bytes apart; B is in tensor-core
  *               tiles; the scratch buffer holds a tensor map for each work-group.
  * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
@@ -15,29 +15,29 @@
 #define SUMMING_WARPS (ROW_SUMS_FUSED ? TILE_M / 64 : 0)
 #define A_BYTES (TILE_M * STEP_BYTES)
 #define B_BYTES (TILE_N * STEP_BYTES)
-#define STAGE_BYTES (PARTS * (A_BYTES + B_BYTES))
+#define BUFFER_BYTES (PARTS * (A_BYTES + B_BYTES))
 #define SUM_COUNT (TILE_N / 2)
 
 /* Offsets in local memory, from a base aligned as the swizzle needs. */
 #define SWIZZLE_ALIGNMENT 1024
-#define ROW_SUMS_AT (STAGES * STAGE_BYTES)
+#define ROW_SUMS_AT (RING_DEPTH * BUFFER_BYTES)
 #define STAGING_AT (ROW_SUMS_AT + 2 * TILE_M * 4)
 #define WARP_STAGING_BYTES (16 * STAGING_ROW_BYTES + 96) /* with the shifts of staged_row() */
 #define DRAFT_AT (STAGING_AT + TILE_M / 16 * WARP_STAGING_BYTES)
 #define FILLED_AT (DRAFT_AT + TENSOR_MAP_BYTES)
-#define DRAINED_AT (FILLED_AT + 8 * STAGES)
-#define LOCAL_BYTES (DRAINED_AT + 8 * STAGES)
+#define DRAINED_AT (FILLED_AT + 8 * RING_DEPTH)
+#define LOCAL_BYTES (DRAINED_AT + 8 * RING_DEPTH)
 
 typedef struct {
-    uint base, stage, lap;
+    uint base, buffer, lap;
 } ring;
 
-INLINE uint stage_address(ring at) { return at.base + at.stage * STAGE_BYTES; }
-INLINE uint filled(ring at) { return at.base + FILLED_AT + 8 * at.stage; }
-INLINE uint drained(ring at) { return at.base + DRAINED_AT + 8 * at.stage; }
+INLINE uint buffer_address(ring at) { return at.base + at.buffer * BUFFER_BYTES; }
+INLINE uint filled(ring at) { return at.base + FILLED_AT + 8 * at.buffer; }
+INLINE uint drained(ring at) { return at.base + DRAINED_AT + 8 * at.buffer; }
 INLINE void advance(ring *at)
 {
-    if (++at->stage == STAGES) at->stage = 0, at->lap ^= 1;
+    if (++at->buffer == RING_DEPTH) at->buffer = 0, at->lap ^= 1;
 }
 
 INLINE int steps_to(int k) { return (k + STEP_TERMS - 1) / STEP_TERMS; }
@@ -54,11 +54,11 @@ INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global cons
     NOT_UNROLLED
     for (int step = steps_to(place.k_begin); step < steps_to(place.k_end); step++, advance(at)) {
         barrier_wait(drained(*at), at->lap ^ 1);
-        barrier_expect(filled(*at), STAGE_BYTES);
+        barrier_expect(filled(*at), BUFFER_BYTES);
         UNROLLED
         for (int part = 0; part < PARTS; part++) {
             const int block = step * PARTS + part;
-            const uint a_tile = stage_address(*at) + part * (A_BYTES + B_BYTES), b_tile = a_tile + A_BYTES;
+            const uint a_tile = buffer_address(*at) + part * (A_BYTES + B_BYTES), b_tile = a_tile + A_BYTES;
             UNROLLED
             for (int i = 0; i < TILE_N / STRIP_LINES; i++)
                 copy_bulk(b_tile + i * BLOCK_BYTES, strips[i] + (long)block * BLOCK_BYTES, BLOCK_BYTES,
@@ -71,11 +71,11 @@ INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global cons
 INLINE ulong a_descriptor(ring at, int part)
 {
     const uint multiplier = get_local_id(0) / 128;
-    return tile_descriptor(stage_address(at) + part * (A_BYTES + B_BYTES) + multiplier * 64 * STEP_BYTES);
+    return tile_descriptor(buffer_address(at) + part * (A_BYTES + B_BYTES) + multiplier * 64 * STEP_BYTES);
 }
 INLINE ulong b_descriptor(ring at, int part)
 {
-    return tile_descriptor(stage_address(at) + part * (A_BYTES + B_BYTES) + A_BYTES);
+    return tile_descriptor(buffer_address(at) + part * (A_BYTES + B_BYTES) + A_BYTES);
 }
 
 INLINE void multiply_step(SUM_T sums[SUM_COUNT], ulong a, ulong b, bool adds)
@@ -91,7 +91,7 @@ INLINE void release(uint drained_barrier)
 }
 
 #if PARTS == 1
-/* One step is always in flight, so a stage is released a step late. */
+/* One step is always in flight, so a buffer is released a step late. */
 INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
 {
     uint previous = 0;
@@ -141,7 +141,7 @@ INLINE uint2 sum_rows(ring *at, int steps, local const uint *memory, uint first_
     uint sums[2] = {0, 0};
     NOT_UNROLLED
     for (int step = 0; step < steps; step++, advance(at)) {
-        local const uint4 *chunks = (local const uint4 *)(memory + at->stage * STAGE_BYTES / 4);
+        local const uint4 *chunks = (local const uint4 *)(memory + at->buffer * BUFFER_BYTES / 4);
         barrier_wait(filled(*at), at->lap);
         UNROLLED
         for (uint i = 0; i < 16; i++)
@@ -172,7 +172,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
         write_tensor_map(a_map, memory + DRAFT_AT / 4, a_buffer + p.at[MATMUL_A], row_bytes, p.a_total_rows,
                          p.a.line_stride * sizeof(A_T), TILE_M);
-    } else if (item < STAGES) {
+    } else if (item < RING_DEPTH) {
         const ring mine = {at.base, item, 0};
         barrier_init(filled(mine), 1);
         barrier_init(drained(mine), MULTIPLIERS + SUMMING_WARPS);

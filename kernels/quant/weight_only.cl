@@ -54,7 +54,7 @@ INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], 
         zeros[j] = CONVERT(uint, LANES)(READ_ALIGNED(ZERO_T, LANES, first_zero + j * LANES));
         unscaled[j] = 0;
     }
-    prefetch_lines(first_scale + 10 * WEIGHT_PANEL, LINE_BYTES, RUNS * LANES / 8);
+    prefetch_lines(first_scale + 10 * WEIGHT_PANEL, CACHE_LINE_BYTES, RUNS * LANES / 8);
 #if GROUP_SIZE > 1
     UNROLLED
 #else
@@ -67,7 +67,7 @@ INLINE void add_step(sum_run sums[ROWS][RUNS], global const A_T *const a[ROWS], 
             global const A_T *terms = a[i] + step * STEP_TERMS + w * WORD_TERMS;
             VSTORE(WORD_TERMS)(WIDEN(A_T, float, WORD_TERMS, READ_ALIGNED(A_T, WORD_TERMS, terms)), 0, x[i]);
         }
-        prefetch_lines(first_word + (w + 16) * WEIGHT_PANEL, LINE_BYTES, RUNS * LANES / 16);
+        prefetch_lines(first_word + (w + 16) * WEIGHT_PANEL, CACHE_LINE_BYTES, RUNS * LANES / 16);
         UNROLLED
         for (int j = 0; j < RUNS; j++) {
             UNROLLED

@@ -104,9 +104,9 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
     return status;
 }
 
-static void write_program(const clg_step *step, const char *directory, int index)
+static void write_program(const clg_dispatch *dispatch, const char *directory, int index)
 {
-    char path[4096], *source = clg_program_text(step->source, step->defines);
+    char path[4096], *source = clg_program_text(dispatch->source, dispatch->defines);
     snprintf(path, sizeof path, "%s/%d.cl", directory, index);
     FILE *file = fopen(path, "w");
     if (!file || !source || fputs(source, file) < 0 || fclose(file) != 0) exit(2);
@@ -125,15 +125,15 @@ int main(int argc, char **argv)
         fprintf(stderr, "%s\n", err.message);
         return 1;
     }
-    const clg_step *last = &plan->steps[plan->step_count - 1];
+    const clg_dispatch *last = &plan->dispatches[plan->dispatch_count - 1];
     const bool is_split = strcmp(last->source->entry, "finish_sums") == 0;
     printf("%s %zu %d\n", plan->summary.kernel.name, plan->summary.workspace_bytes,
            is_split ? last->launch.params.matmul.splits : 1);
-    for (int i = 0; i < plan->step_count; i++) {
-        const clg_step *step = &plan->steps[i];
-        printf("%s %lld %d %d\n", step->source->entry, (long long)step->launch.groups,
-               step->launch.group_size, step->max_registers);
-        if (text("programs", NULL)) write_program(step, text("programs", NULL), i);
+    for (int i = 0; i < plan->dispatch_count; i++) {
+        const clg_dispatch *dispatch = &plan->dispatches[i];
+        printf("%s %lld %d %d\n", dispatch->source->entry, (long long)dispatch->launch.groups,
+               dispatch->launch.group_size, dispatch->max_registers);
+        if (text("programs", NULL)) write_program(dispatch, text("programs", NULL), i);
     }
     clg_plan_destroy(plan);
     return 0;

@@ -53,24 +53,24 @@ clg_status clg_set_activation(clg_product *product, const clg_activation *activa
     return CLG_OK;
 }
 
-void clg_define_epilogue(clg_step *step, const clg_product *product, int width)
+void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width)
 {
     const clg_epilogue *epilogue = &product->epilogue;
     const bool has_c = product->c.dtype != CLG_NO_DTYPE, c_varies_by_row = product->c.line_stride != 0;
-    clg_define_int(step, "EPILOGUE_WIDTH", width);
-    clg_define_int(step, "STAGE", epilogue->stage);
-    clg_define(step, "SUM_T", clg_dtype_in_kernels(clg_sum_dtype(product)));
-    clg_define(step, "REAL_T", product->operand_dtype == CLG_FLOAT64 ? "double" : "float");
-    clg_define(step, "DST_T", clg_dtype_in_kernels(product->dst.dtype));
-    clg_define_int(step, "DST_IS_HALF", product->dst.dtype == CLG_FLOAT16);
-    clg_define(step, "C_T", has_c ? clg_dtype_in_kernels(product->c.dtype) : "int");
-    clg_define_int(step, "C_TERM",
+    clg_define_int(dispatch, "EPILOGUE_WIDTH", width);
+    clg_define_int(dispatch, "STAGE", epilogue->stage);
+    clg_define(dispatch, "SUM_T", clg_dtype_in_kernels(clg_sum_dtype(product)));
+    clg_define(dispatch, "REAL_T", product->operand_dtype == CLG_FLOAT64 ? "double" : "float");
+    clg_define(dispatch, "DST_T", clg_dtype_in_kernels(product->dst.dtype));
+    clg_define_int(dispatch, "DST_IS_HALF", product->dst.dtype == CLG_FLOAT16);
+    clg_define(dispatch, "C_T", has_c ? clg_dtype_in_kernels(product->c.dtype) : "int");
+    clg_define_int(dispatch, "C_TERM",
                    !has_c            ? TERM_ABSENT
                    : c_varies_by_row ? TERM_PER_ELEMENT
                                      : TERM_PER_COLUMN);
-    clg_define_int(step, "A_ZERO_TERM", epilogue->a_zero_term);
-    clg_define_int(step, "B_ZERO_TERM", epilogue->b_zero_term);
-    clg_define_int(step, "STAGE_TERM", epilogue->stage_term);
-    clg_define_int(step, "ROW_SUMS_FUSED", clg_kernel_sums_rows(product));
-    clg_define(step, activation_defines[epilogue->activation], "");
+    clg_define_int(dispatch, "A_ZERO_TERM", epilogue->a_zero_term);
+    clg_define_int(dispatch, "B_ZERO_TERM", epilogue->b_zero_term);
+    clg_define_int(dispatch, "STAGE_TERM", epilogue->stage_term);
+    clg_define_int(dispatch, "ROW_SUMS_FUSED", clg_kernel_sums_rows(product));
+    clg_define(dispatch, activation_defines[epilogue->activation], "");
 }

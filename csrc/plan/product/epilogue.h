@@ -13,6 +13,6 @@ clg_status clg_set_activation(clg_product *product, const clg_activation *activa
 clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
                                 clg_error *err);
 
-void clg_define_epilogue(clg_step *step, const clg_product *product, int width);
+void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width);
 
 #endif

@@ -52,7 +52,7 @@ static clg_status set_zero_points(clg_plan *plan, clg_product *product, const cl
             " (overflow=\"wrap\" sums modulo 2^32)",
             product->k, safe_k);
 
-    params->harmless_bias = product->k > safe_k ? 0 : (int)(INT32_MAX - product->k * a_reach * b_reach);
+    params->max_safe_bias = product->k > safe_k ? 0 : (int)(INT32_MAX - product->k * a_reach * b_reach);
     if (has_a) {
         epilogue->a_zero_term = TERM_UNIFORM;
         params->a_zero_point = (int)clg_value_at(of_a, 0);

@@ -1,4 +1,4 @@
-/* The steps of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
+/* The dispatches of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
 #include <inttypes.h>
 
 #include "plan/product/epilogue.h"
@@ -35,7 +35,7 @@ void clg_fold_batches(clg_product *product)
 
 /* Copies an operand unless the kernel can read it where it is. */
 static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                           clg_matrix *operand, const clg_layout *wanted, bool is_readable, bool is_split)
+                           clg_matrix *operand, const clg_layout *wanted, bool is_readable, bool has_pairs)
 {
     const clg_dtype dtype = product->operand_dtype == CLG_INT8 ? operand->dtype : product->operand_dtype;
     if (is_readable && operand->dtype == dtype && clg_layouts_match(&operand->layout, wanted)) return;
@@ -43,7 +43,7 @@ static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const 
         clg_plan_repack(plan, facts, &product->batches, operand, dtype, wanted);
         return;
     }
-    const clg_layout rows = clg_row_layout(dtype, is_split);
+    const clg_layout rows = clg_row_layout(dtype, has_pairs);
     clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
 }
 
@@ -66,7 +66,7 @@ static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, co
     sums->elements.data =
         clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(sums->dtype)));
     partial.epilogue.params.dst_split_stride = elements;
-    choice->variant.engine->add_step(plan, facts, &partial, choice);
+    choice->variant.engine->add_dispatch(plan, facts, &partial, choice);
 
     clg_product total = *product;
     total.a = *sums;
@@ -99,14 +99,14 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    const bool is_split = variant->arithmetic == CLG_SPLIT_TF32;
+    const bool has_pairs = variant->arithmetic == CLG_TF32X3;
     const clg_layout b_layout = engine->b_layout(variant, product->operand_dtype);
     supply_operand(plan, facts, product, &product->a, &variant->lhs,
-                   !is_split && (!engine->reads_a || engine->reads_a(product)), is_split);
+                   !has_pairs && (!engine->reads_a || engine->reads_a(product)), has_pairs);
     supply_operand(plan, facts, product, &product->b, &b_layout, true, false);
     if (choice.splits > 1)
         plan_split_product(plan, facts, product, &choice);
     else
-        engine->add_step(plan, facts, product, &choice);
+        engine->add_dispatch(plan, facts, product, &choice);
     return CLG_OK;
 }

@@ -75,12 +75,12 @@ bool clg_product_view(const clg_product *product, const clg_tensor_info *info, c
     return true;
 }
 
-clg_step *clg_add_product_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                               const clg_kernel_source *source, int64_t groups, int group_size,
-                               int epilogue_width)
+clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                       const clg_product *product, const clg_kernel_source *source,
+                                       int64_t groups, int group_size, int epilogue_width)
 {
-    clg_step *step = clg_add_step(plan, facts, source, groups, group_size);
-    clg_launch *launch = &step->launch;
+    clg_dispatch *dispatch = clg_add_dispatch(plan, facts, source, groups, group_size);
+    clg_launch *launch = &dispatch->launch;
     const clg_batched *const tensors[BATCH_TENSORS] = {
         [MATMUL_A] = &product->a.elements,    [MATMUL_B] = &product->b.elements,
         [MATMUL_C] = &product->c.elements,    [MATMUL_DST] = &product->dst.elements,
@@ -108,10 +108,10 @@ clg_step *clg_add_product_step(clg_plan *plan, const clg_device_facts *facts, co
     params->epilogue.dst_column_stride = product->dst.depth_stride;
     params->epilogue.c_row_stride = product->c.line_stride;
     params->epilogue.c_column_stride = product->c.depth_stride;
-    clg_define(step, "A_T", clg_dtype_in_kernels(product->a.dtype));
-    clg_define(step, "B_T", clg_dtype_in_kernels(product->b.dtype));
-    clg_define_epilogue(step, product, epilogue_width);
-    return step;
+    clg_define(dispatch, "A_T", clg_dtype_in_kernels(product->a.dtype));
+    clg_define(dispatch, "B_T", clg_dtype_in_kernels(product->b.dtype));
+    clg_define_epilogue(dispatch, product, epilogue_width);
+    return dispatch;
 }
 
 void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
@@ -124,11 +124,11 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
     /* The sums are read as the type that they are added in, and b is not read at all. */
     clg_product sums = *product;
     sums.a.dtype = sums.b.dtype = clg_sum_dtype(product);
-    clg_step *step = clg_add_product_step(plan, facts, &sums, &finish_source, clg_ceil_div(items, group_size),
-                                          group_size, width);
-    matmul_params *params = &step->launch.params.matmul;
+    clg_dispatch *dispatch = clg_add_product_dispatch(plan, facts, &sums, &finish_source,
+                                                      clg_ceil_div(items, group_size), group_size, width);
+    matmul_params *params = &dispatch->launch.params.matmul;
     params->tiles_n = (int)items_per_row;
     params->splits = parts;
     params->a.block_stride = part_stride;
-    clg_define_int(step, "RUNS_PER_ITEM", runs_per_item);
+    clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
 }

@@ -50,14 +50,14 @@ clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, cons
 
 /* Batches that share one b become rows of a single tall product. */
 void clg_fold_batches(clg_product *product);
-/* Chooses a kernel, and adds every step from packing to the epilogue. */
+/* Chooses a kernel, and adds every dispatch from packing to the epilogue. */
 clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                             const clg_kernel *request, clg_error *err);
 
-/* A step with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
-clg_step *clg_add_product_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                               const clg_kernel_source *source, int64_t groups, int group_size,
-                               int epilogue_width);
+/* A dispatch with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
+clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                       const clg_product *product, const clg_kernel_source *source,
+                                       int64_t groups, int group_size, int epilogue_width);
 /* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
 void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
                      int64_t part_stride);

@@ -30,16 +30,17 @@ clg_status clg_use_parameter(clg_plan *plan, clg_slot slot, const clg_tensor_inf
     return CLG_OK;
 }
 
-clg_step *clg_add_quantized_step(clg_plan *plan, const clg_device_facts *facts,
-                                 const clg_kernel_source *source, int64_t items, size_t params_bytes)
+clg_dispatch *clg_add_quantized_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                         const clg_kernel_source *source, int64_t items, size_t params_bytes)
 {
     const int group_size = clg_default_group_size(facts);
-    clg_step *step = clg_add_step(plan, facts, source, clg_ceil_div(items, group_size), group_size);
+    clg_dispatch *dispatch =
+        clg_add_dispatch(plan, facts, source, clg_ceil_div(items, group_size), group_size);
     const clg_slot slots[QUANT_BUFFERS] = {CLG_SLOT_A, CLG_SLOT_B, CLG_SLOT_C, CLG_SLOT_DST};
-    for (int i = 0; i < QUANT_BUFFERS; i++) step->launch.buffers[i].slot = slots[i];
-    step->launch.buffer_count = QUANT_BUFFERS;
-    step->launch.params_bytes = params_bytes;
-    return step;
+    for (int i = 0; i < QUANT_BUFFERS; i++) dispatch->launch.buffers[i].slot = slots[i];
+    dispatch->launch.buffer_count = QUANT_BUFFERS;
+    dispatch->launch.params_bytes = params_bytes;
+    return dispatch;
 }
 
 /* Sees src as rows along which the scale changes at most once in a block, and gives the scale's shape. */
@@ -113,14 +114,14 @@ static clg_status plan_quantize(const clg_device_facts *facts, const void *descr
     params.items_per_row = clg_ceil_div(params.length, 8L * runs_per_item);
     params.min = clg_dtype_min(integers) < 0 ? -(1 << (bits - 1)) : 0;
     params.max = params.min + (1 << bits) - 1;
-    clg_step *step = clg_add_quantized_step(plan, facts, &quantize_source, params.rows * params.items_per_row,
-                                            sizeof params);
-    step->launch.params.quantize = params;
-    clg_define(step, "SRC_T", clg_dtype_in_kernels(src->dtype));
-    clg_define(step, "DST_T", clg_dtype_in_kernels(expected.dtype));
-    clg_define(step, "VALUE_T", clg_dtype_in_kernels(integers));
-    clg_define_int(step, "QUANTIZES", quantizes);
-    clg_define_int(step, "RUNS_PER_ITEM", runs_per_item);
+    clg_dispatch *dispatch = clg_add_quantized_dispatch(plan, facts, &quantize_source,
+                                                        params.rows * params.items_per_row, sizeof params);
+    dispatch->launch.params.quantize = params;
+    clg_define(dispatch, "SRC_T", clg_dtype_in_kernels(src->dtype));
+    clg_define(dispatch, "DST_T", clg_dtype_in_kernels(expected.dtype));
+    clg_define(dispatch, "VALUE_T", clg_dtype_in_kernels(integers));
+    clg_define_int(dispatch, "QUANTIZES", quantizes);
+    clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
     return CLG_OK;
 }
 

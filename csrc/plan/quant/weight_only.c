@@ -3,11 +3,11 @@
 #include "plan/variants/select.h"
 #include "plan/quant/weights.h"
 
-#define WEIGHT_ONLY_FILES CLG_PRODUCT_FILES, "common/weights.cl"
+#define WEIGHT_ONLY_FILES CLG_PRODUCT_FILES, "quant/weights.cl"
 static const clg_kernel_source portable_source = {
     "multiply_weights", {WEIGHT_ONLY_FILES, "common/prefetch.cl", "quant/weight_only.cl"}, false};
 static const clg_kernel_source mma_source = {
-    "multiply_weights_mma", {WEIGHT_ONLY_FILES, "common/ptx.cl", "nvidia/weight_only_mma.cl"}, false};
+    "multiply_weights_mma", {WEIGHT_ONLY_FILES, "nvidia/ptx.cl", "nvidia/weight_only_mma.cl"}, false};
 
 enum { STEP_WORDS = 4, LONGEST_STEP = 32 };
 /* Beyond these many rows, gemm's kernels win back the time that expanding the weights takes. */
@@ -31,19 +31,20 @@ static void supply_rows(clg_plan *plan, const clg_device_facts *facts, clg_produ
     clg_plan_padded_rows(plan, facts, &product->batches, a, a->dtype, &rows);
 }
 
-/* A step with a work-group for each tile. */
-static clg_step *add_fused_step(clg_plan *plan, const clg_device_facts *facts,
-                                const clg_packed_weights *packed, clg_product *product, clg_variant tile,
-                                const clg_kernel_source *source, int group_size, int lanes)
+/* A dispatch with a work-group for each tile. */
+static clg_dispatch *add_fused_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                        const clg_packed_weights *packed, clg_product *product,
+                                        clg_variant tile, const clg_kernel_source *source, int group_size,
+                                        int lanes)
 {
     supply_rows(plan, facts, product, packed->word_terms, tile.tile_k);
     tile.family = CLG_RESHAPED_ONLY_RHS;
     plan->summary.kernel = clg_describe_variant(&tile);
-    clg_step *step = clg_add_tile_step(plan, facts, product, &(clg_choice){tile, 1, product->k}, source,
-                                       group_size, lanes);
-    step->launch.params.matmul.weights = packed->layout;
-    clg_define_int(step, "WEIGHT_BITS", packed->bits);
-    return step;
+    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, &(clg_choice){tile, 1, product->k},
+                                                   source, group_size, lanes);
+    dispatch->launch.params.matmul.weights = packed->layout;
+    clg_define_int(dispatch, "WEIGHT_BITS", packed->bits);
+    return dispatch;
 }
 
 /* Larger work-groups keep enough loads in flight where there are few panels to each compute unit. */
@@ -69,11 +70,12 @@ static void multiply_portably(clg_plan *plan, const clg_device_facts *facts, con
 
     const clg_variant tile = {
         .name = "weight_only", .tile_m = rows, .tile_n = items_across * runs * lanes, .tile_k = step_terms};
-    clg_step *step = add_fused_step(plan, facts, packed, product, tile, &portable_source, group_size, lanes);
-    clg_define_int(step, "ROWS", rows);
-    clg_define_int(step, "RUNS", runs);
-    clg_define_int(step, "STEP_WORDS", step_terms / packed->word_terms);
-    clg_define_int(step, "ITEMS_ACROSS", items_across);
+    clg_dispatch *dispatch =
+        add_fused_dispatch(plan, facts, packed, product, tile, &portable_source, group_size, lanes);
+    clg_define_int(dispatch, "ROWS", rows);
+    clg_define_int(dispatch, "RUNS", runs);
+    clg_define_int(dispatch, "STEP_WORDS", step_terms / packed->word_terms);
+    clg_define_int(dispatch, "ITEMS_ACROSS", items_across);
 }
 
 static bool suits_mma(const clg_device_facts *facts, const clg_packed_weights *packed,
@@ -94,12 +96,12 @@ static void multiply_with_mma(clg_plan *plan, const clg_device_facts *facts, con
                               .tile_n = WEIGHT_PANEL,
                               .tile_k = STEP_WORDS * packed->word_terms};
     plan->capabilities = CLG_CAP_MMA;
-    clg_step *step =
-        add_fused_step(plan, facts, packed, product, tile, &mma_source, wanted_group_size(facts, product), 4);
-    clg_define(step, "MMA_FLOAT16", "");
+    clg_dispatch *dispatch = add_fused_dispatch(plan, facts, packed, product, tile, &mma_source,
+                                                wanted_group_size(facts, product), 4);
+    clg_define(dispatch, "MMA_FLOAT16", "");
     /* One tile of rows fits these, and 1024 work-items then share a compute unit. */
-    clg_limit_registers(step, facts, row_tiles == 1 ? 64 : 0);
-    clg_define_int(step, "ROW_TILES", row_tiles);
+    clg_limit_registers(dispatch, facts, row_tiles == 1 ? 64 : 0);
+    clg_define_int(dispatch, "ROW_TILES", row_tiles);
 }
 
 static clg_status plan_weight_only(const clg_device_facts *facts, const void *description, clg_plan *plan,

@@ -7,9 +7,9 @@
 #include "plan/quant/quantize.h"
 
 static const clg_kernel_source pack_source = {
-    "pack_weights", {"common/weights.cl", "quant/pack_weights.cl"}, false};
+    "pack_weights", {"quant/weights.cl", "quant/pack_weights.cl"}, false};
 static const clg_kernel_source expand_source = {
-    "expand_weights", {"common/layout.cl", "common/weights.cl", "quant/expand_weights.cl"}, false};
+    "expand_weights", {"common/layout.cl", "quant/weights.cl", "quant/expand_weights.cl"}, false};
 
 /* K is padded to a line of a tensor-core tile, which every kernel's step divides. */
 enum { K_PADDING = 64, MOST_WORD_TERMS = 8 };
@@ -43,21 +43,22 @@ clg_status clg_lay_out_weights(const clg_weights_format *format, clg_packed_weig
     return CLG_OK;
 }
 
-/* A step with a work-item for every `columns` columns of `rows` rows. */
-static clg_step *add_weights_step(clg_plan *plan, const clg_device_facts *facts,
-                                  const clg_kernel_source *source, const clg_weights_format *format,
-                                  const clg_packed_weights *packed, int64_t rows, int columns)
+/* A dispatch with a work-item for every `columns` columns of `rows` rows. */
+static clg_dispatch *add_weights_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                          const clg_kernel_source *source, const clg_weights_format *format,
+                                          const clg_packed_weights *packed, int64_t rows, int columns)
 {
     const int64_t items_across = packed->padded_n / columns;
-    clg_step *step = clg_add_quantized_step(plan, facts, source, rows * items_across, sizeof(weights_params));
-    step->launch.params.weights = (weights_params){.layout = packed->layout,
-                                                   .k = (int)format->k,
-                                                   .n = (int)format->n,
-                                                   .items_across = (int)items_across,
-                                                   .given_block_n = clg_min(format->block_n, format->n)};
-    clg_define_int(step, "WEIGHT_BITS", packed->bits);
-    clg_define_int(step, "COLUMNS", columns);
-    return step;
+    clg_dispatch *dispatch =
+        clg_add_quantized_dispatch(plan, facts, source, rows * items_across, sizeof(weights_params));
+    dispatch->launch.params.weights = (weights_params){.layout = packed->layout,
+                                                       .k = (int)format->k,
+                                                       .n = (int)format->n,
+                                                       .items_across = (int)items_across,
+                                                       .given_block_n = clg_min(format->block_n, format->n)};
+    clg_define_int(dispatch, "WEIGHT_BITS", packed->bits);
+    clg_define_int(dispatch, "COLUMNS", columns);
+    return dispatch;
 }
 
 static clg_status plan_pack_weights(const clg_device_facts *facts, const void *description, clg_plan *plan,
@@ -82,14 +83,14 @@ static clg_status plan_pack_weights(const clg_device_facts *facts, const void *d
     plan->extents[CLG_SLOT_DST].alignment_bytes = CLG_SPAN_ALIGNMENT;
     if (packed.bytes == 0) return CLG_OK;
 
-    clg_step *step = add_weights_step(plan, facts, &pack_source, format, &packed,
-                                      packed.layout.words_down + packed.layout.blocks_down,
-                                      clg_default_group_size(facts) == 1 ? WEIGHT_PANEL : 1);
+    clg_dispatch *dispatch = add_weights_dispatch(plan, facts, &pack_source, format, &packed,
+                                                  packed.layout.words_down + packed.layout.blocks_down,
+                                                  clg_default_group_size(facts) == 1 ? WEIGHT_PANEL : 1);
     const clg_tensor_info *const inputs[] = {
         [QUANT_SRC] = &desc->values, [QUANT_SCALES] = &desc->scales, [QUANT_ZEROS] = &desc->zero_points};
     for (int i = 0; i < CLG_COUNT(inputs); i++)
-        clg_broadcast_strides(inputs[i], 2, inputs[i]->shape, step->launch.params.weights.strides[i]);
-    clg_define(step, "VALUE_T", clg_dtype_in_kernels(dtype));
+        clg_broadcast_strides(inputs[i], 2, inputs[i]->shape, dispatch->launch.params.weights.strides[i]);
+    clg_define(dispatch, "VALUE_T", clg_dtype_in_kernels(dtype));
     return CLG_OK;
 }
 
@@ -111,18 +112,19 @@ void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, const clg
     product->b.line_stride = 1;
     product->epilogue.params.alpha_bits = clg_real_bits(1 / boost, dtype);
 
-    clg_step *step = add_weights_step(plan, facts, &expand_source, format, packed, packed->layout.words_down,
-                                      clg_default_group_size(facts) == 1 ? WEIGHT_PANEL : 8);
-    clg_launch *launch = &step->launch;
+    clg_dispatch *dispatch =
+        add_weights_dispatch(plan, facts, &expand_source, format, packed, packed->layout.words_down,
+                             clg_default_group_size(facts) == 1 ? WEIGHT_PANEL : 8);
+    clg_launch *launch = &dispatch->launch;
     launch->buffers[QUANT_SRC].slot = CLG_SLOT_B;
     launch->buffers[QUANT_SCALES].slot = launch->buffers[QUANT_ZEROS].slot = CLG_SLOT_NONE;
     launch->buffers[QUANT_DST] = product->b.elements.data;
     launch->params.weights.strides[QUANT_DST][0] = packed->padded_n;
     launch->params.weights.boost = (float)boost;
-    clg_define(step, "DST_T", clg_dtype_in_kernels(dtype));
-    clg_define_int(step, "DST_IS_HALF", dtype == CLG_FLOAT16);
-    clg_define_int(step, "TO_TILES", to_tiles);
-    clg_define_int(step, "WORDS_SHARE_BLOCKS", packed->words_share_blocks);
+    clg_define(dispatch, "DST_T", clg_dtype_in_kernels(dtype));
+    clg_define_int(dispatch, "DST_IS_HALF", dtype == CLG_FLOAT16);
+    clg_define_int(dispatch, "TO_TILES", to_tiles);
+    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", packed->words_share_blocks);
 }
 
 const clg_planner clg_pack_weights_planner = {"pack_weights", plan_pack_weights};

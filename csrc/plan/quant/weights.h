@@ -1,4 +1,4 @@
-/* Packed quantized weights. kernels/common/weights.cl has their layout. */
+/* Packed quantized weights. kernels/quant/weights.cl has their layout. */
 #ifndef CLG_PLAN_WEIGHTS_H
 #define CLG_PLAN_WEIGHTS_H
 

@@ -19,7 +19,7 @@ static const topk_variant variants[] = {
 
 enum { SMALLEST_GROUP = 32 };
 
-static const char *obstacle(const topk_variant *variant, const clg_device_facts *facts, int64_t k)
+static const char *why_unfit(const topk_variant *variant, const clg_device_facts *facts, int64_t k)
 {
     const int needed = variant->in_groups ? SMALLEST_GROUP : variant->family == CLG_TOPK_RADIX_SORT ? 8 : 1;
     if (facts->max_group_size < needed) return "its work-group is too large for the device";
@@ -59,7 +59,7 @@ static clg_status choose(const clg_topk_job *job, const clg_kernel *request, con
                                  ? strncmp(request->name, variant->name, sizeof request->name) == 0
                                  : variant->family == family &&
                                        (!variant->in_groups ||
-                                        (wants_groups && !obstacle(variant, job->facts, job->params.k)));
+                                        (wants_groups && !why_unfit(variant, job->facts, job->params.k)));
         if (matches) *chosen = variant;
     }
     if (!*chosen)
@@ -67,7 +67,7 @@ static clg_status choose(const clg_topk_job *job, const clg_kernel *request, con
             err, CLG_INVALID,
             "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
             (int)sizeof request->name, request->name);
-    const char *reason = obstacle(*chosen, job->facts, job->params.k);
+    const char *reason = why_unfit(*chosen, job->facts, job->params.k);
     if (reason && !request->name[0] && !request->family)
         *chosen = &variants[0];
     else if (reason)
@@ -167,7 +167,7 @@ clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype,
 {
     CLG_TRY(check_dtype(dtype, err));
     for (int i = 0; i < CLG_COUNT(variants); i++) {
-        if (obstacle(&variants[i], facts, 1)) continue;
+        if (why_unfit(&variants[i], facts, 1)) continue;
         if (*count < capacity) kernels[*count] = describe(&variants[i]);
         ++*count;
     }

@@ -1,4 +1,4 @@
-/* What the top-k planner shares with the steps of each algorithm. */
+/* What the top-k planner shares with the dispatches of each algorithm. */
 #ifndef CLG_PLAN_TOPK_H
 #define CLG_PLAN_TOPK_H
 
@@ -10,7 +10,7 @@ typedef struct {
     const clg_device_facts *facts;
     clg_dtype dtype;
     bool in_groups;     /* work-items cooperate, as suits a GPU */
-    topk_params params; /* as far as they are the same for every step */
+    topk_params params; /* as far as they are the same for every dispatch */
 } clg_topk_job;
 
 /* The most that a work-group selects from its local memory, and from the workspace. */

@@ -2,7 +2,7 @@
 #include "plan/variants/variants.h"
 
 static const clg_kernel_source cpu_source = {
-    "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/prefetch.cl", "common/words.cl", "gemm/cpu.cl"}, false};
+    "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/prefetch.cl", "gemm/words.cl", "gemm/cpu.cl"}, false};
 
 /* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
 enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 288 << 10 };
@@ -25,7 +25,7 @@ static int max_words(const clg_variant *variant, clg_dtype dtype)
     return (int)clg_min(PANEL_BYTES / (2 * variant->vector_bytes), 1024 / word_bytes(dtype));
 }
 
-static const char *cpu_obstacle(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
+static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
 {
     (void)dtype;
     if (facts->device_class != CLG_CLASS_CPU) return "it runs only on CPUs";
@@ -70,16 +70,17 @@ static void size_block(clg_variant *block, const clg_device_facts *facts, const 
     block->tile_n *= (int)clg_ceil_div(panels, across);
 }
 
-static void add_cpu_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                         const clg_choice *choice)
+static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                             const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
     const clg_dtype dtype = product->operand_dtype;
     const int max_tiles = SUMS_BYTES / (variant->tile_m * 2 * variant->vector_bytes);
     clg_choice block = *choice;
     size_block(&block.variant, facts, product, max_tiles);
-    clg_step *step = clg_add_tile_step(plan, facts, product, &block, &cpu_source, 1, variant->tile_n / 2);
-    matmul_params *params = &step->launch.params.matmul;
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, &block, &cpu_source, 1, variant->tile_n / 2);
+    matmul_params *params = &dispatch->launch.params.matmul;
     params->b = clg_matrix_strides(&product->b, variant->tile_n, 1);
     params->block_rows = block.variant.tile_m;
     params->block_columns = block.variant.tile_n;
@@ -92,18 +93,20 @@ static void add_cpu_step(clg_plan *plan, const clg_device_facts *facts, const cl
     const int64_t even_depth =
         clg_round_up(clg_ceil_div(product->k, clg_ceil_div(product->k, variant->tile_k)), 16);
     params->block_depth = !streams_b ? (int)even_depth : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
-    clg_define_int(step, "TILE_ROWS", variant->tile_m);
-    clg_define_int(step, "TERMS_PER_WORD", terms);
-    clg_define_int(step, "B_IS_PACKED", is_packed);
+    clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
+    clg_define_int(dispatch, "TERMS_PER_WORD", terms);
+    clg_define_int(dispatch, "B_IS_PACKED", is_packed);
     /* Widening float16 for every tile would cost more than the copy does, and so would gathering four terms.
      */
-    clg_define_int(step, "B_IN_PLACE",
+    clg_define_int(dispatch, "B_IN_PLACE",
                    is_packed ? dtype != CLG_FLOAT16 || is_read_once : is_read_once && terms < 4);
-    clg_define_int(step, "STREAM_TERMS", STREAM_TERMS);
-    clg_define_int(step, "MAX_ROWS", MAX_ROWS);
-    clg_define_int(step, "MAX_TILES", max_tiles);
-    clg_define_int(step, "MAX_WORDS", max_words(variant, dtype));
+    clg_define_int(dispatch, "STREAM_TERMS", STREAM_TERMS);
+    clg_define_int(dispatch, "MAX_ROWS", MAX_ROWS);
+    clg_define_int(dispatch, "MAX_TILES", max_tiles);
+    clg_define_int(dispatch, "MAX_WORDS", max_words(variant, dtype));
 }
 
-const clg_engine clg_cpu_engine = {
-    .obstacle = cpu_obstacle, .fit_tile = cpu_fit_tile, .b_layout = cpu_b_layout, .add_step = add_cpu_step};
+const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
+                                   .fit_tile = cpu_fit_tile,
+                                   .b_layout = cpu_b_layout,
+                                   .add_dispatch = add_cpu_dispatch};

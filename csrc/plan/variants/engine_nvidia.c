@@ -1,14 +1,14 @@
 /* Launching the tensor-core kernels under kernels/nvidia/. */
 #include "plan/variants/variants.h"
 
-#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "common/ptx.cl"
+#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "nvidia/ptx.cl"
 static const clg_kernel_source mma_source = {
-    "multiply_mma", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/mma.cl"}, false};
+    "multiply_mma", {TENSOR_CORE_FILES, "nvidia/fragments.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
-    "multiply_few_rows", {TENSOR_CORE_FILES, "common/fragments.cl", "nvidia/few_rows.cl"}, false};
+    "multiply_few_rows", {TENSOR_CORE_FILES, "nvidia/fragments.cl", "nvidia/few_rows.cl"}, false};
 static const clg_kernel_source wgmma_source = {
     "multiply_wgmma",
-    {TENSOR_CORE_FILES, "common/hopper.cl", "common/fragments.cl", "common/staging.cl", "nvidia/wgmma.cl"},
+    {TENSOR_CORE_FILES, "nvidia/hopper.cl", "nvidia/fragments.cl", "nvidia/staging.cl", "nvidia/wgmma.cl"},
     true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
@@ -22,7 +22,7 @@ static void fit_step(clg_variant *variant, clg_dtype dtype)
 
 static clg_layout tile_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
-    return clg_tile_layout(dtype, variant->arithmetic == CLG_SPLIT_TF32);
+    return clg_tile_layout(dtype, variant->arithmetic == CLG_TF32X3);
 }
 
 static bool is_whole_chunks(const clg_matrix *a, int64_t elements)
@@ -39,36 +39,41 @@ static bool rows_are_aligned(const clg_product *product)
     return is_aligned;
 }
 
-static clg_step *add_tensor_core_step(clg_plan *plan, const clg_device_facts *facts,
-                                      const clg_product *product, const clg_choice *choice,
-                                      const clg_kernel_source *source, int group_size)
+static clg_dispatch *add_tensor_core_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                              const clg_product *product, const clg_choice *choice,
+                                              const clg_kernel_source *source, int group_size)
 {
-    clg_step *step = clg_add_tile_step(plan, facts, product, choice, source, group_size, EPILOGUE_WIDTH);
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, choice, source, group_size, EPILOGUE_WIDTH);
     const clg_dtype dtype = product->operand_dtype;
     if (product->a.elements.data.slot == CLG_SLOT_A) plan->extents[CLG_SLOT_A].alignment_bytes = CHUNK_BYTES;
-    clg_define(step, dtype == CLG_INT8 ? "MMA_INT8" : dtype == CLG_FLOAT16 ? "MMA_FLOAT16" : "MMA_TF32", "");
-    clg_define(step, "A_PTX", product->a.dtype == CLG_UINT8 ? "u8" : "s8");
-    clg_define(step, "B_PTX", product->b.dtype == CLG_UINT8 ? "u8" : "s8");
-    clg_define_int(step, "TILE_M", choice->variant.tile_m);
-    clg_define_int(step, "TILE_N", choice->variant.tile_n);
-    clg_define_int(step, "STAGES", choice->variant.stages);
-    return step;
+    clg_define(dispatch,
+               dtype == CLG_INT8      ? "MMA_INT8"
+               : dtype == CLG_FLOAT16 ? "MMA_FLOAT16"
+                                      : "MMA_TF32",
+               "");
+    clg_define(dispatch, "A_PTX", product->a.dtype == CLG_UINT8 ? "u8" : "s8");
+    clg_define(dispatch, "B_PTX", product->b.dtype == CLG_UINT8 ? "u8" : "s8");
+    clg_define_int(dispatch, "TILE_M", choice->variant.tile_m);
+    clg_define_int(dispatch, "TILE_N", choice->variant.tile_n);
+    clg_define_int(dispatch, "RING_DEPTH", choice->variant.ring_depth);
+    return dispatch;
 }
 
-static void add_mma_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                         const clg_choice *choice)
+static void add_mma_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                             const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    clg_step *step = add_tensor_core_step(plan, facts, product, choice, &mma_source,
-                                          WARP * variant->items_m * variant->items_n);
-    clg_define_int(step, "WARPS_M", variant->items_m);
-    clg_define_int(step, "WARPS_N", variant->items_n);
+    clg_dispatch *dispatch = add_tensor_core_dispatch(plan, facts, product, choice, &mma_source,
+                                                      WARP * variant->items_m * variant->items_n);
+    clg_define_int(dispatch, "WARPS_M", variant->items_m);
+    clg_define_int(dispatch, "WARPS_N", variant->items_n);
 }
 
 const clg_engine clg_mma_engine = {.fit_tile = fit_step,
                                    .b_layout = tile_b_layout,
                                    .reads_a = rows_are_aligned,
-                                   .add_step = add_mma_step,
+                                   .add_dispatch = add_mma_dispatch,
                                    .splits_k = true,
                                    .max_k = MAX_K};
 
@@ -77,17 +82,17 @@ static bool few_rows_reads_a(const clg_product *product)
     return rows_are_aligned(product) && is_whole_chunks(&product->a, product->k);
 }
 
-static void add_few_rows_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                              const clg_choice *choice)
+static void add_few_rows_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                  const clg_choice *choice)
 {
-    add_tensor_core_step(plan, facts, product, choice, &few_rows_source, WARP * choice->variant.items_n);
+    add_tensor_core_dispatch(plan, facts, product, choice, &few_rows_source, WARP * choice->variant.items_n);
 }
 
 const clg_engine clg_few_rows_engine = {.fit_tile = fit_step,
                                         .b_layout = tile_b_layout,
                                         .reads_a = few_rows_reads_a,
                                         .sums_rows = true,
-                                        .add_step = add_few_rows_step,
+                                        .add_dispatch = add_few_rows_dispatch,
                                         .splits_k = true,
                                         .max_k = MAX_K};
 
@@ -109,16 +114,17 @@ static bool wgmma_reads_a(const clg_product *product)
            rows_spanned(product) <= CLG_MAX_DIMENSION;
 }
 
-static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                           const clg_choice *choice)
+static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
     /* The widest tile needs the feeder's registers, and only whole warpgroups can give theirs up. */
     const bool trades_registers = variant->tile_n == 256;
     const int summing_warps = clg_kernel_sums_rows(product) ? variant->tile_m / 64 : 0;
     const int warps = variant->tile_m / 16 + (trades_registers ? 4 : 1 + summing_warps);
-    clg_step *step = add_tensor_core_step(plan, facts, product, choice, &wgmma_source, WARP * warps);
-    clg_launch *launch = &step->launch;
+    clg_dispatch *dispatch =
+        add_tensor_core_dispatch(plan, facts, product, choice, &wgmma_source, WARP * warps);
+    clg_launch *launch = &dispatch->launch;
     launch->is_divisible = false;
     /* A count of tiles that is too large stays, for the plan's check to refuse. */
     if (launch->groups <= INT32_MAX)
@@ -126,15 +132,15 @@ static void add_wgmma_step(clg_plan *plan, const clg_device_facts *facts, const 
             clg_min(launch->groups, (int64_t)facts->info.compute_units * variant->groups_per_unit);
     launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
     launch->params.matmul.a_total_rows = (int)rows_spanned(product);
-    clg_define_int(step, "TRADES_REGISTERS", trades_registers);
-    clg_define_int(step, "STAGING_ROW_BYTES", variant->groups_per_unit == 1 ? 256 : 128);
-    clg_define_int(step, "PARTS", variant->arithmetic == CLG_SPLIT_TF32 ? 2 : 1);
+    clg_define_int(dispatch, "TRADES_REGISTERS", trades_registers);
+    clg_define_int(dispatch, "STAGING_ROW_BYTES", variant->groups_per_unit == 1 ? 256 : 128);
+    clg_define_int(dispatch, "PARTS", variant->arithmetic == CLG_TF32X3 ? 2 : 1);
 }
 
 const clg_engine clg_wgmma_engine = {.fit_tile = fit_step,
                                      .b_layout = tile_b_layout,
                                      .reads_a = wgmma_reads_a,
                                      .sums_rows = true,
-                                     .add_step = add_wgmma_step,
+                                     .add_dispatch = add_wgmma_dispatch,
                                      .splits_k = true,
                                      .max_k = MAX_K};

@@ -7,24 +7,25 @@ static const clg_kernel_source tiled_source = {"multiply_tiles", {CLG_PRODUCT_FI
 
 enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4 };
 
-clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                            const clg_choice *choice, const clg_kernel_source *source, int group_size,
-                            int epilogue_width)
+clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                                    int epilogue_width)
 {
     const clg_variant *variant = &choice->variant;
     const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m),
                   tiles_n = clg_ceil_div(product->n, variant->tile_n);
     const int64_t groups = clg_mul(tiles_m * tiles_n, clg_batch_count(&product->batches) * choice->splits);
-    clg_step *step = clg_add_product_step(plan, facts, product, source, groups, group_size, epilogue_width);
-    matmul_params *params = &step->launch.params.matmul;
+    clg_dispatch *dispatch =
+        clg_add_product_dispatch(plan, facts, product, source, groups, group_size, epilogue_width);
+    matmul_params *params = &dispatch->launch.params.matmul;
     params->tiles_m = (int)tiles_m;
     params->tiles_n = (int)tiles_n;
     params->splits = choice->splits;
     params->split_depth = (int)choice->split_depth;
-    step->launch.rough_ns = clg_rough_ns(variant, facts, product);
-    step->launch.is_divisible = true;
-    clg_limit_registers(step, facts, variant->max_registers);
-    return step;
+    dispatch->launch.rough_ns = clg_rough_ns(variant, facts, product);
+    dispatch->launch.is_divisible = true;
+    clg_limit_registers(dispatch, facts, variant->max_registers);
+    return dispatch;
 }
 
 static clg_layout block_b_layout(const clg_variant *variant, clg_dtype dtype)
@@ -33,24 +34,24 @@ static clg_layout block_b_layout(const clg_variant *variant, clg_dtype dtype)
     return variant->rhs;
 }
 
-static void add_block_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                           const clg_choice *choice)
+static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
     const int group_size = (int)clg_min(clg_default_group_size(facts), 64);
-    clg_step *step =
-        clg_add_tile_step(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
     /* Here a tile is the work of one work-item. */
-    step->launch.groups = clg_ceil_div(step->launch.groups, group_size);
-    step->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
-    step->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
-    clg_define_int(step, "M0", variant->tile_m);
-    clg_define_int(step, "K0", variant->tile_k);
+    dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
+    dispatch->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
+    dispatch->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
+    clg_define_int(dispatch, "M0", variant->tile_m);
+    clg_define_int(dispatch, "K0", variant->tile_k);
 }
 
-const clg_engine clg_block_engine = {.b_layout = block_b_layout, .add_step = add_block_step};
+const clg_engine clg_block_engine = {.b_layout = block_b_layout, .add_dispatch = add_block_dispatch};
 
-static const char *tiled_obstacle(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
+static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
 {
     const int64_t sum_bytes = dtype == CLG_FLOAT64 ? 8 : 4;
     if (variant->items_m * variant->items_n > facts->max_group_size)
@@ -66,21 +67,23 @@ static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
     return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(TILED_PANEL_WIDTH, 1);
 }
 
-static void add_tiled_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                           const clg_choice *choice)
+static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    clg_step *step = clg_add_tile_step(plan, facts, product, choice, &tiled_source,
-                                       variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
-    const matmul_params *params = &step->launch.params.matmul;
-    clg_define_int(step, "TILE_M", variant->tile_m);
-    clg_define_int(step, "TILE_N", variant->tile_n);
-    clg_define_int(step, "TILE_K", variant->tile_k);
-    clg_define_int(step, "ITEMS_M", variant->items_m);
-    clg_define_int(step, "ITEMS_N", variant->items_n);
-    clg_define_int(step, "A_ALONG_K", params->a.depth_stride <= params->a.line_stride);
-    clg_define_int(step, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
+    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, &tiled_source,
+                                                   variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
+    const matmul_params *params = &dispatch->launch.params.matmul;
+    clg_define_int(dispatch, "TILE_M", variant->tile_m);
+    clg_define_int(dispatch, "TILE_N", variant->tile_n);
+    clg_define_int(dispatch, "TILE_K", variant->tile_k);
+    clg_define_int(dispatch, "ITEMS_M", variant->items_m);
+    clg_define_int(dispatch, "ITEMS_N", variant->items_n);
+    clg_define_int(dispatch, "A_ALONG_K", params->a.depth_stride <= params->a.line_stride);
+    clg_define_int(dispatch, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
 }
 
-const clg_engine clg_tiled_engine = {
-    .obstacle = tiled_obstacle, .b_layout = tiled_b_layout, .add_step = add_tiled_step, .splits_k = true};
+const clg_engine clg_tiled_engine = {.why_unfit = tiled_why_unfit,
+                                     .b_layout = tiled_b_layout,
+                                     .add_dispatch = add_tiled_dispatch,
+                                     .splits_k = true};

@@ -13,8 +13,8 @@ const clg_rule clg_nvidia_rules[] = {
     {TIMED("wgmma_128x128", CLG_TENSOR_CORE, 1, 440, 440, 1600)},
     {TIMED("wgmma_64x128", CLG_TENSOR_CORE, 1, 299, 299, 1522)},
     {TIMED("wgmma_64x64", CLG_TENSOR_CORE, 2, 225, 225, 832)},
-    {TIMED("wgmma_split_128x128", CLG_SPLIT_TF32, 1, 1056, 1056, 2927)},
-    {TIMED("wgmma_split_64x64", CLG_SPLIT_TF32, 1, 551, 551, 8)},
+    {TIMED("wgmma_split_128x128", CLG_TF32X3, 1, 1056, 1056, 2927)},
+    {TIMED("wgmma_split_64x64", CLG_TF32X3, 1, 551, 551, 8)},
 
     {TIMED("mma_128x128", CLG_TENSOR_CORE, 2, 752, 1029, 2849)},
     {TIMED("mma_64x128", CLG_TENSOR_CORE, 6, 460, 670, 2012)},

@@ -19,8 +19,7 @@ const char *clg_family_name(clg_family family)
 unsigned clg_allowed_arithmetic(clg_dtype dtype, clg_precision precision)
 {
     if (dtype == CLG_FLOAT32)
-        return CLG_SINGLE | (precision >= CLG_HIGH ? CLG_SPLIT_TF32 : 0) |
-               (precision == CLG_FAST ? CLG_TF32 : 0);
+        return CLG_SINGLE | (precision >= CLG_HIGH ? CLG_TF32X3 : 0) | (precision == CLG_FAST ? CLG_TF32 : 0);
     return dtype == CLG_FLOAT16 ? CLG_HALF : dtype == CLG_FLOAT64 ? CLG_DOUBLE : CLG_8_BIT;
 }
 
@@ -51,8 +50,8 @@ static const clg_variant *find_variant(const char *name, size_t length)
 }
 
 /* Why the variant cannot run this product, or NULL. */
-static const char *obstacle(const clg_variant *variant, const clg_device_facts *facts,
-                            const clg_product *product)
+static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                             const clg_product *product)
 {
     const clg_dtype dtype = product->operand_dtype;
     const clg_engine *engine = variant->engine;
@@ -67,7 +66,7 @@ static const char *obstacle(const clg_variant *variant, const clg_device_facts *
     if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
         return "it reads a as it is, but a is packed";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
-    return engine->obstacle ? engine->obstacle(variant, facts, dtype) : NULL;
+    return engine->why_unfit ? engine->why_unfit(variant, facts, dtype) : NULL;
 }
 
 /* Splits K into at most `splits` ranges of whole steps. */
@@ -102,7 +101,7 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         if (!row || !(rule->arithmetic & clg_allowed_arithmetic(product->operand_dtype, product->precision)))
             continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, product)) continue;
-        if ((filter.family && row->family != filter.family) || obstacle(row, facts, product)) continue;
+        if ((filter.family && row->family != filter.family) || why_unfit(row, facts, product)) continue;
         if (first && (row->family != best->variant.family || rule->step_ns == 0 ||
                       rule->max_m != first->max_m || rule->max_multiplies != first->max_multiplies))
             continue;
@@ -145,7 +144,7 @@ static clg_status choose_by_name(const clg_device_facts *facts, const clg_produc
                         "kernel '%s' is unknown; use 'native', 'reshaped', 'reshaped_only_rhs' or one that "
                         "kernels() lists",
                         name);
-    const char *reason = obstacle(row, facts, product);
+    const char *reason = why_unfit(row, facts, product);
     if (reason) return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", name, reason);
     const clg_variant variant = fitted(row, product->operand_dtype);
     if (name[length] && row->engine->splits_k)
@@ -179,7 +178,7 @@ clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *
     if (has_sizes || product->a.layout.kind == CLG_LHS_BLOCKS || product->b.layout.kind == CLG_RHS_BLOCKS) {
         clg_variant variant;
         const clg_status status = clg_make_block_variant(product, request, &variant, err);
-        const char *reason = status == CLG_OK ? obstacle(&variant, facts, product) : NULL;
+        const char *reason = status == CLG_OK ? why_unfit(&variant, facts, product) : NULL;
         if (reason)
             return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", clg_family_name(variant.family),
                             reason);
@@ -226,7 +225,7 @@ clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation 
     if (dtype == CLG_FLOAT64 && !facts->info.has_float64) return CLG_OK;
     CLG_TRY(check_arithmetic(facts, dtype, precision, err));
     for (int i = 0; i < clg_variant_count; i++) {
-        if (obstacle(&clg_variants[i], facts, &product)) continue;
+        if (why_unfit(&clg_variants[i], facts, &product)) continue;
         const clg_variant variant = fitted(&clg_variants[i], product.operand_dtype);
         if (*count < capacity) kernels[*count] = clg_describe_variant(&variant);
         ++*count;

@@ -13,7 +13,7 @@
 #define WGMMA(m, n, ...) TENSOR_CORES(wgmma, m, n, .needs = CLG_CAP_WGMMA, __VA_ARGS__)
 #define WGMMA_SPLIT(m, n, ...) \
     {.name = "wgmma_split_" #m "x" #n, .engine = &clg_wgmma_engine, .family = CLG_RESHAPED, \
-     .arithmetic = CLG_SPLIT_TF32, .needs = CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
+     .arithmetic = CLG_TF32X3, .needs = CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
 #define MMA(m, n, also_needs, ...) \
     TENSOR_CORES(mma, m, n, .needs = CLG_CAP_MMA | (also_needs), .items_m = 2, .items_n = 2, __VA_ARGS__)
 
@@ -40,16 +40,16 @@
            .lhs = {.kind = CLG_LHS_BLOCKS, .width = (m0), .depth = (k0), .group = 1, .transpose = true})
 
 const clg_variant clg_variants[] = {
-    WGMMA(128, 256, .stages = 4, .groups_per_unit = 1, .max_registers = 168),
-    WGMMA(128, 128, .stages = 6, .groups_per_unit = 1),
-    WGMMA(64, 128, .stages = 4, .groups_per_unit = 2, .max_registers = 168),
-    WGMMA(64, 64, .stages = 5, .groups_per_unit = 2, .max_registers = 168),
-    WGMMA_SPLIT(128, 128, .stages = 3, .groups_per_unit = 1),
-    WGMMA_SPLIT(64, 64, .stages = 3, .groups_per_unit = 2, .max_registers = 168),
+    WGMMA(128, 256, .ring_depth = 4, .groups_per_unit = 1, .max_registers = 168),
+    WGMMA(128, 128, .ring_depth = 6, .groups_per_unit = 1),
+    WGMMA(64, 128, .ring_depth = 4, .groups_per_unit = 2, .max_registers = 168),
+    WGMMA(64, 64, .ring_depth = 5, .groups_per_unit = 2, .max_registers = 168),
+    WGMMA_SPLIT(128, 128, .ring_depth = 3, .groups_per_unit = 1),
+    WGMMA_SPLIT(64, 64, .ring_depth = 3, .groups_per_unit = 2, .max_registers = 168),
 
-    MMA(128, 128, CLG_CAP_LARGE_LOCAL, .stages = 3),
-    MMA(64, 128, CLG_CAP_LARGE_LOCAL, .stages = 3, .max_registers = 168),
-    MMA(64, 64, 0, .stages = 2, .max_registers = 128),
+    MMA(128, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3),
+    MMA(64, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3, .max_registers = 168),
+    MMA(64, 64, 0, .ring_depth = 2, .max_registers = 128),
     TENSOR_CORES(few_rows, 16, 32, .needs = CLG_CAP_MMA, .items_m = 1, .items_n = 8, .max_registers = 128),
 
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),

@@ -10,8 +10,8 @@ enum {
     CLG_HALF = 2, /* summed in float32 */
     CLG_SINGLE = 4,
     CLG_DOUBLE = 8,
-    CLG_TF32 = 16,       /* float32 under CLG_FAST */
-    CLG_SPLIT_TF32 = 32, /* float32 under CLG_HIGH */
+    CLG_TF32 = 16,   /* float32 under CLG_FAST */
+    CLG_TF32X3 = 32, /* float32 under CLG_HIGH */
     CLG_ORDINARY = CLG_8_BIT | CLG_HALF | CLG_SINGLE | CLG_DOUBLE,
     CLG_TENSOR_CORE = CLG_8_BIT | CLG_HALF | CLG_TF32
 };
@@ -25,8 +25,8 @@ typedef struct {
     unsigned arithmetic, needs; /* the second of CLG_CAP_* */
     int tile_m, tile_n, tile_k; /* see the engine for any that depend on the dtype */
     int items_m, items_n;       /* the work-items, or warps, that share a tile */
-    int stages;
-    int groups_per_unit; /* of a kernel whose work-groups stay resident */
+    int ring_depth;             /* the steps of K that local memory holds */
+    int groups_per_unit;        /* of a kernel whose work-groups stay resident */
     int max_registers;
     int vector_bytes;
     clg_layout lhs, rhs; /* the block engine's packed operands */
@@ -41,14 +41,14 @@ typedef struct {
 /* One kernel file, and how to launch it. The members marked optional may be NULL. */
 struct clg_engine {
     /* Optional: why the device cannot run the variant on this dtype, or NULL if it can. */
-    const char *(*obstacle)(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype);
+    const char *(*why_unfit)(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype);
     /* Optional: replaces tile sizes that depend on the dtype. */
     void (*fit_tile)(clg_variant *variant, clg_dtype dtype);
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */
     bool (*reads_a)(const clg_product *product);
-    void (*add_step)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                     const clg_choice *choice);
+    void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *choice);
     bool splits_k;
     bool sums_rows; /* of A as it goes, unless K is split */
     int64_t max_k;  /* 0: no limit of its own */
@@ -57,10 +57,10 @@ struct clg_engine {
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_few_rows_engine, clg_wgmma_engine;
 
-/* A product step with one work-group for each tile and split. */
-clg_step *clg_add_tile_step(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                            const clg_choice *choice, const clg_kernel_source *source, int group_size,
-                            int epilogue_width);
+/* A product dispatch with one work-group for each tile and split. */
+clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                                    int epilogue_width);
 
 extern const clg_variant clg_variants[];
 extern const int clg_variant_count;

@@ -3,7 +3,7 @@
 
 #define SOURCE(entry, file)                                                                                  \
     {                                                                                                        \
-        entry, {"common/keys.cl", "topk/" file}, false                                                       \
+        entry, {"topk/keys.cl", "topk/" file}, false                                                         \
     }
 static const clg_kernel_source maxima_source = SOURCE("chunk_maxima", "maxima.cl");
 static const clg_kernel_source heap_source = SOURCE("select_with_heaps", "heap.cl");
@@ -41,31 +41,31 @@ static int64_t reserve_per_row(const clg_topk_job *job, int64_t count, int64_t i
         .offset_bytes;
 }
 
-/* A step that takes the job's parameters as they are now. */
-static clg_step *add_step(const clg_topk_job *job, const clg_kernel_source *source, int64_t groups,
-                          int group_size)
+/* A dispatch that takes the job's parameters as they are now. */
+static clg_dispatch *add_dispatch(const clg_topk_job *job, const clg_kernel_source *source, int64_t groups,
+                                  int group_size)
 {
-    clg_step *step = clg_add_step(job->plan, job->facts, source, groups, group_size);
-    clg_launch *launch = &step->launch;
+    clg_dispatch *dispatch = clg_add_dispatch(job->plan, job->facts, source, groups, group_size);
+    clg_launch *launch = &dispatch->launch;
     const clg_slot slots[TOPK_BUFFERS] = {CLG_SLOT_A, CLG_SLOT_DST, CLG_SLOT_INDICES, CLG_SLOT_WORKSPACE,
                                           CLG_SLOT_CONSTANTS};
     for (int i = 0; i < TOPK_BUFFERS; i++) launch->buffers[i].slot = slots[i];
     launch->buffer_count = TOPK_BUFFERS;
     launch->params_bytes = sizeof(topk_params);
     launch->params.topk = job->params;
-    /* As if each step passed over all the values. */
+    /* As if each dispatch passed over all the values. */
     launch->rough_ns =
         job->params.rows * job->params.n / job->facts->info.compute_units / (is_cpu(job) ? 1 : 4);
-    clg_define(step, "KEY_T", clg_dtype_bits_in_kernels(job->dtype));
-    clg_define_int(step, "IS_SIGNED", clg_dtype_kind(job->dtype) == CLG_KIND_SIGNED);
+    clg_define(dispatch, "KEY_T", clg_dtype_bits_in_kernels(job->dtype));
+    clg_define_int(dispatch, "IS_SIGNED", clg_dtype_kind(job->dtype) == CLG_KIND_SIGNED);
     if (clg_is_float(job->dtype))
-        clg_define(step, "INFINITY_BITS",
+        clg_define(dispatch, "INFINITY_BITS",
                    job->dtype == CLG_FLOAT16   ? "0x7C00"
                    : job->dtype == CLG_FLOAT32 ? "0x7F800000"
                                                : "0x7FF0000000000000");
-    clg_define_int(step, "WIDE_ENTRIES", has_wide_entries(job));
-    clg_define_int(step, "RUN", run_length(job));
-    return step;
+    clg_define_int(dispatch, "WIDE_ENTRIES", has_wide_entries(job));
+    clg_define_int(dispatch, "RUN", run_length(job));
+    return dispatch;
 }
 
 /* Adds a level of maxima, one for every 2^shift entries of the top level. */
@@ -80,8 +80,8 @@ static void add_level(clg_topk_job *job, int shift)
     const int team = group_size >= TEAM ? TEAM : 1;
     params->part_length = team == 1 ? clg_max((1 << 16) >> shift, 1) : group_size / team;
     params->parts = clg_ceil_div(chunks, params->part_length);
-    clg_define_int(add_step(job, &maxima_source, clg_mul(params->rows, params->parts), group_size), "TEAM",
-                   team);
+    clg_define_int(add_dispatch(job, &maxima_source, clg_mul(params->rows, params->parts), group_size),
+                   "TEAM", team);
 }
 
 void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
@@ -103,7 +103,7 @@ void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
     params->entries_at =
         clg_reserve_workspace(job->plan, clg_mul(groups, clg_mul(params->part_length, entry_bytes(job))))
             .offset_bytes;
-    add_step(job, &heap_source, groups, 1);
+    add_dispatch(job, &heap_source, groups, 1);
 }
 
 /* An entry, and half an index for the list of chunks. */
@@ -153,7 +153,7 @@ void clg_plan_threshold_selection(clg_topk_job *job, bool spreads)
         params->part_length = params->capacity * bytes_per_place(job) / entry_bytes(job);
         params->entries_at = reserve_per_row(job, params->part_length, entry_bytes(job));
     }
-    clg_define_int(add_step(job, &threshold_source, params->rows, group_size), "LOCAL_CAPACITY",
+    clg_define_int(add_dispatch(job, &threshold_source, params->rows, group_size), "LOCAL_CAPACITY",
                    local_capacity);
 }
 
@@ -172,10 +172,10 @@ void clg_plan_radix_sort(clg_topk_job *job)
     const int64_t groups = clg_mul(params->rows, params->parts);
     for (int pass = 0; pass < passes; pass++) {
         params->digit_shift = 8 * pass;
-        add_step(job, &count_source, groups, group_size);
-        add_step(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
-                 is_cpu(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
-        add_step(job, &reorder_source, groups, group_size);
+        add_dispatch(job, &count_source, groups, group_size);
+        add_dispatch(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
+                     is_cpu(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
+        add_dispatch(job, &reorder_source, groups, group_size);
         const clg_long written = params->sorted_at;
         params->sorted_at = params->entries_at;
         params->entries_at = written;

@@ -38,7 +38,7 @@ INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
     const uint4 four = max(magnitudes.lo, magnitudes.hi);
     uint largest = max(max(four.x, four.y), max(four.z, four.w));
     __asm__ volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(largest));
-    return largest <= ep->e.harmless_bias;
+    return largest <= ep->e.max_safe_bias;
 #else
     return true;
 #endif
