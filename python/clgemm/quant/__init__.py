@@ -1,12 +1,14 @@
 """Choose scales, quantize arrays, run quantized layers, and measure what was lost."""
 
 from clgemm.quant._calibration import calibrate
+from clgemm.quant._checkpoints import Checkpoint, load, save
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray, quantize
 from clgemm.quant._report import LayerReports, Report, compare
 
 __all__ = [
+    "Checkpoint",
     "LayerReports",
     "QParams",
     "QuantizedArray",
@@ -14,5 +16,7 @@ __all__ = [
     "calibrate",
     "compare",
     "linear",
+    "load",
     "quantize",
+    "save",
 ]

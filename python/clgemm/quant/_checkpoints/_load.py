@@ -1,0 +1,93 @@
+"""Checkpoints as lazy mappings."""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clgemm import _pickling
+from clgemm.quant._checkpoints import _gguf_file, _safetensors_model
+from clgemm.quant._checkpoints._contents import Contents
+from clgemm.quant._checkpoints._errors import about
+from clgemm.quant._checkpoints._safetensors_file import INDEX_FILES, MODEL_FILE
+
+
+def as_path(path: Any, name: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, not a {type(path).__name__}")
+    return Path(os.fsdecode(path)).expanduser()
+
+
+def _model_in(folder: Path) -> Path:
+    """Return the file to open, preferring the ones that transformers does."""
+    for pattern in (MODEL_FILE, f"{MODEL_FILE}.index.json", INDEX_FILES, "*.safetensors", "*.gguf"):
+        # macOS leaves a "._" file beside each file on a foreign disk.
+        files = sorted(file for file in folder.glob(pattern) if not file.name.startswith("._"))
+        models = {_gguf_file.SPLIT_NAME.sub(r"\1", file.name) for file in files}
+        if len(models) > 1:
+            names = ", ".join(file.name for file in files[:4]) + ", ..." * (len(files) > 4)
+            raise ValueError(f"{folder} has several checkpoints ({names}) and no index of shards; name one")
+        if files:
+            return files[0]
+    raise ValueError(f"{folder} has no .safetensors or .gguf file; PyTorch's .bin and .pt are not supported")
+
+
+def open_contents(path: Path) -> Contents:
+    path = _model_in(path) if path.is_dir() else path
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if not path.is_file():
+        raise ValueError(f"{path} is not a regular file, so it cannot be mapped")
+    if path.suffix.lower() == ".gguf":
+        return _gguf_file.read(path.absolute())
+    if path.suffix.lower() == ".safetensors" or path.match(INDEX_FILES):
+        return _safetensors_model.read(path.absolute())
+    raise ValueError(f"{path} is not a .gguf file, a .safetensors file or a model's folder")
+
+
+class Checkpoint(Mapping[str, Any]):
+    """What load() returns: names mapped to QuantizedArrays and NumPy arrays, each read when it is looked up.
+
+    Nothing is cached, so keep a tensor that is used again. A pickle holds only the path.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        with about("load"):
+            self._contents = open_contents(as_path(path, "load: path"))
+
+    def __getitem__(self, name: str) -> Any:
+        entry = self._contents.entries[name]
+        with about(f"load: {entry.file}: tensor {name!r}"), np.errstate(all="ignore"):
+            return entry.read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._contents.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents.entries)
+
+    def __len__(self) -> int:
+        return len(self._contents.entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickling.reduce("quant.Checkpoint", {"path": str(self._contents.file)})
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> "Checkpoint":
+        return cls(**state)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint of {len(self)} tensor{'s' * (len(self) != 1)} in {self._contents.file}>"
+
+
+def load(path: str | os.PathLike[str]) -> Checkpoint:
+    """Open a .gguf file, a .safetensors file or a model's folder as a lazy mapping of names to tensors.
+
+    Names and shapes are those of the float original, so a layer runs as linear(x, tensors[name].T). A
+    quantized tensor is a QuantizedArray with exactly the file's values. Any other is a read-only NumPy array
+    that is mapped from the file.
+    """
+    return Checkpoint(path)
