@@ -49,12 +49,12 @@ clg_layout clg_row_layout(clg_dtype dtype, bool has_pairs)
 static bool is_prepared_layout(const clg_layout *layout, clg_dtype dtype)
 {
     const int flags = layout->private_flags;
-    if (!clg_is_float(dtype) && !clg_is_8_bit(dtype)) return false;
-    if (((flags & CLG_LAYOUT_HAS_SUMS) != 0) != clg_is_8_bit(dtype)) return false;
+    if (!clg_is_float(dtype) && !clg_is_integer_8(dtype)) return false;
+    if (((flags & CLG_LAYOUT_HAS_SUMS) != 0) != clg_is_integer_8(dtype)) return false;
     const clg_layout tiles = clg_tile_layout(dtype, dtype == CLG_FLOAT32 && (flags & LAYOUT_TF32_PAIRS));
     const clg_layout panels =
         clg_panel_layout(1 << clg_ceil_log2(clg_clamp(layout->width, 4, 128)),
-                         1 << clg_ceil_log2(clg_clamp(layout->depth, 1, clg_is_8_bit(dtype) ? 4 : 1)));
+                         1 << clg_ceil_log2(clg_clamp(layout->depth, 1, clg_is_integer_8(dtype) ? 4 : 1)));
     return clg_layouts_match(layout, &tiles) || clg_layouts_match(layout, &panels);
 }
 

@@ -57,8 +57,9 @@ typedef struct {
 
 typedef struct {
     const clg_kernel_source *source;
-    int max_registers; /* per work-item, on NVIDIA; 0 leaves it to the compiler */
+    int max_registers; /* per work-item; 0 leaves it to the compiler */
     char defines[1536];
+    const char *preamble[8]; /* the prelude and the decoders that the defines call for, then NULL */
     clg_launch launch;
 } clg_dispatch;
 
@@ -71,6 +72,7 @@ typedef struct {
     unsigned capabilities; /* that the dispatches rely on */
     char *constants;       /* owned; the contents of CLG_SLOT_CONSTANTS */
     bool out_of_memory;
+    bool checks_only; /* made for no device: it ends at the results' descriptions */
     int dispatch_count;
     clg_dispatch dispatches[CLG_MAX_DISPATCHES];
 } clg_plan;

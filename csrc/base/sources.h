@@ -12,11 +12,12 @@ extern const clg_embedded_file clg_embedded_files[];
 
 typedef struct {
     const char *entry;
-    const char *files[12]; /* in order, after those that every program starts with */
+    const char *files[14]; /* in order, after those that every program starts with */
     bool needs_sm90a;
 } clg_kernel_source;
 
-/* The whole text of a program, which the caller frees; NULL without memory. */
-char *clg_program_text(const clg_kernel_source *source, const char *defines);
+/* The whole text of a program, which the caller frees; NULL without memory. `preamble` lists files, up to a
+ * NULL, that go before those of `source`. */
+char *clg_program_text(const clg_kernel_source *source, const char *defines, const char *const *preamble);
 
 #endif

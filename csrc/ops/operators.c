@@ -7,9 +7,9 @@
 static clg_status validate(const clg_planner *planner, clg_context *ctx, const void *desc,
                            clg_summary *summary, clg_error *err)
 {
-    const clg_device_facts facts = clg_context_facts(ctx);
+    const clg_device_facts facts = ctx ? clg_context_facts(ctx) : (clg_device_facts){0};
     clg_plan *plan;
-    CLG_TRY(clg_plan_create(planner, &facts, desc, &plan, err));
+    CLG_TRY(clg_plan_create(planner, ctx ? &facts : NULL, desc, &plan, err));
     if (summary) *summary = plan->summary;
     clg_plan_destroy(plan);
     return CLG_OK;
@@ -30,10 +30,9 @@ static clg_status configure(const clg_planner *planner, clg_context *ctx, const 
             status = clg_operator_from_plan(ctx, plan, planner->name, out, &group_limit, err);
         clg_plan_destroy(plan);
         if (*out) return status;
-        /* Where that capability is present even the portable kernels use some PTX, which may be what failed.
-         */
+        /* Even the portable kernels start with the prelude, which may be what failed. */
         if (status == CLG_DEVICE_ERROR && !group_limit)
-            CLG_TRY(clg_try_capabilities(ctx, facts.capabilities & CLG_CAP_MMA, err));
+            CLG_TRY(clg_try_capabilities(ctx, facts.capabilities & facts.target->prelude_needs, err));
         const unsigned capabilities = clg_context_facts(ctx).capabilities;
         if (group_limit > 0 && group_limit < facts.max_group_size)
             facts.max_group_size = group_limit;

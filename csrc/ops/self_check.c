@@ -48,7 +48,7 @@ static clg_status multiply(clg_context *ctx, const char *variant, trial *t, clg_
     return status;
 }
 
-static clg_status try_capability(clg_context *ctx, unsigned capability, clg_error *err)
+static clg_status try_capability(clg_context *ctx, const clg_proof *proof, clg_error *err)
 {
     clg_span memory;
     CLG_TRY(clg_buffer_alloc(ctx, sizeof(trial), &memory, err));
@@ -60,12 +60,12 @@ static clg_status try_capability(clg_context *ctx, unsigned capability, clg_erro
         uint32_t state = 1;
         for (size_t i = 0; i < sizeof *t; i++)
             ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
-        status = multiply(ctx, clg_variant_proving(capability), t, memory, &failure);
+        status = multiply(ctx, proof->variant, t, memory, &failure);
     }
     if (status != CLG_NO_MEMORY)
         atomic_fetch_or(status == CLG_OK && sums_are_right(t) ? &ctx->proven_capabilities
                                                               : &ctx->failed_capabilities,
-                        capability);
+                        proof->capability);
     free(t);
     clg_buffer_free(ctx, memory);
     return status == CLG_NO_MEMORY ? clg_fail(err, status, "%s", failure.message) : CLG_OK;
@@ -74,7 +74,7 @@ static clg_status try_capability(clg_context *ctx, unsigned capability, clg_erro
 clg_status clg_try_capabilities(clg_context *ctx, unsigned capabilities, clg_error *err)
 {
     capabilities &= ~(atomic_load(&ctx->proven_capabilities) | atomic_load(&ctx->failed_capabilities));
-    for (unsigned capability = 1; capability <= capabilities; capability *= 2)
-        if (capabilities & capability) CLG_TRY(try_capability(ctx, capability, err));
+    for (const clg_proof *proof = ctx->device.facts.target->proofs; proof->capability; proof++)
+        if (capabilities & proof->capability) CLG_TRY(try_capability(ctx, proof, err));
     return CLG_OK;
 }

@@ -43,8 +43,10 @@ clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *f
     memset(plan, 0, offsetof(clg_plan, dispatches));
     plan->extents[CLG_SLOT_WORKSPACE] = (clg_extent){"workspace", 0, CLG_SPAN_ALIGNMENT};
     plan->extents[CLG_SLOT_CONSTANTS] = (clg_extent){"the per-row values", 0, CLG_SPAN_ALIGNMENT};
-    clg_status status = planner->plan(facts, desc, plan, err);
-    if (status == CLG_OK) status = check_limits(plan, facts, err);
+    static const clg_device_facts any_device = {.info.has_float64 = true, .target = &clg_generic_target};
+    plan->checks_only = !facts;
+    clg_status status = planner->plan(facts ? facts : &any_device, desc, plan, err);
+    if (status == CLG_OK && facts) status = check_limits(plan, facts, err);
     plan->summary.workspace_bytes = (size_t)plan->extents[CLG_SLOT_WORKSPACE].bytes;
     if (status == CLG_OK)
         *out = plan;
@@ -65,8 +67,11 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     clg_dispatch *dispatch = &plan->dispatches[plan->dispatch_count++];
     *dispatch = (clg_dispatch){.source = source, .launch = {.groups = groups, .group_size = group_size}};
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
-    clg_define_int(dispatch, "ALIGNED_ACCESS", facts->device_class != CLG_CLASS_CPU);
-    clg_define_int(dispatch, "PTX", (facts->capabilities & CLG_CAP_MMA) != 0);
+    clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
+    if (facts->capabilities & facts->target->prelude_needs) {
+        dispatch->preamble[0] = facts->target->prelude;
+        clg_define(dispatch, "HAS_PRELUDE", "");
+    }
     return dispatch;
 }
 
@@ -83,16 +88,25 @@ void clg_define_int(clg_dispatch *dispatch, const char *name, int64_t value)
     clg_define(dispatch, name, digits);
 }
 
+void clg_define_type(clg_dispatch *dispatch, const char *name, clg_dtype dtype)
+{
+    const clg_traits *traits = clg_traits_of(dtype);
+    clg_define(dispatch, name, traits->in_kernels);
+    const char **file = dispatch->preamble;
+    while (*file && *file != traits->decoder) file++;
+    *file = traits->decoder;
+}
+
 void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, int registers)
 {
-    if (facts->device_class != CLG_CLASS_NVIDIA || registers == 0) return;
+    if (!facts->target->register_limit_option || registers == 0) return;
     dispatch->max_registers = registers;
     clg_define(dispatch, "LIMITS_REGISTERS", "");
 }
 
 int clg_default_group_size(const clg_device_facts *facts)
 {
-    int size = facts->device_class == CLG_CLASS_CPU ? 1 : 256;
+    int size = facts->target->is_serial ? 1 : 256;
     while (size > facts->max_group_size) size /= 2;
     return size;
 }
@@ -157,6 +171,12 @@ clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *
     return CLG_OK;
 }
 
+void clg_require_alignment(clg_plan *plan, clg_ref data, int64_t bytes)
+{
+    clg_extent *extent = &plan->extents[data.slot];
+    extent->alignment_bytes = clg_max(extent->alignment_bytes, bytes);
+}
+
 static int64_t grow(clg_extent *extent, int64_t bytes)
 {
     const int64_t offset_bytes = extent->bytes;
@@ -171,6 +191,7 @@ clg_ref clg_reserve_workspace(clg_plan *plan, int64_t bytes)
 
 void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_bytes)
 {
+    if (plan->checks_only) return NULL;
     clg_extent *extent = &plan->extents[CLG_SLOT_CONSTANTS];
     *offset_bytes = grow(extent, bytes);
     char *grown = plan->out_of_memory ? NULL : realloc(plan->constants, (size_t)extent->bytes);

@@ -7,6 +7,12 @@
 #include "base/errors.h"
 #include "plan/planners.h"
 
+/* Once the result is known: whether there are kernels to launch. */
+static inline bool clg_has_work(const clg_plan *plan)
+{
+    return !plan->checks_only && plan->extents[CLG_SLOT_DST].bytes > 0;
+}
+
 /* A new dispatch, with no buffers yet and zeroed parameters. */
 clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
                                int64_t groups, int group_size);
@@ -14,7 +20,10 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 void clg_define(clg_dispatch *dispatch, const char *name, const char *value);
 void clg_define_int(clg_dispatch *dispatch, const char *name, int64_t value);
 
-/* On NVIDIA, and unless it is 0, the most registers that a work-item may have. */
+/* Defines the dtype's type in kernels, and adds its decoder to the program. */
+void clg_define_type(clg_dispatch *dispatch, const char *name, clg_dtype dtype);
+
+/* Where the target has such a limit, and unless it is 0, the most registers that a work-item may have. */
 void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, int registers);
 
 /* For kernels that any group size suits: 1 on a CPU, else a power of two. */
@@ -31,8 +40,12 @@ clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *
 clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected,
                           const clg_tensor_info *described, clg_error *err);
 
+/* A kernel reads from `data` in pieces of this size, which the run's span must then be aligned to. */
+void clg_require_alignment(clg_plan *plan, clg_ref data, int64_t bytes);
+
 clg_ref clg_reserve_workspace(clg_plan *plan, int64_t bytes);
-/* Zeroed room in the constants, valid until the next call, and its offset. NULL fails the plan. */
+/* Zeroed room in the constants, valid until the next call, and its offset. On NULL the caller goes on, and
+ * the plan fails in the end if it needed the room. */
 void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_bytes);
 
 /* The outer dimensions of an operation. */

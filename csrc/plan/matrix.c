@@ -118,7 +118,7 @@ typedef struct {
 /* Only the private layouts get runs, and with them a program of their own; one program serves all others. */
 static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
 {
-    const bool is_cpu = facts->device_class == CLG_CLASS_CPU;
+    const bool is_serial = facts->target->is_serial;
     if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
         return (patch_shape){.run = 1, .run_terms = 1, .lines = 32, .depth = 32, .run_along_k = true};
     const bool is_panels =
@@ -126,11 +126,11 @@ static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *
     patch_shape patch = {.run_terms = is_panels ? dst->layout.depth : 1,
                          .run_along_k = !is_panels,
                          .lines_first = src->line_stride < src->depth_stride};
-    const int64_t run = is_cpu ? 16 : 16 / clg_item_bytes(dst->dtype);
+    const int64_t run = is_serial ? 16 : 16 / clg_item_bytes(dst->dtype);
     patch.run = (int)clg_min(run, patch.run_along_k ? dst->layout.depth : dst->layout.width);
     /* A patch is long in the direction in which src is contiguous. */
     const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32,
-              across = is_cpu ? 32 : 256 / runs_along;
+              across = is_serial ? 32 : 256 / runs_along;
     patch.lines = patch.run_along_k ? across : runs_along * patch.run;
     patch.depth = patch.run_along_k ? runs_along * patch.run : across * patch.run_terms;
     return patch;
@@ -157,11 +157,16 @@ void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batc
     const bool src_has_pairs = params->src.flags & LAYOUT_TF32_PAIRS,
                dst_has_pairs = to.flags & LAYOUT_TF32_PAIRS;
     const bool converts = src->dtype != dst->dtype || src_has_pairs || dst_has_pairs;
-    const char *(*type_name)(clg_dtype) = converts ? clg_dtype_in_kernels : clg_dtype_bits_in_kernels;
-    clg_define(dispatch, "SRC_T", type_name(src->dtype));
-    clg_define(dispatch, "DST_T", type_name(dst->dtype));
+    if (converts) {
+        clg_define_type(dispatch, "SRC_T", src->dtype);
+        clg_define_type(dispatch, "DST_T", dst->dtype);
+        clg_define_type(dispatch, "REAL_T", clg_traits_of(dst->dtype)->sum);
+    } else {
+        clg_define(dispatch, "SRC_T", clg_dtype_bits_in_kernels(src->dtype));
+        clg_define(dispatch, "DST_T", "SRC_T");
+    }
     clg_define_int(dispatch, "CONVERTS", converts);
-    clg_define_int(dispatch, "DST_IS_HALF", converts && dst->dtype == CLG_FLOAT16);
+
     clg_define_int(dispatch, "SRC_HAS_PAIRS", src_has_pairs);
     clg_define_int(dispatch, "DST_HAS_PAIRS", dst_has_pairs);
     clg_define_int(dispatch, "RUN", patch.run);
@@ -204,11 +209,11 @@ void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batc
                along_lines = is_plain && !along_k && src->line_stride == 1;
     const int group_size = clg_default_group_size(facts);
     const int team = (int)clg_min(group_size, along_lines ? 64 : 32);
-    const int lines_per_team = !along_lines ? 1 : group_size == 1 ? 256 : 16;
+    const int lines_per_team = !along_lines ? 1 : facts->target->is_serial ? 256 : 16;
     const int64_t groups = clg_ceil_div(src->lines, (int64_t)group_size / team * lines_per_team);
     clg_dispatch *dispatch = add_matrix_dispatch(plan, facts, &sums_source, batches, src, sums, groups);
     dispatch->launch.params.pack.patches_lines = (int)groups;
-    clg_define(dispatch, "SRC_T", clg_dtype_in_kernels(src->dtype));
+    clg_define_type(dispatch, "SRC_T", src->dtype);
     clg_define_int(dispatch, "TEAM", team);
     clg_define_int(dispatch, "LINES_PER_TEAM", lines_per_team);
     clg_define_int(dispatch, "ALONG_K", along_k);

@@ -19,6 +19,7 @@ static clg_status plan_pack(const clg_device_facts *facts, const void *descripti
 
     const bool is_rhs = from != CLG_LHS_BLOCKS && to != CLG_LHS_BLOCKS;
     const clg_matrix_shape shape = clg_matrix_shape_of(src, is_rhs);
+    if (plan->checks_only) return CLG_OK;
     CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of the matrix", err));
     if (shape.matrices == 0 || shape.lines == 0 || shape.depth == 0) return CLG_OK;
 

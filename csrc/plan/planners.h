@@ -15,7 +15,7 @@ typedef struct {
 extern const clg_planner clg_gemm_planner, clg_gemmlowp_planner, clg_requantize_planner, clg_pack_planner,
     clg_topk_planner, clg_quantize_planner, clg_pack_weights_planner, clg_weight_only_planner;
 
-/* Plans, then checks the plan against the device's limits. */
+/* Plans, then checks the plan against the device's limits. Without facts it only checks the description. */
 clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,
                            clg_plan **out, clg_error *err);
 void clg_plan_destroy(clg_plan *plan); /* accepts NULL */
@@ -29,8 +29,5 @@ clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype,
 
 clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype dtype, clg_precision precision,
                                       clg_layout *layout, clg_error *err);
-
-/* The variant that proves one capability. */
-const char *clg_variant_proving(unsigned capability);
 
 #endif

@@ -74,6 +74,7 @@ int add_device_arrays(PyObject *module);
 DeviceArray *new_device_array(Device *device, const clg_tensor_info *info);
 
 /* tensor.c: between NumPy's descriptions and the library's. */
+int add_dtypes(PyObject *module);
 clg_dtype dtype_from_numpy(const PyArray_Descr *descr); /* CLG_NO_DTYPE if it has no counterpart */
 PyArray_Descr *dtype_to_numpy(clg_dtype dtype);
 int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype);

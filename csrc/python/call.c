@@ -67,7 +67,7 @@ int describe_call(call *self)
     const operation *operation = self->request.operation;
     for (int i = 0; i < ARRAYS; i++)
         if (open_argument(self, i) < 0) return -1;
-    if (choose_device(self) < 0) return -1;
+    if (!self->needs_no_device && choose_device(self) < 0) return -1;
     for (int i = 0; i < ARRAYS; i++) fit_operand(&self->arrays[i], self->request.device);
     if (operation->adjust && operation->adjust(self) < 0) return -1;
     for (int i = OUT; i < ARRAYS; i++)

@@ -82,6 +82,7 @@ struct call {
     PyObject *owners;
     bool is_one_off; /* the request points to arrays made for this call, so caching it is pointless */
     bool skips_c, stays_resident;
+    bool needs_no_device; /* it is only checked, and the request's device stays NULL */
     PyObject *arguments[ARRAYS], *device_argument, *workspace_argument; /* borrowed */
     operand arrays[ARRAYS];
 };

@@ -147,6 +147,27 @@ static PyObject *array_repr(DeviceArray *self)
     return text;
 }
 
+static int array_bool(DeviceArray *self)
+{
+    PyObject *array = array_numpy(self, NULL);
+    const int truth = array ? PyObject_IsTrue(array) : -1;
+    Py_XDECREF(array);
+    return truth;
+}
+
+/* NumPy compares a copy on the host, and downloads a resident `other` itself. */
+static PyObject *array_compare(DeviceArray *self, PyObject *other, int comparison)
+{
+    PyObject *array = array_numpy(self, NULL);
+    PyObject *answer = array ? PyObject_RichCompare(array, other, comparison) : NULL;
+    Py_XDECREF(array);
+    return answer;
+}
+
+static Py_hash_t array_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
+
+static PyNumberMethods as_number = {.nb_bool = (inquiry)array_bool};
+
 static PyGetSetDef properties[] = {
     {"shape", (getter)get_shape, NULL, "The size of each dimension.", NULL},
     {"dtype", (getter)get_dtype, NULL, "The NumPy dtype of the elements.", NULL},
@@ -176,6 +197,9 @@ PyTypeObject DeviceArrayType = {
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)array_dealloc,
     .tp_repr = (reprfunc)array_repr,
+    .tp_as_number = &as_number,
+    .tp_hash = array_hash,
+    .tp_richcompare = (richcmpfunc)array_compare,
     .tp_getset = properties,
     .tp_methods = methods,
 };

@@ -58,9 +58,10 @@ void fit_operand(operand *self, const Device *device)
         if (info->shape[d] <= 1) info->strides_bytes[d] = dense.strides_bytes[d];
     if (self->resident) return;
     /* Gaps cost nothing where memory is shared, but elsewhere they would be sent too. */
+    const size_t most_bytes = device && device->info.shares_host_memory ? device->info.max_buffer_bytes
+                                                                        : clg_tensor_extent_bytes(&dense);
     if (self->needs_copy || clg_tensor_check(info, "", NULL) != CLG_OK ||
-        clg_tensor_extent_bytes(info) > (device->info.shares_host_memory ? device->info.max_buffer_bytes
-                                                                         : clg_tensor_extent_bytes(&dense)))
+        clg_tensor_extent_bytes(info) > most_bytes)
         convert_operand(self, info->dtype);
 }
 

@@ -31,7 +31,8 @@ static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
 int narrow_float64_c(call *self)
 {
     operand *c = &self->arrays[INPUT_C];
-    if (!c->resident && c->info.dtype == CLG_FLOAT64 && !self->request.device->info.has_float64)
+    const Device *device = self->request.device;
+    if (!c->resident && c->info.dtype == CLG_FLOAT64 && device && !device->info.has_float64)
         convert_operand(c, CLG_FLOAT32);
     return 0;
 }
@@ -86,7 +87,11 @@ static int narrow_to_int32(call *self, int input)
     const operation *operation = self->request.operation;
     operand *integers = &self->arrays[input];
     const clg_dtype dtype = integers->info.dtype;
-    if (integers->resident || dtype < CLG_UINT8 || dtype > CLG_INT64 || dtype == CLG_INT32) return 0;
+    if (integers->resident || !dtype || dtype == CLG_INT32) return 0;
+    PyArray_Descr *descr = dtype_to_numpy(dtype);
+    const bool is_integer = PyTypeNum_ISINTEGER(descr->type_num);
+    Py_DECREF(descr);
+    if (!is_integer) return 0;
     if (integers->host &&
         check_fits_int32(integers->host, operation->name, operation->array_names[input]) < 0)
         return -1;
@@ -177,7 +182,8 @@ const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", N
 
 const operation *operation_named(const char *name)
 {
-    const operation *const all[] = {&gemm_operation, &gemmlowp_operation, &topk_operation};
+    const operation *const all[] = {&gemm_operation, &gemmlowp_operation, &requantize_operation,
+                                    &topk_operation};
     for (int i = 0; i < COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     PyErr_Format(PyExc_ValueError, "there is no operation '%s'", name);
@@ -198,10 +204,10 @@ DEFINE_FUNCTION(pack)
 PyDoc_STRVAR(gemm_doc,
              "gemm(a, b, c=None, *, alpha=1.0, beta=1.0, activation=None, precision='highest', "
              "out_dtype=None, out=None, kernel=None, device=None)\n--\n\n"
-             "Compute activation(alpha * a @ b + beta * c) in float16, float32 or float64.\n\n"
+             "Compute activation(alpha * a @ b + beta * c) in floats, bfloat16 and FP8 among them.\n\n"
              "Shapes follow numpy.matmul, and c broadcasts to the result. b may come from prepare().\n"
-             "precision 'high' and 'fast' let float32 use tensor cores. The result is a DeviceArray\n"
-             "when a is one, else a NumPy array; out may be of either kind, and then decides.");
+             "precision 'high' and 'fast' let float32, and 'fast' FP8, use tensor cores. The result is a\n"
+             "DeviceArray when a is one, else a NumPy array; out may be of either kind, and then decides.");
 PyDoc_STRVAR(gemmlowp_doc,
              "gemmlowp(a, b, bias=None, *, a_zero_point=0, b_zero_point=0, output=None, overflow='raise', "
              "out=None, kernel=None, device=None)\n--\n\n"

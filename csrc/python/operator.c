@@ -97,12 +97,17 @@ static PyObject *operator_run(Operator *self, PyObject *args)
     return answer;
 }
 
+static PyObject *build_results(const clg_summary *summary)
+{
+    PyObject *indices = summary->indices.dtype ? build_description(&summary->indices) : Py_NewRef(Py_None);
+    return Py_BuildValue("(NN)", build_description(&summary->dst), indices);
+}
+
 static PyObject *operator_summary(Operator *self, PyObject *Py_UNUSED(arguments))
 {
     const clg_summary *summary = clg_operator_summary(self->op);
-    PyObject *indices = summary->indices.dtype ? build_description(&summary->indices) : Py_NewRef(Py_None);
-    return Py_BuildValue("(NnNN)", build_kernel(&summary->kernel), (Py_ssize_t)summary->workspace_bytes,
-                         build_description(&summary->dst), indices);
+    return Py_BuildValue("(NnN)", build_kernel(&summary->kernel), (Py_ssize_t)summary->workspace_bytes,
+                         build_results(summary));
 }
 
 static PyMethodDef methods[] = {
@@ -120,41 +125,45 @@ static PyTypeObject OperatorType = {
 };
 
 /* An `out` is checked here, but is no part of the operator: each run brings its own. */
-static int validate_call(const call *self)
+static int validate_call(const call *self, clg_summary *summary)
 {
     request checked = self->request;
+    clg_context *ctx = checked.device ? checked.device->ctx : NULL;
     clg_error err;
     describe_outs(self, &checked);
-    return check(checked.operation->validate(checked.device->ctx, &checked.desc, NULL, &err), &err);
+    return check(checked.operation->validate(ctx, &checked.desc, summary, &err), &err);
 }
 
+typedef enum { CHECKS, VALIDATES, CONFIGURES } readiness;
+
 /* Takes an operation's name, and the arguments and keywords of its function. */
-static PyObject *validate_or_configure(PyObject *arguments, bool configures)
+static PyObject *make_ready(PyObject *arguments, readiness level)
 {
     const char *name;
     PyObject *args, *kwargs, *answer = NULL;
     if (!PyArg_ParseTuple(arguments, "sO!O!", &name, &PyTuple_Type, &args, &PyDict_Type, &kwargs))
         return NULL;
     call self;
+    clg_summary summary;
     memset(&self, 0, sizeof self);
+    self.needs_no_device = level == CHECKS;
     const operation *operation = self.request.operation = operation_named(name);
     if (operation && operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0 &&
-        validate_call(&self) == 0)
-        answer = configures ? (PyObject *)new_operator(&self) : Py_NewRef(Py_None);
+        validate_call(&self, &summary) == 0)
+        answer = level == CONFIGURES ? (PyObject *)new_operator(&self) : build_results(&summary);
     close_call(&self);
     return answer;
 }
 
-static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    return validate_or_configure(args, false);
-}
+static PyObject *check_call(PyObject *Py_UNUSED(module), PyObject *args) { return make_ready(args, CHECKS); }
+static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *args) { return make_ready(args, VALIDATES); }
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return validate_or_configure(args, true);
+    return make_ready(args, CONFIGURES);
 }
 
 static PyMethodDef functions[] = {
+    {"check", check_call, METH_VARARGS, NULL},
     {"validate", validate, METH_VARARGS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {0},

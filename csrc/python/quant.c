@@ -70,7 +70,32 @@ DEFINE_FUNCTION(quantize)
 DEFINE_FUNCTION(pack_weights)
 DEFINE_FUNCTION(weight_only)
 
+static PyObject *build_named_format(const clg_named_format *named)
+{
+    const clg_format *format = &named->format;
+    PyObject *codebook = format->codebook ? PyTuple_New(format->codebook_size) : Py_NewRef(Py_None);
+    for (int i = 0; codebook && i < format->codebook_size; i++) {
+        PyTuple_SET_ITEM(codebook, i, PyFloat_FromDouble(format->codebook[i]));
+        if (!PyTuple_GET_ITEM(codebook, i)) Py_CLEAR(codebook);
+    }
+    return Py_BuildValue("(sNiLNNNN)", named->name, dtype_to_numpy(format->dtype), format->bits,
+                         (long long)format->block, dtype_to_numpy(format->scale_dtype),
+                         PyBool_FromLong(format->has_offsets), codebook, dtype_to_numpy(named->pairs_with));
+}
+
+static PyObject *formats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && clg_named_format_at(i); i++) {
+        PyObject *row = build_named_format(clg_named_format_at(i));
+        if (!row || PyList_Append(list, row) < 0) Py_CLEAR(list);
+        Py_XDECREF(row);
+    }
+    return list;
+}
+
 static PyMethodDef functions[] = {
+    {"formats", formats, METH_NOARGS, NULL},
     KEYWORD_METHOD("quantize", quantize, NULL),
     KEYWORD_METHOD("pack_weights", pack_weights, NULL),
     KEYWORD_METHOD("weight_only", weight_only, NULL),

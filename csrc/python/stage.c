@@ -23,7 +23,14 @@ static PyArrayObject *copy_as_doubles(PyObject *object, const char *name, bool i
 {
     PyArrayObject *given = as_host_array(object, name, "the value"), *copy = NULL;
     if (!given) return NULL;
-    if (PyArray_ISINTEGER(given) || (PyArray_ISFLOAT(given) && (!is_integer || PyArray_SIZE(given) == 0)))
+    /* The types of ml_dtypes tell their kind only by what they can be cast to. */
+    const int type = PyArray_TYPE(given);
+    const bool is_extension = PyTypeNum_ISUSERDEF(type);
+    const bool holds_integers =
+        PyArray_ISINTEGER(given) || (is_extension && PyArray_CanCastSafely(type, NPY_INT64));
+    const bool holds_floats =
+        PyArray_ISFLOAT(given) || (is_extension && PyArray_CanCastSafely(type, NPY_DOUBLE));
+    if (holds_integers || (holds_floats && (!is_integer || PyArray_SIZE(given) == 0)))
         copy = (PyArrayObject *)PyArray_FROM_OTF((PyObject *)given, NPY_DOUBLE,
                                                  NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY |
                                                      NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST);

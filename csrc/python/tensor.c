@@ -1,27 +1,41 @@
 /* Between NumPy's descriptions of arrays and the library's. */
 #include "binding.h"
 
-static const int type_numbers[] = {
-    [CLG_UINT8] = NPY_UINT8,         [CLG_INT8] = NPY_INT8,
-    [CLG_UINT16] = NPY_UINT16,       [CLG_INT16] = NPY_INT16,
-    [CLG_UINT32] = NPY_UINT32,       [CLG_INT32] = NPY_INT32,
-    [CLG_UINT64] = NPY_UINT64,       [CLG_INT64] = NPY_INT64,
-    [CLG_FLOAT16] = NPY_HALF,        [CLG_FLOAT32] = NPY_FLOAT32,
-    [CLG_FLOAT64] = NPY_FLOAT64,     [CLG_BOOL] = NPY_BOOL,
-    [CLG_COMPLEX64] = NPY_COMPLEX64, [CLG_COMPLEX128] = NPY_COMPLEX128,
-};
+/* The library's names are NumPy's and ml_dtypes' own, so a new dtype needs nothing here. */
+static PyArray_Descr *descriptors[64];
+static int dtype_count = CLG_NO_DTYPE + 1;
+
+int add_dtypes(PyObject *module)
+{
+    PyObject *ml_dtypes = PyImport_ImportModule("ml_dtypes"), *all = ml_dtypes ? PyList_New(0) : NULL;
+    int status = all ? 0 : -1;
+    for (; status == 0 && dtype_count < COUNT(descriptors) && clg_dtype_bytes(dtype_count); dtype_count++) {
+        PyObject *name = PyUnicode_FromString(clg_dtype_name(dtype_count));
+        status = name && PyArray_DescrConverter(name, &descriptors[dtype_count])
+                     ? PyList_Append(all, (PyObject *)descriptors[dtype_count])
+                     : -1;
+        Py_XDECREF(name);
+    }
+    if (status == 0) status = PyModule_AddObjectRef(module, "DTYPES", all);
+    Py_XDECREF(all);
+    Py_XDECREF(ml_dtypes);
+    return status;
+}
 
 clg_dtype dtype_from_numpy(const PyArray_Descr *descr)
 {
-    for (int dtype = CLG_UINT8; dtype < COUNT(type_numbers); dtype++)
-        if (type_numbers[dtype] == descr->type_num) return (clg_dtype)dtype;
+    for (int dtype = CLG_NO_DTYPE + 1; dtype < dtype_count; dtype++)
+        if (descriptors[dtype]->type_num == descr->type_num) return (clg_dtype)dtype;
     /* C has two names for one of the integer widths. */
-    for (int dtype = CLG_UINT8; dtype <= CLG_INT64 && PyTypeNum_ISINTEGER(descr->type_num); dtype++)
-        if (PyArray_EquivTypenums(type_numbers[dtype], descr->type_num)) return (clg_dtype)dtype;
+    for (int dtype = CLG_NO_DTYPE + 1; dtype < dtype_count && PyTypeNum_ISINTEGER(descr->type_num); dtype++)
+        if (PyArray_EquivTypenums(descriptors[dtype]->type_num, descr->type_num)) return (clg_dtype)dtype;
     return CLG_NO_DTYPE;
 }
 
-PyArray_Descr *dtype_to_numpy(clg_dtype dtype) { return PyArray_DescrFromType(type_numbers[dtype]); }
+PyArray_Descr *dtype_to_numpy(clg_dtype dtype)
+{
+    return (PyArray_Descr *)Py_NewRef((PyObject *)descriptors[dtype]);
+}
 
 int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype)
 {

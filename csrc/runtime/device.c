@@ -67,7 +67,7 @@ static unsigned nvidia_capabilities(inspection *of)
 {
     const cl_uint major = query_uint(of, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV);
     const cl_uint minor = query_uint(of, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
-    return (major >= 8 ? CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL : 0) |
+    return (major >= 8 ? CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL : 0) |
            (major == 9 && minor == 0 ? CLG_CAP_WGMMA : 0);
 }
 
@@ -130,15 +130,16 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
     info->shares_host_memory = shares_host_memory(info);
     facts->max_group_size = max_group_size(of);
     facts->local_bytes = (int64_t)query_ulong(of, CL_DEVICE_LOCAL_MEM_SIZE);
+    facts->target = &clg_generic_target;
     if (info->type == CLG_DEVICE_CPU) {
-        facts->device_class = CLG_CLASS_CPU;
+        facts->target = &clg_cpu_target;
         facts->vector_bytes =
             (int)clg_clamp(4L * query_uint(of, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16, 64);
         facts->capabilities = cpu_capabilities(facts);
         /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
         facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {
-        facts->device_class = CLG_CLASS_NVIDIA;
+        facts->target = &clg_nvidia_target;
         facts->capabilities = nvidia_capabilities(of);
     }
     /* An integrated GPU counts its units in much smaller pieces than a card does. */

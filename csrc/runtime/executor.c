@@ -135,8 +135,8 @@ static int64_t groups_per_part(const clg_context *ctx, const clg_launch *launch,
 {
     if (!launch->is_divisible) return launch->groups;
     const double groups = (double)count * CLG_LONG_WORK_NS / (double)clg_max(ns, 1);
-    const clg_device_info *info = &ctx->device.facts.info;
-    const int64_t turn = (int64_t)info->compute_units * (info->type == CLG_DEVICE_CPU ? 1 : 8);
+    const clg_device_facts *facts = &ctx->device.facts;
+    const int64_t turn = (int64_t)facts->info.compute_units * (facts->target->is_serial ? 1 : 8);
     return groups >= (double)launch->groups ? launch->groups : clg_round_up((int64_t)groups + 1, turn);
 }
 
@@ -149,8 +149,7 @@ static clg_status enqueue_all(const clg_operator *op, const clg_span *spans, clg
         status = enqueue_groups(ctx, &op->dispatches[i], spans, 0, op->dispatches[i].launch.groups, err);
     atomic_fetch_add(&ctx->enqueued_ns, op->rough_ns);
     clg_unlock(&ctx->launch_lock);
-    /* NVIDIA's driver submits each launch as it is enqueued, and a flush only takes time. */
-    if (status != CLG_OK || ctx->device.facts.device_class == CLG_CLASS_NVIDIA) return status;
+    if (status != CLG_OK || ctx->device.facts.target->needs_no_flush) return status;
     return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
 }
 

@@ -1,110 +1,18 @@
 #include "runtime/program_cache.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/compiler.h"
+
 /* Beyond this many, the least recently used that no operator holds are dropped. */
 enum { MAX_PROGRAMS = 256 };
-enum { MAX_CONTEXT_DEVICES = 64 };
-
-static clg_status compile(clg_context *ctx, cl_program program, const clg_dispatch *dispatch, clg_error *err)
-{
-    const clg_opencl *cl = &ctx->device.cl;
-    /* Without -w, some compilers print a count of warnings. */
-    char options[64] = "-cl-std=CL1.2 -w";
-    if (dispatch->max_registers)
-        snprintf(options + strlen(options), sizeof options - strlen(options), " -cl-nv-maxrregcount=%d",
-                 dispatch->max_registers);
-    clg_error failure;
-    const clg_status status =
-        CLG_CL(cl, &failure, clBuildProgram, program, 1, &ctx->device.id, options, NULL, NULL);
-    if (status == CLG_OK) return CLG_OK;
-    size_t bytes = 0;
-    cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes);
-    char *log = calloc(bytes + 1, 1);
-    if (log) cl->clGetProgramBuildInfo(program, ctx->device.id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    clg_set_message(err, "%s for %s:\n%s", failure.message, dispatch->source->entry, log ? log : "");
-    free(log);
-    return status;
-}
-
-/* Blanks the markers of hopper.cl's SM90A(), and turns the target sm_90 into sm_90a. `ptx` has a spare byte.
- */
-static bool reveal_sm90a(char *ptx)
-{
-    static const char marker[] = "//sm90a", target[] = ".target sm_90";
-    for (char *at = strstr(ptx, marker); at; at = strstr(at, marker)) memset(at, ' ', sizeof marker - 1);
-    char *end = strstr(ptx, target);
-    if (!end) return false;
-    end += sizeof target - 1;
-    if (*end == 'a') return true;
-    memmove(end + 1, end, strlen(end) + 1);
-    *end = 'a';
-    return true;
-}
-
-/* NVIDIA's program binary is PTX text, so it can be edited and loaded again. Replaces *program. */
-static clg_status retarget(clg_context *ctx, cl_program *program, const clg_dispatch *dispatch,
-                           clg_error *err)
-{
-    const clg_opencl *cl = &ctx->device.cl;
-    /* There is an entry for each device of the context, and only ours was built for. */
-    size_t sizes[MAX_CONTEXT_DEVICES] = {0};
-    char *binaries[MAX_CONTEXT_DEVICES] = {0};
-    size_t list_bytes;
-    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes,
-                   &list_bytes));
-    int ours = 0;
-    while (ours + 1 < MAX_CONTEXT_DEVICES && sizes[ours] == 0) ours++;
-    char *ptx = binaries[ours] = calloc(sizes[ours] + 2, 1);
-    if (!ptx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    clg_status status =
-        CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
-    if (status == CLG_OK && !reveal_sm90a(ptx))
-        status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90",
-                          dispatch->source->entry);
-    if (status == CLG_OK) {
-        const unsigned char *binary = (const unsigned char *)ptx;
-        cl_int code;
-        const size_t bytes = strlen(ptx) + 1;
-        cl->clReleaseProgram(*program);
-        *program =
-            cl->clCreateProgramWithBinary(ctx->context, 1, &ctx->device.id, &bytes, &binary, NULL, &code);
-        status = clg_check_cl(code, "clCreateProgramWithBinary", err);
-    }
-    free(ptx);
-    return status == CLG_OK ? compile(ctx, *program, dispatch, err) : status;
-}
-
-static clg_status build_kernel(clg_context *ctx, const clg_dispatch *dispatch, cl_kernel *kernel,
-                               clg_error *err)
-{
-    const clg_opencl *cl = &ctx->device.cl;
-    char *text = clg_program_text(dispatch->source, dispatch->defines);
-    if (!text) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    cl_int code;
-    cl_program program = cl->clCreateProgramWithSource(ctx->context, 1, (const char **)&text, NULL, &code);
-    free(text);
-    CLG_TRY(clg_check_cl(code, "clCreateProgramWithSource", err));
-    atomic_fetch_add(&ctx->programs_built, 1);
-    clg_status status = compile(ctx, program, dispatch, err);
-    if (status == CLG_OK && dispatch->source->needs_sm90a) status = retarget(ctx, &program, dispatch, err);
-    if (status == CLG_OK) {
-        *kernel = cl->clCreateKernel(program, dispatch->source->entry, &code);
-        status = clg_check_cl(code, "clCreateKernel", err);
-    }
-    /* The kernel keeps its program alive. */
-    if (program) cl->clReleaseProgram(program);
-    return status;
-}
 
 static clg_status find_max_group_size(const clg_context *ctx, clg_program *program, clg_error *err)
 {
     const clg_device *device = &ctx->device;
     size_t size = (size_t)device->facts.max_group_size;
-    /* NVIDIA answers 256 for every kernel, and compiles each to fit the size that it requires. */
-    if (device->facts.device_class != CLG_CLASS_NVIDIA)
+    if (!device->facts.target->understates_group_sizes)
         CLG_TRY(CLG_CL(&device->cl, err, clGetKernelWorkGroupInfo, program->kernel, device->id,
                        CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL));
     program->max_group_size = (int)size;
@@ -117,7 +25,7 @@ static clg_status new_program(clg_context *ctx, const clg_dispatch *dispatch, cl
     const size_t defines_bytes = strlen(dispatch->defines) + 1;
     clg_program *program = calloc(1, sizeof *program + defines_bytes);
     if (!program) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    clg_status status = build_kernel(ctx, dispatch, &program->kernel, err);
+    clg_status status = clg_build_kernel(ctx, dispatch, &program->kernel, err);
     if (status == CLG_OK) status = find_max_group_size(ctx, program, err);
     if (status != CLG_OK) {
         if (program->kernel) ctx->device.cl.clReleaseKernel(program->kernel);

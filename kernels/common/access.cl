@@ -21,7 +21,7 @@
 #define READ_VECTOR(type, n, p) (n != 3 ? WHOLE(type, n, p) : VLOAD(n)(0, p))
 #define WRITE_VECTOR(type, n, value, p)                                                                      \
     (n != 3 ? (void)(WHOLE(type, n, p) = (value)) : VSTORE(n)(value, 0, p))
-#if !PTX
+#ifndef HAS_PRELUDE
 #define READ_ALIGNED READ_VECTOR
 #define WRITE_ALIGNED WRITE_VECTOR
 #endif

@@ -1,10 +1,10 @@
-/* Turns sums into results. This is the only code of a product that writes dst.
+/* Turns sums into results.
  *
  * A kernel opens the epilogue for a batch, loads what belongs to a run of EPILOGUE_WIDTH adjacent columns
- * and to a row, and stores the sums where the two meet. Rows and columns past the edge may be passed to
- * all three functions; nothing outside a tensor is read or written.
+ * and to a row, and hands the sums where the two meet to sink.cl. Rows and columns past the edge may be
+ * loaded; nothing outside a tensor is read.
  *
- * Compile time: SUM_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_IS_HALF, STAGE, REAL_T;
+ * Compile time: SUM_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_BYTES, STAGE, REAL_T;
  *               C_TERM and C_T, for gemm's c or the integer bias; A_ZERO_TERM, B_ZERO_TERM and STAGE_TERM;
  *               ROW_SUMS_FUSED where the kernel sums the rows of A itself. */
 
@@ -13,10 +13,8 @@ typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_run;
 /* Results that fit DST_T. Integers stay 32 bits wide until they are stored, since registers are that wide. */
 #if STAGE >= STAGE_EVEN
 typedef int_run result_run;
-#define NARROW CONVERT(DST_T, EPILOGUE_WIDTH)
 #else
 typedef dst_run result_run;
-#define NARROW
 #endif
 
 typedef struct {
@@ -141,11 +139,7 @@ INLINE epilogue_row epilogue_load_row(const epilogue *ep, int index, uint fused_
 INLINE dst_run activate_and_narrow(const epilogue *ep, real_run x)
 {
     x = activate(x, REAL(ep->e.activation_bits[0]), REAL(ep->e.activation_bits[1]));
-#if DST_IS_HALF
-    return JOIN(to_half_, EPILOGUE_WIDTH)(x);
-#else
-    return x;
-#endif
+    return NARROW(DST_T, EPILOGUE_WIDTH, x);
 }
 #endif
 
@@ -190,41 +184,3 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
 #endif
 }
 #endif
-
-INLINE global DST_T *epilogue_address(const epilogue *ep, int row, int column)
-{
-    return ep->dst + row * ep->e.dst_row_stride + column * ep->e.dst_column_stride;
-}
-
-/* Whether the results above `end_row` and left of `end_column` exist, in runs that can be stored whole. */
-INLINE bool epilogue_is_inside(const epilogue *ep, int end_row, int end_column)
-{
-    return end_row <= ep->m && end_column <= ep->n && ep->e.dst_column_stride == 1 &&
-           (ep->dst_is_aligned || !ALIGNED_ACCESS);
-}
-
-INLINE void epilogue_store_inside(const epilogue *ep, const epilogue_row *row,
-                                  const epilogue_columns *columns, sum_run sums)
-{
-    WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, NARROW(epilogue_apply(ep, row, columns, sums)),
-                  ep->dst + row->index * ep->e.dst_row_stride + columns->first);
-}
-
-INLINE void epilogue_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                           sum_run sums)
-{
-    const int count = ep->is_unguarded ? EPILOGUE_WIDTH : ep->n - columns->first;
-    if (row->index >= ep->m || count <= 0) return;
-    const dst_run result = NARROW(epilogue_apply(ep, row, columns, sums));
-    const long stride = ep->e.dst_column_stride;
-    global DST_T *dst = epilogue_address(ep, row->index, columns->first);
-    if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {
-        WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
-        return;
-    }
-    DST_T items[EPILOGUE_WIDTH];
-    VSTORE(EPILOGUE_WIDTH)(result, 0, items);
-    UNROLLED
-    for (int i = 0; i < EPILOGUE_WIDTH; i++)
-        if (i < count) dst[i * stride] = items[i];
-}

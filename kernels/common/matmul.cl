@@ -8,7 +8,6 @@
 
 #define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
 #define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)
-#define OPERAND_A(offsets) ((global const A_T *)(a_buffer + p.at[MATMUL_A]) + (offsets).of[MATMUL_A])
 #define OPERAND_B(offsets) ((global const B_T *)(b_buffer + p.at[MATMUL_B]) + (offsets).of[MATMUL_B])
 
 typedef struct {
@@ -16,6 +15,15 @@ typedef struct {
     int batch, split;
     int k_begin, k_end;
 } tile_place;
+
+/* `matrix` counts the splits of all batches. */
+INLINE tile_place place_split(const matmul_params p, int row, int column, uint matrix)
+{
+    tile_place place = {row, column, matrix / p.splits, matrix % p.splits};
+    place.k_begin = place.split * p.split_depth;
+    place.k_end = place.k_begin + min(p.split_depth, p.k - place.k_begin);
+    return place;
+}
 
 /* Tiles are taken column by column within bands of this many tile rows, so that the work-groups that run
  * together share their operands in the cache. */
@@ -27,12 +35,5 @@ INLINE tile_place place_tile(const matmul_params p, uint index)
     const uint band_tiles = min(BAND_ROWS, (uint)p.tiles_m) * p.tiles_n;
     const uint first_row = tile / band_tiles * BAND_ROWS, within = tile % band_tiles;
     const uint rows = min(BAND_ROWS, p.tiles_m - first_row);
-    tile_place place;
-    place.row = first_row + within % rows;
-    place.column = within / rows;
-    place.batch = matrix / p.splits;
-    place.split = matrix % p.splits;
-    place.k_begin = place.split * p.split_depth;
-    place.k_end = place.k_begin + min(p.split_depth, p.k - place.k_begin);
-    return place;
+    return place_split(p, first_row + within % rows, within / rows, matrix);
 }

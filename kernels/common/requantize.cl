@@ -19,18 +19,13 @@ typedef VECTOR(float, EPILOGUE_WIDTH) float_run;
 INLINE long_run multiply_wide(int_run x, int_run multiplier, long_run addend)
 {
 #if PTX
-    /* Left to itself, NVIDIA's compiler multiplies all 64 bits. This pair assembles to one instruction. */
     int left[EPILOGUE_WIDTH], right[EPILOGUE_WIDTH];
     long sums[EPILOGUE_WIDTH];
     VSTORE(EPILOGUE_WIDTH)(x, 0, left);
     VSTORE(EPILOGUE_WIDTH)(multiplier, 0, right);
     VSTORE(EPILOGUE_WIDTH)(addend, 0, sums);
     UNROLLED
-    for (int i = 0; i < EPILOGUE_WIDTH; i++)
-        __asm__("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low;"
-                " madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}"
-                : "+l"(sums[i])
-                : "r"(left[i]), "r"(right[i]));
+    for (int i = 0; i < EPILOGUE_WIDTH; i++) sums[i] = ptx_multiply_wide(left[i], right[i], sums[i]);
     return VLOAD(EPILOGUE_WIDTH)(0, sums);
 #else
     return to_longs(x) * to_longs(multiplier) + addend;

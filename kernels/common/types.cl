@@ -1,6 +1,6 @@
 /* Vector types of any width, 1 included, and the conversions between them.
  *
- * Compile time: GROUP_SIZE; PTX where NVIDIA's compute capability 8.0 may be used (see nvidia/prelude.cl). */
+ * Compile time: GROUP_SIZE; HAS_PRELUDE where the target's own file follows access.cl. */
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
@@ -36,44 +36,38 @@
 #define vload1(index, p) ((p)[index])
 #define vstore1(value, index, p) ((void)((p)[index] = (value)))
 
-/* float16 is held as its bits, because arithmetic on half needs an extension that many devices lack. */
-typedef ushort halfbits;
-typedef ushort2 halfbits2;
-typedef ushort3 halfbits3;
-typedef ushort4 halfbits4;
-typedef ushort8 halfbits8;
-typedef ushort16 halfbits16;
+#define FOR_EACH_WIDTH(DEFINE, type)                                                                         \
+    DEFINE(1, type)                                                                                          \
+    DEFINE(2, type)                                                                                          \
+    DEFINE(3, type)                                                                                          \
+    DEFINE(4, type)                                                                                          \
+    DEFINE(8, type)                                                                                          \
+    DEFINE(16, type)
 
-#if !PTX
-#define DEFINE_HALF_CONVERSIONS(n)                                                                           \
-    INLINE VECTOR(float, n) JOIN(from_half_, n)(VECTOR(halfbits, n) bits)                                    \
-    {                                                                                                        \
-        return VECTOR(vload_half, n)(0, (const half *)&bits);                                                \
-    }                                                                                                        \
-    INLINE VECTOR(halfbits, n) JOIN(to_half_, n)(VECTOR(float, n) x)                                         \
-    {                                                                                                        \
-        VECTOR(halfbits, n) bits;                                                                            \
-        JOIN(VECTOR(vstore_half, n), _rte)(x, 0, (half *)&bits);                                             \
-        return bits;                                                                                         \
-    }
-DEFINE_HALF_CONVERSIONS(1)
-DEFINE_HALF_CONVERSIONS(2)
-DEFINE_HALF_CONVERSIONS(3)
-DEFINE_HALF_CONVERSIONS(4)
-DEFINE_HALF_CONVERSIONS(8)
-DEFINE_HALF_CONVERSIONS(16)
-#endif
+/* WIDEN converts n stored values of type `from` to the arithmetic type `to`. NARROW rounds n floats, to
+ * nearest and ties to even, to the stored float type `to`. */
+#define WIDEN(from, to, n, x) CONVERT(to, n)(JOIN(DECODE_, from)(n, x))
+#define NARROW(to, n, x) JOIN(ENCODE_, to)(n, x)
 
-/* WIDEN(from, to, n, x) converts n stored values of type `from` to the arithmetic type `to`. */
-#define WIDEN(from, to, n, x) CONVERT(to, n)(JOIN(NUMBER_, from)(n, x))
-#define NUMBER_halfbits(n, x) JOIN(from_half_, n)(x)
-#define NUMBER_uchar(n, x) (x)
-#define NUMBER_char(n, x) (x)
-#define NUMBER_ushort(n, x) (x)
-#define NUMBER_short(n, x) (x)
-#define NUMBER_uint(n, x) (x)
-#define NUMBER_int(n, x) (x)
-#define NUMBER_ulong(n, x) (x)
-#define NUMBER_long(n, x) (x)
-#define NUMBER_float(n, x) (x)
-#define NUMBER_double(n, x) (x)
+/* A type that OpenCL lacks is held as its bits. Its decoder, under formats/, declares it with this, and
+ * defines DECODE_type(n, bits), which gives floats exactly, and ENCODE_type(n, floats). */
+#define DEFINE_STORAGE(type, bits)                                                                           \
+    typedef bits type;                                                                                       \
+    typedef bits##2 type##2;                                                                                 \
+    typedef bits##3 type##3;                                                                                 \
+    typedef bits##4 type##4;                                                                                 \
+    typedef bits##8 type##8;                                                                                 \
+    typedef bits##16 type##16;
+
+#define DECODE_uchar(n, x) (x)
+#define DECODE_char(n, x) (x)
+#define DECODE_ushort(n, x) (x)
+#define DECODE_short(n, x) (x)
+#define DECODE_uint(n, x) (x)
+#define DECODE_int(n, x) (x)
+#define DECODE_ulong(n, x) (x)
+#define DECODE_long(n, x) (x)
+#define DECODE_float(n, x) (x)
+#define DECODE_double(n, x) (x)
+#define ENCODE_float(n, x) CONVERT(float, n)(x)
+#define ENCODE_double(n, x) CONVERT(double, n)(x)

@@ -21,12 +21,15 @@ INLINE void add_term(sum_run sums[M0], global const A_T *a, const long a_rows[M0
 KERNEL multiply_blocks(MATMUL_ARGUMENTS)
 {
     const ulong item = (ulong)GROUP_INDEX * GROUP_SIZE + get_local_id(0), strip = item / p.tiles_n;
-    if (strip >= (ulong)p.batches * p.tiles_m) return;
-    const tile_place place = {strip % p.tiles_m, item % p.tiles_n, strip / p.tiles_m, 0, 0, p.k};
-    const int first_row = place.row * M0, first_column = place.column * N0;
+    const ulong matrix = strip / p.tiles_m;
+    if (matrix >= (ulong)p.batches * p.splits) return;
+    const tile_place place = place_split(p, strip % p.tiles_m, item % p.tiles_n, matrix);
+    const int first_row = place.row * M0, first_column = place.column * N0,
+              terms = place.k_end - place.k_begin;
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-    global const A_T *a = OPERAND_A(offsets) + layout_offset(p.a, first_row, 0);
-    global const B_T *b = OPERAND_B(offsets) + layout_offset(p.b, first_column, 0);
+    const reader rows_of_a = READER_OPEN(offsets);
+    global const A_T *a = reader_element(&rows_of_a, first_row, place.k_begin);
+    global const B_T *b = OPERAND_B(offsets) + layout_offset(p.b, first_column, place.k_begin);
 
     long a_rows[M0];
     sum_run sums[M0];
@@ -36,17 +39,17 @@ KERNEL multiply_blocks(MATMUL_ARGUMENTS)
         sums[i] = 0;
     }
     const int columns = p.n - first_column;
-    for (int block = 0; block < p.k / K0; block++, a += p.a.block_stride, b += p.b.block_stride)
+    for (int block = 0; block < terms / K0; block++, a += p.a.block_stride, b += p.b.block_stride)
         for (int j = 0; j < K0; j++)
             add_term(sums, a + j * p.a.depth_stride, a_rows, b + j * p.b.depth_stride, p.b.line_stride,
                      columns);
-    for (int j = 0; j < p.k % K0; j++)
+    for (int j = 0; j < terms % K0; j++)
         add_term(sums, a + j * p.a.depth_stride, a_rows, b + j * p.b.depth_stride, p.b.line_stride, columns);
 
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
     const epilogue_columns run = epilogue_load_columns(&ep, first_column);
     for (int i = 0; i < M0; i++) {
         const epilogue_row row = epilogue_load_row(&ep, first_row + i, 0);
-        epilogue_store(&ep, &row, &run, sums[i]);
+        sink_store(&ep, &row, &run, sums[i]);
     }
 }

@@ -187,7 +187,7 @@ INLINE sum_run corrected(sum_run sums, const uint *row_correction, const sum_run
 }
 
 /* Only then do the guards take much of its time, and only then is it quick to compile once for each row. */
-#if STAGE == STAGE_RAW || (STAGE == STAGE_FLOAT && defined(ACTIVATION_IDENTITY) && !DST_IS_HALF && !C_TERM)
+#if STAGE == STAGE_RAW || (STAGE == STAGE_FLOAT && defined(ACTIVATION_IDENTITY) && DST_BYTES >= 4 && !C_TERM)
 #define EPILOGUE_IS_SHORT 1
 #else
 #define EPILOGUE_IS_SHORT 0
@@ -198,7 +198,7 @@ INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_
                        const uint *row_corrections, const sum_run column_corrections[2])
 {
     const bool is_inside =
-        EPILOGUE_IS_SHORT && epilogue_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS);
+        EPILOGUE_IS_SHORT && sink_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS);
     NOT_UNROLLED
     for (int side = 0; side < 2; side++) {
         const epilogue_columns columns = epilogue_load_columns(ep, first_column + side * LANES);
@@ -206,7 +206,7 @@ INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_
             UNROLLED
             for (int i = 0; i < TILE_ROWS; i++) {
                 const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
-                epilogue_store_inside(
+                sink_store_inside(
                     ep, &row, &columns,
                     corrected(tile->runs[i][side], row_corrections + i, column_corrections + side));
             }
@@ -215,8 +215,8 @@ INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_
         NOT_UNROLLED
         for (int i = 0; i < TILE_ROWS; i++) {
             const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
-            epilogue_store(ep, &row, &columns,
-                           corrected(tile->runs[i][side], row_corrections + i, column_corrections + side));
+            sink_store(ep, &row, &columns,
+                       corrected(tile->runs[i][side], row_corrections + i, column_corrections + side));
         }
     }
 }
@@ -233,7 +233,8 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
               columns = min(p.block_columns, p.n - first_column);
     const int row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
     const int panels = (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS;
-    global const A_T *a = OPERAND_A(offsets) + first_row * p.a.line_stride;
+    const reader rows_of_a = READER_OPEN(offsets);
+    global const A_T *a = reader_row(&rows_of_a, first_row);
     global const B_T *b = OPERAND_B(offsets) + first_column / PANEL_COLUMNS * p.b.strip_stride;
     const long down = B_IS_PACKED ? PANEL_COLUMNS : p.b.depth_stride;
     uint row_corrections[MAX_ROWS];
@@ -241,22 +242,23 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     for (int i = 0; IS_CORRECTED && i < MAX_ROWS; i++) row_corrections[i] = 0;
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
 
-    for (int k = 0; k < p.k; k += p.block_depth) {
-        const int terms = min(p.block_depth, p.k - k), words = (terms + TERMS_PER_WORD - 1) / TERMS_PER_WORD;
-        const bool is_last = k + terms == p.k;
+    for (int k = place.k_begin; k < place.k_end; k += p.block_depth) {
+        const int terms = min(p.block_depth, place.k_end - k),
+                  words = (terms + TERMS_PER_WORD - 1) / TERMS_PER_WORD;
+        const bool is_first = k == place.k_begin, is_last = k + terms == place.k_end;
         copy_a(&a_copy, a + k * p.a.depth_stride, p.a, rows, terms);
         correct_rows(row_corrections, &a_copy, rows, words);
         /* A narrow block spends much of its time on A, so it fetches the next terms, or rows, as it
          * multiplies. */
         global const A_T *next_a = is_last ? a + rows * p.a.line_stride : a + k + terms;
-        const int next_terms = min(p.block_depth, is_last ? p.k : p.k - k - terms);
+        const int next_terms = min(p.block_depth, is_last ? p.k : place.k_end - k - terms);
         const int next_a_lines = TILE_ROWS > 1 && p.a.depth_stride == 1 && panels <= 16
                                      ? next_terms * sizeof(A_T) / CACHE_LINE_BYTES
                                      : 0;
 
         int j = 0;
         if (TILE_ROWS == 1 && B_IN_PLACE && !B_IS_PACKED && terms == STREAM_TERMS && p.b.line_stride == 1 &&
-            k > 0 && !is_last) {
+            !is_first && !is_last) {
             j = columns / PANEL_COLUMNS;
             stream_rows(tiles, a_copy.words, b + k * down, down, j);
         }
@@ -266,7 +268,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
                              columns - j * PANEL_COLUMNS, terms};
             if (!B_IN_PLACE) copy_b(b_copy, panel, words);
             sum_run *corrections = column_corrections + (IS_CORRECTED ? 2 * j : 0);
-            correct_columns(corrections, k == 0, panel, b_copy, words);
+            correct_columns(corrections, is_first, panel, b_copy, words);
             global const B_T *next_b = !B_IS_PACKED     ? panel.first + 4 * CACHE_LINE_BYTES / sizeof(B_T)
                                        : j + 1 < panels ? panel.first + p.b.strip_stride
                                                         : b + (k + terms) * down;
@@ -278,15 +280,15 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
                     prefetch_lines(next_a + row * p.a.line_stride + line * (CACHE_LINE_BYTES / sizeof(A_T)),
                                    p.a.line_stride * sizeof(A_T), TILE_ROWS);
                 if (is_last)
-                    prefetch_lines(epilogue_address(&ep, first_row + row, column + 2 * PANEL_COLUMNS),
+                    prefetch_lines(sink_address(&ep, first_row + row, column + 2 * PANEL_COLUMNS),
                                    ep.e.dst_row_stride * sizeof(DST_T), TILE_ROWS);
                 /* With one range of K, a single tile serves them all and stays in the first-level cache. */
-                register_tile *tile = k == 0 && is_last ? tiles : tiles + j * row_tiles + i;
+                register_tile *tile = is_first && is_last ? tiles : tiles + j * row_tiles + i;
                 const SUM_T *a_words = a_copy.words + row * ROW_PITCH;
                 if (HAS_SHORT_TILE && rows - row <= SHORT_TILE_ROWS)
-                    multiply_tile(tile, SHORT_TILE_ROWS, k == 0, a_words, panel, b_copy, words);
+                    multiply_tile(tile, SHORT_TILE_ROWS, is_first, a_words, panel, b_copy, words);
                 else
-                    multiply_tile(tile, TILE_ROWS, k == 0, a_words, panel, b_copy, words);
+                    multiply_tile(tile, TILE_ROWS, is_first, a_words, panel, b_copy, words);
                 if (is_last)
                     store_tile(&ep, tile, first_row + row, column, row_corrections + row, corrections);
             }

@@ -6,7 +6,8 @@
  *    g h i j | k l        panel 0:  a b c d   g h i j   m n o p
  *    m n o p | q r        panel 1:  e f . .   k l . .   q r . .
  *
- * Compile time: SRC_T and DST_T, which differ only under CONVERTS; DST_IS_HALF, SRC_HAS_PAIRS, DST_HAS_PAIRS;
+ * Compile time: SRC_T and DST_T, which differ only under CONVERTS, by way of REAL_T;
+ *               SRC_HAS_PAIRS, DST_HAS_PAIRS;
  *               RUN and RUN_ALONG_K; LINES_FIRST, where neighbouring work-items take neighbouring lines.
  *               RUN_TERMS, above 1 where dst keeps that many 8-bit terms of each line together.
  *               With RUN > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat dst's layout as
@@ -44,10 +45,8 @@ INLINE dst_run convert_run(src_run x)
 {
 #if !CONVERTS
     return x;
-#elif DST_IS_HALF
-    return JOIN(to_half_, RUN)(WIDEN(SRC_T, float, RUN, x));
 #else
-    return WIDEN(SRC_T, DST_T, RUN, x);
+    return NARROW(DST_T, RUN, WIDEN(SRC_T, REAL_T, RUN, x));
 #endif
 }
 

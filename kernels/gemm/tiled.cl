@@ -27,55 +27,55 @@ INLINE int2 place_run(int i, int lines, bool along_k)
                    : (int2)(run % (lines / 4) * 4, run / (lines / 4));
 }
 
-/* Defines `name`_reader, which walks along K over `lines` lines of one operand, and its two functions. */
-#define DEFINE_READER(name, type, lines, along_k)                                                            \
+/* Defines `name`_cursor, which walks along K over `lines` lines of one operand, and its two functions. */
+#define DEFINE_CURSOR(name, type, lines, along_k)                                                            \
     typedef struct {                                                                                         \
         global const type *next[RUNS_PER_ITEM(lines)];                                                       \
         long run_stride, slice_stride;                                                                       \
         int lines_left;                                                                                      \
         bool is_direct;                                                                                      \
-    } name##_reader;                                                                                         \
-    INLINE name##_reader name##_open(global const type *corner, const matrix_layout layout, int lines_left)  \
+    } name##_cursor;                                                                                         \
+    INLINE name##_cursor name##_open(global const type *corner, const matrix_layout layout, int lines_left)  \
     {                                                                                                        \
-        name##_reader reader;                                                                                \
+        name##_cursor cursor;                                                                                \
         const long other_stride = along_k ? layout.line_stride : layout.depth_stride;                        \
-        reader.run_stride = along_k ? layout.depth_stride : layout.line_stride;                              \
-        reader.slice_stride = TILE_K * layout.depth_stride;                                                  \
-        reader.lines_left = lines_left;                                                                      \
-        reader.is_direct = reader.run_stride == 1 && (along_k || lines_left >= lines) &&                     \
+        cursor.run_stride = along_k ? layout.depth_stride : layout.line_stride;                              \
+        cursor.slice_stride = TILE_K * layout.depth_stride;                                                  \
+        cursor.lines_left = lines_left;                                                                      \
+        cursor.is_direct = cursor.run_stride == 1 && (along_k || lines_left >= lines) &&                     \
                            IS_ALIGNED((size_t)corner | other_stride * sizeof(type), 4 * sizeof(type));       \
         UNROLLED                                                                                             \
         for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {                                                     \
             const int2 at = place_run(i, lines, along_k);                                                    \
-            reader.next[i] =                                                                                 \
+            cursor.next[i] =                                                                                 \
                 corner + min(at.x, lines_left - 1) * layout.line_stride + at.y * layout.depth_stride;        \
         }                                                                                                    \
-        return reader;                                                                                       \
+        return cursor;                                                                                       \
     }                                                                                                        \
-    INLINE void name##_fetch(name##_reader *reader, int terms_left, VECTOR(type, 4) * runs)                  \
+    INLINE void name##_fetch(name##_cursor *cursor, int terms_left, VECTOR(type, 4) * runs)                  \
     {                                                                                                        \
-        if (reader->is_direct && terms_left >= TILE_K) {                                                     \
+        if (cursor->is_direct && terms_left >= TILE_K) {                                                     \
             UNROLLED                                                                                         \
-            for (int i = 0; i < RUNS_PER_ITEM(lines); i++) runs[i] = READ_ALIGNED(type, 4, reader->next[i]); \
+            for (int i = 0; i < RUNS_PER_ITEM(lines); i++) runs[i] = READ_ALIGNED(type, 4, cursor->next[i]); \
         } else {                                                                                             \
             UNROLLED                                                                                         \
             for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {                                                 \
                 const int2 at = place_run(i, lines, along_k);                                                \
                 const int count = along_k             ? terms_left - at.y                                    \
-                                  : at.y < terms_left ? reader->lines_left - at.x                            \
+                                  : at.y < terms_left ? cursor->lines_left - at.x                            \
                                                       : 0;                                                   \
                 type items[4];                                                                               \
                 UNROLLED                                                                                     \
                 for (int j = 0; j < 4; j++)                                                                  \
-                    items[j] = j < count ? reader->next[i][j * reader->run_stride] : (type)0;                \
+                    items[j] = j < count ? cursor->next[i][j * cursor->run_stride] : (type)0;                \
                 runs[i] = vload4(0, items);                                                                  \
             }                                                                                                \
         }                                                                                                    \
         UNROLLED                                                                                             \
-        for (int i = 0; i < RUNS_PER_ITEM(lines); i++) reader->next[i] += reader->slice_stride;              \
+        for (int i = 0; i < RUNS_PER_ITEM(lines); i++) cursor->next[i] += cursor->slice_stride;              \
     }
-DEFINE_READER(a, A_T, TILE_M, A_ALONG_K)
-DEFINE_READER(b, B_T, TILE_N, B_ALONG_K)
+DEFINE_CURSOR(a, A_T, TILE_M, A_ALONG_K)
+DEFINE_CURSOR(b, B_T, TILE_N, B_ALONG_K)
 
 /* A slice is stored term by term, its lines adjacent. */
 INLINE void store_run(local sum4 *slice, int i, int lines, bool along_k, sum4 run)
@@ -121,10 +121,10 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
     const uint item = get_local_id(0), patch = item / 32;
     const int x = patch % (ITEMS_N / 8) * 8 + item % 8, y = patch / (ITEMS_N / 8) * 4 + item / 8 % 4;
 
-    a_reader a =
-        a_open(OPERAND_A(offsets) + layout_offset(p.a, first_row, place.k_begin), p.a, p.m - first_row);
+    const reader rows_of_a = READER_OPEN(offsets);
+    a_cursor a = a_open(reader_element(&rows_of_a, first_row, place.k_begin), p.a, p.m - first_row);
     const bool b_is_padded = p.b.width > 1;
-    b_reader b = b_open(OPERAND_B(offsets) + layout_offset(p.b, first_column, place.k_begin), p.b,
+    b_cursor b = b_open(OPERAND_B(offsets) + layout_offset(p.b, first_column, place.k_begin), p.b,
                         b_is_padded ? TILE_N : p.n - first_column);
     VECTOR(A_T, 4) a_runs[RUNS_PER_ITEM(TILE_M)];
     VECTOR(B_T, 4) b_runs[RUNS_PER_ITEM(TILE_N)];
@@ -155,7 +155,7 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
         UNROLLED
         for (int i = 0; i < SQUARES_M * 4; i++) {
             const epilogue_row row = epilogue_load_row(&ep, first_row + (i / 4 * ITEMS_M + y) * 4 + i % 4, 0);
-            epilogue_store(&ep, &row, &columns, sums[i][j]);
+            sink_store(&ep, &row, &columns, sums[i][j]);
         }
     }
 }

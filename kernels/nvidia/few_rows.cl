@@ -16,8 +16,8 @@ typedef struct {
     uint4 a[2][2], b[4][2]; /* [8 lines][half of the step] */
 } step_operands;
 
-INLINE step_operands load_step(global const A_T *a, global const char *b, const matmul_params p,
-                               int first_row, int step)
+INLINE step_operands load_step(const reader a, global const char *b, const matmul_params p, int first_row,
+                               int step)
 {
     const uint lane = get_local_id(0) % 32;
     step_operands operands;
@@ -32,8 +32,7 @@ INLINE step_operands load_step(global const A_T *a, global const char *b, const 
         UNROLLED
         for (int i = 0; i < 2; i++) {
             const int row = first_row + 8 * i + lane / 4;
-            operands.a[i][h] =
-                row < p.m && k < p.k ? *(global const uint4 *)(a + row * p.a.line_stride + k) : 0;
+            operands.a[i][h] = row < p.m && k < p.k ? *(global const uint4 *)(reader_row(&a, row) + k) : 0;
         }
     }
     return operands;
@@ -62,7 +61,7 @@ KERNEL multiply_few_rows(MATMUL_ARGUMENTS)
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 16, first_column = place.column * 32;
-    global const A_T *a = OPERAND_A(offsets);
+    const reader a = READER_OPEN(offsets);
     global const char *b =
         (global const char *)(OPERAND_B(offsets) + first_column / STRIP_LINES * p.b.strip_stride) +
         first_column % STRIP_LINES * STEP_BYTES;
@@ -101,5 +100,5 @@ KERNEL multiply_few_rows(MATMUL_ARGUMENTS)
         if (ROW_SUMS_FUSED) row_total += row_shares[w][8 * warp + lane / 4];
     }
     const epilogue_row row = epilogue_load_row(&ep, first_row + 8 * warp + lane / 4, row_total);
-    epilogue_store(&ep, &row, &columns, total);
+    sink_store(&ep, &row, &columns, total);
 }

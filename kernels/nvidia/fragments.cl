@@ -58,8 +58,8 @@ INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int firs
                         const SUM_T sums[16], local uint *staging, int place, bool is_last)
 {
     const epilogue_columns columns = epilogue_load_columns(ep, first_column + get_local_id(0) % 4 * 8);
-    epilogue_store(ep, &rows[0], &columns, fragment_run(sums, 0));
-    epilogue_store(ep, &rows[1], &columns, fragment_run(sums, 1));
+    sink_store(ep, &rows[0], &columns, fragment_run(sums, 0));
+    sink_store(ep, &rows[1], &columns, fragment_run(sums, 1));
 }
 #endif
 

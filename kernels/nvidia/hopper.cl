@@ -1,7 +1,7 @@
 /* NVIDIA instructions of compute capability 9.0: mbarriers, bulk copies, tensor maps and wgmma.
  *
  * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them
- * as comments, and runtime/program_cache.c reveals them in the PTX before it is assembled.
+ * as comments, and runtime/compiler.c reveals them in the PTX before it is assembled.
  *
  * Compile time: TILE_N (64, 128 or 256), and those of ptx.cl. */
 
@@ -154,10 +154,10 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
 #endif
 /* clang-format on */
 
-/* No negation, and for float16 no transposition. */
-#if defined(MMA_FLOAT16)
+/* No negation, and for two-byte floats no transposition. */
+#if MMA_K == 16
 #define WGMMA_OPTIONS ", 1, 1, 0, 0"
-#elif defined(MMA_TF32)
+#elif MMA_IS_FLOAT
 #define WGMMA_OPTIONS ", 1, 1"
 #else
 #define WGMMA_OPTIONS ""
@@ -167,8 +167,8 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
 INLINE void wgmma(SUM_T sums[TILE_N / 2], ulong a, ulong b, uint adds)
 {
     __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, " WGMMA_ADDS ", 0;"
-                           " wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) MMA_K MMA_SUMS MMA_OPERANDS
-                           " " WGMMA_OPERANDS ", adds" WGMMA_OPTIONS ";}")
+                           " wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k" TEXT(MMA_K)
+                               MMA_SUMS MMA_OPERANDS " " WGMMA_OPERANDS ", adds" WGMMA_OPTIONS ";}")
                      : WGMMA_SUMS(sums)
                      : "l"(a), "l"(b), "r"(adds));
 }

@@ -19,14 +19,14 @@ typedef struct {
     int a_bytes_left; /* from this work-item's chunk to the end of the row */
 } copier;
 
-INLINE copier open_copier(global const A_T *a, global const B_T *b, const matmul_params p, tile_place place)
+INLINE copier open_copier(const reader a, global const B_T *b, const matmul_params p, tile_place place)
 {
     const int line = get_local_id(0) / 8, chunk = get_local_id(0) % 8;
     copier from;
     UNROLLED
     for (int i = 0; i < TILE_M / COPY_LINES; i++) {
-        const int row = min(place.row * TILE_M + line + i * COPY_LINES, p.m - 1);
-        from.a[i] = (global const char *)(a + row * p.a.line_stride + place.k_begin) + chunk * 16;
+        const int row = place.row * TILE_M + line + i * COPY_LINES;
+        from.a[i] = (global const char *)(reader_row(&a, row) + place.k_begin) + chunk * 16;
     }
     UNROLLED
     for (int i = 0; i < TILE_N / STRIP_LINES; i++) {
@@ -78,7 +78,7 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-    const copier from = open_copier(OPERAND_A(offsets), OPERAND_B(offsets), p, place);
+    const copier from = open_copier(READER_OPEN(offsets), OPERAND_B(offsets), p, place);
     const int steps = (place.k_end - place.k_begin + STEP_TERMS - 1) / STEP_TERMS;
 
     UNROLLED

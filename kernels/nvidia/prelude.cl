@@ -1,36 +1,50 @@
-/* The conversions of types.cl and the aligned accesses of access.cl, where NVIDIA's compiler needs help. */
-#if PTX
+/* What every program gets on compute capability 8.0 and later, where NVIDIA's compiler needs help:
+ * conversions, aligned accesses, and a few integer instructions. Shared files ask for these by `#if PTX`. */
+#define PTX 1
 
 /* The built-in functions convert one value at a time, and by way of memory. */
-INLINE float from_half_1(halfbits bits)
+INLINE float ptx_from_half(ushort bits)
 {
     float x;
     __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
     return x;
 }
-INLINE halfbits2 ptx_to_halves(float low, float high)
-{
-    uint pair;
-    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return as_ushort2(pair);
-}
-INLINE float2 from_half_2(halfbits2 h) { return (float2)(from_half_1(h.x), from_half_1(h.y)); }
-INLINE float3 from_half_3(halfbits3 h) { return (float3)(from_half_2(h.xy), from_half_1(h.z)); }
-INLINE halfbits to_half_1(float x) { return ptx_to_halves(x, x).x; }
-INLINE halfbits2 to_half_2(float2 x) { return ptx_to_halves(x.x, x.y); }
-INLINE halfbits3 to_half_3(float3 x) { return (halfbits3)(to_half_2(x.xy), to_half_1(x.z)); }
-#define DEFINE_HALF_CONVERSIONS(n, halved)                                                                   \
-    INLINE float##n from_half_##n(halfbits##n h)                                                             \
+
+/* Defines name_3 to name_16, from `from` to `to`, given name_1 and name_2. */
+#define DEFINE_BY_HALVES(name, to, from)                                                                     \
+    INLINE to##3 name##_3(from##3 x) { return (to##3)(name##_2(x.xy), name##_1(x.z)); }                      \
+    INLINE to##4 name##_4(from##4 x) { return (to##4)(name##_2(x.lo), name##_2(x.hi)); }                     \
+    INLINE to##8 name##_8(from##8 x) { return (to##8)(name##_4(x.lo), name##_4(x.hi)); }                     \
+    INLINE to##16 name##_16(from##16 x) { return (to##16)(name##_8(x.lo), name##_8(x.hi)); }
+
+/* Defines name_1 to name_16, which round floats to the two-byte type that PTX calls `ptx_type`. */
+#define DEFINE_PTX_ENCODERS(name, ptx_type)                                                                  \
+    INLINE ushort2 name##_2(float2 x)                                                                        \
     {                                                                                                        \
-        return (float##n)(from_half_##halved(h.lo), from_half_##halved(h.hi));                               \
+        uint pair;                                                                                           \
+        __asm__("cvt.rn." ptx_type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x.y), "f"(x.x));                  \
+        return as_ushort2(pair);                                                                             \
     }                                                                                                        \
-    INLINE halfbits##n to_half_##n(float##n x)                                                               \
-    {                                                                                                        \
-        return (halfbits##n)(to_half_##halved(x.lo), to_half_##halved(x.hi));                                \
-    }
-DEFINE_HALF_CONVERSIONS(4, 2)
-DEFINE_HALF_CONVERSIONS(8, 4)
-DEFINE_HALF_CONVERSIONS(16, 8)
+    INLINE ushort name##_1(float x) { return name##_2((float2)x).x; }                                        \
+    DEFINE_BY_HALVES(name, ushort, float)
+
+/* Two float16 products at once. */
+INLINE uint multiply_halves(uint a, uint b)
+{
+    __asm__("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+/* x * multiplier + addend. Left to itself, the compiler multiplies all 64 bits. This assembles to one
+ * instruction. */
+INLINE long ptx_multiply_wide(int x, int multiplier, long addend)
+{
+    __asm__("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low;"
+            " madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}"
+            : "+l"(addend)
+            : "r"(x), "r"(multiplier));
+    return addend;
+}
 
 /* NVIDIA's compiler moves at most four elements at once, so longer runs of narrow ones go as words. */
 #define GOES_AS_WORDS(type, n) (n >= 8 && sizeof(type) * n <= 16)
@@ -84,5 +98,3 @@ INLINE uint add_bytes(uint sum, uint4 words, bool is_signed)
         GOES_AS_WORDS(type, n) ? store_words(stored.words, p, sizeof(type) * n)                              \
                                : WRITE_VECTOR(type, n, value, p);                                            \
     })
-
-#endif

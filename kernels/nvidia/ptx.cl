@@ -3,7 +3,8 @@
  * Every operand type has the same geometry in bytes: a *step* is 128 bytes of K, and one instruction takes
  * 32 of them. The 32 lanes of a warp must reach each instruction together.
  *
- * Compile time: MMA_INT8 with A_PTX and B_PTX (s8 or u8), MMA_FLOAT16 or MMA_TF32. */
+ * Compile time: A_PTX and B_PTX, the types that are multiplied; MMA_K, the terms of one instruction;
+ *               MMA_IS_FLOAT; WIDENS_TO_HALF, where A_T and B_T are minifloats that mma() decodes. */
 
 #define STEP_BYTES 128
 #define STEP_TERMS (STEP_BYTES / (int)sizeof(A_T))
@@ -12,21 +13,13 @@
 
 #define TEXT_NOW(x) #x
 #define TEXT(x) TEXT_NOW(x)
-#if defined(MMA_INT8)
-#define MMA_K "k32"
-#define MMA_SUMS ".s32"
 #define MMA_OPERANDS "." TEXT(A_PTX) "." TEXT(B_PTX)
+#if MMA_IS_FLOAT
+#define MMA_SUMS ".f32"
+#define SUM_OPERAND(x) "+f"(x)
+#else
+#define MMA_SUMS ".s32"
 #define SUM_OPERAND(x) "+r"(x)
-#elif defined(MMA_FLOAT16)
-#define MMA_K "k16"
-#define MMA_SUMS ".f32"
-#define MMA_OPERANDS ".f16.f16"
-#define SUM_OPERAND(x) "+f"(x)
-#elif defined(MMA_TF32)
-#define MMA_K "k8"
-#define MMA_SUMS ".f32"
-#define MMA_OPERANDS ".tf32.tf32"
-#define SUM_OPERAND(x) "+f"(x)
 #endif
 #define FOUR_SUMS(s, i) SUM_OPERAND(s[i]), SUM_OPERAND(s[i + 1]), SUM_OPERAND(s[i + 2]), SUM_OPERAND(s[i + 3])
 
@@ -35,13 +28,31 @@
 /* Where chunk `chunk` of line `line` lies in a swizzled tile. */
 INLINE uint swizzled(uint line, uint chunk) { return line * STEP_BYTES + (chunk ^ line % 8) * 16; }
 
+INLINE void mma_instruction(SUM_T sums[4], uint4 a, uint2 b)
+{
+    __asm__ volatile(
+        "mma.sync.aligned.m16n8k" TEXT(MMA_K) ".row.col" MMA_SUMS MMA_OPERANDS MMA_SUMS
+                                              " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : FOUR_SUMS(sums, 0)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 /* sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8). */
 INLINE void mma(SUM_T sums[4], uint4 a, uint2 b)
 {
-    __asm__ volatile("mma.sync.aligned.m16n8" MMA_K ".row.col" MMA_SUMS MMA_OPERANDS MMA_SUMS
-                     " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                     : FOUR_SUMS(sums, 0)
-                     : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#if WIDENS_TO_HALF
+    /* Even bytes, then odd ones: an order of the terms that is the same for both operands. */
+    UNROLLED
+    for (int side = 0; side < 2; side++) {
+        const uint upper = side ? a.z : a.x, lower = side ? a.w : a.y, column = side ? b.y : b.x;
+        mma_instruction(
+            sums,
+            (uint4)(HALVES(A_T, upper), HALVES(A_T, lower), HALVES(A_T, upper >> 8), HALVES(A_T, lower >> 8)),
+            (uint2)(HALVES(B_T, column), HALVES(B_T, column >> 8)));
+    }
+#else
+    mma_instruction(sums, a, b);
+#endif
 }
 
 /* Four 8 x 16-byte matrices from local memory; lane i names row i % 8 of matrix i / 8. */

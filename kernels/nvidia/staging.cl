@@ -1,5 +1,6 @@
 /* Results pass through local memory, STAGING_ROW_BYTES of each of the warp's rows at a time. Whole rows of a
- * usual tile then leave by the copy engine, while the warp goes on; any others leave in coalesced stores. */
+ * usual tile then leave by the copy engine, while the warp goes on; any others go to the sink in coalesced
+ * stores. */
 
 /* Rows whose runs are stored together are shifted into different banks. */
 INLINE local DST_T *staged_row(local uint *staging, uint row)
@@ -34,7 +35,7 @@ INLINE void store_local(local void *place, uint4 words)
 
 INLINE void stage_run(local DST_T *place, result_run run)
 {
-#if DST_IS_HALF
+#if STAGE < STAGE_EVEN && DST_BYTES == 2
     store_local(place, as_uint4(run));
 #else
     const uint8 words = as_uint8(run);
@@ -76,13 +77,12 @@ INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int firs
         publish_local_stores();
         sync_warp();
         if (lane < 16 && first_row + lane < ep->m)
-            store_bulk(epilogue_address(ep, first_row + lane, first_column - 32 * place),
+            store_bulk(sink_address(ep, first_row + lane, first_column - 32 * place),
                        LOCAL_ADDRESS(staged_row(staging, lane)), (place + 1) * 32 * sizeof(DST_T));
         return;
     }
     sync_warp();
-    global DST_T *dst = epilogue_address(ep, first_row, first_column + lane);
     UNROLLED
-    for (int row = 0; row < 16; row++, dst += ep->e.dst_row_stride)
-        if (first_row + row < ep->m && first_column + lane < ep->n) *dst = staged_row(staging, row)[lane];
+    for (int row = 0; row < 16; row++)
+        sink_item(ep, first_row + row, first_column + lane, staged_row(staging, row)[lane]);
 }

@@ -101,11 +101,11 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 8 * ROW_TILES, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
     const lane_weights weights = find_weights(b_buffer + p.at[MATMUL_B], p, column);
+    const reader rows_of_a = READER_OPEN(offsets);
     global const A_T *a[ROW_TILES];
     UNROLLED
     for (int i = 0; i < ROW_TILES; i++)
-        a[i] = OPERAND_A(offsets) + min(first_row + 8 * i + (int)lane / 4, p.m - 1) * p.a.line_stride +
-               lane % 4 * WORD_TERMS;
+        a[i] = reader_row(&rows_of_a, first_row + 8 * i + lane / 4) + lane % 4 * WORD_TERMS;
 
     float4 sums[ROW_TILES][2] = {{0}};
     const uint steps = (p.k + 4 * WORD_TERMS - 1) / (4 * WORD_TERMS);
@@ -133,5 +133,5 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
     const epilogue_columns columns = epilogue_load_columns(&ep, column);
     const epilogue_row row = epilogue_load_row(&ep, first_row + warp / 2 * 8 + lane % 4 * 2 + warp % 2, 0);
-    epilogue_store(&ep, &row, &columns, total);
+    sink_store(&ep, &row, &columns, total);
 }

@@ -170,7 +170,8 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
 
     if (warp == FEEDER / 32) {
         const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
-        write_tensor_map(a_map, memory + DRAFT_AT / 4, a_buffer + p.at[MATMUL_A], row_bytes, p.a_total_rows,
+        const reader a = reader_open(p, a_buffer, 0);
+        write_tensor_map(a_map, memory + DRAFT_AT / 4, reader_origin(&a), row_bytes, p.a_total_rows,
                          p.a.line_stride * sizeof(A_T), TILE_M);
     } else if (item < RING_DEPTH) {
         const ring mine = {at.base, item, 0};
@@ -205,8 +206,9 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
             FOR_EACH_TILE (tile, turn) {
                 const tile_place place = place_tile(p, tile);
                 const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-                const int a_row = offsets.of[MATMUL_A] / p.a.line_stride + place.row * TILE_M;
-                feed_tile(&at, a_map, a_row, OPERAND_B(offsets), p, place);
+                const reader a = READER_OPEN(offsets);
+                feed_tile(&at, a_map, reader_row_number(&a, place.row * TILE_M), OPERAND_B(offsets), p,
+                          place);
             }
         } else if (summing_warp < SUMMING_WARPS) {
             const uint row = 64 * summing_warp + lane;

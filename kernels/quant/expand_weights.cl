@@ -47,11 +47,7 @@ INLINE void write_terms(global DST_T *dst, const weights_params p, int k, int co
 #else
     UNROLLED
     for (int t = 0; t < WORD_TERMS; t++) {
-#if DST_IS_HALF
-        WRITE_ALIGNED(DST_T, 8, to_half_8(terms[t]), dst + (k + t) * p.strides[QUANT_DST][0] + column);
-#else
-        WRITE_ALIGNED(DST_T, 8, terms[t], dst + (k + t) * p.strides[QUANT_DST][0] + column);
-#endif
+        WRITE_ALIGNED(DST_T, 8, NARROW(DST_T, 8, terms[t]), dst + (k + t) * p.strides[QUANT_DST][0] + column);
     }
 #endif
 }

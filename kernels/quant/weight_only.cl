@@ -91,9 +91,10 @@ KERNEL multiply_weights(MATMUL_ARGUMENTS)
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const uint across = get_local_id(0) % ITEMS_ACROSS, slice = get_local_id(0) / ITEMS_ACROSS;
     const int first_row = place.row * ROWS, column = (place.column * ITEMS_ACROSS + across) * RUNS * LANES;
+    const reader rows_of_a = READER_OPEN(offsets);
     global const A_T *a[ROWS];
     UNROLLED
-    for (int i = 0; i < ROWS; i++) a[i] = OPERAND_A(offsets) + min(first_row + i, p.m - 1) * p.a.line_stride;
+    for (int i = 0; i < ROWS; i++) a[i] = reader_row(&rows_of_a, first_row + i);
 
     sum_run sums[ROWS][RUNS] = {{0}};
     NOT_UNROLLED
@@ -114,6 +115,6 @@ KERNEL multiply_weights(MATMUL_ARGUMENTS)
         for (int s = 0; s < SLICES; s++) total += shares[i][s * ITEMS_ACROSS + across];
         const epilogue_columns columns = epilogue_load_columns(&ep, column + i % RUNS * LANES);
         const epilogue_row row = epilogue_load_row(&ep, first_row + i / RUNS, 0);
-        epilogue_store(&ep, &row, &columns, total);
+        sink_store(&ep, &row, &columns, total);
     }
 }

@@ -4,8 +4,8 @@
  * both zeros alike, and every bit flipped when the smallest are wanted. An *entry* adds the index, lower
  * being better, so no two entries of a row are equal and every algorithm must give the same answer.
  *
- * Compile time: KEY_T; IS_SIGNED or INFINITY_BITS (floats); WIDE_ENTRIES, where key or index needs 64 bits;
- *               RUN, the keys that are loaded together. */
+ * Compile time: KEY_T and VALUE_BITS; IS_SIGNED or, for floats, LAST_CODE, above which magnitudes are NaN;
+ *               WIDE_ENTRIES, where key or index needs 64 bits; RUN, the keys that are loaded together. */
 
 #define TOPK_ARGUMENTS                                                                                       \
     global const char *restrict x_buffer, global char *values_buffer, global char *indices_buffer,           \
@@ -14,14 +14,14 @@
 
 typedef VECTOR(KEY_T, RUN) key_run;
 
-#define SIGN_BIT ((KEY_T)((KEY_T)1 << (8 * sizeof(KEY_T) - 1)))
-#if defined(INFINITY_BITS)
+#define SIGN_BIT ((KEY_T)((KEY_T)1 << (VALUE_BITS - 1)))
+#if defined(LAST_CODE)
 #define DEFINE_ORDER(name, type)                                                                             \
     INLINE type name(type bits)                                                                              \
     {                                                                                                        \
         const type magnitude = bits & (KEY_T)~SIGN_BIT;                                                      \
         const type key = bits == magnitude ? (type)(SIGN_BIT + magnitude) : (type)(SIGN_BIT - magnitude);    \
-        return magnitude > (KEY_T)INFINITY_BITS ? (type)(KEY_T)-1 : key;                                     \
+        return magnitude > (KEY_T)LAST_CODE ? (type)(KEY_T)-1 : key;                                         \
     }
 #else
 #define DEFINE_ORDER(name, type)                                                                             \

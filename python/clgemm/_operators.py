@@ -35,7 +35,7 @@ class _Operator:
 
     def _configure(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[TensorInfo]:
         operator = _core.configure(self._operation, arguments, options)
-        kernel, self.workspace_bytes, *results = operator.summary()
+        kernel, self.workspace_bytes, results = operator.summary()
         self.kernel = Kernel._from_core(kernel)
         self._run = operator.run
         return [TensorInfo._from_core(result) for result in results if result]

@@ -132,7 +132,7 @@ class IntegerScale(_IntegerStage):
 
 
 class Dequantize(_Stage):
-    """Compute activation(float32(sum) * (row_scale * scale) + bias), as float32 or float16.
+    """Compute activation(float32(sum) * (row_scale * scale) + bias), as float32, float16 or bfloat16.
 
     `scale` and `bias` are one value or one per column, and `row_scale` one value or one per row.
     """

@@ -24,17 +24,18 @@
              .type = CLG_DEVICE_CPU,                                                                         \
              .compute_units = 8,                                                                             \
              .max_buffer_bytes = 1 << 30},                                                                   \
-    .device_class = CLG_CLASS_CPU, .max_group_size = 1024, .local_bytes = 32 << 10
-#define NVIDIA .device_class = CLG_CLASS_NVIDIA, .max_group_size = 1024, .local_bytes = 48 << 10
+    .target = &clg_cpu_target, .max_group_size = 1024, .local_bytes = 32 << 10
+#define NVIDIA .target = &clg_nvidia_target, .max_group_size = 1024, .local_bytes = 48 << 10
 
 /* The H100's facts were read from one. The others are what its fall-backs, and other devices, would see. */
 static const clg_device_facts devices[] = {
-    {GPU("h100", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
-    {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
-    {GPU("without_large_local", 132, 19), NVIDIA, .capabilities = CLG_CAP_MMA},
+    {GPU("h100", 132, 19), NVIDIA,
+     .capabilities = CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
+    {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
+    {GPU("without_large_local", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA},
     {GPU("without_mma", 132, 19), NVIDIA},
-    {GPU("generic", 36, 4), .max_group_size = 256, .local_bytes = 32 << 10},
-    {GPU("tiny", 2, 1), .max_group_size = 16, .local_bytes = 1 << 10},
+    {GPU("generic", 36, 4), .target = &clg_generic_target, .max_group_size = 256, .local_bytes = 32 << 10},
+    {GPU("tiny", 2, 1), .target = &clg_generic_target, .max_group_size = 16, .local_bytes = 1 << 10},
     {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
 };
 
@@ -55,8 +56,8 @@ static int64_t number(const char *key, const char *fallback)
 
 static clg_dtype dtype_named(const char *name)
 {
-    clg_dtype dtype = CLG_COMPLEX128;
-    while (dtype != CLG_NO_DTYPE && strcmp(clg_dtype_name(dtype), name) != 0) dtype--;
+    clg_dtype dtype = CLG_NO_DTYPE + 1;
+    while (clg_dtype_bytes(dtype) && strcmp(clg_dtype_name(dtype), name) != 0) dtype++;
     return dtype;
 }
 
@@ -106,7 +107,7 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
 
 static void write_program(const clg_dispatch *dispatch, const char *directory, int index)
 {
-    char path[4096], *source = clg_program_text(dispatch->source, dispatch->defines);
+    char path[4096], *source = clg_program_text(dispatch->source, dispatch->defines, dispatch->preamble);
     snprintf(path, sizeof path, "%s/%d.cl", directory, index);
     FILE *file = fopen(path, "w");
     if (!file || !source || fputs(source, file) < 0 || fclose(file) != 0) exit(2);

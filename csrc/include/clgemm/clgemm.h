@@ -7,6 +7,7 @@
 #define CLGEMM_CLGEMM_H
 
 #include "clgemm/context.h"
+#include "clgemm/format.h"
 #include "clgemm/gemm.h"
 #include "clgemm/gemmlowp.h"
 #include "clgemm/kernel.h"

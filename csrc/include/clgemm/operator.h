@@ -1,7 +1,8 @@
 /* What all operations share once they are configured.
  *
  * Each operation has a description, a validate function and a configure function. Validate makes the
- * checks that configure makes, without compiling or touching device memory; `summary` may be NULL.
+ * checks that configure makes, without compiling or touching device memory; `summary` may be NULL. With a
+ * NULL context it makes only the checks that hold on every device, and describes only the results.
  * Configure copies what it needs, so the description may go once it returns.
  *
  * In every description, a `dst` without a dtype stands for a dense result. A described one is checked. */

@@ -49,7 +49,7 @@ clg_status clg_set_activation(clg_product *product, const clg_activation *activa
     product->epilogue.activation = activation->kind;
     for (int i = 0; i < 2; i++)
         product->epilogue.params.activation_bits[i] =
-            clg_real_bits(activation->parameters[i], product->operand_dtype);
+            clg_real_bits(activation->parameters[i], clg_real_dtype(product));
     return CLG_OK;
 }
 
@@ -59,11 +59,11 @@ void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int
     const bool has_c = product->c.dtype != CLG_NO_DTYPE, c_varies_by_row = product->c.line_stride != 0;
     clg_define_int(dispatch, "EPILOGUE_WIDTH", width);
     clg_define_int(dispatch, "STAGE", epilogue->stage);
-    clg_define(dispatch, "SUM_T", clg_dtype_in_kernels(clg_sum_dtype(product)));
-    clg_define(dispatch, "REAL_T", product->operand_dtype == CLG_FLOAT64 ? "double" : "float");
-    clg_define(dispatch, "DST_T", clg_dtype_in_kernels(product->dst.dtype));
-    clg_define_int(dispatch, "DST_IS_HALF", product->dst.dtype == CLG_FLOAT16);
-    clg_define(dispatch, "C_T", has_c ? clg_dtype_in_kernels(product->c.dtype) : "int");
+    clg_define_type(dispatch, "SUM_T", clg_sum_dtype(product));
+    clg_define_type(dispatch, "REAL_T", clg_real_dtype(product));
+    clg_define_type(dispatch, "DST_T", product->dst.dtype);
+    clg_define_int(dispatch, "DST_BYTES", clg_item_bytes(product->dst.dtype));
+    clg_define_type(dispatch, "C_T", has_c ? product->c.dtype : CLG_INT32);
     clg_define_int(dispatch, "C_TERM",
                    !has_c            ? TERM_ABSENT
                    : c_varies_by_row ? TERM_PER_ELEMENT

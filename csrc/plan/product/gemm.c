@@ -1,37 +1,49 @@
 /* The float product: its dtypes, and c. */
 #include "plan/product/epilogue.h"
 
-/* The narrowest float that numpy.result_type pairs with `dtype`. */
-static clg_dtype float_holding(clg_dtype dtype)
-{
-    if (clg_is_float(dtype)) return dtype;
-    const size_t bytes = clg_dtype_bytes(dtype);
-    return bytes == 1 ? CLG_FLOAT16 : bytes == 2 ? CLG_FLOAT32 : CLG_FLOAT64;
-}
-
 static clg_status check_real(const clg_tensor_info *info, const char *name, clg_error *err)
 {
-    if (clg_dtype_kind(info->dtype) != CLG_KIND_COMPLEX) return CLG_OK;
-    return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be float16, float32 or float64", name,
-                    clg_dtype_name(info->dtype));
+    if (clg_traits_of(info->dtype)->digits) return CLG_OK;
+    return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be float16, float32, float64, bfloat16 or FP8",
+                    name, clg_dtype_name(info->dtype));
 }
 
-static clg_status set_operand_dtype(clg_product *product, const clg_gemm_desc *desc, clg_error *err)
+static bool are_minifloats(const clg_traits *a, const clg_traits *b)
+{
+    return a->arithmetic[CLG_HIGHEST] & b->arithmetic[CLG_HIGHEST] & CLG_MINIFLOAT;
+}
+
+/* Sets the dtypes that are multiplied, and gives that of the result. NumPy's own types follow its rules. */
+static clg_status set_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
+                             clg_error *err)
 {
     const clg_dtype a = desc->a.dtype, b = desc->b.dtype;
+    const clg_traits *of_a = clg_traits_of(a), *of_b = clg_traits_of(b);
     CLG_TRY(check_real(&desc->a, "a", err));
     CLG_TRY(check_real(&desc->b, "b", err));
     if (!clg_is_float(a) && !clg_is_float(b))
         return clg_fail(err, CLG_INVALID_TYPE,
                         "a is %s and b is %s; use gemmlowp for 8-bit integers, or convert one to float",
-                        clg_dtype_name(a), clg_dtype_name(b));
-    const bool b_is_wider = clg_dtype_bytes(float_holding(b)) > clg_dtype_bytes(float_holding(a));
-    const clg_dtype dtype = product->operand_dtype = float_holding(b_is_wider ? b : a);
-    if (desc->dst_dtype && desc->dst_dtype != dtype && desc->dst_dtype != clg_sum_dtype(product))
+                        of_a->name, of_b->name);
+    const bool has_small =
+        (of_a->is_small_float || of_b->is_small_float) && a != CLG_FLOAT64 && b != CLG_FLOAT64;
+    clg_dtype common = clg_float_holding(a, b);
+    if (has_small && common == CLG_FLOAT64) common = CLG_FLOAT32;
+    product->a_dtype = are_minifloats(of_a, of_b) ? a : common;
+    product->b_dtype = are_minifloats(of_a, of_b) ? b : common;
+
+    const clg_dtype sum = clg_sum_dtype(product),
+                    usual = !has_small || (a == b && of_a->is_result) ? common : sum;
+    *result = desc->dst_dtype ? desc->dst_dtype : usual;
+    if (*result == usual || *result == sum) return CLG_OK;
+    if (!has_small)
         return clg_fail(err, CLG_INVALID_TYPE, "out_dtype is %s, but %s operands give %s%s",
-                        clg_dtype_name(desc->dst_dtype), clg_dtype_name(dtype), clg_dtype_name(dtype),
-                        dtype == CLG_FLOAT16 ? " or float32" : "");
-    return CLG_OK;
+                        clg_dtype_name(*result), clg_dtype_name(common), clg_dtype_name(common),
+                        usual == sum ? "" : " or float32");
+    if (clg_traits_of(*result)->is_result && clg_traits_of(*result)->sum == sum) return CLG_OK;
+    return clg_fail(err, CLG_INVALID_TYPE,
+                    "out_dtype is %s, but %s times %s gives bfloat16, float16 or float32",
+                    clg_dtype_name(*result), of_a->name, of_b->name);
 }
 
 static clg_status set_c(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
@@ -56,13 +68,13 @@ clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, cons
                              clg_product *product, clg_error *err)
 {
     *product = (clg_product){.precision = desc->precision, .epilogue.stage = STAGE_FLOAT};
-    CLG_TRY(set_operand_dtype(product, desc, err));
+    clg_dtype result;
+    CLG_TRY(set_dtypes(product, desc, &result, err));
     CLG_TRY(clg_product_set_operands(product, &desc->a, &desc->b, err));
-    CLG_TRY(clg_product_set_result(product, plan, desc->dst_dtype ? desc->dst_dtype : product->operand_dtype,
-                                   &desc->dst, err));
+    CLG_TRY(clg_product_set_result(product, plan, result, &desc->dst, err));
     if (desc->c.dtype != CLG_NO_DTYPE) CLG_TRY(set_c(plan, facts, product, desc, err));
-    product->epilogue.params.alpha_bits = clg_real_bits(desc->alpha, product->operand_dtype);
-    product->epilogue.params.beta_bits = clg_real_bits(desc->beta, product->operand_dtype);
+    product->epilogue.params.alpha_bits = clg_real_bits(desc->alpha, clg_real_dtype(product));
+    product->epilogue.params.beta_bits = clg_real_bits(desc->beta, clg_real_dtype(product));
     return clg_set_activation(product, &desc->activation, err);
 }
 

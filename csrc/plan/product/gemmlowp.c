@@ -9,7 +9,7 @@ static clg_status use_operand(clg_plan *plan, clg_slot slot, const clg_tensor_in
                               clg_error *err)
 {
     CLG_TRY(clg_use_tensor(plan, slot, info, name, err));
-    if (clg_is_8_bit(info->dtype)) return CLG_OK;
+    if (clg_is_integer_8(info->dtype)) return CLG_OK;
     return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be uint8 or int8%s", name,
                     clg_dtype_name(info->dtype), clg_is_float(info->dtype) ? " (use gemm for floats)" : "");
 }
@@ -102,7 +102,7 @@ static clg_status plan_gemmlowp(const clg_device_facts *facts, const void *descr
                                 clg_error *err)
 {
     const clg_gemmlowp_desc *desc = description;
-    clg_product product = {.operand_dtype = CLG_INT8};
+    clg_product product = {.a_dtype = desc->a.dtype, .b_dtype = desc->b.dtype};
     CLG_TRY(use_operand(plan, CLG_SLOT_A, &desc->a, "a", err));
     CLG_TRY(use_operand(plan, CLG_SLOT_B, &desc->b, "b", err));
     CLG_TRY(clg_product_set_operands(&product, &desc->a, &desc->b, err));
@@ -121,18 +121,21 @@ static clg_status plan_requantize(const clg_device_facts *facts, const void *des
         return clg_fail(err, CLG_INVALID_TYPE, "acc is %s, but must be plain int32",
                         clg_dtype_name(acc->dtype));
     const clg_matrix_shape shape = clg_matrix_shape_of(acc, false);
-    CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of acc", err));
-    CLG_TRY(clg_check_dimension(shape.matrices, "the number of batches", err));
+
     clg_product product = {.batches.rank = shape.batch_rank,
                            .m = shape.lines,
                            .n = shape.depth,
                            .has_row_axis = acc->rank > 1,
                            .has_column_axis = acc->rank > 0,
-                           .operand_dtype = CLG_INT8};
+                           .a_dtype = CLG_INT8,
+                           .b_dtype = CLG_INT8};
     memcpy(product.batches.shape, acc->shape, sizeof acc->shape);
     product.a = clg_matrix_of(acc, CLG_SLOT_A, false, &product.batches);
     CLG_TRY(set_output(plan, &product, &desc->bias, &desc->output, &desc->dst, err));
-    if (plan->extents[CLG_SLOT_DST].bytes) clg_plan_finish(plan, facts, &product, 1, 0);
+    if (plan->checks_only) return CLG_OK;
+    CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of acc", err));
+    CLG_TRY(clg_check_dimension(shape.matrices, "the number of batches", err));
+    if (clg_has_work(plan)) clg_plan_finish(plan, facts, &product, 1, 0);
     return CLG_OK;
 }
 

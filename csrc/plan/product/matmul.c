@@ -33,14 +33,21 @@ void clg_fold_batches(clg_product *product)
     }
 }
 
-/* Copies an operand unless the kernel can read it where it is. */
+/* Copies an operand unless the engine can read it where it is. */
 static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                           clg_matrix *operand, const clg_layout *wanted, bool is_readable, bool has_pairs)
+                           const clg_variant *variant, clg_matrix *operand)
 {
-    const clg_dtype dtype = product->operand_dtype == CLG_INT8 ? operand->dtype : product->operand_dtype;
-    if (is_readable && operand->dtype == dtype && clg_layouts_match(&operand->layout, wanted)) return;
-    if (wanted->kind != CLG_PLAIN) {
-        clg_plan_repack(plan, facts, &product->batches, operand, dtype, wanted);
+    const clg_engine *engine = variant->engine;
+    const bool is_a = operand == &product->a, has_pairs = variant->arithmetic == CLG_TF32X3;
+    const clg_traits *own = clg_traits_of(operand->dtype);
+    const bool stays_narrow =
+        engine->decodes_operands && own->is_small_float && own->sum == clg_sum_dtype(product);
+    const clg_dtype dtype = stays_narrow ? operand->dtype : is_a ? product->a_dtype : product->b_dtype;
+    const clg_layout wanted = is_a ? variant->lhs : engine->b_layout(variant, product->b_dtype);
+    const bool is_readable = !is_a || (!has_pairs && (!engine->reads_a || engine->reads_a(product)));
+    if (is_readable && operand->dtype == dtype && clg_layouts_match(&operand->layout, &wanted)) return;
+    if (wanted.kind != CLG_PLAIN) {
+        clg_plan_repack(plan, facts, &product->batches, operand, dtype, &wanted);
         return;
     }
     const clg_layout rows = clg_row_layout(dtype, has_pairs);
@@ -77,7 +84,9 @@ static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, co
 clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                             const clg_kernel *request, clg_error *err)
 {
-    const bool is_empty = plan->extents[CLG_SLOT_DST].bytes == 0;
+    if (plan->checks_only) return clg_check_request(product, request, err);
+    CLG_TRY(clg_check_product_size(product, err));
+    const bool is_empty = !clg_has_work(plan);
     if (!is_empty) clg_fold_batches(product);
     clg_choice choice;
     CLG_TRY(clg_choose_variant(facts, product, request, &choice, err));
@@ -94,16 +103,13 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     }
 
     const clg_engine *engine = variant->engine;
-    plan->capabilities = variant->needs;
+    plan->capabilities |= variant->needs;
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
     if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    const bool has_pairs = variant->arithmetic == CLG_TF32X3;
-    const clg_layout b_layout = engine->b_layout(variant, product->operand_dtype);
-    supply_operand(plan, facts, product, &product->a, &variant->lhs,
-                   !has_pairs && (!engine->reads_a || engine->reads_a(product)), has_pairs);
-    supply_operand(plan, facts, product, &product->b, &b_layout, true, false);
+    supply_operand(plan, facts, product, variant, &product->a);
+    supply_operand(plan, facts, product, variant, &product->b);
     if (choice.splits > 1)
         plan_split_product(plan, facts, product, &choice);
     else

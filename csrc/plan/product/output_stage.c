@@ -90,7 +90,7 @@ static clg_status check_fits(int64_t value, const char *name, clg_dtype dtype, c
 static clg_status check_integer_result(const clg_output_stage *stage, clg_error *err)
 {
     const clg_dtype dtype = stage->dtype;
-    if (!clg_is_8_bit(dtype) && dtype != CLG_INT16 && dtype != CLG_INT32)
+    if (!clg_is_integer_8(dtype) && dtype != CLG_INT16 && dtype != CLG_INT32)
         return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be uint8, int8, int16 or int32",
                         clg_dtype_name(dtype));
     if (stage->rounding != CLG_ROUND_DEFAULT && ((unsigned)stage->rounding >= CLG_COUNT(stage_of_rounding) ||
@@ -107,8 +107,8 @@ static clg_status check_integer_result(const clg_output_stage *stage, clg_error 
 
 static clg_status check_float_result(const clg_output_stage *stage, clg_error *err)
 {
-    if (stage->dtype != CLG_FLOAT32 && stage->dtype != CLG_FLOAT16)
-        return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be float32 or float16",
+    if (!clg_traits_of(stage->dtype)->is_result || clg_traits_of(stage->dtype)->sum != CLG_FLOAT32)
+        return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be float32, float16 or bfloat16",
                         clg_dtype_name(stage->dtype));
     if (stage->has_row_scale) CLG_TRY(clg_check_values(&stage->row_scale, "row_scale", finite_floats, err));
     return clg_activation_check(&stage->activation, err);

@@ -30,10 +30,6 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info 
                         : a->rank > 1 && lhs.lines == rhs.depth ? " (did you mean a.T?)"
                                                                 : "");
     product->m = lhs.lines, product->n = rhs.lines, product->k = lhs.depth;
-    CLG_TRY(clg_check_dimension(product->m, "M", err));
-    CLG_TRY(clg_check_dimension(product->n, "N", err));
-    CLG_TRY(clg_check_dimension(product->k, "K", err));
-
     clg_batches *batches = &product->batches;
     batches->rank = (int)clg_max(lhs.batch_rank, rhs.batch_rank);
     for (int back = 1; back <= batches->rank; back++) {
@@ -49,6 +45,13 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info 
     product->a = clg_matrix_of(a, CLG_SLOT_A, false, batches);
     product->b = clg_matrix_of(b, CLG_SLOT_B, true, batches);
     return CLG_OK;
+}
+
+clg_status clg_check_product_size(const clg_product *product, clg_error *err)
+{
+    CLG_TRY(clg_check_dimension(product->m, "M", err));
+    CLG_TRY(clg_check_dimension(product->n, "N", err));
+    return clg_check_dimension(product->k, "K", err);
 }
 
 clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtype dtype,
@@ -108,8 +111,8 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     params->epilogue.dst_column_stride = product->dst.depth_stride;
     params->epilogue.c_row_stride = product->c.line_stride;
     params->epilogue.c_column_stride = product->c.depth_stride;
-    clg_define(dispatch, "A_T", clg_dtype_in_kernels(product->a.dtype));
-    clg_define(dispatch, "B_T", clg_dtype_in_kernels(product->b.dtype));
+    clg_define_type(dispatch, "A_T", product->a.dtype);
+    clg_define_type(dispatch, "B_T", product->b.dtype);
     clg_define_epilogue(dispatch, product, epilogue_width);
     return dispatch;
 }
@@ -118,7 +121,7 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
                      int64_t part_stride)
 {
     const int group_size = clg_default_group_size(facts);
-    const int width = group_size == 1 ? 8 : 4, runs_per_item = group_size == 1 ? 512 : 1;
+    const int width = facts->target->is_serial ? 8 : 4, runs_per_item = facts->target->is_serial ? 512 : 1;
     const int64_t items_per_row = clg_ceil_div(product->n, (int64_t)width * runs_per_item);
     const int64_t items = clg_mul(clg_mul(clg_batch_count(&product->batches), product->m), items_per_row);
     /* The sums are read as the type that they are added in, and b is not read at all. */

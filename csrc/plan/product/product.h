@@ -18,15 +18,26 @@ typedef struct {
     clg_matrix a, b;
     clg_matrix c, dst;                  /* their lines are rows, and their depth runs along the columns */
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
-    clg_dtype operand_dtype;            /* that floats are multiplied in; CLG_INT8 for either 8-bit type */
+    clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
     clg_precision precision;
     clg_epilogue epilogue;
 } clg_product;
 
 static inline clg_dtype clg_sum_dtype(const clg_product *product)
 {
-    if (product->operand_dtype == CLG_INT8) return CLG_UINT32;
-    return product->operand_dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32;
+    return clg_traits_of(product->a_dtype)->sum;
+}
+
+/* The float type of the epilogue. */
+static inline clg_dtype clg_real_dtype(const clg_product *product)
+{
+    return clg_is_float(product->a_dtype) ? clg_sum_dtype(product) : CLG_FLOAT32;
+}
+
+static inline unsigned clg_product_arithmetic(const clg_product *product, clg_precision precision)
+{
+    return clg_allowed_arithmetic(product->a_dtype, precision) &
+           clg_allowed_arithmetic(product->b_dtype, precision);
 }
 
 static inline bool clg_kernel_sums_rows(const clg_product *product)
@@ -48,6 +59,8 @@ bool clg_product_view(const clg_product *product, const clg_tensor_info *info, c
 clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, const clg_gemm_desc *desc,
                              clg_product *product, clg_error *err);
 
+/* That kernels can index its sides. */
+clg_status clg_check_product_size(const clg_product *product, clg_error *err);
 /* Batches that share one b become rows of a single tall product. */
 void clg_fold_batches(clg_product *product);
 /* Chooses a kernel, and adds every dispatch from packing to the epilogue. */
@@ -64,7 +77,7 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
 
 /* The files that a product kernel follows. */
 #define CLG_PRODUCT_FILES                                                                                    \
-    "common/layout.cl", "common/matmul.cl", "common/activation.cl", "common/requantize.cl",                  \
-        "common/epilogue.cl"
+    "common/layout.cl", "common/matmul.cl", "common/reader.cl", "common/activation.cl",                      \
+        "common/requantize.cl", "common/epilogue.cl", "common/sink.cl"
 
 #endif

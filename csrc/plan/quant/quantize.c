@@ -8,7 +8,7 @@ static const clg_kernel_source quantize_source = {"quantize", {"quant/quantize.c
 clg_status clg_check_quantized(const clg_tensor_info *info, const char *name, int bits, clg_error *err)
 {
     const clg_dtype dtype = info->dtype;
-    if (!clg_is_8_bit(dtype) && dtype != CLG_UINT16 && dtype != CLG_INT16)
+    if (!clg_is_integer_8(dtype) && dtype != CLG_UINT16 && dtype != CLG_INT16)
         return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be 8- or 16-bit integers", name,
                         clg_dtype_name(dtype));
     if (bits < 2 || bits > 8 * clg_item_bytes(dtype))
@@ -104,22 +104,22 @@ static clg_status plan_quantize(const clg_device_facts *facts, const void *descr
     CLG_TRY(clg_use_parameter(plan, CLG_SLOT_C, &desc->zero_point, "zero_point", &expected, err));
     expected = clg_tensor_dense(quantizes ? integers : CLG_FLOAT32, src->rank, src->shape);
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, &desc->dst, err));
-    if (plan->extents[CLG_SLOT_DST].bytes == 0) return CLG_OK;
+    if (!clg_has_work(plan)) return CLG_OK;
     CLG_TRY(clg_check_row_major(src, "x", err));
     CLG_TRY(clg_check_row_major(&desc->scale, "scale", err));
     CLG_TRY(clg_check_row_major(&desc->zero_point, "zero_point", err));
     CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
 
-    const int runs_per_item = clg_default_group_size(facts) == 1 ? 1024 : 1;
+    const int runs_per_item = facts->target->is_serial ? 1024 : 1;
     params.items_per_row = clg_ceil_div(params.length, 8L * runs_per_item);
     params.min = clg_dtype_min(integers) < 0 ? -(1 << (bits - 1)) : 0;
     params.max = params.min + (1 << bits) - 1;
     clg_dispatch *dispatch = clg_add_quantized_dispatch(plan, facts, &quantize_source,
                                                         params.rows * params.items_per_row, sizeof params);
     dispatch->launch.params.quantize = params;
-    clg_define(dispatch, "SRC_T", clg_dtype_in_kernels(src->dtype));
-    clg_define(dispatch, "DST_T", clg_dtype_in_kernels(expected.dtype));
-    clg_define(dispatch, "VALUE_T", clg_dtype_in_kernels(integers));
+    clg_define_type(dispatch, "SRC_T", src->dtype);
+    clg_define_type(dispatch, "DST_T", expected.dtype);
+    clg_define_type(dispatch, "VALUE_T", integers);
     clg_define_int(dispatch, "QUANTIZES", quantizes);
     clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
     return CLG_OK;

@@ -23,7 +23,7 @@ static void supply_rows(clg_plan *plan, const clg_device_facts *facts, clg_produ
     for (int d = 0; d < product->batches.rank; d++)
         is_readable &= a->elements.batch_strides[d] % word_terms == 0;
     if (is_readable) {
-        if (facts->device_class != CLG_CLASS_CPU) plan->extents[CLG_SLOT_A].alignment_bytes *= word_terms;
+        if (!facts->target->is_serial) plan->extents[CLG_SLOT_A].alignment_bytes *= word_terms;
         return;
     }
     clg_layout rows = clg_row_layout(a->dtype, false);
@@ -38,6 +38,7 @@ static clg_dispatch *add_fused_dispatch(clg_plan *plan, const clg_device_facts *
                                         int lanes)
 {
     supply_rows(plan, facts, product, packed->word_terms, tile.tile_k);
+    tile.engine = &clg_tiled_engine;
     tile.family = CLG_RESHAPED_ONLY_RHS;
     plan->summary.kernel = clg_describe_variant(&tile);
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, &(clg_choice){tile, 1, product->k},
@@ -59,7 +60,7 @@ static void multiply_portably(clg_plan *plan, const clg_device_facts *facts, con
     int step_terms = STEP_WORDS * packed->word_terms;
     while (packed->layout.block_k % step_terms) step_terms /= 2;
     const bool is_alone = clg_default_group_size(facts) < WEIGHT_PANEL;
-    const int lanes = facts->device_class == CLG_CLASS_CPU ? facts->vector_bytes / 4 : 4;
+    const int lanes = facts->target->is_serial ? facts->vector_bytes / 4 : 4;
     const int rows = product->m == 1 ? 1 : is_alone || product->m <= 4 ? 4 : 8;
     const int runs = is_alone ? (int)clg_min(WEIGHT_PANEL / lanes, rows == 1 ? 4 : 2) : 1;
     const int items_across = is_alone ? 1 : WEIGHT_PANEL / lanes;
@@ -83,7 +84,7 @@ static bool suits_mma(const clg_device_facts *facts, const clg_packed_weights *p
 {
     const int block = packed->layout.block_k;
     const bool is_power_of_two_steps = block >= STEP_WORDS * packed->word_terms && (block & (block - 1)) == 0;
-    return facts->capabilities & CLG_CAP_MMA && product->operand_dtype == CLG_FLOAT16 && packed->bits <= 8 &&
+    return facts->capabilities & CLG_CAP_MMA && product->a_dtype == CLG_FLOAT16 && packed->bits <= 8 &&
            (is_power_of_two_steps || packed->layout.blocks_down == 1);
 }
 
@@ -98,7 +99,7 @@ static void multiply_with_mma(clg_plan *plan, const clg_device_facts *facts, con
     plan->capabilities = CLG_CAP_MMA;
     clg_dispatch *dispatch = add_fused_dispatch(plan, facts, packed, product, tile, &mma_source,
                                                 wanted_group_size(facts, product), 4);
-    clg_define(dispatch, "MMA_FLOAT16", "");
+    clg_define_mma(dispatch, CLG_FLOAT16, CLG_FLOAT16);
     /* One tile of rows fits these, and 1024 work-items then share a compute unit. */
     clg_limit_registers(dispatch, facts, row_tiles == 1 ? 64 : 0);
     clg_define_int(dispatch, "ROW_TILES", row_tiles);

@@ -85,12 +85,12 @@ static clg_status plan_pack_weights(const clg_device_facts *facts, const void *d
 
     clg_dispatch *dispatch = add_weights_dispatch(plan, facts, &pack_source, format, &packed,
                                                   packed.layout.words_down + packed.layout.blocks_down,
-                                                  clg_default_group_size(facts) == 1 ? WEIGHT_PANEL : 1);
+                                                  facts->target->is_serial ? WEIGHT_PANEL : 1);
     const clg_tensor_info *const inputs[] = {
         [QUANT_SRC] = &desc->values, [QUANT_SCALES] = &desc->scales, [QUANT_ZEROS] = &desc->zero_points};
     for (int i = 0; i < CLG_COUNT(inputs); i++)
         clg_broadcast_strides(inputs[i], 2, inputs[i]->shape, dispatch->launch.params.weights.strides[i]);
-    clg_define(dispatch, "VALUE_T", clg_dtype_in_kernels(dtype));
+    clg_define_type(dispatch, "VALUE_T", dtype);
     return CLG_OK;
 }
 
@@ -98,7 +98,7 @@ void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, const clg
                         const clg_packed_weights *packed, clg_product *product)
 {
     enum { TOP_HALF_EXPONENT = 15 };
-    const clg_dtype dtype = product->operand_dtype;
+    const clg_dtype dtype = product->a_dtype;
     int exponent = TOP_HALF_EXPONENT;
     if (dtype == CLG_FLOAT16 && isnormal((float)format->largest)) frexp(format->largest, &exponent);
     const double boost = ldexp(1, (int)clg_min(TOP_HALF_EXPONENT - exponent, 126));
@@ -114,15 +114,15 @@ void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, const clg
 
     clg_dispatch *dispatch =
         add_weights_dispatch(plan, facts, &expand_source, format, packed, packed->layout.words_down,
-                             clg_default_group_size(facts) == 1 ? WEIGHT_PANEL : 8);
+                             facts->target->is_serial ? WEIGHT_PANEL : 8);
     clg_launch *launch = &dispatch->launch;
     launch->buffers[QUANT_SRC].slot = CLG_SLOT_B;
     launch->buffers[QUANT_SCALES].slot = launch->buffers[QUANT_ZEROS].slot = CLG_SLOT_NONE;
     launch->buffers[QUANT_DST] = product->b.elements.data;
     launch->params.weights.strides[QUANT_DST][0] = packed->padded_n;
     launch->params.weights.boost = (float)boost;
-    clg_define(dispatch, "DST_T", clg_dtype_in_kernels(dtype));
-    clg_define_int(dispatch, "DST_IS_HALF", dtype == CLG_FLOAT16);
+    clg_define_type(dispatch, "DST_T", dtype);
+
     clg_define_int(dispatch, "TO_TILES", to_tiles);
     clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", packed->words_share_blocks);
 }

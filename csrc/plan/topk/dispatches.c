@@ -14,7 +14,7 @@ static const clg_kernel_source reorder_source = SOURCE("reorder", "radix_sort.cl
 
 enum { DIGITS = 256, DIGITS_PER_SCAN = 8, TEAM = 8 };
 
-static bool is_cpu(const clg_topk_job *job) { return job->facts->device_class == CLG_CLASS_CPU; }
+static bool is_serial(const clg_topk_job *job) { return job->facts->target->is_serial; }
 /* 32-bit indices keep room for the kernels to step past the end of a row. */
 static bool has_wide_entries(const clg_topk_job *job)
 {
@@ -24,7 +24,7 @@ static int64_t entry_bytes(const clg_topk_job *job) { return has_wide_entries(jo
 static int64_t index_bytes(const clg_topk_job *job) { return entry_bytes(job) / 2; }
 static int run_length(const clg_topk_job *job)
 {
-    return is_cpu(job) && !job->in_groups ? 16 : (int)clg_max(16 / clg_item_bytes(job->dtype), 4);
+    return is_serial(job) && !job->in_groups ? 16 : (int)clg_max(16 / clg_item_bytes(job->dtype), 4);
 }
 static int64_t power_of_two_from(int64_t x) { return (int64_t)1 << clg_ceil_log2(x); }
 
@@ -55,14 +55,12 @@ static clg_dispatch *add_dispatch(const clg_topk_job *job, const clg_kernel_sour
     launch->params.topk = job->params;
     /* As if each dispatch passed over all the values. */
     launch->rough_ns =
-        job->params.rows * job->params.n / job->facts->info.compute_units / (is_cpu(job) ? 1 : 4);
+        job->params.rows * job->params.n / job->facts->info.compute_units / (is_serial(job) ? 1 : 4);
     clg_define(dispatch, "KEY_T", clg_dtype_bits_in_kernels(job->dtype));
-    clg_define_int(dispatch, "IS_SIGNED", clg_dtype_kind(job->dtype) == CLG_KIND_SIGNED);
-    if (clg_is_float(job->dtype))
-        clg_define(dispatch, "INFINITY_BITS",
-                   job->dtype == CLG_FLOAT16   ? "0x7C00"
-                   : job->dtype == CLG_FLOAT32 ? "0x7F800000"
-                                               : "0x7FF0000000000000");
+    const clg_traits *traits = clg_traits_of(job->dtype);
+    clg_define_int(dispatch, "IS_SIGNED", traits->kind == CLG_KIND_SIGNED);
+    clg_define_int(dispatch, "VALUE_BITS", traits->bits);
+    if (traits->kind == CLG_KIND_FLOAT) clg_define_int(dispatch, "LAST_CODE", (int64_t)traits->last_code);
     clg_define_int(dispatch, "WIDE_ENTRIES", has_wide_entries(job));
     clg_define_int(dispatch, "RUN", run_length(job));
     return dispatch;
@@ -93,9 +91,9 @@ void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
     params->level_length[1] = clg_ceil_div(params->n, (int64_t)1 << shift);
     if (spreads) add_level(job, shift);
     const int64_t units = job->facts->info.compute_units;
-    const int64_t rows_worth_a_group = is_cpu(job) ? clg_ceil_div(1 << 14, params->n) : 1;
+    const int64_t rows_worth_a_group = is_serial(job) ? clg_ceil_div(1 << 14, params->n) : 1;
     const int64_t rows_per_group =
-        clg_max(clg_ceil_div(params->rows, units * (is_cpu(job) ? 8 : 64)), rows_worth_a_group);
+        clg_max(clg_ceil_div(params->rows, units * (is_serial(job) ? 8 : 64)), rows_worth_a_group);
     const int64_t groups = clg_ceil_div(params->rows, rows_per_group);
     params->rows_per_group = (int)clg_min(rows_per_group, INT32_MAX);
     /* Whole cache lines, and one between neighbours, so that cores do not contend for their heaps. */
@@ -162,7 +160,7 @@ void clg_plan_radix_sort(clg_topk_job *job)
     topk_params *params = &job->params;
     const int group_size = job->in_groups ? 32 : 1, passes = (int)clg_item_bytes(job->dtype);
     const int64_t parts_wanted =
-        clg_ceil_div(job->facts->info.compute_units * (is_cpu(job) ? 4L : 32L), params->rows);
+        clg_ceil_div(job->facts->info.compute_units * (is_serial(job) ? 4L : 32L), params->rows);
     params->part_length = clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, 1 << 30);
     params->parts = clg_ceil_div(params->n, params->part_length);
     params->counts_at = reserve_per_row(job, params->parts * DIGITS, index_bytes(job));
@@ -174,7 +172,7 @@ void clg_plan_radix_sort(clg_topk_job *job)
         params->digit_shift = 8 * pass;
         add_dispatch(job, &count_source, groups, group_size);
         add_dispatch(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
-                     is_cpu(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
+                     is_serial(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
         add_dispatch(job, &reorder_source, groups, group_size);
         const clg_long written = params->sorted_at;
         params->sorted_at = params->entries_at;

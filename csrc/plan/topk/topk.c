@@ -31,7 +31,7 @@ static const char *why_unfit(const topk_variant *variant, const clg_device_facts
 static clg_family best_family(const clg_topk_job *job)
 {
     const int64_t rows = job->params.rows, n = job->params.n, k = job->params.k;
-    if (job->facts->device_class == CLG_CLASS_CPU) {
+    if (job->facts->target->is_serial) {
         if (k > 256 && k > n / 32) return CLG_TOPK_RADIX_SORT;
         return rows >= 4 * (int64_t)job->facts->info.compute_units || n < 1 << 16 ? CLG_TOPK_SINGLE
                                                                                   : CLG_TOPK_SELECT;
@@ -52,7 +52,7 @@ static clg_status choose(const clg_topk_job *job, const clg_kernel *request, con
             "the kernel must be of the family 'single', 'select' or 'radix_sort', without block sizes");
     const clg_family family = request->family ? request->family : best_family(job);
     const bool rows_are_tiny = family == CLG_TOPK_SINGLE && job->params.n <= 16;
-    const bool wants_groups = job->facts->device_class != CLG_CLASS_CPU && !rows_are_tiny;
+    const bool wants_groups = !job->facts->target->is_serial && !rows_are_tiny;
     *chosen = NULL;
     for (const topk_variant *variant = variants; variant < variants + CLG_COUNT(variants); variant++) {
         const bool matches = request->name[0]
@@ -67,7 +67,7 @@ static clg_status choose(const clg_topk_job *job, const clg_kernel *request, con
             err, CLG_INVALID,
             "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
             (int)sizeof request->name, request->name);
-    const char *reason = why_unfit(*chosen, job->facts, job->params.k);
+    const char *reason = job->plan->checks_only ? NULL : why_unfit(*chosen, job->facts, job->params.k);
     if (reason && !request->name[0] && !request->family)
         *chosen = &variants[0];
     else if (reason)
@@ -84,8 +84,7 @@ static clg_kernel describe(const topk_variant *variant)
 
 static clg_status check_dtype(clg_dtype dtype, clg_error *err)
 {
-    const clg_kind kind = clg_dtype_kind(dtype);
-    if (kind == CLG_KIND_UNSIGNED || kind == CLG_KIND_SIGNED || kind == CLG_KIND_FLOAT) return CLG_OK;
+    if (clg_is_integer(dtype) || clg_is_float(dtype)) return CLG_OK;
     return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be an integer or float dtype",
                     clg_dtype_name(dtype));
 }
@@ -148,7 +147,7 @@ static clg_status plan_topk(const clg_device_facts *facts, const void *descripti
     CLG_TRY(choose(&job, &desc->kernel, &variant, err));
     summary->kernel = describe(variant);
     job.in_groups = variant->in_groups;
-    if (plan->extents[CLG_SLOT_DST].bytes == 0) return CLG_OK;
+    if (!clg_has_work(plan)) return CLG_OK;
     const int64_t *const strides[BATCH_TENSORS] = {[TOPK_X] = x_strides, [TOPK_VALUES] = result_strides};
     job.params.batch = clg_map_batches(plan, &rows, strides);
     if (variant->family == CLG_TOPK_RADIX_SORT)

@@ -14,21 +14,22 @@ enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
 /* A work-group cannot be interrupted, so a deep product gets smaller blocks. */
 #define MOST_MULTIPLIES ((int64_t)1 << 32)
 
-static int word_bytes(clg_dtype dtype) { return dtype == CLG_FLOAT64 ? 8 : 4; }
+static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->sum); }
 static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
 {
     const bool is_vnni = variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
-    return is_vnni ? 4 : clg_is_8_bit(dtype) ? 2 : 1;
+    return is_vnni ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
 }
 static int max_words(const clg_variant *variant, clg_dtype dtype)
 {
     return (int)clg_min(PANEL_BYTES / (2 * variant->vector_bytes), 1024 / word_bytes(dtype));
 }
 
-static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
+static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                 const clg_product *product)
 {
-    (void)dtype;
-    if (facts->device_class != CLG_CLASS_CPU) return "it runs only on CPUs";
+    (void)product;
+    if (!facts->target->is_serial) return "it runs only on CPUs";
     return variant->vector_bytes > facts->vector_bytes ? "its vectors are wider than the processor's" : NULL;
 }
 
@@ -74,7 +75,7 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
                              const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    const clg_dtype dtype = product->operand_dtype;
+    const clg_dtype dtype = product->a_dtype;
     const int max_tiles = SUMS_BYTES / (variant->tile_m * 2 * variant->vector_bytes);
     clg_choice block = *choice;
     size_block(&block.variant, facts, product, max_tiles);
@@ -86,20 +87,21 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     params->block_columns = block.variant.tile_n;
     const int terms = terms_per_word(variant, dtype);
     const bool is_packed = variant->family != CLG_NATIVE, is_read_once = product->m <= variant->tile_m;
-    const bool is_words = clg_item_bytes(dtype) == word_bytes(dtype);
+    const bool is_words = clg_item_bytes(product->b.dtype) == word_bytes(dtype);
     /* With few rows the time is that of reading B, and the prefetcher follows only so many of its rows. */
     const bool streams_b = !is_packed && params->b.line_stride == 1 &&
                            (is_read_once || (is_words && product->m <= 24)) && product->n > 256;
-    const int64_t even_depth =
-        clg_round_up(clg_ceil_div(product->k, clg_ceil_div(product->k, variant->tile_k)), 16);
+    const int64_t depth = clg_min(product->k, choice->split_depth);
+    const int64_t even_depth = clg_round_up(clg_ceil_div(depth, clg_ceil_div(depth, variant->tile_k)), 16);
     params->block_depth = !streams_b ? (int)even_depth : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
     clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
     clg_define_int(dispatch, "TERMS_PER_WORD", terms);
     clg_define_int(dispatch, "B_IS_PACKED", is_packed);
-    /* Widening float16 for every tile would cost more than the copy does, and so would gathering four terms.
+    /* Decoding for every tile would cost more than the copy does, and so would gathering four terms.
      */
     clg_define_int(dispatch, "B_IN_PLACE",
-                   is_packed ? dtype != CLG_FLOAT16 || is_read_once : is_read_once && terms < 4);
+                   is_packed ? !clg_traits_of(product->b.dtype)->decoder || is_read_once
+                             : is_read_once && terms < 4);
     clg_define_int(dispatch, "STREAM_TERMS", STREAM_TERMS);
     clg_define_int(dispatch, "MAX_ROWS", MAX_ROWS);
     clg_define_int(dispatch, "MAX_TILES", max_tiles);
@@ -109,4 +111,6 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
 const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
                                    .fit_tile = cpu_fit_tile,
                                    .b_layout = cpu_b_layout,
-                                   .add_dispatch = add_cpu_dispatch};
+                                   .add_dispatch = add_cpu_dispatch,
+                                   .unit = CLG_VECTORS,
+                                   .decodes_operands = true};

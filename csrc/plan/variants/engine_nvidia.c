@@ -11,7 +11,7 @@ static const clg_kernel_source wgmma_source = {
     {TENSOR_CORE_FILES, "nvidia/hopper.cl", "nvidia/fragments.cl", "nvidia/staging.cl", "nvidia/wgmma.cl"},
     true};
 
-enum { WARP = 32, CHUNK_BYTES = 16, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
+enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
 /* The kernels count the bytes of a row in 32 bits. */
 enum { MAX_K = 1 << 27 };
 
@@ -39,21 +39,26 @@ static bool rows_are_aligned(const clg_product *product)
     return is_aligned;
 }
 
+void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b)
+{
+    clg_define(dispatch, "A_PTX", clg_traits_of(a)->in_ptx);
+    clg_define(dispatch, "B_PTX", clg_traits_of(b)->in_ptx);
+    clg_define_int(dispatch, "MMA_K", MMA_BYTES / clg_item_bytes(a));
+    clg_define_int(dispatch, "MMA_IS_FLOAT", clg_is_float(a));
+}
+
 static clg_dispatch *add_tensor_core_dispatch(clg_plan *plan, const clg_device_facts *facts,
                                               const clg_product *product, const clg_choice *choice,
                                               const clg_kernel_source *source, int group_size)
 {
     clg_dispatch *dispatch =
         clg_add_tile_dispatch(plan, facts, product, choice, source, group_size, EPILOGUE_WIDTH);
-    const clg_dtype dtype = product->operand_dtype;
-    if (product->a.elements.data.slot == CLG_SLOT_A) plan->extents[CLG_SLOT_A].alignment_bytes = CHUNK_BYTES;
-    clg_define(dispatch,
-               dtype == CLG_INT8      ? "MMA_INT8"
-               : dtype == CLG_FLOAT16 ? "MMA_FLOAT16"
-                                      : "MMA_TF32",
-               "");
-    clg_define(dispatch, "A_PTX", product->a.dtype == CLG_UINT8 ? "u8" : "s8");
-    clg_define(dispatch, "B_PTX", product->b.dtype == CLG_UINT8 ? "u8" : "s8");
+    clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
+    const bool widens =
+        choice->variant.arithmetic & clg_product_arithmetic(product, CLG_HIGHEST) & CLG_MINIFLOAT;
+    clg_define_mma(dispatch, widens ? CLG_FLOAT16 : product->a_dtype,
+                   widens ? CLG_FLOAT16 : product->b_dtype);
+    clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
     clg_define_int(dispatch, "TILE_M", choice->variant.tile_m);
     clg_define_int(dispatch, "TILE_N", choice->variant.tile_n);
     clg_define_int(dispatch, "RING_DEPTH", choice->variant.ring_depth);
@@ -74,7 +79,7 @@ const clg_engine clg_mma_engine = {.fit_tile = fit_step,
                                    .b_layout = tile_b_layout,
                                    .reads_a = rows_are_aligned,
                                    .add_dispatch = add_mma_dispatch,
-                                   .splits_k = true,
+                                   .unit = CLG_TENSOR_CORES,
                                    .max_k = MAX_K};
 
 static bool few_rows_reads_a(const clg_product *product)
@@ -93,7 +98,7 @@ const clg_engine clg_few_rows_engine = {.fit_tile = fit_step,
                                         .reads_a = few_rows_reads_a,
                                         .sums_rows = true,
                                         .add_dispatch = add_few_rows_dispatch,
-                                        .splits_k = true,
+                                        .unit = CLG_TENSOR_CORES,
                                         .max_k = MAX_K};
 
 /* The rows from the first of A's first batch to the last of its last, or -1 if they are not evenly spaced. */
@@ -142,5 +147,5 @@ const clg_engine clg_wgmma_engine = {.fit_tile = fit_step,
                                      .reads_a = wgmma_reads_a,
                                      .sums_rows = true,
                                      .add_dispatch = add_wgmma_dispatch,
-                                     .splits_k = true,
+                                     .unit = CLG_TENSOR_CORES,
                                      .max_k = MAX_K};

@@ -49,11 +49,15 @@ static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     clg_define_int(dispatch, "K0", variant->tile_k);
 }
 
-const clg_engine clg_block_engine = {.b_layout = block_b_layout, .add_dispatch = add_block_dispatch};
+const clg_engine clg_block_engine = {.b_layout = block_b_layout,
+                                     .add_dispatch = add_block_dispatch,
+                                     .unit = CLG_LONE_ITEMS,
+                                     .decodes_operands = true};
 
-static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype)
+static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                   const clg_product *product)
 {
-    const int64_t sum_bytes = dtype == CLG_FLOAT64 ? 8 : 4;
+    const int64_t sum_bytes = clg_item_bytes(clg_sum_dtype(product));
     if (variant->items_m * variant->items_n > facts->max_group_size)
         return "its work-group is too large for the device";
     if (2 * sum_bytes * variant->tile_k * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
@@ -86,4 +90,5 @@ static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 const clg_engine clg_tiled_engine = {.why_unfit = tiled_why_unfit,
                                      .b_layout = tiled_b_layout,
                                      .add_dispatch = add_tiled_dispatch,
-                                     .splits_k = true};
+                                     .unit = CLG_WORK_GROUPS,
+                                     .decodes_operands = true};

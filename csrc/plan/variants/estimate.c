@@ -38,20 +38,12 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
     return split_ns >= SPLIT_FLOOR_NS ? split_ns : SPLIT_FLOOR_NS - (SPLIT_FLOOR_NS - split_ns) / 100;
 }
 
-/* What one compute unit of a modest device multiplies in a nanosecond. */
-static int64_t multiplies_per_ns(const clg_variant *variant, const clg_device_facts *facts)
-{
-    if (facts->device_class == CLG_CLASS_CPU)
-        return variant->engine == &clg_tiled_engine || variant->engine == &clg_block_engine ? 1 : 16;
-    if (variant->engine == &clg_block_engine) return 8;
-    return variant->needs ? 1024 : facts->device_class == CLG_CLASS_NVIDIA ? 64 : 16;
-}
-
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product)
 {
     /* With fewer rows than this, memory sets the pace. */
     enum { LEAST_ROWS = 8 };
     const int64_t results =
         clg_mul(clg_max(product->m, LEAST_ROWS) * product->n, clg_batch_count(&product->batches));
-    return clg_mul(results, product->k) / (multiplies_per_ns(variant, facts) * facts->info.compute_units);
+    const int64_t per_ns = facts->target->multiplies_per_ns[variant->engine->unit];
+    return clg_mul(results, product->k) / (per_ns * facts->info.compute_units);
 }

@@ -19,7 +19,7 @@ static double distance(const clg_tuned_choice *tuned, const clg_product *product
 
 const clg_tuned_choice *clg_nearest_tuned_choice(const clg_device_facts *facts, const clg_product *product)
 {
-    const unsigned arithmetic = clg_allowed_arithmetic(product->operand_dtype, product->precision);
+    const unsigned arithmetic = clg_product_arithmetic(product, product->precision);
     const clg_tuned_choice *nearest = NULL;
     double reach = TUNING_REACH;
     for (int i = 0; i < facts->tuned_count; i++) {

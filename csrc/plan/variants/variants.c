@@ -9,19 +9,20 @@
 
 #define TENSOR_CORES(kind, m, n, ...) \
     {.name = #kind "_" #m "x" #n, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
-     .arithmetic = CLG_TENSOR_CORE, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
-#define WGMMA(m, n, ...) TENSOR_CORES(wgmma, m, n, .needs = CLG_CAP_WGMMA, __VA_ARGS__)
-#define WGMMA_SPLIT(m, n, ...) \
+     .tile_m = (m), .tile_n = (n), __VA_ARGS__}
+#define WGMMA(m, n, ...) TENSOR_CORES(wgmma, m, n, .arithmetic = CLG_WGMMA, .needs = CLG_CAP_WGMMA, __VA_ARGS__)
+#define WGMMA_TF32X3(m, n, ...) \
     {.name = "wgmma_split_" #m "x" #n, .engine = &clg_wgmma_engine, .family = CLG_RESHAPED, \
      .arithmetic = CLG_TF32X3, .needs = CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
 #define MMA(m, n, also_needs, ...) \
-    TENSOR_CORES(mma, m, n, .needs = CLG_CAP_MMA | (also_needs), .items_m = 2, .items_n = 2, __VA_ARGS__)
+    TENSOR_CORES(mma, m, n, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA | (also_needs), .items_m = 2, \
+                 .items_n = 2, __VA_ARGS__)
 
 #define CPU(bits, rows) \
     NATIVE_AND_PACKED("cpu" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_ORDINARY, \
                       .vector_bytes = (bits) / 8, .tile_m = (rows))
 #define VNNI(bits, rows) \
-    NATIVE_AND_PACKED("vnni" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_8_BIT, \
+    NATIVE_AND_PACKED("vnni" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8, \
                       .needs = CLG_CAP_VNNI_##bits, .vector_bytes = (bits) / 8, .tile_m = (rows))
 
 #define TILED(m, n, k, types, ...) \
@@ -44,13 +45,14 @@ const clg_variant clg_variants[] = {
     WGMMA(128, 128, .ring_depth = 6, .groups_per_unit = 1),
     WGMMA(64, 128, .ring_depth = 4, .groups_per_unit = 2, .max_registers = 168),
     WGMMA(64, 64, .ring_depth = 5, .groups_per_unit = 2, .max_registers = 168),
-    WGMMA_SPLIT(128, 128, .ring_depth = 3, .groups_per_unit = 1),
-    WGMMA_SPLIT(64, 64, .ring_depth = 3, .groups_per_unit = 2, .max_registers = 168),
+    WGMMA_TF32X3(128, 128, .ring_depth = 3, .groups_per_unit = 1),
+    WGMMA_TF32X3(64, 64, .ring_depth = 3, .groups_per_unit = 2, .max_registers = 168),
 
     MMA(128, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3),
     MMA(64, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3, .max_registers = 168),
     MMA(64, 64, 0, .ring_depth = 2, .max_registers = 128),
-    TENSOR_CORES(few_rows, 16, 32, .needs = CLG_CAP_MMA, .items_m = 1, .items_n = 8, .max_registers = 128),
+    TENSOR_CORES(few_rows, 16, 32, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA, .items_m = 1, .items_n = 8,
+                 .max_registers = 128),
 
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
     CPU(512, 12), CPU(512, 1),
@@ -70,14 +72,3 @@ const clg_variant clg_variants[] = {
 };
 /* clang-format on */
 const int clg_variant_count = CLG_COUNT(clg_variants);
-
-const char *clg_variant_proving(unsigned capability)
-{
-    switch (capability) {
-    case CLG_CAP_MMA: return "mma_64x64";
-    case CLG_CAP_LARGE_LOCAL: return "mma_128x128";
-    case CLG_CAP_WGMMA: return "wgmma_128x256";
-    case CLG_CAP_VNNI_256: return "vnni256_6";
-    default: return "vnni512_12";
-    }
-}

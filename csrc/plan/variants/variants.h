@@ -4,18 +4,6 @@
 
 #include "plan/product/product.h"
 
-/* How operands are multiplied. Variants and rules hold sets of these. */
-enum {
-    CLG_8_BIT = 1,
-    CLG_HALF = 2, /* summed in float32 */
-    CLG_SINGLE = 4,
-    CLG_DOUBLE = 8,
-    CLG_TF32 = 16,   /* float32 under CLG_FAST */
-    CLG_TF32X3 = 32, /* float32 under CLG_HIGH */
-    CLG_ORDINARY = CLG_8_BIT | CLG_HALF | CLG_SINGLE | CLG_DOUBLE,
-    CLG_TENSOR_CORE = CLG_8_BIT | CLG_HALF | CLG_TF32
-};
-
 typedef struct clg_engine clg_engine;
 
 typedef struct {
@@ -40,8 +28,9 @@ typedef struct {
 
 /* One kernel file, and how to launch it. The members marked optional may be NULL. */
 struct clg_engine {
-    /* Optional: why the device cannot run the variant on this dtype, or NULL if it can. */
-    const char *(*why_unfit)(const clg_variant *variant, const clg_device_facts *facts, clg_dtype dtype);
+    /* Optional: why the device cannot run the variant on this product, or NULL if it can. */
+    const char *(*why_unfit)(const clg_variant *variant, const clg_device_facts *facts,
+                             const clg_product *product);
     /* Optional: replaces tile sizes that depend on the dtype. */
     void (*fit_tile)(clg_variant *variant, clg_dtype dtype);
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
@@ -49,9 +38,10 @@ struct clg_engine {
     bool (*reads_a)(const clg_product *product);
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
-    bool splits_k;
-    bool sums_rows; /* of A as it goes, unless K is split */
-    int64_t max_k;  /* 0: no limit of its own */
+    clg_unit unit;
+    bool decodes_operands; /* of any small float, as it loads them */
+    bool sums_rows;        /* of A as it goes, unless K is split */
+    int64_t max_k;         /* 0: no limit of its own */
 };
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
@@ -62,25 +52,21 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
                                     const clg_choice *choice, const clg_kernel_source *source, int group_size,
                                     int epilogue_width);
 
+/* The defines of ptx.cl, for tensor cores that multiply these dtypes. */
+void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
+
 extern const clg_variant clg_variants[];
 extern const int clg_variant_count;
 
-/* The first rule that matches and fits is taken. If it has timings, it competes with the later matching
- * rules of the same family and bounds, on the time that estimate.c gives. A bound of 0 is none.
- * benchmarks/fit_rules.py measures the timings. */
-typedef struct {
-    const char *variant; /* NULL ends a table */
-    int64_t max_m, max_multiplies;
-    unsigned arithmetic;
-    int side_by_side;   /* the tiles that a compute unit works on at once */
-    float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */
-    float lone_step_ns; /* that a step takes however idle the unit is */
-    float tile_ns;      /* to start and to store a tile */
-} clg_rule;
+/* The row whose name is the first `length` characters of `name`, or NULL. */
+const clg_variant *clg_find_variant(const char *name, size_t length);
+/* Why the variant cannot run this product, or NULL. */
+const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                          const clg_product *product);
 
-#define TIMED(name, types, together, step, lone_step, tile)                                                  \
-    .variant = (name), .arithmetic = (types), .side_by_side = (together), .step_ns = (step),                 \
-    .lone_step_ns = (lone_step), .tile_ns = (tile)
+#define CLG_MAX_SPLITS 64
+/* The variant with its tile for this product, and K split into at most `splits` ranges of whole steps. */
+clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits);
 
 /* The time that a rule with timings foresees. */
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
@@ -88,8 +74,5 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
 
 /* For any variant, and for a launch's rough_ns. */
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);
-
-/* The generic rules follow the others, and end in variants that fit any device. */
-extern const clg_rule clg_cpu_rules[], clg_nvidia_rules[], clg_generic_rules[];
 
 #endif

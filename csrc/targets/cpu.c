@@ -1,5 +1,6 @@
-/* Measured on an AMD EPYC with AVX2. Each processor takes the widest vectors that it has. */
-#include "plan/variants/variants.h"
+/* Processors. The rules were measured on an AMD EPYC with AVX2, and give each the widest vectors that it has.
+ */
+#include "base/target.h"
 
 /* clang-format off */
 #define ONE_ROW(name) {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}
@@ -10,7 +11,7 @@
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
 
-const clg_rule clg_cpu_rules[] = {
+static const clg_rule rules[] = {
     ONE_ROW("cpu512_1"), ONE_ROW("vnni512_1_packed"), ONE_ROW("cpu512_1_packed"),
     MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
     ONE_ROW("cpu256_1"), ONE_ROW("vnni256_1_packed"), ONE_ROW("cpu256_1_packed"),
@@ -19,3 +20,10 @@ const clg_rule clg_cpu_rules[] = {
     {0},
 };
 /* clang-format on */
+
+const clg_target clg_cpu_target = {
+    .rules = rules,
+    .proofs = (const clg_proof[]){{CLG_CAP_VNNI_256, "vnni256_6"}, {CLG_CAP_VNNI_512, "vnni512_12"}, {0}},
+    .is_serial = true,
+    .multiplies_per_ns = {[CLG_LONE_ITEMS] = 1, [CLG_WORK_GROUPS] = 1, [CLG_VECTORS] = 16},
+};

@@ -1,5 +1,6 @@
-/* For any device. The timings are an H100's; elsewhere only their ratios matter. */
-#include "plan/variants/variants.h"
+/* Any device. The rules end in variants that fit every one. The timings are an H100's; elsewhere only their
+ * ratios matter. */
+#include "base/target.h"
 
 /* clang-format off */
 #define TILED_RULES(suffix) \
@@ -11,11 +12,17 @@
     {TIMED("tiled_16x128x16" suffix, CLG_ORDINARY, 8, 334, 491, 448)}
 /* clang-format on */
 
-const clg_rule clg_generic_rules[] = {
+static const clg_rule rules[] = {
     TILED_RULES(""),
     TILED_RULES("_packed"),
     {.variant = "blocks_4x8x4", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4_packed", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4_both_packed", .arithmetic = CLG_ORDINARY},
     {0},
+};
+
+const clg_target clg_generic_target = {
+    .rules = rules,
+    .proofs = (const clg_proof[]){{0}},
+    .multiplies_per_ns = {[CLG_LONE_ITEMS] = 8, [CLG_WORK_GROUPS] = 16, [CLG_VECTORS] = 1},
 };

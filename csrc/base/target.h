@@ -1,0 +1,63 @@
+/* A class of devices. All that differs between classes is in one struct, in one file under targets/. */
+#ifndef CLG_TARGET_H
+#define CLG_TARGET_H
+
+#include "base/dtype.h"
+
+/* Features beyond the OpenCL standard. Each is checked against known values before its first use. */
+enum {
+    CLG_CAP_PTX = 1,         /* inline PTX of compute capability 8.0 */
+    CLG_CAP_MMA = 2,         /* mma.sync, ldmatrix and cp.async */
+    CLG_CAP_LARGE_LOCAL = 4, /* 96 KiB of local memory, whatever the device reports */
+    CLG_CAP_WGMMA = 8,       /* the sm_90a instructions, with 227 KiB of local memory */
+    CLG_CAP_VNNI_256 = 16,   /* x86's vpdpbusd through inline assembly: AVX-VNNI */
+    CLG_CAP_VNNI_512 = 32    /* and AVX-512 VNNI */
+};
+
+typedef struct {
+    unsigned capability; /* 0 ends a list */
+    const char *variant; /* whose 8-bit product must come out right */
+} clg_proof;
+
+/* The first rule that matches and fits is taken. If it has timings, it competes with the later matching
+ * rules of the same family and bounds, on the time that estimate.c gives. A bound of 0 is none.
+ * benchmarks/fit_rules.py measures the timings. */
+typedef struct {
+    const char *variant; /* NULL ends a table */
+    int64_t max_m, max_multiplies;
+    int max_n_per_unit; /* columns for each compute unit */
+    unsigned arithmetic;
+    int side_by_side;   /* the tiles that a compute unit works on at once */
+    float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */
+    float lone_step_ns; /* that a step takes however idle the unit is */
+    float tile_ns;      /* to start and to store a tile */
+} clg_rule;
+
+#define TIMED(name, types, together, step, lone_step, tile)                                                  \
+    .variant = (name), .arithmetic = (types), .side_by_side = (together), .step_ns = (step),                 \
+    .lone_step_ns = (lone_step), .tile_ns = (tile)
+
+/* What an engine multiplies with. */
+typedef enum { CLG_LONE_ITEMS, CLG_WORK_GROUPS, CLG_VECTORS, CLG_TENSOR_CORES, CLG_UNITS } clg_unit;
+
+typedef struct {
+    const clg_rule *rules; /* the generic target's follow them */
+    const clg_proof *proofs;
+
+    /* A file that every program starts with while the device has `prelude_needs`. That capability is tried
+     * only after a program fails to build. */
+    const char *prelude;
+    unsigned prelude_needs;
+    const char *register_limit_option; /* a build option, up to its number; NULL without one */
+
+    /* A core runs the items of a work-group in turn, so kernels take one item to a group, and vectors, which
+     * may lie at any address. */
+    bool is_serial;
+    bool needs_no_flush;
+    bool understates_group_sizes;     /* for a built kernel, which then runs at the size that it requires */
+    int multiplies_per_ns[CLG_UNITS]; /* of one compute unit, on a modest device of the class */
+} clg_target;
+
+extern const clg_target clg_generic_target, clg_cpu_target, clg_nvidia_target;
+
+#endif

@@ -1,0 +1,41 @@
+/* Whether a variant suits a product, and with which tile. */
+#include <string.h>
+
+#include "plan/variants/variants.h"
+
+const clg_variant *clg_find_variant(const char *name, size_t length)
+{
+    for (int i = 0; i < clg_variant_count; i++)
+        if (strncmp(clg_variants[i].name, name, length) == 0 && !clg_variants[i].name[length])
+            return &clg_variants[i];
+    return NULL;
+}
+
+const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                          const clg_product *product)
+{
+    const clg_engine *engine = variant->engine;
+    if (variant->needs & ~facts->capabilities)
+        return "the device lacks its instructions, or they failed the self-check";
+    if (!(variant->arithmetic & clg_product_arithmetic(product, CLG_FAST)))
+        return "it does not take this dtype";
+    if (!(variant->arithmetic & clg_product_arithmetic(product, product->precision)))
+        return "it is less exact than `precision` allows";
+    if (variant->family == CLG_NATIVE && product->b.layout.kind != CLG_PLAIN)
+        return "it reads b as it is, but b is packed";
+    if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
+        return "it reads a as it is, but a is packed";
+    if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
+    return engine->why_unfit ? engine->why_unfit(variant, facts, product) : NULL;
+}
+
+clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits)
+{
+    clg_choice choice = {.variant = *variant};
+    if (variant->engine->fit_tile) variant->engine->fit_tile(&choice.variant, product->a_dtype);
+    const int64_t steps = clg_max(clg_ceil_div(product->k, choice.variant.tile_k), 1),
+                  steps_each = clg_ceil_div(steps, splits);
+    choice.splits = (int)clg_ceil_div(steps, steps_each);
+    choice.split_depth = steps_each * choice.variant.tile_k;
+    return choice;
+}

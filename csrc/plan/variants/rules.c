@@ -1,0 +1,56 @@
+/* Applying a target's rules. */
+#include <float.h>
+#include <string.h>
+
+#include "plan/variants/select.h"
+
+static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, const clg_product *product)
+{
+    const int64_t multiplies =
+        clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
+    return (!rule->max_m || product->m <= rule->max_m) &&
+           (!rule->max_multiplies || multiplies <= rule->max_multiplies) &&
+           (!rule->max_n_per_unit || product->n <= (int64_t)rule->max_n_per_unit * facts->info.compute_units);
+}
+
+static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
+{
+    return a->max_m == b->max_m && a->max_multiplies == b->max_multiplies &&
+           a->max_n_per_unit == b->max_n_per_unit;
+}
+
+static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, const clg_product *product,
+                        clg_rule_filter filter, clg_choice *best)
+{
+    const unsigned arithmetic = clg_product_arithmetic(product, product->precision);
+    double best_ns = DBL_MAX;
+    const clg_rule *first = NULL;
+    *best = (clg_choice){0};
+    for (const clg_rule *rule = rules; rule->variant; rule++) {
+        const clg_variant *row = clg_find_variant(rule->variant, strlen(rule->variant));
+        if (!row || !(rule->arithmetic & arithmetic)) continue;
+        if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
+        if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
+        if (first &&
+            (row->family != best->variant.family || rule->step_ns == 0 || !have_same_bounds(rule, first)))
+            continue;
+        first = first ? first : rule;
+        if (rule->step_ns == 0) {
+            *best = clg_fit_variant(row, product, 1);
+            return true;
+        }
+        for (int splits = 1; splits <= CLG_MAX_SPLITS; splits += 1 + splits / 8) {
+            const clg_choice choice = clg_fit_variant(row, product, splits);
+            const double ns = clg_estimate_ns(rule, &choice, facts, product);
+            if (ns < best_ns) *best = choice, best_ns = ns;
+        }
+    }
+    return first != NULL;
+}
+
+bool clg_apply_rules(const clg_device_facts *facts, const clg_product *product, clg_rule_filter filter,
+                     clg_choice *choice)
+{
+    return apply_table(facts->target->rules, facts, product, filter, choice) ||
+           apply_table(clg_generic_target.rules, facts, product, filter, choice);
+}

@@ -1,0 +1,41 @@
+/* NVIDIA's GPUs. The rules were measured on an H100. A step is 128 bytes of K, which takes as long for every
+ * dtype. */
+#include "base/target.h"
+
+static const clg_rule rules[] = {
+    /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
+    {TIMED("tiled_16x128x16", CLG_ORDINARY, 8, 334, 491, 448), .max_m = 16},
+    {TIMED("tiled_32x32x16", CLG_ORDINARY, 8, 160, 601, 72), .max_multiplies = 1 << 18},
+
+    /* Reading b sets the pace here, of which the estimate knows nothing. */
+    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
+
+    {TIMED("wgmma_128x256", CLG_WGMMA, 1, 709, 709, 3056)},
+    {TIMED("wgmma_128x128", CLG_WGMMA, 1, 440, 440, 1600)},
+    {TIMED("wgmma_64x128", CLG_WGMMA, 1, 299, 299, 1522)},
+    {TIMED("wgmma_64x64", CLG_WGMMA, 2, 225, 225, 832)},
+    {TIMED("wgmma_split_128x128", CLG_TF32X3, 1, 1056, 1056, 2927)},
+    {TIMED("wgmma_split_64x64", CLG_TF32X3, 1, 551, 551, 8)},
+
+    {TIMED("mma_128x128", CLG_MMA, 2, 752, 1029, 2849)},
+    {TIMED("mma_64x128", CLG_MMA, 6, 460, 670, 2012)},
+    {TIMED("mma_64x64", CLG_MMA, 4, 293, 441, 3116)},
+    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764)},
+    {0},
+};
+
+const clg_target clg_nvidia_target = {
+    .rules = rules,
+    .proofs = (const clg_proof[]){{CLG_CAP_PTX, "tiled_32x32x16"},
+                                  {CLG_CAP_MMA, "mma_64x64"},
+                                  {CLG_CAP_LARGE_LOCAL, "mma_128x128"},
+                                  {CLG_CAP_WGMMA, "wgmma_128x256"},
+                                  {0}},
+    .prelude = "nvidia/prelude.cl",
+    .prelude_needs = CLG_CAP_PTX,
+    .register_limit_option = "-cl-nv-maxrregcount=",
+    .needs_no_flush = true,
+    .understates_group_sizes = true,
+    .multiplies_per_ns =
+        {[CLG_LONE_ITEMS] = 8, [CLG_WORK_GROUPS] = 64, [CLG_VECTORS] = 1, [CLG_TENSOR_CORES] = 1024},
+};

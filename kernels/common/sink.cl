@@ -1,0 +1,52 @@
+/* Where a product's results go. This is the only code that addresses or writes dst. Rows and columns past the
+ * edge may be passed to sink_store() and sink_item(), which drop them. */
+
+#if STAGE >= STAGE_EVEN
+#define TO_DST CONVERT(DST_T, EPILOGUE_WIDTH)
+#else
+#define TO_DST
+#endif
+
+INLINE global DST_T *sink_address(const epilogue *ep, int row, int column)
+{
+    return ep->dst + row * ep->e.dst_row_stride + column * ep->e.dst_column_stride;
+}
+
+/* Whether the results above `end_row` and left of `end_column` exist, in runs that can be stored whole. */
+INLINE bool sink_is_inside(const epilogue *ep, int end_row, int end_column)
+{
+    return end_row <= ep->m && end_column <= ep->n && ep->e.dst_column_stride == 1 &&
+           (ep->dst_is_aligned || !ALIGNED_ACCESS);
+}
+
+INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              sum_run sums)
+{
+    WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, TO_DST(epilogue_apply(ep, row, columns, sums)),
+                  ep->dst + row->index * ep->e.dst_row_stride + columns->first);
+}
+
+INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                       sum_run sums)
+{
+    const int count = ep->is_unguarded ? EPILOGUE_WIDTH : ep->n - columns->first;
+    if (row->index >= ep->m || count <= 0) return;
+    const dst_run result = TO_DST(epilogue_apply(ep, row, columns, sums));
+    const long stride = ep->e.dst_column_stride;
+    global DST_T *dst = sink_address(ep, row->index, columns->first);
+    if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {
+        WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
+        return;
+    }
+    DST_T items[EPILOGUE_WIDTH];
+    VSTORE(EPILOGUE_WIDTH)(result, 0, items);
+    UNROLLED
+    for (int i = 0; i < EPILOGUE_WIDTH; i++)
+        if (i < count) dst[i * stride] = items[i];
+}
+
+/* One finished result. */
+INLINE void sink_item(const epilogue *ep, int row, int column, DST_T result)
+{
+    if (row < ep->m && column < ep->n) *sink_address(ep, row, column) = result;
+}

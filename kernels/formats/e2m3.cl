@@ -1,0 +1,4 @@
+/* FP6 whose codes are all finite. */
+DEFINE_MINIFLOAT(e2m3bits, 2, 3, 0x1F, false)
+#define DECODE_e2m3bits(n, bits) JOIN(from_e2m3bits_, n)(bits)
+#define ENCODE_e2m3bits(n, x) JOIN(to_e2m3bits_, n)(x)

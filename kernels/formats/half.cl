@@ -1,0 +1,24 @@
+/* float16. Arithmetic on half needs an extension that many devices lack. */
+DEFINE_STORAGE(halfbits, ushort)
+#define DECODE_halfbits(n, bits) JOIN(from_half_, n)(bits)
+#define ENCODE_halfbits(n, x) JOIN(to_half_, n)(x)
+
+#if PTX
+INLINE float from_half_1(ushort bits) { return ptx_from_half(bits); }
+INLINE float2 from_half_2(ushort2 bits) { return (float2)(ptx_from_half(bits.x), ptx_from_half(bits.y)); }
+DEFINE_BY_HALVES(from_half, float, ushort)
+DEFINE_PTX_ENCODERS(to_half, "f16")
+#else
+#define DEFINE_HALF_CONVERSIONS(n, type)                                                                     \
+    INLINE VECTOR(float, n) from_half_##n(VECTOR(type, n) bits)                                              \
+    {                                                                                                        \
+        return VECTOR(vload_half, n)(0, (const half *)&bits);                                                \
+    }                                                                                                        \
+    INLINE VECTOR(type, n) to_half_##n(VECTOR(float, n) x)                                                   \
+    {                                                                                                        \
+        VECTOR(type, n) bits;                                                                                \
+        JOIN(VECTOR(vstore_half, n), _rte)(x, 0, (half *)&bits);                                             \
+        return bits;                                                                                         \
+    }
+FOR_EACH_WIDTH(DEFINE_HALF_CONVERSIONS, halfbits)
+#endif
