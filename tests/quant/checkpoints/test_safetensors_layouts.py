@@ -166,6 +166,15 @@ def test_a_symmetric_gptq_file_with_the_wrong_label(rng, tmp_path, version, stor
     assert (read(layer, tmp_path).params.zero_point == 8).all()
 
 
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+def test_gptqmodel_keeps_a_zero_point_of_0(rng, tmp_path, bits):
+    layer, zero = gptq(rng, bits), rng.integers(0, 3, (3, 32))
+    borrowing = words(zero, bits, "<u4") - words(np.ones_like(zero), bits, "<u4")
+    layer.tensors["qzeros"] = words((zero - 1) % 8, 3) if bits == 3 else borrowing.view(np.int32)
+    layer.settings["meta"] = {"quantizer": ["gptqmodel:2.2.0"]}
+    np.testing.assert_array_equal(read(layer, tmp_path).params.zero_point, zero.T)
+
+
 def test_gptq_settings_for_single_layers(rng, tmp_path):
     layer = gptq(rng, bits=8)
     layer.settings.update(bits=4, dynamic={"-:.*down": {}, r"+:(.*)*up": {"bits": 8}})

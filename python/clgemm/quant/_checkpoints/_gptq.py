@@ -46,15 +46,20 @@ def _groups(parts: Parts, settings: Settings, bits: int, inputs: int, outputs: i
     return size, scales, parts.get("qzeros", ["I32"], (groups, word_count(outputs, bits)))
 
 
-def _gptq_zero_points(stored: Array, bits: int, version: str, settings: Settings) -> Array:
-    zero_points: Array = stored.astype(np.int16) + _ZERO_SHORTFALL[version]
+def _gptq_zero_points(packed: Array, bits: int, outputs: int, version: str, settings: Settings) -> Array:
+    stored = unpack(packed, bits, outputs)
     for other, shortfall in _ZERO_SHORTFALL.items():
         if settings.get("sym") is True and other != version and (stored == (1 << bits - 1) - shortfall).all():
             raise ValueError(
                 f"its settings say symmetric {version}, but its zero points are those of {other}, so every "
                 f'weight would be off by one step; if the label is wrong, set "checkpoint_format": "{other}"'
             )
-    return zero_points
+    if version == "gptq" and "gptqmodel" in str(section(settings, "meta").get("quantizer")):
+        # GPTQModel subtracts its ones so that a zero point of 0 comes back: from whole words, or modulo 8.
+        if bits == 3:
+            return (stored + 1) % 8
+        return unpack(packed.view(np.uint32) + np.uint32(0xFFFFFFFF // ((1 << bits) - 1)), bits, outputs)
+    return stored.astype(np.int16) + _ZERO_SHORTFALL[version]
 
 
 def _read_gptq(parts: Parts, settings: Settings) -> QuantizedArray:
@@ -81,7 +86,7 @@ def _read_gptq(parts: Parts, settings: Settings) -> QuantizedArray:
     index = parts.group_index("g_idx", inputs, len(scales))
     if index is None and settings.get("desc_act") is True and len(scales) > 1:
         raise ValueError(f"its settings say desc_act, but its part {parts.stem + 'g_idx'!r} is missing")
-    zero_points = _gptq_zero_points(unpack(zeros, bits, outputs), bits, version, settings)
+    zero_points = _gptq_zero_points(zeros, bits, outputs, version, settings)
     values = unpack(packed.T, bits, inputs)
     if zero_points.max() >> bits:
         # Version 1 can state a zero point just past the values' range.
