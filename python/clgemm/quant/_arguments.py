@@ -1,6 +1,7 @@
 """Checks of arguments. Each `name` is a message's subject, such as "quantize: x"."""
 
 import operator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,9 @@ def float_operand(x: Any, name: str) -> Array | DeviceArray:
     """Return a DeviceArray of floats as it is, and anything else as float32 on the host."""
     if not isinstance(x, DeviceArray):
         return float32(host_array(x, name))
-    if x.dtype.kind != "f":
-        raise TypeError(f"{name} is a DeviceArray of {x.dtype}, but must be float16, float32 or float64")
+    # The kind of most of ml_dtypes' floats is "V".
+    if "float" not in x.dtype.name:
+        raise TypeError(f"{name} is a DeviceArray of {x.dtype}, but must hold floats")
     return x
 
 
@@ -48,6 +50,20 @@ def integer(value: Any, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     return operator.index(value)
+
+
+def boolean(value: Any, name: str) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def number_within(value: Any, low: float, high: float, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} is {value}, but must be from {low:g} to {high:g}")
+    return float(value)
 
 
 def axis_index(axis: int, shape: tuple[int, ...], name: str) -> int:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from clgemm._core import DeviceArray
 from clgemm.quant._arguments import Array, float32, float_operand
-from clgemm.quant._params import QParams, granularity, integer_format, scale_shape
+from clgemm.quant._elements import element_of
+from clgemm.quant._params import QParams, granularity, scale_shape
 from clgemm.quant._ranges import groups, join, min_max, ranges
 
 _METHODS = ("minmax", "percentile", "mse")
@@ -157,7 +158,8 @@ def calibrate(
     "minmax", which clips nothing; "percentile", which clips what lies beyond `percentile` (99.99 by default)
     at each end; or "mse", which searches for the least squared error. No scale is below `min_scale`.
     """
-    dtype, bits, qmin, qmax = integer_format(dtype, bits, "calibrate")
+    element = element_of(dtype, bits, None, False, "calibrate")
+    dtype, bits, qmin, qmax = element.dtype, element.bits, element.qmin, element.qmax
     axis, block = granularity(axis, block, "calibrate")
     if not isinstance(symmetric, (bool, np.bool_)):
         raise TypeError(f"calibrate: symmetric must be True or False, not {symmetric!r}")

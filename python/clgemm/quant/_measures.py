@@ -84,7 +84,7 @@ def measure(
 
     shown, limits, floor, ceiling = reference, None, None, None
     if params is not None:
-        scale, zero_point = params._spread(shape)
+        scale, zero_point, *_ = params._spread(shape)
         error /= scale
         unrounded = np.add(np.divide(reference, scale, out=scratch), zero_point, out=scratch)
         figures["clipped"] = _share_outside(unrounded, params)

@@ -1,5 +1,7 @@
-"""The mapping between integers and real numbers."""
+"""The mapping between quantized values and real numbers."""
 
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,33 +10,26 @@ from numpy.typing import ArrayLike, DTypeLike
 from clgemm import _pickling
 from clgemm._option import Option
 from clgemm.quant._arguments import Array, axis_index, float32, host_array, integer, read_only
+from clgemm.quant._elements import INTEGERS, SMALL_FLOATS, Element, element_of, holds_integers
+from clgemm.quant._grid import Grid, collapsed, spread
+from clgemm.quant._packing import pack, packed_bytes, unpack
+
+_SCALE_DTYPES = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e8m0fnu")
 
 
-def integer_format(dtype: DTypeLike, bits: int | None, caller: str) -> tuple[np.dtype[Any], int, int, int]:
-    """Check a dtype and a width, and return them with the least and the greatest value."""
-    try:
-        name = np.dtype(dtype).name
-    except TypeError:
-        name = repr(dtype)
-    if name not in ("int8", "uint8", "int16", "uint16"):
-        raise TypeError(
-            f"{caller}: dtype is {name}, but must be int8, uint8, int16 or uint16; "
-            'narrower integers are written like dtype="int8", bits=4'
-        )
-    checked = np.dtype(name)
-    width = 8 * checked.itemsize
-    bits = width if bits is None else integer(bits, f"{caller}: bits")
-    if not 2 <= bits <= width:
-        raise ValueError(f"{caller}: bits is {bits}, but must be from 2 to {width} for {name}")
-    qmin = -(1 << (bits - 1)) if checked.kind == "i" else 0
-    return checked, bits, qmin, qmin + (1 << bits) - 1
+class _Default(str):
+    """A default that can be told from the same text given by the caller."""
+
+
+DEFAULT_DTYPE = _Default("int8")
 
 
 def granularity(axis: int | None, block: int | None, caller: str) -> tuple[int | None, int | None]:
+    """ONNX writes "no blocks" as 0."""
     axis = None if axis is None else integer(axis, f"{caller}: axis")
-    block = None if block is None else integer(block, f"{caller}: block")
-    if block is not None and block < 1:
-        raise ValueError(f"{caller}: block is {block}, but must be at least 1")
+    block = None if block is None else integer(block, f"{caller}: block") or None
+    if block is not None and not 0 < block <= sys.maxsize:
+        raise ValueError(f"{caller}: block is {block}, but must be from 1 to {sys.maxsize}, or 0 for none")
     if block is not None and axis is None:
         raise ValueError(
             f"{caller}: block={block} needs the axis that the blocks run along (axis=0 for (K, N) weights)"
@@ -52,14 +47,18 @@ def scale_shape(shape: tuple[int, ...], axis: int | None, block: int | None, nam
     return (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
 
 
-def _checked_scale(scale: ArrayLike, axis: int | None, block: int | None) -> Array:
-    given = host_array(scale, "QParams: scale")
+def _finite_float32(given: Array, name: str) -> Array:
     checked = np.array(float32(given), order="C")
-    is_bad = ~(np.isfinite(checked) & (checked > 0))
+    is_bad = ~np.isfinite(checked)
     if is_bad.any():
-        raise ValueError(
-            f"QParams: scale holds {given[is_bad][0]}, but must be positive and finite in float32"
-        )
+        raise ValueError(f"QParams: {name} holds {given[is_bad][0]}, but must be finite in float32")
+    return checked
+
+
+def _checked_scale(given: Array, axis: int | None, block: int | None) -> Array:
+    checked = _finite_float32(given, "scale")
+    if given.dtype.itemsize > 4 and (is_lost := (checked == 0) & (given != 0)).any():
+        raise ValueError(f"QParams: scale holds {given[is_lost][0]}, which is too small for float32")
     if axis is None:
         if checked.size != 1:
             raise ValueError(f"QParams: scale has shape {checked.shape}; several scales need an axis")
@@ -76,20 +75,46 @@ def _checked_scale(scale: ArrayLike, axis: int | None, block: int | None) -> Arr
     return checked
 
 
-def _checked_zero_point(zero_point: ArrayLike, shape: tuple[int, ...], qmin: int, qmax: int) -> Array:
-    given = host_array(zero_point, "QParams: zero_point")
-    if given.dtype.kind not in "iu" and given.size:
-        raise TypeError(f"QParams: zero_point is {given.dtype}, but must be integers")
+def _like_scale(given: Array, shape: tuple[int, ...], name: str) -> Array:
     if given.size != 1 and given.shape != shape:
         raise ValueError(
-            f"QParams: zero_point has shape {given.shape}, but must be one value or like scale, {shape}"
+            f"QParams: {name} has shape {given.shape}, but must be one value or like scale, {shape}"
         )
-    for extreme in (int(given.min()), int(given.max())) if given.size else ():
-        if not qmin <= extreme <= qmax:
-            raise ValueError(
-                f"QParams: zero_point holds {extreme}, but this dtype and bits allow {qmin} to {qmax}"
-            )
     return np.broadcast_to(given.reshape(()) if given.size == 1 else given, shape)
+
+
+def _checked_zero_point(given: Array, shape: tuple[int, ...], element: Element) -> Array:
+    zero_points = _like_scale(given, shape, "zero_point")
+    if not element.is_integer:
+        if float32(given).any():
+            raise ValueError(f"QParams: zero_point must be 0 for a {element.name}; use offset to shift it")
+        return np.zeros(shape, element.dtype)
+    if not holds_integers(given) and given.size:
+        raise TypeError(f"QParams: zero_point is {given.dtype}, but must be integers")
+    for extreme in (int(given.min()), int(given.max())) if given.size else ():
+        if not element.qmin <= extreme <= element.qmax:
+            raise ValueError(
+                f"QParams: zero_point holds {extreme}, "
+                f"but this dtype and bits allow {element.qmin} to {element.qmax}"
+            )
+    return zero_points.astype(element.dtype, order="C")
+
+
+def _implied_dtype(zero_point: Array) -> str:
+    """ONNX takes the type from the zero point. Programs rely on int8 beside NumPy's own integers."""
+    name = zero_point.dtype.name
+    if name in ("uint8", "int16", "uint16"):
+        warnings.warn(
+            f'QParams: zero_point is {name}, but the values are int8; pass dtype="{name}" or dtype="int8"',
+            stacklevel=3,
+        )
+        return "int8"
+    return name if name in INTEGERS or name in SMALL_FLOATS else "int8"
+
+
+def holds_exactly(dtype: DTypeLike, x: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool((x.astype(dtype).astype(np.float32) == x).all())
 
 
 def _span(values: Array, spec: str) -> str:
@@ -100,49 +125,150 @@ def _span(values: Array, spec: str) -> str:
 
 
 class QParams(Option):
-    """How integers stand for real numbers: real = scale * (value - zero_point).
+    """How values stand for real numbers: real = scale * (level - zero_point) + offset, in float32.
 
     There is one scale for the whole array; with `axis`, one per index of that axis; with `block` too, one per
-    `block` indices along it, as in ONNX's QuantizeLinear. `zero_point` is one value or shaped like `scale`.
-    `dtype` is int8, uint8, int16 or uint16, and `bits` narrows its range to `qmin` .. `qmax`.
+    `block` indices along it, as in ONNX's QuantizeLinear. `zero_point` and `offset` are one value or shaped
+    like `scale`. `dtype` is an integer type, whose range `bits` and `narrow` reduce to `qmin` .. `qmax`, or a
+    small float of ml_dtypes. A level is the value itself, or with a `codebook` the entry that it indexes.
+    `format` is the name of the format that the parameters were made for, or None.
+
+    >>> QParams([0.5, 2.0], axis=1, bits=4)
+    <QParams int4 per index of axis 1, scale 0.5 to 2, zero point 0>
     """
 
     scale: Array
     zero_point: Array
+    offset: Array | None
+    codebook: Array | None
     dtype: np.dtype[Any]
     bits: int
     axis: int | None
     block: int | None
-    qmin: int
-    qmax: int
+    narrow: bool
+    qmin: Any
+    qmax: Any
+    format: str | None
+    _element: Element
+    _stored_scale: tuple[Array, np.float32]
+    """Scales in the dtype that they are kept in, and a factor: their float32 product is exactly `scale`."""
+    _multiplier: Array | None
+    _unrounded_offset: Array | None
+    """What the format's encoder uses, as in Grid. Only calibration knows them, and `==` ignores them."""
 
     def __init__(
         self,
         scale: ArrayLike,
         zero_point: ArrayLike = 0,
-        dtype: DTypeLike = "int8",
+        dtype: DTypeLike = DEFAULT_DTYPE,
         *,
         bits: int | None = None,
         axis: int | None = None,
         block: int | None = None,
+        offset: ArrayLike | None = None,
+        codebook: ArrayLike | None = None,
+        narrow: bool = False,
     ) -> None:
-        dtype, bits, qmin, qmax = integer_format(dtype, bits, "QParams")
+        zero_points = host_array(zero_point, "QParams: zero_point")
+        if dtype is DEFAULT_DTYPE and codebook is None:
+            dtype = _implied_dtype(zero_points)
+        element = element_of(dtype, bits, codebook, narrow, "QParams")
         axis, block = granularity(axis, block, "QParams")
-        scales = _checked_scale(scale, axis, block)
-        zero_points = _checked_zero_point(zero_point, scales.shape, qmin, qmax).astype(dtype, order="C")
+        given = host_array(scale, "QParams: scale")
+        scales = read_only(_checked_scale(given, axis, block))
+        offsets = None
+        if offset is not None:
+            offsets = _like_scale(host_array(offset, "QParams: offset"), scales.shape, "offset")
+            offsets = read_only(_finite_float32(offsets, "offset"))
+        stored = scales
+        if given.dtype.name in _SCALE_DTYPES[1:] and (offsets is None or holds_exactly(given.dtype, offsets)):
+            stored = read_only(scales.astype(given.dtype.name))
         arguments = {
-            "scale": read_only(scales),
-            "zero_point": read_only(zero_points),
-            "dtype": dtype.name,
-            "bits": bits,
+            "scale": scales,
+            "zero_point": read_only(_checked_zero_point(zero_points, scales.shape, element)),
+            "dtype": element.dtype.name,
+            "bits": element.bits,
             "axis": axis,
             "block": block,
+            "offset": offsets,
+            "codebook": element.codebook,
+            "narrow": element.is_narrow,
         }
-        self._freeze(arguments, dtype=dtype, qmin=qmin, qmax=qmax)
+        self._freeze(
+            arguments,
+            dtype=element.dtype,
+            qmin=element.qmin,
+            qmax=element.qmax,
+            format=None,
+            _element=element,
+            _stored_scale=(stored, np.float32(1)),
+            _multiplier=None,
+            _unrounded_offset=None,
+        )
+
+    @classmethod
+    def _from_stored(
+        cls,
+        stored_scale: Array,
+        factor: float | np.float32 = 1.0,
+        *,
+        format: str | None = None,
+        multiplier: Array | None = None,
+        unrounded_offset: Array | None = None,
+        **arguments: Any,
+    ) -> "QParams":
+        """Make parameters whose scale is float32(stored_scale) * float32(factor), kept in those two parts.
+
+        `arguments` are those of QParams. `format` only labels the result: _formats.format_params() fills in
+        the rest of a named format. A factor other than 1 does not go with offsets.
+        """
+        factor = np.float32(factor)
+        if factor == 1:
+            made = cls(stored_scale, **arguments)
+        else:
+            with np.errstate(all="ignore"):
+                made = cls(float32(stored_scale) * factor, **arguments)
+            if stored_scale.dtype.name in _SCALE_DTYPES and made.offset is None:
+                stored = np.array(stored_scale.reshape(made.scale.shape), order="C")
+                vars(made)["_stored_scale"] = read_only(stored), factor
+        vars(made).update(format=format, _multiplier=multiplier, _unrounded_offset=unrounded_offset)
+        return made
+
+    def _parts(self) -> dict[str, Any]:
+        """Return the arguments of _from_stored() that make a copy."""
+        parts = {name: value for name, value in self._arguments.items() if name != "scale"}
+        return parts | {
+            "stored_scale": self._stored_scale[0],
+            "factor": float(self._stored_scale[1]),
+            "format": self.format,
+            "multiplier": self._multiplier,
+            "unrounded_offset": self._unrounded_offset,
+        }
+
+    def _transposed(self, ndim: int) -> "QParams":
+        """Return the parameters of the transpose of an array of `ndim` dimensions."""
+        if self.axis is None:
+            return self
+        parts = {name: getattr(value, "T", value) for name, value in self._parts().items()}
+        return self._from_stored(**parts | {"axis": ndim - 1 - self.axis % ndim})
+
+    def _for_decoding(self) -> "QParams":
+        """Return equal parameters without what only an encoder needs, which is larger than the scales."""
+        if self._multiplier is None:
+            return self
+        return self._from_stored(**self._parts() | {"multiplier": None, "unrounded_offset": None})
+
+    @property
+    def _nbytes(self) -> int:
+        stored, factor = self._stored_scale
+        zero_points = packed_bytes(self.scale.size, self.bits) if collapsed(self.zero_point).ndim else 0
+        return stored.nbytes * (1 if self.offset is None else 2) + zero_points + 4 * bool(factor != 1)
 
     def _key(self) -> tuple[Any, ...]:
-        numbers = self.scale.shape, self.scale.tobytes(), self.zero_point.tobytes()
-        return (*numbers, self.dtype, self.bits, self.axis, self.block)
+        arrays = self.scale, self.zero_point, self.offset, self.codebook
+        numbers = (None if array is None else array.tobytes() for array in arrays)
+        kind = self.dtype, self.bits, self.narrow, self.format
+        return (self.scale.shape, *numbers, *kind, self.axis, self.block)
 
     def _check_fits(self, shape: tuple[int, ...], name: str) -> None:
         needed = scale_shape(shape, self.axis, self.block, name)
@@ -152,19 +278,13 @@ class QParams(Option):
                 f"but params.scale has shape {self.scale.shape}"
             )
 
-    def _spread(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """Return the scales and the zero points in float32, to broadcast against an array that they fit."""
-        scale, zero_point = self.scale, self.zero_point.astype(np.float32)
-        if self.axis is None:
-            return scale, zero_point
-        axis = self.axis % len(shape)
-        if self.block is None:
-            aligned = (shape[axis],) + (1,) * (len(shape) - 1 - axis)
-            return scale.reshape(aligned), zero_point.reshape(aligned)
-        if self.block >= shape[axis]:
-            return scale, zero_point
-        block_of = np.arange(shape[axis]) // self.block
-        return scale.take(block_of, axis), zero_point.take(block_of, axis)
+    def _spread(
+        self, shape: tuple[int, ...], multiplier: Array | None = None, unrounded_offset: Array | None = None
+    ) -> Grid:
+        """Return the grid that broadcasts against an array that these parameters fit."""
+        zero_point = collapsed(self.zero_point).astype(np.float32)
+        grid = Grid(self.scale, zero_point, self.offset, multiplier, unrounded_offset)
+        return grid.map(lambda part: spread(part, shape, self.axis, self.block))
 
     def _granularity(self) -> str:
         if self.axis is None:
@@ -174,13 +294,40 @@ class QParams(Option):
         return f"per block of {self.block} along axis {self.axis}"
 
     def _scheme(self) -> str:
-        return f"{'u' * (self.qmin == 0)}int{self.bits} {self._granularity()}"
+        return f"{self.format or 'narrow ' * self.narrow + self._element.name} {self._granularity()}"
 
     def _summary(self) -> str:
-        return f"{self._scheme()}, scale {_span(self.scale, '.4g')}, zero point {_span(self.zero_point, 'd')}"
+        parts = [self._scheme(), f"scale {_span(self.scale, '.4g')}"]
+        if self._element.is_integer:
+            parts.append(f"zero point {_span(self.zero_point, 'd')}")
+        if self.offset is not None:
+            parts.append(f"offset {_span(self.offset, '.4g')}")
+        return ", ".join(parts)
+
+    @property
+    def _fits_format_1(self) -> bool:
+        """Whether a pickle of format 1 holds these parameters, in no more than their packed size."""
+        is_plain = self._element.is_integer and not self.narrow and self.offset is None and not self.format
+        is_full_width = self.bits == 8 * self.dtype.itemsize or not collapsed(self.zero_point).ndim
+        return is_plain and is_full_width and self._stored_scale[0] is self.scale and (self.scale > 0).all()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickling.reduce("quant.QParams", self._arguments)
+        zero_point = collapsed(self.zero_point)
+        if self._fits_format_1:
+            state = {name: self._arguments[name] for name in ("scale", "dtype", "bits", "axis", "block")}
+            return _pickling.reduce("quant.QParams", state | {"zero_point": zero_point})
+        parts = self._parts()
+        if self.offset is not None:
+            parts["offset"] = self.offset.astype(parts["stored_scale"].dtype)
+        state = {name: pack(part) if isinstance(part, np.ndarray) else part for name, part in parts.items()}
+        return _pickling.reduce("quant.QParams", state | {"zero_point": pack(zero_point, self.bits)}, 2)
+
+    @classmethod
+    def _from_packed_state(cls, state: dict[str, Any]) -> "QParams":
+        parts: dict[str, Any] = {
+            name: unpack(part) if isinstance(part, tuple) else part for name, part in state.items()
+        }
+        return cls._from_stored(**parts)
 
     def __repr__(self) -> str:
         return f"<QParams {self._summary()}>"

@@ -1,5 +1,6 @@
 """Quantized arrays, and the way to them and back."""
 
+import math
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -8,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from clgemm import _core, _pickling
 from clgemm._core import Device, DeviceArray
-from clgemm.quant import _device
-from clgemm.quant._arguments import Array, first_index, float_operand, host_array, read_only
+from clgemm.quant import _device, _host
+from clgemm.quant._arguments import Array, float32, float_operand, host_array, read_only
 from clgemm.quant._calibration import calibrate
-from clgemm.quant._params import QParams
+from clgemm.quant._elements import holds_integers
+from clgemm.quant._packing import pack, packed_bytes, unpack
+from clgemm.quant._params import QParams, holds_exactly
 from clgemm.quant._ranges import device_extremes
 
 
@@ -30,16 +33,33 @@ def _check_range(extremes: list[Any], params: QParams) -> None:
         )
 
 
+def _small_floats(array: Array, params: QParams) -> Array:
+    if array.dtype != params.dtype:
+        if not holds_exactly(params.dtype, array):
+            raise TypeError(
+                f"QuantizedArray: values is {array.dtype}, and holds numbers that {params.dtype} does not; "
+                "use quantize() for reals, and view() for bit patterns"
+            )
+    elif int(array.view(np.uint8).max(initial=0)) >> params.bits:
+        raise ValueError(
+            f"QuantizedArray: values has bytes that are no {params.dtype}; unpack them to one value a byte"
+        )
+    return array
+
+
 def _snapshot(values: Any, params: QParams) -> Array | DeviceArray:
+    is_float = params._element.is_float
     if isinstance(values, DeviceArray):
         if values.dtype != params.dtype:
             raise TypeError(f"QuantizedArray: values is {values.dtype}, but params.dtype is {params.dtype}")
-        if values.nbytes and params.bits < 8 * params.dtype.itemsize:
+        if values.nbytes and not is_float and params.qmax - params.qmin < 256**params.dtype.itemsize - 1:
             _check_range(device_extremes(values), params)
         return _core.pack(values, None)
     array = host_array(values, "QuantizedArray: values")
-    if array.size:
-        if array.dtype.kind not in "iu":
+    if is_float:
+        array = _small_floats(array, params)
+    elif array.size:
+        if not holds_integers(array):
             raise TypeError(
                 f"QuantizedArray: values is {array.dtype}, but must be integers; use quantize() for reals"
             )
@@ -47,25 +67,77 @@ def _snapshot(values: Any, params: QParams) -> Array | DeviceArray:
     return read_only(array.astype(params.dtype))
 
 
-class QuantizedArray:
-    """Integers, and the QParams that say what they stand for. It is immutable.
+def _checked_input_scale(input_scale: ArrayLike, shape: tuple[int, ...], axis: int) -> Array:
+    scales = np.array(float32(host_array(input_scale, "QuantizedArray: input_scale")))
+    if len(shape) != 2 or scales.shape != (shape[axis],):
+        raise ValueError(
+            f"QuantizedArray: input_scale has shape {scales.shape}, but values of shape {shape} must be "
+            f"a matrix with one index of axis {axis} for each"
+        )
+    is_bad = ~np.isfinite(scales) | (scales == 0)
+    if is_bad.any():
+        raise ValueError(
+            f"QuantizedArray: input_scale holds {scales[is_bad][0]}, but must be finite and not 0"
+        )
+    return read_only(scales)
 
-    quantize() and linear() make one. QuantizedArray(values, params) copies integers that were quantized
+
+def _checked_input_order(input_order: Array, shape: tuple[int, ...], axis: int) -> Array:
+    if len(shape) != 2 or not np.array_equal(np.sort(input_order), np.arange(shape[axis])):
+        raise ValueError(
+            f"QuantizedArray: the order of the inputs is no permutation of axis {axis} of shape {shape}"
+        )
+    return read_only(np.array(input_order, np.int32))
+
+
+class QuantizedArray:
+    """Quantized values, and the QParams that say what they stand for. It is immutable.
+
+    quantize() and linear() make one. QuantizedArray(values, params) copies values that were quantized
     elsewhere. `values` is a NumPy array or a DeviceArray, with one element per number whatever `bits` is.
+    `input_scale` says that row k of a (K, N) weight was multiplied by input_scale[k] before it was quantized.
     """
 
-    def __init__(self, values: ArrayLike | DeviceArray, params: QParams) -> None:
+    _input_scale: Array | None = None
+    _input_order: Array | None = None
+    """Index i of the values and of their scales, along `_input_axis`, belongs to input _input_order[i]."""
+    _input_axis = 0
+
+    def __init__(
+        self, values: ArrayLike | DeviceArray, params: QParams, *, input_scale: ArrayLike | None = None
+    ) -> None:
         _require_params(params, "QuantizedArray")
         self._values, self._params = _snapshot(values, params), params
         params._check_fits(self.shape, "QuantizedArray: values")
+        self._set_inputs(input_scale, None, 0)
 
     @classmethod
-    def _holding(cls, values: Array | DeviceArray, params: QParams) -> "QuantizedArray":
-        """Take over values that fit `params` and that nobody else holds."""
+    def _holding(
+        cls,
+        values: Array | DeviceArray,
+        params: QParams,
+        input_scale: Array | None = None,
+        input_order: Array | None = None,
+        input_axis: int = 0,
+    ) -> "QuantizedArray":
+        """Take over values of params.dtype that fit `params` and that nobody else writes, without a copy.
+
+        A weight's inputs run along `input_axis`: 0 for (K, N), and 1 for a checkpoint's (N, K). Along it,
+        index i of the values belongs to input input_order[i], and input k was multiplied by input_scale[k].
+        Those two are checked and copied.
+        """
         made = cls.__new__(cls)
         made._values = values if isinstance(values, DeviceArray) else read_only(values)
         made._params = params
+        made._set_inputs(input_scale, input_order, input_axis)
         return made
+
+    def _set_inputs(self, scale: ArrayLike | None, order: Array | None, axis: int) -> None:
+        self._input_axis = axis
+        if scale is not None:
+            self._input_scale = _checked_input_scale(scale, self.shape, axis)
+        if order is not None:
+            self._input_order = _checked_input_order(order, self.shape, axis)
 
     @property
     def values(self) -> Any:
@@ -79,15 +151,44 @@ class QuantizedArray:
     def shape(self) -> tuple[int, ...]:
         return self._values.shape
 
+    @property
+    def input_scale(self) -> Array | None:
+        """What linear() divides a float x by, one number per input, or None. AWQ and SmoothQuant set it."""
+        return self._input_scale
+
+    @property
+    def _per_input(self) -> list[Array]:
+        return [array for array in (self._input_scale, self._input_order) if array is not None]
+
+    @property
+    def nbytes(self) -> int:
+        """The size when packed: `bits` for each value, and the scales, zero points and offsets."""
+        codes = packed_bytes(math.prod(self.shape), self._params.bits)
+        return codes + self._params._nbytes + sum(array.nbytes for array in self._per_input)
+
+    @property
+    def T(self) -> "QuantizedArray":
+        """The same numbers with the axes reversed. It shares the values, and is the same object each time."""
+        return self._transposed
+
+    @cached_property
+    def _transposed(self) -> "QuantizedArray":
+        params = self._params._transposed(len(self.shape))
+        axis = 1 - self._input_axis if self._per_input else 0
+        return self._holding(self._values.T, params, self._input_scale, self._input_order, axis)
+
     def dequantize(self) -> Any:
-        """Return (values - zero_point) * scale in float32, on the device if the values are."""
+        """Return the real numbers in float32, on the device if the values are. It undoes `input_scale`."""
         if isinstance(self._values, DeviceArray):
+            if self._per_input:
+                return _core.to_device(self._on_host().dequantize(), self._values.device)
             return _device.dequantize(self._values, self._params)
-        scale, zero_point = self._params._spread(self.shape)
-        real = self._values.astype(np.float32)
-        with np.errstate(all="ignore"):
-            real -= zero_point
-            real *= scale
+        real = _host.dequantize(self._values, self._params)
+        if self._input_order is not None:
+            real = real.take(np.argsort(self._input_order), self._input_axis)
+        if self._input_scale is not None:
+            with np.errstate(all="ignore"):
+                real /= np.expand_dims(self._input_scale, 1 - self._input_axis)
         return real
 
     @cached_property
@@ -102,33 +203,43 @@ class QuantizedArray:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
-        raise TypeError("use the .values of a QuantizedArray for integers, or .dequantize() for reals")
+        raise TypeError("use the .values of a QuantizedArray for its codes, or .dequantize() for reals")
 
     def _on_host(self) -> "QuantizedArray":
-        return self._holding(np.asarray(self._values), self._params)
+        inputs = self._input_scale, self._input_order, self._input_axis
+        return self._holding(np.asarray(self._values), self._params, *inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"values": np.asarray(self._values), "params": self._params}
-        return _pickling.reduce("quant.QuantizedArray", state)
+        values, params = np.asarray(self._values), self._params
+        if params._fits_format_1 and params.bits == 8 * values.itemsize and not self._per_input:
+            return _pickling.reduce("quant.QuantizedArray", {"values": values, "params": params})
+        state = {
+            "values": pack(values, params.bits),
+            "params": params._for_decoding(),
+            "input_scale": None if self._input_scale is None else pack(self._input_scale),
+            "input_order": None if self._input_order is None else pack(self._input_order),
+            "input_axis": self._input_axis,
+        }
+        return _pickling.reduce("quant.QuantizedArray", state, 2)
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "QuantizedArray":
         return cls(**state)
 
+    @classmethod
+    def _from_packed_state(cls, state: dict[str, Any]) -> "QuantizedArray":
+        made = cls(unpack(state["values"]), state["params"])
+        scale, order = (state[name] and unpack(state[name]) for name in ("input_scale", "input_order"))
+        made._set_inputs(scale, order, state["input_axis"])
+        return made
+
     def __repr__(self) -> str:
+        inputs = "" if self._input_scale is None else ", with input scales"
         place = f", on {self._values.device.name}" if isinstance(self._values, DeviceArray) else ""
-        return f"<QuantizedArray {self.shape} {self._params._summary()}{place}>"
+        return f"<QuantizedArray {self.shape} {self._params._summary()}{inputs}{place}>"
 
 
-def round_to_grid(x: Array, params: QParams) -> Array:
-    """Quantize float32 on the host. x fits `params` and holds no NaN."""
-    scale, zero_point = params._spread(x.shape)
-    with np.errstate(all="ignore"):
-        steps = np.divide(x, scale, out=np.empty_like(x))
-    np.rint(steps, out=steps)
-    steps += zero_point
-    np.clip(steps, params.qmin, params.qmax, out=steps)
-    return steps.astype(params.dtype)
+round_to_grid = _host.encode
 
 
 def quantize(
@@ -148,10 +259,7 @@ def quantize(
                 f"quantize: params is already calibrated; drop it, or drop {', '.join(calibrate_options)}"
             )
         params._check_fits(real.shape, "quantize: x")
-        if isinstance(real, np.ndarray) and np.isnan(real).any():
-            raise ValueError(
-                f"quantize: x holds NaN at {first_index(np.isnan(real))}, which no integer stands for; "
-                "replace it, as with np.nan_to_num"
-            )
+        if isinstance(real, np.ndarray):
+            _host.require_no_nan(real)
     values = _device.quantize(real, params) if isinstance(real, DeviceArray) else round_to_grid(real, params)
     return QuantizedArray._holding(values, params)

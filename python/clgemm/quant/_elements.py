@@ -1,0 +1,201 @@
+"""What one quantized value is: an integer, a small float, or an index into a codebook."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from clgemm.quant._arguments import Array, boolean, float32, host_array, integer, read_only
+
+# The dtype that holds each type of integer, and its width.
+INTEGERS = {
+    "int8": ("int8", 8),
+    "uint8": ("uint8", 8),
+    "int16": ("int16", 16),
+    "uint16": ("uint16", 16),
+    "int4": ("int8", 4),
+    "uint4": ("uint8", 4),
+    "int2": ("int8", 2),
+    "uint2": ("uint8", 2),
+}
+SMALL_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
+# Up to here, comparing with every midpoint is quicker than a binary search.
+_FEW_MIDPOINTS = 64
+
+
+def holds_integers(array: Array) -> bool:
+    return array.dtype.kind in "iu" or array.dtype.name in INTEGERS
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    """Values run from `qmin` to `qmax`. A value's level is itself, or its entry in the codebook."""
+
+    dtype: np.dtype[Any]
+    bits: int
+    qmin: Any
+    qmax: Any
+    codebook: Array | None = None
+
+    @cached_property
+    def is_float(self) -> bool:
+        return self.dtype.name in SMALL_FLOATS
+
+    @property
+    def is_integer(self) -> bool:
+        return self.codebook is None and not self.is_float
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.is_integer and bool(self.qmin == -self.qmax)
+
+    @property
+    def name(self) -> str:
+        if self.codebook is not None:
+            return f"codebook of {self.codebook.size}"
+        return self.dtype.name if self.is_float else f"{'u' * (self.qmin == 0)}int{self.bits}"
+
+    @cached_property
+    def all_levels(self) -> Array:
+        """Every finite level once, ascending, in float32."""
+        if self.is_integer:
+            return np.arange(self.qmin, self.qmax + 1, dtype=np.float32)
+        return np.unique(self._table[np.isfinite(self._table)])
+
+    @property
+    def largest(self) -> np.float32:
+        """The greatest magnitude of a level."""
+        return np.float32(max(-self.all_levels[0], self.all_levels[-1]))
+
+    @cached_property
+    def _table(self) -> Array:
+        if self.codebook is not None:
+            return self.codebook
+        return float32(np.arange(2**self.bits, dtype=np.uint8).view(self.dtype))
+
+    def levels(self, values: Array) -> Array:
+        """Return the levels of values of `dtype`, as a new float32 array."""
+        if self.is_integer:
+            return values.astype(np.float32)
+        return np.asarray(self._table[values.view(np.uint8)])
+
+    def encode(self, steps: Array, zero_point: Array, rounding: str) -> Array:
+        """Return the values, in `dtype`, for float32 steps from the zero point. It overwrites `steps`."""
+        if self.codebook is not None:
+            return np.asarray(self._sorted[0][self._rank(steps)])
+        if self.is_float:
+            return np.clip(steps, self.qmin, self.qmax, out=steps).astype(self.dtype)
+        return self._round_integers(steps, zero_point, rounding).astype(self.dtype)
+
+    def round(self, steps: Array, zero_point: Array, rounding: str) -> Array:
+        """Return levels(encode(steps)) - zero_point, but sooner. It overwrites `steps`."""
+        if self.codebook is not None:
+            return np.asarray(self._sorted[1][self._rank(steps)])
+        if self.is_float:
+            return self._round_floats(steps)
+        levels = self._round_integers(steps, zero_point, rounding)
+        levels -= zero_point
+        return levels
+
+    def _round_integers(self, steps: Array, zero_point: Array, rounding: str) -> Array:
+        if rounding == "up":
+            steps += zero_point + np.float32(0.5 - self.qmin)
+            np.floor(steps, out=steps)
+            steps += np.float32(self.qmin)
+        else:
+            if rounding == "away":
+                # With 0.5 itself, the sum would round the float just below a half up to 1.
+                steps += np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), steps)
+                np.trunc(steps, out=steps)
+            else:
+                np.rint(steps, out=steps)
+            steps += zero_point
+        return np.clip(steps, self.qmin, self.qmax, out=steps)
+
+    def _round_floats(self, steps: Array) -> Array:
+        """Adding a number whose last place is the type's spacing makes the processor round to it."""
+        info = ml_dtypes.finfo(self.dtype)
+        np.clip(steps, self.qmin, self.qmax, out=steps)
+        binade = np.asarray(steps.view(np.uint32) & np.uint32(0x7F800000)).view(np.float32)
+        np.maximum(binade, np.float32(info.smallest_normal), out=binade)
+        binade *= np.float32(1.5 * 2 ** (23 - info.nmant))
+        steps += binade
+        steps -= binade
+        return steps
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array, Array]:
+        """The codebook's indices and entries in ascending order, and the midpoints between them."""
+        order = np.argsort(self._table, kind="stable").astype(np.uint8)
+        entries = self._table[order]
+        return order, entries, (entries[:-1] + entries[1:]) / np.float32(2)
+
+    def _rank(self, steps: Array) -> Array:
+        midpoints = self._sorted[2]
+        if midpoints.size > _FEW_MIDPOINTS:
+            return np.searchsorted(midpoints, steps)
+        rank = np.zeros_like(steps, np.uint8)
+        for midpoint in midpoints:
+            rank += np.asarray(steps > midpoint).view(np.uint8)
+        return rank
+
+
+def _checked_codebook(codebook: ArrayLike, caller: str) -> Array:
+    entries = np.array(float32(host_array(codebook, f"{caller}: codebook")))
+    if entries.ndim != 1 or not 2 <= entries.size <= 256:
+        raise ValueError(f"{caller}: codebook has shape {entries.shape}, but must be 2 to 256 numbers")
+    # Beyond that, the sum of two neighbours overflows.
+    is_bad = ~(np.abs(entries) <= 1e38)
+    if is_bad.any():
+        raise ValueError(f"{caller}: codebook holds {entries[is_bad][0]}, but must be finite, within 1e38")
+    if not entries.any():
+        raise ValueError(f"{caller}: codebook holds only zeros")
+    return read_only(entries)
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return repr(dtype)
+
+
+def element_of(
+    dtype: DTypeLike, bits: int | None, codebook: ArrayLike | None, narrow: bool, caller: str
+) -> Element:
+    """Check the arguments that describe an element."""
+    name = dtype_name(dtype)
+    bits = None if bits is None else integer(bits, f"{caller}: bits")
+    if codebook is not None:
+        if name not in ("int8", "uint8"):
+            raise TypeError(f"{caller}: dtype is {name}, but a codebook is indexed by uint8; leave dtype out")
+        entries = _checked_codebook(codebook, caller)
+        last = entries.size - 1
+        element = Element(np.dtype(np.uint8), max(2, last.bit_length()), 0, last, entries)
+    elif name in SMALL_FLOATS:
+        info = ml_dtypes.finfo(name)
+        largest = float(info.max)
+        qmax = int(largest) if largest.is_integer() else largest
+        element = Element(np.dtype(name), info.bits, -qmax, qmax)
+    elif name in INTEGERS:
+        holder, width = INTEGERS[name]
+        bits = width if bits is None else bits
+        if not 2 <= bits <= width:
+            raise ValueError(f"{caller}: bits is {bits}, but must be from 2 to {width} for {name}")
+        qmin = 0 if name.startswith("u") else -(1 << (bits - 1))
+        element = Element(np.dtype(holder), bits, qmin, qmin + (1 << bits) - 1)
+    else:
+        raise TypeError(
+            f"{caller}: dtype is {name}, but must be one of {', '.join([*INTEGERS, *SMALL_FLOATS])}; "
+            'other widths are written like dtype="int8", bits=3, and formats like format="mxfp4"'
+        )
+    if bits not in (None, element.bits):
+        raise ValueError(f"{caller}: bits is {bits}, but a {element.name} takes {element.bits}; leave it out")
+    if not boolean(narrow, f"{caller}: narrow"):
+        return element
+    if not element.is_integer or element.qmin == 0:
+        raise ValueError(f"{caller}: narrow=True is for signed integers, not {element.name}")
+    return Element(element.dtype, element.bits, -element.qmax, element.qmax)
