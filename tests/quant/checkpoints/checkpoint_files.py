@@ -105,7 +105,13 @@ def gptq(rng, bits=4, version="gptq", size=32, order=None, shape=(32, 96), highe
         "scales": scale,
         "g_idx": index.astype(np.int32),
     }
-    settings = {"quant_method": "gptq", "bits": bits, "group_size": size, "desc_act": bool(order), "sym": False}
+    settings = {
+        "quant_method": "gptq",
+        "bits": bits,
+        "group_size": size,
+        "desc_act": bool(order),
+        "sym": False,
+    }
     weights = scale[index].astype(np.float32) * (q - zero[index]).astype(np.float32)
     return Layer(tensors, settings | {"checkpoint_format": version}, weights.T)
 
@@ -127,13 +133,18 @@ def nf4(rng, shape=(6, 128), nested=False):
     tensors = {"weight": np.uint8(16 * padded[::2] + padded[1::2])[:, None], "weight.absmax": absmax}
     state = {"quant_type": "nf4", "blocksize": 64, "dtype": "bfloat16", "shape": shape}
     if nested:
-        table, codes = np.sort(rng.uniform(-1, 1, 256)).astype(np.float32), rng.integers(0, 256, blocks, np.uint8)
+        table, codes = (
+            np.sort(rng.uniform(-1, 1, 256)).astype(np.float32),
+            rng.integers(0, 256, blocks, np.uint8),
+        )
         outer = scales(rng, -(-blocks // 256), np.float32)
         absmax = table[codes] * outer.repeat(256)[:blocks] + np.float32(0.11)
         tensors |= {"weight.absmax": codes, "weight.nested_absmax": outer, "weight.nested_quant_map": table}
         state |= {"nested_blocksize": 256, "nested_dtype": "float32", "nested_offset": 0.11}
     tensors |= {"weight.quant_map": NF4, "weight.quant_state.bitsandbytes__nf4": json_bytes(state)}
-    return Layer(tensors, {"quant_method": "bitsandbytes"}, (NF4[q] * absmax.repeat(64)[:count]).reshape(shape))
+    return Layer(
+        tensors, {"quant_method": "bitsandbytes"}, (NF4[q] * absmax.repeat(64)[:count]).reshape(shape)
+    )
 
 
 def json_bytes(document):
@@ -153,7 +164,9 @@ def strategy_of(strategy, shape):
     return {"strategy": strategy, **extra}, tile, grid
 
 
-def compressed_integers(rng, bits=4, strategy="group", symmetric=True, packed=True, order=False, shape=(10, 96)):
+def compressed_integers(
+    rng, bits=4, strategy="group", symmetric=True, packed=True, order=False, shape=(10, 96)
+):
     half = 2 ** (bits - 1)
     scheme, tile, grid = strategy_of(strategy, shape)
     q, scale = rng.integers(-half, half, shape), scales(rng, grid, bfloat16)
@@ -166,7 +179,9 @@ def compressed_integers(rng, bits=4, strategy="group", symmetric=True, packed=Tr
     columns = rng.permutation(shape[1]) if order else np.arange(shape[1])
     if order:
         tensors["weight_g_idx"], scheme["actorder"] = np.int32(columns // 32), "group"
-    weights = (np.float32(q) - spread(zero, *tile, shape)[:, columns]) * spread(scale, *tile, shape)[:, columns]
+    weights = (np.float32(q) - spread(zero, *tile, shape)[:, columns]) * spread(scale, *tile, shape)[
+        :, columns
+    ]
     layout = "pack-quantized" if packed else "int-quantized"
     settings = compressed_settings(layout, type="int", num_bits=bits, symmetric=symmetric, **scheme)
     return Layer(tensors, settings, weights)
@@ -199,12 +214,16 @@ def compressed_mx(rng, bits=4, shape=(6, 64)):
 
 def nvfp4(rng, modelopt=False, shape=(6, 64)):
     codes, scale = rng.integers(0, 16, shape), rng.uniform(1, 448, (shape[0], shape[1] // 16))
-    scale, reciprocal = scale.astype(float8_e4m3fn), np.float32(2688 / 0.37)
+    scale, reciprocal = scale.astype(float8_e4m3fn), np.float32(2688 / 0.3)
     weights = E2M1[codes] * spread(np.float32(scale) * (1 / reciprocal).astype(np.float32), 1, 16, shape)
     if modelopt:
         tensors = {"weight": words(codes, 4, "u1"), "weight_scale_2": np.float32(1 / reciprocal)}
         return Layer(tensors | {"weight_scale": scale}, {"quant_method": "modelopt"}, weights)
-    tensors = {"weight_packed": words(codes, 4, "u1"), "weight_scale": scale, "weight_global_scale": [reciprocal]}
+    tensors = {
+        "weight_packed": words(codes, 4, "u1"),
+        "weight_scale": scale,
+        "weight_global_scale": [reciprocal],
+    }
     scheme = {"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16}
     return Layer(tensors, compressed_settings("nvfp4-pack-quantized", **scheme), weights)
 
@@ -212,7 +231,9 @@ def nvfp4(rng, modelopt=False, shape=(6, 64)):
 def deepseek(rng, shape=(130, 200)):
     q, scale = fp8_values(rng, shape), scales(rng, (2, 2), np.float32)
     settings = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
-    return Layer({"weight": q, "weight_scale_inv": scale}, settings, np.float32(q) * spread(scale, 128, 128, shape))
+    return Layer(
+        {"weight": q, "weight_scale_inv": scale}, settings, np.float32(q) * spread(scale, 128, 128, shape)
+    )
 
 
 LAYERS = {
@@ -230,7 +251,7 @@ LAYERS = {
     "nf4-across-rows": partial(nf4, shape=(7, 96)),
     "nf4-odd": partial(nf4, shape=(7, 33)),
     "nf4-nested": partial(nf4, shape=(130, 160), nested=True),
-    **{f"packed{bits}": partial(compressed_integers, bits=bits, symmetric=bits % 2) for bits in range(2, 9)},
+    **{f"packed{bits}": partial(compressed_integers, bits=bits, symmetric=bits % 2 == 1) for bits in range(2, 9)},
     "packed-channel": partial(compressed_integers, strategy="channel", symmetric=False, shape=(10, 37)),
     "packed-tensor": partial(compressed_integers, strategy="tensor", symmetric=False),
     "packed-act-order": partial(compressed_integers, symmetric=False, order=True),

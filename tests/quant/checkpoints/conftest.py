@@ -1,5 +1,7 @@
 def pytest_configure(config):
-    config.addinivalue_line("markers", "pytorch: needs PyTorch and the formats' packages; run with -m pytorch")
+    config.addinivalue_line(
+        "markers", "pytorch: needs PyTorch and the formats' packages; run with -m pytorch"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -68,7 +68,9 @@ def test_mx_formats_are_saved(rng, tmp_path, name, kind):
 @pytest.mark.parametrize("granularity", [{}, {"axis": 0}, {"axis": 1, "block": 64}])
 def test_coarser_float16_scales_are_repeated(rng, tmp_path, granularity):
     scale = rng.uniform(1, 2, [(), (3,), (3, 2)][len(granularity)]).astype(np.float16)
-    q = quant.QuantizedArray(rng.integers(0, 16, (3, 128)), quant.QParams(scale, 8, "uint8", bits=4, **granularity))
+    q = quant.QuantizedArray(
+        rng.integers(0, 16, (3, 128)), quant.QParams(scale, 8, "uint8", bits=4, **granularity)
+    )
     quant.save(tmp_path / "a.gguf", {"w": q})
     written = read_back(tmp_path / "a.gguf")["w"]
     assert_same_bits(gguf.dequantize(written.data, gguf.GGMLQuantizationType.Q4_0), q.dequantize())
@@ -85,7 +87,11 @@ def test_plain_arrays(rng, tmp_path, dtype, shape):
 
 
 def test_other_types_are_refused_alone(rng, tmp_path):
-    tensors = {"q2": ("Q2_K", gguf_blocks(rng, "Q2_K", (1, 256))[0]), "new": np.ones(3, "f4"), "x": np.ones(3, "f4")}
+    tensors = {
+        "q2": ("Q2_K", gguf_blocks(rng, "Q2_K", (1, 256))[0]),
+        "new": np.ones(3, "f4"),
+        "x": np.ones(3, "f4"),
+    }
     path = write_gguf(tmp_path / "a.gguf", tensors)
     overwrite(path, b"new", 12, "<I", 9999)
     loaded = quant.load(path)
@@ -176,7 +182,9 @@ def test_a_file_cut_anywhere(model):
     data, last = model.read_bytes(), read_back(model)["second"]
     for length in range(0, last.data_offset + last.n_bytes, 3):
         model.write_bytes(data[:length])
-        with pytest.raises(ValueError, match="model.gguf: " + "tensor 'second'" * (length >= last.data_offset)):
+        with pytest.raises(
+            ValueError, match="model.gguf: " + "tensor 'second'" * (length >= last.data_offset)
+        ):
             quant.load(model)
 
 

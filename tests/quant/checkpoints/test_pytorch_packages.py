@@ -45,7 +45,10 @@ def test_bitsandbytes(torch, tmp_path, nested, shape, storage):
 def on_a_grid(torch, bits, act_order, least_zero=0):
     """Return a layer of 128 inputs and 64 outputs whose weights are on the grid, and that grid."""
     index = (torch.randperm(128) if act_order else torch.arange(128)).int() // 32
-    scales, zeros = (torch.rand(64, 4) + 0.5).half().float(), torch.randint(least_zero, 2**bits, (64, 4)).float()
+    scales, zeros = (
+        (torch.rand(64, 4) + 0.5).half().float(),
+        torch.randint(least_zero, 2**bits, (64, 4)).float(),
+    )
     linear = torch.nn.Linear(128, 64, bias=False)
     linear.weight.copy_((torch.randint(0, 2**bits, (64, 128)) - zeros[:, index]) * scales[:, index])
     return linear, scales, zeros, index
@@ -105,7 +108,9 @@ def test_the_fp8_blocks_of_transformers(torch, tmp_path, scale_format):
     from transformers import FineGrainedFP8Config
 
     settings = FineGrainedFP8Config(scale_fmt=scale_format)
-    parts = fp8.Fp8Quantize(SimpleNamespace(quantization_config=settings)).convert({"weight": torch.randn(256, 384)})
+    parts = fp8.Fp8Quantize(SimpleNamespace(quantization_config=settings)).convert(
+        {"weight": torch.randn(256, 384)}
+    )
     theirs = fp8._dequantize_fp8_weight(parts["weight"], parts["weight_scale_inv"], [128, 128], torch.float32)
     assert_same_bits(loaded(tmp_path, parts, settings.to_dict()), theirs.numpy())
 
@@ -141,7 +146,9 @@ def test_what_compressed_tensors_writes(torch, tmp_path, preset):
     from safetensors.torch import save_file
 
     model = torch.nn.ModuleDict({"up": torch.nn.Linear(256, 256, bias=False)})
-    ct.quantization.apply_quantization_config(model, ct.QuantizationConfig(config_groups={preset: ["Linear"]}))
+    ct.quantization.apply_quantization_config(
+        model, ct.QuantizationConfig(config_groups={preset: ["Linear"]})
+    )
     up = model["up"]
     up.weight.normal_(0, 3)
     up.weight_scale.data = torch.rand(up.weight_scale.shape) + 0.5
@@ -183,7 +190,9 @@ def test_transformers_runs_what_we_write(torch, tmp_path):
     tensors = dict(quant.load(tmp_path / "float"))
     schemes = [{"format": name} for name in ("q4_0", "q8_0", "fp8_e4m3")] + [{"bits": 3, "block": 32}, {}]
     for number, name in enumerate(name for name in tensors if name.endswith("_proj.weight")):
-        tensors[name] = quant.quantize(tensors[name].T, axis=int(number % 5 in (2, 4)), **schemes[number % 5]).T
+        tensors[name] = quant.quantize(
+            tensors[name].T, axis=int(number % 5 in (2, 4)), **schemes[number % 5]
+        ).T
         model.get_parameter(name).copy_(torch.tensor(tensors[name].dequantize()))
     quant.save(tmp_path / "quantized" / "model.safetensors", tensors, like=tmp_path / "float")
     tokens = torch.arange(20)[None]

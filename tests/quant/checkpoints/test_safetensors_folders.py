@@ -106,7 +106,9 @@ def test_a_file_cut_anywhere(tmp_path):
             quant.load(path)
 
 
-@pytest.mark.parametrize("old, new", [(b"[4]", b"[9]"), (b"F32", b"X32"), (b"[0,16]", b"[8,16]"), (b"{", b"[")])
+@pytest.mark.parametrize(
+    "old, new", [(b"[4]", b"[9]"), (b"F32", b"X32"), (b"[0,16]", b"[8,16]"), (b"{", b"[")]
+)
 def test_a_damaged_header(tmp_path, old, new):
     path = write_safetensors(tmp_path / "x.safetensors", {"a": np.ones(4, "f4")})
     path.write_bytes(path.read_bytes().replace(old, new))
@@ -139,7 +141,9 @@ def test_settings_in_the_methods_own_file(rng, tmp_path):
         layer._replace(settings=settings).write(tmp_path)
         assert_same_bits(quant.load(tmp_path)["up.weight"].dequantize(), layer.weights)
     layer._replace(settings={"checkpoint_format": "gptq"}).write(tmp_path)
-    with pytest.raises(ValueError, match=r"quantize_config\.json: checkpoint_format is 'gptq_v2', but 'gptq'"):
+    with pytest.raises(
+        ValueError, match=r"quantize_config\.json: checkpoint_format is 'gptq_v2', but 'gptq'"
+    ):
         quant.load(tmp_path)
 
 

@@ -50,7 +50,8 @@ def test_a_loaded_layer_is_saved_exactly(rng, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in LAYERS if name.startswith(("packed", "mxfp", "fp8-t", "fp8-c")) or name == "nvfp4"]
+    "name",
+    [name for name in LAYERS if name.startswith(("packed", "mxfp", "fp8-t", "fp8-c")) or name == "nvfp4"],
 )
 def test_the_bytes_are_those_of_the_specification(rng, tmp_path, name):
     layer, path = LAYERS[name](rng), tmp_path / "new" / "model.safetensors"
@@ -87,7 +88,9 @@ def test_our_schemes_together(rng, tmp_path, size):
 
 
 def test_every_nvfp4_tensor_scale_survives_its_reciprocal(rng, tmp_path):
-    tensors = {f"{i}.weight": quant.quantize(rng.standard_normal((1, 16)), format="nvfp4", axis=1) for i in range(40)}
+    tensors = {
+        f"{i}.weight": quant.quantize(rng.standard_normal((1, 16)), format="nvfp4", axis=1) for i in range(40)
+    }
     quant.save(tmp_path / "model.safetensors", tensors)
     assert [q.params for q in tensors.values()] == [quant.load(tmp_path)[name].params for name in tensors]
 
@@ -124,7 +127,12 @@ def test_an_input_scale_is_refused(q, tmp_path, suffix):
 def test_arrays_as_users_hold_them(rng, tmp_path, suffix):
     x = rng.standard_normal((4, 32), np.float32)
     resident = quant.quantize(clgemm.to_device(x), quant.QParams(0.125))
-    tensors = {"é<b>": x[::-1, ::2], "swapped": x.astype(">f4"), "resident": clgemm.to_device(x), "q": resident}
+    tensors = {
+        "é<b>": x[::-1, ::2],
+        "swapped": x.astype(">f4"),
+        "resident": clgemm.to_device(x),
+        "q": resident,
+    }
     quant.save(str(tmp_path / f"a.{suffix}"), tensors)
     loaded = quant.load(tmp_path)
     for name, expected in [("é<b>", x[::-1, ::2]), ("swapped", x), ("resident", x)]:
@@ -214,7 +222,9 @@ def test_a_neighbour_keeps_its_settings(rng, q, model, tmp_path):
 @pytest.mark.parametrize("function", ["fsync", "replace"])
 @pytest.mark.parametrize("failing_call", range(4))
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
-def test_a_failed_save_leaves_the_old_files(rng, q, model, tmp_path, monkeypatch, function, failing_call, error):
+def test_a_failed_save_leaves_the_old_files(
+    rng, q, model, tmp_path, monkeypatch, function, failing_call, error
+):
     folder = gptq(rng).write(tmp_path / "old")
     before, calls, real = contents(folder), iter(range(99)), getattr(os, function)
 

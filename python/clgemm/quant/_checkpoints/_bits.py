@@ -1,10 +1,17 @@
-"""Codes of 1 to 8 bits as a stream of bytes along the last axis, lowest bits first."""
+"""Bytes as numbers. Codes of 1 to 8 bits form a stream along the last axis, lowest bits first."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from clgemm.quant._arguments import Array
+
+
+def as_array(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """Return a view of the bytes, or a copy where they are not aligned."""
+    array = data.view(dtype).reshape(shape)
+    return array if array.flags.aligned else array.copy()
 
 
 def _period(bits: int) -> tuple[int, int]:

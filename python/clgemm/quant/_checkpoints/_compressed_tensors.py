@@ -8,7 +8,7 @@ import numpy as np
 
 from clgemm.quant._arguments import Array
 from clgemm.quant._checkpoints._bits import signed, unpack, word_count
-from clgemm.quant._checkpoints._parts import FLOATS, FP8, INDICES, Parts, Weight, stems, those_that_fit
+from clgemm.quant._checkpoints._parts import FLOATS, FP8, INDICES, Parts, Weight, modules, those_that_fit
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, per_row, tiled
 from clgemm.quant._checkpoints._safetensors_file import Stored
 from clgemm.quant._checkpoints._settings import Settings, block_shape, section, whole_number
@@ -37,7 +37,7 @@ def module_name(weight: str) -> str:
 
 
 def find(tensors: Mapping[str, Stored]) -> Iterator[Weight]:
-    for name in (stem + "weight" for stem in stems(tensors, "weight_packed", "weight_scale")):
+    for name in (stem + "weight" for stem in modules(tensors, "weight_packed", "weight_scale")):
         # Before compression, a float weight stands beside the scales that were calibrated for it.
         if name not in tensors or tensors[name].dtype not in FLOATS:
             yield weight(name)
@@ -52,7 +52,9 @@ def groups_for(name: str, settings: Settings) -> list[Settings]:
     groups = section(settings, "config_groups")
     schemes = [group for group in groups.values() if isinstance(group, dict) and section(group, "weights")]
     named = [
-        group for group in schemes if isinstance(group.get("targets"), list) and module_name(name) in group["targets"]
+        group
+        for group in schemes
+        if isinstance(group.get("targets"), list) and module_name(name) in group["targets"]
     ]
     return named or schemes
 
@@ -63,7 +65,9 @@ def scheme_of(group: Settings) -> _Scheme:
     bits = whole_number(arguments.get("num_bits", 8), "num_bits")
     if bits not in {"int": range(2, 9), "float": (4, 6, 8)}.get(str(kind), ()):
         raise ValueError(f"its values are {kind!r:.80} of {bits} bits, which is not supported")
-    strategy = arguments.get("strategy") or ("tensor" if size is None else "channel" if size == -1 else "group")
+    strategy = arguments.get("strategy") or (
+        "tensor" if size is None else "channel" if size == -1 else "group"
+    )
     tile: tuple[int | None, int | None]
     if strategy in ("group", "tensor_group"):
         tile = 1, whole_number(size, "group_size")
@@ -73,7 +77,7 @@ def scheme_of(group: Settings) -> _Scheme:
         tile = None if strategy == "tensor" else 1, None
     else:
         raise ValueError(f"its strategy is {strategy!r:.80}, which is not supported")
-    return _Scheme(kind == "float", bits, arguments.get("symmetric") is not False, *tile)
+    return _Scheme(kind == "float", bits, arguments.get("symmetric", True) is not False, *tile)
 
 
 def _stored_values(parts: Parts, scheme: _Scheme) -> tuple[Array, int]:
@@ -127,7 +131,7 @@ def _tensor_scale(parts: Parts, settings: Settings) -> np.float32:
     noted = section(settings, TENSOR_SCALES).get(parts.stem)
     if isinstance(noted, float) and np.float32(1) / np.float32(noted) == reciprocal:
         return np.float32(noted)
-    return np.float32(1) / reciprocal
+    return np.float32(np.float32(1) / reciprocal)
 
 
 def _unpacked(stored: Array, scheme: _Scheme, inputs: int) -> Array:
@@ -135,7 +139,10 @@ def _unpacked(stored: Array, scheme: _Scheme, inputs: int) -> Array:
         return signed(unpack(stored, scheme.bits, inputs), scheme.bits)
     if stored.dtype == np.uint8:
         return unpack(stored, scheme.bits, inputs).view(PACKED_FLOATS[scheme.bits])
-    if not scheme.is_float and not -(1 << scheme.bits - 1) <= stored.min() <= stored.max() < 1 << scheme.bits - 1:
+    if (
+        not scheme.is_float
+        and not -(1 << scheme.bits - 1) <= stored.min() <= stored.max() < 1 << scheme.bits - 1
+    ):
         raise ValueError(f"its values run from {stored.min()} to {stored.max()}, beyond {scheme.bits} bits")
     return stored.copy()
 
@@ -143,7 +150,11 @@ def _unpacked(stored: Array, scheme: _Scheme, inputs: int) -> Array:
 def _format_name(values: Array, scale: Array, scheme: _Scheme) -> str | None:
     if scale.dtype == ml_dtypes.float8_e4m3fn:
         return "nvfp4"
-    if scale.dtype == ml_dtypes.float8_e8m0fnu and scheme.width == 32 and values.dtype != ml_dtypes.float8_e5m2:
+    if (
+        scale.dtype == ml_dtypes.float8_e8m0fnu
+        and scheme.width == 32
+        and values.dtype != ml_dtypes.float8_e5m2
+    ):
         return f"mxfp{scheme.bits}"
     return fp8_name(values)
 
@@ -169,16 +180,25 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
 
     fitting = those_that_fit(groups, check)
     scheme, stored, inputs, scale, zero_point = fitting[0]
-    readings = {(s.bits, *(min(a or b, b) for a, b in [(s.height, len(stored)), (s.width, inputs)])) for s, *_ in fitting}
+    readings = {
+        (s.bits, *(min(a or b, b) for a, b in [(s.height, len(stored)), (s.width, inputs)]))
+        for s, *_ in fitting
+    }
     if len(readings) > 1:
-        raise ValueError(f"several config_groups fit it; add {module_name(parts.stem)!r} to the targets of its own")
+        raise ValueError(
+            f"several config_groups fit it; add {module_name(parts.stem)!r} to the targets of its own"
+        )
     is_nvfp4 = scale.dtype == ml_dtypes.float8_e4m3fn
     factor = _tensor_scale(parts, settings) if is_nvfp4 else np.float32(1)
     index = parts.group_index("_g_idx", inputs, scale.shape[1]) if scheme.width else None
     values = _unpacked(stored, scheme, inputs)
     options: dict[str, Any] = {"bits": scheme.bits, "format": _format_name(values, scale, scheme)}
     if scheme.height is not None:
-        scale, zero_point = (tiled(x, scheme.height, len(values)) if x.ndim else x for x in (scale, zero_point))
+        scale, zero_point = (
+            tiled(x, scheme.height, len(values)) if x.ndim else x for x in (scale, zero_point)
+        )
         if scheme.width is None:
             return per_row(values, scale.reshape(-1), zero_point.reshape(-1), **options)
-    return grouped(values, scale, scheme.width, factor=factor, zero_point=zero_point, group_index=index, **options)
+    return grouped(
+        values, scale, scheme.width, factor=factor, zero_point=zero_point, group_index=index, **options
+    )

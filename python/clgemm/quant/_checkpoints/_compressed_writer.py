@@ -123,11 +123,15 @@ def _floats(q: QuantizedArray, rows: Rows) -> _Layer:
         layer = _Layer({"_scale": rows.scale.astype(_E8M0).view(np.uint8)}, _MX_FORMATS[bits], scheme)
     elif bits == 8:
         layer = _fp8(q, rows)
-    elif is_whole and block == 16 and bits == 4 and holds_exactly(_E4M3, rows.stored_scale.astype(np.float32)):
+    elif (
+        is_whole and block == 16 and bits == 4 and holds_exactly(_E4M3, rows.stored_scale.astype(np.float32))
+    ):
         layer = _nvfp4(q, rows)
     else:
         raise _refusal(q, " with these scales" if is_whole else f" in rows of {q.shape[1]}")
-    layer.parts.update({"": rows.values} if bits == 8 else {"_packed": pack(rows.values.view(np.uint8), bits)})
+    layer.parts.update(
+        {"": rows.values} if bits == 8 else {"_packed": pack(rows.values.view(np.uint8), bits)}
+    )
     layer.scheme.update(type="float", num_bits=bits, symmetric=True)
     return layer
 

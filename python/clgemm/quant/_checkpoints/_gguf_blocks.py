@@ -163,7 +163,9 @@ def encode(q: QuantizedArray) -> tuple[str, Array]:
     for name in [] if reason else _candidates(q.params, rows):
         size, block_size = _group_size(name), 256 if name.endswith("_K") else 32
         if length % block_size or rows.block % size:
-            reason = reason or f" in rows of {length}: {name} needs multiples of {block_size}, in blocks of {size}"
+            reason = (
+                reason or f" in rows of {length}: {name} needs multiples of {block_size}, in blocks of {size}"
+            )
         elif (scales := _scale_fields(rows.regrouped(size), name)) is None:
             reason = reason or f" with these scales, which {name} would round"
         else:

@@ -13,6 +13,7 @@ import numpy as np
 
 from clgemm.quant._arguments import Array
 from clgemm.quant._checkpoints import _gguf_blocks
+from clgemm.quant._checkpoints._bits import as_array
 from clgemm.quant._checkpoints._contents import Contents, Entry, Tensor
 from clgemm.quant._checkpoints._errors import about, cut_short
 from clgemm.quant._checkpoints._packages import package
@@ -32,7 +33,7 @@ _MOST_DIMENSIONS, _LONGEST_NAME = 4, 63
 
 def _tensor(data: Array, type_name: str, shape: tuple[int, ...]) -> Tensor:
     if type_name in _PLAIN_TYPES:
-        return np.require(data.view(_PLAIN_TYPES[type_name]).reshape(shape), requirements="A")
+        return as_array(data, _PLAIN_TYPES[type_name], shape)
     if type_name in _gguf_blocks.TYPES:
         return _gguf_blocks.decode(data, type_name, shape)
     supported = ", ".join([*_gguf_blocks.TYPES, *_PLAIN_TYPES])
@@ -60,7 +61,9 @@ def _read_file(path: Path) -> tuple[dict[str, Entry], dict[str, Any]]:
     with about(path):
         data, fields, tensors = read_header(path)
         previous, previous_end = "", 0
-        for name, type_id, shape, start in sorted(tensors, key=lambda tensor: (tensor.start, 0 not in tensor.shape)):
+        for name, type_id, shape, start in sorted(
+            tensors, key=lambda tensor: (tensor.start, 0 not in tensor.shape)
+        ):
             with about(f"tensor {name!r}"):
                 type_name, size = _type_and_size(type_id, shape)
                 if name in entries:
@@ -70,7 +73,9 @@ def _read_file(path: Path) -> tuple[dict[str, Entry], dict[str, Any]]:
             previous, previous_end = name, start + size
             if previous_end > data.size:
                 raise cut_short(name, previous_end, data.size)
-            entries[name] = Entry(path, functools.partial(_tensor, data[start:previous_end], type_name, shape))
+            entries[name] = Entry(
+                path, functools.partial(_tensor, data[start:previous_end], type_name, shape)
+            )
     return entries, fields
 
 
@@ -91,7 +96,9 @@ def read(path: Path) -> Contents:
         total = _count(fields, "split.tensors.count", -1)
         match = SPLIT_NAME.fullmatch(path.name)
         if not match or int(match[2]) != count:
-            raise ValueError(f"it is one of {count} files, which must be named like x-00001-of-{count:05}.gguf")
+            raise ValueError(
+                f"it is one of {count} files, which must be named like x-00001-of-{count:05}.gguf"
+            )
     whole: dict[str, Entry] = {}
     metadata: dict[str, Any] = {}
     for number in range(1, count + 1):
@@ -110,15 +117,21 @@ def read(path: Path) -> Contents:
 
 def _encoded(name: str, tensor: Tensor) -> tuple[str, Array]:
     if len(name.encode()) > _LONGEST_NAME:
-        raise ValueError(f"GGUF's names have at most {_LONGEST_NAME} bytes; rename it, or save as .safetensors")
+        raise ValueError(
+            f"GGUF's names have at most {_LONGEST_NAME} bytes; rename it, or save as .safetensors"
+        )
     if len(tensor.shape) > _MOST_DIMENSIONS:
-        raise ValueError(f"it has shape {tensor.shape}, but GGUF has at most {_MOST_DIMENSIONS} dimensions; reshape it")
+        raise ValueError(
+            f"it has shape {tensor.shape}, but GGUF has at most {_MOST_DIMENSIONS} dimensions; reshape it"
+        )
     if not isinstance(tensor, np.ndarray):
         return _gguf_blocks.encode(tensor)
     for type_name, dtype in _PLAIN_TYPES.items():
         if tensor.dtype.newbyteorder("=") == dtype:
             return type_name, np.require(tensor, dtype, "C")
-    raise ValueError(f"GGUF has no type for {tensor.dtype}; convert it with astype(), or save as .safetensors")
+    raise ValueError(
+        f"GGUF has no type for {tensor.dtype}; convert it with astype(), or save as .safetensors"
+    )
 
 
 def _copy_metadata(fields: Mapping[str, Any], writer: Any) -> None:
@@ -131,7 +144,9 @@ def _copy_metadata(fields: Mapping[str, Any], writer: Any) -> None:
         # Text is copied as bytes, since not every vocabulary is valid UTF-8.
         parts = [field.parts[index] for index in field.data]
         is_text = field.types[-1] == kinds.STRING
-        values = [part.tobytes() for part in parts] if is_text else [x for part in parts for x in part.tolist()]
+        values = (
+            [part.tobytes() for part in parts] if is_text else [x for part in parts for x in part.tolist()]
+        )
         if key == "general.alignment":
             writer.add_custom_alignment(values[0])
         elif field.types[0] != kinds.ARRAY:

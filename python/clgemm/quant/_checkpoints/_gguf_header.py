@@ -44,7 +44,9 @@ class _BoundedReader(gguf.GGUFReader):
         _require_at_most(end, _LARGEST_HEADER, "bytes of header")
         return np.frombuffer(self.data, dtype, int(count), int(offset))
 
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> tuple[int, list[Array], list[int], list[Any]]:
+    def _get_field_parts(
+        self, orig_offs: int, raw_type: int
+    ) -> tuple[int, list[Array], list[int], list[Any]]:
         if int(raw_type) == gguf.GGUFValueType.ARRAY:
             item, length = self._get(orig_offs, np.uint32), self._get(orig_offs + 4, np.uint64)
             kind = gguf.GGUFValueType(item[0])
@@ -72,7 +74,9 @@ class _BoundedReader(gguf.GGUFReader):
             *_, lengths, type_id, offset = field.parts
             _require_at_most(lengths.size, _MOST_DIMENSIONS, f"dimensions for tensor {field.name!r:.200}")
             shape = tuple(lengths[::-1].tolist())
-            self.infos.append(TensorInfo(field.name, int(type_id[0]), shape, int(start_offs) + int(offset[0])))
+            self.infos.append(
+                TensorInfo(field.name, int(type_id[0]), shape, int(start_offs) + int(offset[0]))
+            )
 
 
 def read_header(path: Path) -> tuple[Array, dict[str, gguf.ReaderField], list[TensorInfo]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from clgemm.quant._arguments import Array
 from clgemm.quant._checkpoints._bits import unpack, word_count
-from clgemm.quant._checkpoints._parts import FLOATS, Parts, Weight, stems, those_that_fit
+from clgemm.quant._checkpoints._parts import FLOATS, Parts, Weight, modules, those_that_fit
 from clgemm.quant._checkpoints._rows import grouped
 from clgemm.quant._checkpoints._safetensors_file import Stored
 from clgemm.quant._checkpoints._settings import Settings, section, whole_number
@@ -20,9 +20,8 @@ _AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]
 
 
 def find(tensors: Mapping[str, Stored]) -> Iterator[Weight]:
-    for stem in stems(tensors, "qweight", "qzeros"):
-        if not stem or stem.endswith("."):
-            yield Weight(stem + "weight", stem, _SUFFIXES, _read)
+    for stem in modules(tensors, "qweight", "qzeros"):
+        yield Weight(stem + "weight", stem, _SUFFIXES, _read)
 
 
 def _read(parts: Parts, settings: Settings) -> QuantizedArray:
@@ -37,7 +36,9 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
     )
 
 
-def _groups(parts: Parts, settings: Settings, bits: int, inputs: int, outputs: int) -> tuple[int, Array, Array]:
+def _groups(
+    parts: Parts, settings: Settings, bits: int, inputs: int, outputs: int
+) -> tuple[int, Array, Array]:
     """Return the group size, the (G, N) scales, and the packed zero points."""
     size = settings.get("group_size", -1)
     size = inputs if size == -1 else whole_number(size, "group_size")
@@ -57,7 +58,7 @@ def _gptq_zero_points(packed: Array, bits: int, outputs: int, version: str, sett
     if version == "gptq" and "gptqmodel" in str(section(settings, "meta").get("quantizer")):
         # GPTQModel subtracts its ones so that a zero point of 0 comes back: from whole words, or modulo 8.
         if bits == 3:
-            return (stored + 1) % 8
+            return np.asarray((stored + 1) % 8)
         return unpack(packed.view(np.uint32) + np.uint32(0xFFFFFFFF // ((1 << bits) - 1)), bits, outputs)
     return stored.astype(np.int16) + _ZERO_SHORTFALL[version]
 
@@ -109,7 +110,9 @@ def _read_awq(parts: Parts, settings: Settings) -> QuantizedArray:
     layout = settings.get("version", settings.get("checkpoint_format", settings.get("format", "gemm")))
     bits = whole_number(settings.get("bits", 4), "bits")
     if layout != "gemm" or bits != 4:
-        raise ValueError(f"its layout is {layout!r:.80} with {bits} bits, but only AWQ's 4-bit gemm is supported")
+        raise ValueError(
+            f"its layout is {layout!r:.80} with {bits} bits, but only AWQ's 4-bit gemm is supported"
+        )
     packed = parts.get("qweight", ["I32"], (None, None))
     size, scales, zeros = _groups(parts, settings, 4, len(packed), 8 * packed.shape[1])
     return grouped(_awq_columns(packed), scales.T, size, zero_point=_awq_columns(zeros), bits=4)

@@ -41,7 +41,9 @@ class Parts:
             or any(needed not in (None, found) for needed, found in zip(shape, part.shape, strict=True))
         ):
             needed = str(shape).replace("None", "any")
-            raise ValueError(f"{name!r} has shape {part.shape}, but the settings and other parts need {needed}")
+            raise ValueError(
+                f"{name!r} has shape {part.shape}, but the settings and other parts need {needed}"
+            )
         if 0 in part.shape:
             raise ValueError(f"{name!r} is empty, with shape {part.shape}")
         return part.array()
@@ -79,6 +81,11 @@ def stems(names: Iterable[str], *suffixes: str) -> list[str]:
     """Return what precedes any of the suffixes in `names`, once each."""
     found = (name.removesuffix(suffix) for name in names for suffix in suffixes if name.endswith(suffix))
     return list(dict.fromkeys(found))
+
+
+def modules(names: Iterable[str], *parameters: str) -> list[str]:
+    """Return the prefix, with its dot, of each module that has any of these parameters."""
+    return [stem for stem in stems(names, *parameters) if not stem or stem.endswith(".")]
 
 
 def those_that_fit(candidates: Sequence[Settings], check: Callable[[Settings], T]) -> list[T]:

@@ -52,7 +52,14 @@ def grouped(
             scale, zero_point = (part.take(groups, -1) if part.ndim else part for part in (scale, zero_point))
         axis = values.ndim - 1
     params = QParams._from_stored(
-        scale, factor, zero_point=zero_point, dtype=values.dtype, axis=axis, block=block, offset=offset, **options
+        scale,
+        factor,
+        zero_point=zero_point,
+        dtype=values.dtype,
+        axis=axis,
+        block=block,
+        offset=offset,
+        **options,
     )
     return QuantizedArray._holding(values, params, input_order=order, input_axis=1)
 
@@ -74,7 +81,7 @@ def tiled(grid: Array, height: int, rows: int) -> Array:
 
 
 class Rows(NamedTuple):
-    """An array to be saved. `scale`, `zero_point` and `offset` are (..., groups), and `block` is at most K."""
+    """An array to be saved. `scale`, `zero_point` and `offset` are (..., groups); `block` is at most K."""
 
     values: Array
     block: int
@@ -87,7 +94,9 @@ class Rows(NamedTuple):
         """Return the same numbers in smaller groups, each of which lies within one of the present ones."""
         group = np.arange(0, self.values.shape[-1], block) // self.block
         offset = None if self.offset is None else self.offset.take(group, -1)
-        scale, stored, zero_point = (x.take(group, -1) for x in (self.scale, self.stored_scale, self.zero_point))
+        scale, stored, zero_point = (
+            x.take(group, -1) for x in (self.scale, self.stored_scale, self.zero_point)
+        )
         return Rows(self.values, block, scale, stored, zero_point, offset)
 
 

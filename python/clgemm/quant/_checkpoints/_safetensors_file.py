@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
+from clgemm.quant._checkpoints._bits import as_array
 from clgemm.quant._checkpoints._errors import about, cut_short
 from clgemm.quant._checkpoints._packages import package
 from clgemm.quant._checkpoints._settings import read_json, section
@@ -41,7 +42,7 @@ class Stored:
     def array(self) -> Array:
         if self.dtype not in DTYPES:
             raise ValueError(f"its type is {self.dtype}, which is not supported")
-        return np.require(self.data.view(DTYPES[self.dtype]).reshape(self.shape), requirements="A")
+        return as_array(self.data, DTYPES[self.dtype], self.shape)
 
 
 def _bits_per_element(dtype: str) -> int:
@@ -93,7 +94,11 @@ def shard_names(index: Path) -> dict[str, str]:
             raise ValueError("it has no weight_map")
         for name, shard in shards.items():
             # Windows' rules know both kinds of separator, and drives.
-            if not isinstance(shard, str) or PureWindowsPath(shard).anchor or ".." in PureWindowsPath(shard).parts:
+            if (
+                not isinstance(shard, str)
+                or PureWindowsPath(shard).anchor
+                or ".." in PureWindowsPath(shard).parts
+            ):
                 raise ValueError(f"tensor {name!r} is in {shard!r:.200}, which is not a file of this folder")
     return shards
 
@@ -116,7 +121,9 @@ def read_shards(index: Path) -> tuple[dict[str, Stored], dict[str, str]]:
                 tensors[name] = tensor
     for name, shard in shards.items():
         if name not in tensors:
-            raise ValueError(f"{index.parent / shard}: it lacks tensor {name!r}, which {index.name} puts there")
+            raise ValueError(
+                f"{index.parent / shard}: it lacks tensor {name!r}, which {index.name} puts there"
+            )
     return tensors, metadata
 
 

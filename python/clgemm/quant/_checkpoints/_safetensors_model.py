@@ -16,7 +16,7 @@ from clgemm.quant._checkpoints import (
 from clgemm.quant._checkpoints._compressed_tensors import TENSOR_SCALES
 from clgemm.quant._checkpoints._contents import Contents, Entry, Tensor
 from clgemm.quant._checkpoints._errors import about
-from clgemm.quant._checkpoints._parts import FP8, Parts, Weight, stems
+from clgemm.quant._checkpoints._parts import FP8, Parts, Weight, modules
 from clgemm.quant._checkpoints._safetensors_file import (
     INDEX_FILES,
     MODEL_FILE,
@@ -58,9 +58,10 @@ _COMPANION_FILES = (
 
 
 def _refuse_codes(parts: Parts, settings: Settings) -> QuantizedArray:
+    method = f" of {settings['quant_method']!r:.80}" if "quant_method" in settings else ""
     raise ValueError(
-        f"it holds {parts.tensors[parts.stem].dtype} codes of {settings.get('quant_method', 'some method')!r:.80} "
-        "whose scales are missing, or are in a layout that is not supported"
+        f"it holds {parts.tensors[parts.stem].dtype} codes{method} whose scales are missing, "
+        "or are in a layout that is not supported"
     )
 
 
@@ -69,7 +70,7 @@ def _weights(tensors: Mapping[str, Stored], settings: Settings) -> Iterator[Weig
     for layout in _LAYOUTS:
         yield from layout.find(tensors)
     # Codes must not pass for weights. SCB holds the scales of bitsandbytes' int8.
-    for stem in stems(tensors, "weight"):
+    for stem in modules(tensors, "weight"):
         is_quantized = "quant_method" in settings or any(stem + part in tensors for part in ("SCB", "scales"))
         if is_quantized and tensors[stem + "weight"].dtype in ("I8", "U8", "I32", "U32", *FP8):
             yield Weight(stem + "weight", stem + "weight", [""], _refuse_codes)
@@ -79,7 +80,9 @@ def _refuse_both(parts: Parts, settings: Settings) -> QuantizedArray:
     raise ValueError("it is stored twice, once as it is and once packed")
 
 
-def _entries(tensors: Mapping[str, Stored], weights: Iterable[Weight], settings: Settings) -> dict[str, Entry]:
+def _entries(
+    tensors: Mapping[str, Stored], weights: Iterable[Weight], settings: Settings
+) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     claimed: set[str] = set()
     for weight in weights:
@@ -90,7 +93,9 @@ def _entries(tensors: Mapping[str, Stored], weights: Iterable[Weight], settings:
             entries[weight.name] = Entry(
                 tensors[held[0]].file, functools.partial(read, Parts(tensors, weight.stem), settings)
             )
-    plain = {name: Entry(tensor.file, tensor.array) for name, tensor in tensors.items() if name not in claimed}
+    plain = {
+        name: Entry(tensor.file, tensor.array) for name, tensor in tensors.items() if name not in claimed
+    }
     return dict(sorted((plain | entries).items()))
 
 
@@ -126,7 +131,9 @@ def _owns_its_folder(path: Path, like: Contents | None) -> bool:
 def _files_beside(folder: Path, source: Path, quantization: Settings) -> dict[str, Callable[[Path], object]]:
     """Return the writers of config.json, and of what else the model in `source` has and `folder` lacks."""
     old = read_json(source / CONFIG)
-    config = {key: value for key, value in old.items() if key not in ("quantization_config", "compression_config")}
+    config = {
+        key: value for key, value in old.items() if key not in ("quantization_config", "compression_config")
+    }
     if isinstance(config.get("text_config"), dict):
         config["text_config"] = {k: v for k, v in old["text_config"].items() if k != "quantization_config"}
     if quantization:

@@ -30,9 +30,15 @@ def _template(like: Any, container: str) -> Contents | None:
     if like is None:
         return None
     with about("like"):
-        contents = like._contents if isinstance(like, Checkpoint) else open_contents(as_path(like, "save: like"))
+        contents = (
+            like._contents if isinstance(like, Checkpoint) else open_contents(as_path(like, "save: like"))
+        )
     if contents.container != container:
-        advice = "convert the model with llama.cpp's convert_hf_to_gguf.py" if container == "gguf" else "give the model's folder"
+        advice = (
+            "convert the model with llama.cpp's convert_hf_to_gguf.py"
+            if container == "gguf"
+            else "give the model's folder"
+        )
         raise ValueError(
             f"like is {contents.file}, whose metadata and names are not those of a .{container} file; "
             f"{advice}, or leave like out"
@@ -58,7 +64,9 @@ def save(
     container = target.suffix.lower().removeprefix(".")
     with about(f"save: {target}"):
         if container not in ("gguf", "safetensors") or target.is_dir():
-            raise ValueError("the path must be that of a .gguf or .safetensors file, such as x/model.safetensors")
+            raise ValueError(
+                "the path must be that of a .gguf or .safetensors file, such as x/model.safetensors"
+            )
         template = _template(like, container)
         if container == "gguf":
             _gguf_file.write(target, _checked(tensors), template)

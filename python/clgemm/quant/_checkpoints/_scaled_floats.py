@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._checkpoints._bits import unpack
-from clgemm.quant._checkpoints._parts import FLOATS, FP8, Parts, Weight, stems
+from clgemm.quant._checkpoints._parts import FLOATS, FP8, Parts, Weight, modules
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, tiled
 from clgemm.quant._checkpoints._safetensors_file import Stored
 from clgemm.quant._checkpoints._settings import Settings, block_shape
@@ -14,9 +14,9 @@ from clgemm.quant._quantized import QuantizedArray
 
 
 def find(tensors: Mapping[str, Stored]) -> Iterator[Weight]:
-    for stem in stems(tensors, "weight_scale_inv"):
+    for stem in modules(tensors, "weight_scale_inv"):
         yield Weight(stem + "weight", stem, ("weight", "weight_scale_inv"), _read_fp8_blocks)
-    for stem in stems(tensors, "weight_scale_2"):
+    for stem in modules(tensors, "weight_scale_2"):
         yield Weight(stem + "weight", stem, ("weight", "weight_scale", "weight_scale_2"), _read_nvfp4)
 
 
@@ -35,4 +35,6 @@ def _read_nvfp4(parts: Parts, settings: Settings) -> QuantizedArray:
     outputs, inputs = len(packed), 2 * packed.shape[1]
     scale = parts.get("weight_scale", ["F8_E4M3"], (outputs, -(-inputs // 16)))
     factor = np.float32(parts.scalar("weight_scale_2"))
-    return grouped(unpack(packed, 4, inputs).view(ml_dtypes.float4_e2m1fn), scale, 16, factor=factor, format="nvfp4")
+    return grouped(
+        unpack(packed, 4, inputs).view(ml_dtypes.float4_e2m1fn), scale, 16, factor=factor, format="nvfp4"
+    )
