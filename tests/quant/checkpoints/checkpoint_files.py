@@ -251,7 +251,10 @@ LAYERS = {
     "nf4-across-rows": partial(nf4, shape=(7, 96)),
     "nf4-odd": partial(nf4, shape=(7, 33)),
     "nf4-nested": partial(nf4, shape=(130, 160), nested=True),
-    **{f"packed{bits}": partial(compressed_integers, bits=bits, symmetric=bits % 2 == 1) for bits in range(2, 9)},
+    **{
+        f"packed{bits}": partial(compressed_integers, bits=bits, symmetric=bits % 2 == 1)
+        for bits in range(2, 9)
+    },
     "packed-channel": partial(compressed_integers, strategy="channel", symmetric=False, shape=(10, 37)),
     "packed-tensor": partial(compressed_integers, strategy="tensor", symmetric=False),
     "packed-act-order": partial(compressed_integers, symmetric=False, order=True),

@@ -125,6 +125,8 @@ def test_like_copies_the_metadata(model, capfd, caplog):
     old, tensors = fields(model), quant.load(model)
     expected = tensors["second"].dequantize()
     quant.save(model, tensors, like=model)
+    assert fields(model)["general.file_type"] == old["general.file_type"]
+    quant.save(model, {"first": tensors["second"], "second": tensors["second"]}, like=model)
     new = fields(model)
     changed = {key for key in new if new[key] != old.get(key)}
     assert changed == {"GGUF.kv_count", "general.file_type", "general.quantization_version"}

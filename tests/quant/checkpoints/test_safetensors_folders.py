@@ -96,6 +96,15 @@ def test_a_wrong_index(sharded, shard, message):
         quant.load(folder)
 
 
+def test_a_lone_shard_does_not_pass_for_the_model(tmp_path):
+    path = write_safetensors(tmp_path / "model-00001-of-00002.safetensors", {"a": np.ones(4)})
+    assert list(quant.load(path)) == ["a"]
+    with pytest.raises(ValueError, match="the others and their index are missing"):
+        quant.load(tmp_path)
+    path.rename(tmp_path / "model-00001-of-00001.safetensors")
+    assert list(quant.load(tmp_path)) == ["a"]
+
+
 def test_a_file_cut_anywhere(tmp_path):
     path = write_safetensors(tmp_path / "x.safetensors", {"a": np.ones(4, "f4"), "b": np.ones(4, "f4")})
     data = path.read_bytes()

@@ -205,6 +205,13 @@ def test_saving_over_the_file_that_is_mapped(rng, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o640
 
 
+def test_saved_files_can_share_a_folder(q, tmp_path):
+    for name in "ab":
+        quant.save(tmp_path / f"{name}.safetensors", {name: q})
+        assert settings_in(tmp_path)["config_groups"]["group_0"]["targets"] == [name]
+    assert_same_bits(quant.load(tmp_path / "a.safetensors")["a"].dequantize(), q.dequantize())
+
+
 def test_a_neighbour_keeps_its_settings(rng, q, model, tmp_path):
     folder = gptq(rng).write(tmp_path / "gptq")
     before = contents(folder)

@@ -17,6 +17,7 @@ class Entry(NamedTuple):
 
     file: Path
     read: Callable[[], Tensor]
+    gguf_type: str | None = None
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _values(blocks: Array, name: str) -> Array:
     if name == "MXFP4":
         # GGUF has no negative zero.
         codes *= codes != _MINUS_ZERO
-        return codes.view(ml_dtypes.float4_e2m1fn)
+        codes = codes.view(ml_dtypes.float4_e2m1fn)
     return signed(codes, _BITS[name]) if name in _SIGNED else codes
 
 

@@ -73,9 +73,8 @@ def _read_file(path: Path) -> tuple[dict[str, Entry], dict[str, Any]]:
             previous, previous_end = name, start + size
             if previous_end > data.size:
                 raise cut_short(name, previous_end, data.size)
-            entries[name] = Entry(
-                path, functools.partial(_tensor, data[start:previous_end], type_name, shape)
-            )
+            read = functools.partial(_tensor, data[start:previous_end], type_name, shape)
+            entries[name] = Entry(path, read, type_name)
     return entries, fields
 
 
@@ -155,15 +154,15 @@ def _copy_metadata(fields: Mapping[str, Any], writer: Any) -> None:
             writer.add_key_value(key, values, kinds.ARRAY, field.types[-1])
 
 
-def _describe_types(writer: Any, sizes: Counter[str], old_file_type: int) -> None:
-    """Label the model by the type that holds most of its values, unless its old label already does."""
+def _describe_types(writer: Any, sizes: Counter[str], like: Contents | None) -> None:
+    """Label the model by the type that holds most of its values, unless it has the types of `like`."""
     gguf = package("gguf")
-    labels = {label.name.partition("_")[2]: label for label in gguf.LlamaFileType}
-    commonest = max(sizes, key=sizes.__getitem__, default="F32")
-    fitting = [label for name, label in labels.items() if name.startswith(commonest)]
-    if fitting and old_file_type not in fitting:
+    if not like or sizes.keys() != {entry.gguf_type for entry in like.entries.values()}:
+        labels = {label.name.partition("_")[2]: label for label in gguf.LlamaFileType}
+        commonest = max(sizes, key=sizes.__getitem__, default="F32")
         writer.kv_data[0].pop("general.file_type", None)
-        writer.add_file_type(labels[_FILE_TYPES.get(commonest, commonest)])
+        if (label := labels.get(_FILE_TYPES.get(commonest, commonest))) is not None:
+            writer.add_file_type(label)
     if sizes.keys() & _gguf_blocks.TYPES.keys() and "general.quantization_version" not in writer.kv_data[0]:
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
 
@@ -179,7 +178,7 @@ def write(path: Path, tensors: Iterable[tuple[str, Tensor]], like: Contents | No
             type_name, data = _encoded(name, tensor)
         writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[type_name])
         sizes[type_name] += math.prod(tensor.shape)
-    _describe_types(writer, sizes, _count(like.metadata if like else {}, "general.file_type", -1))
+    _describe_types(writer, sizes, like)
 
     def write_draft(draft: Path) -> None:
         try:

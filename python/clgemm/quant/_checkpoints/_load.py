@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from clgemm.quant._checkpoints import _gguf_file, _safetensors_model
 from clgemm.quant._checkpoints._contents import Contents
 from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._safetensors_file import INDEX_FILES, MODEL_FILE
+
+_ONE_OF_SEVERAL = re.compile(r"-of-(?!0*1\.)\d+\.safetensors$")
 
 
 def as_path(path: Any, name: str) -> Path:
@@ -30,6 +33,10 @@ def _model_in(folder: Path) -> Path:
         if len(models) > 1:
             names = ", ".join(file.name for file in files[:4]) + ", ..." * (len(files) > 4)
             raise ValueError(f"{folder} has several checkpoints ({names}) and no index of shards; name one")
+        if files and _ONE_OF_SEVERAL.search(files[0].name):
+            raise ValueError(
+                f"{folder} has the shard {files[0].name}, but the others and their index are missing"
+            )
         if files:
             return files[0]
     raise ValueError(f"{folder} has no .safetensors or .gguf file; PyTorch's .bin and .pt are not supported")

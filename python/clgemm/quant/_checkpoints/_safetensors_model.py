@@ -113,13 +113,22 @@ def read(path: Path) -> Contents:
     return Contents(path, "safetensors", _entries(tensors, weights, settings), metadata, settings)
 
 
+def _needs_settings(file: Path) -> bool:
+    """Whether a checkpoint is read with the settings beside it. transformers so reads a model.safetensors."""
+    try:
+        return file.name == MODEL_FILE or _OWN_SETTINGS not in read_file(file)[1]
+    except (ValueError, OSError):
+        return True
+
+
 def _owns_its_folder(path: Path, like: Contents | None) -> bool:
     """Return whether the folder's config.json may be changed: no other checkpoint there depends on it."""
     folder = path.parent
     for index in folder.glob(INDEX_FILES):
         if path.name == MODEL_FILE or path.name in shard_names(index).values():
             raise ValueError(f"it would spoil the shards of {index.name}; save it in a folder of its own")
-    others = sorted(other.name for other in folder.glob("*.safetensors") if other.name != path.name)
+    files = [*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]
+    others = sorted(file.name for file in files if file.name != path.name and _needs_settings(file))
     has_settings = any((folder / name).exists() for name in (CONFIG, *METHOD_FILES))
     if not (others and has_settings) or (path.name == MODEL_FILE and path.exists()):
         return True
