@@ -1,6 +1,7 @@
 """Choose scales, quantize arrays, run quantized layers, and measure what was lost."""
 
 from clgemm.quant._calibration import calibrate
+from clgemm.quant._formats import formats
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray, quantize
@@ -13,6 +14,7 @@ __all__ = [
     "Report",
     "calibrate",
     "compare",
+    "formats",
     "linear",
     "quantize",
 ]

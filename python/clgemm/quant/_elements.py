@@ -58,6 +58,16 @@ class Element:
             return f"codebook of {self.codebook.size}"
         return self.dtype.name if self.is_float else f"{'u' * (self.qmin == 0)}int{self.bits}"
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of QParams that describe it."""
+        return {
+            "dtype": self.dtype.name,
+            "bits": self.bits,
+            "codebook": self.codebook,
+            "narrow": self.is_narrow,
+        }
+
     @cached_property
     def all_levels(self) -> Array:
         """Every finite level once, ascending, in float32."""
@@ -68,6 +78,8 @@ class Element:
     @property
     def largest(self) -> np.float32:
         """The greatest magnitude of a level."""
+        if self.codebook is None:
+            return np.float32(max(-self.qmin, self.qmax))
         return np.float32(max(-self.all_levels[0], self.all_levels[-1]))
 
     @cached_property

@@ -186,13 +186,10 @@ class QParams(Option):
         arguments = {
             "scale": scales,
             "zero_point": read_only(_checked_zero_point(zero_points, scales.shape, element)),
-            "dtype": element.dtype.name,
-            "bits": element.bits,
             "axis": axis,
             "block": block,
             "offset": offsets,
-            "codebook": element.codebook,
-            "narrow": element.is_narrow,
+            **element.arguments,
         }
         self._freeze(
             arguments,

@@ -13,6 +13,7 @@ from clgemm.quant import _device, _host
 from clgemm.quant._arguments import Array, float32, float_operand, host_array, read_only
 from clgemm.quant._calibration import calibrate
 from clgemm.quant._elements import holds_integers
+from clgemm.quant._formats import rounding_of
 from clgemm.quant._packing import pack, packed_bytes, unpack
 from clgemm.quant._params import QParams, holds_exactly
 from clgemm.quant._ranges import device_extremes
@@ -242,24 +243,43 @@ class QuantizedArray:
 round_to_grid = _host.encode
 
 
+def _encode(x: Array | DeviceArray, params: QParams) -> Array | DeviceArray:
+    rule: dict[str, Any] = {
+        "multiplier": params._multiplier,
+        "offset": params._unrounded_offset,
+        "rounding": rounding_of(params),
+    }
+    if isinstance(x, DeviceArray):
+        return _device.encode(x, params, **rule)
+    return _host.encode(x, params, **rule)
+
+
 def quantize(
     x: ArrayLike | DeviceArray, params: QParams | None = None, **calibrate_options: Any
 ) -> QuantizedArray:
-    """Return saturate(rint(x / scale) + zero_point), dividing in float32 as ONNX's QuantizeLinear does.
+    """Round x to the nearest values of `params`, or of calibrate(x, **calibrate_options).
 
-    Without `params`, they are calibrate(x, **calibrate_options). A DeviceArray is quantized on its device.
+    Integers are saturate(rint(x / scale) + zero_point), dividing in float32 as ONNX's QuantizeLinear does. A
+    named format rounds as its own encoder does. A DeviceArray is quantized on its device.
+
+    For a (K, N) weight, `method` may also be "gptq", "awq" or "smoothquant". These look at `inputs`, which
+    is (..., K) or batches of that, and the last two take `alpha`.
+
+    >>> quantize([0.0, 1.0, 3.0, -6.0], format="mxfp4", axis=0).dequantize()
+    array([ 0.,  1.,  3., -6.], dtype=float32)
     """
     real = float_operand(x, "quantize: x")
     if params is None:
         params = calibrate(real, **calibrate_options)
+        return QuantizedArray._holding(_encode(real, params), params)
+    _require_params(params, "quantize")
+    if calibrate_options:
+        raise TypeError(
+            f"quantize: params is already calibrated; drop it, or drop {', '.join(calibrate_options)}"
+        )
+    params._check_fits(real.shape, "quantize: x")
+    if isinstance(real, DeviceArray):
+        _device.require_no_nan(real)
     else:
-        _require_params(params, "quantize")
-        if calibrate_options:
-            raise TypeError(
-                f"quantize: params is already calibrated; drop it, or drop {', '.join(calibrate_options)}"
-            )
-        params._check_fits(real.shape, "quantize: x")
-        if isinstance(real, np.ndarray):
-            _host.require_no_nan(real)
-    values = _device.quantize(real, params) if isinstance(real, DeviceArray) else round_to_grid(real, params)
-    return QuantizedArray._holding(values, params)
+        _host.require_no_nan(real)
+    return QuantizedArray._holding(_encode(real, params), params)
