@@ -2,6 +2,7 @@
 
 from clgemm.quant._calibration import calibrate
 from clgemm.quant._checkpoints import Checkpoint, load, save
+from clgemm.quant._formats import formats
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray, quantize
@@ -15,6 +16,7 @@ __all__ = [
     "Report",
     "calibrate",
     "compare",
+    "formats",
     "linear",
     "load",
     "quantize",
