@@ -126,7 +126,7 @@ def test_an_input_scale_is_refused(q, tmp_path, suffix):
 @pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
 def test_arrays_as_users_hold_them(rng, tmp_path, suffix):
     x = rng.standard_normal((4, 32), np.float32)
-    resident = quant.quantize(clgemm.to_device(x), quant.QParams(0.125))
+    resident = quant.QuantizedArray(clgemm.to_device(np.int8(np.rint(8 * x))), quant.QParams(0.125))
     tensors = {
         "é<b>": x[::-1, ::2],
         "swapped": x.astype(">f4"),

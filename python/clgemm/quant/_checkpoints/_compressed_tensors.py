@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints._bits import signed, unpack, word_count
+from clgemm.quant._checkpoints._bits import as_array, signed, unpack, word_count
 from clgemm.quant._checkpoints._parts import FLOATS, FP8, INDICES, Parts, Weight, modules, those_that_fit
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, per_row, tiled
 from clgemm.quant._checkpoints._safetensors_file import Stored
@@ -30,6 +30,10 @@ class _Scheme(NamedTuple):
     is_symmetric: bool
     height: int | None
     width: int | None
+
+    def for_shape(self, outputs: int, inputs: int) -> tuple[int, int, int]:
+        """Return what decides how a weight of this shape is read."""
+        return self.bits, min(self.height or outputs, outputs), min(self.width or inputs, inputs)
 
 
 def module_name(weight: str) -> str:
@@ -138,11 +142,11 @@ def _unpacked(stored: Array, scheme: _Scheme, inputs: int) -> Array:
     if stored.dtype == np.int32:
         return signed(unpack(stored, scheme.bits, inputs), scheme.bits)
     if stored.dtype == np.uint8:
-        return unpack(stored, scheme.bits, inputs).view(PACKED_FLOATS[scheme.bits])
-    if (
-        not scheme.is_float
-        and not -(1 << scheme.bits - 1) <= stored.min() <= stored.max() < 1 << scheme.bits - 1
-    ):
+        return as_array(
+            unpack(stored, scheme.bits, inputs), PACKED_FLOATS[scheme.bits], (len(stored), inputs)
+        )
+    half = 1 << scheme.bits - 1
+    if not scheme.is_float and not -half <= stored.min() <= stored.max() < half:
         raise ValueError(f"its values run from {stored.min()} to {stored.max()}, beyond {scheme.bits} bits")
     return stored.copy()
 
@@ -180,10 +184,7 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
 
     fitting = those_that_fit(groups, check)
     scheme, stored, inputs, scale, zero_point = fitting[0]
-    readings = {
-        (s.bits, *(min(a or b, b) for a, b in [(s.height, len(stored)), (s.width, inputs)]))
-        for s, *_ in fitting
-    }
+    readings = {other.for_shape(len(stored), inputs) for other, *_ in fitting}
     if len(readings) > 1:
         raise ValueError(
             f"several config_groups fit it; add {module_name(parts.stem)!r} to the targets of its own"
