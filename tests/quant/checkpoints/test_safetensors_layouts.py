@@ -220,6 +220,15 @@ def test_codes_of_other_layouts_do_not_pass_for_weights(rng, tmp_path, tensors):
     assert_refused(gptq(rng)._replace(tensors=dict(tensors), settings={}), tmp_path, "supported")
 
 
+@pytest.mark.parametrize(
+    "name, part", [("mxfp4", "weight_global_scale"), ("nvfp4-modelopt", "pre_quant_scale")]
+)
+def test_a_further_scale_is_not_ignored(rng, tmp_path, name, part):
+    layer = LAYERS[name](rng)
+    layer.tensors[part] = np.float32([2])
+    assert_refused(layer, tmp_path, "(global |pre_quant_)scale")
+
+
 def test_a_weight_that_is_stored_twice(rng, tmp_path):
     layer = gptq(rng)
     layer.tensors["weight"] = layer.weights

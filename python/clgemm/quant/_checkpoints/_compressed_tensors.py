@@ -190,6 +190,8 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
             f"several config_groups fit it; add {module_name(parts.stem)!r} to the targets of its own"
         )
     is_nvfp4 = scale.dtype == ml_dtypes.float8_e4m3fn
+    if "_global_scale" in parts and not is_nvfp4:
+        raise ValueError("it has a global scale, but its settings are not those of NVFP4")
     factor = _tensor_scale(parts, settings) if is_nvfp4 else np.float32(1)
     index = parts.group_index("_g_idx", inputs, scale.shape[1]) if scheme.width else None
     values = _unpacked(stored, scheme, inputs)
