@@ -1,6 +1,7 @@
 """Quantized arrays, and the way to them and back."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from clgemm.quant._arguments import Array, float32, float_operand, host_array, r
 from clgemm.quant._calibration import calibrate
 from clgemm.quant._elements import holds_integers
 from clgemm.quant._formats import rounding_of
+from clgemm.quant._methods import METHODS, adjust
 from clgemm.quant._packing import pack, packed_bytes, unpack
 from clgemm.quant._params import QParams, holds_exactly
 from clgemm.quant._ranges import device_extremes
@@ -255,7 +257,12 @@ def _encode(x: Array | DeviceArray, params: QParams) -> Array | DeviceArray:
 
 
 def quantize(
-    x: ArrayLike | DeviceArray, params: QParams | None = None, **calibrate_options: Any
+    x: ArrayLike | DeviceArray,
+    params: QParams | None = None,
+    *,
+    inputs: ArrayLike | DeviceArray | Iterable[ArrayLike | DeviceArray] | None = None,
+    alpha: float | None = None,
+    **calibrate_options: Any,
 ) -> QuantizedArray:
     """Round x to the nearest values of `params`, or of calibrate(x, **calibrate_options).
 
@@ -269,6 +276,17 @@ def quantize(
     array([ 0.,  1.,  3., -6.], dtype=float32)
     """
     real = float_operand(x, "quantize: x")
+    if params is None and calibrate_options.get("method") in METHODS:
+        weights, params, input_scale = adjust(real, inputs=inputs, alpha=alpha, **calibrate_options)
+        values = _encode(weights, params)
+        if isinstance(real, DeviceArray):
+            values = _core.to_device(values, real.device)
+        return QuantizedArray._holding(values, params, input_scale)
+    if inputs is not None or alpha is not None:
+        raise ValueError(
+            f"quantize: {'alpha' if inputs is None else 'inputs'} needs a method among {', '.join(METHODS)}, "
+            "and no params"
+        )
     if params is None:
         params = calibrate(real, **calibrate_options)
         return QuantizedArray._holding(_encode(real, params), params)

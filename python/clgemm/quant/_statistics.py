@@ -1,0 +1,86 @@
+"""What the methods need to know of a layer's inputs, gathered in one pass and in bounded memory."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clgemm import _core
+from clgemm.quant._arguments import Array, float32
+from clgemm.quant._calibration import batches_of
+
+_CHUNK_ROWS = 512
+# No input counts as less than this share of the median one, so a quiet input's weights are not given up.
+_QUIETEST = 1e-3
+
+
+class InputStatistics(NamedTuple):
+    """`peak` and `mean` are of each input's magnitude. `gram` is x.T @ x, times some positive number."""
+
+    samples: int
+    peak: Array
+    mean: Array
+    gram: Array | None
+
+
+def revived(sizes: Array) -> Array:
+    """Return positive float64 sizes. An input that was always 0 may not stay so, and is taken as typical."""
+    alive = sizes[sizes > 0].astype(np.float64)
+    typical = np.median(alive) if alive.size else 1.0
+    return np.where(sizes > 0, np.maximum(sizes.astype(np.float64), typical * _QUIETEST), typical)
+
+
+def _chunks(inputs: Any, width: int) -> Iterator[Array]:
+    """Yield the same rows in the same chunks however they were batched, through one buffer."""
+    chunk, filled = np.empty((_CHUNK_ROWS, width), np.float32), 0
+    for batch, name in batches_of(inputs, "quantize", "inputs"):
+        if batch.shape[-1:] != (width,):
+            raise ValueError(
+                f"{name} has shape {batch.shape}, but must be (..., {width}), since the weight has {width} "
+                "rows; a weight is (K, N), so transpose PyTorch's"
+            )
+        rows = float32(np.asarray(batch)).reshape(-1 if width else 0, width)
+        while len(rows):
+            taken, rows = rows[: _CHUNK_ROWS - filled], rows[_CHUNK_ROWS - filled :]
+            if not np.isfinite(taken).all():
+                raise ValueError(f"{name} holds NaN, or a value that is infinite in float32")
+            chunk[filled : filled + len(taken)] = taken
+            filled = (filled + len(taken)) % _CHUNK_ROWS
+            if not filled:
+                yield chunk
+    if filled:
+        yield chunk[:filled]
+
+
+def gather(inputs: Any, width: int, with_gram: bool) -> InputStatistics:
+    samples, peak, total = 0, np.zeros(width, np.float32), np.zeros(width)
+    gram, exponent = np.zeros((width, width), np.float32) if with_gram else None, -150
+    for chunk in _chunks(inputs, width):
+        sizes = np.abs(chunk)
+        samples += len(chunk)
+        total += sizes.sum(0, dtype=np.float64)
+        np.maximum(peak, sizes.max(0), out=peak)
+        if gram is not None and peak.any():
+            # In units of the greatest input so far, squares neither overflow nor vanish.
+            before, exponent = exponent, int(np.frexp(peak.max())[1])
+            np.ldexp(chunk, -exponent, out=chunk)
+            _core.gemm(chunk.T, chunk, gram, beta=4.0 ** max(before - exponent, -60), out=gram)
+    if width and not samples:
+        raise ValueError("quantize: inputs holds no samples")
+    return InputStatistics(samples, peak, total / max(samples, 1), gram)
+
+
+def hessian(statistics: InputStatistics) -> Array:
+    """Turn `gram`, in place, into a positive definite estimate for inputs that were not seen.
+
+    The fewer the samples, the less their correlations can be trusted, so the more the diagonal is raised.
+    """
+    gram = statistics.gram
+    assert gram is not None
+    energy = np.square(revived(np.sqrt(gram.diagonal())))
+    damping = _A + _B * len(gram) / statistics.samples
+    np.fill_diagonal(gram, energy * (1 + damping) + _C * np.median(energy))
+    return gram
+
+
+_A, _B, _C = 0.01, 0.2, 0.01
