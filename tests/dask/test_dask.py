@@ -3,6 +3,7 @@ import pickle
 import re
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 import reference
@@ -51,8 +52,8 @@ def chunkings(rng, a, b):
 def assert_computes(lazy, expected):
     """Also checks what the array declares, which later steps of a graph rely on."""
     assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
-    result, chunks = dask.compute(lazy, lazy.to_delayed(optimize_graph=False).ravel().tolist())
-    assert_same(result, expected)
+    assert_same(lazy.compute(), expected)
+    chunks = dask.get(dict(lazy.__dask_graph__()), list(dask.core.flatten(lazy.__dask_keys__())))
     for at, chunk in zip(np.ndindex(lazy.numblocks), chunks, strict=True):
         assert chunk.shape == tuple(sizes[i] for sizes, i in zip(lazy.chunks, at, strict=True))
         assert chunk.dtype == lazy.dtype
@@ -92,6 +93,25 @@ def test_float16_is_summed_and_activated_in_float32():
     assert_computes(multiply(alpha=64, activation=shrink), np.float16([[1, 1]]))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype"),
+    [(ml_dtypes.bfloat16, None), (ml_dtypes.float8_e4m3fn, "bfloat16"), (ml_dtypes.float8_e5m2, None)],
+)
+def test_small_floats_are_summed_in_float32_and_narrowed_once(dtype, out_dtype):
+    """bfloat16 lacks both 257, the first chunk's sum, and 259, the total."""
+    a, b = da.from_array(np.array([[256, 1, 1, 0, 1]], dtype), 2), np.ones((5, 2), dtype)
+    c = np.array([-256, 0], dtype)
+    lazy = clgemm.dask.gemm(a, b, c, activation="identity", out_dtype=out_dtype, kernel=KERNEL)
+    narrow = np.array([[3, 260]], ml_dtypes.bfloat16)
+    assert_computes(lazy, np.float32([[3, 259]]) if dtype == ml_dtypes.float8_e5m2 else narrow)
+
+
+@pytest.mark.skipif(not reference.HAS_FLOAT64, reason="the device lacks float64")
+def test_a_small_float_beside_float64_is_summed_in_float64():
+    a, b = da.from_array(np.ones(3, ml_dtypes.bfloat16), 2), np.array([2.0**40, 1, 1])
+    assert_computes(clgemm.dask.gemm(a, b, kernel=KERNEL), np.asarray(2.0**40 + 2))
+
+
 def test_c_is_not_read_when_beta_is_zero(rng):
     a = small_integers(rng, (4, 4), "float32")
     lazy = clgemm.dask.gemm(da.from_array(a, 2), a, unreadable(4, "float32"), beta=0, kernel=KERNEL)
@@ -124,7 +144,7 @@ def test_gemmlowp_shapes(rng, a_shape, b_shape):
 
 STAGES = [
     clgemm.Requantize(np.linspace(1e-4, 1e-3, 6), 3, "uint8", min=2, max=200),
-    clgemm.FixedPoint(2**30 + 12345, np.arange(6, 12).reshape(1, 6), dtype="int16"),
+    clgemm.FixedPoint(2**30 + 12345, np.arange(6, 12).reshape(1, 1, 1, 6), dtype="int16"),
     clgemm.IntegerScale(np.arange(6) * 1000, [3], 11),
     clgemm.Dequantize(np.arange(1, 7), row_scale=np.arange(1, 7) / 7, bias=np.arange(6), activation="relu"),
 ]
@@ -137,6 +157,24 @@ def test_a_stage_is_cut_to_its_chunk_and_applied_once(rng, stage, k_chunk):
     a, b, bias = random(rng, (2, 6, 37), "uint8"), random(rng, (37, 6), "int8"), rng.integers(-999, 999, 6)
     zero_points = {"a_zero_point": rng.integers(1, 256, 6), "b_zero_point": rng.integers(1, 128, 6)}
     operands = da.from_array(a, (1, 4, k_chunk)), da.from_array(b, (-1, 4)), bias
+    lazy = clgemm.dask.gemmlowp(*operands, **zero_points, output=stage, kernel=KERNEL)
+    assert_computes(
+        lazy,
+        reference.apply_stage(reference.integer_product(a, b, bias, **zero_points), stage).reshape(2, 6, 6),
+    )
+
+
+@pytest.mark.parametrize("k_chunk", [4, -1])
+@pytest.mark.parametrize("bias_shape", [(3, 1, 6), (1, 6)], ids=str)
+def test_parameters_per_batch_are_cut_with_their_batch(rng, bias_shape, k_chunk):
+    a, b, bias = (
+        random(rng, (6, 9), "uint8"),
+        random(rng, (3, 9, 6), "int8"),
+        random(rng, bias_shape, "int16"),
+    )
+    zero_points = {"a_zero_point": rng.integers(1, 256, 6), "b_zero_point": rng.integers(1, 128, (3, 1, 6))}
+    stage = clgemm.Dequantize(rng.random((3, 1, 6)), bias=rng.random(6), activation="relu")
+    operands = a, da.from_array(b, (2, k_chunk, 4)), da.from_array(bias, 5)
     lazy = clgemm.dask.gemmlowp(*operands, **zero_points, output=stage, kernel=KERNEL)
     assert_computes(lazy, reference.apply_stage(reference.integer_product(a, b, bias, **zero_points), stage))
 
@@ -187,6 +225,14 @@ def test_empty_topk(rng, shape, k):
     assert_selects(clgemm.dask.topk(scatter(rng, x), k), x, k)
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_topk_of_small_floats(rng, dtype):
+    x = rng.choice(np.array([np.nan, 0.0, -0.0, 1, -1, 1.5], dtype), 30)
+    values, indices = dask.compute(*clgemm.dask.topk(da.from_array(x, 7), 20))
+    assert_same(indices, reference.topk(x.astype(np.float32), 20)[1])
+    assert values.dtype == dtype and values.tobytes() == x[indices].tobytes()
+
+
 def test_unsorted_topk_of_swapped_bytes(rng):
     x = special_floats(rng, 50)
     lazy = clgemm.dask.topk(da.from_array(x.astype(">f4"), 6), np.int8(20), sorted=False)
@@ -220,7 +266,6 @@ REFUSED = [
     ("gemm", FLOATS, {"activation": "rellu"}),
     ("gemm", FLOATS, {"out_dtype": "float16"}),
     ("gemm", FLOATS, {"kernel": "single"}),
-    ("gemm", FLOATS, {"device": "abacus"}),
     ("gemmlowp", FLOATS, {}),
     ("gemmlowp", (*BYTES, ones(2, int)), {}),
     ("gemmlowp", (*BYTES, ones(3)), {}),
@@ -252,6 +297,12 @@ def test_errors_are_those_of_the_plain_functions(operation, arguments, options):
         getattr(clgemm.dask, operation)(*chunked, **options)
 
 
+def test_a_device_is_looked_for_where_the_task_runs():
+    lazy = clgemm.dask.gemm(*FLOATS, device="abacus")
+    with pytest.raises(ValueError, match="abacus"):
+        lazy.compute()
+
+
 def test_unknown_chunk_sizes_are_refused():
     x = da.ones((4, 4), chunks=2)
     with pytest.raises(ValueError, match=r"gemm: b has shape \(nan, 4\).*b\.compute_chunk_sizes\(\)"):
@@ -273,26 +324,15 @@ def test_graphs_are_lazy_and_free_of_the_limits_of_one_device():
         clgemm.dask.gemmlowp(tall[0].T, tall[0])
 
 
-NAMES = """
+def test_query_planning(run_python):
+    script = """
 import dask, dask.array as da, numpy as np, clgemm.dask
-x = da.from_array(np.arange(16, dtype=np.int8).reshape(4, 4), 2)
-with dask.config.set({"tokenize.ensure-deterministic": True}):
-    results = [
-        *(clgemm.dask.gemmlowp(x, x, output=clgemm.Requantize([1, 1, 1, s])) for s in (1, 2)),
-        *(clgemm.dask.gemmlowp(x, clgemm.to_device(np.full((4, 4), v, np.int8))) for v in (1, 2)),
-        *(clgemm.dask.gemm(x, x.astype("f4"), activation=clgemm.Activation("elu", alpha=v)) for v in (1, 2)),
-        clgemm.dask.gemm(x, x.astype("f4"), kernel=clgemm.Kernel("native"), device=clgemm.default_device()),
-        *clgemm.dask.topk(x, 2), *clgemm.dask.topk(x, 2, 0), *clgemm.dask.topk(x, 2, largest=False),
-    ]
-names = [result.name for result in results]
+x = da.from_array(np.arange(9, dtype="float32"), 2)
+kernel = clgemm.Kernel("native", clgemm.LhsInfo(2, 2), clgemm.RhsInfo(2, 2))
+print(hasattr(x, "expr"), *dask.compute(clgemm.dask.gemm(x, x, kernel=kernel), *clgemm.dask.topk(x, 2)))
 """
-
-
-def test_names_depend_only_on_the_arguments(run_python):
-    here = {}
-    exec(NAMES, here)
-    assert len(set(here["names"])) == len(here["names"])
-    assert run_python("-c", NAMES + "print(*names)").stdout.split() == here["names"]
+    result = run_python("-c", script, DASK_ARRAY__QUERY_PLANNING="True")
+    assert result.stdout == "True 204.0 [8. 7.] [8 7]\n", result.stderr
 
 
 def test_dask_is_optional(run_python):
@@ -326,15 +366,36 @@ def test_on_worker_processes(rng, cluster):
         assert product.compute().tobytes() == threaded.tobytes()
 
 
-def test_a_client_needs_no_device(run_python, cluster, tmp_path):
-    script = """
-import sys, dask.array as da, distributed, clgemm.dask
-x = da.arange(9, dtype="float32", chunks=4)
-with distributed.Client(sys.argv[1]):
-    print(clgemm.dask.topk(x, 2).indices.compute())
-    clgemm.dask.topk(x, 10)
+NAMES = """
+x = da.from_array(np.arange(16, dtype=np.int8).reshape(4, 4), 2)
+with dask.config.set({"tokenize.ensure-deterministic": True}):
+    results = [
+        *(clgemm.dask.gemmlowp(x, x, output=clgemm.Requantize([1, 1, 1, s])) for s in (1, 2)),
+        *(clgemm.dask.gemmlowp(x, place(np.full((4, 4), v, np.int8))) for v in (1, 2)),
+        *(clgemm.dask.gemm(x, x.astype("f4"), activation=clgemm.Activation("elu", alpha=v)) for v in (1, 2)),
+        clgemm.dask.gemm(x, x.astype("f4"), kernel=clgemm.Kernel("native"), device=device),
+        *clgemm.dask.topk(x, 2), *clgemm.dask.topk(x, 2, 0), *clgemm.dask.topk(x, 2, largest=False),
+    ]
+names = [result.name for result in results]
 """
+CLIENT = f"""
+import sys, dask, dask.array as da, distributed, numpy as np, clgemm.dask
+place, device = np.asarray, 0
+{NAMES}
+print(*names)
+x = da.arange(9, dtype="float32", chunks=4)
+best = clgemm.dask.topk(x, 2).indices
+with distributed.Client(sys.argv[1]):
+    print(best.compute())
+clgemm.dask.topk(x, 10)
+"""
+
+
+def test_a_client_needs_no_device_and_names_depend_only_on_the_arguments(run_python, cluster, tmp_path):
+    here = globals() | {"place": clgemm.to_device, "device": clgemm.devices()[0]}
+    exec(NAMES, here)
+    assert len(set(here["names"])) == len(here["names"])
     hidden = {"OCL_ICD_VENDORS": str(tmp_path), "CLGEMM_DEVICE": "abacus"}
-    result = run_python("-c", script, cluster.scheduler_address, **hidden)
-    assert result.stdout == "[8 7]\n"
+    result = run_python("-c", CLIENT, cluster.scheduler_address, **hidden)
+    assert result.stdout.splitlines() == [" ".join(here["names"]), "[8 7]"], result.stderr
     assert "ValueError: topk: k is 10, but must be from 0 to 9" in result.stderr

@@ -1,5 +1,6 @@
 """Work that is larger than the device, and work that is longer than the user's patience."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from reference import ON_GPU, apply_stage, assert_same, integer_product, random, small_integers, topk
@@ -23,7 +24,8 @@ def in_pieces(monkeypatch):
                 result = function(*args, **{key: x for key, x in kwargs.items() if key != "out"})
             except ValueError as error:
                 pytest.fail(f"a piece was refused: {error}")
-            arrays = [*args[:2], *(result if name == "topk" else [result])]
+            operands = [*args[:2], *(kwargs.get(key) for key in ("a", "b", "acc"))]
+            arrays = [*operands, *(result if name == "topk" else [result])]
             if any(isinstance(x, np.ndarray) and x.nbytes > 400 for x in arrays):
                 return _pieces.retry(name, args, kwargs, MemoryError("too large"), clgemm.default_device())
             pieces.append(name)
@@ -64,6 +66,19 @@ def test_float16_pieces_are_summed_in_float32(in_pieces):
     assert in_pieces.gemm(a, np.ones(1024, np.float16)) == 2050
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.sweep
+def test_small_floats_in_pieces(in_pieces, dtype):
+    """bfloat16 lacks both 257, the first piece's sum, and 259, the total."""
+    a = np.zeros(1000, dtype)
+    a[[0, 1, 400, 999]] = 256, 1, 1, 1
+    result = in_pieces.gemm(a, np.ones_like(a), out_dtype="bfloat16")
+    assert (result.dtype, result) == ("bfloat16", 260)
+    values, indices = in_pieces.topk(a, 4)
+    assert_same(values, np.array([256, 1, 1, 1], dtype))
+    assert indices.tolist() == [0, 1, 400, 999]
+
+
 def test_pieces_with_out_and_resident_operands(rng, in_pieces):
     a = small_integers(rng, (20, 20), "float32")
     expected = a @ a
@@ -85,6 +100,19 @@ def test_gemmlowp_and_requantize_in_pieces(rng, in_pieces, batches, m, n, k):
     stage = clgemm.Dequantize(rng.random(n), row_scale=rng.random(m), bias=rng.random(n))
     assert_same(in_pieces.gemmlowp(a, b, bias, **zeros, output=stage), apply_stage(sums, stage))
     assert_same(in_pieces.requantize(integer_product(a, b, **zeros), stage, bias), apply_stage(sums, stage))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(9, 14, 5), (1, 2, 900)])
+@pytest.mark.parametrize("bias_batches", [(5,), ()], ids=str)
+@pytest.mark.sweep
+def test_parameters_per_batch_in_pieces(rng, in_pieces, bias_batches, m, n, k):
+    a, b = random(rng, (m, k), "uint8"), random(rng, (5, k, n), "int8")
+    zeros = {"a_zero_point": 3, "b_zero_point": random(rng, (5, 1, n), "int8")}
+    bias = rng.integers(-99, 99, (*bias_batches, 1, n))
+    stage = clgemm.Dequantize(rng.random((5, 1, n)), bias=rng.random(n))
+    expected = apply_stage(integer_product(a, b, bias, **zeros), stage)
+    assert_same(in_pieces.gemmlowp(a, b, bias, **zeros, output=stage), expected)
+    assert_same(in_pieces.requantize(integer_product(a, b, **zeros), stage, bias), expected)
 
 
 @pytest.mark.parametrize(("shape", "axis", "k"), [((1000,), -1, 9), ((3, 700), 1, 5), ((50, 4, 6), 0, 50)])

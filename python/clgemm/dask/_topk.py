@@ -8,14 +8,11 @@ import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from clgemm import _core
 from clgemm._core import Device, TopKResult
 from clgemm._kernels import Kernel
-from clgemm.dask._checks import check_topk, describe, portable_device
-from clgemm.dask._graph import Placed, as_operand, chunks_of, common_chunks, map_chunks, merge_chunks, place
-
-# Values, best first, and their indices in the whole array.
-_Winners = tuple[NDArray[Any], NDArray[np.int64]]
+from clgemm._splitting import Call, K, Varying, Winners, labelled, merge_winners, select
+from clgemm.dask._arguments import checked
+from clgemm.dask._graph import chunked, common_chunks, map_chunks, merge_chunks
 
 
 def topk(
@@ -32,38 +29,24 @@ def topk(
 
     Compute the two together, with dask.compute(values, indices), so that they share their work.
     """
-    operand = as_operand(x)
-    device = portable_device(device)
-    options: dict[str, Any] = {"k": k, "axis": axis, "largest": largest, "kernel": kernel, "device": device}
-    check_topk({"x": describe("topk", "x", operand), "sorted": sorted, **options})
-    k, axis = operator.index(k), operator.index(axis) % operand.ndim
-    options.update(k=k, axis=axis, largest=bool(largest))
+    given = {"k": k, "axis": axis, "largest": largest, "sorted": sorted, "kernel": kernel, "device": device}
+    options, (shape, dtype, *_) = checked("topk", {"x": x}, given)
+    axis = operator.index(axis) % len(shape)
+    options.update(k=shape[axis], axis=axis, largest=bool(largest), sorted=True)
+    operand = labelled(options.pop("x"), axis)
+    grid = {label: common_chunks([operand], label) for label in operand.axes}
 
-    grid = {d: common_chunks(operand.shape[d], [chunks]) for d, chunks in enumerate(chunks_of(operand))}
-    axes, dtype = tuple(grid), operand.dtype.newbyteorder("=")
-    starts = Placed(da.from_array(np.cumsum((0, *grid[axis][:-1])), 1), [axis])
-    arguments = {"x": place(operand, axes, grid), "start": starts, **options}
-    winners = map_chunks("topk", _select, arguments, grid | {axis: (k,) * len(grid[axis])}, dtype)
-    merged = Placed(merge_chunks("merge", partial(_merge, **options), winners, axis), axes)
+    starts = Varying(da.from_array(np.cumsum((0, *grid[K][:-1])), 1), (K,))
+    call = chunked(Call(select, {"x": operand, **options}), grid).given(start=starts)
+    winners = map_chunks("topk", call, grid, dtype)
+    merged = merge_chunks("merge", partial(merge_winners, **options), winners, axis, keepdims=True)
+    field = Call(_field, {"winners": Varying(merged, operand.axes)})
+    grid = grid | {K: (shape[axis],)}
     return TopKResult(
-        map_chunks("values", _field, {"winners": merged, "index": 0}, grid | {axis: (k,)}, dtype),
-        map_chunks("indices", _field, {"winners": merged, "index": 1}, grid | {axis: (k,)}, np.int64),
+        map_chunks("values", field.given(index=0), grid, dtype),
+        map_chunks("indices", field.given(index=1), grid, np.int64),
     )
 
 
-def _select(x: NDArray[Any], start: NDArray[Any], k: int, axis: int, **options: Any) -> _Winners:
-    values, indices = _core.topk(x, min(k, x.shape[axis]), axis, **options)
-    return values, indices + start[0]
-
-
-def _merge(parts: list[_Winners], k: int, axis: int, **options: Any) -> _Winners:
-    """Each part is sorted and the parts are in order, so among equals the first also has the lowest index."""
-    if len(parts) == 1:
-        return parts[0]
-    values, indices = (np.concatenate(field, axis) for field in zip(*parts, strict=True))
-    best, places = _core.topk(values, min(k, values.shape[axis]), axis, **options)
-    return best, np.take_along_axis(indices, places, axis)
-
-
-def _field(winners: _Winners, index: int) -> NDArray[Any]:
+def _field(winners: Winners, index: int) -> NDArray[Any]:
     return winners[index]
