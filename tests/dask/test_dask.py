@@ -1,6 +1,8 @@
 import functools
 import pickle
 import re
+import runpy
+import sys
 import warnings
 
 import ml_dtypes
@@ -201,7 +203,8 @@ def test_sums_wrap_before_the_bias_saturates():
 )
 def test_other_kinds_of_b(rng, convert):
     a, b = small_integers(rng, (4, 9), "float32"), small_integers(rng, (9, 4), "float32")
-    lazy = clgemm.dask.gemm(da.from_array(a.astype(">f4"), 4), convert(b), device=clgemm.default_device())
+    swapped = da.from_array(a.astype(">f4"), 4)
+    lazy = clgemm.dask.gemm(swapped, convert(b), kernel=KERNEL, device=clgemm.default_device())
     assert_computes(lazy, a @ b)
     assert b"Packed" not in pickle.dumps(lazy)
 
@@ -313,34 +316,22 @@ def test_graphs_are_lazy_and_free_of_the_limits_of_one_device():
     long = 3 * 10**10
     tall, weights = unreadable((7000, long, 64), "uint8"), ones((64, 5), "int8")
     assert clgemm.dask.gemmlowp(tall, weights, unreadable(5, "int32")).shape == (7000, long, 5)
+    assert clgemm.dask.gemmlowp(weights.T, tall[0].T, unreadable(long, "int64")).shape == (5, long)
     assert clgemm.dask.topk(tall, 10**10, 1).indices.shape == (7000, 10**10, 64)
     per_row = clgemm.Dequantize(row_scale=ones(2**21))
     assert clgemm.dask.gemmlowp(tall[:, : 2**21], weights, output=per_row).shape == (7000, 2**21, 5)
     wide = unreadable((10**6, long), "float32")
     assert clgemm.dask.gemm(wide, wide.T).shape == (10**6, 10**6)
-    with pytest.raises(ValueError, match=rf"does not broadcast to the result's \({long}, {long}\)"):
-        clgemm.dask.gemm(wide.T, wide, ones(3))
+    with pytest.raises(ValueError, match=rf"does not broadcast to the result's \({long}, 2\)"):
+        clgemm.dask.gemm(wide.T, wide[:, :2], ones(3))
     with pytest.raises(ValueError, match=f"K = {long} can overflow"):
         clgemm.dask.gemmlowp(tall[0].T, tall[0])
 
 
-def test_query_planning(run_python):
-    script = """
-import dask, dask.array as da, numpy as np, clgemm.dask
-x = da.from_array(np.arange(9, dtype="float32"), 2)
-kernel = clgemm.Kernel("native", clgemm.LhsInfo(2, 2), clgemm.RhsInfo(2, 2))
-print(hasattr(x, "expr"), *dask.compute(clgemm.dask.gemm(x, x, kernel=kernel), *clgemm.dask.topk(x, 2)))
-"""
-    result = run_python("-c", script, DASK_ARRAY__QUERY_PLANNING="True")
-    assert result.stdout == "True 204.0 [8. 7.] [8 7]\n", result.stderr
-
-
-def test_dask_is_optional(run_python):
-    script = (
-        "import sys, clgemm\nprint('dask' in sys.modules)\nsys.modules['dask'] = None\nimport clgemm.dask"
-    )
-    result = run_python("-c", script)
-    assert result.stdout == "False\n" and "pip install 'clgemm[dask]'" in result.stderr
+def test_a_missing_dask_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask.array", None)
+    with pytest.raises(ImportError, match=r"pip install 'clgemm\[dask\]'"):
+        runpy.run_path(clgemm.dask.__file__)
 
 
 @pytest.fixture(scope="module")
@@ -367,35 +358,47 @@ def test_on_worker_processes(rng, cluster):
 
 
 NAMES = """
+import dask, dask.array as da, numpy as np, clgemm.dask
 x = da.from_array(np.arange(16, dtype=np.int8).reshape(4, 4), 2)
 with dask.config.set({"tokenize.ensure-deterministic": True}):
     results = [
         *(clgemm.dask.gemmlowp(x, x, output=clgemm.Requantize([1, 1, 1, s])) for s in (1, 2)),
-        *(clgemm.dask.gemmlowp(x, place(np.full((4, 4), v, np.int8))) for v in (1, 2)),
+        *(clgemm.dask.gemmlowp(x, clgemm.to_device(np.full((4, 4), v, np.int8))) for v in (1, 2)),
         *(clgemm.dask.gemm(x, x.astype("f4"), activation=clgemm.Activation("elu", alpha=v)) for v in (1, 2)),
-        clgemm.dask.gemm(x, x.astype("f4"), kernel=clgemm.Kernel("native"), device=device),
+        clgemm.dask.gemm(x, x.astype("f4"), kernel=clgemm.Kernel("native"), device=clgemm.default_device()),
         *clgemm.dask.topk(x, 2), *clgemm.dask.topk(x, 2, 0), *clgemm.dask.topk(x, 2, largest=False),
     ]
-names = [result.name for result in results]
 """
-CLIENT = f"""
-import sys, dask, dask.array as da, distributed, numpy as np, clgemm.dask
-place, device = np.asarray, 0
-{NAMES}
-print(*names)
-x = da.arange(9, dtype="float32", chunks=4)
-best = clgemm.dask.topk(x, 2).indices
+
+
+def test_names_depend_only_on_the_arguments(cluster):
+    def names():
+        variables = {}
+        exec(NAMES, variables)
+        return [result.name for result in variables["results"]]
+
+    here = names()
+    assert len(set(here)) == len(here)
+    with distributed.Client(cluster) as client:
+        assert list(client.run(names).values()) == [here, here]
+
+
+CLIENT = """
+import sys, clgemm
+print("dask" in sys.modules)
+import dask, dask.array as da, distributed, clgemm.dask
+x = da.arange(9, dtype="float32", chunks=2)
+kernel = clgemm.Kernel("native", clgemm.LhsInfo(2, 2), clgemm.RhsInfo(2, 2))
+results = clgemm.dask.gemm(x, x, kernel=kernel), *clgemm.dask.topk(x, 2)
 with distributed.Client(sys.argv[1]):
-    print(best.compute())
+    print(hasattr(x, "expr"), *dask.compute(*results))
 clgemm.dask.topk(x, 10)
 """
 
 
-def test_a_client_needs_no_device_and_names_depend_only_on_the_arguments(run_python, cluster, tmp_path):
-    here = globals() | {"place": clgemm.to_device, "device": clgemm.devices()[0]}
-    exec(NAMES, here)
-    assert len(set(here["names"])) == len(here["names"])
+def test_a_client_without_a_device_and_with_query_planning(run_python, cluster, tmp_path):
+    """Also that clgemm alone does not import Dask."""
     hidden = {"OCL_ICD_VENDORS": str(tmp_path), "CLGEMM_DEVICE": "abacus"}
-    result = run_python("-c", CLIENT, cluster.scheduler_address, **hidden)
-    assert result.stdout.splitlines() == [" ".join(here["names"]), "[8 7]"], result.stderr
+    result = run_python("-c", CLIENT, cluster.scheduler_address, DASK_ARRAY__QUERY_PLANNING="True", **hidden)
+    assert result.stdout == "False\nTrue 204.0 [8. 7.] [8 7]\n", result.stderr
     assert "ValueError: topk: k is 10, but must be from 0 to 9" in result.stderr

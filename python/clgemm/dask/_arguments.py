@@ -38,4 +38,7 @@ def _described(operation: str, name: str, x: Any) -> Any:
             f"call {name}.compute_chunk_sizes() first"
         )
     zeros = np.broadcast_to(np.zeros((), x.dtype), x.shape)
-    return np.ma.asarray(zeros) if np.ma.isMaskedArray(meta_from_array(x)) else zeros
+    if np.ma.isMaskedArray(meta_from_array(x)):
+        return np.ma.asarray(zeros)
+    # The check would read each value of an array, to see whether it fits int32.
+    return TensorInfo.of(zeros) if name == "bias" and x.dtype.kind in "iu" else zeros
