@@ -12,7 +12,7 @@ typedef struct {
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
     int max_group_size;
     int64_t local_bytes;
-    const clg_tuned_choice *tuned;
+    const clg_tuned_product *tuned;
     int tuned_count;
 } clg_device_facts;
 

@@ -71,6 +71,8 @@ static inline bool clg_is_integer_8(clg_dtype dtype)
 {
     return clg_traits_of(dtype)->arithmetic[CLG_HIGHEST] == CLG_INTEGER_8;
 }
+/* Whether a float dtype overflows long before the float32 that it is summed in. */
+static inline bool clg_has_short_range(clg_dtype dtype) { return clg_traits_of(dtype)->largest < 0x1p127; }
 static inline int64_t clg_item_bytes(clg_dtype dtype) { return (int64_t)clg_dtype_bytes(dtype); }
 
 #endif

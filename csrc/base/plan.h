@@ -7,12 +7,15 @@
 #include "clgemm/operator.h"
 #include "common/params.h"
 
-/* The spans of clg_run_args, and the operator's own constants. */
+/* The spans of clg_run_args and clg_parameters, and the operator's own constants. */
 typedef enum {
     CLG_SLOT_NONE,
     CLG_SLOT_A,
     CLG_SLOT_B,
     CLG_SLOT_C,
+    CLG_SLOT_SCALES,
+    CLG_SLOT_ZERO_POINTS,
+    CLG_SLOT_OFFSETS,
     CLG_SLOT_DST,
     CLG_SLOT_INDICES,
     CLG_SLOT_WORKSPACE,
@@ -36,7 +39,8 @@ typedef union {
     matmul_params matmul;
     pack_params pack;
     weights_params weights;
-    quantize_params quantize;
+    convert_params convert;
+    rows_params rows;
     topk_params topk;
 } clg_params;
 
@@ -58,7 +62,7 @@ typedef struct {
 typedef struct {
     const clg_kernel_source *source;
     int max_registers; /* per work-item; 0 leaves it to the compiler */
-    char defines[1536];
+    char defines[2048];
     const char *preamble[8]; /* the prelude and the decoders that the defines call for, then NULL */
     clg_launch launch;
 } clg_dispatch;
@@ -71,6 +75,7 @@ typedef struct {
     clg_extent extents[CLG_SLOT_COUNT];
     unsigned capabilities; /* that the dispatches rely on */
     char *constants;       /* owned; the contents of CLG_SLOT_CONSTANTS */
+    char warning[256];
     bool out_of_memory;
     bool checks_only; /* made for no device: it ends at the results' descriptions */
     int dispatch_count;

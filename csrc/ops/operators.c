@@ -61,6 +61,9 @@ DEFINE_OPERATION(topk)
 DEFINE_OPERATION(quantize)
 DEFINE_OPERATION(pack_weights)
 DEFINE_OPERATION(weight_only)
+DEFINE_OPERATION(convert)
+DEFINE_OPERATION(prepare_weights)
+DEFINE_OPERATION(linear)
 
 clg_status clg_prepared_layout(clg_context *ctx, clg_dtype dtype, clg_precision precision, clg_layout *layout,
                                clg_error *err)
@@ -75,11 +78,12 @@ clg_status clg_kernel_list(clg_context *ctx, clg_operation operation, clg_dtype 
 {
     const clg_device_facts facts = clg_context_facts(ctx);
     *count = 0;
-    if ((unsigned)operation > CLG_OP_TOPK)
+    if ((unsigned)operation > CLG_OP_LINEAR)
         return clg_fail(err, CLG_INVALID, "kernels: operation %d is unknown", (int)operation);
     const clg_status status =
-        operation == CLG_OP_TOPK
-            ? clg_list_topk_kernels(&facts, dtype, kernels, capacity, count, err)
+        operation == CLG_OP_TOPK ? clg_list_topk_kernels(&facts, dtype, kernels, capacity, count, err)
+        : operation == CLG_OP_LINEAR
+            ? clg_list_linear_kernels(&facts, dtype, kernels, capacity, count, err)
             : clg_list_matmul_kernels(&facts, operation, dtype, precision, kernels, capacity, count, err);
     return clg_in_context(err, status, "kernels");
 }

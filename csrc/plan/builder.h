@@ -7,6 +7,18 @@
 #include "base/errors.h"
 #include "plan/planners.h"
 
+/* A tensor somewhere in a run's memory. Planners take these, so that one's result can be the next's operand.
+ */
+typedef struct {
+    clg_tensor_info info;
+    clg_ref data;
+} clg_tensor;
+
+static inline clg_tensor clg_tensor_in(clg_slot slot, const clg_tensor_info *info)
+{
+    return (clg_tensor){*info, {slot, 0}};
+}
+
 /* Once the result is known: whether there are kernels to launch. */
 static inline bool clg_has_work(const clg_plan *plan)
 {
@@ -36,6 +48,9 @@ clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, cl
 /* Checks a tensor, and records that a run takes it in `slot`. */
 clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
                           clg_error *err);
+/* As clg_use_tensor(), for one that must be plain, with the dtype and the shape of `expected`. */
+clg_status clg_use_exactly(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
+                           const clg_tensor_info *expected, clg_error *err);
 /* Makes `expected` the result in `slot`, or `described` if that has a dtype and agrees with it. */
 clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected,
                           const clg_tensor_info *described, clg_error *err);
@@ -44,6 +59,8 @@ clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *
 void clg_require_alignment(clg_plan *plan, clg_ref data, int64_t bytes);
 
 clg_ref clg_reserve_workspace(clg_plan *plan, int64_t bytes);
+/* A row-major tensor in the workspace, shaped as `like` is. */
+clg_tensor clg_reserve_tensor(clg_plan *plan, clg_dtype dtype, const clg_tensor_info *like);
 /* Zeroed room in the constants, valid until the next call, and its offset. On NULL the caller goes on, and
  * the plan fails in the end if it needed the room. */
 void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_bytes);

@@ -1,12 +1,21 @@
 #include "plan/matrix.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static const clg_kernel_source pack_source = {"pack", {"common/layout.cl", "gemm/pack.cl"}, false};
 static const clg_kernel_source sums_source = {"sum_lines", {"common/layout.cl", "gemm/sums.cl"}, false};
 
-clg_matrix clg_matrix_of(const clg_tensor_info *info, clg_slot slot, bool is_rhs, const clg_batches *batches)
+clg_batches clg_batches_of(const clg_tensor_info *info)
 {
+    clg_batches batches = {.rank = (int)clg_max(info->rank - 2, 0)};
+    memcpy(batches.shape, info->shape, sizeof batches.shape);
+    return batches;
+}
+
+clg_matrix clg_matrix_of(const clg_tensor *tensor, bool is_rhs, const clg_batches *batches)
+{
+    const clg_tensor_info *info = &tensor->info;
     const clg_matrix_shape shape = clg_matrix_shape_of(info, is_rhs);
     const int64_t item_bytes = clg_item_bytes(info->dtype);
     const bool is_plain = info->layout.kind == CLG_PLAIN;
@@ -14,9 +23,10 @@ clg_matrix clg_matrix_of(const clg_tensor_info *info, clg_slot slot, bool is_rhs
                          .lines = shape.lines,
                          .depth = shape.depth,
                          .layout = info->layout,
-                         .elements.data = {slot, 0}};
+                         .elements.data = tensor->data};
     if (info->layout.private_flags & CLG_LAYOUT_HAS_SUMS && !is_plain)
-        matrix.sums.data = (clg_ref){slot, clg_sums_offset_bytes(info)};
+        matrix.sums.data =
+            (clg_ref){tensor->data.slot, tensor->data.offset_bytes + clg_sums_offset_bytes(info)};
     if (is_plain && info->rank > 0) {
         const int64_t last = info->strides_bytes[info->rank - 1] / item_bytes;
         const int64_t before_last = info->rank > 1 ? info->strides_bytes[info->rank - 2] / item_bytes : last;

@@ -10,6 +10,8 @@ typedef struct {
     int64_t batch_strides[CLG_MAX_RANK]; /* one per dimension of the operation's batches; 0 repeats */
 } clg_batched;
 
+typedef struct clg_weights clg_weights;
+
 typedef struct {
     clg_dtype dtype;
     int64_t lines, depth;
@@ -17,10 +19,17 @@ typedef struct {
     int64_t line_stride, depth_stride; /* where it is plain */
     clg_batched elements;
     clg_batched sums; /* int32, one per line; in CLG_SLOT_NONE until they are known */
+    /* Its format, where the elements are packed quantized weights. The dtype and the layout are then those
+     * that it has if it must be expanded. */
+    const clg_weights *quantized;
+    clg_ref scales,
+        zero_points; /* optional: a float32, and a value of its dtype, for each line of each batch */
 } clg_matrix;
 
-/* The tensor in `slot`, whose outer dimensions broadcast to `batches`. */
-clg_matrix clg_matrix_of(const clg_tensor_info *info, clg_slot slot, bool is_rhs, const clg_batches *batches);
+/* The dimensions before the last two. */
+clg_batches clg_batches_of(const clg_tensor_info *info);
+/* For a tensor whose outer dimensions broadcast to `batches`. */
+clg_matrix clg_matrix_of(const clg_tensor *tensor, bool is_rhs, const clg_batches *batches);
 /* Gives a dimension of one element the stride that makes a plain matrix look contiguous. */
 void clg_tidy_strides(clg_matrix *matrix);
 /* For kernels. A plain matrix is presented as blocks of width x depth. */
@@ -31,6 +40,10 @@ clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err);
 /* Copies src to dst, converting the dtype. */
 void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                    const clg_matrix *src, const clg_matrix *dst);
+/* The same for whole tensors of one shape, either of which may be packed. It also sums the lines of a dst
+ * that has room for that. */
+clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *src,
+                                const clg_tensor *dst, clg_error *err);
 /* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
 void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                      clg_matrix *matrix, clg_dtype dtype, const clg_layout *layout);

@@ -1,7 +1,21 @@
 /* The copy operator behind reshaping, preparing and unpacking. */
-#include <string.h>
-
 #include "plan/matrix.h"
+
+clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *src,
+                                const clg_tensor *dst, clg_error *err)
+{
+    const bool is_rhs = src->info.layout.kind != CLG_LHS_BLOCKS && dst->info.layout.kind != CLG_LHS_BLOCKS;
+    const clg_matrix_shape shape = clg_matrix_shape_of(&src->info, is_rhs);
+    CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of the matrix", err));
+    if (shape.matrices == 0 || shape.lines == 0 || shape.depth == 0) return CLG_OK;
+
+    const clg_batches batches = clg_batches_of(&src->info);
+    const clg_matrix source = clg_matrix_of(src, is_rhs, &batches),
+                     result = clg_matrix_of(dst, is_rhs, &batches);
+    clg_plan_copy(plan, facts, &batches, &source, &result);
+    if (result.sums.data.slot) clg_plan_sums(plan, facts, &batches, &source, &result.sums);
+    return CLG_OK;
+}
 
 static clg_status plan_pack(const clg_device_facts *facts, const void *description, clg_plan *plan,
                             clg_error *err)
@@ -16,20 +30,10 @@ static clg_status plan_pack(const clg_device_facts *facts, const void *descripti
     clg_tensor_info expected = clg_tensor_dense(src->dtype, src->rank, src->shape);
     expected.layout = desc->layout;
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, &desc->dst, err));
-
-    const bool is_rhs = from != CLG_LHS_BLOCKS && to != CLG_LHS_BLOCKS;
-    const clg_matrix_shape shape = clg_matrix_shape_of(src, is_rhs);
     if (plan->checks_only) return CLG_OK;
-    CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of the matrix", err));
-    if (shape.matrices == 0 || shape.lines == 0 || shape.depth == 0) return CLG_OK;
-
-    clg_batches batches = {.rank = shape.batch_rank};
-    memcpy(batches.shape, src->shape, sizeof batches.shape);
-    const clg_matrix source = clg_matrix_of(src, CLG_SLOT_A, is_rhs, &batches);
-    const clg_matrix result = clg_matrix_of(&plan->summary.dst, CLG_SLOT_DST, is_rhs, &batches);
-    clg_plan_copy(plan, facts, &batches, &source, &result);
-    if (result.sums.data.slot) clg_plan_sums(plan, facts, &batches, &source, &result.sums);
-    return CLG_OK;
+    const clg_tensor source = clg_tensor_in(CLG_SLOT_A, src),
+                     result = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+    return clg_plan_tensor_copy(plan, facts, &source, &result, err);
 }
 
 const clg_planner clg_pack_planner = {"pack", plan_pack};

@@ -13,7 +13,8 @@ typedef struct {
 
 /* Each takes the description of the same name. */
 extern const clg_planner clg_gemm_planner, clg_gemmlowp_planner, clg_requantize_planner, clg_pack_planner,
-    clg_topk_planner, clg_quantize_planner, clg_pack_weights_planner, clg_weight_only_planner;
+    clg_topk_planner, clg_quantize_planner, clg_pack_weights_planner, clg_weight_only_planner,
+    clg_convert_planner, clg_prepare_weights_planner, clg_linear_planner;
 
 /* Plans, then checks the plan against the device's limits. Without facts it only checks the description. */
 clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,
@@ -24,6 +25,8 @@ void clg_plan_destroy(clg_plan *plan); /* accepts NULL */
 clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation operation, clg_dtype dtype,
                                    clg_precision precision, clg_kernel *kernels, int capacity, int *count,
                                    clg_error *err);
+clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
+                                   int capacity, int *count, clg_error *err);
 clg_status clg_list_topk_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
                                  int capacity, int *count, clg_error *err);
 

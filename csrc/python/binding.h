@@ -77,6 +77,8 @@ DeviceArray *new_device_array(Device *device, const clg_tensor_info *info);
 int add_dtypes(PyObject *module);
 clg_dtype dtype_from_numpy(const PyArray_Descr *descr); /* CLG_NO_DTYPE if it has no counterpart */
 PyArray_Descr *dtype_to_numpy(clg_dtype dtype);
+bool is_integer(clg_dtype dtype);
+bool is_float(clg_dtype dtype);
 int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype);
 int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info);
 int parse_layout(PyObject *object, clg_layout *layout);
@@ -112,7 +114,9 @@ PyObject *private_attribute(PyObject *object, const char *name);
 
 /* stage.c. What the results point to is appended to the list *owners, which is made if need be. */
 int add_stages(PyObject *module);
-int parse_values(PyObject *object, const char *name, bool is_integer, clg_values *values, PyObject **owners);
+int parse_values(PyObject *object, const char *name, bool wants_integers, clg_values *values,
+                 PyObject **owners);
+int keep(PyObject *object, PyObject **owners);
 int parse_stage(PyObject *object, clg_output_stage *stage, PyObject **owners);
 
 #endif

@@ -11,14 +11,19 @@ static int choose_device(call *self)
 {
     Device *device = is_given(self->device_argument) ? open_device(self->device_argument) : NULL;
     if (PyErr_Occurred()) return -1;
+    const char *operation = self->request.operation->name, *chooser = NULL;
     for (int i = 0; i < ARRAYS; i++) {
         const DeviceArray *array = self->arrays[i].resident;
         if (!array) continue;
+        if (chooser && device != array->device)
+            return fail(PyExc_ValueError,
+                        "%s: %s is on %R and %s is on %R; move them to one device with to_device()",
+                        operation, chooser, device, name_of(self, i), array->device);
         if (device && device != array->device)
             return fail(PyExc_ValueError,
-                        "%s: %s is on %R, but the call runs on %R; move it with to_device()",
-                        self->request.operation->name, name_of(self, i), array->device, device);
-        device = array->device;
+                        "%s: %s is on %R, but the call runs on %R; move it with to_device()", operation,
+                        name_of(self, i), array->device, device);
+        device = array->device, chooser = name_of(self, i);
     }
     self->request.device = device ? device : open_device(NULL);
     return self->request.device ? 0 : -1;
@@ -28,7 +33,7 @@ static int choose_device(call *self)
 static void describe_arrays(const call *self, int first, int end, request *target)
 {
     for (int i = first; i < end; i++)
-        if (name_of(self, i))
+        if (is_described(self->request.operation, i))
             memcpy(tensor_in(target, i), &self->arrays[i].info,
                    offsetof(clg_tensor_info, layout) + sizeof(clg_layout));
 }
@@ -161,9 +166,12 @@ static clg_status execute(call *self, const clg_operator *op, clg_span workspace
 {
     const Device *device = self->request.device;
     clg_run_args args = {.workspace = workspace};
-    operand *const operands[] = {&self->arrays[INPUT_A], &self->arrays[INPUT_B], &self->arrays[INPUT_C],
-                                 &results[0], &results[1]};
-    clg_span *const spans[] = {&args.a, &args.b, &args.c, &args.dst, &args.indices};
+    clg_parameters parameters = {0};
+    clg_span *const spans[ARRAYS] = {
+        &args.a,   &args.b,      &args.c, &parameters.scales, &parameters.zero_points, &parameters.offsets,
+        &args.dst, &args.indices};
+    operand *operands[ARRAYS];
+    for (int i = 0; i < ARRAYS; i++) operands[i] = i < INPUTS ? &self->arrays[i] : &results[i - INPUTS];
     if (has_to_wait(self)) args.interrupt = on_signal;
     clg_status status = CLG_OK;
     bool is_lending = false;
@@ -171,13 +179,14 @@ static clg_status execute(call *self, const clg_operator *op, clg_span workspace
         status = place_operand(operands[i], device, i >= INPUTS, spans[i], err);
         is_lending |= operands[i]->is_borrowed;
     }
-    if (status == CLG_OK) status = clg_operator_run(op, &args, err);
+    if (status == CLG_OK) status = clg_operator_run_with(op, &args, &parameters, err);
     for (int i = 0; i < RESULTS && status == CLG_OK; i++) status = fetch_operand(&results[i], device, err);
     if (status != CLG_OK)
         clg_context_finish(device->ctx, NULL);
     else if (is_lending && !results[0].host)
         status = clg_context_finish(device->ctx, err);
-    for (int i = 0; i < COUNT(operands); i++) unplace_operand(operands[i], device);
+    for (int i = 0; i < COUNT(operands); i++)
+        if (operands[i]->host) unplace_operand(operands[i], device);
     return status;
 }
 
@@ -214,7 +223,9 @@ PyObject *run_call(call *self, Operator *preferred)
     if (self->skips_c) close_operand(&self->arrays[INPUT_C]);
     operand results[RESULTS] = {0};
     clg_span workspace = {0};
-    status = preferred ? choose_workspace(self, preferred, chosen, &workspace) : 0;
+    const char *warning = clg_operator_warning(chosen->op);
+    if (warning) status = PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2);
+    if (status == 0 && preferred) status = choose_workspace(self, preferred, chosen, &workspace);
     for (int i = 0; i < INPUTS && status == 0; i++) status = copy_operand(&self->arrays[i]);
     for (int i = 0; i < RESULTS && status == 0; i++) status = make_result(self, chosen, OUT + i, &results[i]);
     if (status == 0) WITHOUT_GIL(status, execute(self, chosen->op, workspace, results, &err));
@@ -252,10 +263,10 @@ PyObject *call_operation(const operation *operation, PyObject *args, PyObject *k
     call self;
     memset(&self, 0, sizeof self);
     self.request.operation = operation;
-    const bool is_described = operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0;
-    PyObject *answer = is_described ? run_call(&self, NULL) : NULL;
+    const bool is_valid = operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0;
+    PyObject *answer = is_valid ? run_call(&self, NULL) : NULL;
     close_call(&self);
-    if (!answer && is_described && operation->goes_in_pieces && PyErr_ExceptionMatches(PyExc_MemoryError))
+    if (!answer && is_valid && operation->goes_in_pieces && PyErr_ExceptionMatches(PyExc_MemoryError))
         return retry_in_pieces(&self.request, args, kwargs);
     return answer;
 }

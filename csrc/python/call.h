@@ -5,14 +5,26 @@
 #include "operand.h"
 
 /* The arrays of a call. Only top-k has a second result. */
-enum { INPUT_A, INPUT_B, INPUT_C, INPUTS, OUT = INPUTS, OUT_INDICES, ARRAYS, RESULTS = ARRAYS - INPUTS };
+enum {
+    INPUT_A,
+    INPUT_B,
+    INPUT_C,
+    INPUT_SCALES,
+    INPUT_ZERO_POINTS,
+    INPUT_OFFSETS,
+    INPUTS,
+    OUT = INPUTS,
+    OUT_INDICES,
+    ARRAYS,
+    RESULTS = ARRAYS - INPUTS
+};
 
 typedef struct call call;
 
 typedef struct {
     const char *name;
     const char *array_names[ARRAYS]; /* NULL for one that it lacks */
-    size_t array_offsets[ARRAYS];    /* of their descriptions in the library's struct */
+    size_t array_offsets[ARRAYS];    /* of their descriptions in the library's struct; see is_described() */
     size_t desc_bytes;
     bool goes_in_pieces; /* when it is too large for the device */
     /* Fills in the options and the arguments. */
@@ -58,11 +70,18 @@ typedef struct {
         clg_requantize_desc requantize;
         clg_pack_desc pack;
         clg_topk_desc topk;
-        clg_quantize_desc quantize;
-        clg_pack_weights_desc pack_weights;
-        clg_weight_only_desc weight_only;
+        clg_convert_desc convert;
+        clg_prepare_weights_desc prepare_weights;
+        clg_linear_desc linear;
     } desc;
 } request;
+
+/* The first array's description starts the struct. Any other at offset 0 has none, since a format implies it.
+ */
+static inline bool is_described(const operation *operation, int array)
+{
+    return array == INPUT_A || operation->array_offsets[array] != 0;
+}
 
 static inline clg_tensor_info *tensor_in(request *self, int array)
 {
@@ -76,11 +95,19 @@ typedef struct {
     clg_operator *op;
 } Operator;
 
+/* Most recently used first. The GIL guards it. */
+typedef struct {
+    Operator **entries;
+    int capacity;
+    unsigned generation; /* of the tuning that its operators follow */
+} operator_cache;
+
 /* Start from all zero bytes, and end with close_call(). */
 struct call {
     request request;
     PyObject *owners;
-    bool is_one_off; /* the request points to arrays made for this call, so caching it is pointless */
+    operator_cache *cache; /* NULL for the one that all calls share */
+    bool is_one_off;       /* the request points to arrays made for this call, so caching it is pointless */
     bool skips_c, stays_resident;
     bool needs_no_device; /* it is only checked, and the request's device stays NULL */
     PyObject *arguments[ARRAYS], *device_argument, *workspace_argument; /* borrowed */
@@ -103,6 +130,8 @@ PyObject *copy_on_device(PyObject *src, PyObject *out);
 int add_operators(PyObject *module);
 bool same_request(const request *a, const request *b);
 Operator *cached_operator(const call *source);
+void empty_cache(operator_cache *cache);
+/* Makes every cache start again. */
 void forget_operators(void);
 
 /* operations.c */
@@ -110,10 +139,17 @@ int add_operations(PyObject *module);
 extern const operation pack_operation;
 const operation *operation_named(const char *name);
 PyObject *new_topk_result(PyObject *values, PyObject *indices);
-/* A Python float or list is float64, which a device need not have just to add it to float32. */
-int narrow_float64_c(call *self);
 
 /* quant.c */
 int add_quant(PyObject *module);
+/* A format speaks as a tuple of its fields; see quant/_device.py. What it points to is appended to *owners.
+ */
+int parse_format(PyObject *object, clg_format *format, PyObject **owners);
+/* Has the arrays of a format read without gaps. */
+int make_parameters_dense(call *self);
+
+/* linear.c */
+int add_linear(PyObject *module);
+extern const operation linear_operation;
 
 #endif

@@ -28,19 +28,15 @@ static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
     return parse_kernel(kernel, &desc->kernel);
 }
 
-int narrow_float64_c(call *self)
+static int adjust_gemm(call *self)
 {
+    self->skips_c = self->request.desc.gemm.beta == 0;
+    /* A Python float or list is float64, which a device need not have just to add it to float32. */
     operand *c = &self->arrays[INPUT_C];
     const Device *device = self->request.device;
     if (!c->resident && c->info.dtype == CLG_FLOAT64 && device && !device->info.has_float64)
         convert_operand(c, CLG_FLOAT32);
     return 0;
-}
-
-static int adjust_gemm(call *self)
-{
-    self->skips_c = self->request.desc.gemm.beta == 0;
-    return narrow_float64_c(self);
 }
 
 static int parse_gemmlowp(call *self, PyObject *args, PyObject *kwargs)
@@ -87,11 +83,7 @@ static int narrow_to_int32(call *self, int input)
     const operation *operation = self->request.operation;
     operand *integers = &self->arrays[input];
     const clg_dtype dtype = integers->info.dtype;
-    if (integers->resident || !dtype || dtype == CLG_INT32) return 0;
-    PyArray_Descr *descr = dtype_to_numpy(dtype);
-    const bool is_integer = PyTypeNum_ISINTEGER(descr->type_num);
-    Py_DECREF(descr);
-    if (!is_integer) return 0;
+    if (integers->resident || !is_integer(dtype) || dtype == CLG_INT32) return 0;
     if (integers->host &&
         check_fits_int32(integers->host, operation->name, operation->array_names[input]) < 0)
         return -1;
@@ -164,26 +156,27 @@ static int parse_pack(call *self, PyObject *args, PyObject *kwargs)
     return parse_layout(layout, &self->request.desc.pack.layout);
 }
 
-static const operation gemm_operation =
-    OPERATION(gemm, .goes_in_pieces = true, .adjust = adjust_gemm, .array_names = {"a", "b", "c", "out"},
-              .array_offsets = {AT(gemm, a), AT(gemm, b), AT(gemm, c), AT(gemm, dst)});
+static const operation gemm_operation = OPERATION(
+    gemm, .goes_in_pieces = true, .adjust = adjust_gemm, .array_names = {"a", "b", "c", [OUT] = "out"},
+    .array_offsets = {AT(gemm, a), AT(gemm, b), AT(gemm, c), [OUT] = AT(gemm, dst)});
 static const operation gemmlowp_operation = OPERATION(
-    gemmlowp, .goes_in_pieces = true, .adjust = adjust_gemmlowp, .array_names = {"a", "b", "bias", "out"},
-    .array_offsets = {AT(gemmlowp, a), AT(gemmlowp, b), AT(gemmlowp, bias), AT(gemmlowp, dst)});
+    gemmlowp, .goes_in_pieces = true, .adjust = adjust_gemmlowp,
+    .array_names = {"a", "b", "bias", [OUT] = "out"},
+    .array_offsets = {AT(gemmlowp, a), AT(gemmlowp, b), AT(gemmlowp, bias), [OUT] = AT(gemmlowp, dst)});
 static const operation requantize_operation =
     OPERATION(requantize, .goes_in_pieces = true, .adjust = adjust_requantize,
-              .array_names = {"acc", NULL, "bias", "out"},
-              .array_offsets = {AT(requantize, acc), 0, AT(requantize, bias), AT(requantize, dst)});
+              .array_names = {"acc", NULL, "bias", [OUT] = "out"},
+              .array_offsets = {AT(requantize, acc), 0, AT(requantize, bias), [OUT] = AT(requantize, dst)});
 static const operation topk_operation = OPERATION(
-    topk, .goes_in_pieces = true, .adjust = adjust_topk, .array_names = {"x", NULL, NULL, "out[0]", "out[1]"},
-    .array_offsets = {AT(topk, x), 0, 0, AT(topk, dst), AT(topk, indices)});
-const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", NULL, NULL, "out"},
-                                           .array_offsets = {AT(pack, src), 0, 0, AT(pack, dst)});
+    topk, .goes_in_pieces = true, .adjust = adjust_topk, .array_names = {"x", [OUT] = "out[0]", "out[1]"},
+    .array_offsets = {AT(topk, x), [OUT] = AT(topk, dst), AT(topk, indices)});
+const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", [OUT] = "out"},
+                                           .array_offsets = {AT(pack, src), [OUT] = AT(pack, dst)});
 
 const operation *operation_named(const char *name)
 {
     const operation *const all[] = {&gemm_operation, &gemmlowp_operation, &requantize_operation,
-                                    &topk_operation};
+                                    &linear_operation, &topk_operation};
     for (int i = 0; i < COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     PyErr_Format(PyExc_ValueError, "there is no operation '%s'", name);

@@ -1,8 +1,8 @@
 /* Configured operators: the cache behind the functions, and the object behind Gemm, GemmLowp and TopK. */
 #include "call.h"
 
-/* Most recently used first. The GIL guards it. */
-static Operator *cache[128];
+static Operator *shared_entries[128];
+static operator_cache shared_cache = {shared_entries, COUNT(shared_entries), 0};
 
 static PyTypeObject OperatorType;
 
@@ -24,27 +24,38 @@ static Operator *new_operator(const call *source)
     return self;
 }
 
-Operator *cached_operator(const call *source)
+void empty_cache(operator_cache *cache)
 {
-    if (source->is_one_off) return new_operator(source);
-    int slot = 0;
-    while (slot < COUNT(cache) && cache[slot] && !same_request(&cache[slot]->request, &source->request))
-        slot++;
-    const bool is_cached = slot < COUNT(cache) && cache[slot];
-    Operator *found = is_cached ? cache[slot] : new_operator(source);
-    if (!found) return NULL;
-    if (!is_cached) slot = COUNT(cache) - 1;
-    Operator *evicted = is_cached ? NULL : cache[slot];
-    memmove(cache + 1, cache, (size_t)slot * sizeof(Operator *));
-    cache[0] = found;
-    Py_INCREF(found);
-    Py_XDECREF(evicted);
-    return found;
+    for (int slot = cache->capacity - 1; slot >= 0; slot--) Py_CLEAR(cache->entries[slot]);
+    cache->generation = shared_cache.generation;
 }
 
 void forget_operators(void)
 {
-    for (int slot = COUNT(cache) - 1; slot >= 0; slot--) Py_CLEAR(cache[slot]);
+    shared_cache.generation++;
+    empty_cache(&shared_cache);
+}
+
+Operator *cached_operator(const call *source)
+{
+    if (source->is_one_off) return new_operator(source);
+    operator_cache *cache = source->cache ? source->cache : &shared_cache;
+    if (cache->generation != shared_cache.generation) empty_cache(cache);
+    Operator **entries = cache->entries;
+    int slot = 0;
+    while (slot < cache->capacity && entries[slot] &&
+           !same_request(&entries[slot]->request, &source->request))
+        slot++;
+    const bool is_cached = slot < cache->capacity && entries[slot];
+    Operator *found = is_cached ? entries[slot] : new_operator(source);
+    if (!found) return NULL;
+    if (!is_cached) slot = cache->capacity - 1;
+    Operator *evicted = is_cached ? NULL : entries[slot];
+    memmove(entries + 1, entries, (size_t)slot * sizeof(Operator *));
+    entries[0] = found;
+    Py_INCREF(found);
+    Py_XDECREF(evicted);
+    return found;
 }
 
 static void operator_dealloc(Operator *self)
@@ -90,7 +101,7 @@ static PyObject *operator_run(Operator *self, PyObject *args)
     run.device_argument = (PyObject *)self->request.device;
     int status = describe_call(&run);
     for (int i = 0; i < INPUTS && status == 0; i++)
-        if (operation->array_names[i])
+        if (is_described(operation, i))
             status = check_same_input(operation, i, &run.arrays[i].info, tensor_in(&self->request, i));
     PyObject *answer = status == 0 ? run_call(&run, self) : NULL;
     close_call(&run);

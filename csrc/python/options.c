@@ -150,8 +150,10 @@ static PyObject *check_activation(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *list_kernels(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    static const char *const operations[] = {
-        [CLG_OP_GEMM] = "gemm", [CLG_OP_GEMMLOWP] = "gemmlowp", [CLG_OP_TOPK] = "topk"};
+    static const char *const operations[] = {[CLG_OP_GEMM] = "gemm",
+                                             [CLG_OP_GEMMLOWP] = "gemmlowp",
+                                             [CLG_OP_TOPK] = "topk",
+                                             [CLG_OP_LINEAR] = "linear"};
     PyObject *operation_object, *dtype_object, *precision_object, *selector;
     int operation = 0, count;
     clg_dtype dtype;

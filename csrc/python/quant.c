@@ -1,74 +1,84 @@
-/* The arguments of the operations behind clgemm.quant. */
+/* Formats, and the arguments of the operations that convert and pack quantized values. */
 #include "call.h"
 
-DEFINE_LIFE_CYCLE(quantize)
-DEFINE_LIFE_CYCLE(pack_weights)
-DEFINE_LIFE_CYCLE(weight_only)
+DEFINE_LIFE_CYCLE(convert)
+DEFINE_LIFE_CYCLE(prepare_weights)
 
-static int parse_quantize(call *self, PyObject *args, PyObject *Py_UNUSED(kwargs))
+int parse_format(PyObject *object, clg_format *format, PyObject **owners)
 {
-    clg_quantize_desc *desc = &self->request.desc.quantize;
+    PyObject *dtype, *codebook, *axis, *scale_dtype;
+    int is_narrow, has_zero_points, has_offsets;
     long long block;
-    if (!PyArg_ParseTuple(args, "OOOiLi", &self->arguments[INPUT_A], &self->arguments[INPUT_B],
-                          &self->arguments[INPUT_C], &desc->axis, &block, &desc->bits))
+    if (!PyArg_Parse(object, "(OipOOLOppfiff)", &dtype, &format->bits, &is_narrow, &codebook, &axis, &block,
+                     &scale_dtype, &has_zero_points, &has_offsets, &format->scale, &format->zero_point,
+                     &format->offset, &format->scale_spread) ||
+        parse_dtype(dtype, "the format's dtype", &format->dtype) < 0 ||
+        (is_given(scale_dtype) && parse_dtype(scale_dtype, "the scales' dtype", &format->scale_dtype) < 0) ||
+        (is_given(axis) && !PyArg_Parse(axis, "i", &format->axis)))
         return -1;
-    desc->block = block;
+    format->is_narrow = is_narrow, format->has_zero_points = has_zero_points,
+    format->has_offsets = has_offsets;
+    format->granularity = !is_given(axis) ? CLG_PER_TENSOR : block ? CLG_PER_BLOCK : CLG_PER_INDEX;
+    format->block = block;
+    if (!is_given(codebook)) return 0;
+    format->codebook = (const float *)PyBytes_AsString(codebook);
+    if (!format->codebook) return -1;
+    format->codebook_size = (int)(PyBytes_GET_SIZE(codebook) / (Py_ssize_t)sizeof(float));
+    return keep(codebook, owners);
+}
+
+int make_parameters_dense(call *self)
+{
+    for (int i = INPUT_SCALES; i <= INPUT_OFFSETS; i++)
+        if (self->arrays[i].host) make_operand_dense(&self->arrays[i]);
     return 0;
 }
 
-static int adjust_quantize(call *self)
+static int parse_convert(call *self, PyObject *args, PyObject *Py_UNUSED(kwargs))
 {
-    make_operand_dense(&self->arrays[INPUT_B]);
-    make_operand_dense(&self->arrays[INPUT_C]);
-    return 0;
-}
-
-/* A format speaks as a tuple of its fields. */
-static int parse_format(PyObject *object, clg_weights_format *format)
-{
-    long long k, n, block_k, block_n;
-    if (!PyArg_Parse(object, "(LLLLid)", &k, &n, &block_k, &block_n, &format->bits, &format->largest))
+    static const char *const conversions[] = {[CLG_DECODE] = "decode",
+                                              [CLG_ENCODE] = "even",
+                                              [CLG_ENCODE_AWAY] = "away",
+                                              [CLG_ENCODE_HALF_UP] = "up"};
+    clg_convert_desc *desc = &self->request.desc.convert;
+    PyObject *format, *conversion, **arrays = self->arguments;
+    int choice = 0, multiplies;
+    if (!PyArg_ParseTuple(args, "OOOOOOp", &arrays[INPUT_A], &format, &arrays[INPUT_SCALES],
+                          &arrays[INPUT_ZERO_POINTS], &arrays[INPUT_OFFSETS], &conversion, &multiplies) ||
+        parse_choice(conversion, "quantize: rounding", conversions, COUNT(conversions), &choice) < 0)
         return -1;
-    format->k = k, format->n = n, format->block_k = block_k, format->block_n = block_n;
-    return 0;
+    desc->conversion = (clg_conversion)choice;
+    desc->multiplies = multiplies;
+    return parse_format(format, &desc->format, &self->owners);
 }
 
-static int parse_pack_weights(call *self, PyObject *args, PyObject *Py_UNUSED(kwargs))
+static int parse_prepare_weights(call *self, PyObject *args, PyObject *Py_UNUSED(kwargs))
 {
-    PyObject *format;
-    self->stays_resident = true;
-    if (!PyArg_ParseTuple(args, "OOOOO", &self->arguments[INPUT_A], &self->arguments[INPUT_B],
-                          &self->arguments[INPUT_C], &format, &self->device_argument))
+    clg_prepare_weights_desc *desc = &self->request.desc.prepare_weights;
+    PyObject *format, **arrays = self->arguments;
+    int for_integers;
+    if (!PyArg_ParseTuple(args, "OOOOOOp", &arrays[INPUT_A], &format, &arrays[INPUT_SCALES],
+                          &arrays[INPUT_ZERO_POINTS], &arrays[INPUT_OFFSETS], &self->device_argument,
+                          &for_integers))
         return -1;
-    return parse_format(format, &self->request.desc.pack_weights.format);
+    desc->for_integers = for_integers;
+    self->stays_resident = self->is_one_off = true;
+    return parse_format(format, &desc->format, &self->owners);
 }
 
-static int parse_weight_only(call *self, PyObject *args, PyObject *Py_UNUSED(kwargs))
-{
-    clg_weight_only_desc *desc = &self->request.desc.weight_only;
-    PyObject *format, *activation;
-    if (!PyArg_ParseTuple(args, "OOOOO", &self->arguments[INPUT_A], &self->arguments[INPUT_B],
-                          &self->arguments[INPUT_C], &format, &activation) ||
-        parse_format(format, &desc->format) < 0)
-        return -1;
-    return parse_activation(activation, &desc->activation);
-}
+#define NAMES(first)                                                                                         \
+    {                                                                                                        \
+        first, [INPUT_SCALES] = "scale", "zero_point", "offset", [OUT] = "out"                               \
+    }
+static const operation convert_operation =
+    OPERATION(convert, .adjust = make_parameters_dense, .array_names = NAMES("x"),
+              .array_offsets = {AT(convert, src), [OUT] = AT(convert, dst)});
+static const operation prepare_weights_operation =
+    OPERATION(prepare_weights, .adjust = make_parameters_dense, .array_names = NAMES("w"),
+              .array_offsets = {AT(prepare_weights, values), [OUT] = AT(prepare_weights, dst)});
 
-static const operation quantize_operation = OPERATION(
-    quantize, .adjust = adjust_quantize, .array_names = {"x", "scale", "zero_point", "out"},
-    .array_offsets = {AT(quantize, src), AT(quantize, scale), AT(quantize, zero_point), AT(quantize, dst)});
-static const operation pack_weights_operation =
-    OPERATION(pack_weights, .array_names = {"values", "scales", "zero_points", "out"},
-              .array_offsets = {AT(pack_weights, values), AT(pack_weights, scales),
-                                AT(pack_weights, zero_points), AT(pack_weights, dst)});
-static const operation weight_only_operation =
-    OPERATION(weight_only, .adjust = narrow_float64_c, .array_names = {"x", "w", "bias", "out"},
-              .array_offsets = {AT(weight_only, a), AT(weight_only, weights), AT(weight_only, bias),
-                                AT(weight_only, dst)});
-
-DEFINE_FUNCTION(quantize)
-DEFINE_FUNCTION(pack_weights)
-DEFINE_FUNCTION(weight_only)
+DEFINE_FUNCTION(convert)
+DEFINE_FUNCTION(prepare_weights)
 
 static PyObject *build_named_format(const clg_named_format *named)
 {
@@ -96,9 +106,8 @@ static PyObject *formats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argume
 
 static PyMethodDef functions[] = {
     {"formats", formats, METH_NOARGS, NULL},
-    KEYWORD_METHOD("quantize", quantize, NULL),
-    KEYWORD_METHOD("pack_weights", pack_weights, NULL),
-    KEYWORD_METHOD("weight_only", weight_only, NULL),
+    KEYWORD_METHOD("convert", convert, NULL),
+    KEYWORD_METHOD("prepare_weights", prepare_weights, NULL),
     {0},
 };
 

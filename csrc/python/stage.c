@@ -12,14 +12,14 @@ typedef struct {
 
 static PyTypeObject StageType;
 
-static int keep(PyObject *object, PyObject **owners)
+int keep(PyObject *object, PyObject **owners)
 {
     if (!*owners) *owners = PyList_New(0);
     return *owners ? PyList_Append(*owners, object) : -1;
 }
 
 /* A float64 copy. It holds every legal integer exactly, and keeps every other one illegal. */
-static PyArrayObject *copy_as_doubles(PyObject *object, const char *name, bool is_integer)
+static PyArrayObject *copy_as_doubles(PyObject *object, const char *name, bool wants_integers)
 {
     PyArrayObject *given = as_host_array(object, name, "the value"), *copy = NULL;
     if (!given) return NULL;
@@ -30,18 +30,19 @@ static PyArrayObject *copy_as_doubles(PyObject *object, const char *name, bool i
         PyArray_ISINTEGER(given) || (is_extension && PyArray_CanCastSafely(type, NPY_INT64));
     const bool holds_floats =
         PyArray_ISFLOAT(given) || (is_extension && PyArray_CanCastSafely(type, NPY_DOUBLE));
-    if (holds_integers || (holds_floats && (!is_integer || PyArray_SIZE(given) == 0)))
+    if (holds_integers || (holds_floats && (!wants_integers || PyArray_SIZE(given) == 0)))
         copy = (PyArrayObject *)PyArray_FROM_OTF((PyObject *)given, NPY_DOUBLE,
                                                  NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY |
                                                      NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST);
     else
         PyErr_Format(PyExc_TypeError, "%s is %S, but must be %s", name, PyArray_DESCR(given),
-                     is_integer ? "integers" : "numbers");
+                     wants_integers ? "integers" : "numbers");
     Py_DECREF(given);
     return copy;
 }
 
-int parse_values(PyObject *object, const char *name, bool is_integer, clg_values *values, PyObject **owners)
+int parse_values(PyObject *object, const char *name, bool wants_integers, clg_values *values,
+                 PyObject **owners)
 {
     if (!object) return 0;
     if (PyLong_CheckExact(object)) {
@@ -50,7 +51,7 @@ int parse_values(PyObject *object, const char *name, bool is_integer, clg_values
         if (overflow) values->value = overflow * HUGE_VAL;
         return 0;
     }
-    PyArrayObject *copy = copy_as_doubles(object, name, is_integer);
+    PyArrayObject *copy = copy_as_doubles(object, name, wants_integers);
     if (!copy) return -1;
     int status = 0;
     if (PyArray_SIZE(copy) == 1) {

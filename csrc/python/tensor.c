@@ -37,6 +37,9 @@ PyArray_Descr *dtype_to_numpy(clg_dtype dtype)
     return (PyArray_Descr *)Py_NewRef((PyObject *)descriptors[dtype]);
 }
 
+bool is_integer(clg_dtype dtype) { return dtype && PyTypeNum_ISINTEGER(descriptors[dtype]->type_num); }
+bool is_float(clg_dtype dtype) { return strstr(clg_dtype_name(dtype), "float") != NULL; }
+
 int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype)
 {
     PyArray_Descr *descr;

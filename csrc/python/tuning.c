@@ -17,13 +17,15 @@ static PyObject *set_tuning_loader(PyObject *Py_UNUSED(module), PyObject *functi
     Py_RETURN_NONE;
 }
 
-static int parse_tuned_choice(PyObject *fields, clg_tuned_choice *choice)
+static int parse_tuned_choice(PyObject *fields, clg_tuned_product *product)
 {
+    clg_tuned_choice *choice = &product->choice;
     long long m, n, k, batches;
     PyObject *dtype, *precision;
     const char *kernel;
     int is_prepared;
-    if (!PyArg_Parse(fields, "(UUpLLLLs)", &dtype, &precision, &is_prepared, &m, &n, &k, &batches, &kernel))
+    if (!PyArg_Parse(fields, "(UUpLLLLsi)", &dtype, &precision, &is_prepared, &m, &n, &k, &batches, &kernel,
+                     &product->weight_bits))
         return -1;
     *choice = (clg_tuned_choice){.m = m, .n = n, .k = k, .batches = batches, .is_prepared = is_prepared};
     snprintf(choice->kernel, sizeof choice->kernel, "%s", kernel);
@@ -38,13 +40,13 @@ static PyObject *set_tuning(PyObject *Py_UNUSED(module), PyObject *args)
     const Device *device = open_device(selector);
     if (!device) return NULL;
     const int count = (int)PyList_GET_SIZE(list);
-    clg_tuned_choice *choices = PyMem_Calloc((size_t)count, sizeof *choices);
+    clg_tuned_product *choices = PyMem_Calloc((size_t)count, sizeof *choices);
     if (!choices) return PyErr_NoMemory();
     int status = 0;
     for (int i = 0; i < count && status == 0; i++)
         status = parse_tuned_choice(PyList_GET_ITEM(list, i), &choices[i]);
     clg_error err;
-    if (status == 0) status = check(clg_context_set_tuning(device->ctx, choices, count, &err), &err);
+    if (status == 0) status = check(clg_context_set_tuned_products(device->ctx, choices, count, &err), &err);
     PyMem_Free(choices);
     forget_operators();
     return status < 0 ? NULL : Py_NewRef(Py_None);

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct clg_tuning {
     struct clg_tuning *replaced;
     int count;
-    clg_tuned_choice choices[];
+    clg_tuned_product products[];
 } clg_tuning;
 
 typedef struct clg_program clg_program;

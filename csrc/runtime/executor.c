@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "clgemm/format.h"
 #include "runtime/program_cache.h"
 
 typedef struct {
@@ -17,6 +18,7 @@ struct clg_operator {
     const char *name;
     clg_summary summary;
     clg_extent extents[CLG_SLOT_COUNT];
+    char warning[sizeof((clg_plan *)0)->warning];
     clg_span constants;
     int64_t rough_ns;
     int dispatch_count;
@@ -51,6 +53,7 @@ clg_status clg_operator_from_plan(clg_context *ctx, const clg_plan *plan, const 
     op->ctx = ctx;
     op->name = name;
     op->summary = plan->summary;
+    memcpy(op->warning, plan->warning, sizeof op->warning);
     memcpy(op->extents, plan->extents, sizeof op->extents);
     const clg_status status = build(op, plan, group_limit, err);
     if (status == CLG_OK)
@@ -69,6 +72,8 @@ void clg_operator_destroy(clg_operator *op)
 }
 
 const clg_summary *clg_operator_summary(const clg_operator *op) { return &op->summary; }
+
+const char *clg_operator_warning(const clg_operator *op) { return op->warning[0] ? op->warning : NULL; }
 
 static clg_status check_span(const clg_operator *op, const clg_extent *extent, clg_span span, clg_error *err)
 {
@@ -121,7 +126,11 @@ static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *d
     for (int i = 0; i < launch->buffer_count; i++) {
         const clg_span *span = &spans[launch->buffers[i].slot];
         params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;
+        unsigned *null_buffers = &dispatch->program->null_buffers;
+        if (!span->mem && *null_buffers >> i & 1) continue;
+        *null_buffers &= ~(1u << i);
         CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)i, sizeof(cl_mem), &span->mem));
+        *null_buffers |= (unsigned)!span->mem << i;
     }
     CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)launch->buffer_count, launch->params_bytes,
                    &params));
@@ -175,12 +184,16 @@ static clg_status run_in_parts(clg_context *ctx, const built_dispatch *dispatch,
     return CLG_OK;
 }
 
-static clg_status run(const clg_operator *op, const clg_run_args *args, clg_error *err)
+static clg_status run(const clg_operator *op, const clg_run_args *args, const clg_parameters *parameters,
+                      clg_error *err)
 {
     clg_context *ctx = op->ctx;
     clg_span spans[CLG_SLOT_COUNT] = {[CLG_SLOT_A] = args->a,
                                       [CLG_SLOT_B] = args->b,
                                       [CLG_SLOT_C] = args->c,
+                                      [CLG_SLOT_SCALES] = parameters->scales,
+                                      [CLG_SLOT_ZERO_POINTS] = parameters->zero_points,
+                                      [CLG_SLOT_OFFSETS] = parameters->offsets,
                                       [CLG_SLOT_DST] = args->dst,
                                       [CLG_SLOT_INDICES] = args->indices,
                                       [CLG_SLOT_WORKSPACE] = args->workspace,
@@ -202,5 +215,11 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, clg_erro
 
 clg_status clg_operator_run(const clg_operator *op, const clg_run_args *args, clg_error *err)
 {
-    return clg_in_context(err, run(op, args, err), op->name);
+    return clg_operator_run_with(op, args, &(clg_parameters){0}, err);
+}
+
+clg_status clg_operator_run_with(const clg_operator *op, const clg_run_args *args,
+                                 const clg_parameters *parameters, clg_error *err)
+{
+    return clg_in_context(err, run(op, args, parameters, err), op->name);
 }

@@ -11,6 +11,7 @@ struct clg_program {
     cl_kernel kernel;   /* set its arguments under the launch lock */
     int max_group_size; /* which may be less than the device's */
     int max_registers;
+    unsigned null_buffers; /* a bit for each argument that is known to be set to NULL */
     atomic_int users;
     char defines[];
 };

@@ -13,11 +13,17 @@
 /* clang-format on */
 
 static const clg_rule rules[] = {
+    CLG_WEIGHTS_RULES,
+    {.variant = "weights128_1", .arithmetic = CLG_ORDINARY, .max_m = 1},
+    {.variant = "weights128_4", .arithmetic = CLG_ORDINARY, .max_m = 64},
     TILED_RULES(""),
     TILED_RULES("_packed"),
     {.variant = "blocks_4x8x4", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4_packed", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4_both_packed", .arithmetic = CLG_ORDINARY},
+    /* For weights that cannot be expanded. */
+    {.variant = "weights_8x256", .arithmetic = CLG_HALF},
+    {.variant = "weights128_4", .arithmetic = CLG_HALF},
     {0},
 };
 

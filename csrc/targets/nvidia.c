@@ -1,8 +1,14 @@
-/* NVIDIA's GPUs. The rules were measured on an H100. A step is 128 bytes of K, which takes as long for every
- * dtype. */
+/* NVIDIA's GPUs. The rules were measured on an H100. A step of the ordinary tensor-core kernels is 128 bytes
+ * of K, which takes as long for every dtype. */
 #include "base/target.h"
 
 static const clg_rule rules[] = {
+    {TIMED("weights_mma_8x16", CLG_HALF, 2, 28, 32, 500), .max_m = 8, .max_n_per_unit = 64},
+    {TIMED("weights_mma_8x8", CLG_HALF, 4, 28, 55, 300), .max_m = 8},
+    {TIMED("weights_mma_16x8", CLG_HALF, 3, 40, 70, 300), .max_m = 16},
+    {TIMED("weights_mma_32x8", CLG_HALF, 2, 48, 75, 400), .max_m = 128},
+    CLG_WEIGHTS_RULES,
+
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
     {TIMED("tiled_16x128x16", CLG_ORDINARY, 8, 334, 491, 448), .max_m = 16},
     {TIMED("tiled_32x32x16", CLG_ORDINARY, 8, 160, 601, 72), .max_multiplies = 1 << 18},
@@ -21,6 +27,9 @@ static const clg_rule rules[] = {
     {TIMED("mma_64x128", CLG_MMA, 6, 460, 670, 2012)},
     {TIMED("mma_64x64", CLG_MMA, 4, 293, 441, 3116)},
     {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764)},
+
+    /* For weights that cannot be expanded. */
+    {.variant = "weights_mma_32x8", .arithmetic = CLG_HALF},
     {0},
 };
 

@@ -36,3 +36,18 @@
         for (int i = 0; i < n; i++) items[i] = i < count ? p[i * stride] : (type)0;                          \
         return VLOAD(n)(0, items);                                                                           \
     }
+
+/* Defines `name`(values, p, count), which writes the first `count` of n values side by side. */
+#define DEFINE_SCATTER(name, type, n)                                                                        \
+    INLINE void name(VECTOR(type, n) values, global type *p, int count)                                      \
+    {                                                                                                        \
+        if (count >= n && (!ALIGNED_ACCESS || IS_ALIGNED(p, sizeof values))) {                               \
+            WRITE_ALIGNED(type, n, values, p);                                                               \
+            return;                                                                                          \
+        }                                                                                                    \
+        type items[n];                                                                                       \
+        VSTORE(n)(values, 0, items);                                                                         \
+        UNROLLED                                                                                             \
+        for (int i = 0; i < n; i++)                                                                          \
+            if (i < count) p[i] = items[i];                                                                  \
+    }

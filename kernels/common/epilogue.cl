@@ -5,7 +5,8 @@
  * loaded; nothing outside a tensor is read.
  *
  * Compile time: SUM_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_BYTES, STAGE, REAL_T;
- *               C_TERM and C_T, for gemm's c or the integer bias; A_ZERO_TERM, B_ZERO_TERM and STAGE_TERM;
+ *               C_TERM and C_T, for gemm's c or the bias, which C_IS_REAL adds after the scales;
+ *               A_ZERO_TERM and A_ZERO_T, B_ZERO_TERM and STAGE_TERM; SCALES_ROWS;
  *               ROW_SUMS_FUSED where the kernel sums the rows of A itself. */
 
 typedef VECTOR(SUM_T, EPILOGUE_WIDTH) sum_run;
@@ -26,7 +27,9 @@ typedef struct {
     global DST_T *dst;
     global const C_T *c;
     global const int *row_sums, *column_sums;
-    global const char *constants;
+    global const A_ZERO_T *row_zeros;
+    global const float *row_scales;
+    global const char *column_values;
 } epilogue;
 
 typedef struct {
@@ -44,11 +47,12 @@ typedef struct {
 
 #define EPILOGUE_OPEN(place, offsets)                                                                        \
     epilogue_open(p, place, offsets, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer,              \
-                  constants_buffer)
+                  row_zeros_buffer, row_scales_buffer, column_values_buffer)
 
 INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, const batch_offsets offsets,
                               global const char *c, global char *dst, global const char *row_sums,
-                              global const char *column_sums, global const char *constants)
+                              global const char *column_sums, global const char *row_zeros,
+                              global const char *row_scales, global const char *column_values)
 {
     epilogue ep;
     ep.e = p.epilogue;
@@ -62,7 +66,13 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     ep.row_sums = (global const int *)(row_sums + p.at[MATMUL_ROW_SUMS]) + offsets.of[MATMUL_ROW_SUMS];
     ep.column_sums =
         (global const int *)(column_sums + p.at[MATMUL_COLUMN_SUMS]) + offsets.of[MATMUL_COLUMN_SUMS];
-    ep.constants = constants + p.at[MATMUL_CONSTANTS];
+    ep.row_zeros = (global const A_ZERO_T *)(row_zeros + p.at[MATMUL_ROW_ZEROS]);
+    ep.row_scales = (global const float *)(row_scales + p.at[MATMUL_ROW_SCALES]);
+    ep.column_values = column_values + p.at[MATMUL_COLUMN_VALUES];
+    if (B_ZERO_TERM == TERM_PER_BATCH) ep.e.b_zero_points_at += place.batch * ep.e.b_zero_batch_bytes;
+    UNROLLED
+    for (int v = 0; STAGE_TERM == TERM_PER_BATCH && v < STAGE_VALUES; v++)
+        ep.e.stage_values_at[v] += place.batch * ep.e.stage_batch_bytes;
     return ep;
 }
 
@@ -86,15 +96,15 @@ INLINE epilogue epilogue_without_guards(epilogue ep)
 
 DEFINE_GATHER(gather_c, C_T, EPILOGUE_WIDTH)
 
-INLINE global const int *constant_ints(const epilogue *ep, long at)
+INLINE global const int *column_ints(const epilogue *ep, long at)
 {
-    return (global const int *)(ep->constants + at);
+    return (global const int *)(ep->column_values + at);
 }
 
 INLINE int_run column_values(const epilogue *ep, int term, long at, int uniform, int column)
 {
-    if (term != TERM_PER_COLUMN) return (int_run)uniform;
-    return READ_ALIGNED(int, EPILOGUE_WIDTH, constant_ints(ep, at) + column);
+    if (term < TERM_PER_COLUMN) return (int_run)uniform;
+    return READ_ALIGNED(int, EPILOGUE_WIDTH, column_ints(ep, at) + column);
 }
 
 /* `first` is a multiple of EPILOGUE_WIDTH. */
@@ -122,10 +132,8 @@ INLINE epilogue_row epilogue_load_row(const epilogue *ep, int index, uint fused_
 {
     const int inside = min(index, ep->m - 1);
     epilogue_row row = {index, ep->e.a_zero_point, 0, ep->e.row_scale};
-    if (A_ZERO_TERM && ep->e.a_zero_points_at >= 0)
-        row.a_zero_point = constant_ints(ep, ep->e.a_zero_points_at)[ep->first_row + inside];
-    if (STAGE == STAGE_DEQUANTIZE && ep->e.row_scales_at >= 0)
-        row.scale = as_float(constant_ints(ep, ep->e.row_scales_at)[ep->first_row + inside]);
+    if (A_ZERO_TERM && ep->e.has_row_zeros) row.a_zero_point = ep->row_zeros[ep->first_row + inside];
+    if (SCALES_ROWS && ep->e.has_row_scales) row.scale = ep->row_scales[ep->first_row + inside];
     if (B_ZERO_TERM)
         row.centred_sum = (ROW_SUMS_FUSED ? fused_sum : ep->row_sums[inside]) - ep->k * row.a_zero_point;
     return row;
@@ -154,6 +162,8 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
                                  sum_run sums)
 {
     real_run x = REAL(ep->e.alpha_bits) * sums;
+    if (STAGE_TERM) x *= CONVERT(REAL_T, EPILOGUE_WIDTH)(as_floats(columns->stage_values[VALUE_MULTIPLIER]));
+    if (SCALES_ROWS) x *= row->scale;
     if (C_TERM) {
         const long stride = ep->e.c_column_stride;
         global const C_T *c = ep->c + row->index * ep->e.c_row_stride + columns->first * stride;
@@ -173,12 +183,17 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
     if (A_ZERO_TERM) centred -= row->a_zero_point * columns->sums;
     if (B_ZERO_TERM) centred -= row->centred_sum * columns->b_zero_points;
     int_run x = as_ints(centred);
-    if (C_TERM) x = ep->is_unguarded ? x + columns->c : add_sat(x, columns->c);
+#if C_TERM && !C_IS_REAL
+    x = ep->is_unguarded ? x + columns->c : add_sat(x, columns->c);
+#endif
 #if STAGE == STAGE_RAW
     return x;
 #elif STAGE == STAGE_DEQUANTIZE
     const float_run scale = row->scale * as_floats(columns->stage_values[VALUE_MULTIPLIER]);
-    return activate_and_narrow(ep, to_floats(x) * scale + as_floats(columns->stage_values[VALUE_OFFSET]));
+    const float_run bias = !C_IS_REAL ? as_floats(columns->stage_values[VALUE_OFFSET])
+                           : C_TERM   ? WIDEN(C_T, float, EPILOGUE_WIDTH, columns->c)
+                                      : (float_run)0;
+    return activate_and_narrow(ep, to_floats(x) * scale + bias);
 #else
     return requantize(x, columns->stage_values, ep->e);
 #endif

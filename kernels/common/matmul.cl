@@ -4,7 +4,9 @@
     global const char *restrict a_buffer, global const char *restrict b_buffer,                              \
         global const char *restrict c_buffer, global char *restrict dst_buffer,                              \
         global const char *restrict row_sums_buffer, global const char *restrict column_sums_buffer,         \
-        global const char *restrict constants_buffer, global char *scratch_buffer, const matmul_params p
+        global const char *restrict constants_buffer, global char *scratch_buffer,                           \
+        global const char *restrict row_zeros_buffer, global const char *restrict row_scales_buffer,         \
+        global const char *restrict column_values_buffer, const matmul_params p
 
 #define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
 #define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)

@@ -49,7 +49,8 @@ typedef struct {
 #define TERM_ABSENT 0
 #define TERM_UNIFORM 1
 #define TERM_PER_COLUMN 2
-#define TERM_PER_ELEMENT 3
+#define TERM_PER_BATCH 3 /* and per column */
+#define TERM_PER_ELEMENT 4
 
 /* Per-column arrays and column sums are padded to a multiple of this, plus this, so that a run of
  * columns which starts inside the matrix can be loaded without a guard. */
@@ -65,8 +66,10 @@ typedef struct {
     clg_long dst_row_stride, dst_column_stride, dst_split_stride;
     clg_long c_row_stride, c_column_stride;
     clg_long alpha_bits, beta_bits, activation_bits[2]; /* of the float or double that sums are */
-    /* Byte offsets of arrays in the constants buffer. The two per row are -1 where uniform. */
-    clg_long stage_values_at[STAGE_VALUES], b_zero_points_at, a_zero_points_at, row_scales_at;
+    /* Byte offsets of arrays in MATMUL_COLUMN_VALUES, and the bytes from one batch's to the next's. */
+    clg_long stage_values_at[STAGE_VALUES], b_zero_points_at;
+    clg_long stage_batch_bytes, b_zero_batch_bytes;
+    int has_row_zeros, has_row_scales; /* one for each row of each batch, in place of the single values */
     int stage_values[STAGE_VALUES], b_zero_point, a_zero_point;
     float row_scale;
     int zero_point, min, max;
@@ -74,12 +77,28 @@ typedef struct {
     int needs_64_bits;         /* the scaled sum, or a bound less the zero point, may leave int32 */
 } epilogue_params;
 
+/* What the code of a quantized value stands for. */
+#define LEVELS_ARE_INTEGERS 0
+#define LEVELS_ARE_FLOATS 1
+#define LEVELS_ARE_LISTED 2
+
+/* A codebook in the constants buffer, with room for every code. */
+#define CODEBOOK_SIZE 256
+typedef struct {
+    float levels[CODEBOOK_SIZE];
+    float midpoints[CODEBOOK_SIZE]; /* between the sorted levels, then infinity */
+    int sorted_codes[CODEBOOK_SIZE];
+} codebook;
+
 /* Quantized weights; see weights.cl. */
 #define WEIGHT_PANEL 32
 typedef struct {
     clg_long words_down, blocks_down, padded_blocks_across;
-    clg_long records_at; /* in bytes */
+    clg_long high_plane_at, records_at, column_scales_at; /* in bytes */
+    clg_long codebook_at;                                 /* in the constants buffer */
     int block_k, block_n;
+    float tensor_scale, offset;
+    int zero_code, unused; /* like `offset`, for weights that store none */
 } weights_layout;
 
 enum {
@@ -91,6 +110,9 @@ enum {
     MATMUL_COLUMN_SUMS,
     MATMUL_CONSTANTS,
     MATMUL_SCRATCH,
+    MATMUL_ROW_ZEROS,
+    MATMUL_ROW_SCALES,
+    MATMUL_COLUMN_VALUES,
     MATMUL_BUFFERS
 };
 typedef struct {
@@ -117,16 +139,31 @@ typedef struct {
     int patches_lines, patches_depth; /* work-groups over one matrix */
 } pack_params;
 
-enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_DST, QUANT_BUFFERS };
+enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_OFFSETS, QUANT_DST, QUANT_CONSTANTS, QUANT_BUFFERS };
+
+/* How encoding rounds to an integer level. */
+#define ROUNDS_TO_EVEN 0
+#define ROUNDS_AWAY 1
+#define ROUNDS_UP 2
+
+/* A format, as codec.cl takes it. */
+typedef struct {
+    clg_long codebook_at;
+    int has_scales, has_zeros, has_offsets; /* as arrays */
+    float scale, zero_point, offset;
+    int min, max, rounding;
+    int multiplies; /* by the scales, when it encodes */
+} codec_params;
 
 /* For packing and for expanding quantized weights. */
 typedef struct {
     clg_long at[QUANT_BUFFERS];
     clg_long strides[QUANT_BUFFERS][2]; /* down and across, of those that are plain */
     weights_layout layout;
-    clg_long given_block_n;
+    codec_params codec;
+    clg_long given_block_n, column_zeros_at;
     int k, n, items_across;
-    float boost;
+    float largest_level;
 } weights_params;
 
 /* The scales of row r start at r / inner_rows * outer_stride + r % inner_rows / block_rows * inner_stride,
@@ -135,8 +172,25 @@ typedef struct {
     clg_long at[QUANT_BUFFERS];
     clg_long rows, length, items_per_row;
     clg_long inner_rows, block_rows, block_length, outer_stride, inner_stride;
-    int min, max;
-} quantize_params;
+    codec_params codec;
+} convert_params;
+
+/* What rows.cl makes of a row, once its terms are in order and divided. */
+#define ROWS_STAY_FLOATS 0
+#define ROWS_ARE_NORMALIZED 1
+#define ROWS_ARE_QUANTIZED 2
+
+typedef struct {
+    clg_long at[QUANT_BUFFERS];
+    batch_map batch;
+    codec_params codec;
+    clg_long row_stride, term_stride;
+    clg_long rows;                  /* of all batches */
+    clg_long divisors_at, order_at; /* in the constants buffer, or -1 */
+    int m, k, block, blocks;
+    float largest_level; /* that a block's greatest magnitude becomes; 0 keeps the codec's scale */
+    int unused;
+} rows_params;
 
 #define TOPK_MAX_LEVELS 4
 enum { TOPK_X, TOPK_VALUES, TOPK_INDICES, TOPK_WORKSPACE, TOPK_CONSTANTS, TOPK_BUFFERS };

@@ -1,4 +1,4 @@
-/* The integer output stages, bit for bit as docs/quantization.md defines them.
+/* The integer output stages, bit for bit as docs/output-stages.md defines them.
  *
  * Compile time: STAGE, EPILOGUE_WIDTH, DST_T. */
 

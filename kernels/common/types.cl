@@ -31,8 +31,11 @@
 #define VECTOR(name, n) JOIN(name, JOIN(SUFFIX_, n))
 #define CONVERT(type, n) JOIN(convert_, VECTOR(type, n))
 #define AS(type, n) JOIN(as_, VECTOR(type, n))
-#define VLOAD(n) JOIN(vload, n)
-#define VSTORE(n) JOIN(vstore, n)
+/* Not through JOIN, which would expand `vload` itself where a compiler makes it a macro. */
+#define VLOAD_NOW(n) vload##n
+#define VSTORE_NOW(n) vstore##n
+#define VLOAD(n) VLOAD_NOW(n)
+#define VSTORE(n) VSTORE_NOW(n)
 #define vload1(index, p) ((p)[index])
 #define vstore1(value, index, p) ((void)((p)[index] = (value)))
 

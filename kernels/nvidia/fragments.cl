@@ -22,10 +22,10 @@ INLINE void prefetch_columns(const epilogue *ep, int first, int count)
     if (column >= min(first + count, ep->n)) return;
     if (C_TERM == TERM_PER_COLUMN) prefetch_line(ep->c + column * ep->e.c_column_stride);
     if (A_ZERO_TERM) prefetch_line(ep->column_sums + column);
-    if (B_ZERO_TERM == TERM_PER_COLUMN) prefetch_line(constant_ints(ep, ep->e.b_zero_points_at) + column);
+    if (B_ZERO_TERM >= TERM_PER_COLUMN) prefetch_line(column_ints(ep, ep->e.b_zero_points_at) + column);
     UNROLLED
-    for (int v = 0; STAGE_TERM == TERM_PER_COLUMN && v < STAGE_VALUES; v++)
-        prefetch_line(constant_ints(ep, ep->e.stage_values_at[v]) + column);
+    for (int v = 0; STAGE_TERM >= TERM_PER_COLUMN && v < STAGE_VALUES; v++)
+        prefetch_line(column_ints(ep, ep->e.stage_values_at[v]) + column);
 }
 
 /* Whether the warp may store up to 256 columns without guards. */
@@ -33,7 +33,7 @@ INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
 {
     const bool rows_are_aligned = IS_ALIGNED((size_t)ep->dst | ep->e.dst_row_stride * sizeof(DST_T), 16);
     if (!epilogue_is_simple(ep, first + count) || !rows_are_aligned) return false;
-#if STAGE >= STAGE_RAW && C_TERM
+#if C_TERM && !C_IS_REAL
     const uint8 magnitudes = abs(READ_ALIGNED(int, 8, ep->c + first + get_local_id(0) % 32 * 8 % count));
     const uint4 four = max(magnitudes.lo, magnitudes.hi);
     uint largest = max(max(four.x, four.y), max(four.z, four.w));

@@ -1,96 +1,130 @@
-/* float16 rows times quantized weights, on tensor cores. A work-group takes a panel and ROW_TILES * 8 rows;
- * its warps take the steps of K in turn, and their sums are added in a fixed order at the end.
+/* Rows of two-byte floats times quantized weights, on tensor cores. A work-group takes a panel and ROW_TILES
+ * * 8 rows; its warps take the steps of K in turn, and their sums are added in a fixed order at the end.
  *
  * The weights are the tensor core's larger operand. A step is four rows of words, and a lane loads four
- * adjacent words of one of them. Less their zero points they are small integers, which float16 holds exactly,
- * and the scales apply to each step's float32 sums. As in few_rows.cl, the terms go in an order of their own.
+ * adjacent words of one of them. Their levels are multiplied in A's type, and the scales apply to each step's
+ * float32 sums. As in few_rows.cl, the terms go in an order of their own.
  *
- * Compile time: WEIGHT_BITS (4 or 8), ROW_TILES.
- * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A block is a power
- *               of two steps, or all of K.
- * Edges:        rows clamp to m - 1, and the weights are padded. */
+ * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of ptx.cl; ROW_TILES; A_DIGITS, the
+ * significant bits of A_T. Run time:     A has aligned, contiguous rows that are padded with zeros to whole
+ * steps. A block is a power of two steps, or all of K. Edges:        rows clamp to m - 1, and the weights are
+ * padded. */
 
 #define WARPS (GROUP_SIZE / 32)
+#define STEP_WEIGHTS (4 * WORD_TERMS)
 /* For which the weights are on their way. More would take registers that other warps use better. */
 #define STEPS_AHEAD 2
-#if WEIGHT_BITS == 4
+#if CODE_BITS == 4
 #define PAIRS 4
 #else
 #define PAIRS 2
 #endif
+#define A_IS_FLOAT16 (A_DIGITS == 11)
+/* Two of 2^exponent, in A's type. */
+#define POWERS_OF_TWO(exponent) (((1u << (15 - A_DIGITS)) - 1 + (exponent)) * 0x10001u << (A_DIGITS - 1))
 
+_Static_assert(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2 * ROW_TILES,
+               "this is no tile for the kernel");
+
+/* As they were loaded, so that nothing waits for them before their step. */
 typedef struct {
-    uint4 words;
-    float4 scales;
+    uint4 low, high;
+    VECTOR(SCALE_T, 4) scales, offsets;
     uint zeros;
 } step_weights;
 
 /* Where a lane's share of the first step lies. Anything longer than this to find the others would set the
  * pace. */
 typedef struct {
-    global const char *words, *scales, *zeros;
+    word_cursor words;
+    global const char *scales, *zeros;
     uint block_shift;
 } lane_weights;
 
-INLINE lane_weights find_weights(global const char *weights, const matmul_params p, uint column)
+INLINE lane_weights find_weights(const packed_weights w, uint column)
 {
-    const weights_layout layout = p.weights;
-    return (lane_weights){weights + word_offset(layout, get_local_id(0) % 4, column) * sizeof(uint),
-                          weights + scale_offset(layout, 0, column), weights + zero_offset(layout, 0, column),
-                          layout.blocks_down == 1 ? 31 : 31 - clz(layout.block_k / (4 * WORD_TERMS))};
+    global const char *record = w.data + record_offset(w.layout, 0, column);
+    return (lane_weights){find_words(w.data, w.layout, get_local_id(0) % 4, column),
+                          (global const char *)IN_RECORD(SCALE_T, record, 0, column),
+                          (global const char *)IN_RECORD(ZERO_T, record, ZEROS_AT, column),
+                          w.layout.blocks_down == 1 ? 31 : 31 - clz(w.layout.block_k / STEP_WEIGHTS)};
 }
 
 INLINE step_weights load_step(const lane_weights first, uint step)
 {
-    const ulong record = (ulong)(step >> first.block_shift) * RECORD_BYTES;
-    return (step_weights){load_streaming(first.words + (ulong)step * (4 * WEIGHT_PANEL * sizeof(uint))),
-                          *(global const float4 *)(first.scales + record),
-                          *(global const uint *)(first.zeros + record)};
+    const ulong record = (ulong)(step >> first.block_shift) * RECORD_BYTES, row = 4 * (ulong)step;
+    step_weights loaded = {load_streaming(first.words.low + row / rows_sharing(LOW_BITS) * ROW_BYTES)};
+    if (HIGH_BITS) loaded.high = load_streaming(first.words.high + row / rows_sharing(HIGH_BITS) * ROW_BYTES);
+    loaded.scales = WHOLE(SCALE_T, 4, first.scales + record);
+    if (STORES_OFFSETS) loaded.offsets = WHOLE(SCALE_T, 4, first.scales + record + OFFSETS_AT);
+    if (STORES_ZEROS) loaded.zeros = WHOLE(uint, 1, first.zeros + record);
+    return loaded;
 }
 
-/* Two terms less their zero point, as halves. Under the exponent of 1024 the lowest bits count ones, and
- * under that of 64 those four places up do. */
+/* Two terms less their zero point. Under the exponent of `base`, a code's bits stand where they count ones.
+ */
 INLINE uint centred_pair(uint word, int pair, uint zero)
 {
-    const int shift = pair * WEIGHT_BITS % 8;
-    const uint base = shift ? 0x54005400u : 0x64006400u;
-    uint halves;
+    const int shift = CODE_BITS + pair * CODE_BITS % 8 < A_DIGITS ? pair * CODE_BITS % 8 : 0;
+    const uint base = POWERS_OF_TWO(A_DIGITS - 1 - shift);
+    uint pairs;
     /* (x & mask) | base, which the compiler would make two instructions of. */
     __asm__("lop3.b32 %0, %1, %2, %3, 0xEA;"
-            : "=r"(halves)
-            : "r"(word >> (pair * WEIGHT_BITS - shift)), "r"(TERM_MASK * 0x10001u << shift), "r"(base));
-    __asm__("sub.f16x2 %0, %0, %1;" : "+r"(halves) : "r"(zero * (0x10001u << shift) + base));
-    return halves;
+            : "=r"(pairs)
+            : "r"(word >> (pair * CODE_BITS - shift)), "r"(CODE_MASK * 0x10001u << shift), "r"(base));
+    __asm__("fma.rn." TEXT(A_PTX) "x2 %0, %1, %2, %0;"
+            : "+r"(pairs)
+            : "r"(zero * (0x10001u << shift) + base), "r"(POWERS_OF_TWO(0) | 0x80008000u));
+    return pairs;
 }
 
-/* sums[i][r] is row 8i + 2 (lane % 4) + r. */
+/* The levels of terms 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
+INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebook *book)
+{
+#if LEVELS == LEVELS_ARE_INTEGERS && CODE_BITS < A_DIGITS
+    return (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
+                   centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w));
+#elif LEVELS == LEVELS_ARE_FLOATS && A_IS_FLOAT16
+    words >>= pair * CODE_BITS;
+    return (uint4)(HALVES(VALUE_T, words.x), HALVES(VALUE_T, words.y), HALVES(VALUE_T, words.z),
+                   HALVES(VALUE_T, words.w));
+#else
+    float8 levels;
+    levels.even = centred_levels(words, 2 * pair, zeros, book);
+    levels.odd = centred_levels(words, 2 * pair + 1, zeros, book);
+    return as_uint4(NARROW(A_T, 8, levels));
+#endif
+}
+
+/* sums[i][r] is row 8i + 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */
 INLINE void multiply_step(float4 sums[ROW_TILES][2], global const A_T *const a[ROW_TILES], uint step,
-                          const step_weights *weights)
+                          const step_weights *loaded, const packed_weights w)
 {
     uint pairs[ROW_TILES][PAIRS];
     UNROLLED
     for (int i = 0; i < ROW_TILES; i++)
         VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a[i])[4 * (ulong)step], 0, pairs[i]);
-    const uint4 words = weights->words, zeros = (uint4)weights->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
-    float left[ROW_TILES][4] = {{0}}, right[ROW_TILES][4] = {{0}};
+    const uint4 words = join_planes(loaded->low, loaded->high, 4 * step + get_local_id(0) % 4);
+    weight_blocks blocks = decode_blocks((stored_blocks){loaded->scales, loaded->offsets}, w.layout);
+    if (STORES_ZEROS) blocks.zeros = (uint4)loaded->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
+    float left[ROW_TILES][4] = {{0}}, right[ROW_TILES][4] = {{0}}, row_sums[ROW_TILES][4] = {{0}};
     UNROLLED
     for (int pair = 0; pair < PAIRS; pair += 2) {
-        const uint4 left_terms =
-            (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
-                    centred_pair(words.x, pair + 1, zeros.x), centred_pair(words.y, pair + 1, zeros.y));
-        const uint4 right_terms =
-            (uint4)(centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w),
-                    centred_pair(words.z, pair + 1, zeros.z), centred_pair(words.w, pair + 1, zeros.w));
+        const uint4 first = level_pairs(words, pair, blocks.zeros, w.book);
+        const uint4 second = level_pairs(words, pair + 1, blocks.zeros, w.book);
         UNROLLED
         for (int i = 0; i < ROW_TILES; i++) {
-            mma(left[i], left_terms, vload2(0, pairs[i] + pair));
-            mma(right[i], right_terms, vload2(0, pairs[i] + pair));
+            const uint2 terms = vload2(0, pairs[i] + pair);
+            mma(left[i], (uint4)(first.lo, second.lo), terms);
+            mma(right[i], (uint4)(first.hi, second.hi), terms);
+            if (ADDS_OFFSETS) mma(row_sums[i], (uint4)POWERS_OF_TWO(0), terms);
         }
     }
     UNROLLED
     for (int i = 0; i < 2 * ROW_TILES; i++) {
         const float *l = left[i / 2] + i % 2, *r = right[i / 2] + i % 2;
-        sums[i / 2][i % 2] += (float4)(l[0], l[2], r[0], r[2]) * weights->scales;
+        sums[i / 2][i % 2] += (float4)(l[0], l[2], r[0], r[2]) * blocks.scales;
+        if (ADDS_OFFSETS) sums[i / 2][i % 2] += row_sums[i / 2][i % 2] * blocks.offsets;
     }
 }
 
@@ -100,7 +134,8 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 8 * ROW_TILES, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
-    const lane_weights weights = find_weights(b_buffer + p.at[MATMUL_B], p, column);
+    const packed_weights w = WEIGHTS_OPEN();
+    const lane_weights weights = find_weights(w, column);
     const reader rows_of_a = READER_OPEN(offsets);
     global const A_T *a[ROW_TILES];
     UNROLLED
@@ -108,17 +143,18 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
         a[i] = reader_row(&rows_of_a, first_row + 8 * i + lane / 4) + lane % 4 * WORD_TERMS;
 
     float4 sums[ROW_TILES][2] = {{0}};
-    const uint steps = (p.k + 4 * WORD_TERMS - 1) / (4 * WORD_TERMS);
+    const uint start = (uint)place.k_begin / STEP_WEIGHTS + warp,
+               end = ((uint)place.k_end + STEP_WEIGHTS - 1) / STEP_WEIGHTS;
     step_weights ring[STEPS_AHEAD];
     UNROLLED
-    for (int s = 0; s < STEPS_AHEAD; s++) ring[s] = load_step(weights, min(warp + s * WARPS, steps - 1));
+    for (int s = 0; s < STEPS_AHEAD; s++) ring[s] = load_step(weights, min(start + s * WARPS, end - 1));
     NOT_UNROLLED
-    for (uint first = warp; first < steps; first += STEPS_AHEAD * WARPS) {
+    for (uint first = start; first < end; first += STEPS_AHEAD * WARPS) {
         UNROLLED
         for (int s = 0; s < STEPS_AHEAD; s++) {
             const uint step = first + s * WARPS, next = step + STEPS_AHEAD * WARPS;
-            if (step < steps) multiply_step(sums, a, step, &ring[s]);
-            if (next < steps) ring[s] = load_step(weights, next);
+            if (step < end) multiply_step(sums, a, step, &ring[s], w);
+            if (next < end) ring[s] = load_step(weights, next);
         }
     }
 
@@ -127,11 +163,13 @@ KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
     for (int i = 0; i < 2 * ROW_TILES; i++) shares[i][warp][lane] = sums[i / 2][i % 2];
     barrier(CLK_LOCAL_MEM_FENCE);
     if (warp >= 2 * ROW_TILES) return;
+    const int row_index = first_row + warp / 2 * 8 + lane % 4 * 2 + warp % 2;
     float4 total = 0;
     UNROLLED
-    for (int w = 0; w < WARPS; w++) total += shares[warp][w][lane];
+    for (int i = 0; i < WARPS; i++) total += shares[warp][i][lane];
+    if (!A_IS_FLOAT16) total = mend_overflow(total, reader_row(&rows_of_a, row_index), w, place, column);
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
     const epilogue_columns columns = epilogue_load_columns(&ep, column);
-    const epilogue_row row = epilogue_load_row(&ep, first_row + warp / 2 * 8 + lane % 4 * 2 + warp % 2, 0);
+    const epilogue_row row = epilogue_load_row(&ep, row_index, 0);
     sink_store(&ep, &row, &columns, total);
 }

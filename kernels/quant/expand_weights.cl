@@ -1,26 +1,27 @@
-/* Dequantizes packed weights, times `boost`, into a matrix that is padded as they are: row-major or, with
- * TO_TILES, in tensor-core tiles. A work-item takes COLUMNS adjacent columns of one row of words.
+/* Dequantizes packed weights into a matrix that is padded as they are: row-major or, with TO_TILES, in
+ * tensor-core tiles. A work-item takes COLUMNS adjacent columns of one row of words.
  *
- * Compile time: WEIGHT_BITS, DST_T, DST_IS_HALF, COLUMNS (a multiple of 8), TO_TILES;
- *               WORDS_SHARE_BLOCKS, where a word lies in one block, and each column has its own records. */
+ * Compile time: those of weights.cl, with 8 lanes; DST_T, COLUMNS (a multiple of 8), TO_TILES;
+ *               WORDS_SHARE_BLOCKS, where a word lies in one block, and each column has its own records;
+ *               NORMALIZES, to divide each column by its column scale, which the product's epilogue undoes.
+ */
 
-INLINE void read_blocks(global const char *weights, const weights_params p, int k, int column, float8 *scales,
-                        float8 *zeros)
+INLINE weight_blocks blocks_at(global const char *weights, const weights_params p, int k, int column)
 {
-    const weights_layout layout = p.layout;
-    const uint down = (uint)min(k, p.k - 1) / layout.block_k;
+    const uint down = (uint)min(k, p.k - 1) / p.layout.block_k;
 #if WORDS_SHARE_BLOCKS
-    *scales = READ_ALIGNED(float, 8, (global const float *)(weights + scale_offset(layout, down, column)));
-    *zeros = convert_float8(
-        READ_ALIGNED(ZERO_T, 8, (global const ZERO_T *)(weights + zero_offset(layout, down, column))));
+    return read_blocks(weights, p.layout, down, column);
 #else
-    float each_scale[8], each_zero[8];
+    SCALE_T scales[8], offsets[8];
+    ZERO_T zeros[8];
     for (int i = 0; i < 8; i++) {
-        const uint across = (uint)min(column + i, p.n - 1) / layout.block_n;
-        each_scale[i] = *(global const float *)(weights + scale_offset(layout, down, across));
-        each_zero[i] = *(global const ZERO_T *)(weights + zero_offset(layout, down, across));
+        const uint across = (uint)min(column + i, p.n - 1) / p.layout.block_n;
+        global const char *record = weights + record_offset(p.layout, down, across);
+        scales[i] = *IN_RECORD(SCALE_T, record, 0, across);
+        offsets[i] = STORES_OFFSETS ? *IN_RECORD(SCALE_T, record, OFFSETS_AT, across) : 0;
+        zeros[i] = STORES_ZEROS ? *IN_RECORD(ZERO_T, record, ZEROS_AT, across) : 0;
     }
-    *scales = vload8(0, each_scale), *zeros = vload8(0, each_zero);
+    return decode_blocks((stored_blocks){vload8(0, scales), vload8(0, offsets), vload8(0, zeros)}, p.layout);
 #endif
 }
 
@@ -41,7 +42,7 @@ INLINE void write_terms(global DST_T *dst, const weights_params p, int k, int co
         float line[WORD_TERMS];
         UNROLLED
         for (int t = 0; t < WORD_TERMS; t++) line[t] = ((const float *)terms)[8 * t + i];
-        WRITE_ALIGNED(DST_T, WORD_TERMS, JOIN(to_half_, WORD_TERMS)(VLOAD(WORD_TERMS)(0, line)),
+        WRITE_ALIGNED(DST_T, WORD_TERMS, NARROW(DST_T, WORD_TERMS, VLOAD(WORD_TERMS)(0, line)),
                       dst + layout_offset(tiles, column + i, k));
     }
 #else
@@ -55,25 +56,28 @@ INLINE void write_terms(global DST_T *dst, const weights_params p, int k, int co
 /* Neighbouring work-items fill a line of a tile, or else a row. */
 #define ROWS_TOGETHER (TO_TILES ? 64 / WORD_TERMS : 1)
 
-KERNEL expand_weights(WEIGHTS_ARGUMENTS)
+KERNEL expand_weights(QUANT_ARGUMENTS, const weights_params p)
 {
-    const ulong item = (ulong)get_group_id(0) * GROUP_SIZE + get_local_id(0);
+    const ulong item = ITEM_INDEX;
     const ulong row = item / ROWS_TOGETHER / p.items_across * ROWS_TOGETHER + item % ROWS_TOGETHER;
     if (row >= p.layout.words_down) return;
     const int first = item / ROWS_TOGETHER % p.items_across * COLUMNS, k = row * WORD_TERMS;
-    global const char *weights = src_buffer + p.at[QUANT_SRC];
+    global const char *weights = SRC(char);
+    global const uint *column_scales = (global const uint *)(weights + p.layout.column_scales_at);
 
     for (int column = first; column < first + COLUMNS; column += 8) {
-        const uint8 words =
-            READ_ALIGNED(uint, 8, (global const uint *)weights + word_offset(p.layout, row, column));
-        float8 scales, zeros, terms[WORD_TERMS];
+        const uint8 words = read_words(weights, p.layout, row, column);
+        const float8 factors =
+            NORMALIZES ? as_float8(RECIPROCAL_BITS - READ_ALIGNED(uint, 8, column_scales + column))
+                       : (float8)1;
+        weight_blocks blocks;
+        float8 terms[WORD_TERMS];
         UNROLLED
         for (int t = 0; t < WORD_TERMS; t++) {
-            if (t == 0 || !WORDS_SHARE_BLOCKS) read_blocks(weights, p, k + t, column, &scales, &zeros);
-            terms[t] =
-                (convert_float8(as_int8(words >> term_shift(t) & TERM_MASK)) - zeros) * scales * p.boost;
+            if (t == 0 || !WORDS_SHARE_BLOCKS) blocks = blocks_at(weights, p, k + t, column);
+            terms[t] = term_weights(words, t, blocks, CONSTANTS(codebook, p.layout.codebook_at)) * factors;
             if (k + t >= p.k) terms[t] = 0;
         }
-        write_terms((global DST_T *)(dst_buffer + p.at[QUANT_DST]), p, k, column, terms);
+        write_terms(DST(DST_T), p, k, column, terms);
     }
 }

@@ -1,46 +1,62 @@
-/* Packs values, scales and zero points as weights.cl describes. A work-item takes COLUMNS adjacent columns
- * of one row of words, or of one row of records; the rows of records follow those of words.
+/* Packs values and their blocks' parameters as weights.cl describes. A work-item takes COLUMNS adjacent
+ * columns of one row: of the low plane, then of the high plane, then of the records.
  *
- * Compile time: WEIGHT_BITS, VALUE_T, COLUMNS. */
+ * Compile time: those of weights.cl; COLUMNS. */
 
-INLINE uint raised(VALUE_T value)
+#define GIVEN(array, buffer, down, across)                                                                   \
+    (array)[(down)*p.strides[buffer][0] + (across)*p.strides[buffer][1]]
+
+INLINE uint biased(VALUE_T value)
 {
-    const int least = (VALUE_T)-1 < 0 ? -(1 << (WEIGHT_BITS - 1)) : 0;
-    return clamp(value - least, 0, (int)TERM_MASK);
+    const int bits = LOW_BITS + HIGH_BITS, least = (VALUE_T)-1 < 0 ? -(1 << (bits - 1)) : 0;
+    return clamp(value - least, 0, (1 << bits) - 1);
 }
 
-INLINE uint make_word(global const VALUE_T *values, const weights_params p, int row, int column)
+/* The bits from `first_bit` on of the codes in all the rows of words that share a stored word. */
+INLINE uint plane_word(global const VALUE_T *values, const weights_params p, int plane_bits, int first_bit,
+                       int first_row, int column)
 {
-    uint word = 0;
-    for (int t = 0, k = row * WORD_TERMS; t < WORD_TERMS && k < p.k && column < p.n; t++, k++)
-        word |= raised(values[k * p.strides[QUANT_SRC][0] + column * p.strides[QUANT_SRC][1]])
-                << term_shift(t);
-    return word;
+    uint stored = 0;
+    for (int r = 0, k = first_row * WORD_TERMS; r < rows_sharing(plane_bits) && column < p.n; r++) {
+        uint word = 0;
+        for (int t = 0; t < WORD_TERMS && k < p.k; t++, k++)
+            word |= biased(GIVEN(values, QUANT_SRC, k, column)) << term_shift(t);
+        stored |= (word >> first_bit & plane_mask(plane_bits)) << r * plane_bits;
+    }
+    return stored;
 }
 
-KERNEL pack_weights(WEIGHTS_ARGUMENTS)
+KERNEL pack_weights(QUANT_ARGUMENTS, const weights_params p)
 {
-    const ulong item = (ulong)get_group_id(0) * GROUP_SIZE + get_local_id(0), row = item / p.items_across;
+    const long item = ITEM_INDEX, low_rows = p.layout.words_down * LOW_BITS / CODE_BITS;
+    const long row = item / p.items_across,
+               down = row - low_rows - p.layout.words_down * HIGH_BITS / CODE_BITS;
     const int first = item % p.items_across * COLUMNS;
-    global const VALUE_T *values = (global const VALUE_T *)(src_buffer + p.at[QUANT_SRC]);
-    global const float *scales = (global const float *)(scales_buffer + p.at[QUANT_SCALES]);
-    global const VALUE_T *zeros = (global const VALUE_T *)(zeros_buffer + p.at[QUANT_ZEROS]);
-    global char *dst = dst_buffer + p.at[QUANT_DST];
-    const long down = row - p.layout.words_down;
 
     for (int column = first; column < first + COLUMNS; column++) {
         if (down < 0) {
-            ((global uint *)dst)[word_offset(p.layout, row, column)] = make_word(values, p, row, column);
+            const bool is_low = row < low_rows;
+            const int plane_bits = is_low ? LOW_BITS : HIGH_BITS;
+            const int first_row = (is_low ? row : row - low_rows) * rows_sharing(plane_bits);
+            const word_cursor at = find_words(DST(char), p.layout, first_row, column);
+            *(global uint *)(is_low ? at.low : at.high) =
+                plane_word(SRC(VALUE_T), p, plane_bits, is_low ? 0 : LOW_BITS, first_row, column);
         } else if (down < p.layout.blocks_down && column < p.layout.padded_blocks_across) {
             /* The given blocks may be wider than the stored ones. */
             const long first_column = (long)column * p.layout.block_n,
                        across = first_column / p.given_block_n;
             const bool exists = first_column < p.n;
-            *(global float *)(dst + scale_offset(p.layout, down, column)) =
-                exists ? scales[down * p.strides[QUANT_SCALES][0] + across * p.strides[QUANT_SCALES][1]] : 0;
-            *(global ZERO_T *)(dst + zero_offset(p.layout, down, column)) =
-                exists ? raised(zeros[down * p.strides[QUANT_ZEROS][0] + across * p.strides[QUANT_ZEROS][1]])
-                       : 0;
+            global char *record = DST(char) + record_offset(p.layout, down, column);
+            *IN_RECORD(SCALE_T, record, 0, column) = !exists ? 0
+                                                     : p.codec.has_scales
+                                                         ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across)
+                                                         : (SCALE_T)p.codec.scale;
+            if (STORES_OFFSETS)
+                *IN_RECORD(SCALE_T, record, OFFSETS_AT, column) =
+                    exists ? GIVEN(OFFSETS(SCALE_T), QUANT_OFFSETS, down, across) : 0;
+            if (STORES_ZEROS)
+                *IN_RECORD(ZERO_T, record, ZEROS_AT, column) =
+                    exists ? biased(GIVEN(ZEROS(VALUE_T), QUANT_ZEROS, down, across)) : 0;
         }
     }
 }

@@ -23,7 +23,8 @@ def _print_info() -> None:
 
 
 def _print_tuning(options: argparse.Namespace) -> None:
-    for result in clgemm.tune(options.shapes, options.dtype, precision=options.precision):
+    settings = {"precision": options.precision, "weight_bits": options.weight_bits}
+    for result in clgemm.tune(options.shapes, options.dtype, **settings):
         case = "x".join(map(str, result.shape)) + (", b prepared" if result.prepared else "")
         now, before = result.seconds * 1e6, result.seconds_before * 1e6
         print(f"{case:32}{result.kernel:28}{now:10.0f} us, was {before:.0f}")
@@ -53,6 +54,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     tune.add_argument("--dtype", default="float32", help="default: float32")
     tune.add_argument("--precision", default="highest", choices=["highest", "high", "fast"])
+    tune.add_argument("--weight-bits", type=int, help="tune quant.linear, for weights of this many bits")
     tune.set_defaults(run=_print_tuning)
 
     for command in (bench, tune):

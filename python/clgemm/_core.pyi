@@ -127,6 +127,22 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike, device: _Selector = None
 class Stage:
     def __new__(cls, kind: str, **fields: Any) -> Stage: ...
 
+_Format = tuple[Any, ...]
+_Parameter = NDArray[Any] | DeviceArray | None
+
+@final
+class Layer:
+    def __new__(
+        cls,
+        weights: object,
+        values: _Operand,
+        shape: tuple[int, ...],
+        format: _Format,
+        input_scale: _Parameter,
+        input_order: _Parameter,
+        /,
+    ) -> Layer: ...
+
 @final
 class Operator:
     def run(self, a: Any, b: Any, c: Any, out: Any, out_indices: Any, workspace: Any, /) -> Any: ...
@@ -137,20 +153,27 @@ def validate(operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], /) -
 def formats() -> list[tuple[Any, ...]]: ...
 def configure(operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Operator: ...
 def pack(x: _Operand, layout: _Layout, out: _Out = None, device: _Selector = None) -> DeviceArray: ...
-def quantize(
-    x: DeviceArray, scale: ArrayLike, zero_point: ArrayLike, axis: int, block: int, bits: int, /
-) -> DeviceArray: ...
-def pack_weights(
-    values: _Operand, scales: ArrayLike, zero_points: ArrayLike, format: tuple[Any, ...], device: _Selector, /
-) -> DeviceArray: ...
-def weight_only(
-    x: _Operand,
-    weights: DeviceArray,
-    bias: _Operand | None,
-    format: tuple[Any, ...],
-    activation: str | Activation | None,
+def convert(
+    x: DeviceArray,
+    format: _Format,
+    scales: _Parameter,
+    zero_points: _Parameter,
+    offsets: _Parameter,
+    conversion: str,
+    multiplies: bool,
     /,
-) -> Any: ...
+) -> DeviceArray: ...
+def prepare_weights(
+    values: _Operand,
+    format: _Format,
+    scales: _Parameter,
+    zero_points: _Parameter,
+    offsets: _Parameter,
+    device: _Selector,
+    for_integers: bool,
+    /,
+) -> DeviceArray: ...
+def linear(x: Any, layer: Layer, *options: Any, **named_options: Any) -> Any: ...
 def prepared_layout(dtype: DTypeLike, precision: str, device: _Selector, /) -> _Layout: ...
 def storage_of(description: _Description, name: str, /) -> _Description: ...
 def list_kernels(

@@ -28,7 +28,7 @@ _POSITIONAL = {
     "gemmlowp": ("a", "b", "bias"),
     "requantize": ("acc", "output", "bias"),
     "topk": ("x", "k", "axis"),
-    "linear": ("x", "layer", "bias"),
+    "linear": ("x", "layer", "bias", "activation", "rounding"),
 }
 _ROW_PARAMETERS = ("x_scales", "x_zero_points", "x_offsets")
 _ARRAYS = {"a", "b", "c", "bias", "acc", "x", "a_zero_point", "b_zero_point", *_ROW_PARAMETERS}
@@ -48,9 +48,7 @@ def retry(
             arguments[name] = np.asarray(arguments[name])
     out = arguments.pop("out", None)
     is_resident = isinstance(arguments[_POSITIONAL[operation][0]], DeviceArray)
-    # linear's layer holds its device.
-    if operation != "linear":
-        arguments["device"] = device
+    arguments["device"] = device
     try:
         results = [_Result(each, out, is_resident, arguments, device) for each in descriptions]
         _SPLITTERS[operation](*(result.host for result in results), **arguments)

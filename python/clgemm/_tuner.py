@@ -6,18 +6,35 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clgemm import _core, _tuning_file
-from clgemm._core import Device
+from clgemm import _core, _operators, _tuning_file
+from clgemm._core import Device, DeviceArray
 from clgemm._kernels import Kernel, kernels
 from clgemm._operators import Gemm, GemmLowp
 from clgemm._packed import prepare
+from clgemm.quant import QParams, QuantizedArray, linear
 
-_Operator = Gemm | GemmLowp
+
+class _Linear(_operators._Operator):
+    """quant.linear() on one variant, in the form of an operator."""
+
+    _operation = "linear"
+
+    def __init__(self, x: DeviceArray, w: QuantizedArray, kernel: str | None) -> None:
+        (self.result,) = self._configure((x, w._as_layer), {"kernel": kernel})
+        self._request = kernel
+
+    def __call__(self, x: DeviceArray, w: QuantizedArray, *, out: DeviceArray | None = None) -> Any:
+        return linear(x, w, out=out, kernel=self._request)
+
+
+_Operator = Gemm | GemmLowp | _Linear
+
+_WEIGHT_BLOCK = 128
 
 _SPLITS = (2, 4, 8, 16, 32)
 # Variants this much slower than the best, on a product of at most this size, are not run on a larger one.
@@ -39,18 +56,37 @@ class _Product:
     """Resident operands of small integers, whose product every variant must get exactly."""
 
     def __init__(
-        self, shape: Sequence[int], dtype: str, precision: str, prepared: bool, device: Device
+        self,
+        shape: Sequence[int],
+        dtype: str,
+        precision: str,
+        prepared: bool,
+        device: Device,
+        weight_bits: int = 0,
     ) -> None:
         m, n, k, batches = self.shape = shape
         rng = np.random.default_rng(0)
-        a, b = (rng.integers(-2, 3, (batches, *sides), np.int8).astype(dtype) for sides in [(m, k), (k, n)])
-        self.a, self.device, self.precision = _core.to_device(a, device), device, precision
-        self.b = prepare(b, precision=precision, device=device) if prepared else _core.to_device(b, device)
+        a = rng.integers(-2, 3, (batches, m, k), np.int8)
+        b = rng.integers(-2, 2, (k, n) if weight_bits else (batches, k, n), np.int8)
+        self.a, self.device, self.precision = _core.to_device(a.astype(dtype), device), device, precision
+        self.b: Any
+        if weight_bits:
+            scales = np.ones((-(-k // _WEIGHT_BLOCK), n), np.float32)
+            integers = "int8" if weight_bits <= 8 else "int16"
+            self.b = QuantizedArray(
+                b, QParams(scales, 0, integers, bits=weight_bits, axis=0, block=_WEIGHT_BLOCK)
+            )
+        elif prepared:
+            self.b = prepare(b.astype(dtype), precision=precision, device=device)
+        else:
+            self.b = _core.to_device(b.astype(dtype), device)
         self.rows = np.unique(np.linspace(0, m - 1, 8).astype(int))
-        self.expected = np.einsum("bmk,bkn->bmn", a[:, self.rows], b, dtype=np.int32, casting="unsafe")
+        self.expected = np.einsum("...mk,...kn->...mn", a[:, self.rows], b, dtype=np.int32)
 
     def configure(self, kernel: str | None) -> _Operator:
-        if self.a.dtype.kind == "f":
+        if isinstance(self.b, QuantizedArray):
+            return _Linear(self.a, self.b, kernel)
+        if self.a.dtype != np.int8:
             return Gemm(self.a, self.b, kernel=kernel, precision=self.precision)
         return GemmLowp(self.a, self.b, kernel=kernel, overflow="wrap")
 
@@ -76,7 +112,7 @@ def _configure(product: _Product, variant: Kernel, splits_k: bool) -> dict[str, 
     room = 8 * product.device._details["compute_units"] / (batches * -(-m // tile_m) * -(-n // tile_n))
     counts = [count for count in _SPLITS if splits_k and count <= room]
     names = [f"{variant.name}/{count}" for count in (*reversed(counts), 1)]
-    # Splits that a variant or K does not allow come to the same plan, with the same workspace.
+    # Splits that K does not allow come to the same plan, with the same workspace.
     operators = {name: product.configure(name) for name in names}
     distinct = dict({op.workspace_bytes: (name, op) for name, op in operators.items()}.values())
     return distinct if len(distinct) > 1 else {variant.name: operators[names[-1]]}
@@ -103,6 +139,7 @@ def measure(
     prepared: bool,
     device: Device,
     advance: Callable[[float], None] = lambda share: None,
+    weight_bits: int = 0,
 ) -> TuningResult:
     """Find the fastest kernel for (M, N, K, batches). `advance` hears of each share of the work."""
 
@@ -113,14 +150,15 @@ def measure(
             advance(0.5 / len(variants))
         return seconds
 
-    variants = kernels(
-        "gemm" if dtype.startswith("float") else "gemmlowp", dtype, device, precision=precision
+    operation = "linear" if weight_bits else "gemmlowp" if dtype == "int8" else "gemm"
+    variants = kernels(operation, dtype, device, precision=precision)
+    trial = _Product(
+        [*(min(size, _TRIAL_SIZE) for size in shape[:3]), 1], dtype, precision, prepared, device, weight_bits
     )
-    trial = _Product([*(min(size, _TRIAL_SIZE) for size in shape[:3]), 1], dtype, precision, prepared, device)
     seconds = screen_all(trial, variants, False)
     bound = _HOPELESS * min(seconds.values(), default=0)
 
-    product = _Product(shape, dtype, precision, prepared, device)
+    product = _Product(shape, dtype, precision, prepared, device, weight_bits)
     seconds = screen_all(product, [v for v in variants if seconds.get(v.name, math.inf) < bound], True)
     if not seconds:
         raise _core.DeviceError(f"tune: no kernel gave the right result for {dtype} {tuple(shape)}")
@@ -167,6 +205,14 @@ def _parse_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return (*sizes, 1)[:4]
 
 
+def _is_multiplied(dtype: str) -> bool:
+    try:
+        _core.check("gemm", (np.empty(0, dtype),) * 2, {})
+    except TypeError:
+        return False
+    return True
+
+
 def tune(
     shapes: Iterable[Sequence[int]],
     dtype: DTypeLike,
@@ -174,27 +220,37 @@ def tune(
     device: Device | int | str | None = None,
     precision: str = "highest",
     progress: bool = True,
+    weight_bits: int | None = None,
 ) -> list[TuningResult]:
     """Time every variant on each (M, N, K) or (M, N, K, batches), check its result, and store the winners.
 
     Each shape is tuned with a plain b and with a prepared one. From then on, in this process and in later
-    ones, products of about these sizes use the winners. A progress bar goes to standard error.
+    ones, products of about these sizes use the winners. With `weight_bits`, it tunes quant.linear() for x of
+    `dtype` and weights of that many bits. A progress bar goes to standard error.
     """
     all_shapes, chosen, name = (
         [_parse_shape(shape) for shape in shapes],
         _core.open_device(device),
         np.dtype(dtype).name,
     )
-    if name not in ("float16", "float32", "float64", "uint8", "int8"):
-        raise TypeError(f"tune: dtype is {name}, but must be float16, float32, float64, uint8 or int8")
+    if not (name in ("uint8", "int8") and weight_bits is None) and not _is_multiplied(name):
+        integers = ", uint8 or int8" if weight_bits is None else ""
+        raise TypeError(f"tune: dtype is {name}, but must be a float that gemm takes{integers}")
+    bits = 0 if weight_bits is None else operator.index(weight_bits)
+    if weight_bits is not None and not 2 <= bits <= 16:
+        raise ValueError(f"tune: weight_bits is {bits}, but must be from 2 to 16")
     name = "int8" if name == "uint8" else name
-    precision = precision if name == "float32" else "highest"
-    results, bar = [], _ProgressBar(2 * len(all_shapes), progress)
+    has_levels = not bits and (name == "float32" or name.startswith("float8"))
+    precision = precision if has_levels else "highest"
+    forms = (True,) if bits else (False, True)
+    results, bar = [], _ProgressBar(len(forms) * len(all_shapes), progress)
     try:
         for m, n, k, batches in all_shapes:
-            for prepared in (False, True):
-                results.append(measure((m, n, k, batches), name, precision, prepared, chosen, bar.advance))
-                choice = _tuning_file.Choice(name, precision, prepared, m, n, k, batches, results[-1].kernel)
+            # A layer's batches are rows of one product.
+            shape = (m * batches, n, k, 1) if bits else (m, n, k, batches)
+            for prepared in forms:
+                results.append(measure(shape, name, precision, prepared, chosen, bar.advance, bits))
+                choice = _tuning_file.Choice(name, precision, prepared, *shape, results[-1].kernel, bits)
                 _tuning_file.store(chosen, [choice])
     finally:
         bar.close()

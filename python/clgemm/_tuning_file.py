@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 class Choice(NamedTuple):
-    """The last field is what was chosen, and the others say for what."""
+    """`kernel` is what was chosen, and the others say for what. `weight_bits` is 0 but for a layer."""
 
     dtype: str
     precision: str
@@ -25,6 +25,7 @@ class Choice(NamedTuple):
     k: int
     batches: int
     kernel: str
+    weight_bits: int = 0
 
 
 class NewerFormatError(ValueError):
@@ -44,10 +45,12 @@ def path_of(device: Device) -> Path:
 
 
 def _parse_choice(fields: dict[str, Any]) -> Choice:
-    for name, kind in Choice.__annotations__.items():
+    names = [name for name in Choice._fields if name in fields or name not in Choice._field_defaults]
+    for name in names:
+        kind = Choice.__annotations__[name]
         if type(fields[name]) is not kind or (kind is int and not 0 < fields[name] < 2**63):
             raise ValueError(f"{name} is {fields[name]!r}, not a valid {kind.__name__}")
-    return Choice(*(fields[name] for name in Choice._fields))
+    return Choice(*(fields[name] for name in names))
 
 
 def _read(device: Device) -> list[Choice]:
@@ -64,7 +67,7 @@ def _read(device: Device) -> list[Choice]:
         return []
     except KeyError as error:
         raise ValueError(f"{error} is missing") from error
-    except (TypeError, RecursionError) as error:
+    except (TypeError, OverflowError, RecursionError, SyntaxError) as error:
         raise ValueError(error) from error
     return choices
 
@@ -89,9 +92,13 @@ def store(device: Device, new_choices: list[Choice]) -> None:
     except ValueError:
         stored = []
         path.replace(path.with_suffix(".damaged"))
-    choices = sorted({choice[:-1]: choice for choice in stored + new_choices}.values())
+    choices = sorted({choice._replace(kernel=""): choice for choice in stored + new_choices}.values())
     _core.set_tuning(device, list(choices))
-    document = {"version": FORMAT_VERSION, **_identity(device), "choices": [c._asdict() for c in choices]}
+    entries = [
+        {name: value for name, value in c._asdict().items() if value or name != "weight_bits"}
+        for c in choices
+    ]
+    document = {"version": FORMAT_VERSION, **_identity(device), "choices": entries}
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:

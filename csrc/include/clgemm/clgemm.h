@@ -11,6 +11,7 @@
 #include "clgemm/gemm.h"
 #include "clgemm/gemmlowp.h"
 #include "clgemm/kernel.h"
+#include "clgemm/linear.h"
 #include "clgemm/operator.h"
 #include "clgemm/pack.h"
 #include "clgemm/quantize.h"

@@ -2,7 +2,7 @@
 #ifndef CLGEMM_FORMAT_H
 #define CLGEMM_FORMAT_H
 
-#include "clgemm/context.h"
+#include "clgemm/operator.h"
 
 /* Which values share a scale, a zero point and an offset, and so the shape of those arrays. */
 typedef enum {
@@ -31,12 +31,19 @@ typedef struct {
     float scale; /* has no default */
     int32_t zero_point;
     float offset;
+    /* Optional, for weights: a bound on the ratio of any two scales of a column that are not zero. Without
+     * it, float16 rows take slower kernels, which any ratio suits. */
+    float scale_spread;
 } clg_format;
 
 /* The arrays that a format asks of a run: row-major, without gaps. */
 typedef struct {
     clg_span scales, zero_points, offsets;
 } clg_parameters;
+
+/* As clg_operator_run(), for an operation whose `a` has a format. */
+CLG_API clg_status clg_operator_run_with(const clg_operator *op, const clg_run_args *args,
+                                         const clg_parameters *parameters, clg_error *err);
 
 typedef struct {
     const char *name;

@@ -1,11 +1,12 @@
-/* The exact 8-bit product and its output stages; docs/quantization.md has the formulas. */
+/* The exact 8-bit product and its output stages; docs/output-stages.md has the formulas. */
 #ifndef CLGEMM_GEMMLOWP_H
 #define CLGEMM_GEMMLOWP_H
 
 #include "clgemm/gemm.h"
 
 /* One value, or a dense host array of them that is read by validate and configure.
- * Per column it is (N,). Per row it is (M,), or (..., M, 1) broadcast over the result's batches. */
+ * Per column it is (N,) or (..., 1, N), and per row (M,) or (..., M, 1), broadcast over the result's batches.
+ */
 typedef struct {
     double value;     /* used when data is NULL */
     const void *data; /* of `dtype`: CLG_INT32, CLG_FLOAT32 or CLG_FLOAT64 */
@@ -54,7 +55,7 @@ CLG_API clg_status clg_quantize_multiplier(double scale, int32_t *multiplier, in
 /* dst = output((a - a_zero_point) @ (b - b_zero_point) + bias), the addition saturating to int32. */
 typedef struct {
     clg_tensor_info a, b; /* uint8 or int8, plain or packed */
-    clg_tensor_info bias; /* optional: int32 (N,), given to a run as `c` */
+    clg_tensor_info bias; /* optional: int32, one per column, given to a run as `c` */
     clg_tensor_info dst;
     clg_values a_zero_point; /* one value, or one per row */
     clg_values b_zero_point; /* one value, or one per column */

@@ -4,7 +4,7 @@
 
 #include "clgemm/context.h"
 
-typedef enum { CLG_OP_GEMM, CLG_OP_GEMMLOWP, CLG_OP_TOPK } clg_operation;
+typedef enum { CLG_OP_GEMM, CLG_OP_GEMMLOWP, CLG_OP_TOPK, CLG_OP_LINEAR } clg_operation;
 
 typedef enum {
     CLG_ANY_FAMILY,
@@ -18,9 +18,9 @@ typedef enum {
 
 /* A device without the path that a level allows uses the next more exact one. */
 typedef enum {
-    CLG_HIGHEST, /* IEEE arithmetic in the operands' type, float16 summed in float32 */
+    CLG_HIGHEST, /* IEEE arithmetic in the operands' type, narrower floats summed in float32 */
     CLG_HIGH,    /* float32 may be split into parts for tensor cores */
-    CLG_FAST     /* float32 may be multiplied as TF32 */
+    CLG_FAST     /* float32 may be multiplied as TF32, and FP8 on its own tensor cores */
 } clg_precision;
 
 /* Zero-initialised, it leaves the choice to the heuristics. Otherwise the first of these decides:
@@ -35,7 +35,8 @@ typedef struct {
 /* NULL for CLG_ANY_FAMILY and for a value outside the enum. */
 CLG_API const char *clg_family_name(clg_family family);
 
-/* Stores up to `capacity` of the variants that this device can run, and counts all of them. */
+/* Stores up to `capacity` of the variants that this device can run, and counts all of them. For
+ * CLG_OP_LINEAR, those are the ones that take x of `dtype` and 4-bit weights in blocks of 128. */
 CLG_API clg_status clg_kernel_list(clg_context *ctx, clg_operation operation, clg_dtype dtype,
                                    clg_precision precision, clg_kernel *kernels, int capacity, int *count,
                                    clg_error *err);
@@ -53,5 +54,14 @@ typedef struct {
  * whose sizes are all within a factor of 1.5 of their own, if its kernel fits, before the built-in rules. */
 CLG_API clg_status clg_context_set_tuning(clg_context *ctx, const clg_tuned_choice *choices, int count,
                                           clg_error *err);
+
+typedef struct {
+    clg_tuned_choice choice;
+    int weight_bits; /* of a layer's quantized weights, with x's dtype in `choice`; 0 for gemm and gemmlowp */
+} clg_tuned_product;
+
+/* The same, for layers too. */
+CLG_API clg_status clg_context_set_tuned_products(clg_context *ctx, const clg_tuned_product *products,
+                                                  int count, clg_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Float activations times quantized weights. */
+/* Float activations times integer weights. linear.h does the same for any format. */
 #ifndef CLGEMM_WEIGHT_ONLY_H
 #define CLGEMM_WEIGHT_ONLY_H
 
@@ -8,8 +8,8 @@
 typedef struct {
     int64_t k, n;
     int64_t block_k, block_n; /* at least 1; the last block may be short */
-    int bits;                 /* 2 to 16. Up to 4 are stored two to a byte. */
-    double largest;           /* optional: a bound on the weights' magnitudes; see clg_weight_only_desc */
+    int bits;                 /* 2 to 16.  */
+    double largest;           /* is not needed: packing finds the range of each column */
 } clg_weights_format;
 
 /* The result is bytes in a private layout, valid for this version of the library only.
@@ -27,13 +27,9 @@ CLG_API clg_status clg_pack_weights_validate(clg_context *ctx, const clg_pack_we
 CLG_API clg_status clg_pack_weights_configure(clg_context *ctx, const clg_pack_weights_desc *desc,
                                               clg_operator **out, clg_error *err);
 
-/* dst = activation(a @ weights + bias), summed in float32, in a's dtype.
- *
- * With few rows, and blocks that are a multiple of 8 or all of K, the kernel dequantizes in registers.
- * Otherwise the weights pass through the workspace in a's dtype, on their way to gemm's kernels. For float16
- * they are first scaled by a power of two that brings format.largest to the top of its range. */
+/* dst = activation(a @ weights + bias), summed in float32, in a's dtype. */
 typedef struct {
-    clg_tensor_info a;       /* (..., K), float16 or float32 */
+    clg_tensor_info a;       /* (..., K), float16, bfloat16 or float32 */
     clg_tensor_info weights; /* the dst of clg_pack_weights_desc, given to a run as `b` */
     clg_tensor_info bias;    /* optional: as gemm's c, and given to a run as `c` */
     clg_tensor_info dst;

@@ -53,6 +53,15 @@ clg_status clg_set_activation(clg_product *product, const clg_activation *activa
     return CLG_OK;
 }
 
+void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes)
+{
+    clg_epilogue *epilogue = &product->epilogue;
+    epilogue->stage_term = TERM_PER_COLUMN;
+    epilogue->column_values = memory;
+    /* The epilogue may load the values that it does not use. */
+    for (int v = 0; v < STAGE_VALUES; v++) epilogue->params.stage_values_at[v] = at_bytes;
+}
+
 void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width)
 {
     const clg_epilogue *epilogue = &product->epilogue;
@@ -68,6 +77,12 @@ void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int
                    !has_c            ? TERM_ABSENT
                    : c_varies_by_row ? TERM_PER_ELEMENT
                                      : TERM_PER_COLUMN);
+    clg_define_int(dispatch, "C_IS_REAL", epilogue->c_is_real);
+    clg_define_int(dispatch, "SUM_BYTES", clg_item_bytes(clg_sum_dtype(product)));
+    clg_define_int(dispatch, "SCALES_ROWS",
+                   epilogue->stage == STAGE_DEQUANTIZE ||
+                       (epilogue->stage == STAGE_FLOAT && product->a.scales.slot));
+    clg_define_type(dispatch, "A_ZERO_T", epilogue->a_zero_term ? epilogue->a_zero_dtype : CLG_UINT8);
     clg_define_int(dispatch, "A_ZERO_TERM", epilogue->a_zero_term);
     clg_define_int(dispatch, "B_ZERO_TERM", epilogue->b_zero_term);
     clg_define_int(dispatch, "STAGE_TERM", epilogue->stage_term);

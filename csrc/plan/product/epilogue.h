@@ -13,6 +13,9 @@ clg_status clg_set_activation(clg_product *product, const clg_activation *activa
 clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
                                 clg_error *err);
 
+/* Has the sums multiplied by a padded array of float32, `at_bytes` into memory that a run supplies. */
+void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes);
+
 void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width);
 
 #endif

@@ -46,46 +46,55 @@ static clg_status set_dtypes(clg_product *product, const clg_gemm_desc *desc, cl
                     clg_dtype_name(*result), of_a->name, of_b->name);
 }
 
-static clg_status set_c(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                        const clg_gemm_desc *desc, clg_error *err)
+static clg_status view_c(const clg_product *product, const clg_tensor_info *c, const char *name,
+                         clg_matrix *view, clg_error *err)
 {
-    const clg_tensor_info *c = &desc->c, *result = &plan->summary.dst;
-    clg_matrix view;
-    CLG_TRY(clg_tensor_check(c, "c", err));
-    CLG_TRY(check_real(c, "c", err));
-    if (c->layout.kind != CLG_PLAIN) return clg_fail(err, CLG_INVALID_TYPE, "c cannot be packed");
-    if (!clg_product_view(product, c, CLG_SLOT_C, result, &view))
-        return clg_fail(err, CLG_INVALID, "c has shape %s, which does not broadcast to the result's %s",
-                        CLG_SHAPE(c), CLG_SHAPE(result));
-    if (desc->beta == 0) return CLG_OK;
-    if (c->dtype == CLG_FLOAT64 && !facts->info.has_float64)
-        return clg_fail(err, CLG_INVALID_TYPE, "c is float64, which %s lacks", facts->info.name);
-    product->c = view;
-    return clg_use_tensor(plan, CLG_SLOT_C, c, "c", err);
+    CLG_TRY(clg_tensor_check(c, name, err));
+    CLG_TRY(check_real(c, name, err));
+    if (c->layout.kind != CLG_PLAIN) return clg_fail(err, CLG_INVALID_TYPE, "%s cannot be packed", name);
+    if (clg_product_view(product, &(clg_tensor){*c, {CLG_SLOT_C, 0}}, view)) return CLG_OK;
+    const clg_tensor_info result = clg_product_result(product, c->dtype);
+    return clg_fail(err, CLG_INVALID, "%s has shape %s, which does not broadcast to the result's %s", name,
+                    CLG_SHAPE(c), CLG_SHAPE(&result));
 }
 
-clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, const clg_gemm_desc *desc,
-                             clg_product *product, clg_error *err)
+clg_status clg_use_c(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                     const clg_tensor_info *c, const char *name, clg_error *err)
 {
-    *product = (clg_product){.precision = desc->precision, .epilogue.stage = STAGE_FLOAT};
-    clg_dtype result;
-    CLG_TRY(set_dtypes(product, desc, &result, err));
-    CLG_TRY(clg_product_set_operands(product, &desc->a, &desc->b, err));
-    CLG_TRY(clg_product_set_result(product, plan, result, &desc->dst, err));
-    if (desc->c.dtype != CLG_NO_DTYPE) CLG_TRY(set_c(plan, facts, product, desc, err));
-    product->epilogue.params.alpha_bits = clg_real_bits(desc->alpha, clg_real_dtype(product));
-    product->epilogue.params.beta_bits = clg_real_bits(desc->beta, clg_real_dtype(product));
-    return clg_set_activation(product, &desc->activation, err);
+    CLG_TRY(view_c(product, c, name, &product->c, err));
+    if (c->dtype == CLG_FLOAT64 && !facts->info.has_float64)
+        return clg_fail(err, CLG_INVALID_TYPE, "%s is float64, which %s lacks", name, facts->info.name);
+    return clg_use_tensor(plan, CLG_SLOT_C, c, name, err);
+}
+
+clg_status clg_set_float_epilogue(clg_product *product, double alpha, double beta,
+                                  const clg_activation *activation, clg_error *err)
+{
+    clg_epilogue *epilogue = &product->epilogue;
+    epilogue->stage = STAGE_FLOAT;
+    epilogue->c_is_real = true;
+    epilogue->params.alpha_bits = clg_real_bits(alpha, clg_real_dtype(product));
+    epilogue->params.beta_bits = clg_real_bits(beta, clg_real_dtype(product));
+    return clg_set_activation(product, activation, err);
 }
 
 static clg_status plan_gemm(const clg_device_facts *facts, const void *description, clg_plan *plan,
                             clg_error *err)
 {
     const clg_gemm_desc *desc = description;
-    clg_product product;
+    const clg_tensor a = clg_tensor_in(CLG_SLOT_A, &desc->a), b = clg_tensor_in(CLG_SLOT_B, &desc->b);
+    clg_product product = {.precision = desc->precision};
+    clg_dtype result;
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->a, "a", err));
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_B, &desc->b, "b", err));
-    CLG_TRY(clg_describe_gemm(plan, facts, desc, &product, err));
+    CLG_TRY(set_dtypes(&product, desc, &result, err));
+    CLG_TRY(clg_product_set_operands(&product, &a, &b, err));
+    CLG_TRY(clg_product_set_result(&product, plan, result, &desc->dst, err));
+    clg_matrix unread;
+    if (desc->c.dtype != CLG_NO_DTYPE)
+        CLG_TRY(desc->beta == 0 ? view_c(&product, &desc->c, "c", &unread, err)
+                                : clg_use_c(plan, facts, &product, &desc->c, "c", err));
+    CLG_TRY(clg_set_float_epilogue(&product, desc->alpha, desc->beta, &desc->activation, err));
     return clg_plan_product(plan, facts, &product, &desc->kernel, err);
 }
 

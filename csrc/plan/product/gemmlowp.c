@@ -30,21 +30,35 @@ static clg_status survey_zero_points(const clg_values *zero_points, const char *
     return CLG_OK;
 }
 
-static clg_status set_zero_points(clg_plan *plan, clg_product *product, const clg_gemmlowp_desc *desc,
-                                  clg_error *err)
+static void store_b_zero_points(clg_plan *plan, clg_product *product, const clg_values *of_b,
+                                const clg_columns *columns)
 {
-    const clg_values *of_a = &desc->a_zero_point, *of_b = &desc->b_zero_point;
+    epilogue_params *params = &product->epilogue.params;
+    product->epilogue.b_zero_term = columns->term;
+    params->b_zero_point = (int)clg_value_at(of_b, 0);
+    if (columns->term == TERM_UNIFORM) return;
+    int32_t *stored = clg_reserve_columns(plan, product, columns->term, &params->b_zero_points_at,
+                                          &params->b_zero_batch_bytes);
+    for (int64_t batch = 0; stored && batch < clg_column_arrays(product, columns->term); batch++)
+        for (int64_t column = 0; column < product->n; column++)
+            stored[batch * clg_sums_stride(product->n) + column] =
+                (int32_t)clg_value_at(of_b, clg_column_index(product, columns, batch, column));
+}
+
+clg_status clg_set_zero_points(clg_plan *plan, clg_product *product, const clg_values *of_a,
+                               const clg_values *of_b, bool may_wrap, clg_error *err)
+{
     clg_epilogue *epilogue = &product->epilogue;
-    epilogue_params *params = &epilogue->params;
+    clg_columns columns;
     int64_t a_reach, b_reach;
     bool has_a, has_b;
-    CLG_TRY(survey_zero_points(of_a, "a_zero_point", desc->a.dtype, &a_reach, &has_a, err));
-    CLG_TRY(survey_zero_points(of_b, "b_zero_point", desc->b.dtype, &b_reach, &has_b, err));
-    CLG_TRY(clg_check_per_column(of_b, "b_zero_point", product->n, err));
-    CLG_TRY(
-        clg_store_per_row(plan, product, of_a, "a_zero_point", CLG_INT32, &params->a_zero_points_at, err));
+    CLG_TRY(survey_zero_points(of_a, "a_zero_point", product->a_dtype, &a_reach, &has_a, err));
+    CLG_TRY(survey_zero_points(of_b, "b_zero_point", product->b_dtype, &b_reach, &has_b, err));
+    CLG_TRY(clg_check_per_column(product, of_b, "b_zero_point", &columns, err));
+    CLG_TRY(clg_store_per_row(plan, product, of_a, "a_zero_point", product->a_dtype, &product->a.zero_points,
+                              err));
     const int64_t safe_k = INT32_MAX / (a_reach * b_reach);
-    if (product->k > safe_k && !desc->wrap_on_overflow)
+    if (product->k > safe_k && !may_wrap)
         return clg_fail(
             err, CLG_INVALID,
             "K = %" PRId64
@@ -52,38 +66,37 @@ static clg_status set_zero_points(clg_plan *plan, clg_product *product, const cl
             " (overflow=\"wrap\" sums modulo 2^32)",
             product->k, safe_k);
 
-    params->max_safe_bias = product->k > safe_k ? 0 : (int)(INT32_MAX - product->k * a_reach * b_reach);
+    epilogue->params.max_safe_bias =
+        product->k > safe_k ? 0 : (int)(INT32_MAX - product->k * a_reach * b_reach);
     if (has_a) {
         epilogue->a_zero_term = TERM_UNIFORM;
-        params->a_zero_point = (int)clg_value_at(of_a, 0);
+        epilogue->a_zero_dtype = product->a_dtype;
+        epilogue->params.a_zero_point = (int)clg_value_at(of_a, 0);
     }
-    if (has_b && clg_values_count(of_b) == 1) {
-        epilogue->b_zero_term = TERM_UNIFORM;
-        params->b_zero_point = (int)clg_value_at(of_b, 0);
-    } else if (has_b) {
-        epilogue->b_zero_term = TERM_PER_COLUMN;
-        int32_t *stored = clg_reserve_columns(plan, product->n, &params->b_zero_points_at);
-        for (int64_t column = 0; stored && column < product->n; column++)
-            stored[column] = (int32_t)clg_value_at(of_b, column);
-    }
+    if (has_b) store_b_zero_points(plan, product, of_b, &columns);
     return CLG_OK;
 }
 
-static clg_status set_bias(clg_plan *plan, clg_product *product, const clg_tensor_info *bias, clg_error *err)
+clg_status clg_use_integer_bias(clg_plan *plan, clg_product *product, const clg_tensor_info *bias,
+                                clg_error *err)
 {
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_C, bias, "bias", err));
     if (bias->dtype != CLG_INT32 || bias->layout.kind != CLG_PLAIN)
         return clg_fail(err, CLG_INVALID_TYPE, "bias is %s, but must be plain int32%s",
                         clg_dtype_name(bias->dtype),
                         clg_is_float(bias->dtype) ? " (Dequantize takes a float bias)" : "");
-    if (bias->rank != 1 || bias->shape[0] != product->n)
+    clg_columns columns;
+    if (bias->rank < 1 || bias->shape[bias->rank - 1] != product->n ||
+        !clg_follow_columns(product, bias, &columns))
         return clg_fail(err, CLG_INVALID,
-                        "bias has shape %s, but must have one value per column, (%" PRId64 ",)",
-                        CLG_SHAPE(bias), product->n);
+                        "bias has shape %s, but must have one value per column, (%" PRId64
+                        ",) or (..., 1, %" PRId64 ")",
+                        CLG_SHAPE(bias), product->n, product->n);
     product->c = (clg_matrix){.dtype = CLG_INT32,
                               .lines = product->m,
-                              .depth_stride = bias->strides_bytes[0] / clg_item_bytes(CLG_INT32),
+                              .depth_stride = product->n > 1 ? columns.stride : 1,
                               .elements.data = {CLG_SLOT_C, 0}};
+    memcpy(product->c.elements.batch_strides, columns.batch_strides, sizeof columns.batch_strides);
     return CLG_OK;
 }
 
@@ -94,7 +107,7 @@ static clg_status set_output(clg_plan *plan, clg_product *product, const clg_ten
     CLG_TRY(clg_output_stage_check(stage, err));
     CLG_TRY(clg_product_set_result(product, plan, stage->kind == CLG_STAGE_NONE ? CLG_INT32 : stage->dtype,
                                    dst, err));
-    if (bias->dtype != CLG_NO_DTYPE) CLG_TRY(set_bias(plan, product, bias, err));
+    if (bias->dtype != CLG_NO_DTYPE) CLG_TRY(clg_use_integer_bias(plan, product, bias, err));
     return clg_set_output_stage(plan, product, stage, err);
 }
 
@@ -105,9 +118,11 @@ static clg_status plan_gemmlowp(const clg_device_facts *facts, const void *descr
     clg_product product = {.a_dtype = desc->a.dtype, .b_dtype = desc->b.dtype};
     CLG_TRY(use_operand(plan, CLG_SLOT_A, &desc->a, "a", err));
     CLG_TRY(use_operand(plan, CLG_SLOT_B, &desc->b, "b", err));
-    CLG_TRY(clg_product_set_operands(&product, &desc->a, &desc->b, err));
+    const clg_tensor a = clg_tensor_in(CLG_SLOT_A, &desc->a), b = clg_tensor_in(CLG_SLOT_B, &desc->b);
+    CLG_TRY(clg_product_set_operands(&product, &a, &b, err));
     CLG_TRY(set_output(plan, &product, &desc->bias, &desc->output, &desc->dst, err));
-    CLG_TRY(set_zero_points(plan, &product, desc, err));
+    CLG_TRY(clg_set_zero_points(plan, &product, &desc->a_zero_point, &desc->b_zero_point,
+                                desc->wrap_on_overflow, err));
     return clg_plan_product(plan, facts, &product, &desc->kernel, err);
 }
 
@@ -122,15 +137,14 @@ static clg_status plan_requantize(const clg_device_facts *facts, const void *des
                         clg_dtype_name(acc->dtype));
     const clg_matrix_shape shape = clg_matrix_shape_of(acc, false);
 
-    clg_product product = {.batches.rank = shape.batch_rank,
+    clg_product product = {.batches = clg_batches_of(acc),
                            .m = shape.lines,
                            .n = shape.depth,
                            .has_row_axis = acc->rank > 1,
                            .has_column_axis = acc->rank > 0,
                            .a_dtype = CLG_INT8,
                            .b_dtype = CLG_INT8};
-    memcpy(product.batches.shape, acc->shape, sizeof acc->shape);
-    product.a = clg_matrix_of(acc, CLG_SLOT_A, false, &product.batches);
+    product.a = clg_matrix_of(&(clg_tensor){*acc, {CLG_SLOT_A, 0}}, false, &product.batches);
     CLG_TRY(set_output(plan, &product, &desc->bias, &desc->output, &desc->dst, err));
     if (plan->checks_only) return CLG_OK;
     CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of acc", err));

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "plan/product/epilogue.h"
+#include "plan/quant/weights.h"
 #include "plan/variants/select.h"
 
 /* Whether the matrices of dimension d lie as more rows of the first would. */
@@ -16,8 +17,11 @@ static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
     matrix->lines *= matrices;
 }
 
-void clg_fold_batches(clg_product *product)
+/* Batches that share one b, and its columns' values, become rows of a single tall product. */
+static void fold_batches(clg_product *product)
 {
+    if (product->epilogue.stage_term == TERM_PER_BATCH || product->epilogue.b_zero_term == TERM_PER_BATCH)
+        return;
     for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
         const int d = batches->rank - 1;
         const int64_t matrices = batches->shape[d];
@@ -50,7 +54,8 @@ static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const 
         clg_plan_repack(plan, facts, &product->batches, operand, dtype, &wanted);
         return;
     }
-    const clg_layout rows = clg_row_layout(dtype, has_pairs);
+    clg_layout rows = clg_row_layout(dtype, has_pairs);
+    if (engine->reads_weights) rows.depth = variant->tile_k;
     clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
 }
 
@@ -78,6 +83,8 @@ static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, co
     clg_product total = *product;
     total.a = *sums;
     total.a.sums = product->a.sums;
+    total.a.scales = product->a.scales;
+    total.a.zero_points = product->a.zero_points;
     clg_plan_finish(plan, facts, &total, choice->splits, elements);
 }
 
@@ -87,7 +94,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (plan->checks_only) return clg_check_request(product, request, err);
     CLG_TRY(clg_check_product_size(product, err));
     const bool is_empty = !clg_has_work(plan);
-    if (!is_empty) clg_fold_batches(product);
+    if (!is_empty) fold_batches(product);
     clg_choice choice;
     CLG_TRY(clg_choose_variant(facts, product, request, &choice, err));
     const clg_variant *variant = &choice.variant;
@@ -109,7 +116,8 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
     supply_operand(plan, facts, product, variant, &product->a);
-    supply_operand(plan, facts, product, variant, &product->b);
+    if (product->b.quantized && !engine->reads_weights) clg_expand_weights(plan, facts, product);
+    if (!engine->reads_weights) supply_operand(plan, facts, product, variant, &product->b);
     if (choice.splits > 1)
         plan_split_product(plan, facts, product, &choice);
     else

@@ -139,39 +139,57 @@ static void encode_float64(double scale, int32_t values[STAGE_VALUES])
     values[VALUE_SHIFT] = -exponent;
 }
 
-/* What the kernel's `kernel_stage` takes for one column. */
-static void encode_column(const clg_output_stage *stage, int kernel_stage, int64_t column,
+/* What the kernel's `kernel_stage` takes for one column, from that column of list_fields()'s fields. */
+static void encode_column(clg_stage_kind kind, int kernel_stage, const double given[STAGE_VALUES],
                           int32_t values[STAGE_VALUES])
 {
     if (kernel_stage == STAGE_EVEN || kernel_stage == STAGE_AWAY || kernel_stage == STAGE_DEQUANTIZE) {
-        values[VALUE_MULTIPLIER] = float_bits(clg_value_at(&stage->scale, column));
-        if (kernel_stage == STAGE_DEQUANTIZE)
-            values[VALUE_OFFSET] = float_bits(clg_value_at(&stage->bias, column));
+        values[VALUE_MULTIPLIER] = float_bits(given[0]);
+        values[VALUE_OFFSET] = float_bits(given[1]);
     } else if (kernel_stage == STAGE_FLOAT64) {
-        encode_float64(clg_value_at(&stage->scale, column), values);
-    } else if (stage->kind == CLG_STAGE_REQUANTIZE) {
-        clg_quantize_multiplier(clg_value_at(&stage->scale, column), &values[VALUE_MULTIPLIER],
-                                &values[VALUE_SHIFT], NULL);
+        encode_float64(given[0], values);
+    } else if (kind == CLG_STAGE_REQUANTIZE) {
+        clg_quantize_multiplier(given[0], &values[VALUE_MULTIPLIER], &values[VALUE_SHIFT], NULL);
     } else {
-        values[VALUE_MULTIPLIER] = (int32_t)clg_value_at(&stage->multiplier, column);
-        values[VALUE_SHIFT] = (int32_t)clg_value_at(&stage->shift, column);
-        if (stage->kind == CLG_STAGE_INTEGER_SCALE)
-            values[VALUE_OFFSET] = (int32_t)clg_value_at(&stage->offset, column);
+        values[VALUE_MULTIPLIER] = (int32_t)given[0];
+        values[VALUE_SHIFT] = (int32_t)given[1];
+        values[VALUE_OFFSET] = (int32_t)given[2];
     }
 }
 
-static void store_columns(clg_plan *plan, clg_epilogue *epilogue, const clg_output_stage *stage, int64_t n)
+static clg_status store_columns(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
+                                clg_error *err)
 {
+    clg_epilogue *epilogue = &product->epilogue;
     epilogue_params *params = &epilogue->params;
-    const bool is_per_column = epilogue->stage_term == TERM_PER_COLUMN;
-    for (int v = 0; is_per_column && v < STAGE_VALUES; v++)
-        if (!clg_reserve_columns(plan, n, &params->stage_values_at[v])) return;
-    for (int64_t column = 0; column < (is_per_column ? n : 1); column++) {
-        encode_column(stage, epilogue->stage, column, params->stage_values);
-        params->needs_64_bits |= params->stage_values[VALUE_SHIFT] < 0;
-        for (int v = 0; is_per_column && v < STAGE_VALUES; v++)
-            ((int32_t *)(plan->constants + params->stage_values_at[v]))[column] = params->stage_values[v];
+    field fields[STAGE_VALUES];
+    clg_columns columns[STAGE_VALUES];
+    const int count = list_fields(stage, fields);
+    for (int i = 0; i < count; i++) {
+        CLG_TRY(clg_check_per_column(product, fields[i].values, fields[i].name, &columns[i], err));
+        epilogue->stage_term = (int)clg_max(epilogue->stage_term, columns[i].term);
     }
+    const int term = epilogue->stage_term;
+    for (int v = 0; term != TERM_UNIFORM && v < STAGE_VALUES; v++)
+        if (!clg_reserve_columns(plan, product, term, &params->stage_values_at[v],
+                                 &params->stage_batch_bytes))
+            return CLG_OK;
+
+    for (int64_t batch = 0; batch < clg_column_arrays(product, term); batch++)
+        for (int64_t column = 0; column < (term == TERM_UNIFORM ? 1 : product->n); column++) {
+            double given[STAGE_VALUES] = {0};
+            for (int i = 0; i < count; i++)
+                given[i] =
+                    clg_value_at(fields[i].values, clg_column_index(product, &columns[i], batch, column));
+            encode_column(stage->kind, epilogue->stage, given, params->stage_values);
+            params->needs_64_bits |= params->stage_values[VALUE_SHIFT] < 0;
+            for (int v = 0; term != TERM_UNIFORM && v < STAGE_VALUES; v++) {
+                char *array =
+                    plan->constants + params->stage_values_at[v] + batch * params->stage_batch_bytes;
+                ((int32_t *)array)[column] = params->stage_values[v];
+            }
+        }
+    return CLG_OK;
 }
 
 clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
@@ -182,18 +200,12 @@ clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_
     epilogue->stage = STAGE_RAW;
     if (stage->kind == CLG_STAGE_NONE) return CLG_OK;
 
-    field fields[STAGE_VALUES];
-    epilogue->stage_term = TERM_UNIFORM;
-    for (int i = 0, count = list_fields(stage, fields); i < count; i++) {
-        CLG_TRY(clg_check_per_column(fields[i].values, fields[i].name, product->n, err));
-        if (clg_values_count(fields[i].values) != 1) epilogue->stage_term = TERM_PER_COLUMN;
-    }
     if (stage->kind == CLG_STAGE_DEQUANTIZE) {
         const clg_values one = {.value = 1}, *row_scale = stage->has_row_scale ? &stage->row_scale : &one;
         epilogue->stage = STAGE_DEQUANTIZE;
         CLG_TRY(clg_set_activation(product, &stage->activation, err));
-        CLG_TRY(clg_store_per_row(plan, product, row_scale, "row_scale", CLG_FLOAT32, &params->row_scales_at,
-                                  err));
+        CLG_TRY(
+            clg_store_per_row(plan, product, row_scale, "row_scale", CLG_FLOAT32, &product->a.scales, err));
         if (clg_values_count(row_scale) == 1) params->row_scale = (float)clg_value_at(row_scale, 0);
     } else {
         const int64_t zero_point = zero_point_of(stage);
@@ -205,6 +217,5 @@ clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_
         params->needs_64_bits =
             min_of(stage) - zero_point < INT32_MIN || max_of(stage) - zero_point > INT32_MAX;
     }
-    store_columns(plan, epilogue, stage, product->n);
-    return CLG_OK;
+    return store_columns(plan, product, stage, err);
 }

@@ -17,9 +17,10 @@ static clg_status check_operand(const clg_tensor_info *info, const char *name, b
     return CLG_OK;
 }
 
-clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info *a, const clg_tensor_info *b,
+clg_status clg_product_set_operands(clg_product *product, const clg_tensor *left, const clg_tensor *right,
                                     clg_error *err)
 {
+    const clg_tensor_info *a = &left->info, *b = &right->info;
     CLG_TRY(check_operand(a, "a", false, err));
     CLG_TRY(check_operand(b, "b", true, err));
     const clg_matrix_shape lhs = clg_matrix_shape_of(a, false), rhs = clg_matrix_shape_of(b, true);
@@ -42,8 +43,8 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info 
     }
     product->has_row_axis = a->rank > 1;
     product->has_column_axis = b->rank > 1;
-    product->a = clg_matrix_of(a, CLG_SLOT_A, false, batches);
-    product->b = clg_matrix_of(b, CLG_SLOT_B, true, batches);
+    product->a = clg_matrix_of(left, false, batches);
+    product->b = clg_matrix_of(right, true, batches);
     return CLG_OK;
 }
 
@@ -54,27 +55,37 @@ clg_status clg_check_product_size(const clg_product *product, clg_error *err)
     return clg_check_dimension(product->k, "K", err);
 }
 
-clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtype dtype,
-                                  const clg_tensor_info *described, clg_error *err)
+clg_tensor_info clg_product_result(const clg_product *product, clg_dtype dtype)
 {
     clg_batches all = product->batches;
     if (product->has_row_axis) all.shape[all.rank++] = product->m;
     if (product->has_column_axis) all.shape[all.rank++] = product->n;
-    const clg_tensor_info expected = clg_tensor_dense(dtype, all.rank, all.shape);
+    return clg_tensor_dense(dtype, all.rank, all.shape);
+}
+
+void clg_product_set_dst(clg_product *product, const clg_tensor *dst)
+{
+    clg_product_view(product, dst, &product->dst);
+}
+
+clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtype dtype,
+                                  const clg_tensor_info *described, clg_error *err)
+{
+    const clg_tensor_info expected = clg_product_result(product, dtype);
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, described, err));
-    clg_product_view(product, &plan->summary.dst, CLG_SLOT_DST, &expected, &product->dst);
+    clg_product_set_dst(product, &(clg_tensor){plan->summary.dst, {CLG_SLOT_DST, 0}});
     return CLG_OK;
 }
 
-bool clg_product_view(const clg_product *product, const clg_tensor_info *info, clg_slot slot,
-                      const clg_tensor_info *result, clg_matrix *view)
+bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_matrix *view)
 {
+    const clg_tensor_info result = clg_product_result(product, tensor->info.dtype);
     *view = (clg_matrix){
-        .dtype = info->dtype, .lines = product->m, .depth = product->n, .elements.data = {slot, 0}};
+        .dtype = result.dtype, .lines = product->m, .depth = product->n, .elements.data = tensor->data};
     int64_t *strides = view->elements.batch_strides;
-    if (!clg_broadcast_strides(info, result->rank, result->shape, strides)) return false;
+    if (!clg_broadcast_strides(&tensor->info, result.rank, result.shape, strides)) return false;
     if (product->has_row_axis) view->line_stride = strides[product->batches.rank];
-    view->depth_stride = product->n > 1 ? strides[result->rank - 1] : 1;
+    view->depth_stride = product->n > 1 ? strides[result.rank - 1] : 1;
     return true;
 }
 
@@ -94,6 +105,9 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
         strides[t] = tensors[t]->batch_strides;
     }
     launch->buffers[MATMUL_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
+    launch->buffers[MATMUL_ROW_ZEROS] = product->a.zero_points;
+    launch->buffers[MATMUL_ROW_SCALES] = product->a.scales;
+    launch->buffers[MATMUL_COLUMN_VALUES] = product->epilogue.column_values;
     launch->buffer_count = MATMUL_BUFFERS;
     launch->params_bytes = sizeof(matmul_params);
     matmul_params *params = &launch->params.matmul;
@@ -107,6 +121,8 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
                               .batches = (int)clg_batch_count(&product->batches),
                               .splits = 1,
                               .split_depth = (int)product->k};
+    params->epilogue.has_row_zeros = product->a.zero_points.slot != CLG_SLOT_NONE;
+    params->epilogue.has_row_scales = product->a.scales.slot != CLG_SLOT_NONE;
     params->epilogue.dst_row_stride = product->dst.line_stride;
     params->epilogue.dst_column_stride = product->dst.depth_stride;
     params->epilogue.c_row_stride = product->c.line_stride;

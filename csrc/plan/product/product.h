@@ -8,6 +8,9 @@
 typedef struct {
     int stage;                                /* STAGE_* */
     int a_zero_term, b_zero_term, stage_term; /* TERM_* */
+    bool c_is_real;                           /* and is added after the scales */
+    clg_dtype a_zero_dtype;
+    clg_ref column_values; /* that the params' offsets count from */
     clg_activation_kind activation;
     epilogue_params params;
 } clg_epilogue;
@@ -46,23 +49,35 @@ static inline bool clg_kernel_sums_rows(const clg_product *product)
 }
 
 /* Applies numpy.matmul's rules to two valid tensors, and sets the sizes, a and b. */
-clg_status clg_product_set_operands(clg_product *product, const clg_tensor_info *a, const clg_tensor_info *b,
+clg_status clg_product_set_operands(clg_product *product, const clg_tensor *a, const clg_tensor *b,
                                     clg_error *err);
-/* Records the result in the plan, and sets dst. */
+/* The row-major result in this dtype. */
+clg_tensor_info clg_product_result(const clg_product *product, clg_dtype dtype);
+/* For a tensor of that shape. */
+void clg_product_set_dst(clg_product *product, const clg_tensor *dst);
+/* Records the result in the plan, and makes it dst. */
 clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtype dtype,
                                   const clg_tensor_info *described, clg_error *err);
-/* A plain tensor as rows and columns of `result`; false if it does not broadcast to that. */
-bool clg_product_view(const clg_product *product, const clg_tensor_info *info, clg_slot slot,
-                      const clg_tensor_info *result, clg_matrix *view);
+/* A plain tensor as rows and columns of the result; false if it does not broadcast to that. */
+bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_matrix *view);
 
-/* Makes the float product that `desc` describes, whose a and b are valid. */
-clg_status clg_describe_gemm(clg_plan *plan, const clg_device_facts *facts, const clg_gemm_desc *desc,
-                             clg_product *product, clg_error *err);
+/* Makes it a product of floats, with the epilogue activation(alpha * sums + beta * c). */
+clg_status clg_set_float_epilogue(clg_product *product, double alpha, double beta,
+                                  const clg_activation *activation, clg_error *err);
+/* Checks a tensor that a run takes as `c`, and makes it the product's. */
+clg_status clg_use_c(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                     const clg_tensor_info *c, const char *name, clg_error *err);
+
+/* The same for the int32 bias of an 8-bit product. */
+clg_status clg_use_integer_bias(clg_plan *plan, clg_product *product, const clg_tensor_info *bias,
+                                clg_error *err);
+/* Checks host zero points, and that K cannot overflow with them, and moves them into the plan. */
+clg_status clg_set_zero_points(clg_plan *plan, clg_product *product, const clg_values *of_a,
+                               const clg_values *of_b, bool may_wrap, clg_error *err);
 
 /* That kernels can index its sides. */
 clg_status clg_check_product_size(const clg_product *product, clg_error *err);
-/* Batches that share one b become rows of a single tall product. */
-void clg_fold_batches(clg_product *product);
+
 /* Chooses a kernel, and adds every dispatch from packing to the epilogue. */
 clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                             const clg_kernel *request, clg_error *err);

@@ -1,130 +1,152 @@
+/* The layout of packed weights, and their place in a product. */
 #include "plan/quant/weights.h"
 
 #include <inttypes.h>
-#include <math.h>
 
-#include "plan/product/epilogue.h"
-#include "plan/quant/quantize.h"
-
-static const clg_kernel_source pack_source = {
-    "pack_weights", {"quant/weights.cl", "quant/pack_weights.cl"}, false};
-static const clg_kernel_source expand_source = {
-    "expand_weights", {"common/layout.cl", "quant/weights.cl", "quant/expand_weights.cl"}, false};
+#include "plan/variants/select.h"
 
 /* K is padded to a line of a tensor-core tile, which every kernel's step divides. */
 enum { K_PADDING = 64, MOST_WORD_TERMS = 8 };
 
-clg_status clg_lay_out_weights(const clg_weights_format *format, clg_packed_weights *packed, clg_error *err)
+/* A code is stored as two planes whose widths are powers of two, and three would save too little. */
+static void choose_planes(clg_weights *w)
 {
-    const int64_t k = format->k, n = format->n;
-    if (k < 0 || n < 0 || format->block_k < 1 || format->block_n < 1 || format->bits < 2 || format->bits > 16)
-        return clg_fail(err, CLG_INVALID,
-                        "the weights are (%" PRId64 ", %" PRId64 ") in blocks of (%" PRId64 ", %" PRId64
-                        ") with %d bits, but blocks must be at least 1 and bits 2 to 16",
-                        k, n, format->block_k, format->block_n, format->bits);
+    w->bits = clg_format_bits(&w->format);
+    w->code_bits = 1 << clg_ceil_log2(clg_max(w->bits, 4));
+    w->word_terms = 32 / w->code_bits;
+    w->low_bits = (1 << clg_ceil_log2(w->bits + 1)) / 2;
+    w->high_bits = w->bits > w->low_bits ? 1 << clg_ceil_log2(w->bits - w->low_bits) : 0;
+    if (w->high_bits == w->low_bits) w->low_bits *= 2, w->high_bits = 0;
+}
+
+static int64_t column_array_bytes(const clg_weights *w)
+{
+    return clg_round_up((w->padded_n + COLUMN_PADDING) * (int64_t)sizeof(float), CLG_SPAN_ALIGNMENT);
+}
+
+clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
+                              int64_t block_n, clg_weights *w, clg_error *err)
+{
+    if (k < 0 || n < 0)
+        return clg_fail(err, CLG_INVALID, "the weights are (%" PRId64 ", %" PRId64 "), with a negative size",
+                        k, n);
     CLG_TRY(clg_check_dimension(clg_max(k, n), "a side of the weights", err));
+    *w = (clg_weights){.k = k,
+                       .n = n,
+                       .format = *format,
+                       .given_block_n = clg_clamp(n, 1, block_n),
+                       .padded_n = clg_round_up(n, WEIGHT_PANEL)};
+    choose_planes(w);
     const int64_t padded_k = clg_round_up(k, K_PADDING);
-    const int64_t block_k = format->block_k < k ? format->block_k : clg_max(padded_k, K_PADDING);
-    packed->bits = 1 << clg_ceil_log2(clg_max(format->bits, 4));
-    packed->word_terms = 32 / packed->bits;
-    packed->padded_n = clg_round_up(n, WEIGHT_PANEL);
-    packed->words_share_blocks = block_k % MOST_WORD_TERMS == 0;
-    const int64_t block_n = packed->words_share_blocks ? 1 : clg_clamp(n, 1, format->block_n);
-    const int64_t words_down = padded_k / packed->word_terms, blocks_down = clg_ceil_div(k, block_k);
-    const int64_t blocks_across = clg_round_up(clg_ceil_div(n, block_n), WEIGHT_PANEL);
-    packed->layout = (weights_layout){.words_down = words_down,
-                                      .blocks_down = blocks_down,
-                                      .padded_blocks_across = blocks_across,
-                                      .records_at = clg_mul(words_down * packed->padded_n, sizeof(uint32_t)),
-                                      .block_k = (int)block_k,
-                                      .block_n = (int)block_n};
-    const int64_t block_bytes = (int64_t)sizeof(float) + clg_ceil_div(packed->bits, 8);
-    packed->bytes = clg_add(packed->layout.records_at, clg_mul(blocks_down * blocks_across, block_bytes));
+    if (block_k >= k) block_k = clg_max(padded_k, K_PADDING);
+    w->words_share_blocks = block_k % MOST_WORD_TERMS == 0;
+    block_n = w->words_share_blocks ? 1 : w->given_block_n;
+
+    const bool is_signed = clg_dtype_kind(format->dtype) == CLG_KIND_SIGNED;
+    weights_layout *layout = &w->layout;
+    *layout =
+        (weights_layout){.words_down = padded_k / w->word_terms,
+                         .blocks_down = clg_ceil_div(k, block_k),
+                         .padded_blocks_across = clg_round_up(clg_ceil_div(n, block_n), WEIGHT_PANEL),
+                         .high_plane_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits),
+                         .records_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits + w->high_bits),
+                         .block_k = (int)block_k,
+                         .block_n = (int)block_n,
+                         .tensor_scale = format->scale,
+                         .offset = format->offset,
+                         .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits - 1))};
+    const int64_t block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
+                                format->has_zero_points * clg_ceil_div(w->code_bits, 8);
+    const int64_t records_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, block_bytes);
+    layout->column_scales_at = clg_round_up(clg_add(layout->records_at, records_bytes), CLG_SPAN_ALIGNMENT);
+    w->bytes = k && n ? clg_add(layout->column_scales_at, column_array_bytes(w)) : 0;
     return CLG_OK;
 }
 
-/* A dispatch with a work-item for every `columns` columns of `rows` rows. */
-static clg_dispatch *add_weights_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                          const clg_kernel_source *source, const clg_weights_format *format,
-                                          const clg_packed_weights *packed, int64_t rows, int columns)
+static bool runs_along(const clg_format *format, int axis)
 {
-    const int64_t items_across = packed->padded_n / columns;
-    clg_dispatch *dispatch =
-        clg_add_quantized_dispatch(plan, facts, source, rows * items_across, sizeof(weights_params));
-    dispatch->launch.params.weights = (weights_params){.layout = packed->layout,
-                                                       .k = (int)format->k,
-                                                       .n = (int)format->n,
-                                                       .items_across = (int)items_across,
-                                                       .given_block_n = clg_min(format->block_n, format->n)};
-    clg_define_int(dispatch, "WEIGHT_BITS", packed->bits);
-    clg_define_int(dispatch, "COLUMNS", columns);
-    return dispatch;
+    return format->granularity != CLG_PER_TENSOR && (format->axis == axis || format->axis == axis - 2);
 }
 
-static clg_status plan_pack_weights(const clg_device_facts *facts, const void *description, clg_plan *plan,
-                                    clg_error *err)
+static int64_t block_along(const clg_format *format, int axis, int64_t length)
 {
-    const clg_pack_weights_desc *desc = description;
-    const clg_weights_format *format = &desc->format;
-    const clg_dtype dtype = desc->values.dtype;
-    clg_packed_weights packed;
-    CLG_TRY(clg_lay_out_weights(format, &packed, err));
-    CLG_TRY(clg_check_quantized(&desc->values, "values", format->bits, err));
-    clg_tensor_info expected = clg_tensor_dense(dtype, 2, (int64_t[]){format->k, format->n});
-    CLG_TRY(clg_use_parameter(plan, CLG_SLOT_A, &desc->values, "values", &expected, err));
-    expected.shape[0] = packed.layout.blocks_down;
-    expected.shape[1] = clg_ceil_div(format->n, clg_clamp(format->n, 1, format->block_n));
-    CLG_TRY(clg_use_parameter(plan, CLG_SLOT_C, &desc->zero_points, "zero_points", &expected, err));
-    expected.dtype = CLG_FLOAT32;
-    CLG_TRY(clg_use_parameter(plan, CLG_SLOT_B, &desc->scales, "scales", &expected, err));
-    expected = clg_tensor_dense(CLG_UINT8, 1, &packed.bytes);
-    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, &desc->dst, err));
-    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
-    plan->extents[CLG_SLOT_DST].alignment_bytes = CLG_SPAN_ALIGNMENT;
-    if (packed.bytes == 0) return CLG_OK;
+    const bool has_blocks = format->granularity == CLG_PER_BLOCK;
+    if (runs_along(format, axis)) return has_blocks ? format->block : 1;
+    return has_blocks ? 1 : clg_max(length, 1);
+}
 
-    clg_dispatch *dispatch = add_weights_dispatch(plan, facts, &pack_source, format, &packed,
-                                                  packed.layout.words_down + packed.layout.blocks_down,
-                                                  facts->target->is_serial ? WEIGHT_PANEL : 1);
-    const clg_tensor_info *const inputs[] = {
-        [QUANT_SRC] = &desc->values, [QUANT_SCALES] = &desc->scales, [QUANT_ZEROS] = &desc->zero_points};
-    for (int i = 0; i < CLG_COUNT(inputs); i++)
-        clg_broadcast_strides(inputs[i], 2, inputs[i]->shape, dispatch->launch.params.weights.strides[i]);
-    clg_define_type(dispatch, "VALUE_T", dtype);
+int64_t clg_block_along_k(const clg_format *format, int64_t k) { return block_along(format, 0, k); }
+
+bool clg_suits_integer_product(const clg_format *format)
+{
+    return clg_is_integer_8(format->dtype) && !format->codebook && !format->has_offsets &&
+           format->offset == 0;
+}
+
+clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
+                               bool for_integers, clg_weights *w, clg_error *err)
+{
+    clg_tensor_info values = clg_tensor_dense(format->dtype, 2, (int64_t[]){k, n});
+    int axis;
+    CLG_TRY(clg_check_format(format, "w's format", err));
+    CLG_TRY(clg_format_axis(format, &values, "w", &axis, err));
+    CLG_TRY(clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err));
+    if (!for_integers) return CLG_OK;
+    if (!clg_suits_integer_product(format) || w->layout.blocks_down > 1)
+        return clg_fail(err, CLG_INVALID,
+                        "the integer product takes 8-bit integers with one scale per column");
+    CLG_TRY(clg_choose_prepared_layout(facts, format->dtype, CLG_HIGHEST, &values.layout, err));
+    w->integers = values;
+    w->layout.column_scales_at = clg_round_up((int64_t)clg_tensor_extent_bytes(&values), CLG_SPAN_ALIGNMENT);
+    w->column_zeros_at = w->layout.column_scales_at + column_array_bytes(w);
+    w->bytes = k && n ? w->column_zeros_at + column_array_bytes(w) : 0;
     return CLG_OK;
 }
 
-void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights_format *format,
-                        const clg_packed_weights *packed, clg_product *product)
+void clg_use_weights(clg_plan *plan, const clg_weights *w)
 {
-    enum { TOP_HALF_EXPONENT = 15 };
-    const clg_dtype dtype = product->a_dtype;
-    int exponent = TOP_HALF_EXPONENT;
-    if (dtype == CLG_FLOAT16 && isnormal((float)format->largest)) frexp(format->largest, &exponent);
-    const double boost = ldexp(1, (int)clg_min(TOP_HALF_EXPONENT - exponent, 126));
-    const int64_t padded_k = packed->layout.words_down * packed->word_terms;
-    const bool to_tiles = dtype == CLG_FLOAT16 && facts->capabilities & CLG_CAP_MMA;
-    if (to_tiles) product->b.layout = clg_tile_layout(dtype, false);
-    const int64_t elements = to_tiles ? clg_layout_elements(&product->b.layout, format->n, format->k)
-                                      : padded_k * packed->padded_n;
-    product->b.elements.data = clg_reserve_workspace(plan, clg_mul(elements, clg_item_bytes(dtype)));
-    product->b.depth_stride = packed->padded_n;
+    plan->extents[CLG_SLOT_B] = (clg_extent){"w", w->bytes, CLG_SPAN_ALIGNMENT};
+}
+
+void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts, const clg_weights *w)
+{
+    const clg_traits *x = clg_traits_of(product->a.dtype);
+    const bool keeps_dtype = x->is_result && (w->words_share_blocks || clg_can_expand(w, product->a.dtype));
+    const clg_dtype dtype = keeps_dtype ? product->a.dtype : x->sum;
+    product->a_dtype = product->b_dtype = product->b.dtype = dtype;
+    product->b.quantized = w;
     product->b.line_stride = 1;
-    product->epilogue.params.alpha_bits = clg_real_bits(1 / boost, dtype);
-
-    clg_dispatch *dispatch =
-        add_weights_dispatch(plan, facts, &expand_source, format, packed, packed->layout.words_down,
-                             facts->target->is_serial ? WEIGHT_PANEL : 8);
-    clg_launch *launch = &dispatch->launch;
-    launch->buffers[QUANT_SRC].slot = CLG_SLOT_B;
-    launch->buffers[QUANT_SCALES].slot = launch->buffers[QUANT_ZEROS].slot = CLG_SLOT_NONE;
-    launch->buffers[QUANT_DST] = product->b.elements.data;
-    launch->params.weights.strides[QUANT_DST][0] = packed->padded_n;
-    launch->params.weights.boost = (float)boost;
-    clg_define_type(dispatch, "DST_T", dtype);
-
-    clg_define_int(dispatch, "TO_TILES", to_tiles);
-    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", packed->words_share_blocks);
+    product->b.depth_stride = w->padded_n;
+    if (facts->capabilities & CLG_CAP_MMA && clg_allowed_arithmetic(dtype, CLG_HIGHEST) == CLG_HALF)
+        product->b.layout = clg_tile_layout(dtype, false);
 }
 
-const clg_planner clg_pack_weights_planner = {"pack_weights", plan_pack_weights};
+weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes)
+{
+    const clg_format *format = &w->format;
+    weights_layout layout = w->layout;
+    layout.codebook_at = clg_define_levels(plan, dispatch, format, lanes);
+    clg_define_int(dispatch, "CODE_BITS", w->code_bits);
+    clg_define_int(dispatch, "LOW_BITS", w->low_bits);
+    clg_define_int(dispatch, "HIGH_BITS", w->high_bits);
+    clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
+    clg_define_int(dispatch, "HAS_TENSOR_SCALE", format->scale_dtype && format->scale != 1);
+    clg_define_int(dispatch, "STORES_ZEROS", format->has_zero_points);
+    clg_define_int(dispatch, "STORES_OFFSETS", format->has_offsets);
+    clg_define_int(dispatch, "ADDS_OFFSETS", format->has_offsets || format->offset != 0);
+    return layout;
+}
+
+clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
+                                   int capacity, int *count, clg_error *err)
+{
+    if (!clg_is_float(dtype))
+        return clg_fail(err, CLG_INVALID_TYPE, "linear's variants are listed for a float x, not %s",
+                        clg_dtype_name(dtype));
+    const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
+    clg_product product = {.a.dtype = dtype};
+    clg_weights w;
+    CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
+    clg_multiply_by_weights(&product, facts, &w);
+    return clg_list_variants(facts, &product, kernels, capacity, count, err);
+}

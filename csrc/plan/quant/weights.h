@@ -3,18 +3,55 @@
 #define CLG_PLAN_WEIGHTS_H
 
 #include "plan/product/product.h"
+#include "plan/quant/quantized.h"
 
-typedef struct {
-    weights_layout layout;
-    int bits, word_terms; /* as stored */
-    int64_t padded_n, bytes;
+/* The longest step of K of any kernel that reads them. */
+#define CLG_WEIGHTS_STEP 32
+
+struct clg_weights {
+    int64_t k, n;
+    clg_format format;
+    int64_t given_block_n; /* the columns that share one of the caller's scales */
+    int bits, code_bits, low_bits, high_bits, word_terms;
     bool words_share_blocks;
-} clg_packed_weights;
+    weights_layout layout;
+    int64_t padded_n, bytes;
 
-clg_status clg_lay_out_weights(const clg_weights_format *format, clg_packed_weights *packed, clg_error *err);
+    /* For the integer product they are a prepared tensor instead, followed by each column's scale and zero
+     * point. */
+    clg_tensor_info integers;
+    int64_t column_zeros_at;
+};
 
-/* Makes the product's b a matrix in the workspace, dequantized from the weights in CLG_SLOT_B. */
-void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights_format *format,
-                        const clg_packed_weights *packed, clg_product *product);
+/* weights.c. The format's own granularity is not read. */
+clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
+                              int64_t block_n, clg_weights *w, clg_error *err);
+/* Checks the format too. */
+clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
+                               bool for_integers, clg_weights *w, clg_error *err);
+/* The terms of a column that share a scale. It takes any format. */
+int64_t clg_block_along_k(const clg_format *format, int64_t k);
+/* Whether it is of 8-bit integers, which stand for multiples of their scales. */
+bool clg_suits_integer_product(const clg_format *format);
+
+/* Records that a run takes them as `b`. */
+void clg_use_weights(clg_plan *plan, const clg_weights *w);
+/* Makes them the b of a product whose a is floats, and sets the dtypes that are multiplied. */
+void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts, const clg_weights *w);
+
+/* Sets the defines of weights.cl, and returns the layout as kernels take it. */
+weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes);
+
+/* expand.c. Whether the dtype keeps the digits of every weight, once each column is brought into its range.
+ */
+bool clg_can_expand(const clg_weights *w, clg_dtype dtype);
+/* Replaces the product's quantized b by floats in the workspace. */
+void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
+
+/* pack_weights.c. The parameters are (blocks along K, blocks along N), with these strides in elements. */
+clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
+                                 const clg_quantized *given, const int64_t scale_strides[2],
+                                 const int64_t zero_strides[2], const clg_tensor_info *described,
+                                 clg_error *err);
 
 #endif

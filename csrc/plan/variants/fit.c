@@ -1,6 +1,7 @@
 /* Whether a variant suits a product, and with which tile. */
 #include <string.h>
 
+#include "plan/quant/weights.h"
 #include "plan/variants/variants.h"
 
 const clg_variant *clg_find_variant(const char *name, size_t length)
@@ -25,6 +26,11 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it reads b as it is, but b is packed";
     if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
         return "it reads a as it is, but a is packed";
+    if (engine->reads_weights && !product->b.quantized)
+        return "it takes only the quantized weights of linear";
+    if (product->b.quantized && !engine->reads_weights &&
+        !clg_can_expand(product->b.quantized, product->b_dtype))
+        return "the weights of a column span more than x's dtype holds";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
     return engine->why_unfit ? engine->why_unfit(variant, facts, product) : NULL;
 }

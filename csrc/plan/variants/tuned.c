@@ -1,6 +1,7 @@
 /* Finding what the user's tuning says about a product. */
 #include <math.h>
 
+#include "plan/quant/weights.h"
 #include "plan/variants/select.h"
 
 #define TUNING_REACH 1.5
@@ -20,12 +21,14 @@ static double distance(const clg_tuned_choice *tuned, const clg_product *product
 const clg_tuned_choice *clg_nearest_tuned_choice(const clg_device_facts *facts, const clg_product *product)
 {
     const unsigned arithmetic = clg_product_arithmetic(product, product->precision);
+    const int weight_bits = product->b.quantized ? product->b.quantized->bits : 0;
     const clg_tuned_choice *nearest = NULL;
     double reach = TUNING_REACH;
     for (int i = 0; i < facts->tuned_count; i++) {
-        const clg_tuned_choice *tuned = &facts->tuned[i];
+        const clg_tuned_choice *tuned = &facts->tuned[i].choice;
         if (clg_allowed_arithmetic(tuned->dtype, tuned->precision) != arithmetic ||
-            tuned->is_prepared != (product->b.layout.kind == CLG_PREPARED))
+            facts->tuned[i].weight_bits != weight_bits ||
+            (!weight_bits && tuned->is_prepared != (product->b.layout.kind == CLG_PREPARED)))
             continue;
         const double ratio = distance(tuned, product);
         if (ratio <= reach) nearest = tuned, reach = ratio;

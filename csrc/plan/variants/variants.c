@@ -1,4 +1,5 @@
 /* What exists. Grids, defines, local memory and the tests' shapes all derive from a row. */
+#include "plan/quant/weights.h"
 #include "plan/variants/variants.h"
 
 /* clang-format off */
@@ -40,7 +41,30 @@
     BLOCKS(m0, n0, k0, "_both_packed", .family = CLG_RESHAPED, RHS(n0, k0), \
            .lhs = {.kind = CLG_LHS_BLOCKS, .width = (m0), .depth = (k0), .group = 1, .transpose = true})
 
+#define FLOATS (CLG_ORDINARY & ~CLG_INTEGER_8)
+#define WEIGHTS(title, kind, rows, columns, ...) \
+    {.name = "weights" title, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, .tile_m = (rows), \
+     .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
+#define WEIGHTS_MMA(rows, warps, ...) \
+    WEIGHTS("_mma_" #rows "x" #warps, weights_mma, rows, WEIGHT_PANEL, .arithmetic = CLG_HALF, \
+            .needs = CLG_CAP_MMA, .items_n = (warps), __VA_ARGS__)
+#define WEIGHTS_IN_GROUPS(rows, items) \
+    WEIGHTS("_" #rows "x" #items, weights, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
+            .items_n = (items))
+#define WEIGHTS_IN_VECTORS(bits, rows, columns) \
+    WEIGHTS(#bits "_" #rows, lone_weights, rows, columns, .arithmetic = FLOATS, .vector_bytes = (bits) / 8, \
+            .items_n = 1)
+
 const clg_variant clg_variants[] = {
+    /* With 64 registers, 1024 work-items share a compute unit. */
+    WEIGHTS_MMA(8, 16, .max_registers = 64), WEIGHTS_MMA(8, 8, .max_registers = 64),
+    WEIGHTS_MMA(16, 8, ), WEIGHTS_MMA(32, 8, ),
+    WEIGHTS_IN_GROUPS(1, 512), WEIGHTS_IN_GROUPS(1, 256), WEIGHTS_IN_GROUPS(4, 512), WEIGHTS_IN_GROUPS(4, 256),
+    WEIGHTS_IN_GROUPS(8, 256),
+    WEIGHTS_IN_VECTORS(512, 1, 32), WEIGHTS_IN_VECTORS(512, 4, 32),
+    WEIGHTS_IN_VECTORS(256, 1, 32), WEIGHTS_IN_VECTORS(256, 4, 16),
+    WEIGHTS_IN_VECTORS(128, 1, 16), WEIGHTS_IN_VECTORS(128, 4, 8),
+
     WGMMA(128, 256, .ring_depth = 4, .groups_per_unit = 1, .max_registers = 168),
     WGMMA(128, 128, .ring_depth = 6, .groups_per_unit = 1),
     WGMMA(64, 128, .ring_depth = 4, .groups_per_unit = 2, .max_registers = 168),

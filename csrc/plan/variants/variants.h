@@ -33,19 +33,22 @@ struct clg_engine {
                              const clg_product *product);
     /* Optional: replaces tile sizes that depend on the dtype. */
     void (*fit_tile)(clg_variant *variant, clg_dtype dtype);
+    /* Unless it reads weights. */
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */
     bool (*reads_a)(const clg_product *product);
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
     clg_unit unit;
+    bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
     int64_t max_k;         /* 0: no limit of its own */
 };
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
-    clg_few_rows_engine, clg_wgmma_engine;
+    clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
+    clg_weights_mma_engine;
 
 /* A product dispatch with one work-group for each tile and split. */
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,

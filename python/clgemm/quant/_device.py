@@ -1,69 +1,95 @@
-"""From quantization parameters to the core's kernels. Callers have checked them against the shapes."""
+"""From quantization parameters to the core's formats and kernels. Callers have checked them against the shapes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgemm import _core
-from clgemm._activation import Activation
-from clgemm._core import Device, DeviceArray
+from clgemm._core import DeviceArray
+from clgemm.quant._arguments import Array
+from clgemm.quant._grid import collapsed
 
 if TYPE_CHECKING:
     from clgemm.quant import QParams
 
 
-def _convert(x: DeviceArray, params: "QParams") -> DeviceArray:
-    row_major = x.reshape(x.shape)
-    return _core.quantize(
-        row_major, params.scale, params.zero_point, params.axis or 0, params.block or 0, params.bits
+class Format(NamedTuple):
+    """The fields of clg_format. Without a `scale_dtype`, no array of scales goes with it."""
+
+    dtype: np.dtype[Any]
+    bits: int
+    is_narrow: bool
+    codebook: bytes | None
+    axis: int | None
+    block: int
+    scale_dtype: np.dtype[Any] | None
+    has_zero_points: bool
+    has_offsets: bool
+    scale: float
+    zero_point: int
+    offset: float
+    scale_spread: float = 0
+
+
+class Described(NamedTuple):
+    """A format, and the arrays that it asks of a run."""
+
+    format: Format
+    scales: Any
+    zero_points: Any
+    offsets: Any
+
+
+def describe(params: "QParams", scales: Array, offsets: Array | None, factor: float = 1.0) -> Described:
+    """Describe `params` with these scales, times `factor`, and these offsets in place of its own."""
+    is_uniform = params.axis is None
+    zero_points = collapsed(params.zero_point if params._element.is_integer else np.zeros((), int))
+    format = Format(
+        params.dtype,
+        params.bits,
+        params.narrow,
+        None if params.codebook is None else params.codebook.tobytes(),
+        params.axis,
+        params.block or 0,
+        None if is_uniform else scales.dtype,
+        has_zero_points=zero_points.ndim > 0,
+        has_offsets=offsets is not None and not is_uniform,
+        scale=float(scales) * factor if is_uniform else factor,
+        zero_point=0 if zero_points.ndim else int(zero_points),
+        offset=float(offsets) if offsets is not None and is_uniform else 0,
+    )
+    return Described(
+        format,
+        None if is_uniform else scales,
+        zero_points if format.has_zero_points else None,
+        offsets.astype(scales.dtype, copy=False) if offsets is not None and not is_uniform else None,
     )
 
 
-def quantize(x: DeviceArray, params: "QParams") -> DeviceArray:
-    """Waits for x, to see whether it holds NaN, which ranks above every other value."""
-    values = _convert(x, params)
-    if x.nbytes and np.isnan(_core.topk(x.reshape(-1), 1).values.numpy()[0]):
-        raise ValueError(
-            "quantize: x holds NaN, which no integer stands for; replace it, as with np.nan_to_num"
-        )
-    return values
+def encode(
+    x: DeviceArray,
+    params: "QParams",
+    *,
+    multiplier: Array | None = None,
+    offset: Array | None = None,
+    rounding: str = "even",
+) -> DeviceArray:
+    """Return what _host.encode() does."""
+    described = describe(
+        params,
+        params.scale if multiplier is None else multiplier,
+        params.offset if offset is None else offset,
+    )
+    return _core.convert(x.reshape(x.shape), *described, rounding, multiplier is not None)
 
 
 def dequantize(values: DeviceArray, params: "QParams") -> DeviceArray:
-    return _convert(values, params)
+    return _core.convert(values.reshape(values.shape), *params._described, "decode", False)
 
 
-class PackedWeights:
-    """A (K, N) matrix for weight-only products, on one device."""
-
-    def __init__(self, values: NDArray[Any] | DeviceArray, params: "QParams", device: Device) -> None:
-        block = [max(size, 1) for size in values.shape]
-        scale, zero_point = params.scale, params.zero_point
-        if scale.ndim == 2:
-            block = [1, 1]
-        if scale.ndim and params.axis is not None:
-            block[params.axis] = params.block or 1
-        grid = [-(-size // side) for size, side in zip(values.shape, block, strict=True)]
-        scale, zero_point = (np.resize(each, grid) for each in (scale, zero_point))
-        self._format = (*values.shape, *block, params.bits, float(scale.max(initial=0)) * 2**params.bits)
-        if isinstance(values, DeviceArray):
-            values = _core.to_device(values, device)
-        self._bytes = _core.pack_weights(values, scale, zero_point, self._format, device)
-        self.nbytes = self._bytes.nbytes
-
-    def multiply(
-        self,
-        x: NDArray[Any] | DeviceArray,
-        bias: NDArray[Any] | DeviceArray | None,
-        activation: str | Activation | None,
-    ) -> Any:
-        try:
-            return _core.weight_only(x, self._bytes, bias, self._format, activation)
-        except MemoryError:
-            if isinstance(x, DeviceArray) or x.size <= x.shape[-1]:
-                raise
-        axis = int(np.argmax(x.shape[:-1]))
-        return np.concatenate(
-            [self.multiply(half, bias, activation) for half in np.array_split(x, 2, axis)], axis
+def require_no_nan(x: DeviceArray) -> None:
+    """Waits for x. NaN ranks above every other value."""
+    if x.nbytes and np.isnan(_core.topk(x.reshape(-1), 1).values.numpy()[0]):
+        raise ValueError(
+            "quantize: x holds NaN, which no integer stands for; replace it, as with np.nan_to_num"
         )

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from clgemm import _pickling
 from clgemm._option import Option
 from clgemm.quant._arguments import Array, axis_index, float32, host_array, integer, read_only
+from clgemm.quant._device import Described, describe
 from clgemm.quant._elements import INTEGERS, SMALL_FLOATS, Element, element_of, holds_integers
 from clgemm.quant._grid import Grid, collapsed, spread
 from clgemm.quant._packing import pack, packed_bytes, unpack
@@ -254,6 +256,10 @@ class QParams(Option):
         if self._multiplier is None:
             return self
         return self._from_stored(**self._parts() | {"multiplier": None, "unrounded_offset": None})
+
+    @cached_property
+    def _described(self) -> Described:
+        return describe(self, self.scale, self.offset)
 
     @property
     def _nbytes(self) -> int:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clgemm import _core, _pickling
-from clgemm._core import Device, DeviceArray
-from clgemm.quant import _device, _host
+from clgemm._core import DeviceArray
+from clgemm.quant import _device, _host, _operands
 from clgemm.quant._arguments import Array, float32, float_operand, host_array, read_only
 from clgemm.quant._calibration import calibrate
 from clgemm.quant._elements import holds_integers
@@ -77,10 +77,10 @@ def _checked_input_scale(input_scale: ArrayLike, shape: tuple[int, ...], axis: i
             f"QuantizedArray: input_scale has shape {scales.shape}, but values of shape {shape} must be "
             f"a matrix with one index of axis {axis} for each"
         )
-    is_bad = ~np.isfinite(scales) | (scales == 0)
+    is_bad = ~(np.isfinite(scales) & (scales >= np.finfo(np.float32).tiny))
     if is_bad.any():
         raise ValueError(
-            f"QuantizedArray: input_scale holds {scales[is_bad][0]}, but must be finite and not 0"
+            f"QuantizedArray: input_scale holds {scales[is_bad][0]}, but must be positive and finite"
         )
     return read_only(scales)
 
@@ -195,14 +195,13 @@ class QuantizedArray:
         return real
 
     @cached_property
-    def _derived(self) -> dict[Device, Any]:
-        """What linear() has made of this array on each device."""
-        return {}
+    def _as_layer(self) -> _core.Layer:
+        """It keeps what linear() makes of this array as w."""
+        return _operands.as_layer(self)
 
     @cached_property
-    def _checked_kinds(self) -> dict[Any, Any]:
-        """The packed weights for each kind of call that linear() need not check again."""
-        return {}
+    def _as_rows(self) -> dict[str, Any]:
+        return _operands.as_rows(self)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
@@ -240,9 +239,6 @@ class QuantizedArray:
         inputs = "" if self._input_scale is None else ", with input scales"
         place = f", on {self._values.device.name}" if isinstance(self._values, DeviceArray) else ""
         return f"<QuantizedArray {self.shape} {self._params._summary()}{inputs}{place}>"
-
-
-round_to_grid = _host.encode
 
 
 def _encode(x: Array | DeviceArray, params: QParams) -> Array | DeviceArray:

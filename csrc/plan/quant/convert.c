@@ -1,0 +1,128 @@
+/* Encoding and decoding. */
+#include "plan/quant/quantized.h"
+
+static const clg_kernel_source convert_source = {
+    "convert", {"quant/common.cl", "formats/levels.cl", "quant/codec.cl", "quant/convert.cl"}, false};
+
+/* Sees a tensor as rows along which the scale changes at most once in a block. */
+static convert_params find_rows(const clg_tensor_info *info, const clg_format *format)
+{
+    const bool is_uniform = format->granularity == CLG_PER_TENSOR,
+               has_blocks = format->granularity == CLG_PER_BLOCK;
+    const int axis = format->axis + (format->axis < 0 ? info->rank : 0);
+    int64_t outer = 1, along = 1, inner = 1;
+    for (int d = 0; d < info->rank; d++)
+        *(is_uniform || d == axis ? &along : d < axis ? &outer : &inner) *= info->shape[d];
+    const int64_t block = is_uniform ? along : has_blocks ? clg_min(format->block, along) : 1;
+    convert_params rows = {.outer_stride = has_blocks ? clg_ceil_div(along, block) * inner : 0,
+                           .inner_rows = 1,
+                           .block_rows = 1,
+                           .rows = outer,
+                           .length = along,
+                           .block_length = block};
+    if (inner == 1) return rows;
+    rows.rows *= rows.inner_rows = along;
+    rows.block_rows = block;
+    rows.inner_stride = has_blocks ? inner : 1;
+    rows.length = inner;
+    rows.block_length = has_blocks ? 1 : inner;
+    return rows;
+}
+
+void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *reals,
+                      const clg_quantized *quantized, clg_conversion conversion, bool multiplies)
+{
+    static const int roundings[] = {
+        [CLG_ENCODE] = ROUNDS_TO_EVEN, [CLG_ENCODE_AWAY] = ROUNDS_AWAY, [CLG_ENCODE_HALF_UP] = ROUNDS_UP};
+    const clg_format *format = &quantized->format;
+    const bool encodes = conversion != CLG_DECODE;
+    const clg_tensor *src = encodes ? reals : &quantized->values, *dst = encodes ? &quantized->values : reals;
+    const int runs_per_item = facts->target->is_serial ? 1024 : 1;
+    convert_params params = find_rows(&reals->info, format);
+    params.items_per_row = clg_ceil_div(params.length, 8L * runs_per_item);
+    params.codec = clg_codec_of(format);
+    params.codec.rounding = roundings[conversion];
+    params.codec.multiplies = multiplies;
+    /* Adding -0, like subtracting 0, keeps the sign of a zero. */
+    if (format->offset == 0) params.codec.offset = encodes ? 0.0f : -0.0f;
+
+    clg_dispatch *dispatch = clg_add_quant_dispatch(
+        plan, facts, &convert_source, params.rows * params.items_per_row, src->data, quantized, dst->data);
+    params.codec.codebook_at = clg_define_levels(plan, dispatch, format, 8);
+    dispatch->launch.params.convert = params;
+    dispatch->launch.params_bytes = sizeof params;
+    clg_define_type(dispatch, "SRC_T", src->info.dtype);
+    clg_define_type(dispatch, "DST_T", dst->info.dtype);
+    clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
+    clg_define_int(dispatch, "ENCODES", encodes);
+    clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
+}
+
+/* `given` holds src, which a run takes as `a`, in place of its values. */
+static clg_status convert(clg_plan *plan, const clg_device_facts *facts, clg_quantized given,
+                          clg_conversion conversion, bool multiplies, const clg_tensor_info *described,
+                          clg_error *err)
+{
+    const clg_tensor src = given.values;
+    const clg_dtype dtype = src.info.dtype, values = given.format.dtype;
+    const bool encodes = conversion != CLG_DECODE;
+    if (encodes ? !clg_is_float(dtype) || (dtype == CLG_FLOAT64 && !facts->info.has_float64)
+                : dtype != values)
+        return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be %s", clg_dtype_name(dtype),
+                        encodes ? "a float that the device has" : clg_dtype_name(values));
+    const clg_tensor_info expected =
+        clg_tensor_dense(encodes ? values : CLG_FLOAT32, src.info.rank, src.info.shape);
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, described, err));
+    if (!clg_has_work(plan)) return CLG_OK;
+    CLG_TRY(clg_check_row_major(&src.info, "x", err));
+    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &expected);
+    if (encodes) given.values = dst;
+    clg_plan_convert(plan, facts, encodes ? &src : &dst, &given, conversion, multiplies);
+    return CLG_OK;
+}
+
+static clg_status plan_convert(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                               clg_error *err)
+{
+    const clg_convert_desc *desc = description;
+    clg_quantized given;
+    if ((unsigned)desc->conversion > CLG_ENCODE_HALF_UP)
+        return clg_fail(err, CLG_INVALID, "conversion %d is unknown", (int)desc->conversion);
+    CLG_TRY(clg_use_quantized(plan, &desc->src, &desc->format, "x", &given, err));
+    return convert(plan, facts, given, desc->conversion, desc->multiplies, &desc->dst, err);
+}
+
+static clg_status plan_quantize(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                                clg_error *err)
+{
+    const clg_quantize_desc *desc = description;
+    const clg_format format = {.dtype = desc->zero_point.dtype,
+                               .bits = desc->bits,
+                               .granularity = desc->scale.rank == 0 ? CLG_PER_TENSOR
+                                              : desc->block         ? CLG_PER_BLOCK
+                                                                    : CLG_PER_INDEX,
+                               .axis = desc->axis,
+                               .block = desc->block,
+                               .scale_dtype = CLG_FLOAT32,
+                               .has_zero_points = true,
+                               .scale = 1};
+    const clg_quantized given = {
+        clg_tensor_in(CLG_SLOT_A, &desc->src), format, {CLG_SLOT_B, 0}, {CLG_SLOT_C, 0}};
+    int axis;
+    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->src, "x", err));
+    CLG_TRY(clg_check_format(&format, "zero_point", err));
+    CLG_TRY(clg_format_axis(&format, &desc->src, "x", &axis, err));
+    clg_tensor_info expected = clg_scales_of(&format, &desc->src);
+    CLG_TRY(clg_use_exactly(plan, CLG_SLOT_B, &desc->scale, "scale", &expected, err));
+    expected.dtype = format.dtype;
+    CLG_TRY(clg_use_exactly(plan, CLG_SLOT_C, &desc->zero_point, "zero_point", &expected, err));
+    CLG_TRY(convert(plan, facts, given, clg_is_float(desc->src.dtype) ? CLG_ENCODE : CLG_DECODE, false,
+                    &desc->dst, err));
+    if (!clg_has_work(plan)) return CLG_OK;
+    CLG_TRY(clg_check_row_major(&desc->scale, "scale", err));
+    return clg_check_row_major(&desc->zero_point, "zero_point", err);
+}
+
+const clg_planner clg_convert_planner = {"quantize", plan_convert};
+const clg_planner clg_quantize_planner = {"quantize", plan_quantize};

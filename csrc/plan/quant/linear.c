@@ -1,0 +1,255 @@
+/* A layer as a chain: make x ready, multiply, and bring the result to its dtype. */
+#include "plan/quant/linear.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "plan/product/epilogue.h"
+#include "plan/product/values.h"
+
+static clg_status use_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                        clg_quantized *x, clg_error *err)
+{
+    const clg_tensor_info *info = &desc->x;
+    const clg_format *format = &desc->x_format;
+    const char *dtype = clg_dtype_name(info->dtype);
+    if ((unsigned)desc->x_kind > CLG_QUANTIZE_X_BY_ROWS)
+        return clg_fail(err, CLG_INVALID, "x_kind %d is unknown", (int)desc->x_kind);
+    if (desc->x_kind == CLG_X_IS_QUANTIZED) {
+        CLG_TRY(clg_use_quantized(plan, info, format, "x", x, err));
+        if (info->dtype == format->dtype) return CLG_OK;
+        return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but its format has %s", dtype,
+                        clg_dtype_name(format->dtype));
+    }
+    *x = (clg_quantized){.values = clg_tensor_in(CLG_SLOT_A, info)};
+    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, info, "x", err));
+    if (!clg_is_float(info->dtype) || info->layout.kind != CLG_PLAIN)
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "x is %s%s, but must be floats or a QuantizedArray; QuantizedArray(x, params) gives "
+                        "integers their scale",
+                        info->layout.kind == CLG_PLAIN ? "" : "packed ", dtype);
+    if (info->dtype == CLG_FLOAT64 && !facts->info.has_float64)
+        return clg_fail(err, CLG_INVALID_TYPE, "%s has no float64; convert x to float32", facts->info.name);
+    if (desc->x_kind == CLG_X_IS_FLOAT) return CLG_OK;
+    CLG_TRY(clg_check_format(format, "quantize_x", err));
+    if (!clg_is_one_scale(format))
+        return clg_fail(err, CLG_INVALID, "quantize_x must have one scale for the whole tensor");
+    if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS &&
+        (clg_dtype_kind(format->dtype) == CLG_KIND_UNSIGNED || format->zero_point || format->offset != 0))
+        return clg_fail(err, CLG_INVALID,
+                        "scales that are made from x need a signed dtype, without a zero point or an offset");
+    return CLG_OK;
+}
+
+static clg_status check_x_shape(const clg_linear_desc *desc, clg_error *err)
+{
+    const clg_tensor_info *x = &desc->x;
+    if (x->rank == 0)
+        return clg_fail(err, CLG_INVALID, "x has no dimensions, but must have shape (..., %" PRId64 ")",
+                        desc->k);
+    const int64_t columns = x->shape[x->rank - 1];
+    if (columns == desc->k) return CLG_OK;
+    return clg_fail(err, CLG_INVALID, "x has %" PRId64 " columns but w has %" PRId64 " rows%s", columns,
+                    desc->k, columns == desc->n ? " (did you mean w.T?)" : "");
+}
+
+static clg_status check_per_input(const clg_values *values, const char *name, clg_range range, int64_t k,
+                                  clg_error *err)
+{
+    if (!values->data) return CLG_OK;
+    CLG_TRY(clg_check_values(values, name, range, err));
+    if (values->rank == 1 && values->shape[0] == k) return CLG_OK;
+    return clg_fail(err, CLG_INVALID, "%s has shape %s, but must have one value per row of w, (%" PRId64 ",)",
+                    name, CLG_SHAPE(values), k);
+}
+
+static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
+{
+    const clg_values *values = &desc->bias_values;
+    clg_tensor_info bias = desc->bias;
+    if (bias.dtype && values->data)
+        return clg_fail(err, CLG_INVALID, "the bias is given both as a tensor and as values");
+    if (values->data) {
+        CLG_TRY(clg_check_value_array(values, "bias", err));
+        bias = clg_tensor_dense(CLG_FLOAT32, values->rank, values->shape);
+    }
+    if (!bias.dtype) return CLG_OK;
+    CLG_TRY(clg_tensor_check(&bias, "bias", err));
+    if (!clg_is_float(bias.dtype) && (route != CLG_IS_INTEGER_ONLY || bias.dtype != CLG_INT32))
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "bias is %s, but must be the float bias; only an integer-only layer also takes one "
+                        "that is int32 already",
+                        clg_dtype_name(bias.dtype));
+    if ((bias.rank == 1 || (bias.rank == 2 && bias.shape[0] == 1)) && bias.shape[bias.rank - 1] == desc->n)
+        return CLG_OK;
+    return clg_fail(err, CLG_INVALID,
+                    "bias has shape %s, but must have one value per column of w, (%" PRId64 ",)",
+                    CLG_SHAPE(&bias), desc->n);
+}
+
+static clg_status check_options(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
+{
+    const clg_format *output = &desc->output.format;
+    CLG_TRY(check_per_input(&desc->input_scale, "input_scale",
+                            (clg_range){FLT_MIN, FLT_MAX, false, "positive and finite"}, desc->k, err));
+    CLG_TRY(check_per_input(&desc->input_order, "input_order", clg_integers(0, desc->k - 1), desc->k, err));
+    CLG_TRY(check_bias(desc, route, err));
+    CLG_TRY(clg_activation_check(&desc->activation, err));
+    if (!output->dtype) return CLG_OK;
+    CLG_TRY(clg_check_format(output, "output", err));
+    return clg_is_one_scale(output)
+               ? CLG_OK
+               : clg_fail(err, CLG_INVALID, "output must have one scale for the whole tensor");
+}
+
+static clg_quantized decode(clg_plan *plan, const clg_device_facts *facts, clg_quantized x)
+{
+    if (clg_check_row_major(&x.values.info, "", NULL) != CLG_OK) {
+        const clg_tensor strided = x.values;
+        x.values = clg_reserve_tensor(plan, strided.info.dtype, &strided.info);
+        clg_plan_tensor_copy(plan, facts, &strided, &x.values, NULL);
+    }
+    const clg_tensor reals = clg_reserve_tensor(plan, CLG_FLOAT32, &x.values.info);
+    clg_plan_convert(plan, facts, &reals, &x, CLG_DECODE, false);
+    return (clg_quantized){.values = reals};
+}
+
+/* Gives the product's a. Formats that no kernel multiplies as they are go on as float32. */
+static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                               clg_linear_route route, clg_quantized x)
+{
+    clg_rows_job job = {.scale = &desc->input_scale, .order = &desc->input_order};
+    if (desc->x_kind >= CLG_QUANTIZE_X) {
+        const int64_t block =
+            desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
+        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) job.block = block > 1 ? block : desc->k;
+        job.format = &desc->x_format;
+        x = clg_plan_rows(plan, facts, &x.values, &job);
+    }
+    if (route != CLG_MULTIPLIES_FLOATS) return x;
+    if (x.format.dtype) x = decode(plan, facts, x);
+    return !job.format && (job.scale->data || job.order->data) ? clg_plan_rows(plan, facts, &x.values, &job)
+                                                               : x;
+}
+
+void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
+{
+    product->c = (clg_matrix){
+        .dtype = dtype, .lines = product->m, .depth_stride = 1, .elements.data.slot = CLG_SLOT_CONSTANTS};
+    if (!clg_has_work(plan)) return NULL;
+    return clg_reserve_constants(plan, product->n * clg_item_bytes(dtype),
+                                 &product->c.elements.data.offset_bytes);
+}
+
+static clg_status set_float_bias(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                                 const clg_linear_desc *desc, clg_error *err)
+{
+    if (desc->bias.dtype) {
+        const clg_tensor_info *given = &desc->bias;
+        const clg_tensor_info row = {
+            given->dtype, 1, {desc->n}, {given->strides_bytes[given->rank - 1]}, given->layout};
+        return clg_use_c(plan, facts, product, &row, "bias", err);
+    }
+    const clg_dtype dtype = clg_real_dtype(product);
+    char *stored = desc->bias_values.data ? clg_reserve_bias(plan, product, dtype) : NULL;
+    for (int64_t column = 0; stored && column < desc->n; column++) {
+        /* The bits of a float32 are in the low bytes, and every supported host is little-endian. */
+        const clg_long bits = clg_real_bits(clg_value_at(&desc->bias_values, column), dtype);
+        memcpy(stored + column * clg_item_bytes(dtype), &bits, clg_dtype_bytes(dtype));
+    }
+    return CLG_OK;
+}
+
+/* Every scale and zero point that varies is read from the run's memory. */
+static clg_status dequantize_sums(clg_product *product, const clg_quantized *x, const clg_weights *w,
+                                  const clg_activation *activation, clg_error *err)
+{
+    clg_epilogue *epilogue = &product->epilogue;
+    epilogue->stage = STAGE_DEQUANTIZE;
+    epilogue->c_is_real = true;
+    clg_scale_columns(product, product->b.elements.data, w->layout.column_scales_at);
+    epilogue->params.row_scale = x->format.scale;
+    epilogue->params.a_zero_point = x->format.zero_point;
+    epilogue->params.b_zero_point = w->format.zero_point;
+    epilogue->params.b_zero_points_at = w->column_zeros_at;
+    epilogue->a_zero_dtype = x->format.dtype;
+    if (x->format.has_zero_points || x->format.zero_point) epilogue->a_zero_term = TERM_UNIFORM;
+    epilogue->b_zero_term = w->format.has_zero_points ? TERM_PER_COLUMN
+                            : w->format.zero_point    ? TERM_UNIFORM
+                                                      : TERM_ABSENT;
+    return clg_set_activation(product, activation, err);
+}
+
+static clg_status describe_product(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                                   clg_linear_route route, const clg_quantized *x, const clg_weights *w,
+                                   clg_product *product, clg_error *err)
+{
+    const bool is_float = route == CLG_MULTIPLIES_FLOATS;
+    const clg_tensor b = {is_float ? clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){w->k, w->n}) : w->integers,
+                          {CLG_SLOT_B, 0}};
+    *product = (clg_product){.a_dtype = w->format.dtype, .b_dtype = w->format.dtype};
+    CLG_TRY(clg_product_set_operands(product, &x->values, &b, err));
+    product->a.scales = x->scales;
+    product->a.zero_points = x->zero_points;
+    if (is_float)
+        clg_multiply_by_weights(product, facts, w);
+    else
+        product->a_dtype = x->values.info.dtype;
+    if (route == CLG_IS_INTEGER_ONLY) return clg_set_integer_only(plan, product, desc, err);
+    CLG_TRY(set_float_bias(plan, facts, product, desc, err));
+    return is_float ? clg_set_float_epilogue(product, 1, 1, &desc->activation, err)
+                    : dequantize_sums(product, x, w, &desc->activation, err);
+}
+
+static clg_status plan_linear(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                              clg_error *err)
+{
+    const clg_linear_desc *desc = description;
+    const clg_format *output = &desc->output.format;
+    const clg_linear_route route = clg_linear_route_of(desc);
+    clg_quantized x;
+    clg_weights w;
+    CLG_TRY(use_x(plan, facts, desc, &x, err));
+    CLG_TRY(check_x_shape(desc, err));
+    CLG_TRY(clg_lay_out_weights(facts, desc->k, desc->n, &desc->w_format, route != CLG_MULTIPLIES_FLOATS, &w,
+                                err));
+    CLG_TRY(check_options(desc, route, err));
+    clg_use_weights(plan, &w);
+
+    const clg_dtype floats = clg_traits_of(desc->x.dtype)->is_result ? desc->x.dtype : CLG_FLOAT32;
+    clg_tensor_info result = desc->x;
+    result.shape[result.rank - 1] = desc->n;
+    result = clg_tensor_dense(output->dtype ? output->dtype : floats, result.rank, result.shape);
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+
+    if (clg_has_work(plan) && desc->k > 0) {
+        CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).lines, "M", err));
+        x = prepare_x(plan, facts, desc, route, x);
+    } else if (desc->x_kind != CLG_X_IS_FLOAT) {
+        /* No term is read, so only its dtype matters. */
+        x.format = desc->x_format;
+        x.values.info = clg_tensor_dense(route == CLG_MULTIPLIES_FLOATS ? CLG_FLOAT32 : x.format.dtype,
+                                         desc->x.rank, desc->x.shape);
+        x.scales = (clg_ref){0};
+    }
+    clg_product product;
+    CLG_TRY(describe_product(plan, facts, desc, route, &x, &w, &product, err));
+
+    const clg_dtype real = clg_real_dtype(&product),
+                    written = clg_traits_of(floats)->sum == real ? floats : real;
+    const bool is_direct = route == CLG_IS_INTEGER_ONLY || written == dst.info.dtype;
+    const clg_tensor sums = is_direct ? dst : clg_reserve_tensor(plan, written, &dst.info);
+    clg_product_set_dst(&product, &sums);
+    CLG_TRY(clg_plan_product(plan, facts, &product, &desc->kernel, err));
+    if (is_direct || !clg_has_work(plan)) return CLG_OK;
+    if (!output->dtype) return clg_plan_tensor_copy(plan, facts, &sums, &dst, err);
+    CLG_TRY(clg_check_row_major(&dst.info, "out", err));
+    clg_plan_convert(plan, facts, &sums, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
+                     false);
+    return CLG_OK;
+}
+
+const clg_planner clg_linear_planner = {"linear", plan_linear};

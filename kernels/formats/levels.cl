@@ -1,0 +1,29 @@
+/* The level that a quantized value stands for, in any format. Every kernel that reads such values decodes
+ * them here.
+ *
+ * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together. */
+
+typedef VECTOR(uint, CODE_LANES) code_run;
+typedef VECTOR(float, CODE_LANES) level_run;
+
+/* For the formats whose codes are not the integers themselves. */
+INLINE level_run levels_of(code_run codes, global const codebook *book)
+{
+#if LEVELS == LEVELS_ARE_FLOATS
+    return WIDEN(VALUE_T, float, CODE_LANES, CONVERT(uchar, CODE_LANES)(codes));
+#else
+    uint each_code[CODE_LANES];
+    float each_level[CODE_LANES];
+    VSTORE(CODE_LANES)(codes, 0, each_code);
+    UNROLLED
+    for (int i = 0; i < CODE_LANES; i++) each_level[i] = book->levels[each_code[i]];
+    return VLOAD(CODE_LANES)(0, each_level);
+#endif
+}
+
+/* `centred` is a level less its zero point. An offset of -0 changes nothing. */
+INLINE level_run reals_of(level_run centred, level_run scales, level_run offsets)
+{
+#pragma OPENCL FP_CONTRACT OFF
+    return centred * scales + offsets;
+}

@@ -1,0 +1,25 @@
+/* What the kernels that quantize, pack and expand share. Their own parameters, `p`, follow QUANT_ARGUMENTS.
+ */
+
+#define QUANT_ARGUMENTS                                                                                      \
+    global const char *restrict src_buffer, global char *restrict scales_buffer,                             \
+        global const char *restrict zeros_buffer, global const char *restrict offsets_buffer,                \
+        global char *restrict dst_buffer, global const char *restrict constants_buffer
+
+#define SRC(type) ((global const type *)(src_buffer + p.at[QUANT_SRC]))
+#define SCALES(type) ((global type *)(scales_buffer + p.at[QUANT_SCALES]))
+#define ZEROS(type) ((global const type *)(zeros_buffer + p.at[QUANT_ZEROS]))
+#define OFFSETS(type) ((global const type *)(offsets_buffer + p.at[QUANT_OFFSETS]))
+#define DST(type) ((global type *)(dst_buffer + p.at[QUANT_DST]))
+#define CONSTANTS(type, offset) ((global const type *)(constants_buffer + p.at[QUANT_CONSTANTS] + (offset)))
+
+#define ITEM_INDEX ((long)get_group_id(0) * GROUP_SIZE + get_local_id(0))
+
+/* The power of two that, divided out, leaves a magnitude just below 2^15, at the top of float16's range. */
+INLINE float half_range_scale(float largest)
+{
+    return as_float((max(as_uint(largest) >> 23, 15u) - 14) << 23);
+}
+
+/* These bits, less those of a normal power of two, are those of its reciprocal. */
+#define RECIPROCAL_BITS 0x7F000000u
