@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from method import Array
+from operands import Array
 
 import clgemm
 from clgemm import _tuner

@@ -6,19 +6,21 @@ import time
 from typing import Any
 
 import numpy as np
-from method import Contender, print_table, race, random
+from method import Contender, on_gpu, race
+from operands import Shape, operands
+from report import print_table
 
 import clgemm
 
 
 def _gemm(m: int, n: int, k: int, *batches: int, dtype: str = "float32") -> tuple[Any, ...]:
     operator = clgemm.Gemm if dtype == "float32" else clgemm.GemmLowp
-    a, b = random((*batches, m, k), dtype), random((*batches, k, n), dtype)
+    a, b = operands(Shape(m, n, k, batches), dtype)
     return operator(a, b), a, b
 
 
 def _topk(rows: int, n: int, k: int) -> tuple[Any, ...]:
-    x = random((rows, n), "float32")
+    x = np.random.default_rng(0).random((rows, n), np.float32)
     return clgemm.TopK(x, k), x
 
 
@@ -48,7 +50,7 @@ def growth() -> None:
 
 
 def interruption() -> None:
-    side = 32768 if clgemm.default_device().type == "gpu" else 8192
+    side = 32768 if on_gpu() else 8192
     a = np.ones((side, side), np.float32)
     op = clgemm.Gemm(a, a)
     op(a, a)

@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from statistics import geometric_mean
 
 import numpy as np
-from method import Contender, geometric_mean, print_table, race, random, random_shapes
+from method import Contender, on_gpu, race
+from operands import cube, operands, random_shapes
+from report import print_table
 
 import clgemm
 from clgemm import _tuner
@@ -35,7 +38,7 @@ def _number_from(script: str, **variables: str) -> float:
 
 
 def overheads() -> None:
-    tiny = Contender(clgemm.gemm, [(random((8, 8), "float32"), random((8, 8), "float32"))])
+    tiny = Contender(clgemm.gemm, [operands(cube(8), "float32")])
     row: dict[str, object] = {"8 x 8 call, µs": race({"tiny": tiny})["tiny"]}
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "warm"):
@@ -51,7 +54,7 @@ def heuristics() -> None:
     device = clgemm.default_device()
     rows: list[list[object]] = [["", "Geometric mean", "Within 10%", "Worst", "at", "where the best is"]]
     for dtype, prepared in [("float32", False), ("int8", True)]:
-        shapes = random_shapes(12000 if device.type == "gpu" else 1500)
+        shapes = random_shapes(12000 if on_gpu() else 1500)
         results = [_tuner.measure((*shape[:3], 1), dtype, "highest", prepared, device) for shape in shapes]
         ratios = np.array([max(result.seconds_before / result.seconds, 1) for result in results])
         worst = int(ratios.argmax())

@@ -1,14 +1,14 @@
-"""CLBlast and ONNX Runtime as contenders. Each is left out, with a notice, where it is not installed."""
+"""NumPy, CLBlast and ONNX Runtime as contenders. One that is not installed is left out, with a notice."""
 
 import ctypes
 import functools
 import importlib.util
 import math
-from collections.abc import Sequence
 from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 
 import numpy as np
-from method import Array, Contender, Shape
+from method import Contender, copies, host_copies
+from operands import Array, Shape, operands, sampled_error
 
 import clgemm
 
@@ -44,9 +44,9 @@ class _ClBlast:
 
     def multiply(self, shape: Shape, a: c_void_p, b: c_void_p, c: c_void_p) -> None:
         m, n, k, batches = (c_size_t(size) for size in (*shape[:3], math.prod(shape.batches)))
-        operands = [(a, k, shape.m * shape.k), (b, n, shape.k * shape.n), (c, n, shape.m * shape.n)]
+        matrices = [(a, k, shape.m * shape.k), (b, n, shape.k * shape.n), (c, n, shape.m * shape.n)]
         described = [
-            [x, c_size_t(0), pitch, *[c_size_t(size)] * bool(shape.batches)] for x, pitch, size in operands
+            [x, c_size_t(0), pitch, *[c_size_t(size)] * bool(shape.batches)] for x, pitch, size in matrices
         ]
         function = self.blast.CLBlastSgemmStridedBatched if shape.batches else self.blast.CLBlastSgemm
         row_major, as_is = 101, 111
@@ -79,13 +79,14 @@ def _open_clblast() -> _ClBlast | None:
         return None
 
 
-def clblast(shape: Shape, sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
-    """Its operands and result stay on the device."""
+def clblast(shape: Shape) -> dict[str, Contender]:
+    """float32. Its operands and result stay on the device."""
     library = _open_clblast()
     if not library:
         return {}
+    a, b = operands(shape, "float32")
     result = library.buffer(np.empty((*shape.batches, shape.m, shape.n), np.float32))
-    arguments = [(shape, library.buffer(a), library.buffer(b), result) for a, b in sets]
+    arguments = [(shape, library.buffer(a), library.buffer(b), result) for _ in copies(a.nbytes + b.nbytes)]
     return {"CLBlast": Contender(library.multiply, arguments, lambda: library.cl.clFinish(library.queue))}
 
 
@@ -97,8 +98,11 @@ def _has_onnx_runtime() -> bool:
     return found
 
 
-def onnx_runtime(sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
-    """MatMulInteger on uint8, with the weights as a constant that it packs ahead."""
+def onnx_runtime(name: str, a: Array, b: Array) -> dict[str, Contender | None]:
+    """MatMulInteger on a uint8 a, with b as a constant that it packs ahead.
+
+    Without VNNI its sums with an int8 b saturate. That is another product, so it is left blank.
+    """
     if not _has_onnx_runtime():
         return {}
     import onnxruntime
@@ -108,7 +112,7 @@ def onnx_runtime(sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
     # Each set has a session, and idle sessions would otherwise spin against the one that runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
 
-    def session(b: Array) -> onnxruntime.InferenceSession:
+    def session() -> onnxruntime.InferenceSession:
         graph = helper.make_graph(
             [helper.make_node("MatMulInteger", ["a", "b"], ["y"])],
             "product",
@@ -119,8 +123,12 @@ def onnx_runtime(sets: Sequence[tuple[Array, Array]]) -> dict[str, Contender]:
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
         return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
-    return {
-        "ONNX Runtime": Contender(
-            lambda a, model: model.run(None, {"a": a})[0], [(a, session(b)) for a, b in sets]
-        )
-    }
+    arguments = [(a.copy(), session()) for _ in copies(a.nbytes + b.nbytes)]
+    contender = Contender(lambda a, model: model.run(None, {"a": a})[0], arguments)
+    return {name: contender if sampled_error(contender.result(), a, b) == 0 else None}
+
+
+def numpy(a: Array, b: Array) -> Contender:
+    """It writes into one array, where a fresh result would cost it a page fault for every 4 KiB."""
+    out = np.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
+    return Contender(functools.partial(np.matmul, out=out), host_copies(a, b))

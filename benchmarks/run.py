@@ -1,39 +1,47 @@
 """Time clgemm beside its peers on the default device, and print Markdown tables of microseconds."""
 
 import argparse
+import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
-import cpu_products
+import cpu_products as cpu
 import limits
 import overheads
 import selection
+import weight_only
 from method import compares_with_torch
+from report import exit_if_any_failed, surviving_failure
 from threadpoolctl import threadpool_info
-from weight_only import weight_only
 
 import clgemm
 
 
 def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
-    """A GPU is compared with PyTorch if that can use it, and any other device with the CPU's libraries."""
-    sections: list[Callable[[], object]] = [
-        weight_only,
-        selection.topk,
+    """A GPU is compared with CUDA's libraries if PyTorch can use it, and any other device with the CPU's."""
+    first = [weight_only.weight_only, weight_only.formats, selection.topk]
+    last = [
+        selection.topk_data,
         overheads.overheads,
         overheads.heuristics,
+        limits.growth,
+        limits.interruption,
     ]
-    sections += [limits.growth, limits.interruption]
     if not compares_with_torch():
-        return {section.__name__: section for section in (cpu_products.floats, cpu_products.uint8, *sections)}
+        return {section.__name__: section for section in (cpu.float32, cpu.float64, cpu.uint8, *first, *last)}
     import gpu_products as gpu
-    from chart import draw
 
-    sections = [gpu.floats, gpu.high, gpu.mma, gpu.few_rows, gpu.calls, gpu.cliffs, *sections]
-    return {
-        "int8": lambda: draw(gpu.int8(), chart) if chart else gpu.int8(),
-        **{section.__name__: section for section in sections},
-    }
+    def int8() -> None:
+        results = gpu.int8()
+        if chart:
+            from chart import draw
+
+            draw(results, chart)
+
+    suite = [int8, gpu.float16, gpu.bfloat16, gpu.fp8, gpu.float32, gpu.tf32]
+    others = [gpu.high, gpu.mma, gpu.few_rows, gpu.calls, gpu.cliffs]
+    return {section.__name__: section for section in (*suite, *first, *others, *last)}
 
 
 def main() -> None:
@@ -54,7 +62,11 @@ def main() -> None:
                 )
             )
     for name in options.sections or sections:
-        sections[name]()
+        start = time.perf_counter()
+        with surviving_failure(name):
+            sections[name]()
+        print(f"\n({name} took {time.perf_counter() - start:.0f} s)", file=sys.stderr, flush=True)
+    exit_if_any_failed()
 
 
 if __name__ == "__main__":

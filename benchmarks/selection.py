@@ -1,10 +1,15 @@
-"""Top-k beside torch.topk on a GPU, resident, and beside numpy.argpartition on a CPU."""
+"""Top-k beside torch.topk in a CUDA graph on a GPU, resident, and beside numpy.argpartition on a CPU."""
 
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
-from method import RNG, Array, Contender, compares_with_torch, print_results, print_table, race, require
+import resident
+from comparison import Contenders, SpeedUp, compare
+from method import Contender, compares_with_torch, copies, race
+from operands import Array
+from report import print_header, print_row, print_table
 
 import clgemm
 
@@ -17,7 +22,6 @@ GPU_SHAPES = [
     (1, 2**20, 2**19),
 ]
 CPU_SHAPES = [(1, 2**24, 100), (64, 128256, 50), (4096, 1000, 5)]
-CACHE_BYTES = 50 << 20
 
 DISTRIBUTIONS: dict[str, Callable[[Array], Array]] = {
     "sorted": np.sort,
@@ -32,45 +36,69 @@ DISTRIBUTIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _copies(x: Array, k: int, place: Callable[[Array], Any]) -> list[tuple[Any, int]]:
-    return [(place(x), k) for _ in range(-(-2 * CACHE_BYTES // x.nbytes))]
+class _Case(NamedTuple):
+    rows: int
+    n: int
+    k: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}, {self.n}, {self.k}"
+
+
+def _normal(rows: int, n: int) -> Array:
+    """Unlike the operands of products, these do not repeat, since ties change the work."""
+    x = np.empty((rows, n), np.float32)
+
+    def fill(seed: int, part: Array) -> None:
+        np.random.default_rng(seed).standard_normal(dtype=np.float32, out=part)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(16), np.array_split(x.reshape(-1), 16)))
+    return x
 
 
 def _ours(x: Array, k: int) -> Contender:
-    contender = Contender(clgemm.topk, _copies(x, k, clgemm.to_device if compares_with_torch() else np.copy))
-    values, indices = (np.asarray(result)[-1] for result in contender.first_result())
-    expected = np.sort(np.partition(x[-1], -k)[-k:])[::-1]
-    require(
-        all(np.array_equal(found, expected, equal_nan=True) for found in (values, x[-1, indices])), "topk"
-    )
-    return contender
+    return resident.topk(x, k, clgemm.to_device if compares_with_torch() else np.copy)
 
 
-def _peer(x: Array, k: int) -> tuple[str, Contender]:
+def _peer(x: Array, k: int) -> Contender:
     if not compares_with_torch():
-        return "argpartition", Contender(lambda x, k: np.argpartition(x, -k), _copies(x, k, np.copy))
+        return Contender(np.argpartition, [(x.copy(), -k) for _ in copies(x.nbytes)])
     import torch
+    from cuda_graph import Graph, tensors
 
-    return "torch.topk", Contender(
-        torch.topk, _copies(x, k, lambda x: torch.from_numpy(x).cuda()), torch.cuda.synchronize
-    )
+    graph = Graph(lambda x: torch.topk(x, k).values, [(copy,) for copy in tensors(x, len(copies(x.nbytes)))])
+    np.testing.assert_array_equal(graph.result()[:, 0], x.max(axis=1))
+    return graph
+
+
+def _cases() -> list[_Case]:
+    return [_Case(*sizes) for sizes in (GPU_SHAPES if compares_with_torch() else CPU_SHAPES)]
 
 
 def topk() -> None:
-    results, slowdowns = {}, [["Rows, n, k", *DISTRIBUTIONS, "Workspace over input"]]
-    for rows, n, k in GPU_SHAPES if compares_with_torch() else CPU_SHAPES:
-        x, case = RNG.standard_normal((rows, n), np.float32), f"{rows}, {n}, {k}"
-        (peer_name, peer), on_random = _peer(x, k), _ours(x, k)
-        results[case] = race({"clgemm": on_random, peer_name: peer})
-        timings = race(
-            {"random": on_random} | {name: _ours(make(x), k) for name, make in DISTRIBUTIONS.items()}, 3
-        )
-        ratios = [f"{timings[name].seconds / timings['random'].seconds:.1f}" for name in DISTRIBUTIONS]
-        slowdowns.append([case, *ratios, f"{clgemm.TopK(x, k).workspace_bytes / x.nbytes:.1%}"])
-    print_results("Top-k of float32: rows, n, k", results, [("clgemm", peer_name)])
-    print_table("Time for other data, over that for random data", slowdowns)
+    peer = "torch.topk" if compares_with_torch() else "argpartition"
 
-    lengths = {
-        f"2^{bits}": _ours(RNG.standard_normal((1, 2**bits), np.float32), 100) for bits in (22, 24, 26, 28)
-    }
+    def contenders(case: _Case) -> Contenders:
+        x = _normal(case.rows, case.n)
+        return {"clgemm": _ours(x, case.k), peer: _peer(x, case.k)}
+
+    compare("Top-k of float32: rows, n, k", _cases(), contenders, [SpeedUp("clgemm", [peer])])
+
+
+def _slowdowns(case: _Case) -> list[str]:
+    x = _normal(case.rows, case.n)
+    with ThreadPoolExecutor() as pool:
+        others = dict(zip(DISTRIBUTIONS, pool.map(lambda make: make(x), DISTRIBUTIONS.values()), strict=True))
+    timings = race({name: _ours(data, case.k) for name, data in {"random": x, **others}.items()}, 3)
+    ratios = [f"{timings[name].seconds / timings['random'].seconds:.1f}" for name in DISTRIBUTIONS]
+    return [*ratios, f"{clgemm.TopK(x, case.k).workspace_bytes / x.nbytes:.1%}"]
+
+
+def topk_data() -> None:
+    columns = ["Rows, n, k", *DISTRIBUTIONS, "Workspace over input"]
+    print_header("Top-k's time for other data, over that for random data", columns)
+    for case in _cases():
+        print_row([case, *_slowdowns(case)])
+    lengths = {f"2^{bits}": _ours(_normal(1, 2**bits), 100) for bits in (22, 24, 26, 28)}
     print_table("Top 100 of one row, by its length", [list(lengths), list(race(lengths, 3).values())])

@@ -1,46 +1,74 @@
-"""Float rows times 4-bit weights: beside our own float16 product on a GPU, and NumPy's float32 on a CPU."""
+"""Float rows times quantized weights, beside the float product that they replace."""
+
+import functools
 
 import numpy as np
-from method import TOLERANCES, Contender, Shape, print_results, race, random, require, sampled_error
+import peers
+import resident
+from comparison import Contenders, SpeedUp, compare
+from method import Contender, compares_with_torch, fastest_first, on_gpu
+from operands import Shape, operands, random
 
 import clgemm
 from clgemm import quant
 
 BLOCKS = (32, 128)
-ON_GPU = [Shape(1, 28672, 8192), Shape(1, 11008, 4096), *(Shape(m, 8192, 8192) for m in (1, 16, 64, 512))]
+ON_GPU = [
+    *(Shape(m, 14336, 4096) for m in (1, 16, 64, 128, 512, 2048)),
+    *(Shape(m, 8192, 8192) for m in (1, 16, 64, 512)),
+    Shape(1, 28672, 8192),
+    Shape(1, 11008, 4096),
+    Shape(1, 256, 16384),
+]
 ON_CPU = [Shape(1, 11008, 4096), *(Shape(m, 4096, 4096) for m in (1, 16, 512))]
 
 
-def _quantized(shape: Shape, block: int) -> quant.QuantizedArray:
-    grid = (shape.k // block, shape.n)
-    scale, zero_point = 0.01 + np.abs(random(grid, "float32")) / 100, random(grid, "int8") >> 4
-    params = quant.QParams(scale, zero_point, bits=4, axis=0, block=block)
-    return quant.QuantizedArray(random((shape.k, shape.n), "int8") >> 4, params)
+def _ours(shape: Shape, w: resident.Weights) -> Contender:
+    dtype, place = ("float16", clgemm.to_device) if on_gpu() else ("float32", np.copy)
+    return resident.weight_only(random((shape.m, shape.k), dtype), w, place)
+
+
+def _peer_name() -> str:
+    return "cuBLAS float16" if compares_with_torch() else "clgemm float16" if on_gpu() else "NumPy float32"
+
+
+def _peer(shape: Shape) -> Contender:
+    if not on_gpu():
+        return peers.numpy(*operands(shape, "float32"))
+    if not compares_with_torch():
+        return resident.floats(*operands(shape, "float16"))
+    import gpu_peers
+
+    return fastest_first(filter(None, gpu_peers.floats(*operands(shape, "float16")).values()))[0]
 
 
 def weight_only() -> None:
-    on_gpu = clgemm.default_device().type == "gpu"
-    dtype, peer, cache_bytes = ("float16", "float16", 50e6) if on_gpu else ("float32", "NumPy", 32e6)
-    results = {}
-    for shape in ON_GPU if on_gpu else ON_CPU:
-        host = random((shape.m, shape.k), dtype)
-        x = clgemm.to_device(host) if on_gpu else host
-        floats = random((shape.k, shape.n), dtype)
-        copies = range(int(2 * cache_bytes / floats.nbytes) + 1)
-        contenders = {
-            peer: Contender(clgemm.gemm, [(x, clgemm.prepare(floats)) for _ in copies])
-            if on_gpu
-            else Contender(np.matmul, [(x, floats.copy()) for _ in copies])
+    blocks = {f"blocks of {block}": block for block in BLOCKS}
+    # Neighbouring shapes differ only in their rows.
+    weights = functools.lru_cache(len(blocks))(resident.weights)
+
+    def contenders(shape: Shape) -> Contenders:
+        layers = {
+            name: weights(shape.n, shape.k, bits=4, axis=0, block=size) for name, size in blocks.items()
         }
-        for block in BLOCKS:
-            w = _quantized(shape, block)
-            # Enough copies that going round them all empties the cache.
-            copies = range(int(2 * cache_bytes / (w.values.size / 2)) + 1)
-            contender = Contender(
-                quant.linear, [(x, quant.QuantizedArray(w.values, w.params)) for _ in copies]
-            )
-            error = sampled_error(contender.first_result(), host, w.dequantize())
-            require(error < TOLERANCES[dtype], f"4 bits, {shape}")
-            contenders[f"blocks of {block}"] = contender
-        results[str(shape)] = race(contenders)
-    print_results("4-bit weights", results, [(f"blocks of {block}", peer) for block in BLOCKS])
+        return {name: _ours(shape, w) for name, w in layers.items()} | {_peer_name(): _peer(shape)}
+
+    speed_ups = [SpeedUp(name, [_peer_name()]) for name in blocks]
+    compare("4-bit weights", ON_GPU if on_gpu() else ON_CPU, contenders, speed_ups)
+
+
+def formats() -> None:
+    if not hasattr(quant, "formats"):
+        print("\nThe formats are left out: this build has no quant.formats()")
+        return
+    n, k = 14336 if on_gpu() else 4096, 4096
+    shapes = {"1 row": Shape(1, n, k), "16 rows": Shape(16, n, k)}
+    float_layers = {f"{_peer_name()}, {rows}": _peer(shape) for rows, shape in shapes.items()}
+
+    def contenders(name: str) -> Contenders:
+        w = resident.weights(n, k, format=name, axis=0)
+        return {rows: _ours(shape, w) for rows, shape in shapes.items()} | float_layers
+
+    speed_ups = [SpeedUp(rows, [peer]) for rows, peer in zip(shapes, float_layers, strict=True)]
+    title = f"Formats of weights, with N = {n} and K = {k}"
+    compare(title, quant.formats(), contenders, speed_ups, rounds=lambda name: 5, means=False)
