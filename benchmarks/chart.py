@@ -18,7 +18,7 @@ SERIES = {
 
 def draw(results: dict[Shape, Timings], path: Path) -> None:
     shapes = [shape for shape, timings in results.items() if SERIES.keys() <= timings.keys()]
-    figure, axes = plt.subplots(figsize=(11, 4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(12, 4.4), layout="constrained")
     for place, (name, (label, colour)) in enumerate(SERIES.items()):
         rates = [shape.operations / results[shape][name].seconds / 1e12 for shape in shapes]
         bars = axes.bar(np.arange(len(shapes)) + 0.27 * (place - 1), rates, 0.27, label=label, color=colour)
@@ -30,5 +30,5 @@ def draw(results: dict[Shape, Timings], path: Path) -> None:
         title=f"int8 products, requantized to int8, on {clgemm.default_device().name}",
     )
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center", ncols=len(SERIES))
     figure.savefig(path, dpi=110)

@@ -33,6 +33,7 @@ def _contenders(
 ) -> Contenders:
     a, b = operands(shape, dtype)
     if dtype == "int8":
+        # PyTorch has no int8 product with an int8 result.
         return {"clgemm": resident.int8(a, b, kernel), **gpu_peers.int8(a, b), "PyTorch": None}
     ours = resident.floats(a, b, precision, kernel=kernel)
     return {"clgemm": ours, **gpu_peers.floats(a, b, tf32=precision == "fast")}

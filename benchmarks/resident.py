@@ -4,7 +4,6 @@ compare_builds.py runs these on old builds too, so they keep to the public inter
 """
 
 import functools
-import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,20 +74,30 @@ class Weights(NamedTuple):
     columns: Array
 
 
+def few_columns(k: int) -> Array:
+    """Quantizing a whole layer would take longer than timing it, so layers repeat these."""
+    return random((k, 256), "float32", seed=1)
+
+
+def widened(array: Array, n: int) -> Array:
+    """Repeat the columns of values, or of their scales."""
+    return np.tile(array, -(-n // array.shape[-1]))[..., :n]
+
+
+def repeated(few: quant.QuantizedArray, n: int, wide_params: quant.QParams) -> Weights:
+    values = widened(few.values, n)
+    packed_bytes = values.size * wide_params.bits / 8
+    return Weights(
+        [quant.QuantizedArray(values, wide_params) for _ in copies(packed_bytes)], few.dequantize()
+    )
+
+
 def weights(n: int, k: int, **scheme: Any) -> Weights:
-    """Quantizing a whole layer would take longer than timing it. `scheme` holds quantize()'s options."""
-    few = quant.quantize(random((k, 256), "float32", seed=1), **scheme)
-
-    def widened(array: Array) -> Array:
-        return np.tile(array, -(-n // 256))[..., :n]
-
-    arguments = {name: getattr(few.params, name) for name in inspect.signature(quant.QParams).parameters}
-    for name in ("scale", "zero_point", "offset"):
-        if np.ndim(arguments.get(name)):
-            arguments[name] = widened(arguments[name])
-    values, params = widened(few.values), quant.QParams(**arguments)
-    packed_bytes = n * k * params.bits / 8
-    return Weights([quant.QuantizedArray(values, params) for _ in copies(packed_bytes)], few.dequantize())
+    """Integers with scales per column or per block. `scheme` holds quantize()'s options."""
+    few = quant.quantize(few_columns(k), **scheme)
+    params = few.params
+    numbers = widened(params.scale, n), widened(params.zero_point, n), params.dtype
+    return repeated(few, n, quant.QParams(*numbers, bits=params.bits, axis=params.axis, block=params.block))
 
 
 def weight_only(x: Array, w: Weights, place: Any = clgemm.to_device) -> Contender:

@@ -57,6 +57,20 @@ def weight_only() -> None:
     compare("4-bit weights", ON_GPU if on_gpu() else ON_CPU, contenders, speed_ups)
 
 
+def _in_format(name: str, n: int, k: int) -> resident.Weights:
+    """Blocks run along K, and a format without them has a scale per column."""
+    columns = resident.few_columns(k)
+    few = quant.quantize(columns, format=name, axis=0)
+    if few.params.block is None:
+        few = quant.quantize(columns, format=name, axis=1)
+    # QParams() would keep the scales in float32, and not as the format stores them.
+    parts = few.params._for_decoding()._parts()
+    for part in ("stored_scale", "zero_point", "offset"):
+        if np.ndim(parts[part]):
+            parts[part] = resident.widened(parts[part], n)
+    return resident.repeated(few, n, quant.QParams._from_stored(**parts))
+
+
 def formats() -> None:
     if not hasattr(quant, "formats"):
         print("\nThe formats are left out: this build has no quant.formats()")
@@ -66,7 +80,7 @@ def formats() -> None:
     float_layers = {f"{_peer_name()}, {rows}": _peer(shape) for rows, shape in shapes.items()}
 
     def contenders(name: str) -> Contenders:
-        w = resident.weights(n, k, format=name, axis=0)
+        w = _in_format(name, n, k)
         return {rows: _ours(shape, w) for rows, shape in shapes.items()} | float_layers
 
     speed_ups = [SpeedUp(rows, [peer]) for rows, peer in zip(shapes, float_layers, strict=True)]
