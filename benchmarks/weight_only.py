@@ -59,10 +59,7 @@ def weight_only() -> None:
 
 def _in_format(name: str, n: int, k: int) -> resident.Weights:
     """Blocks run along K, and a format without them has a scale per column."""
-    columns = resident.few_columns(k)
-    few = quant.quantize(columns, format=name, axis=0)
-    if few.params.block is None:
-        few = quant.quantize(columns, format=name, axis=1)
+    few = quant.quantize(resident.few_columns(k), format=name, axis=0 if quant.formats()[name].block else 1)
     # QParams() would keep the scales in float32, and not as the format stores them.
     parts = few.params._for_decoding()._parts()
     for part in ("stored_scale", "zero_point", "offset"):
