@@ -15,32 +15,41 @@ Array = NDArray[Any]
 Weight = Array | quant.QuantizedArray
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EMBEDDINGS, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 def _float32(tensor: Weight) -> Array:
-    return tensor.dequantize() if isinstance(tensor, quant.QuantizedArray) else tensor.astype(np.float32)
+    return tensor.dequantize() if isinstance(tensor, quant.QuantizedArray) else np.asarray(tensor, np.float32)
+
+
+def _layer(stored: Weight) -> Weight:
+    return stored.T if isinstance(stored, quant.QuantizedArray) else _float32(stored).T
+
+
+def _product(x: Array, w: Weight, quantize_x: str | None = None) -> Any:
+    if isinstance(w, quant.QuantizedArray):
+        return quant.linear(x, w, quantize_x=quantize_x)
+    return clgemm.gemm(x, w)
 
 
 class SmolLM2:
     """The model in `folder`, cut to its first `blocks` transformer blocks if that is given.
 
-    `weights` holds each linear layer as (inputs, outputs), under its name in the checkpoint. They are float32,
-    or quantized if the checkpoint's are.
+    `weights` holds the blocks' linear layers by their names in the checkpoint, and `head` the output layer.
+    Each is (inputs, outputs), in float32 unless the checkpoint has it quantized.
     """
 
     def __init__(self, folder: str | Path, blocks: int | None = None) -> None:
         self._config = json.loads(Path(folder, "config.json").read_text())
         self._blocks = [f"model.layers.{i}." for i in range(blocks or self._config["num_hidden_layers"])]
         tensors = quant.load(folder)
-        self._embeddings = _float32(tensors[EMBEDDINGS])
+        self.weights = {
+            name: _layer(tensors[name])
+            for name in tensors
+            if name.startswith(tuple(self._blocks)) and name.endswith("_proj.weight")
+        }
+        self.head = _layer(tensors["model.embed_tokens.weight"])
+        self._embeddings = _float32(self.head.T)
         self._norms = {name: _float32(tensors[name]) for name in tensors if name.endswith("norm.weight")}
-        self.weights: dict[str, Weight] = {}
-        for name in tensors:
-            if name.startswith(tuple(self._blocks)) and name.endswith("_proj.weight"):
-                w = tensors[name].T
-                self.weights[name] = w if isinstance(w, quant.QuantizedArray) else _float32(w)
-        self.weights[HEAD] = self._embeddings.T
 
     def _normalize(self, name: str, x: Array) -> Any:
         mean_square = np.square(x).mean(-1, keepdims=True)
@@ -69,25 +78,22 @@ class SmolLM2:
         self,
         tokens: Array,
         weights: Mapping[str, Weight] | None = None,
+        head: Weight | None = None,
         *,
         quantize_x: str | None = None,
         record: dict[str, Array] | None = None,
     ) -> Array:
         """Score the successor of each token, for `tokens` of shape (sequences, length).
 
-        `weights` stand in for the model's own of the same names. `quantize_x` goes to every quantized layer.
-        Each layer's input is put in `record`.
+        `weights` and `head` stand in for the model's own. The blocks' layers take `quantize_x` if they are
+        quantized, and put their inputs in `record`.
         """
-        layers = {**self.weights, **(weights or {})}
 
         def layer(name: str, x: Array) -> Any:
             name += ".weight"
             if record is not None:
                 record[name] = x
-            w = layers[name]
-            if isinstance(w, quant.QuantizedArray):
-                return quant.linear(x, w, quantize_x=quantize_x)
-            return clgemm.gemm(x, w)
+            return _product(x, (weights or self.weights)[name], quantize_x)
 
         x = self._embeddings[tokens]
         for block in self._blocks:
@@ -98,5 +104,5 @@ class SmolLM2:
             gate, up = layer(f"{block}mlp.gate_proj", h), layer(f"{block}mlp.up_proj", h)
             silu = 0.5 * gate * (1 + np.tanh(0.5 * gate))
             x = x + layer(f"{block}mlp.down_proj", silu * up)
-        scores: Array = layer("lm_head", self._normalize("model.norm", x))
+        scores: Array = _product(self._normalize("model.norm", x), self.head if head is None else head)
         return scores
