@@ -112,5 +112,5 @@ def kernels(
     *,
     precision: str = "highest",
 ) -> list[Kernel]:
-    """List the variants of "gemm", "gemmlowp", "topk" or "linear" that the device can run at this precision."""
+    """List the variants of "gemm", "gemmlowp", "topk" or "linear" that the device runs at this precision."""
     return [Kernel._from_core(fields) for fields in _core.list_kernels(operation, dtype, precision, device)]

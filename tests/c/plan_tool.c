@@ -11,7 +11,6 @@
 #include "base/checked.h"
 #include "base/dtype.h"
 #include "plan/planners.h"
-#include "plan/quant/weights.h"
 
 #define GPU(device_name, units, gibibytes)                                                                   \
     .info = {.name = (device_name),                                                                          \
@@ -61,6 +60,19 @@ static clg_dtype dtype_named(const char *name)
     return dtype;
 }
 
+/* Any other name gives int8 with a scale and a zero point for each column. */
+static clg_format format_named(const char *name)
+{
+    for (int i = 0; clg_named_format_at(i); i++)
+        if (strcmp(clg_named_format_at(i)->name, name) == 0) return clg_named_format_at(i)->format;
+    return (clg_format){.dtype = CLG_INT8,
+                        .granularity = CLG_PER_INDEX,
+                        .axis = 1,
+                        .scale_dtype = CLG_FLOAT32,
+                        .has_zero_points = true,
+                        .scale = 1};
+}
+
 static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_error *err)
 {
     const clg_dtype dtype = dtype_named(text("dtype", "float32"));
@@ -75,12 +87,13 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
     }
     const clg_tensor_info a = clg_tensor_dense(dtype, 3, (int64_t[]){batches, m, k});
-    if (number("weight_bits", "0")) {
-        clg_weight_only_desc desc = {.a = a, .format = {k, n, 128, 1, (int)number("weight_bits", "0"), 1}};
-        clg_packed_weights packed;
-        CLG_TRY(clg_lay_out_weights(&desc.format, &packed, err));
-        desc.weights = clg_tensor_dense(CLG_UINT8, 1, &packed.bytes);
-        return clg_plan_create(&clg_weight_only_planner, facts, &desc, plan, err);
+    if (text("format", NULL)) {
+        clg_linear_desc desc = {
+            .x = a, .k = k, .n = n, .w_format = format_named(text("format", "")), .kernel = kernel};
+        desc.w_format.scale_spread = (float)number("spread", "1");
+        if (number("quantize_x", "0"))
+            desc.x_kind = CLG_QUANTIZE_X_BY_ROWS, desc.x_format = (clg_format){.dtype = CLG_INT8, .scale = 1};
+        return clg_plan_create(&clg_linear_planner, facts, &desc, plan, err);
     }
     clg_tensor_info b = clg_tensor_dense(dtype, 3, (int64_t[]){batches, k, n});
     if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, precision, &b.layout, err);

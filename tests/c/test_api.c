@@ -59,14 +59,19 @@ static clg_span upload(clg_context *ctx, const void *data, size_t bytes)
 }
 
 /* Runs and destroys an operator, and returns its result in a new buffer. */
-static clg_span run_once(clg_context *ctx, clg_operator *op, clg_run_args args)
+static clg_span run_with(clg_context *ctx, clg_operator *op, clg_run_args args, clg_parameters parameters)
 {
     if (!op) return (clg_span){0};
     const size_t bytes = clg_tensor_extent_bytes(&clg_operator_summary(op)->dst);
     expect(clg_buffer_alloc(ctx, bytes, &args.dst, &err), CLG_OK, "");
-    expect(clg_operator_run(op, &args, &err), CLG_OK, "");
+    expect(clg_operator_run_with(op, &args, &parameters, &err), CLG_OK, "");
     clg_operator_destroy(op);
     return args.dst;
+}
+
+static clg_span run_once(clg_context *ctx, clg_operator *op, clg_run_args args)
+{
+    return run_with(ctx, op, args, (clg_parameters){0});
 }
 
 static void test_quantized_weights(clg_context *ctx)
@@ -104,6 +109,52 @@ static void test_quantized_weights(clg_context *ctx)
     product.weights.shape[0]--;
     expect(clg_weight_only_validate(ctx, &product, NULL, &err), CLG_INVALID, "weights has shape");
     const clg_span spans[] = {x, scale, zero_point, values, weights, result};
+    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+}
+
+/* Encodes weights in a named format, then runs a layer that quantizes its rows and its result. */
+static void test_a_layer(clg_context *ctx)
+{
+    const clg_named_format *named = clg_named_format_at(0);
+    for (int i = 1; named && strcmp(named->name, "mxfp4") != 0; i++) named = clg_named_format_at(i);
+    check(named, "mxfp4 is a format");
+    if (!named) return;
+    const clg_tensor_info square = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 2});
+    const clg_span w = upload(ctx, (float[]){2, 0.3f, -100, 1}, 16),
+                   x = upload(ctx, (float[]){127, 1, 0, -2}, 16);
+    const clg_parameters two_and_a_half = {.scales = upload(ctx, (uint8_t[]){128, 126}, 2)};
+    clg_operator *op;
+    clg_run_args args = {.a = w};
+
+    const clg_convert_desc encode = {.src = square, .format = named->format, .conversion = CLG_ENCODE};
+    expect(clg_convert_configure(ctx, &encode, &op, &err), CLG_OK, "");
+    if (op) expect(clg_operator_run(op, &args, &err), CLG_INVALID, "scales has 0 bytes");
+    const clg_span values = args.a = run_with(ctx, op, args, two_and_a_half);
+    const clg_prepare_weights_desc prepare = {.values = clg_tensor_dense(CLG_FLOAT4_E2M1FN, 2, square.shape),
+                                              .format = named->format};
+    expect(clg_prepare_weights_configure(ctx, &prepare, &op, &err), CLG_OK, "");
+    const clg_span weights = run_with(ctx, op, args, two_and_a_half);
+
+    clg_linear_desc layer = {.x = square,
+                             .x_kind = CLG_QUANTIZE_X_BY_ROWS,
+                             .x_format = {.dtype = CLG_INT8, .scale = 1},
+                             .k = 2,
+                             .n = 2,
+                             .w_format = named->format,
+                             .output.format = {.dtype = CLG_INT16, .scale = 0.25f}};
+    check(clg_linear_route_of(&layer) == CLG_MULTIPLIES_FLOATS, "FP4 is multiplied as floats");
+    expect(clg_linear_configure(ctx, &layer, &op, &err), CLG_OK, "");
+    const clg_span result = run_once(ctx, op, (clg_run_args){.a = x, .b = weights});
+    int16_t quarters[4] = {0};
+    expect(clg_buffer_read(ctx, result, quarters, &err), CLG_OK, "");
+    check(quarters[0] == 968 && quarters[1] == 131 && quarters[2] == 96 && quarters[3] == -8,
+          "the weights are 2, 0.25, -12 and 1");
+
+    layer.w_format.bits = 3;
+    expect(clg_linear_validate(NULL, &layer, NULL, &err), CLG_INVALID, "bits is 3");
+    layer.w_format = (clg_format){.dtype = CLG_BFLOAT16};
+    expect(clg_linear_validate(NULL, &layer, NULL, &err), CLG_INVALID_TYPE, "values are bfloat16");
+    const clg_span spans[] = {w, x, two_and_a_half.scales, values, weights, result};
     for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
 }
 
@@ -161,6 +212,7 @@ int main(void)
     test_spans(ctx, &desc);
     test_descriptions(ctx, &desc);
     test_quantized_weights(ctx);
+    test_a_layer(ctx);
     test_an_interrupt(ctx);
     clg_context_destroy(ctx);
     return failures;

@@ -8,7 +8,7 @@ import pytest
 from reference import HAS_FLOAT64, apply_stage, assert_same, integer_product, relative_error
 
 import clgemm
-from clgemm.quant import QParams, QuantizedArray, _linear, calibrate, linear, quantize
+from clgemm.quant import QParams, QuantizedArray, calibrate, linear, quantize
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -133,6 +133,57 @@ def test_dead_channels_give_their_bias(layer):
     np.testing.assert_allclose(linear(x, w, bias, output=output).dequantize()[0, :2], bias[:2], atol=0.06)
 
 
+@pytest.mark.parametrize("rounding", ["even", "double"])
+@pytest.mark.parametrize("min_scale", [0, 1e-6])
+def test_a_dead_channel_keeps_a_bias_finer_than_the_input(rng, rounding, min_scale):
+    x, w, bias = rng.integers(0, 256, (SIZE, SIZE)), rng.normal(0, 1e-3, (SIZE, SIZE)), np.full(SIZE, 0.4)
+    w[:, 3] = 0
+    x, w = quantize(x, QParams(1, 0, "uint8")), quantize(w, symmetric=True, axis=1, min_scale=min_scale)
+    output = calibrate(in_float64(x, w, bias))
+    result = linear(x, w, bias, output=output, rounding=rounding)
+    np.testing.assert_allclose(result.dequantize()[:, 3], 0.4, atol=output.scale)
+    live = np.arange(SIZE) != 3
+    assert_same(result.values[:, live], in_integers(x, w, bias.astype("f"), output, rounding)[:, live])
+
+
+def test_a_bias_that_the_input_scale_loses_is_reported():
+    x, w = quantize(np.zeros((1, 2))), quantize([[1, 2], [3, 4]], symmetric=True, axis=1)
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="column 0, coarser than the output's 0.0001"):
+            linear(x, w, [0.003, 0.002], output=QParams(1e-4))
+
+
+@pytest.mark.parametrize(
+    ("rounding", "bound"), [("even", 2), ("away", 3), ("double", 3), ("single", 3), ("float64", 3)]
+)
+def test_a_clamps_bound_rounds_as_its_framework_does(rounding, bound):
+    x, w = quantize([[5], [-5]], QParams(1)), quantize([[10]], QParams(1))
+    for activation, lower in [("relu6", 0), (clgemm.Activation("clip", min=-6, max=6), -bound)]:
+        result = linear(x, w, activation=activation, output=QParams(2.4), rounding=rounding)
+        assert result.values.tolist() == [[bound], [lower]]
+
+
+def test_an_int32_bias_is_used_as_it_is(rng, quantized):
+    (x, w, _), output = quantized, QParams(0.1)
+    steps = rng.integers(-9999, 9999, SIZE, np.int32)
+    expected = in_integers(x, w, steps * (x.params.scale * w.params.scale).astype(np.float64), output)
+    for bias in (steps, steps[None], clgemm.to_device(steps)):
+        assert_same(linear(x, w, bias, output=output).values, expected)
+
+
+def test_a_bias_may_be_a_row(layer, quantized):
+    for x in (layer[0], layer[0][0], quantized[0]):
+        for row in (layer[2][None], clgemm.to_device(layer[2][None])):
+            assert_same(linear(x, quantized[1], row), linear(x, quantized[1], layer[2]))
+
+
+def test_a_k_that_could_overflow_int32_is_summed_in_floats():
+    x, w = (QuantizedArray(np.full(shape, 255), QParams(1, 0, "uint8")) for shape in [(1, 40000), (40000, 2)])
+    np.testing.assert_allclose(linear(x, w), 255**2 * 40000, rtol=1e-3)
+    with pytest.raises(ValueError, match="largest safe K"):
+        linear(x, w, output=QParams(1e8))
+
+
 @pytest.mark.parametrize(
     ("dtype", "scheme"),
     [
@@ -185,30 +236,30 @@ def test_arguments_are_cached_by_value(layer, quantized, is_weight_only):
         clgemm._core.pack(bias, None, out=on_device)
 
 
-def test_derives_once_keeps_few_and_frees_with_the_weights(layer, monkeypatch):
-    made = {"prepare": [], "GemmLowp": []}
-
-    def record(name, make):
-        def recording(*arguments, **options):
-            result = make(*arguments, **options)
-            made[name].append(weakref.ref(result))
-            return result
-
-        monkeypatch.setattr(_linear, name, recording)
-
-    record("prepare", clgemm.prepare)
-    record("GemmLowp", clgemm.GemmLowp)
+def test_packs_once_and_frees_with_the_weights(layer, monkeypatch):
+    packings, prepare = [], clgemm._core.prepare_weights
+    monkeypatch.setattr(clgemm._core, "prepare_weights", lambda *args: packings.append(0) or prepare(*args))
     x, w, bias = layer[0], quantize(layer[1], symmetric=True, axis=1), layer[2]
     gc.disable()
     try:
         for scale in np.repeat(np.arange(1, 31), 2):
             linear(quantize(scale * x), w, bias.copy())
-        assert [len(references) for references in made.values()] == [1, 30]
-        assert sum(reference() is not None for reference in made["GemmLowp"]) < 10
+        assert len(packings) == 1
+        values = weakref.ref(w.values)
         del w
-        assert not any(reference() for references in made.values() for reference in references)
+        assert values() is None
     finally:
         gc.enable()
+
+
+def test_a_repeated_resident_call_allocates_and_builds_nothing(layer):
+    x, w = clgemm.to_device(layer[0]), quantize(layer[1], bits=4, axis=0, block=8)
+    out = clgemm.empty(x.shape, x.dtype)
+    counts = []
+    for _ in range(2):
+        assert linear(x, w, layer[2].copy(), out=out) is out
+        counts.append([x.device._details[name] for name in ("allocations", "programs_built")])
+    assert counts[0] == counts[1] and relative_error(out, in_float64(layer[0], w, layer[2])) < 1e-6
 
 
 def test_threads_share_weights(layer, quantized):
@@ -225,15 +276,6 @@ ONES = np.ones((4, 4), np.float32)
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"w": quantize(ONES, axis=0)}, ValueError, "w .* per index of axis 0, .* axis=1"),
-        ({"w": quantize(ONES, axis=0, block=2)}, ValueError, "one per column"),
-        ({"w": quantize(ONES, axis=1, block=4)}, ValueError, "one per column"),
-        ({"x": quantize(ONES, axis=1)}, ValueError, "x .* one per row; .* axis=-1, block=4"),
-        ({"x": quantize(ONES[0], axis=0)}, ValueError, "one per row"),
-        ({"x": quantize(ONES, axis=0, block=4)}, ValueError, "one per row"),
-        ({"x": quantize(ONES, axis=1, block=2)}, ValueError, "one per row"),
-        ({"x": quantize(ONES, dtype="int16")}, TypeError, "x is int16"),
-        ({"w": quantize(ONES, dtype="int16")}, TypeError, "w is int16"),
         ({"x": ONES.astype(np.int8)}, TypeError, "x is int8"),
         ({"x": 1.0}, ValueError, "no dimensions"),
         ({"w": ONES}, TypeError, "w must be a QuantizedArray"),
@@ -246,8 +288,19 @@ ONES = np.ones((4, 4), np.float32)
         ({"output": calibrate(ONES, axis=1)}, ValueError, "output has scales per index"),
         ({"output": QParams(1e-30)}, ValueError, "output's scale, 1e-30"),
         ({"activation": "rleu"}, ValueError, "rleu"),
-        ({"activation": np.tanh}, TypeError, "a name or an Activation"),
+        ({"activation": np.tanh}, TypeError, "activation is .* but must be one of"),
         ({"rounding": "floor"}, ValueError, "even, away"),
+        ({"bias": np.ones(4, np.int64), "output": QParams(1)}, TypeError, "bias is int64"),
+        ({"bias": np.ones(1)}, ValueError, "one value per column"),
+        ({"quantize_x": "int8"}, TypeError, "x is quantized already"),
+        ({"x": ONES, "quantize_x": "int4"}, ValueError, "'int8', 'fp8_e4m3'"),
+        ({"x": ONES, "quantize_x": calibrate(ONES, axis=0)}, ValueError, "quantize_x has scales per index"),
+        ({"out": np.empty((4, 4), np.int8), "output": QParams(1)}, TypeError, "out cannot go with output"),
+        (
+            {"w": QuantizedArray(np.ones((4, 4), int), QParams(1), input_scale=[1] * 4).T},
+            ValueError,
+            "pass w.T",
+        ),
     ],
 )
 def test_refusals(changes, error, message):

@@ -3,6 +3,7 @@
 import math
 from decimal import ROUND_HALF_UP, Decimal
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -11,6 +12,12 @@ import clgemm
 ON_GPU = clgemm.default_device().type == "gpu"
 HAS_FLOAT64 = bool(clgemm.kernels("gemm", "float64"))
 FLOATS = ["float16", "float32", "float64"][: 2 + HAS_FLOAT64]
+# Every further float that the core multiplies, so a new one is tested without being named here.
+SMALL_FLOATS = [
+    dtype.name
+    for dtype in clgemm._core.DTYPES
+    if dtype.name not in FLOATS and clgemm.Gemm.validate(np.ones(1, dtype), np.ones(1, dtype))
+]
 SIGN_PAIRS = [(a, b) for a in ("uint8", "int8") for b in ("uint8", "int8")]
 TOPK_DTYPES = [
     kind + bits
@@ -25,7 +32,7 @@ def as_sweep(*values):
 
 
 def random(rng, shape, dtype):
-    if np.dtype(dtype).kind == "f":
+    if "float" in np.dtype(dtype).name:
         return rng.standard_normal(shape).astype(dtype)
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
@@ -33,6 +40,20 @@ def random(rng, shape, dtype):
 def small_integers(rng, shape, dtype):
     """Floats whose products and sums are exact in any order, even as TF32."""
     return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def every_code(dtype):
+    """All the values of a float of up to 16 bits, in the order of their bits."""
+    dtype = np.dtype(dtype)
+    return np.arange(2 ** ml_dtypes.finfo(dtype).bits).astype(f"u{dtype.itemsize}").view(dtype)
+
+
+def around_every_tie(dtype):
+    """The float32 midpoints between a narrower float's neighbours, the numbers beside them, and its own values."""
+    values = every_code(dtype).astype(np.float32)
+    values = np.unique(values[np.isfinite(values)])
+    ties = (values[:-1] / 2 + values[1:] / 2).view(np.int32)
+    return np.concatenate([values, *((ties + step).view(np.float32) for step in (-1, 0, 1))])
 
 
 def any_bits(rng, shape, dtype):
@@ -71,7 +92,12 @@ WRITABLE_FORMS = {
 
 
 def assert_same(actual, expected):
-    np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if expected.dtype.name in SMALL_FLOATS:
+        # NumPy does not know their NaN.
+        assert actual.dtype == expected.dtype
+        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
+    np.testing.assert_array_equal(actual, expected, strict=True)
 
 
 def relative_error(actual, expected):

@@ -39,6 +39,17 @@ def plan(built):
         ({"dtype": "float32", "prepared": 0}, "tiled_256x128x8"),
         ({"dtype": "float32", "precision": HIGH}, "wgmma_split_128x128"),
         ({"dtype": "float32", "precision": FAST}, "wgmma_128x256"),
+        ({"dtype": "bfloat16"}, "wgmma_128x256"),
+        ({"dtype": "float8_e4m3fn"}, "mma_128x128"),
+        ({"dtype": "float8_e4m3fn", "precision": FAST}, "wgmma_128x256"),
+        ({"dtype": "float4_e2m1fn", "precision": FAST}, "mma_128x128"),
+        ({"dtype": "float16", "format": "q4_0", "m": 1}, "weights_mma_8x16"),
+        ({"dtype": "bfloat16", "format": "nf4", "m": 128}, "weights_mma_32x8"),
+        ({"dtype": "float16", "format": "nvfp4", "m": 8}, "weights_8x256"),
+        ({"dtype": "float16", "format": "q4_0"}, "wgmma_128x256"),
+        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_mma_32x8"),
+        ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
+        ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "weights128_1"),
         ({"dtype": "float64"}, "tiled_64x64x16_packed"),
         ({"dtype": "int8", "m": 16}, "few_rows_16x32"),
         ({"dtype": "int8", "m": 128}, "wgmma_64x64"),
@@ -56,7 +67,13 @@ def test_choices_and_fall_backs(plan, arguments, kernel):
 
 def test_a_deep_product_with_few_tiles_is_split(plan):
     assert plan(dtype="float16", m=256, n=256, k=65536, prepared=1).splits >= 4
+    assert plan(dtype="float16", m=1, n=256, k=16384, format="q4_0").splits >= 4
     assert plan(dtype="float16", **CUBE).entries == ["multiply_wgmma"]
+
+
+def test_rows_are_quantized_and_multiplied_in_one_plan(plan):
+    layer = plan(dtype="float16", format="int8", quantize_x=1, **CUBE)
+    assert layer.entries == ["prepare_rows", "multiply_wgmma"]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
@@ -99,7 +116,20 @@ def test_topk_choices(plan, rows, n, k, kernel):
             for kernel in ["wgmma_128x128", "wgmma_64x128", "wgmma_64x64", "mma_64x128", "mma_64x64"]
         ),
         *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "wgmma_split_64x64"]),
-        *({"weight_bits": bits, "dtype": "float16", "m": m} for bits, m in [(4, 1), (8, 32), (4, 512)]),
+        *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
+        {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
+        {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
+        *(
+            {"format": name, "dtype": dtype, "m": m}
+            for name, dtype, m in [
+                ("q4_1", "float16", 1),
+                ("int8", "float16", 32),
+                ("mxfp6", "float16", 1),
+                ("q4_0", "bfloat16", 1),
+                ("nf4", "bfloat16", 1),
+                ("q5_0", "float16", 512),
+            ]
+        ),
     ],
     ids=lambda arguments: "-".join(map(str, arguments.values())),
 )

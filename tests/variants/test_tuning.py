@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import clgemm
@@ -92,6 +93,30 @@ def test_tune_stores_winners_and_keeps_the_rest(path, few_variants, capsys, dtyp
     operator = clgemm.Gemm if dtype == "float32" else clgemm.GemmLowp
     op = operator(clgemm.TensorInfo((2, 30, 50), dtype), clgemm.TensorInfo((2, 50, 40), dtype))
     assert op.kernel.name == plain.kernel
+
+
+def test_a_layers_choice_is_kept_apart_from_gemms(path, monkeypatch):
+    (forced,) = [kernel for kernel in clgemm.kernels("linear", "float32") if kernel.name == "weights128_4"]
+    monkeypatch.setattr(_tuner, "kernels", lambda *arguments, **options: [forced])
+    w = clgemm.quant.quantize(np.ones((50, 40)), bits=4, axis=0, block=32)
+    x, before = np.ones((100, 50), "f"), clgemm.Gemm(np.ones((100, 50), "f"), np.ones((50, 40), "f")).kernel
+    assert _tuner._Linear(x, w, None).kernel != forced
+    (result,) = clgemm.tune([(100, 40, 50)], "float32", weight_bits=4, progress=False)
+    assert json.loads(path.read_text())["choices"][0]["weight_bits"] == 4 and result.kernel.startswith(
+        forced.name
+    )
+    assert _tuner._Linear(x, w, None).kernel == forced
+    assert clgemm.Gemm(x, np.ones((50, 40), "f")).kernel == before
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("bfloat16", "highest"), ("float8_e4m3fn", "fast")])
+def test_small_floats_are_tuned(path, few_variants, dtype, precision):
+    plain, _ = clgemm.tune([(30, 40, 50)], dtype, precision="fast", progress=False)
+    assert {(c["dtype"], c["precision"]) for c in json.loads(path.read_text())["choices"]} == {
+        (dtype, precision)
+    }
+    op = clgemm.Gemm(clgemm.TensorInfo((30, 50), dtype), clgemm.TensorInfo((50, 40), dtype), precision="fast")
+    assert op.kernel.name == plain.kernel.partition("/")[0]
 
 
 def test_a_variant_with_a_wrong_result_never_wins(path, few_variants, monkeypatch):

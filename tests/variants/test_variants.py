@@ -1,6 +1,7 @@
 """Every variant that the device can run, forced, around the edges of its tile."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from reference import (
     FLOATS,
     ON_GPU,
     SIGN_PAIRS,
+    SMALL_FLOATS,
     assert_same,
+    every_code,
     integer_product,
     random,
     run_guarded,
@@ -19,12 +22,15 @@ import clgemm
 
 
 def variants(operation, dtypes, **options):
-    """For floats, a CPU's narrowest vectors differ from its widest only in a constant."""
+    """Off a GPU, a small float takes only the last tile of each engine and family, since all decode alike."""
     listed = []
     for dtype in dtypes:
-        for kernel in clgemm.kernels(operation, dtype, **options):
-            marks = [pytest.mark.sweep] if operation == "gemm" and kernel.name.startswith("cpu128") else []
-            listed.append(pytest.param(dtype, kernel, id=f"{dtype}-{kernel.name}", marks=marks))
+        kernels = clgemm.kernels(operation, dtype, **options)
+        if dtype in SMALL_FLOATS and not ON_GPU:
+            kernels = {
+                (re.match("[a-z]+", k.name)[0], k.family): k for k in kernels if k.family != "reshaped"
+            }.values()
+        listed += [pytest.param(dtype, kernel, id=f"{dtype}-{kernel.name}") for kernel in kernels]
     return listed
 
 
@@ -34,26 +40,37 @@ def edge_shapes(kernel):
     return [*itertools.product(*sizes), (2 * tile_m + 3, 2 * tile_n + 16, 9 * tile_k)]
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", FLOATS, precision="fast"))
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", FLOATS + SMALL_FLOATS, precision="fast"))
 def test_float_edges(rng, dtype, kernel):
     for m, n, k in edge_shapes(kernel):
         a, b = small_integers(rng, (2, m, k), dtype), small_integers(rng, (2, k, n), dtype)
         op = clgemm.Gemm(a, b, kernel=kernel, precision="fast")
         assert op.kernel == kernel
-        assert_same(run_guarded(op, a, b), np.matmul(a, b, dtype=np.float64).astype(dtype))
+        assert_same(
+            run_guarded(op, a, b), (a.astype(np.float64) @ b.astype(np.float64)).astype(op.result.dtype)
+        )
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", FLOATS, precision="fast"))
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", FLOATS + SMALL_FLOATS, precision="fast"))
 def test_edges_read_nothing_that_an_earlier_call_left(dtype, kernel):
     for (m, n, k), value in [((70, 130, 40), np.nan), ((33, 65, 17), 1)]:
         a, b = np.full((m, k), value, dtype), np.full((k, n), value, dtype)
-        assert_same(clgemm.gemm(a, b, kernel=kernel, precision="fast"), np.full((m, n), k * value, dtype))
+        result = clgemm.gemm(a, b, kernel=kernel, precision="fast")
+        assert_same(result, np.full((m, n), k * float(a[0, 0]) ** 2, result.dtype))
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", ["float16"]))
-def test_half_is_summed_in_float32(dtype, kernel):
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", ["float16", *SMALL_FLOATS]))
+def test_narrow_floats_are_summed_in_float32(dtype, kernel):
     a, b = np.ones((2, 4096), dtype), np.ones((4096, 2), dtype)
     assert (clgemm.gemm(a, b, kernel=f"{kernel.name}/1") == 4096).all()
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), variants("gemm", SMALL_FLOATS, precision="fast"))
+def test_every_code_is_decoded_on_either_side(dtype, kernel):
+    codes, one = every_code(dtype), np.ones((1, 1), dtype)
+    for a, b in [(codes[:, None], one), (one, codes[None])]:
+        result = clgemm.gemm(a, b, kernel=kernel, precision="fast")
+        assert_same(result.ravel(), codes.astype(result.dtype))
 
 
 @pytest.mark.parametrize(("dtype", "kernel"), variants("gemmlowp", ["uint8"]))
@@ -100,16 +117,25 @@ def test_float_epilogue_into_a_transposed_result(rng, kernel):
             )
 
 
-@pytest.mark.parametrize("kernel", THOROUGH_FOR_FLOATS)
+@pytest.mark.parametrize("kernel", THOROUGH)
 @pytest.mark.parametrize("splits", [2, 5])
 def test_split_k_is_exact_and_repeatable(rng, kernel, splits):
     a, b = random(rng, (2, 20, 1500), "uint8"), random(rng, (2, 1500, 70), "int8")
     op = clgemm.GemmLowp(a, b, a_zero_point=9, b_zero_point=4, kernel=f"{kernel}/{splits}")
+    assert op.workspace_bytes >= 2 * op.result.nbytes, "K is split"
     assert_same(run_guarded(op, a, b), integer_product(a, b, 0, 9, 4))
+    if kernel not in THOROUGH_FOR_FLOATS:
+        return
     x, y = random(rng, (20, 1500), "float32"), random(rng, (1500, 70), "float32")
     first, second = (clgemm.gemm(x, y, kernel=f"{kernel}/{splits}", precision="fast") for _ in range(2))
     assert_same(first, second)
     np.testing.assert_allclose(first, x @ y, atol=0.3)
+
+
+@pytest.mark.parametrize("suffix", ["/banana", "/", "/0", "/-2", "/2x", "/2/2"])
+def test_only_a_count_of_splits_may_follow_a_name(suffix):
+    square = clgemm.TensorInfo((64, 64), "float32")
+    assert "number of splits" in clgemm.Gemm.validate(square, square, kernel=f"blocks_4x8x4{suffix}").message
 
 
 @pytest.mark.parametrize("family", ["native", "reshaped_only_rhs", "reshaped"])

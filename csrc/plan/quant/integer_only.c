@@ -67,6 +67,9 @@ static clg_status quantize_bias(clg_plan *plan, clg_product *product, const clg_
     const clg_linear_output *output = &desc->output;
     const float x_scale = desc->x_format.scale, output_step = output->format.scale;
     int32_t *stored = clg_reserve_bias(plan, product, CLG_INT32);
+    /* A step of the output, or of 8 bits over its range. The steps of a 16-bit output are often finer than
+     * the sums'. */
+    const double harmful_error = ldexp(output_step, (int)clg_max(clg_format_bits(&output->format) - 8, 0));
     finding beyond = {0}, coarse = {0};
     double largest = 0;
     for (int64_t column = 0; column < desc->n; column++) {
@@ -76,10 +79,10 @@ static clg_status quantize_bias(clg_plan *plan, clg_product *product, const clg_
                             column);
         const float step = x_scale * (float)clg_value_at(&output->w_scales, column);
         double steps = bias == 0 ? 0 : rint(bias / step);
-        const bool is_lost = step > output_step && fabs(steps * step - bias) > output_step / 2;
-        if (is_lost && output->is_dead_column && output->is_dead_column[column])
+        const double error = step > output_step ? fabs(steps * step - bias) : 0;
+        if (error > output_step / 2 && output->is_dead_column && output->is_dead_column[column])
             multipliers[column] = 1, steps = fmin(fmax(rint(bias / output_step), INT32_MIN), INT32_MAX);
-        else if (is_lost)
+        else if (error > harmful_error)
             note(&coarse, column, bias, step);
         if (steps < INT32_MIN || steps > INT32_MAX)
             note(&beyond, column, bias, step);

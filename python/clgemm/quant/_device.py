@@ -1,4 +1,4 @@
-"""From quantization parameters to the core's formats and kernels. Callers have checked them against the shapes."""
+"""From QParams to the core's formats and kernels. Callers have checked them against the shapes."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 

@@ -29,7 +29,7 @@ class _Weights(dict[tuple[Device, bool], DeviceArray]):
         return self[key]
 
     def columns(self) -> tuple[Array, Array, Array] | None:
-        """Return each column's scale and zero point and whether it is all zero, if each has one positive scale."""
+        """Return each column's scale, zero point and whether it is dead, if each has one positive scale."""
         params, n = self.params, self.codes.shape[1]
         scale = params.scale.reshape(-1, 1) if params.axis in (0, -2) and not params.block else params.scale
         if (

@@ -1,0 +1,203 @@
+"""Every format of weights through every engine that reads them, and every variant around the edges of its tile."""
+
+import itertools
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from reference import HAS_FLOAT64, ON_GPU, assert_same, random, relative_error, small_integers
+
+import clgemm
+from clgemm import _tuner
+from clgemm.quant import QParams, QuantizedArray, formats, linear, quantize
+
+DTYPES = ["float32", "float16", "bfloat16"]
+SCHEMES = {name: {"format": name, "axis": 0 if form.block else 1} for name, form in formats().items()} | {
+    **{f"{bits} bits": {"bits": bits, "dtype": "uint8", "axis": 0, "block": 64} for bits in (2, 3, 6, 7)},
+    "11 bits": {"bits": 11, "dtype": "int16", "axis": 0, "block": 32},
+    "codebook": {"codebook": [-3, -0.3, 0.1, 0.7, 2], "axis": 0, "block": 32},
+}
+
+
+def weight_kernels(dtype):
+    return [kernel for kernel in clgemm.kernels("linear", dtype) if kernel.name.startswith("weights")]
+
+
+def one_of_each_engine(dtype):
+    """The engines that decode in registers, and None for the one that many rows take, which expands."""
+    return [
+        *{re.match("[a-z_]+", kernel.name)[0]: kernel.name for kernel in weight_kernels(dtype)}.values(),
+        None,
+    ]
+
+
+def exact_weights(rng, k, n, bits=4, axis=0, block=32):
+    """Scales are powers of two, so that products of small integers are exact in any order."""
+    grid = () if axis is None else [(k, n)[axis]]
+    if block:
+        grid = [k, n]
+        grid[axis] = -(-grid[axis] // block)
+    values, zero_points = (
+        rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), shape) for shape in [(k, n), grid]
+    )
+    params = QParams(2.0 ** rng.integers(-2, 2, grid), zero_points, bits=bits, axis=axis, block=block)
+    return QuantizedArray(values, params)
+
+
+def product(x, w, bias=0):
+    return x.astype(np.float64) @ w.dequantize().astype(np.float64) + bias
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("dtype", DTYPES if ON_GPU else DTYPES[:1])
+def test_every_format_is_decoded_exactly(rng, scheme, dtype):
+    """The identity picks out each weight. Two-byte floats may round a codebook's level before it is scaled."""
+    w = quantize(rng.standard_normal((200, 70)) * rng.uniform(0.1, 9, 70), **SCHEMES[scheme])
+    for kernel in one_of_each_engine(dtype):
+        try:
+            result = linear(np.eye(200, dtype=dtype), w, kernel=kernel)
+        except ValueError as error:
+            assert "mma" in kernel and re.search("more than 8 bits|blocks are too short", str(error))
+            continue
+        if dtype == "float32":
+            assert_same(result, w.dequantize())
+        else:
+            eps = float(ml_dtypes.finfo(dtype).eps)
+            np.testing.assert_allclose(result.astype("f"), w.dequantize(), rtol=eps, atol=1e-6)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_storage_is_near_the_formats_own(rng, scheme):
+    w = quantize(rng.standard_normal((1024, 64)), **SCHEMES[scheme])
+    packed = clgemm.quant._operands._Weights(w.values, w.params)[clgemm.default_device(), False]
+    assert packed.nbytes <= 1.15 * w.nbytes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kernel"),
+    [
+        pytest.param(dtype, kernel, id=f"{dtype}-{kernel.name}")
+        for dtype in (DTYPES if ON_GPU else DTYPES[:1])
+        for kernel in weight_kernels(dtype)
+    ],
+)
+def test_edges(rng, dtype, kernel):
+    tile_m, tile_n, tile_k = kernel._tile
+    for n, k in itertools.product([1, tile_n - 1, tile_n + 1, 64], [1, tile_k - 1, tile_k, 70 * tile_k + 1]):
+        w = exact_weights(rng, k, n)
+        for m in {1, tile_m, 2 * tile_m + 1}:
+            x = small_integers(rng, (m, k), dtype)
+            assert_same(linear(x, w, kernel=f"{kernel.name}/1"), product(x, w).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kernel"), [(d, k) for d in DTYPES[:2] for k in one_of_each_engine(d)[:-1]]
+)
+def test_split_k(rng, dtype, kernel):
+    w, x, bias = (
+        exact_weights(rng, 1500, 70),
+        small_integers(rng, (3, 1500), dtype),
+        small_integers(rng, 70, "f"),
+    )
+    assert _tuner._Linear(x, w, f"{kernel}/5").workspace_bytes >= 5 * 3 * 70 * 4
+    assert_same(linear(x, w, bias, kernel=f"{kernel}/5"), product(x, w, bias).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("bits", "axis", "block"),
+    [
+        (4, 0, 16),
+        (4, -2, 24),
+        (4, None, None),
+        (4, 0, 1000),
+        (4, 0, 7),
+        (4, 0, None),
+        (4, 1, 5),
+        (8, 1, None),
+    ],
+)
+def test_every_granularity(rng, bits, axis, block):
+    for k, n in [(1, 1), (31, 33), (96, 64), (333, 31)]:
+        w = exact_weights(rng, k, n, bits, axis, block)
+        # One row is decoded in registers where the blocks allow it, and many rows never are.
+        for x in [small_integers(rng, k, "float32"), np.eye(k + 70, k, dtype=np.float32)]:
+            assert_same(linear(x, w), product(x, w).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, "float8_e4m3fn", *["float64"] * HAS_FLOAT64])
+def test_rows_batches_strides_and_the_epilogue(rng, dtype):
+    w, bias = exact_weights(rng, 1120, 70), small_integers(rng, 70, "float32")
+    for rows in [(1,), (3,), (4,), (9,), (2, 5), (17,), (33,), (65,), (128,), (129,), (0,)]:
+        x = small_integers(rng, (*rows, 1120), dtype)
+        expected = np.maximum(product(x, w, bias), 0).astype(dtype if x.itemsize > 1 else "float32")
+        for form in [x, x.copy("F"), clgemm.to_device(x)]:
+            result = linear(form, w, bias, activation="relu")
+            assert type(result) is type(form)
+            assert_same(result, expected)
+
+
+@pytest.mark.parametrize(("bits", "block"), [(8, 16), (4, 128), (4, 96), (4, 999), (4, 16), (7, 5)])
+def test_other_forms_in_float16(rng, bits, block):
+    w = exact_weights(rng, 333, 70, bits, 0, block)
+    for rows in (3, 200):
+        x = small_integers(rng, (rows, 333), "float16") / 8
+        assert_same(linear(x, w), product(x, w).astype("float16"))
+
+
+def test_no_terms_leave_the_bias(rng):
+    w = exact_weights(rng, 0, 3, axis=1, block=None)
+    assert_same(linear(np.ones((2, 0), "f"), w, [1, -2, 3], activation="relu"), np.float32([[1, 0, 3]] * 2))
+
+
+ROW_COUNTS = (1, 2, 65, 200)
+
+
+@pytest.mark.parametrize(("weight_size", "x_size"), [(1e-8, 1e4), (1e5, 1e-4)])
+def test_weights_beyond_the_range_of_float16(rng, weight_size, x_size):
+    w = quantize(rng.standard_normal((64, 40)) * weight_size, bits=4, axis=0, block=32)
+    for rows in ROW_COUNTS:
+        x = (random(rng, (rows, 64), "f") * x_size).astype(np.float16)
+        assert relative_error(linear(x, w), product(x, w)) < 1e-3
+
+
+@pytest.mark.parametrize("block", [None, 32, 5])
+@pytest.mark.parametrize("neighbour", [0, 1e4])
+def test_small_weights_survive_beside_large_scales(rng, block, neighbour):
+    """The neighbours are a column and, with blocks, part of the same column. A range of zeros has a scale of 1."""
+    weights = rng.uniform(1e-5, 2e-5, (160, 2))
+    weights[:, 1] = neighbour
+    if block:
+        weights[:32, 0] = neighbour
+    w = quantize(weights, dtype="int16", symmetric=True, axis=0 if block else 1, block=block)
+    for rows in ROW_COUNTS:
+        x = rng.uniform(1, 2, (rows, 160)).astype(np.float16)
+        x[:, :35] = 0
+        with np.errstate(over="ignore"):
+            np.testing.assert_allclose(linear(x, w)[:, 0], product(x, w)[:, 0], rtol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("x_size", "scale"), [(1e30, 1e-3), (3e38, 1e-30), (1e30, 1e-37), (1e-30, 1e30)])
+def test_a_row_does_not_depend_on_its_batch(dtype, x_size, scale):
+    w = QuantizedArray(np.full((32, 3), 7), QParams(scale, bits=4))
+    for rows in ROW_COUNTS:
+        x = np.full((rows, 32), x_size, dtype)
+        eps = float(ml_dtypes.finfo(dtype).eps)
+        np.testing.assert_allclose(linear(x, w).astype("f"), product(x, w), rtol=eps + 2e-6)
+
+
+def test_infinity_and_nan_stay_in_their_rows(rng):
+    w, x = quantize(np.abs(rng.standard_normal((64, 8))) + 1, bits=4, axis=1), np.ones((3, 64), "bfloat16")
+    x[0, 5], x[1, 40] = np.inf, np.nan
+    for rows in (x[:1], x):
+        result = linear(rows, w).astype("f")
+        assert np.isposinf(result[0]).all() and np.isnan(result[1:2]).all() and np.isfinite(result[2:]).all()
+
+
+def test_a_kernel_that_cannot_read_the_weights_says_why(rng):
+    x = np.ones((2, 64), "f")
+    with pytest.raises(ValueError, match="no multiple of 8"):
+        linear(x, exact_weights(rng, 64, 8, block=7), kernel="weights128_4")
+    with pytest.raises(ValueError, match="only the quantized weights"):
+        clgemm.gemm(x, x.T, kernel="weights128_4")
