@@ -1,6 +1,7 @@
 """Choose scales, quantize arrays, run quantized layers, and measure what was lost."""
 
 from clgemm.quant._calibration import calibrate
+from clgemm.quant._checkpoints import Checkpoint, load, save
 from clgemm.quant._formats import formats
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
@@ -8,6 +9,7 @@ from clgemm.quant._quantized import QuantizedArray, quantize
 from clgemm.quant._report import LayerReports, Report, compare
 
 __all__ = [
+    "Checkpoint",
     "LayerReports",
     "QParams",
     "QuantizedArray",
@@ -16,5 +18,7 @@ __all__ = [
     "compare",
     "formats",
     "linear",
+    "load",
     "quantize",
+    "save",
 ]
