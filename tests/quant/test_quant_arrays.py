@@ -1,7 +1,9 @@
 """QParams, quantize() and QuantizedArray."""
 
+import base64
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 from reference import assert_same
@@ -132,6 +134,64 @@ def test_params_compare_by_value():
     assert params not in others
 
 
+@pytest.mark.parametrize("place", [np.asarray, clgemm.to_device])
+def test_scales_may_be_negative_or_zero_and_have_offsets(place):
+    params = QParams([-0.5, 0, 2], [1, 3, 0], axis=1, offset=[0, 7, 0.25])
+    result = quantize(place(np.float32([[1, 5, 4.25], [-2, np.inf, -1]])), params)
+    assert_same(result.values, np.int8([[-1, 3, 2], [5, 3, -1]]))
+    assert_same(result.dequantize(), np.float32([[1, 7, 4.25], [-2, 7, -1.75]]))
+    assert pickle.loads(pickle.dumps(params)) == params != QParams(params.scale, params.zero_point, axis=1)
+
+
+@pytest.mark.parametrize("dtype", [{}, {"dtype": ml_dtypes.int4}, {"dtype": "int8", "bits": 4}], ids=str)
+def test_integers_of_ml_dtypes(dtype):
+    params = QParams([0.5, 2], np.array([1, -2], ml_dtypes.int4), axis=1, **dtype)
+    result = QuantizedArray(np.array([[-8, 7], [0, 3]], ml_dtypes.int4), params)
+    assert_same(result.dequantize(), np.float32([[-4.5, 18], [-0.5, 10]]))
+    assert params == QParams([0.5, 2], [1, -2], bits=4, axis=1)
+    assert calibrate([1, 3], "uint2") == QParams(1, 0, "uint8", bits=2)
+
+
+def test_onnx_writes_no_blocks_as_0():
+    assert QParams([1, 2], axis=1, block=0) == QParams([1, 2], axis=1)
+    assert calibrate([1.0], block=0) == calibrate([1.0])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16"])
+def test_a_typed_zero_point_without_a_dtype_warns(dtype):
+    zero_point = np.dtype(dtype).type(3)
+    with pytest.warns(UserWarning, match=f'dtype="{dtype}"') as caught:
+        assert QParams(0.5, zero_point) == QParams(0.5, 3)
+    assert caught[0].filename == __file__
+    assert QParams(0.5, zero_point, "int8") == QParams(0.5, np.int8(3)) == QParams(0.5, np.int32(3))
+
+
+def test_nbytes_counts_what_is_stored():
+    values, scale = np.zeros((8, 3), np.int8), np.ones((2, 3), np.float16)
+
+    def nbytes(*arguments, **options):
+        return QuantizedArray(values, QParams(*arguments, bits=3, axis=0, block=4, **options)).nbytes
+
+    assert nbytes(scale, 1) == 9 + 12
+    assert nbytes(scale.astype(np.float64)) == 9 + 24
+    assert nbytes(scale, np.eye(2, 3, dtype=int)) == 9 + 12 + 3
+    assert nbytes(scale, offset=0.5) == 9 + 12 + 12
+    assert nbytes(scale, offset=0.1) == 9 + 24 + 24
+
+
+def test_input_scales_and_order_are_undone_and_kept():
+    values, params = np.int8([[1, 2], [3, 4], [5, 6]]), QParams([[1, 1], [10, 10]], axis=0, block=2)
+    result = QuantizedArray._holding(values, params, np.float32([1, 2, 4]), np.array([2, 0, 1]))
+    expected = np.float32([[3, 4], [25, 30], [0.25, 0.5]])
+    for array, reals in [(result, expected), (result.T, expected.T), (result.T.T, expected)]:
+        for copy in (array, pickle.loads(pickle.dumps(array))):
+            assert_same(copy.dequantize(), reals)
+            assert copy.nbytes == 6 + 16 + 12 + 12
+    assert QuantizedArray(values, params).input_scale is None
+    with pytest.raises(ValueError, match="no permutation"):
+        QuantizedArray._holding(values, params, None, np.array([0, 0, 1]))
+
+
 def test_reprs():
     assert repr(QParams(1 / 255, 3, "uint8")) == "<QParams uint8 per tensor, scale 0.003922, zero point 3>"
     assert repr(quantize([[7, 14], [0, 0]], bits=4, symmetric=True, axis=0, block=2)) == (
@@ -175,6 +235,12 @@ def test_reprs():
         (lambda: np.argmax(quantize([1.0, 2.0])), TypeError, "use the .values"),
         (lambda: quantize(clgemm.to_device([1])), TypeError, "DeviceArray of int64"),
         (lambda: QuantizedArray([1.0], QParams(1)), TypeError, "must be integers"),
+        (lambda: QParams(1, offset=np.inf), ValueError, "offset holds inf"),
+        (lambda: QParams(1, offset=[1, 2]), ValueError, "offset has shape"),
+        (lambda: QParams(1, 1, "float8_e5m2"), ValueError, "zero_point must be 0"),
+        (lambda: QParams(1, -128, narrow=True), ValueError, "-127 to 127"),
+        (lambda: QuantizedArray([[1]], QParams(1), input_scale=[1, 2]), ValueError, "input_scale has shape"),
+        (lambda: QuantizedArray([[1]], QParams(1), input_scale=[0]), ValueError, "input_scale holds 0"),
         (lambda: QuantizedArray([1], 0.5), TypeError, "must be a QParams"),
         (lambda: QuantizedArray(np.uint8([200]), QParams(1)), ValueError, "200, but .* -128 to 127"),
         (lambda: QuantizedArray([1], QParams([1, 2], axis=0)), ValueError, "values has shape"),
@@ -210,6 +276,61 @@ def test_pickles_name_no_device(place):
         assert copy.params == PARAMS and not copy.values.flags.writeable
         assert_same(copy.values, VALUES)
     assert b"clgemm.quant" not in pickled and b"clgemm._core" not in pickled
+
+
+# A list of the two objects below, as version 0.1.0 pickled it. These bytes must never change.
+RELEASED = base64.b64decode("""
+gASV9gEAAAAAAABdKIwQY2xnZW1tLl9waWNrbGluZ4wHcmVzdG9yZZOUSwGMDXF1YW50LlFQYXJhbXOUfSiMBXNjYWxllIwWbnVtcHku
+X2NvcmUubXVsdGlhcnJheYwMX3JlY29uc3RydWN0k5SMBW51bXB5lIwHbmRhcnJheZOUSwCFQwFilIdSKEsBSwKFaASMBWR0eXBlk5SM
+AmY0iYiHUpQoSwOMATyUTk5OSv////9K/////0sAdGKJQwgAAAA/AABAQHRijAp6ZXJvX3BvaW50lGgDaAVLAIVoBodSKEsBSwKFaAeM
+AmkyiYiHUihLA2gJTk5OSv////9K/////0sAdGKJQwTU/gcAdGKMBWR0eXBllIwFaW50MTaMBGJpdHOUSwyMBGF4aXOUSv////+MBWJs
+b2NrlE51h1JoAEsBjBRxdWFudC5RdWFudGl6ZWRBcnJheX0ojAZ2YWx1ZXNoA2gFSwCFaAaHUihLAUsCSwKGaAeMAmkxiYiHUpQoSwOM
+AXxOTk5K/////0r/////SwB0YohDBIAFAH90YowGcGFyYW1zaABLAWgBfShoAmgDaAVLAIVoBodSKEsBKWgIiUMEAACAPnRiaApoA2gF
+SwCFaAaHUihLASloD4lDAf10YmgLjARpbnQ4aAxLCGgNTmgOTnWHUnWHUmUu
+""")
+
+
+def test_released_pickles_open():
+    params, array = pickle.loads(RELEASED)
+    assert params == QParams([0.5, 3], [-300, 7], "int16", bits=12, axis=-1)
+    assert array.params == QParams(0.25, -3) and array.input_scale is None
+    assert_same(array.values, np.int8([[-128, 0], [5, 127]]))
+
+
+def test_format_2_opens():
+    """This is what a pickle of format 2 holds. It must never change."""
+    from clgemm._pickling import restore
+
+    state = {
+        **{"dtype": "int8", "bits": 3, "axis": 0, "block": None, "codebook": None, "narrow": False},
+        **{"factor": 1.0, "format": None, "multiplier": None, "unrounded_offset": None},
+        "stored_scale": ("float16", (2,), 16, b"\x00\x38\x00\xc0"),
+        "offset": ("float16", (2,), 16, b"\x00\x00\x00\x3c"),
+        "zero_point": ("int8", (2,), 3, bytes([0b001_111])),
+    }
+    params = restore(2, "quant.QParams", state)
+    assert params == QParams([0.5, -2], [-1, 1], bits=3, axis=0, offset=[0, 1])
+    state = {"values": ("int8", (2, 2), 3, bytes([0b01_011_100, 0b111_0])), "params": params}
+    state |= {"input_scale": None, "input_order": None, "input_axis": 0}
+    assert_same(restore(2, "quant.QuantizedArray", state).values, np.int8([[-4, 3], [1, -1]]))
+    with pytest.raises(ValueError, match="damaged"):
+        restore(2, "quant.QuantizedArray", state | {"values": ("int8", (2, 2), 3, b"\0")})
+    with pytest.raises(ValueError, match="upgrade clgemm"):
+        restore(3, "quant.QuantizedArray", state)
+
+
+def test_pickles_are_in_the_oldest_format_that_holds_them():
+    def version(x):
+        return x.__reduce__()[1][0]
+
+    assert version(QParams(1, bits=4)) == version(quantize([[1, 2]], axis=1)) == 1
+    newer = [QParams(0), QParams(-1), QParams(1, offset=0), QParams(1, narrow=True), quantize([1], bits=4)]
+    assert {version(x) for x in newer} == {2}
+
+
+def test_long_pickles_are_packed_in_pieces(rng):
+    values = rng.integers(-4, 4, 2**20 + 11, np.int8)
+    assert_same(pickle.loads(pickle.dumps(QuantizedArray(values, QParams(1, bits=3)))).values, values)
 
 
 def test_importing_loads_no_plotting_library(run_python):

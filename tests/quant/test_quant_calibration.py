@@ -42,6 +42,27 @@ def test_later_data_saturates_to_the_full_range():
     assert_same(quantize([-9, 9], calibrate([1], bits=4, symmetric=True)).values, np.int8([-8, 7]))
 
 
+@pytest.mark.parametrize("method", ["percentile", "mse"])
+def test_narrow_keeps_off_the_lowest_value(rng, method):
+    w = rng.laplace(size=(100000, 4))
+    options = {"symmetric": True, "axis": 1, "method": method}
+    assert quantize(w, **options).values.min() == -128
+    assert quantize(w, narrow=True, **options).values.min() == -127
+
+
+def test_narrow_holds_for_later_data():
+    assert_same(
+        quantize([-9, 9], calibrate([1], bits=4, symmetric=True, narrow=True)).values, np.int8([-7, 7])
+    )
+    assert calibrate([-127, 127], narrow=True) == QParams(1, 0, narrow=True) != QParams(1, 0)
+
+
+@pytest.mark.parametrize("options", [{"symmetric": True}, {}, {"bits": 2}, {"min_scale": 2e38}], ids=str)
+def test_the_largest_float_comes_back(options):
+    x = np.float32([np.finfo(np.float32).min, 1, 2])
+    assert quantize(x, **options).dequantize()[0] == pytest.approx(x[0], rel=1e-6)
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("size", [1e-45, 1e-38, 1e-20, 1e20, 3e38])

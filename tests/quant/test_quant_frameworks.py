@@ -1,11 +1,11 @@
-"""clgemm.quant bit for bit against real runs of ONNX Runtime and LiteRT."""
+"""clgemm.quant bit for bit against real runs of ONNX Runtime, LiteRT and the gguf package."""
 
 import numpy as np
 import pytest
 from reference import assert_same
 from test_frameworks import K, M, N, run_litert
 
-from clgemm.quant import QParams, calibrate, linear, quantize
+from clgemm.quant import QParams, QuantizedArray, calibrate, linear, quantize
 
 
 def run_onnx(operator, x, constants, result_dtypes, **attributes):
@@ -21,8 +21,80 @@ def run_onnx(operator, x, constants, result_dtypes, **attributes):
         operator, ["x", *(t.name for t in tensors)], [result.name for result in results], **attributes
     )
     graph = helper.make_graph([node], "test", [value("x", x.dtype)], results, tensors)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    versions = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=versions, ir_version=10)
     return runtime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+
+
+def blocks_for_gguf(rng):
+    """Ordinary blocks, ties of every format, opposite peaks, zeros of both signs, and subnormal scales."""
+    ordinary = rng.standard_t(3, (64, 32)) * 10.0 ** rng.integers(-9, 4, (64, 1))
+    ties = np.concatenate([rng.integers(-2 * top, 2 * top + 1, (40, 32)) / 2 for top in (8, 16, 127)])
+    ties[:, 20] = np.repeat([8, -16, 127], 40)
+    unsigned = np.append(rng.integers(0, 31, (20, 30)) / 2, np.tile([0, 15], (20, 1)), 1) - 3
+    near = [np.nextafter(np.float32(ties), np.float32(side)) for side in (-200, 200)]
+    zeros = [[0.0] * 32, [-0.0] * 32, [3.0] * 32, [1, -1] * 16, [-1, 1] * 16, [127, 0.49999997] * 16]
+    return np.concatenate([ordinary, ties, unsigned, *near, zeros], dtype=np.float32).reshape(-1, 64)
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0"])
+def test_gguf_formats(rng, name):
+    gguf = pytest.importorskip("gguf")
+    x, kind = blocks_for_gguf(rng), gguf.GGMLQuantizationType[name.upper()]
+    packed = gguf.quantize(x, kind)
+    result = quantize(x, format=name, axis=1)
+    assert result.nbytes == packed.nbytes
+    assert result.dequantize().tobytes() == gguf.dequantize(packed, kind).tobytes()
+
+    # With a scale of 1 and no offset, the package's decoder gives the codes.
+    fields = packed.reshape(*result.params.scale.shape, -1).view(np.float16)
+    scale, offset = fields[..., 0].copy(), fields[..., 1].copy() if name == "q4_1" else None
+    assert result.params.scale.tobytes() == scale.astype(np.float32).tobytes()
+    fields[..., : 1 + (name == "q4_1")] = [1, 0][: 1 + (name == "q4_1")]
+    codes = gguf.dequantize(packed, kind).astype(result.values.dtype)
+    assert_same(result.values, codes)
+
+    assert (scale == 0).any() and (scale < 0).any() == (name in ("q4_0", "q5_0"))
+    described = QuantizedArray(codes, QParams(scale, 0, codes.dtype, axis=1, block=32, offset=offset))
+    assert_same(described.dequantize(), result.dequantize())
+
+
+def test_mxfp4_equals_gguf_away_from_ties(rng):
+    gguf = pytest.importorskip("gguf")
+    x, kind = rng.standard_normal((20, 64), np.float32), gguf.GGMLQuantizationType.MXFP4
+    expected = gguf.dequantize(gguf.quantize(x, kind), kind)
+    np.testing.assert_array_equal(quantize(x, format="mxfp4", axis=1).dequantize(), expected)
+
+
+def test_nf4_equals_matmul_bnb4(rng):
+    core = pytest.importorskip("onnxruntime.capi._pybind_state")
+    w = rng.standard_normal((128, 30), np.float32)
+    w[:64, 0] = 0
+    result = quantize(w, format="nf4", axis=0)
+    packed, absmax = np.zeros(w.size // 2, np.uint8), np.zeros(w.size // 64, np.float32)
+    core.quantize_matmul_bnb4(packed, np.ascontiguousarray(w.T), absmax, 64, 1, 30, 128)
+    assert_same(result.T.values.ravel(), np.stack([packed >> 4, packed & 15], 1).ravel())
+    assert_same(result.T.params.scale.ravel(), absmax)
+    attributes = {"domain": "com.microsoft", "K": 128, "N": 30, "block_size": 64, "quant_type": 1}
+    (reals,) = run_onnx("MatMulBnb4", np.eye(128, dtype=np.float32), [packed, absmax], ["f4"], **attributes)
+    np.testing.assert_array_equal(result.dequantize(), reals)
+
+
+@pytest.mark.parametrize("name", ["fp8_e4m3", "fp8_e5m2"])
+def test_fp8_equals_quantize_linear(rng, name):
+    runtime, onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx")
+    x = rng.standard_t(2, (200, 6)).astype(np.float32)
+    params = calibrate(0.8 * x, format=name, axis=1)
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        round_trip (float[200, 6] x) => (float[200, 6] y) {
+            q = QuantizeLinear <axis = 1> (x, scale, zero_point)
+            y = DequantizeLinear <axis = 1> (q, scale, zero_point)
+        }""")
+    for constant in ("scale", "zero_point"):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(getattr(params, constant), constant))
+    (expected,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    assert_same(quantize(x, params).dequantize(), expected)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])

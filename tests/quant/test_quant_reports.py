@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import clgemm
-from clgemm.quant import QParams, QuantizedArray, compare, quantize
+from clgemm.quant import QParams, QuantizedArray, compare, formats, quantize
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -38,10 +38,74 @@ def test_figures():
     assert (report.max_error, report.mean_error, report.clipped, report.levels_used) == (2, 0.5625, 0.25, 4)
     assert report.worst_channel == 1
     assert report.worst_channel_sqnr_db == pytest.approx(10 * math.log10(26 / 4))
+    assert report.median_row_sqnr_db == pytest.approx(5 * math.log10(17 * 29 / 4))
+    assert (report.zeroed, report.bits_per_value) == (0.25, 12)
     assert repr(report).splitlines() == [
-        "scheme             SQNR  max error  mean error  clipped  levels used  worst channel",
-        "int3 per tensor  8.7 dB          2       0.562      25%       4 of 8     1 (8.1 dB)",
+        "scheme             SQNR  median row  max error  mean error  clipped  zeroed  bits  levels used"
+        "  worst channel",
+        "int3 per tensor  8.7 dB     10.5 dB          2       0.562      25%     25%    12       4 of 8"
+        "     1 (8.1 dB)",
     ]
+
+
+@pytest.fixture
+def ruined(rng):
+    """Eight huge rows take the whole range, and all others come out as zeros."""
+    x = rng.standard_normal((1024, 16))
+    x[:8] *= 1e4
+    return x, quantize(x, symmetric=True)
+
+
+def test_a_few_huge_rows_cannot_hide_a_ruined_layer(ruined):
+    x, result = ruined
+    report = compare(x, result)
+    assert report.sqnr_db > 30 and report.median_row_sqnr_db == 0 and report.zeroed > 0.99
+    layers = compare(x, {"ruined": result, "sound": quantize(x, axis=0)})
+    for shown in (repr(report), report._repr_html_(), repr(layers), layers._repr_html_()):
+        assert shown.count("rows lost") == shown.count("1016 of 1024 rows lost") == 1
+    assert "warning" not in repr(layers["sound"])
+
+
+def test_the_plot_of_layers_shows_a_ruined_one(pyplot, ruined):
+    x, result = ruined
+    ax = compare(x, {"sound": quantize(x, axis=0), "ruined": result}).plot()
+    assert [(text.get_text(), text.xy) for text in ax.texts] == [("median row", (0, 1))]
+    assert ax.get_xlim()[0] < 0
+
+
+def test_rows_of_padding_do_not_count():
+    report = compare([[0, 0], [0, 0], [1, 0]], [[0, 0], [0, 0], [0, 0]])
+    assert (report.median_row_sqnr_db, report.zeroed, report.bits_per_value) == (0, 1, None)
+    assert (compare([0], [0]).median_row_sqnr_db, compare([0], [0]).zeroed) == (math.inf, 0)
+
+
+@pytest.mark.parametrize("name", formats())
+def test_every_format_is_measured_and_drawn(pyplot, rng, name):
+    w, row = rng.standard_normal((128, 8)), formats()[name]
+    w[:64, 0] = 0
+    result = quantize(w, format=name, axis=0, method="smoothquant", inputs=rng.lognormal(size=(3, 128)))
+    report = compare(w, result, axis=1)
+    assert report.bits_per_value == 8 * result.nbytes / w.size and name in repr(report)
+    assert 10 < report.levels_used <= 2**row.bits and report.clipped < 0.02
+    _, channels, errors = report.plot()
+    floor, ceiling = (channels.patches[index].get_data()[0] for index in (2, 1))
+    reals = result.dequantize()
+    assert (floor <= reals.min(0) + 1e-5).all() and (reals.max(0) <= ceiling + 1e-5).all()
+    counts, edges, _ = errors.patches[0].get_data()
+    assert counts[(edges[1:] > -0.6) & (edges[:-1] < 0.6)].sum() > 0.97 * w.size
+
+
+def test_clipping_by_scales_of_any_sign():
+    params = QParams([-1, 0, 1], bits=2, axis=1, offset=[0, 1, 0])
+    x = np.float32([[2, 1, -2], [-2, 3, 2]])
+    assert compare(x, quantize(x, params)).clipped == 0.5
+    assert compare([6.9, 7.1], quantize([6.9, 7.1], QParams(1, dtype="float4_e2m1fn"))).clipped == 0.5
+
+
+def test_inputs_in_another_order_are_measured_in_their_own():
+    params = QParams([[1], [100]], bits=2, axis=0, block=1)
+    result = QuantizedArray._holding(np.int8([[1], [1]]), params, None, np.array([1, 0]))
+    assert compare([[100], [1]], result).clipped == 0
 
 
 def test_an_array_has_no_range_or_levels():

@@ -9,6 +9,7 @@ from clgemm.quant._measures import Details, Histogram
 _DATA, _LIMIT = "C0", "C3"
 _PANEL_INCHES = (3.8, 3.0)
 _MOST_BARS = 256
+_DB_PER_BIT = 6
 
 
 def _new_axes(count: int, inches: tuple[float, float]) -> list[Any]:
@@ -44,7 +45,7 @@ def _draw_histogram(ax: Any, histogram: Histogram, limits: tuple[float, float] |
 
 def _draw_values(ax: Any, details: Details) -> None:
     _draw_histogram(ax, details.values, details.limits, "clip range")
-    ax.set_xlabel("reference" if details.are_values_real else "reference / scale + zero point")
+    ax.set_xlabel("reference" if details.are_values_real else "reference, in unrounded levels")
     ax.set_title("Values", pad=20)
 
 
@@ -97,15 +98,19 @@ def plot_details(details: Details, kind: str | None, ax: Any) -> Any:
     return ax
 
 
-def plot_layers(layers: list[tuple[str, float]], ax: Any, label: str | None) -> Any:
+def plot_layers(layers: list[tuple[str, float, float | None]], ax: Any, label: str | None) -> Any:
     if ax is None:
         (ax,) = _new_axes(1, (7.5, 1.2 + 0.22 * max(len(layers), 4)))
-    names, ratios = [_literal(name) for name, _ in layers], [ratio for _, ratio in layers]
+    names, ratios = [_literal(name) for name, _, _ in layers], [ratio for _, ratio, _ in layers]
     (dots,) = ax.plot(ratios, names, "o", markersize=5, label=label and _literal(label))
-    for name, ratio in zip(names, ratios, strict=True):
+    for name, (_, ratio, median) in zip(names, layers, strict=True):
+        row = ax.yaxis.convert_units(name)
+        if median is not None and -np.inf < median < ratio - _DB_PER_BIT:
+            ax.hlines(row, median, ratio, color=dots.get_color(), linewidth=1)
+            ax.scatter(median, row, marker="x", color=dots.get_color())
+            ax.annotate("median row", (median, row), (5, 2), textcoords="offset points", fontsize="x-small")
         if np.isinf(ratio):
             place, text, side = (0.99, "exact", "right") if ratio > 0 else (0.01, "no signal", "left")
-            row = ax.yaxis.convert_units(name)
             style = {"color": dots.get_color(), "ha": side, "va": "center"}
             ax.text(place, row, text, transform=ax.get_yaxis_transform(), **style)
     ax.set_ylim(max(len(ax.get_yticks()), 1) - 0.5, -0.5)

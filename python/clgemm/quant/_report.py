@@ -1,6 +1,6 @@
 """What quantization lost, as numbers and as tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -14,7 +14,22 @@ from clgemm.quant._measures import Details, measure
 from clgemm.quant._quantized import QuantizedArray
 
 _Compared = ArrayLike | DeviceArray | QuantizedArray
-_HEADINGS = ["scheme", "SQNR", "max error", "mean error", "clipped", "levels used", "worst channel"]
+_HEADINGS = ["scheme", "SQNR", "median row", "max error", "mean error", "clipped", "zeroed", "bits"]
+_HEADINGS += ["levels used", "worst channel", "warning"]
+
+
+def _decibels(ratio: float | None) -> str:
+    return "-" if ratio is None else "exact" if ratio == np.inf else f"{ratio:.1f} dB"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.3g}%"
+
+
+def _table(reports: Iterable["Report"]) -> _tables.Rows:
+    """The column of warnings is there only if it has any."""
+    rows = [_HEADINGS, *(report._cells() for report in reports)]
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,13 +44,21 @@ class Report:
     clipped: float | None
     """The share of the reference that is over half a step outside the range of a QuantizedArray."""
     levels_used: int | None
-    """How many different integers a QuantizedArray holds."""
+    """How many different levels a QuantizedArray holds."""
     worst_channel: int | None
     """The channel with the lowest signal-to-noise ratio, if there are channels."""
     worst_channel_sqnr_db: float | None
     _scheme: str
     _levels: int | None
     _details: Details
+    # Reports that were pickled without these load with the defaults.
+    median_row_sqnr_db: float | None = None
+    """The median of the ratios of the rows, along the last axis. A few large rows cannot raise it."""
+    zeroed: float | None = None
+    """The share of the reference's non-zero values that came out as zero."""
+    bits_per_value: float | None = None
+    """The packed size of a QuantizedArray, scales included."""
+    _lost_rows: tuple[int, int] = (0, 0)
 
     def plot(self, kind: str | None = None, *, ax: Any = None) -> Any:
         """Draw "values" against the clip range, the ranges of the "channels", or the "errors" in steps.
@@ -46,23 +69,27 @@ class Report:
         return _plots.plot_details(self._details, kind, ax)
 
     def _cells(self) -> list[str]:
-        is_exact = self.sqnr_db == np.inf
-        has_worst = self.worst_channel is not None and not is_exact
+        has_worst = self.worst_channel is not None and self.sqnr_db != np.inf
+        lost, rows = self._lost_rows
         return [
             self._scheme,
-            "exact" if is_exact else f"{self.sqnr_db:.1f} dB",
+            _decibels(self.sqnr_db),
+            _decibels(self.median_row_sqnr_db),
             f"{self.max_error:.3g}",
             f"{self.mean_error:.3g}",
-            "-" if self.clipped is None else f"{100 * self.clipped:.3g}%",
+            _percent(self.clipped),
+            _percent(self.zeroed),
+            "-" if self.bits_per_value is None else f"{self.bits_per_value:.3g}",
             "-" if self.levels_used is None else f"{self.levels_used} of {self._levels}",
             f"{self.worst_channel} ({self.worst_channel_sqnr_db:.1f} dB)" if has_worst else "-",
+            f"{lost} of {rows} rows lost" if lost else "",
         ]
 
     def __repr__(self) -> str:
-        return _tables.as_text([_HEADINGS, self._cells()], 1)
+        return _tables.as_text(_table([self]), 1)
 
     def _repr_html_(self) -> str:
-        return _tables.as_html([_HEADINGS, self._cells()], 1)
+        return _tables.as_html(_table([self]), 1)
 
 
 class LayerReports(Mapping[Any, Report]):
@@ -83,12 +110,14 @@ class LayerReports(Mapping[Any, Report]):
     def plot(self, *, ax: Any = None, label: str | None = None) -> Any:
         """Draw each layer's signal-to-noise ratio, and return the Axes.
 
-        To overlay several schemes, pass the same `ax` and a `label` for each.
+        A line leads to the ratio of the median row where that is lower by a bit or more. To overlay several
+        schemes, pass the same `ax` and a `label` for each.
         """
-        return _plots.plot_layers([(str(name), report.sqnr_db) for name, report in self.items()], ax, label)
+        layers = [(str(name), report.sqnr_db, report.median_row_sqnr_db) for name, report in self.items()]
+        return _plots.plot_layers(layers, ax, label)
 
     def _rows(self) -> _tables.Rows:
-        return [["", *_HEADINGS], *([str(name), *report._cells()] for name, report in self.items())]
+        return [[str(name), *row] for name, row in zip(["", *self], _table(self.values()), strict=True)]
 
     def __repr__(self) -> str:
         return _tables.as_text(self._rows(), 2)
@@ -107,12 +136,23 @@ def _finite_reals(x: Any, name: str) -> Array:
     return reals
 
 
+def _storage_figures(result: Any) -> dict[str, Any]:
+    if not isinstance(result, QuantizedArray):
+        return {"levels_used": None, "_levels": None, "_scheme": str(getattr(result, "dtype", "array"))}
+    element, codes = result.params._element, result.values.ravel("K").view(f"u{result.values.itemsize}")
+    used = np.flatnonzero(np.bincount(codes)).astype(codes.dtype).view(element.dtype)
+    return {
+        "levels_used": np.unique(element.levels(used)).size,
+        "bits_per_value": 8 * result.nbytes / codes.size,
+        "_levels": element.all_levels.size,
+        "_scheme": result.params._scheme(),
+    }
+
+
 def _compare_arrays(reference: Any, result: Any, axis: int | None, key: str = "") -> Report:
-    params, scheme, levels_used = None, str(getattr(result, "dtype", "array")), None
+    quantized = None
     if isinstance(result, QuantizedArray):
-        result, params, scheme = result._on_host(), result.params, result.params._scheme()
-        offsets = np.subtract(result.values.ravel("K"), params.qmin, dtype=np.intp)
-        levels_used = int(np.count_nonzero(np.bincount(offsets)))
+        result = quantized = result._on_host()
     expected = _finite_reals(reference, f"compare: reference{key}")
     actual = _finite_reals(result, f"compare: result{key}")
     if expected.shape != actual.shape:
@@ -123,23 +163,21 @@ def _compare_arrays(reference: Any, result: Any, axis: int | None, key: str = ""
         raise ValueError(
             f"compare: reference{key} has shape {expected.shape}, so there is nothing to measure"
         )
-    if axis is None and params is not None and params.block is None:
-        axis = params.axis
+    if axis is None and quantized is not None and quantized.params.block is None:
+        axis = quantized.params.axis
     if axis is None and expected.ndim > 1:
         axis = -1
     if axis is not None:
         axis = axis_index(integer(axis, "compare: axis"), expected.shape, f"compare: reference{key}")
 
     with np.errstate(all="ignore"):
-        figures, details = measure(expected, actual, params, axis)
+        figures, details = measure(expected, actual, quantized, axis)
     channels = details.channels
     return Report(
         **figures,
-        levels_used=levels_used,
+        **_storage_figures(result),
         worst_channel=None if channels is None else int(channels.sqnr_db.argmin()),
         worst_channel_sqnr_db=None if channels is None else float(channels.sqnr_db.min()),
-        _scheme=scheme,
-        _levels=None if params is None else 2**params.bits,
         _details=details,
     )
 

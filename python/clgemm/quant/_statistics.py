@@ -11,7 +11,7 @@ from clgemm.quant._calibration import batches_of
 
 _CHUNK_ROWS = 512
 # No input counts as less than this share of the median one, so a quiet input's weights are not given up.
-_QUIETEST = 1e-3
+_QUIETEST = 0.02
 
 
 class InputStatistics(NamedTuple):

@@ -1,0 +1,240 @@
+"""GPTQ, AWQ and SmoothQuant."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from reference import assert_same
+
+import clgemm
+from clgemm.quant import QuantizedArray, _statistics, compare, formats, quantize
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+METHODS = ["gptq", "awq", "smoothquant"]
+INT4 = {"bits": 4, "axis": 0, "block": 32}
+SCHEMES = [
+    *({"format": name, "axis": 0} for name in formats() if formats()[name].block),
+    {"format": "fp8_e4m3", "axis": 1},
+    {"format": "fp8_e5m2"},
+    {"format": "q4_1", "axis": -1},
+    {"codebook": [-3, -1, 0, 1, 3], "axis": 0, "block": 1000},
+    {"bits": 3, "axis": -2, "block": 16},
+    {"bits": 4, "axis": 0},
+    {"bits": 4, "symmetric": True, "narrow": True},
+]
+each_method = pytest.mark.parametrize("method", METHODS)
+
+
+def layer(rng, k=72, n=40, samples=600):
+    """Weights, then inputs to calibrate and to test on. They are correlated, and a few are loud."""
+    x = rng.standard_normal((2 * samples, 12)) @ rng.standard_normal((12, k))
+    x += rng.standard_normal(x.shape)
+    x[:, ::17] *= 20
+    return rng.standard_normal((k, n), np.float32), *np.split(x.astype(np.float32), 2)
+
+
+def output_error(x, w, quantized):
+    return np.square(x.astype(np.float64) @ (quantized.dequantize().astype(np.float64) - w)).sum()
+
+
+@pytest.mark.parametrize("method", ["gptq", "awq"])
+@pytest.mark.parametrize("options", SCHEMES, ids=lambda options: "-".join(map(str, options.values())))
+def test_beats_plain_rounding_and_stays_in_the_format(rng, method, options):
+    w, train, test = layer(rng)
+    plain, result = quantize(w, **options), quantize(w, method=method, inputs=train, **options)
+    # Scaling a row gains nothing if its scales are its own, or if its errors are relative, as in FP8.
+    can_gain = method == "gptq" or (plain.params.bits < 6 and plain.params.block and options["axis"] != -1)
+    assert output_error(test, w, result) < (0.85 if can_gain else 1) * output_error(test, w, plain)
+    assert result.params._scheme() == plain.params._scheme() and result._input_order is None
+    assert (result.input_scale is None) == (method == "gptq")
+    assert result.nbytes == plain.nbytes + 4 * len(w) * (method == "awq")
+    assert_same(pickle.loads(pickle.dumps(result)).T.dequantize(), result.dequantize().T)
+
+
+def test_gptq_is_the_papers_update_by_the_inverse_hessian(rng):
+    w, x, _ = layer(rng, k=300, n=8)
+    result = quantize(w, method="gptq", inputs=x, bits=4, symmetric=True, axis=1)
+    hessian = _statistics.hessian(_statistics.gather(x, 300, True)).astype(np.float64)
+    off_diagonal, gram = ~np.eye(300, dtype=bool), x.T.astype(np.float64) @ x
+    np.testing.assert_allclose(
+        (hessian * gram[0, 1] / hessian[0, 1])[off_diagonal], gram[off_diagonal], 1e-3, 50
+    )
+
+    inverse, remaining, values = np.linalg.inv(hessian), w.astype(np.float64), np.empty_like(result.values)
+    for k in np.argsort(-hessian.diagonal()):
+        values[k] = np.clip(np.rint(remaining[k] / result.params.scale), -8, 7)
+        remaining -= np.outer(inverse[k] / inverse[k, k], remaining[k] - values[k] * result.params.scale)
+        inverse -= np.outer(inverse[k] / inverse[k, k], inverse[k])
+    # One near tie that falls the other way changes the rest of its column.
+    assert (values == result.values).all(0).sum() >= 7
+
+
+@pytest.mark.parametrize("alpha", [None, 0, 0.8, 1])
+def test_smoothquant_follows_the_formula(rng, alpha):
+    w, x, _ = layer(rng)
+    result = quantize(w, method="smoothquant", inputs=x, alpha=alpha, symmetric=True, axis=1)
+    power = 0.5 if alpha is None else alpha
+    scale = np.abs(x).max(0) ** power / np.abs(w).max(1) ** (1 - power)
+    np.testing.assert_allclose(result.input_scale, scale, 1e-6)
+    scaled = quantize(w * result.input_scale[:, None], symmetric=True, axis=1)
+    assert_same(result.values, scaled.values)
+    assert_same(result.dequantize(), scaled.dequantize() / result.input_scale[:, None])
+
+
+@pytest.mark.parametrize("name", formats())
+def test_smoothquant_takes_any_format(rng, name):
+    w, x, _ = layer(rng)
+    result = quantize(w, method="smoothquant", inputs=x, format=name, axis=0)
+    assert result.params.format == name and compare(w, result).sqnr_db > 10
+
+
+@pytest.mark.parametrize("options", [INT4, {"bits": 4}, {"bits": 4, "axis": 1, "block": 32}], ids=str)
+def test_awq_finds_a_good_alpha_from_some_columns(rng, options):
+    w, x, _ = layer(rng, k=40, n=1100)
+    errors = {}
+    for alpha in (None, 0, 0.25, 0.5, 1):
+        result = quantize(w, method="awq", inputs=x, alpha=alpha, **options)
+        errors[alpha] = output_error(x, w, result)
+        if alpha is not None:
+            ratios = result.input_scale / np.abs(x).mean(0) ** alpha
+            np.testing.assert_allclose(ratios, ratios[0], 1e-5)
+    assert errors[None] < 1.1 * min(errors.values())
+
+
+def test_awq_clips_an_outlier_that_the_inputs_hardly_use(rng):
+    w, x = rng.standard_normal((32, 8), np.float32), rng.standard_normal((500, 32), np.float32)
+    w[5], x[:, 5] = 20, x[:, 5] / 100
+    result = quantize(w, method="awq", alpha=0, inputs=x, **INT4)
+    assert result.dequantize()[5].max() < 18
+    assert output_error(x, w, result) < 0.7 * output_error(x, w, quantize(w, **INT4))
+
+
+@each_method
+def test_batches_count_as_their_concatenation(rng, method):
+    w, x, _ = layer(rng, samples=1200)
+    x[900:] *= 50
+
+    def through_one_buffer():
+        buffer = np.empty((2, 50, 72), np.float32)
+        for batch in x.reshape(-1, *buffer.shape):
+            buffer[:] = batch
+            yield buffer
+
+    expected = quantize(w, method=method, inputs=x, **INT4).dequantize()
+    for batches in (
+        np.split(x, [7, 7, 800]),
+        iter(x),
+        (x[:9], clgemm.to_device(x[9:])),
+        through_one_buffer(),
+    ):
+        assert_same(quantize(w, method=method, inputs=batches, **INT4).dequantize(), expected)
+
+
+def test_the_gram_matrix_follows_inputs_that_grow(rng):
+    x = rng.standard_normal((1500, 5), np.float32) * np.geomspace(1, 30, 1500, dtype=np.float32)[:, None]
+    gram, expected = _statistics.gather(x * np.float32(1e30), 5, True).gram, x.T.astype(np.float64) @ x
+    np.testing.assert_allclose(gram / gram[0, 0], expected / expected[0, 0], atol=1e-5)
+
+
+@each_method
+def test_memory_does_not_grow_with_the_inputs(rng, method):
+    w, x, _ = layer(rng)
+    tracemalloc.start()
+    try:
+        quantize(w, method=method, inputs=(x.copy() for _ in range(50)), **INT4)
+        assert tracemalloc.get_traced_memory()[1] < 10 * x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+POOR_INPUTS = {
+    "dead": lambda x: x * (np.arange(72) % 3 > 0),
+    "nearly dead": lambda x: x * np.where(np.arange(72) == 3, 1e-25, 1),
+    "all zero": np.zeros_like,
+    "one sample": lambda x: x[0],
+    "five samples": lambda x: x[:5],
+    "equal inputs": lambda x: x[:, :1].repeat(72, 1),
+    "equal samples": lambda x: x[:1].repeat(2000, 0),
+    "huge": lambda x: x * 1e35,
+    "tiny": lambda x: x * 1e-40,
+}
+
+
+@each_method
+@pytest.mark.parametrize("kind", POOR_INPUTS)
+def test_poor_inputs_give_sound_weights(rng, method, kind):
+    w, x, _ = layer(rng)
+    w[7] = 0
+    inputs = POOR_INPUTS[kind](x)
+    for options in (INT4, {"format": "q4_1", "axis": 0}):
+        result = quantize(w, method=method, inputs=inputs, **options)
+        assert compare(w, result).sqnr_db > 6
+        if method != "smoothquant":
+            assert output_error(inputs, w, result) <= 1.05 * output_error(inputs, w, quantize(w, **options))
+
+
+def test_a_hessian_that_rounding_made_indefinite_is_damped_further(rng, monkeypatch):
+    w, x, _ = layer(rng)
+    hessian = np.ones((72, 72), np.float32) - np.float32(0.001) * np.eye(72, dtype=np.float32)
+    monkeypatch.setattr("clgemm.quant._methods.hessian", lambda statistics: hessian)
+    assert compare(w, quantize(w, method="gptq", inputs=x, **INT4)).sqnr_db > 15
+
+
+@each_method
+@pytest.mark.parametrize("size", [0, 1e-44, 1e-30, 1e30, np.finfo(np.float32).max])
+def test_round_trips_are_finite(rng, method, size):
+    w, x, _ = layer(rng, k=33, n=4, samples=50)
+    w = np.clip(w, -1, 1) * np.float32(size)
+    for options in [INT4, {"bits": 2}, {"symmetric": True, "axis": 1}, *SCHEMES]:
+        assert np.isfinite(quantize(w, method=method, inputs=x, **options).dequantize()).all(), options
+    if size >= 1e-30:
+        assert compare(w, quantize(w, method=method, inputs=x, axis=1)).sqnr_db > 25
+
+
+@each_method
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (1, 1)])
+def test_the_smallest_weights(method, shape):
+    result = quantize(np.ones(shape), method=method, inputs=np.ones((2, shape[0])), **INT4)
+    np.testing.assert_allclose(result.dequantize(), np.ones(shape), 1e-6)
+
+
+@each_method
+def test_arguments_are_left_alone_and_may_be_resident(rng, method):
+    w, x, _ = layer(rng)
+    w.flags.writeable = x.flags.writeable = False
+    expected = quantize(np.asfortranarray(w), method=method, inputs=x, **INT4)
+    result = quantize(clgemm.to_device(w), method=method, inputs=clgemm.to_device(x), **INT4)
+    assert type(result.values) is type(result.dequantize()) is clgemm.DeviceArray
+    assert_same(result.dequantize(), expected.dequantize())
+    rebuilt = QuantizedArray(expected.values, expected.params, input_scale=expected.input_scale)
+    assert_same(rebuilt.dequantize(), expected.dequantize())
+
+
+X = np.ones((5, 4))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"method": "gptq"}, ValueError, "needs inputs"),
+        ({"inputs": X}, ValueError, "inputs needs a method among gptq"),
+        ({"method": "mse", "alpha": 0.5}, ValueError, "alpha needs a method"),
+        ({"method": "gptq", "inputs": X, "alpha": 0.5}, ValueError, "alpha is for"),
+        ({"method": "awq", "inputs": X, "alpha": 2}, ValueError, "from 0 to 1"),
+        ({"method": "awq", "inputs": X, "percentile": 99}, ValueError, "percentile needs"),
+        ({"method": "awq", "inputs": X, "group": 32}, TypeError, "'group'"),
+        ({"method": "awq", "inputs": X, "axis": 2}, ValueError, "no axis 2"),
+        ({"method": "awq", "inputs": X[:, :3]}, ValueError, r"must be \(..., 4\).*transpose"),
+        ({"method": "awq", "inputs": [X, X * np.nan]}, ValueError, "batch 1 of inputs holds NaN"),
+        ({"method": "smoothquant", "inputs": X * 1e300}, ValueError, "infinite in float32"),
+        ({"method": "gptq", "inputs": X[:0]}, ValueError, "no samples"),
+        ({"method": "gptq", "inputs": iter([])}, ValueError, "already used"),
+        ({"method": "gptq", "inputs": X, "x": np.ones(4)}, ValueError, r"\(K, N\) weight"),
+        ({"method": "gptq", "inputs": X, "x": X.T * np.inf}, ValueError, "x holds a value that is infinite"),
+    ],
+)
+def test_refusals(options, error, message):
+    with pytest.raises(error, match=message):
+        quantize(**{"x": np.ones((4, 3))} | options)
