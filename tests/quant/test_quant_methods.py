@@ -8,7 +8,7 @@ import pytest
 from reference import assert_same
 
 import clgemm
-from clgemm.quant import QuantizedArray, _statistics, compare, formats, quantize
+from clgemm.quant import QuantizedArray, _statistics, compare, formats, linear, quantize
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -210,6 +210,14 @@ def test_arguments_are_left_alone_and_may_be_resident(rng, method):
     assert_same(result.dequantize(), expected.dequantize())
     rebuilt = QuantizedArray(expected.values, expected.params, input_scale=expected.input_scale)
     assert_same(rebuilt.dequantize(), expected.dequantize())
+
+
+@each_method
+def test_linear_multiplies_by_the_dequantized_weights(rng, method):
+    w, x, _ = layer(rng)
+    result = quantize(w, method=method, inputs=x, **INT4)
+    expected = x[:3].astype(np.float64) @ result.dequantize()
+    np.testing.assert_allclose(linear(x[:3], result), expected, atol=1e-5 * np.abs(expected).max())
 
 
 X = np.ones((5, 4))

@@ -1,5 +1,6 @@
 """What one quantized value is: an integer, a small float, or an index into a codebook."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ INTEGERS = {
 SMALL_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
 # Up to here, comparing with every midpoint is quicker than a binary search.
 _FEW_MIDPOINTS = 64
+float_info: Callable[[DTypeLike], Any] = ml_dtypes.finfo
 
 
 def holds_integers(array: Array) -> bool:
@@ -129,7 +131,7 @@ class Element:
 
     def _round_floats(self, steps: Array) -> Array:
         """Adding a number whose last place is the type's spacing makes the processor round to it."""
-        info = ml_dtypes.finfo(self.dtype)
+        info = float_info(self.dtype)
         np.clip(steps, self.qmin, self.qmax, out=steps)
         binade = np.asarray(steps.view(np.uint32) & np.uint32(0x7F800000)).view(np.float32)
         np.maximum(binade, np.float32(info.smallest_normal), out=binade)
@@ -188,7 +190,7 @@ def element_of(
         last = entries.size - 1
         element = Element(np.dtype(np.uint8), max(2, last.bit_length()), 0, last, entries)
     elif name in SMALL_FLOATS:
-        info = ml_dtypes.finfo(name)
+        info = float_info(name)
         largest = float(info.max)
         qmax = int(largest) if largest.is_integer() else largest
         element = Element(np.dtype(name), info.bits, -qmax, qmax)

@@ -125,8 +125,8 @@ def format_params(
     """Make a named format's parameters from scales as a file holds them.
 
     `stored_scale` is shaped like QParams.scale, and is kept in its own dtype, such as GGUF's float16 or MX's
-    float8_e8m0fnu. `block` defaults to the format's. `offset` is Q4_1's minimum, and `tensor_scale` the factor
-    of all NVFP4's scales.
+    float8_e8m0fnu. `block` defaults to the format's. `offset` is Q4_1's minimum, and `tensor_scale` the
+    factor of all NVFP4's scales.
     """
     row = format_named(name, "QParams")
     return QParams._from_stored(

@@ -1,7 +1,7 @@
 """The arithmetic between real numbers and levels, on the host."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Grid(NamedTuple):
     unrounded_offset: Array | None = None
 
     def map(self, function: Callable[[Array], Array]) -> "Grid":
-        return self._make(None if part is None else function(part) for part in self)
+        parts: list[Any] = [None if part is None else function(part) for part in self]
+        return Grid(*parts)
 
     def steps(self, x: Array) -> Array:
         """Return a new array of x's unrounded distances from the zero point. A zero scale gives 0."""

@@ -249,13 +249,16 @@ class QParams(Option):
         if self.axis is None:
             return self
         parts = {name: getattr(value, "T", value) for name, value in self._parts().items()}
-        return self._from_stored(**parts | {"axis": ndim - 1 - self.axis % ndim})
+        parts["axis"] = ndim - 1 - self.axis % ndim
+        return self._from_stored(**parts)
 
     def _for_decoding(self) -> "QParams":
         """Return equal parameters without what only an encoder needs, which is larger than the scales."""
         if self._multiplier is None:
             return self
-        return self._from_stored(**self._parts() | {"multiplier": None, "unrounded_offset": None})
+        parts = self._parts()
+        del parts["multiplier"], parts["unrounded_offset"]
+        return self._from_stored(**parts)
 
     @cached_property
     def _described(self) -> Described:
@@ -312,7 +315,8 @@ class QParams(Option):
         """Whether a pickle of format 1 holds these parameters, in no more than their packed size."""
         is_plain = self._element.is_integer and not self.narrow and self.offset is None and not self.format
         is_full_width = self.bits == 8 * self.dtype.itemsize or not collapsed(self.zero_point).ndim
-        return is_plain and is_full_width and self._stored_scale[0] is self.scale and (self.scale > 0).all()
+        is_float32 = self._stored_scale[0] is self.scale
+        return is_plain and is_full_width and is_float32 and bool((self.scale > 0).all())
 
     def __reduce__(self) -> tuple[Any, ...]:
         zero_point = collapsed(self.zero_point)

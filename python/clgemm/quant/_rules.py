@@ -7,11 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._elements import Element
+from clgemm.quant._elements import Element, float_info
 from clgemm.quant._grid import Grid
 from clgemm.quant._params import QParams, holds_exactly
 from clgemm.quant._ranges import FLOAT32_MAX, Range
@@ -118,7 +117,7 @@ def microscaling(scheme: Scheme, span: Range) -> Grid:
 
 def two_level(scheme: Scheme, span: Range) -> Grid:
     """NVFP4: each block's scale is a small float, relative to the tensor's."""
-    info, shared = ml_dtypes.finfo(scheme.scale_dtype), scheme.tensor_scale
+    info, shared = float_info(scheme.scale_dtype), scheme.tensor_scale
     own = span.magnitude / scheme.element.largest / shared
     own = np.clip(own, np.float32(info.smallest_normal), np.float32(info.max))
     own = own.astype(scheme.scale_dtype).astype(np.float32)
@@ -126,7 +125,7 @@ def two_level(scheme: Scheme, span: Range) -> Grid:
 
 
 def two_level_tensor_scale(scheme: Scheme, magnitude: np.float32) -> np.float32:
-    info, largest = ml_dtypes.finfo(scheme.scale_dtype), scheme.element.largest
+    info, largest = float_info(scheme.scale_dtype), scheme.element.largest
     least, greatest = np.float32(info.smallest_normal), np.float32(info.max)
     shared = max(magnitude / (greatest * largest), _TINY / least) if magnitude else np.float32(1)
     while np.isinf(greatest * shared * largest):

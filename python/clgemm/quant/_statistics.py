@@ -12,6 +12,9 @@ from clgemm.quant._calibration import batches_of
 _CHUNK_ROWS = 512
 # No input counts as less than this share of the median one, so a quiet input's weights are not given up.
 _QUIETEST = 0.02
+_DAMPING = 0.01
+# What is added to that when there are as many samples as inputs.
+_DAMPING_WHEN_SQUARE = 0.2
 
 
 class InputStatistics(NamedTuple):
@@ -74,13 +77,11 @@ def hessian(statistics: InputStatistics) -> Array:
     """Turn `gram`, in place, into a positive definite estimate for inputs that were not seen.
 
     The fewer the samples, the less their correlations can be trusted, so the more the diagonal is raised.
+    Each entry is raised by a share of itself, since one loud input would dominate a share of their mean.
     """
     gram = statistics.gram
     assert gram is not None
     energy = np.square(revived(np.sqrt(gram.diagonal())))
-    damping = _A + _B * len(gram) / statistics.samples
-    np.fill_diagonal(gram, energy * (1 + damping) + _C * np.median(energy))
+    damping = _DAMPING + _DAMPING_WHEN_SQUARE * len(gram) / statistics.samples
+    np.fill_diagonal(gram, energy * (1 + damping) + _DAMPING * np.median(energy))
     return gram
-
-
-_A, _B, _C = 0.01, 0.2, 0.01
