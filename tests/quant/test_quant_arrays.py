@@ -129,6 +129,7 @@ def test_params_compare_by_value():
     params = QParams([0.1, 2], [1, 1], "uint8", axis=1)
     same = QParams(np.float32([0.1, 2]), 1, np.uint8, bits=8, axis=np.int64(1))
     assert params == same and hash(params) == hash(same)
+    assert QParams(-0.0, offset=-0.0) == QParams(0, offset=0)
     assert QParams([[0.5]], [3]) == QParams(0.5, 3)
     others = [QParams([0.1, 2], 1, axis=1), QParams([0.1, 2], 1, "uint8", bits=7, axis=1), QParams(0.1)]
     assert params not in others

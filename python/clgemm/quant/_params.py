@@ -271,10 +271,11 @@ class QParams(Option):
         return stored.nbytes * (1 if self.offset is None else 2) + zero_points + 4 * bool(factor != 1)
 
     def _key(self) -> tuple[Any, ...]:
-        arrays = self.scale, self.zero_point, self.offset, self.codebook
-        numbers = (None if array is None else array.tobytes() for array in arrays)
+        reals = self.scale, self.offset, self.codebook
+        # Adding 0 turns -0 into 0.
+        numbers = (None if array is None else (array + np.float32(0)).tobytes() for array in reals)
         kind = self.dtype, self.bits, self.narrow, self.format
-        return (self.scale.shape, *numbers, *kind, self.axis, self.block)
+        return (self.scale.shape, *numbers, self.zero_point.tobytes(), *kind, self.axis, self.block)
 
     def _check_fits(self, shape: tuple[int, ...], name: str) -> None:
         needed = scale_shape(shape, self.axis, self.block, name)
