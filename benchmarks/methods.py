@@ -39,7 +39,8 @@ def methods() -> None:
             run = functools.partial(quantize, w, method=method, inputs=x, **options)
             # This first run also compiles the kernels.
             share = output_error(run()) / plain
-            require_within(share, 1, method)
+            # SmoothQuant gives up some of the weights' accuracy for the activations'.
+            require_within(share, 2 if method == "smoothquant" else 1, method)
             seconds = Contender(run, [()]).sample(1)
             rows.append([name, method, f"{seconds:.1f}", f"{seconds / product:.1f}", f"{share:.2f}"])
     print_table(f"A {SIZE} by {SIZE} layer with {SAMPLES} samples; a product takes {product:.2f} s", rows)
