@@ -1,5 +1,6 @@
 import io
 import math
+import pickle
 import sys
 import xml.etree.ElementTree as ElementTree
 
@@ -71,6 +72,14 @@ def test_the_plot_of_layers_shows_a_ruined_one(pyplot, ruined):
     ax = compare(x, {"sound": quantize(x, axis=0), "ruined": result}).plot()
     assert [(text.get_text(), text.xy) for text in ax.texts] == [("median row", (0, 1))]
     assert ax.get_xlim()[0] < 0
+
+
+def test_a_report_pickled_without_the_newer_figures_opens():
+    report = compare(REFERENCE, RESULT)
+    for name in ("median_row_sqnr_db", "zeroed", "bits_per_value", "_lost_rows"):
+        del vars(report)[name]
+    copy = pickle.loads(pickle.dumps(report))
+    assert copy.zeroed is None and "8.7 dB" in repr(copy)
 
 
 def test_rows_of_padding_do_not_count():
