@@ -62,12 +62,12 @@ typedef struct {
  * expanding the weights takes. Larger work-groups keep enough loads in flight where each unit has few panels.
  */
 #define CLG_WEIGHTS_RULES                                                                                    \
-    {TIMED("weights_1x512", CLG_ORDINARY, 2, 45, 50, 500), .max_m = 1, .max_n_per_unit = 64},                \
-        {TIMED("weights_1x256", CLG_ORDINARY, 4, 45, 80, 300), .max_m = 1},                                  \
-        {TIMED("weights_4x512", CLG_ORDINARY, 2, 90, 100, 500), .max_m = 4, .max_n_per_unit = 64},           \
-        {TIMED("weights_4x256", CLG_ORDINARY, 4, 90, 120, 300), .max_m = 4},                                 \
+    {TIMED("weights_1x512", CLG_ORDINARY, 2, 33, 45, 500), .max_m = 1, .max_n_per_unit = 64},                \
+        {TIMED("weights_1x256", CLG_ORDINARY, 4, 33, 78, 300), .max_m = 1},                                  \
+        {TIMED("weights_4x512", CLG_ORDINARY, 2, 58, 58, 500), .max_m = 4, .max_n_per_unit = 64},            \
+        {TIMED("weights_4x256", CLG_ORDINARY, 4, 58, 80, 600), .max_m = 4},                                  \
     {                                                                                                        \
-        TIMED("weights_8x256", CLG_ORDINARY, 2, 150, 180, 400), .max_m = 64                                  \
+        TIMED("weights_8x256", CLG_ORDINARY, 2, 98, 98, 400), .max_m = 64                                    \
     }
 
 extern const clg_target clg_generic_target, clg_cpu_target, clg_nvidia_target;

@@ -3,10 +3,10 @@
 #include "base/target.h"
 
 static const clg_rule rules[] = {
-    {TIMED("weights_mma_8x16", CLG_HALF, 2, 28, 32, 500), .max_m = 8, .max_n_per_unit = 64},
-    {TIMED("weights_mma_8x8", CLG_HALF, 4, 28, 55, 300), .max_m = 8},
+    {TIMED("weights_mma_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
+    {TIMED("weights_mma_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
     {TIMED("weights_mma_16x8", CLG_HALF, 3, 40, 70, 300), .max_m = 16},
-    {TIMED("weights_mma_32x8", CLG_HALF, 2, 48, 75, 400), .max_m = 128},
+    {TIMED("weights_mma_32x8", CLG_HALF, 2, 46, 60, 400), .max_m = 128},
     CLG_WEIGHTS_RULES,
 
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */

@@ -47,7 +47,7 @@ typedef struct {
 
 #define EPILOGUE_OPEN(place, offsets)                                                                        \
     epilogue_open(p, place, offsets, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer,              \
-                  row_zeros_buffer, row_scales_buffer, column_values_buffer)
+                  LINE_VALUE_BUFFERS)
 
 INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, const batch_offsets offsets,
                               global const char *c, global char *dst, global const char *row_sums,

@@ -1,12 +1,23 @@
 /* What the product kernels share: their arguments, and which tile a work-group takes. */
 
+/* Each argument adds to the cost of a launch, so the last three exist only for an epilogue that may read
+ * them. */
+#if READS_LINE_VALUES
+#define LINE_VALUE_ARGUMENTS                                                                                 \
+    global const char *restrict row_zeros_buffer, global const char *restrict row_scales_buffer,             \
+        global const char *restrict column_values_buffer,
+#define LINE_VALUE_BUFFERS row_zeros_buffer, row_scales_buffer, column_values_buffer
+#else
+#define LINE_VALUE_ARGUMENTS
+#define LINE_VALUE_BUFFERS 0, 0, 0
+#endif
+
 #define MATMUL_ARGUMENTS                                                                                     \
     global const char *restrict a_buffer, global const char *restrict b_buffer,                              \
         global const char *restrict c_buffer, global char *restrict dst_buffer,                              \
         global const char *restrict row_sums_buffer, global const char *restrict column_sums_buffer,         \
         global const char *restrict constants_buffer, global char *scratch_buffer,                           \
-        global const char *restrict row_zeros_buffer, global const char *restrict row_scales_buffer,         \
-        global const char *restrict column_values_buffer, const matmul_params p
+        LINE_VALUE_ARGUMENTS const matmul_params p
 
 #define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
 #define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)

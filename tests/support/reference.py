@@ -49,7 +49,7 @@ def every_code(dtype):
 
 
 def around_every_tie(dtype):
-    """The float32 midpoints between a narrower float's neighbours, the numbers beside them, and its own values."""
+    """The float32 midpoints between a narrower float's values, the numbers beside them, and the values."""
     values = every_code(dtype).astype(np.float32)
     values = np.unique(values[np.isfinite(values)])
     ties = (values[:-1] / 2 + values[1:] / 2).view(np.int32)

@@ -1,4 +1,4 @@
-"""Every format of weights through every engine that reads them, and every variant around the edges of its tile."""
+"""Every format of weights through every engine, and every variant around the edges of its tile."""
 
 import itertools
 import re
@@ -52,7 +52,7 @@ def product(x, w, bias=0):
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("dtype", DTYPES if ON_GPU else DTYPES[:1])
 def test_every_format_is_decoded_exactly(rng, scheme, dtype):
-    """The identity picks out each weight. Two-byte floats may round a codebook's level before it is scaled."""
+    """The identity picks out each weight. Two-byte floats may round a codebook's level before scaling."""
     w = quantize(rng.standard_normal((200, 70)) * rng.uniform(0.1, 9, 70), **SCHEMES[scheme])
     for kernel in one_of_each_engine(dtype):
         try:
@@ -164,7 +164,7 @@ def test_weights_beyond_the_range_of_float16(rng, weight_size, x_size):
 @pytest.mark.parametrize("block", [None, 32, 5])
 @pytest.mark.parametrize("neighbour", [0, 1e4])
 def test_small_weights_survive_beside_large_scales(rng, block, neighbour):
-    """The neighbours are a column and, with blocks, part of the same column. A range of zeros has a scale of 1."""
+    """The neighbours are a column and, with blocks, part of the same column. Zeros have a scale of 1."""
     weights = rng.uniform(1e-5, 2e-5, (160, 2))
     weights[:, 1] = neighbour
     if block:

@@ -16,6 +16,8 @@ clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_
 /* Has the sums multiplied by a padded array of float32, `at_bytes` into memory that a run supplies. */
 void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes);
 
+/* Whether it may read a zero point or a scale for each row or column. */
+bool clg_reads_line_values(const clg_product *product);
 void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width);
 
 #endif

@@ -108,7 +108,9 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     launch->buffers[MATMUL_ROW_ZEROS] = product->a.zero_points;
     launch->buffers[MATMUL_ROW_SCALES] = product->a.scales;
     launch->buffers[MATMUL_COLUMN_VALUES] = product->epilogue.column_values;
-    launch->buffer_count = MATMUL_BUFFERS;
+    const bool reads_line_values = clg_reads_line_values(product);
+    launch->buffer_count = reads_line_values ? MATMUL_BUFFERS : MATMUL_ROW_ZEROS;
+    clg_define_int(dispatch, "READS_LINE_VALUES", reads_line_values);
     launch->params_bytes = sizeof(matmul_params);
     matmul_params *params = &launch->params.matmul;
     *params = (matmul_params){.batch = clg_map_batches(plan, &product->batches, strides),
