@@ -126,13 +126,19 @@ def test_nan_and_infinity_stay_in_their_rows(rng):
     assert_same(clgemm.gemm(a, b), np.repeat(a.sum(1, keepdims=True), 65, 1))
 
 
-def test_a_3d_input_is_one_tall_product(rng):
-    a, b = small_integers(rng, (2, 5, 6, 13), "float32"), small_integers(rng, (13, 8), "float32")
-    tall = clgemm.Gemm(a.reshape(60, 13), b)
-    assert (clgemm.Gemm(a, b).kernel, clgemm.Gemm(a, b).workspace_bytes) == (
-        tall.kernel,
-        tall.workspace_bytes,
+@pytest.mark.parametrize("kernel", [None, "blocks_4x8x4_both_packed"])
+@pytest.mark.parametrize("shape", [(60, 1, 13), (2, 30, 1, 13), (2, 5, 6, 13)], ids=str)
+def test_batches_that_share_b_are_planned_as_one_tall_product(shape, kernel):
+    """Apart, single rows would get a CPU's kernel for one row, and a packed `a` would pad each matrix."""
+    b = clgemm.TensorInfo((13, 8), "float32")
+    batched, tall = (
+        clgemm.Gemm(clgemm.TensorInfo(a, "float32"), b, kernel=kernel) for a in [shape, (60, 13)]
     )
+    assert (batched.kernel, batched.workspace_bytes) == (tall.kernel, tall.workspace_bytes)
+
+
+def test_a_reshaped_resident_operand_keeps_its_batches(rng):
+    a, b = small_integers(rng, (2, 5, 6, 13), "float32"), small_integers(rng, (13, 8), "float32")
     deep = clgemm.gemm(clgemm.to_device(a).reshape(2, 30, 13), b).reshape(2, 5, -1, 8)
     assert_same(deep, a @ b)
 
