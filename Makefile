@@ -34,10 +34,10 @@ test: $(VENV)/.with-test
 	$(PYTEST)
 
 faults: $(VENV)/.with-test
-	$(PYTEST) --require-tools tests/test_faults.py
+	$(PYTEST) --require-tools tests/runtime/test_faults.py
 
 leaks: $(VENV)/.with-test
-	$(PYTEST) --require-tools tests/test_memory.py
+	$(PYTEST) --require-tools tests/runtime/test_memory.py
 
 # The interpreter and the drivers never free everything, so leaks are left to the shim's counts.
 # PoCL's compiler installs a signal stack of its own, which the sanitizer would try to free.

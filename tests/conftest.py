@@ -16,11 +16,19 @@ import clgemm
 ROOT = Path(__file__).parent.parent
 # `make oclgrind` names this folder, whose tests mean little on another device.
 collect_ignore = ["oclgrind"]
-# Parts of the names of the kernels that the rules of a CPU with AVX2 never choose.
-UNCHOSEN_KERNELS = ("tiled", "blocks", "_group", "cpu128_1")
-# The files whose point is what a kernel computes, or how a runtime treats host memory.
-KERNEL_FILES = {"arrays", "gemm", "gemmlowp", "topk", "variants", "weights"}
-SWEEP_FILES = {"frameworks", "quant_frameworks"}
+# docs/testing.md says what CI does with each tier.
+TIERS = {
+    "sweep": "builds many programs, so CI builds them without the optimizer",
+    "intel": "CI also runs it on Intel's runtime",
+    "unsanitized": "is slow and reaches no further C code, so CI's sanitized run leaves it out",
+}
+TIERS_OF_FOLDERS = {
+    "c": ["unsanitized"],
+    "dask": ["sweep"],
+    "docs": ["unsanitized"],
+    "quant": ["sweep"],
+    "variants": ["sweep"],
+}
 
 
 def pytest_addoption(parser):
@@ -30,22 +38,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sweep: builds many programs, so CI runs it on one runtime only")
-    config.addinivalue_line("markers", "once: would learn little from a second runtime, so CI gives it one")
+    for name, meaning in TIERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
     # The tests see the built-in rules, whatever the user has tuned.
     os.environ["CLGEMM_CACHE_DIR"] = str(ROOT / "build" / "no-tuning")
     if config.option.pose:
         shim.attach(make_target("libshim.so"), config.option.pose)
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        kernel = str(item.callspec.params.get("kernel")) if hasattr(item, "callspec") else ""
-        file = item.path.stem.removeprefix("test_")
-        if file in SWEEP_FILES or any(part in kernel for part in UNCHOSEN_KERNELS):
-            item.add_marker("sweep")
-        if file not in KERNEL_FILES and not item.get_closest_marker("sweep"):
-            item.add_marker("once")
+def pytest_itemcollected(item):
+    for tier in TIERS_OF_FOLDERS.get(item.path.parent.name, []):
+        item.add_marker(tier)
 
 
 def pytest_report_header():
@@ -125,7 +128,7 @@ def built():
 
 @pytest.fixture
 def run_with_shim(built, run_python):
-    """Run a script of this folder, which is given the shim's path, and return the words that it prints."""
+    """Run a script of support/, which is given the shim's path, and return the words that it prints."""
     if not shim.can_wrap_a_device():
         pytest.skip("missing a runtime that is registered with the system's loader")
 

@@ -36,7 +36,7 @@ def test_snippets_keep_their_lines():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets_run(page, run_python, tmp_path, monkeypatch):
-    """Each page has its own process and folder, since a snippet may tune, save or change the default device."""
+    """Each page has its own process and folder, since a snippet may tune, save or set the default device."""
     monkeypatch.chdir(tmp_path)
     script = f"exec(compile({script_of(page.read_text('utf-8'))!r}, {str(page)!r}, 'exec'))"
     result = run_python("-c", script, CLGEMM_CACHE_DIR=str(tmp_path), MPLBACKEND="agg")

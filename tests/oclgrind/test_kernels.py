@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 import reference
 from reference import ON_GPU, any_bits, apply_stage, assert_same, integer_product, random, small_integers
-from test_weights import quantized, random_params, spread
 
 import clgemm
-from clgemm.quant import _device
+from clgemm import quant
 
 assert clgemm.default_device().platform == "Oclgrind", "run these with `make oclgrind`"
 
@@ -164,6 +163,19 @@ def test_topk_in_the_largest_work_groups_and_in_global_memory(rng, n, k):
     check_topk(random(rng, n, "float32"), k, "single_group")
 
 
+def exact_params(rng, x, dtype, **scheme):
+    """Scales are powers of two, so that products of small integers are exact in any order."""
+    fitted = quant.calibrate(x, dtype, **scheme)
+    scale = 2.0 ** rng.integers(-2, 2, fitted.scale.shape)
+    zero_point = rng.integers(fitted.qmin, fitted.qmax + 1, scale.shape)
+    return quant.QParams(scale, zero_point, dtype, **scheme)
+
+
+def resident(q):
+    """The constructor would copy the values away from their buffer's end."""
+    return quant.QuantizedArray._holding(at_the_end(q.values), q.params)
+
+
 @pytest.mark.parametrize(
     ("dtype", "bits", "axis", "block", "x_dtype"),
     [("int8", 4, 0, 32, "float32"), ("uint8", 8, 1, None, "float16"), ("int16", 9, 0, 7, "float32")],
@@ -171,24 +183,22 @@ def test_topk_in_the_largest_work_groups_and_in_global_memory(rng, n, k):
 def test_weight_only_products(rng, dtype, bits, axis, block, x_dtype):
     """Few rows take the fused kernel where the blocks allow it. More rows expand the weights first."""
     for k, n, row_counts in [(531, 19, [1, 3]), (37, 35, [70])]:
-        params = random_params(rng, (k, n), dtype, bits, axis, block)
-        values = rng.integers(params.qmin, params.qmax + 1, (k, n)).astype(dtype)
-        packed = _device.PackedWeights(at_the_end(values), params, clgemm.default_device())
-        scale, zero_point = spread(params, (k, n))
+        params = exact_params(rng, np.ones((k, n), "float32"), dtype, bits=bits, axis=axis, block=block)
+        w = quant.QuantizedArray(rng.integers(params.qmin, params.qmax + 1, (k, n)).astype(dtype), params)
+        on_device = resident(w)
         for rows in row_counts:
             x, bias = small_integers(rng, (rows, k), x_dtype), small_integers(rng, n, "float32")
-            expected = x @ ((values - zero_point).astype(np.float64) * scale) + bias
-            assert_same(packed.multiply(at_the_end(x), at_the_end(bias), None), expected.astype(x_dtype))
+            expected = x @ w.dequantize().astype(np.float64) + bias
+            assert_same(quant.linear(at_the_end(x), on_device, at_the_end(bias)), expected.astype(x_dtype))
 
 
 @pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (1, None), (0, 2), (1, 3), (1, 16)])
 def test_quantizing(rng, axis, block):
+    """Host arrays are quantized by NumPy."""
     x = 9 * random(rng, (5, 43), "float32")
-    params = random_params(rng, x.shape, "int8", 5, axis, block)
-    values = quantized(x, params)
-    assert_same(_device.quantize(at_the_end(x), params), values)
-    scale, zero_point = spread(params, x.shape)
-    assert_same(_device.dequantize(at_the_end(values), params), (values - zero_point) * scale)
+    q = quant.quantize(x, exact_params(rng, x, "int8", bits=5, axis=axis, block=block))
+    assert_same(quant.quantize(at_the_end(x), q.params).values, q.values)
+    assert_same(resident(q).dequantize(), q.dequantize())
 
 
 def test_a_race_is_reported(capfd):

@@ -6,6 +6,8 @@ from reference import assert_same, random
 
 import clgemm
 
+pytestmark = pytest.mark.sweep
+
 M, N, K = 96, 80, 40
 
 

@@ -159,6 +159,7 @@ def test_gemmlowp(draw, rng):
         assert_gives(draw, clgemm.gemmlowp, expected, *operands, output=stage, kernel=kernel, **zero_points)
 
 
+@pytest.mark.intel
 @for_drawn_examples
 def test_topk(draw, rng):
     dtype = pick(draw, *reference.TOPK_DTYPES)

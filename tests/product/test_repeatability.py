@@ -6,6 +6,8 @@ from reference import random
 
 import clgemm
 
+pytestmark = pytest.mark.unsanitized
+
 # The deep ones split K on a GPU.
 SHAPES = [(300, 290, 700), (20, 70, 9000), (1, 500, 3000)]
 

@@ -13,7 +13,7 @@ from reference import assert_same
 import clgemm
 
 FOLDER = Path(os.environ.get("CLGEMM_TEST_VECTORS", Path(__file__).parents[3] / "shared" / "vectors"))
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the gemmlowp test vectors are not here")
+pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="missing the gemmlowp test vectors")
 
 
 @pytest.mark.parametrize("case", ["real", "pc_small", "pc_large"])

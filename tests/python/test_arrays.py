@@ -7,6 +7,9 @@ from reference import WRITABLE_FORMS, assert_same, integer_product, random, smal
 
 import clgemm
 
+# Runtimes differ in how they treat host memory.
+pytestmark = pytest.mark.intel
+
 
 class HasArray:
     def __init__(self, array):

@@ -9,25 +9,36 @@ ORDINARY = [name for name in SCENARIOS if name not in NEED_A_POSE]
 ALWAYS_FAILED = {"clCreateBuffer", "clEnqueueNDRangeKernel", "malloc"}
 
 
-@pytest.mark.parametrize(
-    ("pose", "scenarios", "also_failed"),
-    [
-        pytest.param("cpu", ORDINARY, {"realloc"}, id="cpu"),
-        pytest.param("small_gpu", ORDINARY, {"clWaitForEvents"}, id="card"),
-        pytest.param("small_buffers", ["product_in_pieces"], set(), id="pieces"),
-        pytest.param("one_core", ["long_work"], {"clGetEventInfo"}, id="long work"),
-    ],
-)
-def test_calls(run_with_shim, pose, scenarios, also_failed):
-    assert set(run_with_shim("fault_sweep.py", pose, "warm", *scenarios)) >= ALWAYS_FAILED | also_failed
+def failed_in(run_with_shim, pose, start, *scenarios):
+    failed = set(run_with_shim("fault_sweep.py", pose, start, *scenarios))
+    assert failed >= ALWAYS_FAILED
+    return failed
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize(("pose", "also_failed"), [("cpu", "realloc"), ("small_gpu", "clWaitForEvents")])
+def test_calls(run_with_shim, pose, also_failed):
+    assert also_failed in failed_in(run_with_shim, pose, "warm", *ORDINARY)
+
+
+@pytest.mark.sweep
+def test_a_product_in_pieces(run_with_shim):
+    assert failed_in(run_with_shim, "small_buffers", "warm", "product_in_pieces")
+
+
+@pytest.mark.unsanitized
+def test_long_work(run_with_shim):
+    assert "clGetEventInfo" in failed_in(run_with_shim, "one_core", "warm", "long_work")
+
+
+@pytest.mark.sweep
 def test_the_interpreters_allocations(run_with_shim):
     assert "PyMem_Malloc" in run_with_shim("fault_sweep.py", "cpu", "python", *ORDINARY)
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("pose", ["cpu", "h100"])
 def test_the_first_call(run_with_shim, pose):
     """As an H100 whose compiler refuses PTX, the device also goes through a self-check and falls back."""
-    failed = run_with_shim("fault_sweep.py", pose, "cold", "first_product")
-    assert set(failed) >= ALWAYS_FAILED | {"clGetPlatformIDs", "clCreateContext", "clBuildProgram"}
+    failed = failed_in(run_with_shim, pose, "cold", "first_product")
+    assert failed >= {"clGetPlatformIDs", "clCreateContext", "clBuildProgram"}

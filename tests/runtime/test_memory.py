@@ -15,6 +15,7 @@ from scenarios import count_arrays
 import clgemm
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("kind", "pose"),
     [("small_calls", "cpu"), ("small_calls", "small_gpu"), ("programs", "cpu"), ("results", "cpu")],

@@ -7,6 +7,8 @@ import pytest
 
 import clgemm
 
+pytestmark = pytest.mark.unsanitized
+
 POCL = "Portable Computing Language"
 needs_pocl = pytest.mark.skipif(
     all(d.platform != POCL for d in clgemm.devices()), reason="the test sets PoCL's options"

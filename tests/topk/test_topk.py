@@ -6,6 +6,13 @@ from reference import ON_GPU, TOPK_DTYPES, any_bits, assert_same, random, run_gu
 import clgemm
 
 VARIANTS = [kernel.name for kernel in clgemm.kernels("topk", "float32")]
+# PoCL cannot run the first two.
+FOR_GPUS = ["single_group", "select_group", "radix_sort_group"]
+
+
+def case(kernel, *others):
+    marks = [pytest.mark.sweep, pytest.mark.intel] if kernel in FOR_GPUS else []
+    return pytest.param(kernel, *others, marks=marks)
 
 
 def check(x, k, kernel, axis=-1, largest=True):
@@ -21,7 +28,7 @@ def check(x, k, kernel, axis=-1, largest=True):
 @pytest.mark.parametrize(
     ("kernel", "dtype"),
     [
-        (kernel, dtype)
+        case(kernel, dtype)
         for kernel in VARIANTS
         for dtype in TOPK_DTYPES
         if ON_GPU or kernel in ("single_item", "select_item") or dtype in ("int8", "float32", "uint64")
@@ -52,7 +59,7 @@ def distributions(rng, n):
     )
 
 
-@pytest.mark.parametrize("kernel", VARIANTS)
+@pytest.mark.parametrize("kernel", [case(kernel) for kernel in VARIANTS])
 @pytest.mark.parametrize(
     ("n", "k"),
     [(1000, 5), (70001, 1), (70001, 100), (300000, 1024), (100000, 5000), (10000, 4096), (10000, 10000)],
@@ -61,7 +68,7 @@ def test_distributions(rng, kernel, n, k):
     check(distributions(rng, n), k, kernel)
 
 
-@pytest.mark.parametrize("kernel", [None, *VARIANTS])
+@pytest.mark.parametrize("kernel", [None, *map(case, VARIANTS)])
 def test_lengths_around_every_switch_point(rng, kernel):
     for n in {2**bit + step for bit in range(18) for step in (-1, 0, 1)} - {0}:
         x = distributions(rng, n)[[1, 4]]
@@ -71,7 +78,7 @@ def test_lengths_around_every_switch_point(rng, kernel):
             check(x, k, kernel)
 
 
-@pytest.mark.parametrize("kernel", [None, *{"select_group"} & set(VARIANTS)])
+@pytest.mark.parametrize("kernel", [None, *map(case, {"select_group"} & set(VARIANTS))])
 def test_a_row_with_several_levels_of_maxima(rng, kernel):
     check(distributions(rng, 2**21 + 77)[[0, 1, 3]], 50, kernel)
 

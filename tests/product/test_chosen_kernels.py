@@ -1,0 +1,52 @@
+"""What the rules choose, built with the optimizer. CI builds the sweeps over all variants without it."""
+
+import itertools
+
+import numpy as np
+import pytest
+from reference import FLOATS, assert_same, integer_product, random, small_integers
+
+import clgemm
+from clgemm import quant
+
+pytestmark = pytest.mark.intel
+# With one row, with a few, and with enough that packing b pays. No size is a multiple of a tile's.
+SHAPES = [(1, 203, 77), (37, 203, 77), (1100, 203, 77)]
+
+
+def check(rng, dtype, shape, prepare=lambda b: b, kernel=None):
+    m, n, k = shape
+    if dtype == "uint8":
+        a, b = random(rng, (m, k), dtype), random(rng, (k, n), "int8")
+        assert_same(clgemm.gemmlowp(a, prepare(b), kernel=kernel), integer_product(a, b))
+    else:
+        a, b = small_integers(rng, (m, k), dtype), small_integers(rng, (k, n), dtype)
+        result = clgemm.gemm(a, prepare(b), kernel=kernel)
+        assert_same(result, (a.astype(np.float64) @ b.astype(np.float64)).astype(result.dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", *FLOATS], ids=str)
+def test_products(rng, dtype):
+    for shape in SHAPES:
+        check(rng, dtype, shape)
+        check(rng, dtype, shape, clgemm.prepare)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantized_weights(rng, bits):
+    w = quant.quantize(random(rng, (96, 70), "float32"), bits=bits, axis=0, block=32)
+    for rows in [1, 70]:
+        x = random(rng, (rows, 96), "float32")
+        np.testing.assert_allclose(quant.linear(x, w), x @ w.dequantize(), atol=1e-4)
+
+
+TILED = [kernel.name for kernel in clgemm.kernels("gemmlowp", "uint8") if kernel.name.startswith("tiled")]
+
+
+# Intel's runtime always optimizes, in a third of the time that PoCL takes over these.
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("kernel", "dtype"), list(zip(TILED, itertools.cycle(["float32", "uint8", "float16"])))
+)
+def test_the_tiles_of_the_rules_for_any_gpu(rng, kernel, dtype):
+    check(rng, dtype, (300, 203, 77), kernel=kernel)
