@@ -23,11 +23,12 @@ TIERS = {
     "unsanitized": "is slow and reaches no further C code, so CI's sanitized run leaves it out",
 }
 TIERS_OF_FOLDERS = {
-    "c": ["unsanitized"],
-    "dask": ["sweep"],
-    "docs": ["unsanitized"],
-    "quant": ["sweep"],
-    "variants": ["sweep"],
+    "c": "unsanitized",
+    "dask": "sweep",
+    "docs": "unsanitized",
+    "quant": "sweep",
+    "quant/checkpoints": "unsanitized",
+    "variants": "sweep",
 }
 
 
@@ -47,8 +48,9 @@ def pytest_configure(config):
 
 
 def pytest_itemcollected(item):
-    for tier in TIERS_OF_FOLDERS.get(item.path.parent.name, []):
-        item.add_marker(tier)
+    for folder, tier in TIERS_OF_FOLDERS.items():
+        if item.path.is_relative_to(ROOT / "tests" / folder):
+            item.add_marker(tier)
 
 
 def pytest_report_header():

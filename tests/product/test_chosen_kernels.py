@@ -4,12 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from reference import FLOATS, assert_same, integer_product, random, small_integers
+from reference import FLOATS, SMALL_FLOATS, assert_same, integer_product, random, small_integers
 
 import clgemm
 from clgemm import quant
 
-pytestmark = pytest.mark.intel
 # With one row, with a few, and with enough that packing b pays. No size is a multiple of a tile's.
 SHAPES = [(1, 203, 77), (37, 203, 77), (1100, 203, 77)]
 
@@ -25,25 +24,43 @@ def check(rng, dtype, shape, prepare=lambda b: b, kernel=None):
         assert_same(result, (a.astype(np.float64) @ b.astype(np.float64)).astype(result.dtype))
 
 
-@pytest.mark.parametrize("dtype", ["uint8", *FLOATS], ids=str)
+@pytest.mark.intel
+@pytest.mark.parametrize("dtype", ["uint8", *FLOATS])
 def test_products(rng, dtype):
     for shape in SHAPES:
         check(rng, dtype, shape)
         check(rng, dtype, shape, clgemm.prepare)
 
 
-@pytest.mark.parametrize("bits", [4, 8])
-def test_quantized_weights(rng, bits):
-    w = quant.quantize(random(rng, (96, 70), "float32"), bits=bits, axis=0, block=32)
+@pytest.mark.parametrize("dtype", SMALL_FLOATS)
+def test_products_of_small_floats(rng, dtype):
+    check(rng, dtype, SHAPES[0])
+    check(rng, dtype, SHAPES[1], clgemm.prepare)
+
+
+def check_linear(rng, **scheme):
+    w = quant.quantize(random(rng, (96, 70), "float32"), **scheme)
     for rows in [1, 70]:
         x = random(rng, (rows, 96), "float32")
         np.testing.assert_allclose(quant.linear(x, w), x @ w.dequantize(), atol=1e-4)
+
+
+@pytest.mark.intel
+@pytest.mark.parametrize("bits", [4, 8])
+def test_integer_weights(rng, bits):
+    check_linear(rng, bits=bits, axis=0, block=32)
+
+
+@pytest.mark.parametrize("name", quant.formats())
+def test_weights_in_every_format(rng, name):
+    check_linear(rng, format=name, axis=0 if quant.formats()[name].block else 1)
 
 
 TILED = [kernel.name for kernel in clgemm.kernels("gemmlowp", "uint8") if kernel.name.startswith("tiled")]
 
 
 # Intel's runtime always optimizes, in a third of the time that PoCL takes over these.
+@pytest.mark.intel
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("kernel", "dtype"), list(zip(TILED, itertools.cycle(["float32", "uint8", "float16"])))

@@ -62,6 +62,7 @@ def test_vectors(rng):
         (np.full((1, 33025), 255, "u1"), np.full((33025, 1), 255, "u1"), {}, [[2147450625]]),
     ],
 )
+@pytest.mark.sweep
 def test_known_values(a, b, options, expected):
     assert clgemm.gemmlowp(a, b, **options).tolist() == expected
 
