@@ -192,6 +192,32 @@ def test_weight_only_products(rng, dtype, bits, axis, block, x_dtype):
             assert_same(quant.linear(at_the_end(x), on_device, at_the_end(bias)), expected.astype(x_dtype))
 
 
+def quantized_as(x, name):
+    return quant.quantize(x, format=name, axis=0 if quant.formats()[name].block else 1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    in_turn(
+        [kernel for kernel in clgemm.kernels("linear", "float32") if kernel.name.startswith("weights")],
+        *("nf4", "mxfp6", "q5_0", "fp8_e4m3", "nvfp4", "q4_1"),
+    ),
+)
+def test_weight_kernels(rng, kernel, name):
+    if kernel.name.startswith("weights_") != ON_GPU:
+        pytest.skip("the other pose runs it")
+    x, w = random(rng, (3, 75), "float32"), quantized_as(random(rng, (75, 19), "float32"), name)
+    result = quant.linear(at_the_end(x), resident(w), kernel=kernel)
+    np.testing.assert_allclose(result, x @ w.dequantize(), atol=1e-4)
+
+
+@pytest.mark.parametrize("quantize_x", ["int8", "fp8_e4m3"])
+def test_rows_that_are_quantized_in_the_call(rng, quantize_x):
+    x, w = random(rng, (3, 75), "float32"), quant.quantize(random(rng, (75, 9), "float32"), axis=1)
+    result = quant.linear(at_the_end(x), w, quantize_x=quantize_x)
+    assert reference.relative_error(result, x @ w.dequantize()) < 0.05
+
+
 @pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (1, None), (0, 2), (1, 3), (1, 16)])
 def test_quantizing(rng, axis, block):
     """Host arrays are quantized by NumPy."""
