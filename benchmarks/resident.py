@@ -106,6 +106,14 @@ def weight_only(x: Array, w: Weights, place: Any = clgemm.to_device) -> Contende
     return contender
 
 
+def quantizing_layer(x: Array, w: Weights, quantize_x: str, place: Any) -> Contender:
+    """The tolerance is the error of quantizing normal rows, with room to spare."""
+    layer = functools.partial(quant.linear, quantize_x=quantize_x)
+    contender = Contender(layer, [(place(x), copy) for copy in w.copies])
+    require_within(sampled_error(contender.result(), x, w.columns), 0.02 if quantize_x == "int8" else 0.06)
+    return contender
+
+
 def integer_layer(x: Array, w: Weights) -> Contender:
     """linear on an x that is already quantized, with a float32 result."""
     q = quant.quantize(x, dtype="uint8")

@@ -20,7 +20,7 @@ import clgemm
 
 def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
     """A GPU is compared with CUDA's libraries if PyTorch can use it, and any other device with the CPU's."""
-    first = [weight_only.weight_only, weight_only.formats, selection.topk]
+    first = [weight_only.weight_only, weight_only.schemes, weight_only.formats, selection.topk]
     last = [
         selection.topk_data,
         overheads.overheads,

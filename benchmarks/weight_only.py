@@ -1,4 +1,4 @@
-"""Float rows times quantized weights, beside the float product that they replace."""
+"""Quantized layers, beside the float product that they replace."""
 
 import functools
 
@@ -23,9 +23,14 @@ ON_GPU = [
 ON_CPU = [Shape(1, 11008, 4096), *(Shape(m, 4096, 4096) for m in (1, 16, 512))]
 
 
-def _ours(shape: Shape, w: resident.Weights) -> Contender:
+def _ours(shape: Shape, w: resident.Weights, quantize_x: str | None = None) -> Contender:
     dtype, place = ("float16", clgemm.to_device) if on_gpu() else ("float32", np.copy)
-    return resident.weight_only(random((shape.m, shape.k), dtype), w, place)
+    x = random((shape.m, shape.k), dtype)
+    return (
+        resident.quantizing_layer(x, w, quantize_x, place)
+        if quantize_x
+        else resident.weight_only(x, w, place)
+    )
 
 
 def _peer_name() -> str:
@@ -66,6 +71,26 @@ def _in_format(name: str, n: int, k: int) -> resident.Weights:
         if np.ndim(parts[part]):
             parts[part] = resident.widened(parts[part], n)
     return resident.repeated(few, n, quant.QParams._from_stored(**parts))
+
+
+def schemes() -> None:
+    n, k = 14336 if on_gpu() else 4096, 4096
+    four_bits = resident.weights(n, k, bits=4, axis=0, block=128)
+    layers = {
+        "4 bits": (four_bits, None),
+        "nf4": (_in_format("nf4", n, k), None),
+        "mxfp4": (_in_format("mxfp4", n, k), None),
+        "4 bits, int8 rows": (four_bits, "int8"),
+        "int8, int8 rows": (resident.weights(n, k, symmetric=True, axis=1), "int8"),
+        "FP8, FP8 rows": (_in_format("fp8_e4m3", n, k), "fp8_e4m3"),
+    }
+
+    def contenders(shape: Shape) -> Contenders:
+        return {name: _ours(shape, *layer) for name, layer in layers.items()} | {_peer_name(): _peer(shape)}
+
+    shapes = [Shape(m, n, k) for m in ((1, 16, 32, 64, 128, 512, 2048) if on_gpu() else (1, 16, 512))]
+    speed_ups = [SpeedUp(name, [_peer_name()]) for name in layers]
+    compare("Schemes", shapes, contenders, speed_ups, rounds=lambda shape: 5, means=False)
 
 
 def formats() -> None:

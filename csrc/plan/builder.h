@@ -41,6 +41,12 @@ void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, 
 /* For kernels that any group size suits: 1 on a CPU, else a power of two. */
 int clg_default_group_size(const clg_device_facts *facts);
 
+/* For a two-byte float. */
+static inline bool clg_has_tensor_cores_for(const clg_device_facts *facts, clg_dtype dtype)
+{
+    return facts->capabilities & CLG_CAP_MMA && clg_allowed_arithmetic(dtype, CLG_HIGHEST) == CLG_HALF;
+}
+
 bool clg_same_shape(const clg_tensor_info *a, const clg_tensor_info *b);
 /* For a valid tensor. */
 clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, clg_error *err);

@@ -193,10 +193,10 @@ static int take_bias_values(call *self)
     return status;
 }
 
-static int open_packed_weights(call *self, bool for_integers)
+static int open_packed_weights(call *self, bool as_bytes)
 {
     operand *w = &self->arrays[INPUT_B];
-    PyObject *key = PyTuple_Pack(2, self->request.device, for_integers ? Py_True : Py_False);
+    PyObject *key = PyTuple_Pack(2, self->request.device, as_bytes ? Py_True : Py_False);
     PyObject *packed = key ? PyObject_GetItem(layer_of(self)->weights, key) : NULL;
     close_operand(w);
     const int status = packed ? open_operand(w, packed, "linear", "w") : -1;

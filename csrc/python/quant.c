@@ -56,12 +56,12 @@ static int parse_prepare_weights(call *self, PyObject *args, PyObject *Py_UNUSED
 {
     clg_prepare_weights_desc *desc = &self->request.desc.prepare_weights;
     PyObject *format, **arrays = self->arguments;
-    int for_integers;
+    int as_bytes;
     if (!PyArg_ParseTuple(args, "OOOOOOp", &arrays[INPUT_A], &format, &arrays[INPUT_SCALES],
                           &arrays[INPUT_ZERO_POINTS], &arrays[INPUT_OFFSETS], &self->device_argument,
-                          &for_integers))
+                          &as_bytes))
         return -1;
-    desc->for_integers = for_integers;
+    desc->as_bytes = as_bytes;
     self->stays_resident = self->is_one_off = true;
     return parse_format(format, &desc->format, &self->owners);
 }

@@ -7,11 +7,22 @@ static const clg_rule rules[] = {
     {TIMED("weights_mma_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
     {TIMED("weights_mma_16x8", CLG_HALF, 3, 40, 70, 300), .max_m = 16},
     {TIMED("weights_mma_32x8", CLG_HALF, 2, 46, 60, 400), .max_m = 128},
+    {TIMED("weights_wgmma_32x128", CLG_HALF, 1, 850, 850, 2500), .max_m = 128},
+    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 128},
+    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 128},
+    /* With more rows, decoding the weights for each tile takes longer than expanding them once. */
+    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 768},
+    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 768},
+    {TIMED("weights_wgmma_128x256", CLG_HALF, 1, 1780, 1780, 3500), .max_m = 768},
     CLG_WEIGHTS_RULES,
 
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
     {TIMED("tiled_16x128x16", CLG_ORDINARY, 8, 334, 491, 448), .max_m = 16},
     {TIMED("tiled_32x32x16", CLG_ORDINARY, 8, 160, 601, 72), .max_multiplies = 1 << 18},
+
+    /* Decoding FP8 for the next kernel takes longer than reading it. */
+    {TIMED("wgmma_64x128", CLG_FP8_CORE, 1, 299, 299, 1522), .max_m = 32},
+    {TIMED("wgmma_64x64", CLG_FP8_CORE, 2, 225, 225, 832), .max_m = 32},
 
     /* Reading b sets the pace here, of which the estimate knows nothing. */
     {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},

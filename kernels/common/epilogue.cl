@@ -162,8 +162,10 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
                                  sum_run sums)
 {
     real_run x = REAL(ep->e.alpha_bits) * sums;
-    if (STAGE_TERM) x *= CONVERT(REAL_T, EPILOGUE_WIDTH)(as_floats(columns->stage_values[VALUE_MULTIPLIER]));
-    if (SCALES_ROWS) x *= row->scale;
+    const float_run column_scales =
+        STAGE_TERM ? as_floats(columns->stage_values[VALUE_MULTIPLIER]) : (float_run)1;
+    if (STAGE_TERM || SCALES_ROWS)
+        x *= CONVERT(REAL_T, EPILOGUE_WIDTH)(SCALES_ROWS ? row->scale * column_scales : column_scales);
     if (C_TERM) {
         const long stride = ep->e.c_column_stride;
         global const C_T *c = ep->c + row->index * ep->e.c_row_stride + columns->first * stride;

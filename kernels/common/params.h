@@ -175,17 +175,14 @@ typedef struct {
     codec_params codec;
 } convert_params;
 
-/* What rows.cl makes of a row, once its terms are in order and divided. */
-#define ROWS_STAY_FLOATS 0
-#define ROWS_ARE_NORMALIZED 1
-#define ROWS_ARE_QUANTIZED 2
+/* The most blocks of a row that a work-group of rows.cl takes. */
+#define ROW_BLOCKS 1024
 
 typedef struct {
     clg_long at[QUANT_BUFFERS];
     batch_map batch;
     codec_params codec;
     clg_long row_stride, term_stride;
-    clg_long rows;                  /* of all batches */
     clg_long divisors_at, order_at; /* in the constants buffer, or -1 */
     int m, k, block, blocks;
     float largest_level; /* that a block's greatest magnitude becomes; 0 keeps the codec's scale */

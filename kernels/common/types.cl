@@ -62,6 +62,9 @@
     typedef bits##8 type##8;                                                                                 \
     typedef bits##16 type##16;
 
+/* These bits, less those of a normal power of two, are those of its reciprocal. */
+#define RECIPROCAL_BITS 0x7F000000u
+
 #define DECODE_uchar(n, x) (x)
 #define DECODE_char(n, x) (x)
 #define DECODE_ushort(n, x) (x)

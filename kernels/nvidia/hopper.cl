@@ -3,7 +3,7 @@
  * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them
  * as comments, and runtime/compiler.c reveals them in the PTX before it is assembled.
  *
- * Compile time: TILE_N (64, 128 or 256), and those of ptx.cl. */
+ * Compile time: WGMMA_N (a power of two from 16 to 256), and those of ptx.cl. */
 
 #define SM90A(text) "//sm90a " text
 
@@ -119,7 +119,7 @@ INLINE ulong tile_descriptor(uint address)
 
 /* A warpgroup gives registers up (dec), or waits for those that another gave up (inc). */
 #define SET_REGISTERS(direction, count)                                                                      \
-    __asm__ volatile(SM90A("setmaxnreg." #direction ".sync.aligned.u32 " #count ";"))
+    __asm__ volatile(SM90A("setmaxnreg." #direction ".sync.aligned.u32 " TEXT(count) ";"))
 
 INLINE void wgmma_begin(void) { __asm__ volatile(SM90A("wgmma.fence.sync.aligned;")::: "memory"); }
 INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
@@ -131,28 +131,42 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
     UNROLLED                                                                                                 \
     for (int i = 0; i < count; i++) __asm__ volatile("" : SUM_OPERAND(sums[i])::"memory")
 
+/* Has a fragment computed by here, and not between the wgmma instructions that follow. */
+INLINE void hold(uint4 *fragment)
+{
+    uint x = fragment->x, y = fragment->y, z = fragment->z, w = fragment->w;
+    __asm__ volatile("" : "+r"(x), "+r"(y), "+r"(z), "+r"(w));
+    *fragment = (uint4)(x, y, z, w);
+}
+
 /* clang-format off */
-#define SUMS_16(s, i) FOUR_SUMS(s, i), FOUR_SUMS(s, i + 4), FOUR_SUMS(s, i + 8), FOUR_SUMS(s, i + 12)
-#define SUMS_32(s, i) SUMS_16(s, i), SUMS_16(s, i + 16)
+#define SUMS_8(s, i) FOUR_SUMS(s, i), FOUR_SUMS(s, i + 4)
+#define SUMS_32(s, i) SUMS_8(s, i), SUMS_8(s, i + 8), SUMS_8(s, i + 16), SUMS_8(s, i + 24)
 #define TEN(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens "7,%" \
                   #tens "8,%" #tens "9"
-#define FIRST_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" TEN(1) TEN(2)
+#define FIRST_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define FIRST_30 FIRST_8 ",%8,%9" TEN(1) TEN(2)
 #define FIRST_60 FIRST_30 TEN(3) TEN(4) TEN(5)
-#if TILE_N == 64
+#if WGMMA_N == 16
+#define WGMMA_SUMS(s) SUMS_8(s, 0)
+#define WGMMA_REGISTERS FIRST_8
+#elif WGMMA_N == 32
+#define WGMMA_SUMS(s) SUMS_8(s, 0), SUMS_8(s, 8)
+#define WGMMA_REGISTERS FIRST_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#elif WGMMA_N == 64
 #define WGMMA_SUMS(s) SUMS_32(s, 0)
-#define WGMMA_OPERANDS "{" FIRST_30 ",%30,%31}, %32, %33"
-#define WGMMA_ADDS "%34"
-#elif TILE_N == 128
+#define WGMMA_REGISTERS FIRST_30 ",%30,%31"
+#elif WGMMA_N == 128
 #define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32)
-#define WGMMA_OPERANDS "{" FIRST_60 ",%60,%61,%62,%63}, %64, %65"
-#define WGMMA_ADDS "%66"
-#elif TILE_N == 256
+#define WGMMA_REGISTERS FIRST_60 ",%60,%61,%62,%63"
+#elif WGMMA_N == 256
 #define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64), SUMS_32(s, 96)
-#define WGMMA_OPERANDS "{" FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
-                       ",%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129"
-#define WGMMA_ADDS "%130"
+#define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 #endif
 /* clang-format on */
+#define WGMMA_INSTRUCTION                                                                                    \
+    "wgmma.mma_async.sync.aligned.m64n" TEXT(WGMMA_N) "k" TEXT(MMA_K) MMA_SUMS MMA_OPERANDS                  \
+        " {" WGMMA_REGISTERS "}, "
 
 /* No negation, and for two-byte floats no transposition. */
 #if MMA_K == 16
@@ -163,12 +177,20 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
 #define WGMMA_OPTIONS ""
 #endif
 
-/* Four warps start sums (64 x TILE_N) = a * b over 32 bytes of K, plus the old sums if `adds`. */
-INLINE void wgmma(SUM_T sums[TILE_N / 2], ulong a, ulong b, uint adds)
+/* Four warps start sums (64 x WGMMA_N) = a * b over 32 bytes of K, plus the old sums if `adds`. */
+INLINE void wgmma(SUM_T sums[WGMMA_N / 2], ulong a, ulong b, uint adds)
 {
-    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, " WGMMA_ADDS ", 0;"
-                           " wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k" TEXT(MMA_K)
-                               MMA_SUMS MMA_OPERANDS " " WGMMA_OPERANDS ", adds" WGMMA_OPTIONS ";}")
+    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION
+                           "%[a], %[b], adds" WGMMA_OPTIONS ";}")
                      : WGMMA_SUMS(sums)
-                     : "l"(a), "l"(b), "r"(adds));
+                     : [a] "l"(a), [b] "l"(b), [adds] "r"(adds));
+}
+
+/* The same, always adding, for two-byte floats whose `a` is a fragment as mma() takes it. The fragment's
+ * registers must not change before a wait. */
+INLINE void wgmma_fragment(SUM_T sums[WGMMA_N / 2], uint4 a, ulong b)
+{
+    __asm__ volatile(SM90A(WGMMA_INSTRUCTION "{%[x], %[y], %[z], %[w]}, %[b], 1, 1, 1, 0;")
+                     : WGMMA_SUMS(sums)
+                     : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "l"(b));
 }

@@ -55,6 +55,20 @@ INLINE void mma(SUM_T sums[4], uint4 a, uint2 b)
 #endif
 }
 
+/* The bytes of (low, high) that the four digits of `selector` name. */
+INLINE uint pick_bytes(uint low, uint high, uint selector)
+{
+    __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+    return low;
+}
+
+/* What another lane of the warp passes as `value`. */
+INLINE uint from_lane(uint value, uint lane)
+{
+    __asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(value) : "r"(lane));
+    return value;
+}
+
 /* Four 8 x 16-byte matrices from local memory; lane i names row i % 8 of matrix i / 8. */
 INLINE uint4 load_matrices(uint address)
 {

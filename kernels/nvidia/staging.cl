@@ -11,13 +11,6 @@ INLINE local DST_T *staged_row(local uint *staging, uint row)
     return (local DST_T *)(staging + byte / 4);
 }
 
-/* The bytes of (low, high) that the four digits of `selector` name. */
-INLINE uint pick_bytes(uint low, uint high, uint selector)
-{
-    __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
-    return low;
-}
-
 /* The low `bytes` of each even value, and after them those of the odd value that follows it. */
 INLINE uint4 join_pairs(uint8 x, int bytes)
 {

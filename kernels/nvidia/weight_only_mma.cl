@@ -1,14 +1,14 @@
-/* Rows of two-byte floats times quantized weights, on tensor cores. A work-group takes a panel and ROW_TILES
- * * 8 rows; its warps take the steps of K in turn, and their sums are added in a fixed order at the end.
+/* Rows of two-byte floats times quantized weights, through mma.sync. A work-group takes a panel and
+ * 8 ROW_TILES rows; its warps take the steps of K in turn, and add their sums in a fixed order at the end.
  *
  * The weights are the tensor core's larger operand. A step is four rows of words, and a lane loads four
  * adjacent words of one of them. Their levels are multiplied in A's type, and the scales apply to each step's
  * float32 sums. As in few_rows.cl, the terms go in an order of their own.
  *
- * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of ptx.cl; ROW_TILES; A_DIGITS, the
- * significant bits of A_T. Run time:     A has aligned, contiguous rows that are padded with zeros to whole
- * steps. A block is a power of two steps, or all of K. Edges:        rows clamp to m - 1, and the weights are
- * padded. */
+ * Compile time: those of level_pairs.cl; ROW_TILES.
+ * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A block is a power
+ *               of two steps, or all of K.
+ * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #define WARPS (GROUP_SIZE / 32)
 #define STEP_WEIGHTS (4 * WORD_TERMS)
@@ -19,9 +19,6 @@
 #else
 #define PAIRS 2
 #endif
-#define A_IS_FLOAT16 (A_DIGITS == 11)
-/* Two of 2^exponent, in A's type. */
-#define POWERS_OF_TWO(exponent) (((1u << (15 - A_DIGITS)) - 1 + (exponent)) * 0x10001u << (A_DIGITS - 1))
 
 _Static_assert(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2 * ROW_TILES,
                "this is no tile for the kernel");
@@ -59,41 +56,6 @@ INLINE step_weights load_step(const lane_weights first, uint step)
     if (STORES_OFFSETS) loaded.offsets = WHOLE(SCALE_T, 4, first.scales + record + OFFSETS_AT);
     if (STORES_ZEROS) loaded.zeros = WHOLE(uint, 1, first.zeros + record);
     return loaded;
-}
-
-/* Two terms less their zero point. Under the exponent of `base`, a code's bits stand where they count ones.
- */
-INLINE uint centred_pair(uint word, int pair, uint zero)
-{
-    const int shift = CODE_BITS + pair * CODE_BITS % 8 < A_DIGITS ? pair * CODE_BITS % 8 : 0;
-    const uint base = POWERS_OF_TWO(A_DIGITS - 1 - shift);
-    uint pairs;
-    /* (x & mask) | base, which the compiler would make two instructions of. */
-    __asm__("lop3.b32 %0, %1, %2, %3, 0xEA;"
-            : "=r"(pairs)
-            : "r"(word >> (pair * CODE_BITS - shift)), "r"(CODE_MASK * 0x10001u << shift), "r"(base));
-    __asm__("fma.rn." TEXT(A_PTX) "x2 %0, %1, %2, %0;"
-            : "+r"(pairs)
-            : "r"(zero * (0x10001u << shift) + base), "r"(POWERS_OF_TWO(0) | 0x80008000u));
-    return pairs;
-}
-
-/* The levels of terms 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
-INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebook *book)
-{
-#if LEVELS == LEVELS_ARE_INTEGERS && CODE_BITS < A_DIGITS
-    return (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
-                   centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w));
-#elif LEVELS == LEVELS_ARE_FLOATS && A_IS_FLOAT16
-    words >>= pair * CODE_BITS;
-    return (uint4)(HALVES(VALUE_T, words.x), HALVES(VALUE_T, words.y), HALVES(VALUE_T, words.z),
-                   HALVES(VALUE_T, words.w));
-#else
-    float8 levels;
-    levels.even = centred_levels(words, 2 * pair, zeros, book);
-    levels.odd = centred_levels(words, 2 * pair + 1, zeros, book);
-    return as_uint4(NARROW(A_T, 8, levels));
-#endif
 }
 
 /* sums[i][r] is row 8i + 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */

@@ -5,7 +5,8 @@
  *
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
- * Compile time: TILE_M, TILE_N, RING_DEPTH, PARTS, TRADES_REGISTERS, STAGING_ROW_BYTES, and those of ptx.cl.
+ * Compile time: TILE_M, TILE_N, RING_DEPTH, PARTS, PROMOTES_SUMS, TRADES_REGISTERS, STAGING_ROW_BYTES, and
+ *               those of hopper.cl.
  * Run time:     the rows of all batches of A lie a fixed multiple of 16 bytes apart; B is in tensor-core
  *               tiles; the scratch buffer holds a tensor map for each work-group.
  * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
@@ -17,30 +18,23 @@
 #define B_BYTES (TILE_N * STEP_BYTES)
 #define BUFFER_BYTES (PARTS * (A_BYTES + B_BYTES))
 #define SUM_COUNT (TILE_N / 2)
+#if PROMOTES_SUMS
+#define MULTIPLIER_REGISTERS 232
+#define FEEDER_REGISTERS 40
+#else
+#define MULTIPLIER_REGISTERS 224
+#define FEEDER_REGISTERS 56
+#endif
 
 /* Offsets in local memory, from a base aligned as the swizzle needs. */
-#define SWIZZLE_ALIGNMENT 1024
 #define ROW_SUMS_AT (RING_DEPTH * BUFFER_BYTES)
 #define STAGING_AT (ROW_SUMS_AT + 2 * TILE_M * 4)
 #define WARP_STAGING_BYTES (16 * STAGING_ROW_BYTES + 96) /* with the shifts of staged_row() */
 #define DRAFT_AT (STAGING_AT + TILE_M / 16 * WARP_STAGING_BYTES)
-#define FILLED_AT (DRAFT_AT + TENSOR_MAP_BYTES)
-#define DRAINED_AT (FILLED_AT + 8 * RING_DEPTH)
-#define LOCAL_BYTES (DRAINED_AT + 8 * RING_DEPTH)
-
-typedef struct {
-    uint base, buffer, lap;
-} ring;
+#define BARRIERS_AT (DRAFT_AT + TENSOR_MAP_BYTES)
+#define LOCAL_BYTES (BARRIERS_AT + BARRIERS_BYTES)
 
 INLINE uint buffer_address(ring at) { return at.base + at.buffer * BUFFER_BYTES; }
-INLINE uint filled(ring at) { return at.base + FILLED_AT + 8 * at.buffer; }
-INLINE uint drained(ring at) { return at.base + DRAINED_AT + 8 * at.buffer; }
-INLINE void advance(ring *at)
-{
-    if (++at->buffer == RING_DEPTH) at->buffer = 0, at->lap ^= 1;
-}
-
-INLINE int steps_to(int k) { return (k + STEP_TERMS - 1) / STEP_TERMS; }
 
 INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global const B_T *b,
                       const matmul_params p, tile_place place)
@@ -78,7 +72,7 @@ INLINE ulong b_descriptor(ring at, int part)
     return tile_descriptor(buffer_address(at) + part * (A_BYTES + B_BYTES) + A_BYTES);
 }
 
-INLINE void multiply_step(SUM_T sums[SUM_COUNT], ulong a, ulong b, bool adds)
+INLINE void multiply_step(SUM_T sums[WGMMA_N / 2], ulong a, ulong b, bool adds)
 {
     UNROLLED
     for (int quarter = 0; quarter < 4; quarter++)
@@ -90,7 +84,7 @@ INLINE void release(uint drained_barrier)
     if (get_local_id(0) % 128 == 0) barrier_arrive(drained_barrier);
 }
 
-#if PARTS == 1
+#if !PROMOTES_SUMS
 /* One step is always in flight, so a buffer is released a step late. */
 INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
 {
@@ -110,26 +104,34 @@ INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
     SETTLE(sums, SUM_COUNT);
 }
 #else
-/* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its
- * own, small products first, and joins the total by an ordinary addition, which rounds. */
+/* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its own,
+ * small products first, and joins the total by an ordinary addition, which rounds. That takes registers, so
+ * it goes WGMMA_N columns at a time. */
 INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
 {
-    SUM_T step_sums[SUM_COUNT];
+    SUM_T step_sums[WGMMA_N / 2];
     UNROLLED
     for (int i = 0; i < SUM_COUNT; i++) sums[i] = 0;
     NOT_UNROLLED
     for (int step = 0; step < steps; step++, advance(at)) {
         barrier_wait(filled(*at), at->lap);
-        wgmma_begin();
-        multiply_step(step_sums, a_descriptor(*at, 1), b_descriptor(*at, 0), false);
-        multiply_step(step_sums, a_descriptor(*at, 0), b_descriptor(*at, 1), true);
-        multiply_step(step_sums, a_descriptor(*at, 0), b_descriptor(*at, 0), true);
-        wgmma_commit();
-        WGMMA_WAIT(0);
-        release(drained(*at));
-        SETTLE(step_sums, SUM_COUNT);
         UNROLLED
-        for (int i = 0; i < SUM_COUNT; i++) sums[i] += step_sums[i];
+        for (int column = 0; column < TILE_N; column += WGMMA_N) {
+            const ulong b = b_descriptor(*at, 0) + column * STEP_BYTES / 16;
+            wgmma_begin();
+            if (PARTS == 2) {
+                multiply_step(step_sums, a_descriptor(*at, 1), b, false);
+                multiply_step(step_sums, a_descriptor(*at, 0), b_descriptor(*at, 1), true);
+            }
+            multiply_step(step_sums, a_descriptor(*at, 0), b, PARTS == 2);
+            wgmma_commit();
+            WGMMA_WAIT(0);
+            if (column + WGMMA_N == TILE_N) release(drained(*at));
+            SETTLE(step_sums, WGMMA_N / 2);
+            UNROLLED
+            for (int i = 0; i < WGMMA_N / 2; i++) sums[column / 2 + i] += step_sums[i];
+            SETTLE((sums + column / 2), WGMMA_N / 2);
+        }
     }
 }
 #endif
@@ -153,10 +155,6 @@ INLINE uint2 sum_rows(ring *at, int steps, local const uint *memory, uint first_
     return (uint2)(sums[0], sums[1]);
 }
 
-#define FOR_EACH_TILE(tile, turn)                                                                            \
-    NOT_UNROLLED                                                                                             \
-    for (uint tile = get_group_id(0), turn = 0; tile < p.batches * p.splits * p.tiles_m * p.tiles_n;         \
-         tile += get_num_groups(0), turn ^= 1)
 /* Row sums change hands at a barrier after each tile, in two buffers that take turns. */
 #define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn)*TILE_M)
 #define HAND_OVER_ROW_SUMS() SYNC_ITEMS(FEEDER + 32 * SUMMING_WARPS)
@@ -165,8 +163,8 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
 {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
     const uint item = get_local_id(0), warp = item / 32, lane = item % 32;
-    global char *a_map = scratch_buffer + p.at[MATMUL_SCRATCH] + get_group_id(0) * TENSOR_MAP_BYTES;
-    ring at = {LOCAL_ADDRESS(memory), 0, 0};
+    global char *a_map = TENSOR_MAP();
+    ring at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
 
     if (warp == FEEDER / 32) {
         const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
@@ -174,15 +172,12 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         write_tensor_map(a_map, memory + DRAFT_AT / 4, reader_origin(&a), row_bytes, p.a_total_rows,
                          p.a.line_stride * sizeof(A_T), TILE_M);
     } else if (item < RING_DEPTH) {
-        const ring mine = {at.base, item, 0};
-        barrier_init(filled(mine), 1);
-        barrier_init(drained(mine), MULTIPLIERS + SUMMING_WARPS);
-        publish_local_stores();
+        open_ring(at, 1, MULTIPLIERS + SUMMING_WARPS);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (item < FEEDER) {
-        if (TRADES_REGISTERS) SET_REGISTERS(inc, 224);
+        if (TRADES_REGISTERS) SET_REGISTERS(inc, MULTIPLIER_REGISTERS);
         SUM_T sums[SUM_COUNT];
         FOR_EACH_TILE (tile, turn) {
             const tile_place place = place_tile(p, tile);
@@ -200,7 +195,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         }
         wait_for_staging();
     } else {
-        if (TRADES_REGISTERS) SET_REGISTERS(dec, 56);
+        if (TRADES_REGISTERS) SET_REGISTERS(dec, FEEDER_REGISTERS);
         const uint summing_warp = warp - FEEDER / 32 - 1;
         if (item == FEEDER) {
             FOR_EACH_TILE (tile, turn) {

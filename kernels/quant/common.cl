@@ -20,6 +20,3 @@ INLINE float half_range_scale(float largest)
 {
     return as_float((max(as_uint(largest) >> 23, 15u) - 14) << 23);
 }
-
-/* These bits, less those of a normal power of two, are those of its reciprocal. */
-#define RECIPROCAL_BITS 0x7F000000u

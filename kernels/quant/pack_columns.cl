@@ -1,9 +1,9 @@
 /* Writes what a product's epilogue needs of each column of quantized weights. A work-item takes one column.
  *
- * For the integer product that is the column's own scale and zero point. For expand_weights.cl it is the
+ * For a product of bytes that is the column's own scale and zero point. For expand_weights.cl it is the
  * power of two that, divided out, brings the column's largest possible weight to the top of float16's range.
  *
- * Compile time: VALUE_T, SCALE_T, FOR_INTEGERS. */
+ * Compile time: VALUE_T, SCALE_T, AS_BYTES. */
 
 #define GIVEN(array, buffer) (array)[down * p.strides[buffer][0] + across * p.strides[buffer][1]]
 #define GIVEN_REAL(array, buffer) WIDEN(SCALE_T, float, 1, GIVEN(array, buffer))
@@ -22,7 +22,7 @@ KERNEL pack_columns(QUANT_ARGUMENTS, const weights_params p)
         zero_point = p.codec.has_zeros ? GIVEN(ZEROS(VALUE_T), QUANT_ZEROS) : (int)p.codec.zero_point;
         largest = fmax(largest, fabs(scale) * p.largest_level + fabs(offset));
     }
-    if (!FOR_INTEGERS) scale = half_range_scale(largest);
+    if (!AS_BYTES) scale = half_range_scale(largest);
     ((global float *)(DST(char) + p.layout.column_scales_at))[column] = scale;
-    if (FOR_INTEGERS) ((global int *)(DST(char) + p.column_zeros_at))[column] = zero_point;
+    if (AS_BYTES) ((global int *)(DST(char) + p.column_zeros_at))[column] = zero_point;
 }

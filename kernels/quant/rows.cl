@@ -1,8 +1,10 @@
 /* Makes a layer's float rows ready for its product: puts their terms in the weights' order, divides them by
- * the input scale, and writes them without gaps. Unless they stay floats, each block of a row also gets a
- * scale, which is NaN if the block is not finite. TEAM work-items share a block.
+ * the input scale, and writes them without gaps. A work-group takes up to ROW_BLOCKS blocks of one row.
  *
- * Compile time: SRC_T, DST_T, REAL_T, ROWS (ROWS_*), TEAM (1 or GROUP_SIZE), and those of codec.cl. */
+ * Compile time: SRC_T, DST_T, REAL_T, and those of codec.cl;
+ *               QUANTIZES, with a scale for each block, which is NaN if the block is not finite;
+ *               WRITES_CODES and their scales, where otherwise it writes the floats that they stand for;
+ *               NORMALIZES those floats into float16's range, and writes the row's scale. */
 
 typedef VECTOR(REAL_T, 8) real_run;
 
@@ -38,60 +40,90 @@ INLINE real_run read_terms(const input_row row, const rows_params p, int k, int 
                                            : x / CONVERT(REAL_T, 8)(divisors);
 }
 
-/* As bits, whose order puts infinity and NaN above every number. */
-INLINE uint largest_magnitude(const input_row row, const rows_params p, int first, int end,
-                              local uint *shares)
+/* A work-group's share of a row, as runs of up to 8 terms that lie in one block. */
+typedef struct {
+    int first_block, blocks, block_runs;
+} row_share;
+
+#define FOR_EACH_RUN(run)                                                                                    \
+    for (int run = get_local_id(0); run < share.blocks * share.block_runs; run += GROUP_SIZE)
+
+/* Gives the run's block within the share, its first term, and the terms from there to the end of the block.
+ */
+INLINE int3 place_run(const row_share share, const rows_params p, int run)
 {
-    const uint member = get_local_id(0) % TEAM;
-    uint8 eight = 0;
-    for (int k = first + 8 * member; k < end; k += 8 * TEAM)
-        eight = max(eight, as_uint8(convert_float8(read_terms(row, p, k, end - k))) & 0x7FFFFFFFu);
-    const uint4 four = max(eight.lo, eight.hi);
-    const uint largest = max(max(four.x, four.y), max(four.z, four.w));
-#if TEAM > 1
-    if (member == 0) *shares = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    atomic_max(shares, largest);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return *shares;
-#else
-    return largest;
-#endif
+    const int block = p.blocks == 1 ? 0 : (uint)run / share.block_runs,
+              within = 8 * (run - block * share.block_runs);
+    const int first = (share.first_block + block) * p.block;
+    return (int3)(block, first + within, min(p.block, p.k - first) - within);
 }
 
-INLINE float choose_scale(uint largest, const rows_params p)
+INLINE void raise_to(local uint *largest, uint bits)
+{
+    if (GROUP_SIZE > 1)
+        atomic_max(largest, bits);
+    else
+        *largest = max(*largest, bits);
+}
+
+/* The greatest magnitude of each block and, after them, of all. They are bits, whose order puts infinity and
+ * NaN above every number. */
+INLINE void find_largest(local uint *largest, const input_row row, const row_share share, const rows_params p)
+{
+    for (int i = get_local_id(0); i <= share.blocks; i += GROUP_SIZE) largest[i] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint own = 0;
+    FOR_EACH_RUN (run) {
+        const int3 at = place_run(share, p, run);
+        const uint8 eight = as_uint8(convert_float8(read_terms(row, p, at.y, at.z))) & 0x7FFFFFFFu;
+        const uint4 four = max(eight.lo, eight.hi);
+        const uint bits = max(max(four.x, four.y), max(four.z, four.w));
+        if (p.blocks > 1) raise_to(largest + at.x, bits);
+        own = max(own, bits);
+    }
+    raise_to(largest + share.blocks, own);
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE float block_scale(uint largest, const rows_params p)
 {
     if (largest >= 0x7F800000u) return NAN;
-    if (ROWS == ROWS_ARE_NORMALIZED) return half_range_scale(as_float(largest));
     if (p.largest_level == 0) return p.codec.scale;
     return fmax(quotient((float8)as_float(largest), (float8)p.largest_level).x, FLT_MIN);
 }
 
 KERNEL prepare_rows(QUANT_ARGUMENTS, const rows_params p)
 {
-    local uint shares;
-    const long block = TEAM > 1 ? get_group_id(0) : ITEM_INDEX, index = block / p.blocks;
-    if (TEAM == 1 && index >= p.rows) return;
+    local uint largest[ROW_BLOCKS + 1];
+    const uint shares = (p.blocks + ROW_BLOCKS - 1) / ROW_BLOCKS, index = (uint)get_group_id(0) / shares;
+    const int first_block = (uint)get_group_id(0) % shares * ROW_BLOCKS;
+    const row_share share = {first_block, min(p.blocks - first_block, ROW_BLOCKS), (p.block + 7) / 8};
     const batch_offsets offsets = locate_batch(p.batch, CONSTANTS(char, 0), index / p.m);
     const input_row row = {SRC(SRC_T) + offsets.of[QUANT_SRC] + index % p.m * p.row_stride, p.term_stride,
                            CONSTANTS(int, p.order_at), CONSTANTS(float, p.divisors_at)};
-    const int member = get_local_id(0) % TEAM, first = block % p.blocks * p.block,
-              end = first + min(p.block, p.k - first);
-#if ROWS != ROWS_STAY_FLOATS
-    const float scale = choose_scale(largest_magnitude(row, p, first, end, &shares), p);
-    if (member == 0) SCALES(float)[block] = scale;
+    global const codebook *book = CONSTANTS(codebook, p.codec.codebook_at);
+#if QUANTIZES || NORMALIZES
+    find_largest(largest, row, share, p);
 #endif
+    const float row_scale = NORMALIZES ? half_range_scale(as_float(largest[share.blocks])) : 1;
+    if (NORMALIZES && get_local_id(0) == 0) SCALES(float)[index] = row_scale;
 
-    for (int k = first + 8 * member; k < end; k += 8 * TEAM) {
-        const real_run x = read_terms(row, p, k, end - k);
-#if ROWS == ROWS_ARE_QUANTIZED
+    FOR_EACH_RUN (run) {
+        const int3 at = place_run(share, p, run);
+        global DST_T *dst = DST(DST_T) + (long)index * p.k + at.y;
+        real_run x = read_terms(row, p, at.y, at.z);
+#if QUANTIZES
+        const float scale = block_scale(largest[p.blocks > 1 ? at.x : 1], p);
         const run_parameters with = {(float8)scale, (float8)p.codec.zero_point, (float8)p.codec.offset};
-        const value_run result = encode(x, with, p.codec, CONSTANTS(codebook, p.codec.codebook_at));
-#elif ROWS == ROWS_ARE_NORMALIZED
-        const VECTOR(DST_T, 8) result = NARROW(DST_T, 8, x * as_float(RECIPROCAL_BITS - as_uint(scale)));
-#else
-        const VECTOR(DST_T, 8) result = NARROW(DST_T, 8, x);
+        const value_run codes = encode(x, with, p.codec, book);
+        x = decode(codes, with, book);
 #endif
-        scatter_dst(result, DST(DST_T) + index * p.k + k, end - k);
+#if WRITES_CODES
+        if (run == at.x * share.block_runs)
+            SCALES(float)[(long)index * p.blocks + first_block + at.x] = scale;
+        scatter_dst(codes, dst, at.z);
+#else
+        scatter_dst(NARROW(DST_T, 8, x * as_float(RECIPROCAL_BITS - as_uint(row_scale))), dst, at.z);
+#endif
     }
 }

@@ -170,7 +170,7 @@ def prepare_weights(
     zero_points: _Parameter,
     offsets: _Parameter,
     device: _Selector,
-    for_integers: bool,
+    as_bytes: bool,
     /,
 ) -> DeviceArray: ...
 def linear(x: Any, layer: Layer, *options: Any, **named_options: Any) -> Any: ...

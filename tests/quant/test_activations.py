@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from reference import HAS_FLOAT64, assert_same, relative_error
+from reference import HAS_FLOAT64, ON_GPU, assert_same, relative_error
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, linear, quantize
@@ -26,7 +26,7 @@ def by_rows(x, name, block):
     """What quantize_x makes of float32 rows, dequantized, from the formula."""
     largest = np.float32({"int8": 127, "fp8_e4m3": 448}[name])
     parts = []
-    for part in np.split(x, range(block, K, block), -1):
+    for part in np.split(x, range(block, x.shape[-1], block), -1):
         scale = np.abs(part).max(-1, keepdims=True) / largest
         steps = part / np.where(scale == 0, np.float32(1), scale)
         levels = (
@@ -51,6 +51,32 @@ def test_scales_come_from_the_rows(rng, x, weights, name, scheme):
         result = linear(form, w, bias, quantize_x=name)
         assert type(result) is type(form) and result.dtype == np.float32
         assert_rows_close(result, expected)
+
+
+@pytest.mark.parametrize("rows", [3, 70, 300])
+@pytest.mark.parametrize("scheme", [{"format": "fp8_e4m3", "axis": 1}, {"format": "fp8_e5m2"}], ids=str)
+def test_sums_of_fp8_products_do_not_drift(rng, rows, scheme):
+    """Terms of one sign, which the short sums inside FP8 tensor cores would lose more of as K grows."""
+    x, w = rng.uniform(1, 2, (rows, 8192)).astype("f"), quantize(rng.uniform(1, 2, (8192, N)), **scheme)
+    expected = by_rows(x, "fp8_e4m3", 8192) @ w.dequantize()
+    assert_rows_close(linear(x, w, quantize_x="fp8_e4m3"), expected, 1e-3 if ON_GPU else 2e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("rows", [2, 70])
+def test_blocks_of_two_byte_rows(rng, weights, dtype, rows):
+    """Tensor cores take the dequantized rows in their own dtype."""
+    x, w = (rng.standard_normal((rows, K)) * 100).astype(dtype), quantize(weights, **BLOCKS)
+    result = linear(x, w, quantize_x="int8")
+    assert result.dtype == dtype
+    expected = by_rows(x.astype("f"), "int8", 32) @ w.dequantize()
+    assert_rows_close(result.astype("f"), expected, float(ml_dtypes.finfo(dtype).eps))
+
+
+def test_a_row_with_more_blocks_than_a_work_group_takes(rng):
+    k = 1030 * 32 + 5
+    x, w = rng.standard_normal((2, k), np.float32), quantize(rng.standard_normal((k, N)), **BLOCKS)
+    assert_rows_close(linear(x, w, quantize_x="int8"), by_rows(x, "int8", 32) @ w.dequantize(), 1e-5)
 
 
 def test_it_equals_quantizing_first(x, weights):

@@ -90,6 +90,7 @@ def valid_calls():
     lowp = {"a": q, "b": clgemm.prepare(q), "bias": row, "a_zero_point": row, "b_zero_point": row, **choices}
     lowp |= {"output": stage, "overflow": "wrap"}
     topk = {"x": x, "k": 2, "axis": 0, "largest": True, "sorted": True, **choices}
+    layer = {"x": x, "w": clgemm.quant.quantize(x), "bias": x[0], "quantize_x": "int8", **choices}
     bounds = {"dtype": "int8", "min": -9, "max": 9}
     pair = np.empty((4, 2), np.float32), np.empty((4, 2), np.int64)
     return {
@@ -100,6 +101,7 @@ def valid_calls():
             clgemm.requantize,
             {"acc": acc, "output": stage, "bias": row, "out": q.copy(), **device},
         ),
+        "linear": (clgemm.quant.linear, {**layer, "activation": "relu", "out": x.copy()}),
         "Gemm": (clgemm.Gemm, gemm),
         "GemmLowp.validate": (clgemm.GemmLowp.validate, lowp),
         "TopK()": (clgemm.TopK(x, 2), {"x": x, "out": pair, "workspace": clgemm.empty(1 << 16, "uint8")}),

@@ -108,6 +108,15 @@ def quantized_weights():
 
 
 @scenario
+def quantized_rows():
+    """Each row's largest is 127, so its scale is 1."""
+    w, x = counting((32, 6), "float32"), counting((3, 32), "float32")
+    x[:, 0] = 127
+    params = quant.QParams(1.0)
+    return lambda: [quant.linear(x, quant.quantize(w, params), w[0], quantize_x="int8")], [x @ w + w[0]]
+
+
+@scenario
 def product_in_pieces():
     """The result is more than a buffer of the pose "small_buffers"."""
     column, c = counting((200, 1), "float32"), counting((200, 200), "float32")

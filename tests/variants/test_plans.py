@@ -44,8 +44,10 @@ def plan(built):
         ({"dtype": "float8_e4m3fn", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "float4_e2m1fn", "precision": FAST}, "mma_128x128"),
         ({"dtype": "float16", "format": "q4_0", "m": 1}, "weights_mma_8x16"),
-        ({"dtype": "bfloat16", "format": "nf4", "m": 128}, "weights_mma_32x8"),
-        ({"dtype": "float16", "format": "nvfp4", "m": 8}, "weights_8x256"),
+        ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "weights_wgmma_128x128"),
+        ({"dtype": "float16", "format": "q4_0", "m": 128, "device": "without_wgmma"}, "weights_mma_32x8"),
+        ({"dtype": "float16", "format": "q4_0", "m": 128, "spread": 2**40}, "weights_mma_32x8"),
+        ({"dtype": "float16", "format": "nvfp4", "m": 8}, "weights_wgmma_32x128"),
         ({"dtype": "float16", "format": "q4_0"}, "wgmma_128x256"),
         ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_mma_32x8"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
@@ -123,11 +125,12 @@ def test_topk_choices(plan, rows, n, k, kernel):
             {"format": name, "dtype": dtype, "m": m}
             for name, dtype, m in [
                 ("q4_1", "float16", 1),
-                ("int8", "float16", 32),
+                ("int8", "float16", 16),
                 ("mxfp6", "float16", 1),
                 ("q4_0", "bfloat16", 1),
                 ("nf4", "bfloat16", 1),
-                ("q5_0", "float16", 512),
+                ("nf4", "float16", 128),
+                ("q5_0", "bfloat16", 512),
             ]
         ),
     ],
@@ -143,7 +146,7 @@ def test_ptx_assembles(plan, tmp_path, arguments):
             ["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
         )
         # Everything but wgmma must stay within compute capability 8.0.
-        target = "sm_90a" if entry == "multiply_wgmma" else "sm_80"
+        target = "sm_90a" if entry.endswith("wgmma") else "sm_80"
         ptx = re.sub(
             r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", "")
         )

@@ -150,7 +150,7 @@ def test_no_terms_leave_the_bias(rng):
     assert_same(linear(np.ones((2, 0), "f"), w, [1, -2, 3], activation="relu"), np.float32([[1, 0, 3]] * 2))
 
 
-ROW_COUNTS = (1, 2, 65, 200)
+ROW_COUNTS = (1, 2, 65, 200, 800)
 
 
 @pytest.mark.parametrize(("weight_size", "x_size"), [(1e-8, 1e4), (1e5, 1e-4)])
@@ -159,6 +159,16 @@ def test_weights_beyond_the_range_of_float16(rng, weight_size, x_size):
     for rows in ROW_COUNTS:
         x = (random(rng, (rows, 64), "f") * x_size).astype(np.float16)
         assert relative_error(linear(x, w), product(x, w)) < 1e-3
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:] if ON_GPU else [])
+@pytest.mark.parametrize("size", [1e-7, 1, 1e4])
+def test_every_tensor_core_kernel_keeps_the_range(rng, dtype, size):
+    w = quantize(rng.standard_normal((512, 300)) * size, bits=4, axis=0, block=128)
+    x = (random(rng, (150, 512), "f") / max(size, 1e-4)).astype(dtype)
+    for kernel in weight_kernels(dtype):
+        error = relative_error(linear(x, w, kernel=kernel).astype("f"), product(x, w))
+        assert error < float(ml_dtypes.finfo(dtype).eps), kernel
 
 
 @pytest.mark.parametrize("block", [None, 32, 5])

@@ -47,8 +47,8 @@ typedef struct {
 
 typedef enum {
     CLG_MULTIPLIES_FLOATS,
-    CLG_MULTIPLIES_INTEGERS,
-    CLG_IS_INTEGER_ONLY /* and scales the sums straight to the output's format */
+    CLG_MULTIPLIES_BYTES, /* 8-bit integers or FP8, as they are, and scales the sums */
+    CLG_IS_INTEGER_ONLY   /* and scales the sums straight to the output's format */
 } clg_linear_route;
 
 /* It reads no host array, and leaves the checks to validate. */
@@ -64,7 +64,7 @@ CLG_API clg_status clg_linear_configure(clg_context *ctx, const clg_linear_desc 
 typedef struct {
     clg_tensor_info values; /* (K, N) */
     clg_format format;
-    bool for_integers; /* for layers whose route is not CLG_MULTIPLIES_FLOATS */
+    bool as_bytes; /* for layers whose route is not CLG_MULTIPLIES_FLOATS */
     clg_tensor_info dst;
 } clg_prepare_weights_desc;
 

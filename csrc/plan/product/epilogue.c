@@ -62,16 +62,10 @@ void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes)
     for (int v = 0; v < STAGE_VALUES; v++) epilogue->params.stage_values_at[v] = at_bytes;
 }
 
-static bool scales_rows(const clg_product *product)
-{
-    const int stage = product->epilogue.stage;
-    return stage == STAGE_DEQUANTIZE || (stage == STAGE_FLOAT && product->a.scales.slot);
-}
-
 bool clg_reads_line_values(const clg_product *product)
 {
     const clg_epilogue *epilogue = &product->epilogue;
-    return epilogue->a_zero_term || scales_rows(product) || epilogue->column_values.slot;
+    return epilogue->a_zero_term || epilogue->scales_rows || epilogue->column_values.slot;
 }
 
 void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width)
@@ -91,7 +85,7 @@ void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int
                                      : TERM_PER_COLUMN);
     clg_define_int(dispatch, "C_IS_REAL", epilogue->c_is_real);
     clg_define_int(dispatch, "SUM_BYTES", clg_item_bytes(clg_sum_dtype(product)));
-    clg_define_int(dispatch, "SCALES_ROWS", scales_rows(product));
+    clg_define_int(dispatch, "SCALES_ROWS", epilogue->scales_rows);
     clg_define_type(dispatch, "A_ZERO_T", epilogue->a_zero_term ? epilogue->a_zero_dtype : CLG_UINT8);
     clg_define_int(dispatch, "A_ZERO_TERM", epilogue->a_zero_term);
     clg_define_int(dispatch, "B_ZERO_TERM", epilogue->b_zero_term);

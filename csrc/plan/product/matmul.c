@@ -116,6 +116,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
     supply_operand(plan, facts, product, variant, &product->a);
+    if (engine->rounds_weights) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights) clg_expand_weights(plan, facts, product);
     if (!engine->reads_weights) supply_operand(plan, facts, product, variant, &product->b);
     if (choice.splits > 1)

@@ -203,6 +203,7 @@ clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_
     if (stage->kind == CLG_STAGE_DEQUANTIZE) {
         const clg_values one = {.value = 1}, *row_scale = stage->has_row_scale ? &stage->row_scale : &one;
         epilogue->stage = STAGE_DEQUANTIZE;
+        epilogue->scales_rows = true;
         CLG_TRY(clg_set_activation(product, &stage->activation, err));
         CLG_TRY(
             clg_store_per_row(plan, product, row_scale, "row_scale", CLG_FLOAT32, &product->a.scales, err));

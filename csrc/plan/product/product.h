@@ -9,6 +9,7 @@ typedef struct {
     int stage;                                /* STAGE_* */
     int a_zero_term, b_zero_term, stage_term; /* TERM_* */
     bool c_is_real;                           /* and is added after the scales */
+    bool scales_rows;
     clg_dtype a_zero_dtype;
     clg_ref column_values; /* that the params' offsets count from */
     clg_activation_kind activation;
@@ -23,6 +24,7 @@ typedef struct {
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
     clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
     clg_precision precision;
+    bool promotes_sums; /* those of FP8 tensor cores move into float32 after every 128 terms */
     clg_epilogue epilogue;
 } clg_product;
 

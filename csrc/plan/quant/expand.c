@@ -21,17 +21,24 @@ bool clg_can_expand(const clg_weights *w, clg_dtype dtype)
     return spread > 0 && span <= traits->largest / 4 / ldexp(traits->least, traits->digits - 1);
 }
 
+bool clg_normalize_columns(clg_product *product)
+{
+    const bool normalizes = clg_has_short_range(product->b_dtype);
+    if (normalizes)
+        clg_scale_columns(product, product->b.elements.data, product->b.quantized->layout.column_scales_at);
+    return normalizes;
+}
+
 void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
 {
     clg_matrix *b = &product->b;
     const clg_weights *w = b->quantized;
     const clg_ref packed = b->elements.data;
-    const bool to_tiles = b->layout.kind != CLG_PLAIN, normalizes = clg_has_short_range(b->dtype);
+    const bool to_tiles = b->layout.kind != CLG_PLAIN, normalizes = clg_normalize_columns(product);
     const int64_t elements = to_tiles ? clg_layout_elements(&b->layout, w->n, w->k)
                                       : w->layout.words_down * w->word_terms * w->padded_n;
     b->elements.data = clg_reserve_workspace(plan, clg_mul(elements, clg_item_bytes(b->dtype)));
     b->quantized = NULL;
-    if (normalizes) clg_scale_columns(product, packed, w->layout.column_scales_at);
 
     const int columns = facts->target->is_serial ? WEIGHT_PANEL : 8;
     const int64_t items_across = w->padded_n / columns;

@@ -126,12 +126,11 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
             desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
         if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) job.block = block > 1 ? block : desc->k;
         job.format = &desc->x_format;
-        x = clg_plan_rows(plan, facts, &x.values, &job);
+        job.writes_codes = route != CLG_MULTIPLIES_FLOATS;
+    } else if (route == CLG_MULTIPLIES_FLOATS && x.format.dtype) {
+        x = decode(plan, facts, x);
     }
-    if (route != CLG_MULTIPLIES_FLOATS) return x;
-    if (x.format.dtype) x = decode(plan, facts, x);
-    return !job.format && (job.scale->data || job.order->data) ? clg_plan_rows(plan, facts, &x.values, &job)
-                                                               : x;
+    return job.format || job.scale->data || job.order->data ? clg_plan_rows(plan, facts, &x.values, &job) : x;
 }
 
 void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
@@ -167,10 +166,15 @@ static clg_status dequantize_sums(clg_product *product, const clg_quantized *x, 
                                   const clg_activation *activation, clg_error *err)
 {
     clg_epilogue *epilogue = &product->epilogue;
-    epilogue->stage = STAGE_DEQUANTIZE;
-    epilogue->c_is_real = true;
     clg_scale_columns(product, product->b.elements.data, w->layout.column_scales_at);
     epilogue->params.row_scale = x->format.scale;
+    epilogue->scales_rows = epilogue->c_is_real = true;
+    if (clg_is_float(product->a_dtype)) {
+        product->precision = CLG_FAST;
+        product->promotes_sums = true;
+        return clg_set_float_epilogue(product, 1, 1, activation, err);
+    }
+    epilogue->stage = STAGE_DEQUANTIZE;
     epilogue->params.a_zero_point = x->format.zero_point;
     epilogue->params.b_zero_point = w->format.zero_point;
     epilogue->params.b_zero_points_at = w->column_zeros_at;
@@ -187,11 +191,12 @@ static clg_status describe_product(clg_plan *plan, const clg_device_facts *facts
                                    clg_product *product, clg_error *err)
 {
     const bool is_float = route == CLG_MULTIPLIES_FLOATS;
-    const clg_tensor b = {is_float ? clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){w->k, w->n}) : w->integers,
+    const clg_tensor b = {is_float ? clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){w->k, w->n}) : w->prepared,
                           {CLG_SLOT_B, 0}};
     *product = (clg_product){.a_dtype = w->format.dtype, .b_dtype = w->format.dtype};
     CLG_TRY(clg_product_set_operands(product, &x->values, &b, err));
     product->a.scales = x->scales;
+    product->epilogue.scales_rows = x->scales.slot != CLG_SLOT_NONE;
     product->a.zero_points = x->zero_points;
     if (is_float)
         clg_multiply_by_weights(product, facts, w);

@@ -46,10 +46,10 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
         add_dispatch(plan, facts, &columns_source, given, &params, 1, w->padded_n + COLUMN_PADDING);
     clg_define_type(dispatch, "VALUE_T", w->format.has_zero_points ? w->format.dtype : CLG_INT8);
     clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(&w->format));
-    clg_define_int(dispatch, "FOR_INTEGERS", w->integers.dtype != CLG_NO_DTYPE);
-    if (w->integers.dtype)
+    clg_define_int(dispatch, "AS_BYTES", w->prepared.dtype != CLG_NO_DTYPE);
+    if (w->prepared.dtype)
         return clg_plan_tensor_copy(plan, facts, &given->values,
-                                    &(clg_tensor){w->integers, {CLG_SLOT_DST, 0}}, err);
+                                    &(clg_tensor){w->prepared, {CLG_SLOT_DST, 0}}, err);
 
     const int columns = facts->target->is_serial ? WEIGHT_PANEL : 1;
     const int64_t plane_rows = w->layout.words_down * (w->low_bits + w->high_bits) / w->code_bits;
@@ -74,8 +74,7 @@ static clg_status plan_prepare_weights(const clg_device_facts *facts, const void
                         clg_dtype_name(values->dtype), clg_dtype_name(format->dtype));
     if (values->rank != 2)
         return clg_fail(err, CLG_INVALID, "w has shape %s, but must be a matrix, (K, N)", CLG_SHAPE(values));
-    CLG_TRY(
-        clg_lay_out_weights(facts, values->shape[0], values->shape[1], format, desc->for_integers, &w, err));
+    CLG_TRY(clg_lay_out_weights(facts, values->shape[0], values->shape[1], format, desc->as_bytes, &w, err));
     const int64_t strides[2] = {clg_ceil_div(w.n, w.given_block_n), 1};
     return clg_plan_pack_weights(plan, facts, &w, &given, strides, strides, &desc->dst, err);
 }

@@ -59,10 +59,12 @@ void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_t
 typedef struct {
     const clg_values *scale, *order; /* checked; each may lack data */
     int64_t block;                   /* the terms that share a scale made from x itself; 0 for a given one */
-    const clg_format *format;        /* NULL leaves the rows as floats */
+    const clg_format *format;        /* optional: to quantize them */
+    bool writes_codes;               /* and not the floats that those stand for */
 } clg_rows_job;
 
-/* The result has a float32 scale for each block of each row, unless it is floats with float32's range. */
+/* The result has a float32 scale for each block of codes, or for each row of floats that lack float32's
+ * range. */
 clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x,
                             const clg_rows_job *job);
 

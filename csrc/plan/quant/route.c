@@ -1,4 +1,4 @@
-/* Which product a layer is. A scale can be taken out of an integer sum only if it is the same for every term.
+/* Which product a layer is. A scale can be taken out of a sum only if it is the same for every term.
  */
 #include <math.h>
 
@@ -47,10 +47,12 @@ static bool is_integer_only(const clg_linear_desc *desc)
 clg_linear_route clg_linear_route_of(const clg_linear_desc *desc)
 {
     const clg_format *x = &desc->x_format, *w = &desc->w_format;
-    if (desc->x_kind == CLG_X_IS_FLOAT || !clg_suits_integer_product(x) || !clg_suits_integer_product(w) ||
-        !has_row_scales(desc) || clg_block_along_k(w, desc->k) < desc->k)
+    const unsigned arithmetic =
+        desc->x_kind == CLG_X_IS_FLOAT ? 0 : clg_byte_arithmetic(x) & clg_byte_arithmetic(w);
+    if (!arithmetic || !has_row_scales(desc) || clg_block_along_k(w, desc->k) < desc->k)
         return CLG_MULTIPLIES_FLOATS;
+    if (arithmetic == CLG_FP8_CORE) return desc->k ? CLG_MULTIPLIES_BYTES : CLG_MULTIPLIES_FLOATS;
     if (is_integer_only(desc)) return CLG_IS_INTEGER_ONLY;
     const bool can_overflow = clg_mul(clg_max(desc->k, 0), clg_mul(reach_of(x), reach_of(w))) > INT32_MAX;
-    return desc->k == 0 || can_overflow ? CLG_MULTIPLIES_FLOATS : CLG_MULTIPLIES_INTEGERS;
+    return desc->k == 0 || can_overflow ? CLG_MULTIPLIES_FLOATS : CLG_MULTIPLIES_BYTES;
 }

@@ -5,9 +5,6 @@
 static const clg_kernel_source rows_source = {
     "prepare_rows", {"quant/common.cl", "formats/levels.cl", "quant/codec.cl", "quant/rows.cl"}, false};
 
-/* On a GPU, a block of this many terms is worth a work-group. */
-enum { TEAM_TERMS = 256 };
-
 static int64_t source_term(const clg_rows_job *job, int64_t k)
 {
     return job->order->data ? (int64_t)clg_value_at(job->order, k) : k;
@@ -24,12 +21,13 @@ static void store_inputs(clg_plan *plan, const clg_rows_job *job, rows_params *p
         divisors[k] = (float)clg_value_at(job->scale, source_term(job, k));
 }
 
-/* Floats keep their dtype if a product can be rounded to it. float16 lacks the range for a quotient. */
-static int choose_form(const clg_rows_job *job, clg_dtype x, clg_dtype *dtype)
+/* Floats keep their dtype if a product can be rounded to it. Those that quantized values stand for have more
+ * digits than x, so they are rounded to its dtype only where that puts them on tensor cores. */
+static clg_dtype float_dtype(const clg_device_facts *facts, const clg_rows_job *job, clg_dtype x,
+                             int64_t blocks)
 {
-    *dtype = job->format ? job->format->dtype : clg_traits_of(x)->is_result ? x : CLG_FLOAT32;
-    if (job->format) return ROWS_ARE_QUANTIZED;
-    return job->scale->data && clg_has_short_range(*dtype) ? ROWS_ARE_NORMALIZED : ROWS_STAY_FLOATS;
+    if (!job->format) return clg_traits_of(x)->is_result ? x : CLG_FLOAT32;
+    return clg_has_tensor_cores_for(facts, x) && job->block && blocks <= ROW_BLOCKS ? x : CLG_FLOAT32;
 }
 
 clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x,
@@ -39,44 +37,45 @@ clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const
     const clg_format *codec = job->format ? job->format : &unused;
     const clg_batches batches = clg_batches_of(&x->info);
     const clg_matrix matrix = clg_matrix_of(x, false, &batches);
-    const int64_t block = job->block ? clg_min(job->block, matrix.depth) : matrix.depth;
-    clg_dtype dtype;
-    const int form = choose_form(job, x->info.dtype, &dtype);
+    const int64_t rows = clg_mul(matrix.lines, clg_batch_count(&batches));
+    const int64_t block = job->block ? clg_min(job->block, matrix.depth) : matrix.depth,
+                  blocks = clg_ceil_div(matrix.depth, block);
     rows_params params = {
         .batch =
             clg_map_batches(plan, &batches, (const int64_t *[BATCH_TENSORS]){matrix.elements.batch_strides}),
         .codec = clg_codec_of(codec),
         .row_stride = matrix.line_stride,
         .term_stride = matrix.depth_stride,
-        .rows = clg_mul(matrix.lines, clg_batch_count(&batches)),
         .m = (int)matrix.lines,
         .k = (int)matrix.depth,
         .block = (int)block,
-        .blocks = (int)clg_ceil_div(matrix.depth, block)};
+        .blocks = (int)blocks};
     if (job->block)
         params.largest_level =
-            clg_is_float(dtype) ? (float)clg_largest_level(codec) : (float)clg_format_max(codec);
+            clg_is_float(codec->dtype) ? (float)clg_largest_level(codec) : (float)clg_format_max(codec);
     store_inputs(plan, job, &params);
 
-    const int64_t blocks = clg_mul(params.rows, params.blocks);
-    clg_quantized rows = {.values = clg_reserve_tensor(plan, dtype, &x->info)};
-    if (form != ROWS_STAY_FLOATS) rows.scales = clg_reserve_workspace(plan, clg_mul(blocks, sizeof(float)));
-    if (job->format) {
-        rows.format = *job->format;
-        rows.format.granularity = CLG_PER_BLOCK, rows.format.axis = -1, rows.format.block = block;
-        rows.format.scale_dtype = CLG_FLOAT32, rows.format.scale = 1;
-    }
+    const clg_dtype dtype = job->writes_codes ? codec->dtype : float_dtype(facts, job, x->info.dtype, blocks);
+    const bool normalizes =
+        !job->writes_codes && (job->format || job->scale->data) && clg_has_short_range(dtype);
+    clg_quantized result = {.values = clg_reserve_tensor(plan, dtype, &x->info)};
+    if (job->writes_codes) result.format = *codec;
+    if (job->writes_codes || normalizes)
+        result.scales =
+            clg_reserve_workspace(plan, clg_mul(clg_mul(rows, normalizes ? 1 : blocks), sizeof(float)));
 
-    const int team = block >= TEAM_TERMS ? clg_default_group_size(facts) : 1;
-    clg_dispatch *dispatch = clg_add_quant_dispatch(plan, facts, &rows_source, clg_mul(blocks, team), x->data,
-                                                    &rows, rows.values.data);
+    const int64_t items =
+        clg_mul(clg_mul(rows, clg_ceil_div(blocks, ROW_BLOCKS)), clg_default_group_size(facts));
+    clg_dispatch *dispatch =
+        clg_add_quant_dispatch(plan, facts, &rows_source, items, x->data, &result, result.values.data);
     params.codec.codebook_at = clg_define_levels(plan, dispatch, codec, 8);
     dispatch->launch.params.rows = params;
     dispatch->launch.params_bytes = sizeof params;
     clg_define_type(dispatch, "SRC_T", x->info.dtype);
     clg_define_type(dispatch, "DST_T", dtype);
     clg_define_type(dispatch, "REAL_T", dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32);
-    clg_define_int(dispatch, "ROWS", form);
-    clg_define_int(dispatch, "TEAM", team);
-    return rows;
+    clg_define_int(dispatch, "QUANTIZES", job->format != NULL);
+    clg_define_int(dispatch, "WRITES_CODES", job->writes_codes);
+    clg_define_int(dispatch, "NORMALIZES", normalizes);
+    return result;
 }

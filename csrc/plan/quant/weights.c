@@ -55,9 +55,9 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
                          .tensor_scale = format->scale,
                          .offset = format->offset,
                          .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits - 1))};
-    const int64_t block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
-                                format->has_zero_points * clg_ceil_div(w->code_bits, 8);
-    const int64_t records_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, block_bytes);
+    w->block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
+                     format->has_zero_points * clg_ceil_div(w->code_bits, 8);
+    const int64_t records_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes);
     layout->column_scales_at = clg_round_up(clg_add(layout->records_at, records_bytes), CLG_SPAN_ALIGNMENT);
     w->bytes = k && n ? clg_add(layout->column_scales_at, column_array_bytes(w)) : 0;
     return CLG_OK;
@@ -77,26 +77,26 @@ static int64_t block_along(const clg_format *format, int axis, int64_t length)
 
 int64_t clg_block_along_k(const clg_format *format, int64_t k) { return block_along(format, 0, k); }
 
-bool clg_suits_integer_product(const clg_format *format)
+unsigned clg_byte_arithmetic(const clg_format *format)
 {
-    return clg_is_integer_8(format->dtype) && !format->codebook && !format->has_offsets &&
-           format->offset == 0;
+    if (format->codebook || format->has_offsets || format->offset != 0) return 0;
+    return clg_allowed_arithmetic(format->dtype, CLG_FAST) & (CLG_INTEGER_8 | CLG_FP8_CORE);
 }
 
 clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
-                               bool for_integers, clg_weights *w, clg_error *err)
+                               bool as_bytes, clg_weights *w, clg_error *err)
 {
     clg_tensor_info values = clg_tensor_dense(format->dtype, 2, (int64_t[]){k, n});
     int axis;
     CLG_TRY(clg_check_format(format, "w's format", err));
     CLG_TRY(clg_format_axis(format, &values, "w", &axis, err));
     CLG_TRY(clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err));
-    if (!for_integers) return CLG_OK;
-    if (!clg_suits_integer_product(format) || w->layout.blocks_down > 1)
+    if (!as_bytes) return CLG_OK;
+    if (!clg_byte_arithmetic(format) || w->layout.blocks_down > 1)
         return clg_fail(err, CLG_INVALID,
-                        "the integer product takes 8-bit integers with one scale per column");
-    CLG_TRY(clg_choose_prepared_layout(facts, format->dtype, CLG_HIGHEST, &values.layout, err));
-    w->integers = values;
+                        "a product of bytes takes 8-bit integers or FP8, with one scale per column");
+    CLG_TRY(clg_choose_prepared_layout(facts, format->dtype, CLG_FAST, &values.layout, err));
+    w->prepared = values;
     w->layout.column_scales_at = clg_round_up((int64_t)clg_tensor_extent_bytes(&values), CLG_SPAN_ALIGNMENT);
     w->column_zeros_at = w->layout.column_scales_at + column_array_bytes(w);
     w->bytes = k && n ? w->column_zeros_at + column_array_bytes(w) : 0;
@@ -117,8 +117,7 @@ void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts
     product->b.quantized = w;
     product->b.line_stride = 1;
     product->b.depth_stride = w->padded_n;
-    if (facts->capabilities & CLG_CAP_MMA && clg_allowed_arithmetic(dtype, CLG_HIGHEST) == CLG_HALF)
-        product->b.layout = clg_tile_layout(dtype, false);
+    if (clg_has_tensor_cores_for(facts, dtype)) product->b.layout = clg_tile_layout(dtype, false);
 }
 
 weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes)

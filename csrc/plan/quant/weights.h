@@ -15,11 +15,11 @@ struct clg_weights {
     int bits, code_bits, low_bits, high_bits, word_terms;
     bool words_share_blocks;
     weights_layout layout;
-    int64_t padded_n, bytes;
+    int64_t padded_n, block_bytes, bytes;
 
-    /* For the integer product they are a prepared tensor instead, followed by each column's scale and zero
+    /* For a product of bytes they are a prepared tensor instead, followed by each column's scale and zero
      * point. */
-    clg_tensor_info integers;
+    clg_tensor_info prepared;
     int64_t column_zeros_at;
 };
 
@@ -28,11 +28,11 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
                               int64_t block_n, clg_weights *w, clg_error *err);
 /* Checks the format too. */
 clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
-                               bool for_integers, clg_weights *w, clg_error *err);
+                               bool as_bytes, clg_weights *w, clg_error *err);
 /* The terms of a column that share a scale. It takes any format. */
 int64_t clg_block_along_k(const clg_format *format, int64_t k);
-/* Whether it is of 8-bit integers, which stand for multiples of their scales. */
-bool clg_suits_integer_product(const clg_format *format);
+/* CLG_INTEGER_8 or CLG_FP8_CORE if its values are such multiples of their scales, and otherwise 0. */
+unsigned clg_byte_arithmetic(const clg_format *format);
 
 /* Records that a run takes them as `b`. */
 void clg_use_weights(clg_plan *plan, const clg_weights *w);
@@ -45,6 +45,9 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
 /* expand.c. Whether the dtype keeps the digits of every weight, once each column is brought into its range.
  */
 bool clg_can_expand(const clg_weights *w, clg_dtype dtype);
+/* For a product that rounds its weights to its dtype: whether each column is first divided by its column
+ * scale, which this has the epilogue undo. */
+bool clg_normalize_columns(clg_product *product);
 /* Replaces the product's quantized b by floats in the workspace. */
 void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
 

@@ -6,10 +6,11 @@ static const clg_kernel_source mma_source = {
     "multiply_mma", {TENSOR_CORE_FILES, "nvidia/fragments.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
     "multiply_few_rows", {TENSOR_CORE_FILES, "nvidia/fragments.cl", "nvidia/few_rows.cl"}, false};
-static const clg_kernel_source wgmma_source = {
-    "multiply_wgmma",
-    {TENSOR_CORE_FILES, "nvidia/hopper.cl", "nvidia/fragments.cl", "nvidia/staging.cl", "nvidia/wgmma.cl"},
-    true};
+static const clg_kernel_source wgmma_source = {"multiply_wgmma",
+                                               {TENSOR_CORE_FILES, "nvidia/hopper.cl", "nvidia/ring.cl",
+                                                "nvidia/fragments.cl", "nvidia/staging.cl",
+                                                "nvidia/wgmma.cl"},
+                                               true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, TENSOR_MAP_BYTES = 128, EPILOGUE_WIDTH = 8 };
 /* The kernels count the bytes of a row in 32 bits. */
@@ -113,10 +114,23 @@ static int64_t rows_spanned(const clg_product *product)
     return rows;
 }
 
-static bool wgmma_reads_a(const clg_product *product)
+bool clg_copy_engine_reads_a(const clg_product *product)
 {
     return rows_are_aligned(product) && product->a.line_stride >= product->k && rows_spanned(product) > 0 &&
            rows_spanned(product) <= CLG_MAX_DIMENSION;
+}
+
+void clg_map_a(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+               clg_dispatch *dispatch, int groups_per_unit)
+{
+    clg_launch *launch = &dispatch->launch;
+    launch->is_divisible = false;
+    /* A count of tiles that is too large stays, for the plan's check to refuse. */
+    if (groups_per_unit && launch->groups <= INT32_MAX)
+        launch->groups = clg_min(launch->groups, (int64_t)facts->info.compute_units * groups_per_unit);
+    launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
+    launch->params.matmul.a_total_rows = (int)rows_spanned(product);
+    clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
 }
 
 static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -129,14 +143,10 @@ static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     const int warps = variant->tile_m / 16 + (trades_registers ? 4 : 1 + summing_warps);
     clg_dispatch *dispatch =
         add_tensor_core_dispatch(plan, facts, product, choice, &wgmma_source, WARP * warps);
-    clg_launch *launch = &dispatch->launch;
-    launch->is_divisible = false;
-    /* A count of tiles that is too large stays, for the plan's check to refuse. */
-    if (launch->groups <= INT32_MAX)
-        launch->groups =
-            clg_min(launch->groups, (int64_t)facts->info.compute_units * variant->groups_per_unit);
-    launch->buffers[MATMUL_SCRATCH] = clg_reserve_workspace(plan, clg_mul(launch->groups, TENSOR_MAP_BYTES));
-    launch->params.matmul.a_total_rows = (int)rows_spanned(product);
+    clg_map_a(plan, facts, product, dispatch, variant->groups_per_unit);
+    const bool promotes = product->promotes_sums || variant->arithmetic == CLG_TF32X3;
+    clg_define_int(dispatch, "PROMOTES_SUMS", promotes);
+    clg_define_int(dispatch, "WGMMA_N", promotes ? clg_min(variant->tile_n, 128) : variant->tile_n);
     clg_define_int(dispatch, "TRADES_REGISTERS", trades_registers);
     clg_define_int(dispatch, "STAGING_ROW_BYTES", variant->groups_per_unit == 1 ? 256 : 128);
     clg_define_int(dispatch, "PARTS", variant->arithmetic == CLG_TF32X3 ? 2 : 1);
@@ -144,7 +154,7 @@ static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 
 const clg_engine clg_wgmma_engine = {.fit_tile = fit_step,
                                      .b_layout = tile_b_layout,
-                                     .reads_a = wgmma_reads_a,
+                                     .reads_a = clg_copy_engine_reads_a,
                                      .sums_rows = true,
                                      .add_dispatch = add_wgmma_dispatch,
                                      .unit = CLG_TENSOR_CORES,

@@ -48,6 +48,10 @@
 #define WEIGHTS_MMA(rows, warps, ...) \
     WEIGHTS("_mma_" #rows "x" #warps, weights_mma, rows, WEIGHT_PANEL, .arithmetic = CLG_HALF, \
             .needs = CLG_CAP_MMA, .items_n = (warps), __VA_ARGS__)
+#define WEIGHTS_WGMMA(rows, columns, slices, steps, ...) \
+    {.name = "weights_wgmma_" #rows "x" #columns, .engine = &clg_weights_wgmma_engine, \
+     .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_HALF, .needs = CLG_CAP_WGMMA, .tile_m = (rows), \
+     .tile_n = (columns), .tile_k = 64 * (steps), .items_m = (slices), __VA_ARGS__}
 #define WEIGHTS_IN_GROUPS(rows, items) \
     WEIGHTS("_" #rows "x" #items, weights, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
             .items_n = (items))
@@ -56,6 +60,8 @@
             .items_n = 1)
 
 const clg_variant clg_variants[] = {
+    WEIGHTS_WGMMA(128, 256, 1, 2, .max_registers = 168), WEIGHTS_WGMMA(128, 128, 2, 2, .max_registers = 168),
+    WEIGHTS_WGMMA(64, 128, 2, 4, ), WEIGHTS_WGMMA(32, 128, 3, 3, ),
     /* With 64 registers, 1024 work-items share a compute unit. */
     WEIGHTS_MMA(8, 16, .max_registers = 64), WEIGHTS_MMA(8, 8, .max_registers = 64),
     WEIGHTS_MMA(16, 8, ), WEIGHTS_MMA(32, 8, ),

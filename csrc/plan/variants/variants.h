@@ -41,6 +41,7 @@ struct clg_engine {
                          const clg_choice *choice);
     clg_unit unit;
     bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
+    bool rounds_weights;   /* to x's dtype, as expanding them does */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
     int64_t max_k;         /* 0: no limit of its own */
@@ -48,7 +49,7 @@ struct clg_engine {
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
-    clg_weights_mma_engine;
+    clg_weights_mma_engine, clg_weights_wgmma_engine;
 
 /* A product dispatch with one work-group for each tile and split. */
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -57,6 +58,12 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
 
 /* The defines of ptx.cl, for tensor cores that multiply these dtypes. */
 void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
+
+/* For the wgmma kernels. Whether the copy engine can read a plain A, and the tensor maps with which it does.
+ * With `groups_per_unit`, only so many work-groups are launched, and stay resident. */
+bool clg_copy_engine_reads_a(const clg_product *product);
+void clg_map_a(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+               clg_dispatch *dispatch, int groups_per_unit);
 
 extern const clg_variant clg_variants[];
 extern const int clg_variant_count;

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Weights(dict[tuple[Device, bool], DeviceArray]):
-    """Packed weights, by their device and whether they are for the integer product, each made on first use.
+    """Packed weights, by their device and whether they are multiplied as bytes, each made on first use.
 
     It does not refer to the QuantizedArray, so the device's memory is freed as soon as that is.
     """

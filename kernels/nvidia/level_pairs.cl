@@ -1,0 +1,46 @@
+/* Quantized weights as a tensor core takes them: two terms to a register, in A's two-byte type.
+ *
+ * Compile time: those of weights.cl, with 4 lanes and CODE_BITS 4 or 8, and of ptx.cl; A_DIGITS, the
+ * significant bits of A_T. */
+
+#define A_IS_FLOAT16 (A_DIGITS == 11)
+/* Two of 2^exponent, in A's type. */
+#define POWERS_OF_TWO(exponent) (((1u << (15 - A_DIGITS)) - 1 + (exponent)) * 0x10001u << (A_DIGITS - 1))
+
+INLINE uint fma_pairs(uint a, uint b, uint c)
+{
+    __asm__("fma.rn." TEXT(A_PTX) "x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+/* Two terms less their zero point. Under the exponent of `base`, a code's bits stand where they count ones.
+ */
+INLINE uint centred_pair(uint word, int pair, uint zero)
+{
+    const int shift = CODE_BITS + pair * CODE_BITS % 8 < A_DIGITS ? pair * CODE_BITS % 8 : 0;
+    const uint base = POWERS_OF_TWO(A_DIGITS - 1 - shift);
+    uint pairs;
+    /* (x & mask) | base, which the compiler would make two instructions of. */
+    __asm__("lop3.b32 %0, %1, %2, %3, 0xEA;"
+            : "=r"(pairs)
+            : "r"(word >> (pair * CODE_BITS - shift)), "r"(CODE_MASK * 0x10001u << shift), "r"(base));
+    return fma_pairs(zero * (0x10001u << shift) + base, POWERS_OF_TWO(0) | 0x80008000u, pairs);
+}
+
+/* The levels of terms 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
+INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebook *book)
+{
+#if LEVELS == LEVELS_ARE_INTEGERS && CODE_BITS < A_DIGITS
+    return (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
+                   centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w));
+#elif LEVELS == LEVELS_ARE_FLOATS && A_IS_FLOAT16
+    words >>= pair * CODE_BITS;
+    return (uint4)(HALVES(VALUE_T, words.x), HALVES(VALUE_T, words.y), HALVES(VALUE_T, words.z),
+                   HALVES(VALUE_T, words.w));
+#else
+    float8 levels;
+    levels.even = centred_levels(words, 2 * pair, zeros, book);
+    levels.odd = centred_levels(words, 2 * pair + 1, zeros, book);
+    return as_uint4(NARROW(A_T, 8, levels));
+#endif
+}
