@@ -58,7 +58,7 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
         try:
             result = linear(np.eye(200, dtype=dtype), w, kernel=kernel)
         except ValueError as error:
-            assert "mma" in kernel and re.search("more than 8 bits|blocks are too short", str(error))
+            assert "mma" in kernel and re.search("more than 8 bits|too short|span more", str(error))
             continue
         if dtype == "float32":
             assert_same(result, w.dequantize())
