@@ -36,15 +36,15 @@ typedef struct {
     int bits;
     const char *in_kernels; /* the OpenCL C type that holds a value */
     const char *decoder;    /* the file that defines that type, unless it is OpenCL's own */
-    int digits;             /* the significant bits of a value */
     double least, largest;  /* of the magnitudes that are neither zero nor infinite */
     uint64_t last_code;     /* of a float: any greater magnitude is NaN */
+    int digits;             /* the significant bits of a value */
     bool is_small_float;    /* outside NumPy's rules of promotion */
 
     /* The rest is for dtypes that are multiplied as they are. */
+    bool is_result;                    /* a float product can be rounded to it */
     unsigned arithmetic[CLG_FAST + 1]; /* what each precision allows besides the more exact ones */
     clg_dtype sum;
-    bool is_result;     /* a float product can be rounded to it */
     const char *in_ptx; /* as an operand of NVIDIA's tensor cores */
 } clg_traits;
 

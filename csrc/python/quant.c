@@ -84,7 +84,7 @@ static PyObject *build_named_format(const clg_named_format *named)
 {
     const clg_format *format = &named->format;
     PyObject *codebook = format->codebook ? PyTuple_New(format->codebook_size) : Py_NewRef(Py_None);
-    for (int i = 0; codebook && i < format->codebook_size; i++) {
+    for (int i = 0; codebook && format->codebook && i < format->codebook_size; i++) {
         PyTuple_SET_ITEM(codebook, i, PyFloat_FromDouble(format->codebook[i]));
         if (!PyTuple_GET_ITEM(codebook, i)) Py_CLEAR(codebook);
     }

@@ -119,6 +119,7 @@ static clg_status replace_tuning(clg_context *ctx, const clg_tuned_product *prod
                                  const clg_tuned_choice *choices, int count, clg_error *err)
 {
     if (count < 0) return clg_fail(err, CLG_INVALID, "the count of tuned choices is %d", count);
+    if (count && !products && !choices) return clg_fail(err, CLG_INVALID, "the tuned choices are NULL");
     clg_tuning *tuning = malloc(sizeof *tuning + (size_t)count * sizeof *products);
     if (!tuning) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the tuned choices");
     tuning->count = count;

@@ -51,7 +51,7 @@ static inline bool clg_kernel_sums_rows(const clg_product *product)
 }
 
 /* Applies numpy.matmul's rules to two valid tensors, and sets the sizes, a and b. */
-clg_status clg_product_set_operands(clg_product *product, const clg_tensor *a, const clg_tensor *b,
+clg_status clg_product_set_operands(clg_product *product, const clg_tensor *left, const clg_tensor *right,
                                     clg_error *err);
 /* The row-major result in this dtype. */
 clg_tensor_info clg_product_result(const clg_product *product, clg_dtype dtype);

@@ -54,7 +54,7 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
                          .block_n = (int)block_n,
                          .tensor_scale = format->scale,
                          .offset = format->offset,
-                         .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits - 1))};
+                         .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits)) / 2};
     w->block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
                      format->has_zero_points * clg_ceil_div(w->code_bits, 8);
     const int64_t records_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes);

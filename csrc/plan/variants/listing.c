@@ -65,7 +65,7 @@ clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype d
 {
     if (!clg_allowed_arithmetic(dtype, CLG_HIGHEST))
         return clg_fail(err, CLG_INVALID_TYPE,
-                        "b is %s, but must be float16, float32, float64, bfloat16, FP8, uint8 or int8",
+                        "b is %s, but must be float16, float32, float64, a small float, uint8 or int8",
                         clg_dtype_name(dtype));
     /* The variants that a device's rules pick for one arithmetic share a layout, so any large product tells
      * it. */
