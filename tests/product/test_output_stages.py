@@ -196,7 +196,7 @@ def test_a_stage_is_a_snapshot():
         (lambda: FixedPoint(1, -31), ValueError, "from -30 to 31"),
         (lambda: IntegerScale(0, 1, -1), ValueError, "from 0 to 31"),
         (lambda: Dequantize(np.inf), ValueError, "finite"),
-        (lambda: Dequantize(1, "int8"), TypeError, "float32, float16 or bfloat16"),
+        (lambda: Dequantize(1, "int8"), TypeError, "float32 or float16, or bfloat16"),
     ],
 )
 def test_refusals(make, error, message):
