@@ -5,7 +5,9 @@
 static const clg_rule rules[] = {
     {TIMED("weights_mma_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
     {TIMED("weights_mma_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
-    {TIMED("weights_mma_16x8", CLG_HALF, 3, 40, 70, 300), .max_m = 16},
+    {TIMED("weights_mma_16x8", CLG_HALF, 3, 40, 70, 300), .max_m = 16, .only_int4 = true},
+    {TIMED("weights_mma_16x8", CLG_HALF, 3, 70, 120, 300), .max_m = 16},
+    {TIMED("weights_wgmma_16x128", CLG_HALF, 1, 1400, 1400, 2500), .max_m = 16},
     {TIMED("weights_mma_32x8", CLG_HALF, 2, 46, 60, 400), .max_m = 128},
     {TIMED("weights_wgmma_32x128", CLG_HALF, 1, 850, 850, 2500), .max_m = 128},
     {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 128},

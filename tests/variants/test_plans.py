@@ -47,7 +47,9 @@ def plan(built):
         ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "weights_wgmma_128x128"),
         ({"dtype": "float16", "format": "q4_0", "m": 128, "device": "without_wgmma"}, "weights_mma_32x8"),
         ({"dtype": "float16", "format": "q4_0", "m": 128, "spread": 2**40}, "weights_mma_32x8"),
-        ({"dtype": "float16", "format": "nvfp4", "m": 8}, "weights_wgmma_32x128"),
+        ({"dtype": "float16", "format": "nvfp4", "m": 8}, "weights_wgmma_16x128"),
+        ({"dtype": "float16", "format": "q4_1", "m": 16, "n": 14336}, "weights_mma_16x8"),
+        ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "weights_wgmma_16x128"),
         ({"dtype": "float16", "format": "q4_0"}, "wgmma_128x256"),
         ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_mma_32x8"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
@@ -125,7 +127,7 @@ def test_topk_choices(plan, rows, n, k, kernel):
             {"format": name, "dtype": dtype, "m": m}
             for name, dtype, m in [
                 ("q4_1", "float16", 1),
-                ("int8", "float16", 16),
+                ("int8", "float16", 8),
                 ("mxfp6", "float16", 1),
                 ("q4_0", "bfloat16", 1),
                 ("nf4", "bfloat16", 1),

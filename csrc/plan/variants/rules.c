@@ -2,13 +2,20 @@
 #include <float.h>
 #include <string.h>
 
+#include "plan/quant/weights.h"
 #include "plan/variants/select.h"
+
+static bool is_int4(const clg_weights *w)
+{
+    return w && w->code_bits == 4 && clg_is_integer(w->format.dtype) && !w->format.codebook;
+}
 
 static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, const clg_product *product)
 {
     const int64_t multiplies =
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
-    return (!rule->max_m || product->m <= rule->max_m) &&
+    return (!rule->only_int4 || is_int4(product->b.quantized)) &&
+           (!rule->max_m || product->m <= rule->max_m) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies) &&
            (!rule->max_n_per_unit || product->n <= (int64_t)rule->max_n_per_unit * facts->info.compute_units);
 }
@@ -16,7 +23,7 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
 static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
 {
     return a->max_m == b->max_m && a->max_multiplies == b->max_multiplies &&
-           a->max_n_per_unit == b->max_n_per_unit;
+           a->max_n_per_unit == b->max_n_per_unit && a->only_int4 == b->only_int4;
 }
 
 static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, const clg_product *product,
