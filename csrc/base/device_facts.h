@@ -9,6 +9,8 @@ typedef struct {
     const clg_target *target;
     unsigned capabilities;
     int vector_bytes;              /* of a CPU's registers: 16, 32 or 64 */
+    int byte_vector_bytes;         /* of those in which x86 multiplies bytes, or 0 */
+    bool calls_intrinsics;         /* kernels may call LLVM's intrinsics by name */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
     int max_group_size;
     int64_t local_bytes;

@@ -92,6 +92,17 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
     return capabilities;
 }
 
+static int byte_vector_bytes(const clg_device_facts *facts)
+{
+#if defined(__x86_64__)
+    if (facts->vector_bytes == 64 && __builtin_cpu_supports("avx512bw")) return 64;
+    if (facts->vector_bytes >= 32 && __builtin_cpu_supports("avx2")) return 32;
+#else
+    (void)facts;
+#endif
+    return 0;
+}
+
 /* The specification leaves buffers over overlapping host memory undefined, and NumPy's arrays may overlap.
  * These two runtimes use such memory in place, where overlap is harmless. Integrated GPUs copy what is not
  * aligned to pages. */
@@ -136,6 +147,8 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         facts->vector_bytes =
             (int)clg_clamp(4L * query_uint(of, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16, 64);
         facts->capabilities = cpu_capabilities(facts);
+        facts->byte_vector_bytes = byte_vector_bytes(facts);
+        facts->calls_intrinsics = strcmp(info->platform, "Intel(R) OpenCL") == 0;
         /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
         facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {

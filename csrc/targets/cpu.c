@@ -12,8 +12,10 @@
     {.variant = (name), .arithmetic = CLG_ORDINARY}
 #define WEIGHTS(bits) \
     ONE_ROW("weights" #bits "_1"), {.variant = "weights" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 64}
+#define DOTS(stem) ONE_ROW(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
+    DOTS("dots_vnni512"), DOTS("dots512"), DOTS("dots_vnni256"), DOTS("dots256"),
     /* With more rows, the ordinary kernels win back the time that expanding quantized weights takes. */
     WEIGHTS(512), WEIGHTS(256), WEIGHTS(128),
     ONE_ROW("cpu512_1"), ONE_ROW("vnni512_1_packed"), ONE_ROW("cpu512_1_packed"),

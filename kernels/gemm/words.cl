@@ -1,9 +1,7 @@
 /* What a CPU multiplies. A *word* fills one lane of a vector: a float or a double, two consecutive 8-bit
  * terms as a pair of shorts, or with VNNI four of them as bytes.
  *
- * Compile time: A_T, B_T, EPILOGUE_WIDTH (a vector's lanes), TERMS_PER_WORD. */
-
-#define LANES EPILOGUE_WIDTH
+ * Compile time: those of dot_products.cl; A_T, B_T, TERMS_PER_WORD. */
 
 /* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128,
  * and the kernel takes the difference out of the sums again. */
@@ -16,41 +14,13 @@ INLINE sum_run multiply_add(sum_run sums, SUM_T a, sum_run b) { return sums + a 
 
 #elif TERMS_PER_WORD == 2
 #define TERM_T short
-/* x86's pmaddwd is exact here. Compilers without the builtin recognise the portable forms. */
-INLINE sum_run multiply_add(sum_run sums, uint a, sum_run b)
-{
-#if LANES == 16 && defined(__AVX512BW__) && __has_builtin(__builtin_ia32_pmaddwd512)
-    typedef short short32 __attribute__((vector_size(64)));
-    return sums + as_uint16(__builtin_ia32_pmaddwd512(__builtin_astype((uint16)a, short32),
-                                                      __builtin_astype(b, short32)));
-#elif LANES == 8 && defined(__AVX2__) && __has_builtin(__builtin_ia32_pmaddwd256)
-    return sums + as_uint8(__builtin_ia32_pmaddwd256(as_short16((uint8)a), as_short16(b)));
-#elif LANES == 4 && defined(__SSE2__) && __has_builtin(__builtin_ia32_pmaddwd128)
-    return sums + as_uint4(__builtin_ia32_pmaddwd128(as_short8((uint4)a), as_short8(b)));
-#elif LANES == 16
-    const int16 a_pairs = convert_int16(as_short16((uint8)a));
-    const int16 low = a_pairs * convert_int16(as_short16(b.lo)),
-                high = a_pairs * convert_int16(as_short16(b.hi));
-    return sums + as_uint16((int16)(low.even + low.odd, high.even + high.odd));
-#elif LANES == 8
-    const int16 products = convert_int16(as_short16((uint8)a)) * convert_int16(as_short16(b));
-    return sums + as_uint8(products.even + products.odd);
-#else
-    const int8 products = convert_int8(as_short8((uint4)a)) * convert_int8(as_short8(b));
-    return sums + as_uint4(products.even + products.odd);
-#endif
-}
+INLINE sum_run multiply_add(sum_run sums, uint a, sum_run b) { return add_short_products(sums, a, b); }
 
 #else
 #define TERM_T uchar
 INLINE sum_run multiply_add(sum_run sums, uint a, sum_run b)
 {
-#if LANES == 16
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"((sum_run)a), "v"(b));
-#else
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"((sum_run)a), "x"(b));
-#endif
-    return sums;
+    return add_byte_products(sums, (sum_run)a, b);
 }
 #endif
 

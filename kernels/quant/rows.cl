@@ -1,9 +1,10 @@
 /* Makes a layer's float rows ready for its product: puts their terms in the weights' order, divides them by
  * the input scale, and writes them without gaps. A work-group takes up to ROW_BLOCKS blocks of one row.
  *
- * Compile time: SRC_T, DST_T, REAL_T, and those of codec.cl;
+ * Compile time: SRC_T, DST_T, REAL_T, and those of codec.cl and dot_step.cl;
  *               QUANTIZES, with a scale for each block, which is NaN if the block is not finite;
- *               WRITES_CODES and their scales, where otherwise it writes the floats that they stand for;
+ *               WRITES_CODES and their scales, where otherwise it writes dot_steps or else the floats that
+ *               the codes stand for;
  *               NORMALIZES those floats into float16's range, and writes the row's scale. */
 
 typedef VECTOR(REAL_T, 8) real_run;
@@ -118,7 +119,10 @@ KERNEL prepare_rows(QUANT_ARGUMENTS, const rows_params p)
         const value_run codes = encode(x, with, p.codec, book);
         x = decode(codes, with, book);
 #endif
-#if WRITES_CODES
+#if STEP_TERMS
+        global dot_step *steps = DST(dot_step) + (long)index * ((p.k + STEP_TERMS - 1) / STEP_TERMS);
+        if (at.z > 0) add_to_step(steps, at.y, codes, scale);
+#elif WRITES_CODES
         if (run == at.x * share.block_runs)
             SCALES(float)[(long)index * p.blocks + first_block + at.x] = scale;
         scatter_dst(codes, dst, at.z);

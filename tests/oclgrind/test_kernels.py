@@ -218,6 +218,12 @@ def test_rows_that_are_quantized_in_the_call(rng, quantize_x):
     assert reference.relative_error(result, x @ w.dequantize()) < 0.05
 
 
+def test_rows_that_are_quantized_in_blocks(rng):
+    x, w = random(rng, (5, 75), "float32"), quantized_as(random(rng, (75, 9), "float32"), "q4_1")
+    result = quant.linear(at_the_end(x), w, quantize_x="int8")
+    assert reference.relative_error(result, x @ w.dequantize()) < 0.02
+
+
 @pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (1, None), (0, 2), (1, 3), (1, 16)])
 def test_quantizing(rng, axis, block):
     """Host arrays are quantized by NumPy."""

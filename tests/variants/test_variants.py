@@ -81,7 +81,11 @@ def test_integer_edges(rng, dtype, kernel):
         assert_same(run_guarded(op, a, b, bias), integer_product(a, b, bias, 200, -7))
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), variants("gemmlowp", ["uint8"]))
+# A CPU takes long over the large tiles of the GPU kernel, whose arithmetic is that of the small ones.
+@pytest.mark.parametrize(
+    ("dtype", "kernel"),
+    [case for case in variants("gemmlowp", ["uint8"]) if ON_GPU or not re.search("tiled_(?!32x)", case.id)],
+)
 def test_extreme_terms_up_to_the_largest_safe_k(dtype, kernel):
     """A pair of these overflows 16 bits, their sums are beyond a float's 24, and the raw ones beyond 31."""
     k = (2**31 - 1) // (200 * 134)

@@ -24,7 +24,8 @@ typedef struct {
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
     clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
     clg_precision precision;
-    bool promotes_sums; /* those of FP8 tensor cores move into float32 after every 128 terms */
+    bool promotes_sums;  /* those of FP8 tensor cores move into float32 after every 128 terms */
+    bool a_is_dot_steps; /* its rows are those of dot_step.cl, and not the floats that they stand for */
     clg_epilogue epilogue;
 } clg_product;
 

@@ -8,6 +8,7 @@
 
 #include "plan/product/epilogue.h"
 #include "plan/product/values.h"
+#include "plan/variants/select.h"
 
 static clg_status use_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
                         clg_quantized *x, clg_error *err)
@@ -116,11 +117,22 @@ static clg_quantized decode(clg_plan *plan, const clg_device_facts *facts, clg_q
     return (clg_quantized){.values = reals};
 }
 
+/* Whether the kernel for the float route will be one that multiplies the rows' codes as they are. */
+static bool takes_dot_steps(const clg_device_facts *facts, const clg_linear_desc *desc, const clg_weights *w)
+{
+    const clg_format *format = &desc->x_format;
+    if (desc->x_kind != CLG_QUANTIZE_X_BY_ROWS || format->dtype != CLG_INT8 || format->codebook) return false;
+    clg_product probe = {.m = 1, .n = w->n, .k = w->k, .a.dtype = CLG_FLOAT32, .a_is_dot_steps = true};
+    clg_multiply_by_weights(&probe, facts, w);
+    clg_choice choice;
+    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK;
+}
+
 /* Gives the product's a. Formats that no kernel multiplies as they are go on as float32. */
 static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                               clg_linear_route route, clg_quantized x)
+                               clg_linear_route route, clg_quantized x, const clg_weights *dots_with)
 {
-    clg_rows_job job = {.scale = &desc->input_scale, .order = &desc->input_order};
+    clg_rows_job job = {.scale = &desc->input_scale, .order = &desc->input_order, .dots_with = dots_with};
     if (desc->x_kind >= CLG_QUANTIZE_X) {
         const int64_t block =
             desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
@@ -230,9 +242,11 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
     const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
 
+    bool a_is_dot_steps = false;
     if (clg_has_work(plan) && desc->k > 0) {
+        a_is_dot_steps = route == CLG_MULTIPLIES_FLOATS && takes_dot_steps(facts, desc, &w);
         CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).lines, "M", err));
-        x = prepare_x(plan, facts, desc, route, x);
+        x = prepare_x(plan, facts, desc, route, x, a_is_dot_steps ? &w : NULL);
     } else if (desc->x_kind != CLG_X_IS_FLOAT) {
         /* No term is read, so only its dtype matters. */
         x.format = desc->x_format;
@@ -242,6 +256,7 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     }
     clg_product product;
     CLG_TRY(describe_product(plan, facts, desc, route, &x, &w, &product, err));
+    product.a_is_dot_steps = a_is_dot_steps;
 
     const clg_dtype real = clg_real_dtype(&product),
                     written = clg_traits_of(floats)->sum == real ? floats : real;

@@ -61,10 +61,11 @@ typedef struct {
     int64_t block;                   /* the terms that share a scale made from x itself; 0 for a given one */
     const clg_format *format;        /* optional: to quantize them */
     bool writes_codes;               /* and not the floats that those stand for */
+    const struct clg_weights *dots_with; /* optional: to write the codes as dot_steps, for these weights */
 } clg_rows_job;
 
 /* The result has a float32 scale for each block of codes, or for each row of floats that lack float32's
- * range. */
+ * range. Rows of dot_steps are described as float32, with the strides that find them. */
 clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x,
                             const clg_rows_job *job);
 

@@ -1,9 +1,11 @@
 /* Launching rows.cl. */
 #include "plan/product/values.h"
-#include "plan/quant/quantized.h"
+#include "plan/quant/weights.h"
 
 static const clg_kernel_source rows_source = {
-    "prepare_rows", {"quant/common.cl", "formats/levels.cl", "quant/codec.cl", "quant/rows.cl"}, false};
+    "prepare_rows",
+    {"quant/common.cl", "formats/levels.cl", "quant/codec.cl", "quant/dot_step.cl", "quant/rows.cl"},
+    false};
 
 static int64_t source_term(const clg_rows_job *job, int64_t k)
 {
@@ -28,6 +30,16 @@ static clg_dtype float_dtype(const clg_device_facts *facts, const clg_rows_job *
 {
     if (!job->format) return clg_traits_of(x)->is_result ? x : CLG_FLOAT32;
     return clg_has_tensor_cores_for(facts, x) && job->block && blocks <= ROW_BLOCKS ? x : CLG_FLOAT32;
+}
+
+static clg_tensor reserve_dot_steps(clg_plan *plan, const clg_tensor_info *x, int step_terms)
+{
+    const int last = x->rank - 1;
+    clg_tensor_info words = *x;
+    words.shape[last] = clg_ceil_div(x->shape[last], step_terms) * (step_terms / 4 + 2);
+    clg_tensor steps = clg_reserve_tensor(plan, CLG_FLOAT32, &words);
+    steps.info.shape[last] = x->shape[last];
+    return steps;
 }
 
 clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x,
@@ -58,7 +70,9 @@ clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const
     const clg_dtype dtype = job->writes_codes ? codec->dtype : float_dtype(facts, job, x->info.dtype, blocks);
     const bool normalizes =
         !job->writes_codes && (job->format || job->scale->data) && clg_has_short_range(dtype);
-    clg_quantized result = {.values = clg_reserve_tensor(plan, dtype, &x->info)};
+    const int step_terms = job->dots_with ? clg_dot_step_terms(job->dots_with) : 0;
+    clg_quantized result = {.values = step_terms ? reserve_dot_steps(plan, &x->info, step_terms)
+                                                 : clg_reserve_tensor(plan, dtype, &x->info)};
     if (job->writes_codes) result.format = *codec;
     if (job->writes_codes || normalizes)
         result.scales =
@@ -77,5 +91,7 @@ clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const
     clg_define_int(dispatch, "QUANTIZES", job->format != NULL);
     clg_define_int(dispatch, "WRITES_CODES", job->writes_codes);
     clg_define_int(dispatch, "NORMALIZES", normalizes);
+    clg_define_int(dispatch, "STEP_TERMS", step_terms);
+    if (step_terms) clg_define_int(dispatch, "CODE_BITS", job->dots_with->code_bits);
     return result;
 }

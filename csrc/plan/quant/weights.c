@@ -103,6 +103,11 @@ clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t
     return CLG_OK;
 }
 
+int clg_dot_step_terms(const clg_weights *w)
+{
+    return (int)clg_min(w->layout.block_k & -w->layout.block_k, CLG_DOT_STEP);
+}
+
 void clg_use_weights(clg_plan *plan, const clg_weights *w)
 {
     plan->extents[CLG_SLOT_B] = (clg_extent){"w", w->bytes, CLG_SPAN_ALIGNMENT};

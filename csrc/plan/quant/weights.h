@@ -5,8 +5,12 @@
 #include "plan/product/product.h"
 #include "plan/quant/quantized.h"
 
-/* The longest step of K of any kernel that reads them. */
+#define CLG_WEIGHTS_FILES                                                                                    \
+    CLG_PRODUCT_FILES, "formats/levels.cl", "quant/weights.cl", "quant/weight_product.cl"
+
+/* The longest steps of K: of the kernels that read float rows from global memory, and of block_dots.cl. */
 #define CLG_WEIGHTS_STEP 32
+#define CLG_DOT_STEP 64
 
 struct clg_weights {
     int64_t k, n;
@@ -33,6 +37,9 @@ clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t
 int64_t clg_block_along_k(const clg_format *format, int64_t k);
 /* CLG_INTEGER_8 or CLG_FP8_CORE if its values are such multiples of their scales, and otherwise 0. */
 unsigned clg_byte_arithmetic(const clg_format *format);
+
+/* The terms of a dot_step, which lie in one block. */
+int clg_dot_step_terms(const clg_weights *w);
 
 /* Records that a run takes them as `b`. */
 void clg_use_weights(clg_plan *plan, const clg_weights *w);

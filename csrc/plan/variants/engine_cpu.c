@@ -2,7 +2,9 @@
 #include "plan/variants/variants.h"
 
 static const clg_kernel_source cpu_source = {
-    "multiply_on_cpu", {CLG_PRODUCT_FILES, "common/prefetch.cl", "gemm/words.cl", "gemm/cpu.cl"}, false};
+    "multiply_on_cpu",
+    {CLG_PRODUCT_FILES, "common/prefetch.cl", "gemm/dot_products.cl", "gemm/words.cl", "gemm/cpu.cl"},
+    false};
 
 /* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
 enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 288 << 10 };
@@ -17,8 +19,7 @@ enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->sum); }
 static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
 {
-    const bool is_vnni = variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
-    return is_vnni ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
+    return clg_uses_vnni(variant) ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
 }
 static int max_words(const clg_variant *variant, clg_dtype dtype)
 {
@@ -96,6 +97,7 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     params->block_depth = !streams_b ? (int)even_depth : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
     clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
     clg_define_int(dispatch, "TERMS_PER_WORD", terms);
+    clg_define_int(dispatch, "HAS_VNNI", clg_uses_vnni(variant));
     clg_define_int(dispatch, "B_IS_PACKED", is_packed);
     /* Decoding for every tile would cost more than the copy does, and so would gathering four terms.
      */

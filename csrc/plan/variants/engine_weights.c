@@ -2,10 +2,9 @@
 #include "plan/quant/weights.h"
 #include "plan/variants/variants.h"
 
-#define WEIGHTS_FILES CLG_PRODUCT_FILES, "formats/levels.cl", "quant/weights.cl", "quant/weight_product.cl"
-#define TENSOR_CORE_FILES WEIGHTS_FILES, "nvidia/ptx.cl", "nvidia/level_pairs.cl"
+#define TENSOR_CORE_FILES CLG_WEIGHTS_FILES, "nvidia/ptx.cl", "nvidia/level_pairs.cl"
 static const clg_kernel_source portable_source = {
-    "multiply_weights", {WEIGHTS_FILES, "common/prefetch.cl", "quant/weight_only.cl"}, false};
+    "multiply_weights", {CLG_WEIGHTS_FILES, "common/prefetch.cl", "quant/weight_only.cl"}, false};
 static const clg_kernel_source mma_source = {
     "multiply_weights_mma", {TENSOR_CORE_FILES, "nvidia/weight_only_mma.cl"}, false};
 static const clg_kernel_source wgmma_source = {

@@ -28,6 +28,8 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it reads a as it is, but a is packed";
     if (engine->reads_weights && !product->b.quantized)
         return "it takes only the quantized weights of linear";
+    if (engine->reads_dot_steps != product->a_is_dot_steps)
+        return "it takes only the rows of quantize_x='int8', and integer weights whose blocks it can follow";
     if (product->b.quantized && (!engine->reads_weights || engine->rounds_weights) &&
         !clg_can_expand(product->b.quantized, product->b_dtype))
         return "the weights of a column span more than x's dtype holds";

@@ -58,6 +58,12 @@
 #define WEIGHTS_IN_VECTORS(bits, rows, columns) \
     WEIGHTS(#bits "_" #rows, lone_weights, rows, columns, .arithmetic = FLOATS, .vector_bytes = (bits) / 8, \
             .items_n = 1)
+#define DOTS(stem, bits, rows, columns, ...) \
+    {.name = stem #bits "_" #rows, .engine = &clg_dots_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+     .arithmetic = CLG_SINGLE, .vector_bytes = (bits) / 8, .tile_m = (rows), .tile_n = (columns), \
+     .tile_k = CLG_DOT_STEP, __VA_ARGS__}
+#define BOTH_DOTS(bits, rows, columns) \
+    DOTS("dots_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), DOTS("dots", bits, rows, columns, )
 
 const clg_variant clg_variants[] = {
     WEIGHTS_WGMMA(128, 256, 1, 2, .max_registers = 168), WEIGHTS_WGMMA(128, 128, 2, 2, .max_registers = 168),
@@ -70,6 +76,7 @@ const clg_variant clg_variants[] = {
     WEIGHTS_IN_VECTORS(512, 1, 32), WEIGHTS_IN_VECTORS(512, 4, 32),
     WEIGHTS_IN_VECTORS(256, 1, 32), WEIGHTS_IN_VECTORS(256, 4, 16),
     WEIGHTS_IN_VECTORS(128, 1, 16), WEIGHTS_IN_VECTORS(128, 4, 8),
+    BOTH_DOTS(512, 1, 32), BOTH_DOTS(512, 4, 32), BOTH_DOTS(256, 1, 32), BOTH_DOTS(256, 4, 16),
 
     WGMMA(128, 256, .ring_depth = 4, .groups_per_unit = 1, .max_registers = 168),
     WGMMA(128, 128, .ring_depth = 6, .groups_per_unit = 1),

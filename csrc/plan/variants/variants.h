@@ -41,6 +41,7 @@ struct clg_engine {
                          const clg_choice *choice);
     clg_unit unit;
     bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
+    bool reads_dot_steps;  /* as its A, and no other */
     bool rounds_weights;   /* to x's dtype, as expanding them does */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
@@ -49,7 +50,12 @@ struct clg_engine {
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
-    clg_weights_mma_engine, clg_weights_wgmma_engine;
+    clg_weights_mma_engine, clg_weights_wgmma_engine, clg_dots_engine;
+
+static inline bool clg_uses_vnni(const clg_variant *variant)
+{
+    return variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
+}
 
 /* A product dispatch with one work-group for each tile and split. */
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,

@@ -1,0 +1,78 @@
+"""The CPU kernels that multiply the codes of quantize_x="int8" by integer weights, block by block."""
+
+import numpy as np
+import pytest
+from reference import assert_same, relative_error, small_integers
+
+import clgemm
+from clgemm.quant import QParams, QuantizedArray, linear, quantize
+
+NAMES = [f"dots{kind}{bits}_{rows}" for kind in ("", "_vnni") for bits in (256, 512) for rows in (1, 4)]
+
+
+@pytest.fixture(params=NAMES)
+def kernel(request):
+    x = np.ones((1, 32), "f")
+    try:
+        linear(
+            x, quantize(np.ones((32, 1)), bits=4, axis=0, block=16), quantize_x="int8", kernel=request.param
+        )
+    except ValueError as error:
+        assert "AVX2 or AVX-512" in str(error) or "lacks its instructions" in str(error)
+        pytest.skip("the device cannot run it")
+    return request.param
+
+
+def exact_rows(rng, m, k, block):
+    """Each block's largest is 127 times a power of two, so quantizing changes nothing."""
+    codes = rng.integers(-127, 128, (m, k))
+    codes[:, ::block] = 127
+    return (codes * (2.0 ** rng.integers(0, 2, (m, -(-k // block)))).repeat(block, 1)[:, :k]).astype("f")
+
+
+def exact_weights(rng, k, n, bits, block):
+    grid = (-(-k // block), n)
+    values, zero_points = (rng.integers(0, 2**bits, shape) for shape in [(k, n), grid])
+    params = QParams(2.0 ** rng.integers(0, 2, grid), zero_points, "uint8", bits=bits, axis=0, block=block)
+    return QuantizedArray(values, params)
+
+
+@pytest.mark.intel
+def test_edges_and_splits(rng, kernel):
+    for m, n, k, splits in [(1, 1, 17, 1), (3, 31, 47, 1), (4, 32, 64, 1), (9, 33, 1001, 1), (5, 17, 333, 3)]:
+        x, w, bias = exact_rows(rng, m, k, 16), exact_weights(rng, k, n, 4, 16), small_integers(rng, n, "f")
+        expected = x @ w.dequantize() + bias
+        assert_same(linear(x, w, bias, quantize_x="int8", kernel=f"{kernel}/{splits}"), expected)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 5, 6, 8])
+@pytest.mark.parametrize("kernel", ["dots256_4", "dots_vnni512_4"], indirect=True)
+def test_the_largest_codes_do_not_overflow_a_partial_sum(kernel, bits):
+    x = np.float32([[127], [-127]]).repeat(256, 1)
+    w = QuantizedArray(
+        np.full((256, 2), 2**bits - 1), QParams(np.ones((2, 2)), 0, "uint8", bits=bits, axis=0, block=128)
+    )
+    if bits == 8 and "vnni" not in kernel:
+        with pytest.raises(ValueError, match="does not fit"):
+            linear(x, w, quantize_x="int8", kernel=kernel)
+    else:
+        assert_same(linear(x, w, quantize_x="int8", kernel=kernel), x @ w.dequantize())
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q8_0"])
+def test_formats_batches_and_strides(rng, name):
+    w, x = quantize(rng.standard_normal((200, 40)), format=name, axis=0), exact_rows(rng, 6, 200, 32)
+    x = x.reshape(2, 3, 200)
+    expected = x.astype(np.float64) @ w.dequantize()
+    for result in (
+        linear(np.asfortranarray(x), w, quantize_x="int8"),
+        linear(clgemm.to_device(x), w, quantize_x="int8", out=clgemm.empty((40, 3, 2), "float32").T),
+    ):
+        assert relative_error(np.asarray(result), expected) < 1e-6
+
+
+@pytest.mark.parametrize(("x_size", "w_size"), [(1e34, 1e-33), (1e-33, 1e30), (1e-15, 1e-15)])
+def test_extreme_scales(rng, x_size, w_size):
+    w = quantize(rng.standard_normal((200, 40)) * w_size, bits=4, axis=0, block=16)
+    x = exact_rows(rng, 5, 200, 16) * np.float32(x_size / 254)
+    assert relative_error(linear(x, w, quantize_x="int8"), x.astype(np.float64) @ w.dequantize()) < 2e-6
