@@ -44,7 +44,3 @@ def methods() -> None:
             seconds = Contender(run, [()]).sample(1)
             rows.append([name, method, f"{seconds:.1f}", f"{seconds / product:.1f}", f"{share:.2f}"])
     print_table(f"A {SIZE} by {SIZE} layer with {SAMPLES} samples; a product takes {product:.2f} s", rows)
-
-
-if __name__ == "__main__":
-    methods()

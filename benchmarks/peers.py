@@ -5,12 +5,14 @@ import functools
 import importlib.util
 import math
 from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
+from typing import Any
 
 import numpy as np
 from method import Contender, copies, host_copies
-from operands import Array, Shape, operands, sampled_error
+from operands import Array, Shape, operands, require_within, sampled_error
 
 import clgemm
+from clgemm import quant
 
 
 class _ClBlast:
@@ -98,34 +100,55 @@ def _has_onnx_runtime() -> bool:
     return found
 
 
+def _in_onnx_runtime(
+    operator: str, a: Array, constants: dict[str, Array], result_dtype: str, **attributes: Any
+) -> Contender:
+    """One node, whose constants ONNX Runtime packs ahead."""
+    import onnxruntime
+    from onnx import helper, numpy_helper
+
+    options = onnxruntime.SessionOptions()
+    # Each set has a session, and idle sessions would otherwise spin against the one that runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    a_type, result_type = (helper.np_dtype_to_tensor_dtype(np.dtype(x)) for x in (a.dtype, result_dtype))
+    graph = helper.make_graph(
+        [helper.make_node(operator, ["a", *constants], ["y"], **attributes)],
+        "product",
+        [helper.make_tensor_value_info("a", a_type, None)],
+        [helper.make_tensor_value_info("y", result_type, None)],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    nbytes = a.nbytes + sum(array.nbytes for array in constants.values())
+    arguments = [(a.copy(), onnxruntime.InferenceSession(model, options)) for _ in copies(nbytes)]
+    return Contender(lambda a, session: session.run(None, {"a": a})[0], arguments)
+
+
 def onnx_runtime(name: str, a: Array, b: Array) -> dict[str, Contender | None]:
-    """MatMulInteger on a uint8 a, with b as a constant that it packs ahead.
+    """MatMulInteger on a uint8 a.
 
     Without VNNI its sums with an int8 b saturate. That is another product, so it is left blank.
     """
     if not _has_onnx_runtime():
         return {}
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
-
-    options = onnxruntime.SessionOptions()
-    # Each set has a session, and idle sessions would otherwise spin against the one that runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-
-    def session() -> onnxruntime.InferenceSession:
-        graph = helper.make_graph(
-            [helper.make_node("MatMulInteger", ["a", "b"], ["y"])],
-            "product",
-            [helper.make_tensor_value_info("a", TensorProto.UINT8, None)],
-            [helper.make_tensor_value_info("y", TensorProto.INT32, None)],
-            [numpy_helper.from_array(b, "b")],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-        return onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-    arguments = [(a.copy(), session()) for _ in copies(a.nbytes + b.nbytes)]
-    contender = Contender(lambda a, model: model.run(None, {"a": a})[0], arguments)
+    contender = _in_onnx_runtime("MatMulInteger", a, {"b": b}, "int32")
     return {name: contender if sampled_error(contender.result(), a, b) == 0 else None}
+
+
+def matmul_nbits(x: Array, w: quant.QuantizedArray) -> dict[str, Contender]:
+    """ONNX Runtime on q4_0 weights, at the accuracy level at which it quantizes x to int8 in blocks too."""
+    if not _has_onnx_runtime():
+        return {}
+    (k, n), codes = w.shape, (np.asarray(w.values).T + 8).astype(np.uint8)
+    constants = {
+        "b": (codes[:, ::2] | codes[:, 1::2] << 4).reshape(n, k // 32, 16),
+        "scales": np.asarray(w.params.scale, np.float32).T.flatten(),
+    }
+    attributes = {"K": k, "N": n, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    contender = _in_onnx_runtime("MatMulNBits", x, constants, "float32", domain="com.microsoft", **attributes)
+    require_within(sampled_error(contender.result(), x, np.asarray(w.dequantize())), 0.02, "MatMulNBits")
+    return {"MatMulNBits": contender}
 
 
 def numpy(a: Array, b: Array) -> Contender:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cpu_products as cpu
 import limits
+import methods
 import overheads
 import selection
 import weight_only
@@ -29,7 +30,8 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
         limits.interruption,
     ]
     if not compares_with_torch():
-        return {section.__name__: section for section in (cpu.float32, cpu.float64, cpu.uint8, *first, *last)}
+        products = [cpu.float32, cpu.float64, cpu.uint8, weight_only.block_dots]
+        return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
     import gpu_products as gpu
 
     def int8() -> None:

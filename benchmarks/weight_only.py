@@ -93,6 +93,20 @@ def schemes() -> None:
     compare("Schemes", shapes, contenders, speed_ups, rounds=lambda shape: 5, means=False)
 
 
+def block_dots() -> None:
+    """For CPUs."""
+    weights = functools.lru_cache(1)(functools.partial(_in_format, "q4_0"))
+
+    def contenders(shape: Shape) -> Contenders:
+        w = weights(shape.n, shape.k)
+        peer = peers.matmul_nbits(random((shape.m, shape.k), "float32"), w.copies[0])
+        return {"clgemm": _ours(shape, w, "int8"), **peer, _peer_name(): _peer(shape)}
+
+    shapes = [*(Shape(m, 8192, 4096) for m in (1, 4, 16, 128, 512)), *(Shape(m, 1536, 576) for m in (1, 50))]
+    speed_ups = [SpeedUp("clgemm", ["MatMulNBits"]), SpeedUp("clgemm", [_peer_name()])]
+    compare("q4_0 weights, with rows quantized to int8", shapes, contenders, speed_ups)
+
+
 def formats() -> None:
     if not hasattr(quant, "formats"):
         print("\nThe formats are left out: this build has no quant.formats()")
