@@ -13,9 +13,9 @@ static const clg_rule rules[] = {
     {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 128},
     {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 128},
     /* With more rows, decoding the weights for each tile takes longer than expanding them once. */
-    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 768},
-    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 768},
-    {TIMED("weights_wgmma_128x256", CLG_HALF, 1, 1780, 1780, 3500), .max_m = 768},
+    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 1024},
+    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 1024},
+    {TIMED("weights_wgmma_256x128", CLG_HALF, 1, 1540, 1540, 3500), .max_m = 1024},
     CLG_WEIGHTS_RULES,
 
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */

@@ -1,10 +1,10 @@
 /* Rows of two-byte floats times quantized weights, through wgmma, for compute capability 9.0.
  *
  * It computes the transposed product, since only wgmma's first operand can come from registers. A warp takes
- * a panel of weights, dequantizes a step of it into registers, and multiplies that by TILE_M rows of A in
- * local memory. Three more warps feed the ring: with weights, with their records, and with A. A buffer holds
- * STEPS steps. SLICES sets of warps take them in turn and add their sums at the end; with one slice,
- * work-groups stay resident.
+ * a panel of weights, or half of one, dequantizes a step of it into registers, and multiplies that by TILE_M
+ * rows of A in local memory. Three more warps feed the ring: with weights, with their records, and with A. A
+ * buffer holds STEPS steps. SLICES sets of warps take them in turn and add their sums at the end; with one
+ * slice, work-groups stay resident.
  *
  * Compile time: those of level_pairs.cl, hopper.cl and ring.cl; TILE_M, TILE_N, STEPS, SLICES, BUFFER_BYTES,
  *               TRADES_REGISTERS; BLOCK_TERMS, the terms of a step that share a record; NORMALIZES, as in
@@ -13,7 +13,10 @@
  * Edges:        the tensor map gives zeros past K, panels and records clamp, and words are padded. */
 
 #define PANELS (TILE_N / WEIGHT_PANEL)
-#define MULTIPLYING_WARPS (PANELS * SLICES)
+/* A wgmma takes two columns from each lane. A tall tile leaves registers for the sums of only one. */
+#define PANEL_WARPS (TILE_M > 128 ? 2 : 1)
+#define FRAGMENTS (2 / PANEL_WARPS)
+#define MULTIPLYING_WARPS (PANELS * PANEL_WARPS * SLICES)
 #define STEP_ROWS (STEP_TERMS / WORD_TERMS)
 #define STEP_BLOCKS (STEP_TERMS / BLOCK_TERMS)
 #define PLANE_BYTES(bits) (STEP_TERMS * (bits) / 8 * WEIGHT_PANEL)
@@ -33,7 +36,8 @@
 
 _Static_assert(PANELS_AT + PANELS * PANEL_BYTES <= BUFFER_BYTES && BUFFER_BYTES % SWIZZLE_ALIGNMENT == 0,
                "a buffer must hold its steps");
-_Static_assert(STEPS % SLICES == 0 && PANELS % 4 == 0, "this is no tile for the kernel");
+_Static_assert(STEPS % SLICES == 0 && PANELS % 4 == 0 && (PANEL_WARPS == 1 || SLICES == 1),
+               "this is no tile for the kernel");
 
 INLINE uint block_shift(const weights_layout layout)
 {
@@ -42,6 +46,20 @@ INLINE uint block_shift(const weights_layout layout)
 INLINE uint block_of(const weights_layout layout, uint k)
 {
     return min(k >> block_shift(layout), (uint)layout.blocks_down - 1);
+}
+
+INLINE uint own_panel(void) { return get_local_id(0) / 32 / PANEL_WARPS % PANELS; }
+
+/* The first of a lane's columns in its panel. They are the first components of its vectors. */
+INLINE uint own_column(void) { return get_local_id(0) % (32 * PANEL_WARPS) / 4 * 2 * FRAGMENTS; }
+
+/* From the four aligned columns among which the lane's are. */
+#define OWN_COLUMNS(four) (own_column() % 4 ? (four).zwzw : (four))
+
+INLINE uint4 own_words(local const char *row)
+{
+    local const uint *words = (local const uint *)row + own_column();
+    return FRAGMENTS == 2 ? *(local const uint4 *)words : (*(local const uint2 *)words).xyxy;
 }
 
 INLINE uint panel_column(const matmul_params p, tile_place place, uint panel)
@@ -140,13 +158,13 @@ typedef struct {
 
 INLINE lane_blocks read_record(local const char *record, const weights_layout layout, float4 factors)
 {
-    const uint four = get_local_id(0) % 32 / 4;
+    const uint four = own_column() / 4;
     stored_blocks stored = {((local const VECTOR(SCALE_T, 4) *)record)[four]};
     if (STORES_OFFSETS) stored.offsets = ((local const VECTOR(SCALE_T, 4) *)(record + OFFSETS_AT))[four];
     if (STORES_ZEROS) stored.zeros = ((local const uchar4 *)(record + ZEROS_AT))[four];
     const weight_blocks blocks = decode_blocks(stored, layout);
-    return (lane_blocks){double_up(blocks.scales * factors), double_up(blocks.offsets * factors),
-                         blocks.zeros};
+    return (lane_blocks){double_up(OWN_COLUMNS(blocks.scales * factors)),
+                         double_up(OWN_COLUMNS(blocks.offsets * factors)), OWN_COLUMNS(blocks.zeros)};
 }
 
 /* The weights, rounded to A's type much as if they had been dequantized in float32 first. */
@@ -162,16 +180,15 @@ INLINE uint scale_pair(uint levels, uint scale, uint scale_rest, uint offset, ui
     scale_pair(levels.column, b->scales.leading.column, b->scales.rest.column, b->offsets.leading.column,    \
                b->offsets.rest.column)
 
-/* A lane's four columns of the weights that a fragment wants of eight terms: pair lane % 4. */
+/* A lane's columns of the weights that a fragment wants of eight terms: pair lane % 4. */
 INLINE uint4 weight_pairs(local const char *panel, uint step, int eighth, const lane_blocks *b,
                           const packed_weights w, local const uint *table)
 {
     const uint lane = get_local_id(0) % 32, term = 8 * eighth + 2 * (lane % 4), row = term / WORD_TERMS;
-    local const uint4 *low = (local const uint4 *)(panel + step * PLANE_BYTES(LOW_BITS)) + lane / 4;
-    local const uint4 *high =
-        (local const uint4 *)(panel + HIGH_PLANE_AT + step * PLANE_BYTES(HIGH_BITS)) + lane / 4;
-    const uint4 words = join_planes(low[row / rows_sharing(LOW_BITS) * 8],
-                                    HIGH_BITS ? high[row / rows_sharing(HIGH_BITS) * 8] : 0, row);
+    local const char *low = panel + step * PLANE_BYTES(LOW_BITS) + row / rows_sharing(LOW_BITS) * ROW_BYTES;
+    local const char *high =
+        panel + HIGH_PLANE_AT + step * PLANE_BYTES(HIGH_BITS) + row / rows_sharing(HIGH_BITS) * ROW_BYTES;
+    const uint4 words = join_planes(own_words(low), HIGH_BITS ? own_words(high) : 0, row);
     const uint4 levels = LOOKS_UP_PAIRS
                              ? (uint4)(look_up_pair(words.x, table), look_up_pair(words.y, table),
                                        look_up_pair(words.z, table), look_up_pair(words.w, table))
@@ -179,12 +196,11 @@ INLINE uint4 weight_pairs(local const char *panel, uint step, int eighth, const 
     return (uint4)(SCALE_PAIR(x), SCALE_PAIR(y), SCALE_PAIR(z), SCALE_PAIR(w));
 }
 
-/* sums[0] has a lane's first two columns, and sums[1] its last two. `step` counts within the buffer. */
-INLINE void multiply_step(float sums[2][TILE_M / 2], const ring at, local const char *memory, uint first_step,
-                          uint step, const packed_weights w, float4 factors)
+/* sums[0] has a lane's first two columns, and sums[1] any others. `step` counts within the buffer. */
+INLINE void multiply_step(float sums[FRAGMENTS][TILE_M / 2], const ring at, local const char *memory,
+                          uint first_step, uint step, const packed_weights w, float4 factors)
 {
-    local const char *panel =
-        memory + at.buffer * BUFFER_BYTES + PANELS_AT + get_local_id(0) / 32 % PANELS * PANEL_BYTES;
+    local const char *panel = memory + at.buffer * BUFFER_BYTES + PANELS_AT + own_panel() * PANEL_BYTES;
     const ulong a = tile_descriptor(at.base + at.buffer * BUFFER_BYTES + step * A_BYTES);
     const uint first_block = block_of(w.layout, first_step * STEP_TERMS);
     lane_blocks blocks;
@@ -199,55 +215,68 @@ INLINE void multiply_step(float sums[2][TILE_M / 2], const ring at, local const 
         pairs[eighth] =
             weight_pairs(panel, step, eighth, &blocks, w, (local const uint *)(memory + TABLE_AT));
         if (eighth % 2 == 0) continue;
-        uint4 *first = &pairs[eighth - 1], *second = &pairs[eighth];
-        hold(first);
-        hold(second);
+        uint4 fragments[2] = {(uint4)(pairs[eighth - 1].lo, pairs[eighth].lo),
+                              (uint4)(pairs[eighth - 1].hi, pairs[eighth].hi)};
+        UNROLLED
+        for (int f = 0; f < FRAGMENTS; f++) hold(&fragments[f]);
         wgmma_begin();
-        wgmma_fragment(sums[0], (uint4)(first->lo, second->lo), a + eighth - 1);
-        wgmma_fragment(sums[1], (uint4)(first->hi, second->hi), a + eighth - 1);
+        UNROLLED
+        for (int f = 0; f < FRAGMENTS; f++) wgmma_fragment(sums[f], fragments[f], a + eighth - 1);
         wgmma_commit();
     }
     WGMMA_WAIT(0);
 }
 
-INLINE void multiply_tile(float sums[2][TILE_M / 2], ring *at, local const char *memory,
+INLINE void multiply_tile(float sums[FRAGMENTS][TILE_M / 2], ring *at, local const char *memory,
                           const packed_weights w, const matmul_params p, tile_place place)
 {
     const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
     global const uint4 *column_scales = (global const uint4 *)(w.data + w.layout.column_scales_at);
     const float4 factors =
-        NORMALIZES
-            ? as_float4(RECIPROCAL_BITS - column_scales[(panel_column(p, place, warp % PANELS) + lane) / 4])
-            : (float4)1;
+        NORMALIZES ? as_float4(RECIPROCAL_BITS -
+                               column_scales[(panel_column(p, place, own_panel()) + own_column()) / 4])
+                   : (float4)1;
     UNROLLED
-    for (int i = 0; i < TILE_M; i++) sums[i % 2][i / 2] = 0;
+    for (int i = 0; i < FRAGMENTS * TILE_M / 2; i++) sums[i % FRAGMENTS][i / FRAGMENTS] = 0;
     NOT_UNROLLED
     for (uint first = steps_to(place.k_begin), end = steps_to(place.k_end); first < end;
          first += STEPS, advance(at)) {
         barrier_wait(filled(*at), at->lap);
         NOT_UNROLLED
-        for (uint step = warp / PANELS; step < min(end - first, (uint)STEPS); step += SLICES)
+        for (uint step = warp / (PANELS * PANEL_WARPS); step < min(end - first, (uint)STEPS); step += SLICES)
             multiply_step(sums, *at, memory, first, step, w, factors);
         if (lane == 0) barrier_arrive(drained(*at));
     }
     SETTLE(sums[0], TILE_M / 2);
-    SETTLE(sums[1], TILE_M / 2);
+    SETTLE(sums[FRAGMENTS - 1], TILE_M / 2);
 }
 
 /* A lane's i-th row is 8 (i / 2) + 2 (lane % 4) + i % 2. */
-INLINE float4 row_of_sums(const float sums[2][TILE_M / 2], int i)
+INLINE float4 row_of_sums(const float sums[FRAGMENTS][TILE_M / 2], int i)
 {
     const int at = i / 2 * 4 + i % 2;
-    return (float4)(sums[0][at], sums[0][at + 2], sums[1][at], sums[1][at + 2]);
+    return (float4)(sums[0][at], sums[0][at + 2], sums[FRAGMENTS - 1][at], sums[FRAGMENTS - 1][at + 2]);
 }
 
-INLINE void store_tile(const epilogue *ep, const float sums[2][TILE_M / 2], local float4 *shares,
+INLINE void store_tile(const epilogue *ep, const float sums[FRAGMENTS][TILE_M / 2], local float4 *shares,
                        tile_place place)
 {
     const uint item = get_local_id(0) % TILE_N, slice = get_local_id(0) / TILE_N;
     const int first_row = place.row * TILE_M + item % 4 * 2;
-    const epilogue_columns columns = epilogue_load_columns(ep, place.column * TILE_N + item / 4 * 4);
-#if SLICES == 1
+    const epilogue_columns columns =
+        epilogue_load_columns(ep, place.column * TILE_N + own_panel() * WEIGHT_PANEL + own_column() / 4 * 4);
+#if FRAGMENTS == 1
+    /* Lanes with adjacent columns trade rows, so that each has four columns of one. */
+    const uint is_right = own_column() % 4 / 2, partner = get_local_id(0) % 32 ^ 4;
+    UNROLLED
+    for (int i = 0; i < TILE_M / 4; i += 2) {
+        const uint2 upper = as_uint2(row_of_sums(sums, i).lo), lower = as_uint2(row_of_sums(sums, i + 1).lo);
+        const uint2 given = is_right ? upper : lower,
+                    taken = (uint2)(from_lane(given.x, partner), from_lane(given.y, partner));
+        const epilogue_row row = epilogue_load_row(ep, first_row + i / 2 * 8 + is_right, 0);
+        sink_store(ep, &row, &columns, as_float4(is_right ? (uint4)(taken, lower) : (uint4)(upper, taken)));
+    }
+#elif SLICES == 1
     UNROLLED
     for (int i = 0; i < TILE_M / 4; i++) {
         const epilogue_row row = epilogue_load_row(ep, first_row + i / 2 * 8 + i % 2, 0);
@@ -281,7 +310,7 @@ KERNEL multiply_weights_wgmma(MATMUL_ARGUMENTS)
     if (warp < MULTIPLYING_WARPS) {
         if (TRADES_REGISTERS) SET_REGISTERS(inc, 224);
         if (LOOKS_UP_PAIRS) write_pair_table(memory + TABLE_AT / 4, w.book);
-        float sums[2][TILE_M / 2];
+        float sums[FRAGMENTS][TILE_M / 2];
         FOR_EACH_TILE (tile, turn) {
             const tile_place place = place_tile(p, tile);
             multiply_tile(sums, &at, (local const char *)memory, w, p, place);

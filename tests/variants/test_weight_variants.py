@@ -150,7 +150,7 @@ def test_no_terms_leave_the_bias(rng):
     assert_same(linear(np.ones((2, 0), "f"), w, [1, -2, 3], activation="relu"), np.float32([[1, 0, 3]] * 2))
 
 
-ROW_COUNTS = (1, 2, 65, 200, 800)
+ROW_COUNTS = (1, 2, 65, 200, 1100)
 
 
 @pytest.mark.parametrize(("weight_size", "x_size"), [(1e-8, 1e4), (1e5, 1e-4)])

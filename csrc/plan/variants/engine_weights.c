@@ -156,7 +156,8 @@ static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     /* Only whole warpgroups can give their registers up. */
     const bool trades_registers = variant->max_registers != 0;
     clg_dispatch *dispatch = add_tensor_core_dispatch(plan, facts, product, choice, &wgmma_source,
-                                                      panels * slices + (trades_registers ? 4 : 3));
+                                                      panels * slices * (variant->tile_m > 128 ? 2 : 1) +
+                                                          (trades_registers ? 4 : 3));
     clg_map_a(plan, facts, product, dispatch, slices == 1);
 
     const int64_t block_terms = clg_min(w->layout.block_k, WGMMA_STEP);

@@ -66,7 +66,7 @@
     DOTS("dots_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), DOTS("dots", bits, rows, columns, )
 
 const clg_variant clg_variants[] = {
-    WEIGHTS_WGMMA(128, 256, 1, 2, .max_registers = 168), WEIGHTS_WGMMA(128, 128, 2, 2, .max_registers = 168),
+    WEIGHTS_WGMMA(256, 128, 1, 2, .max_registers = 168), WEIGHTS_WGMMA(128, 128, 2, 2, .max_registers = 168),
     WEIGHTS_WGMMA(64, 128, 2, 4, ), WEIGHTS_WGMMA(32, 128, 3, 3, ), WEIGHTS_WGMMA(16, 128, 4, 4, ),
     /* With 64 registers, 1024 work-items share a compute unit. */
     WEIGHTS_MMA(8, 16, .max_registers = 64), WEIGHTS_MMA(8, 8, .max_registers = 64),
