@@ -23,7 +23,7 @@ def draw(results: dict[Shape, Timings], path: Path) -> None:
         rates = [shape.operations / results[shape][name].seconds / 1e12 for shape in shapes]
         bars = axes.bar(np.arange(len(shapes)) + 0.27 * (place - 1), rates, 0.27, label=label, color=colour)
         axes.bar_label(bars, fmt="%.0f", fontsize=8)
-    axes.set_xticks(range(len(shapes)), map(str, shapes))
+    axes.set_xticks(range(len(shapes)), map(str, shapes), fontsize=8)
     axes.set(
         xlabel="M, N, K",
         ylabel="TOP/s",

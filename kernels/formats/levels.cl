@@ -1,7 +1,7 @@
 /* The level that a quantized value stands for, in any format. Every kernel that reads such values decodes
  * them here.
  *
- * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together. */
+ * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together; CODE_BITS, for weights. */
 
 typedef VECTOR(uint, CODE_LANES) code_run;
 typedef VECTOR(float, CODE_LANES) level_run;
@@ -11,6 +11,12 @@ INLINE level_run levels_of(code_run codes, global const codebook *book)
 {
 #if LEVELS == LEVELS_ARE_FLOATS
     return WIDEN(VALUE_T, float, CODE_LANES, CONVERT(uchar, CODE_LANES)(codes));
+#elif CODE_BITS == 4 && CODE_LANES == 16 && defined(__AVX512F__)
+    /* Sixteen levels fit in registers, where looking one up is a single permutation. */
+    return __builtin_ia32_permvarsf512(vload16(0, book->levels), as_int16(codes));
+#elif CODE_BITS == 4 && CODE_LANES == 8 && defined(__AVX2__)
+    return select(__builtin_ia32_permvarsf256(vload8(0, book->levels), as_int8(codes)),
+                  __builtin_ia32_permvarsf256(vload8(1, book->levels), as_int8(codes)), codes << 28);
 #else
     uint each_code[CODE_LANES];
     float each_level[CODE_LANES];
