@@ -1,7 +1,8 @@
 /* The level that a quantized value stands for, in any format. Every kernel that reads such values decodes
  * them here.
  *
- * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together; CODE_BITS, for weights. */
+ * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together; CODE_BITS, for
+ * weights. */
 
 typedef VECTOR(uint, CODE_LANES) code_run;
 typedef VECTOR(float, CODE_LANES) level_run;

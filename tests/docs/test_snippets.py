@@ -34,6 +34,7 @@ def test_snippets_keep_their_lines():
     assert ROOT / "README.md" in PAGES
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets_run(page, run_python, tmp_path, monkeypatch):
     """Each page has its own process and folder, since a snippet may tune, save or set the default device."""

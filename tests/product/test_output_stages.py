@@ -24,6 +24,7 @@ ROUNDING_TABLE = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("scale", "multiplier", "shift", "acc", "expected"), ROUNDING_TABLE)
 def test_rounding_table(scale, multiplier, shift, acc, expected):
     assert clgemm.quantize_multiplier(scale) == (multiplier, shift)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from reference import assert_same, relative_error, small_integers
+from reference import ON_GPU, assert_same, relative_error, small_integers
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, linear, quantize
 
 NAMES = [f"dots{kind}{bits}_{rows}" for kind in ("", "_vnni") for bits in (256, 512) for rows in (1, 4)]
+HAS_AVX2 = not ON_GPU and any(kernel.name == "cpu256_6" for kernel in clgemm.kernels("gemm", "float32"))
 
 
 @pytest.fixture(params=NAMES)
@@ -18,7 +19,9 @@ def kernel(request):
             x, quantize(np.ones((32, 1)), bits=4, axis=0, block=16), quantize_x="int8", kernel=request.param
         )
     except ValueError as error:
-        assert "AVX2 or AVX-512" in str(error) or "lacks its instructions" in str(error)
+        assert "does not fit" in str(error)
+        is_sure_to_fit = HAS_AVX2 and request.param.startswith("dots256")
+        assert not is_sure_to_fit
         pytest.skip("the device cannot run it")
     return request.param
 

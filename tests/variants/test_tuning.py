@@ -92,7 +92,7 @@ def test_tune_stores_winners_and_keeps_the_rest(path, few_variants, capsys, dtyp
     assert list(path.parent.iterdir()) == [path]
     operator = clgemm.Gemm if dtype == "float32" else clgemm.GemmLowp
     op = operator(clgemm.TensorInfo((2, 30, 50), dtype), clgemm.TensorInfo((2, 50, 40), dtype))
-    assert op.kernel.name == plain.kernel
+    assert op.kernel.name == plain.kernel.partition("/")[0]
 
 
 def test_a_layers_choice_is_kept_apart_from_gemms(path, monkeypatch):
@@ -130,7 +130,7 @@ def test_a_variant_with_a_wrong_result_never_wins(path, few_variants, monkeypatc
     monkeypatch.setattr(_tuner._Product, "configure", sabotaged)
     with pytest.warns(RuntimeWarning, match="its result is wrong"):
         results = clgemm.tune([(20, 20, 20)], "float32", progress=False)
-    assert {result.kernel for result in results} == {"blocks_4x8x4_both_packed"}
+    assert {result.kernel.partition("/")[0] for result in results} == {"blocks_4x8x4_both_packed"}
 
 
 def test_tune_loses_no_file(path, few_variants):
@@ -157,7 +157,7 @@ def test_refusals(path, shapes, dtype, error):
         clgemm.tune(shapes, dtype)
 
 
-@pytest.mark.sweep
+@pytest.mark.unsanitized
 def test_the_command_line(path, run_python):
     assert run_python("-m", "clgemm", "bench", "--size", "64").stdout.count("x)") == 8
     assert str(path) in run_python("-m", "clgemm", "tune", "8x8x8").stdout and path.exists()
