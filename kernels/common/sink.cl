@@ -45,8 +45,22 @@ INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilog
         if (i < count) dst[i * stride] = items[i];
 }
 
-/* One finished result. */
-INLINE void sink_item(const epilogue *ep, int row, int column, DST_T result)
+/* A place in dst that moves down its column, which saves working out each address. */
+typedef struct {
+    global DST_T *address;
+    int row, column;
+} sink_cursor;
+
+INLINE sink_cursor sink_cursor_at(const epilogue *ep, int row, int column)
 {
-    if (row < ep->m && column < ep->n) *sink_address(ep, row, column) = result;
+    const sink_cursor at = {sink_address(ep, row, column), row, column};
+    return at;
+}
+
+/* Stores one finished result, and moves to the next row. */
+INLINE void sink_item(const epilogue *ep, sink_cursor *at, DST_T result)
+{
+    if (at->row < ep->m && at->column < ep->n) *at->address = result;
+    at->address += ep->e.dst_row_stride;
+    at->row++;
 }

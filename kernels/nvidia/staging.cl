@@ -75,7 +75,7 @@ INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int firs
         return;
     }
     sync_warp();
+    sink_cursor at = sink_cursor_at(ep, first_row, first_column + lane);
     UNROLLED
-    for (int row = 0; row < 16; row++)
-        sink_item(ep, first_row + row, first_column + lane, staged_row(staging, row)[lane]);
+    for (int row = 0; row < 16; row++) sink_item(ep, &at, staged_row(staging, row)[lane]);
 }
