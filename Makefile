@@ -5,6 +5,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/c
 CFLAGS ?= -O2
+PACKAGE ?= .
 PYTEST_ARGS ?= -n auto --dist worksteal
 OCLGRIND_ICD ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
 
@@ -18,7 +19,7 @@ KERNELS := $(wildcard kernels/*/*.cl)
 PLANNER := $(wildcard csrc/base/*.c csrc/targets/*.c csrc/plan/*.c csrc/plan/*/*.c)
 CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c)
 BINDING := $(wildcard csrc/python/*.c)
-PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py)
+PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py python/clgemm/*/*/*.py)
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1)) $(BUILD)/embedded_kernels.o
 INCLUDES := -Icsrc/include -Icsrc -Ikernels
 C_FLAGS := -std=gnu11 -Wall -Wextra -Wno-missing-field-initializers $(CFLAGS)
@@ -41,7 +42,7 @@ leaks: $(VENV)/.with-test
 
 # The interpreter and the drivers never free everything, so leaks are left to the shim's counts.
 # PoCL's compiler installs a signal stack of its own, which the sanitizer would try to free.
-sanitize: export ASAN_OPTIONS ?= detect_leaks=0:use_sigaltstack=0:allocator_may_return_null=1:malloc_context_size=0
+sanitize: export ASAN_OPTIONS ?= detect_leaks=0:use_sigaltstack=0:allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=32
 sanitize: export UBSAN_OPTIONS ?= print_stacktrace=1
 SANITIZED := build/sanitized
 SANITIZERS := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
@@ -87,7 +88,7 @@ $(IN_VENV):
 
 $(VENV)/.installed: pyproject.toml setup.py $(HEADERS) $(KERNELS) $(CORE) $(BINDING) $(PYTHON_FILES) | $(IN_VENV)
 	@echo "Installing clgemm and NumPy into $(VENV)"
-	$(INSTALL) .
+	$(INSTALL) "$(PACKAGE)"
 	@if $(HAS_DEVICE); then :; \
 	elif [ "$$(uname -sm)" = "Linux x86_64" ]; then \
 	    echo "No OpenCL device found: installing Intel's CPU runtime into $(VENV) (about 900 MB)"; \

@@ -47,6 +47,14 @@ def pytest_configure(config):
         shim.attach(make_target("libshim.so"), config.option.pose)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Spares importing a folder whose tier is left out."""
+    wanted = config.option.markexpr
+    left_out = [] if " or " in wanted or "(" in wanted else re.findall(r"not (\w+)", wanted)
+    folders = [ROOT / "tests" / folder for folder, tier in TIERS_OF_FOLDERS.items() if tier in left_out]
+    return collection_path in folders or None
+
+
 def pytest_itemcollected(item):
     for folder, tier in TIERS_OF_FOLDERS.items():
         if item.path.is_relative_to(ROOT / "tests" / folder):

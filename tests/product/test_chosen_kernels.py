@@ -38,9 +38,9 @@ def test_products_of_small_floats(rng, dtype):
     check(rng, dtype, SHAPES[1], clgemm.prepare)
 
 
-def check_linear(rng, **scheme):
+def check_linear(rng, row_counts, **scheme):
     w = quant.quantize(random(rng, (96, 70), "float32"), **scheme)
-    for rows in [1, 70]:
+    for rows in row_counts:
         x = random(rng, (rows, 96), "float32")
         np.testing.assert_allclose(quant.linear(x, w), x @ w.dequantize(), atol=1e-4)
 
@@ -48,7 +48,7 @@ def check_linear(rng, **scheme):
 @pytest.mark.intel
 @pytest.mark.parametrize("bits", [4, 8])
 def test_integer_weights(rng, bits):
-    check_linear(rng, bits=bits, axis=0, block=32)
+    check_linear(rng, [1, 70], bits=bits, axis=0, block=32)
 
 
 def test_rows_that_are_quantized_in_blocks(rng):
@@ -57,9 +57,10 @@ def test_rows_that_are_quantized_in_blocks(rng):
     np.testing.assert_allclose(quant.linear(x, w, quantize_x="int8"), rows @ w.dequantize(), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", quant.formats())
-def test_weights_in_every_format(rng, name):
-    check_linear(rng, format=name, axis=0 if quant.formats()[name].block else 1)
+@pytest.mark.parametrize(("name", "rows"), list(zip(quant.formats(), itertools.cycle([70, 1]))))
+def test_weights_in_every_format(rng, name, rows):
+    """The kernel for one row and the one that expands the weights share their decoders."""
+    check_linear(rng, [rows], format=name, axis=0 if quant.formats()[name].block else 1)
 
 
 TILED = [kernel.name for kernel in clgemm.kernels("gemmlowp", "uint8") if kernel.name.startswith("tiled")]

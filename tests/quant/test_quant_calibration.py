@@ -5,7 +5,7 @@ from reference import assert_same
 import clgemm
 from clgemm.quant import QParams, calibrate, quantize
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.unsanitized]
 
 METHODS = ["minmax", "percentile", "mse"]
 

@@ -10,7 +10,7 @@ import pytest
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, compare, formats, quantize
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.unsanitized]
 
 REFERENCE = np.array([[0.25, 1.0], [-2.0, 5.0]])
 RESULT = quantize(REFERENCE, QParams(1, bits=3))
