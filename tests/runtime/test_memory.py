@@ -21,9 +21,10 @@ import clgemm
     [("small_calls", "cpu"), ("small_calls", "small_gpu"), ("programs", "cpu"), ("results", "cpu")],
 )
 def test_memory_stays_flat(run_with_shim, kind, pose):
-    # AddressSanitizer would hold on to freed memory.
+    # AddressSanitizer would hold on to freed memory, and so would glibc once it raises its threshold.
     options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
-    added = json.loads("".join(run_with_shim("long_run.py", pose, kind, ASAN_OPTIONS=options)))
+    variables = {"ASAN_OPTIONS": options, "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+    added = json.loads("".join(run_with_shim("long_run.py", pose, kind, **variables)))
     assert added.pop("python_blocks") < 1000 and added.pop("resident_bytes") < 16 << 20
     assert max(added.values()) <= 0, added
 
