@@ -15,7 +15,7 @@ PYTEST := $(IN_VENV) -m pytest $(PYTEST_ARGS)
 HAS_DEVICE := $(IN_VENV) -c "import clgemm; raise SystemExit(not clgemm.devices())"
 
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h kernels/*/*.h)
-KERNELS := $(wildcard kernels/*/*.cl)
+KERNELS := $(wildcard kernels/*/*.cl kernels/*/*/*.cl)
 PLANNER := $(wildcard csrc/base/*.c csrc/targets/*.c csrc/plan/*.c csrc/plan/*/*.c)
 CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c)
 BINDING := $(wildcard csrc/python/*.c)

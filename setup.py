@@ -33,7 +33,9 @@ class BuildWithKernels(build_ext):
 core = Extension(
     "clgemm._core",
     sources=sorted(glob("csrc/**/*.c", recursive=True)),
-    depends=sorted(glob("csrc/**/*.h", recursive=True) + glob("kernels/*/*.cl") + glob("kernels/*/*.h")),
+    depends=sorted(
+        glob("csrc/**/*.h", recursive=True) + glob("kernels/**/*.cl", recursive=True) + glob("kernels/*/*.h")
+    ),
     include_dirs=["csrc/include", "csrc", "kernels", np.get_include()],
 )
 

@@ -10,7 +10,7 @@ KERNELS = Path(__file__).parent
 
 
 def embed(output: Path) -> None:
-    files = sorted(path for path in KERNELS.glob("*/*") if path.suffix in (".cl", ".h"))
+    files = sorted(path for path in KERNELS.rglob("*") if path.suffix in (".cl", ".h"))
     lines = ['#include "base/sources.h"']
     for index, path in enumerate(files):
         rows = [",".join(map(str, line)) + "," for line in path.read_bytes().splitlines(keepends=True)]

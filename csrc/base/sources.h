@@ -12,7 +12,7 @@ extern const clg_embedded_file clg_embedded_files[];
 
 typedef struct {
     const char *entry;
-    const char *files[16]; /* in order, after those that every program starts with */
+    const char *files[32]; /* in order, after those that every program starts with */
     bool needs_sm90a;
 } clg_kernel_source;
 

@@ -114,6 +114,13 @@ static clg_status check_spans(const clg_operator *op, clg_span spans[CLG_SLOT_CO
     return CLG_OK;
 }
 
+/* A number that no earlier launch, of any process, has left in memory. The factor sets it apart from data. */
+static clg_long new_ticket(void)
+{
+    static atomic_ullong issued;
+    return (clg_long)(((uint64_t)clg_now_ns() + atomic_fetch_add(&issued, 1)) * 0x9E3779B97F4A7C15U);
+}
+
 /* Needs the launch lock. */
 static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *dispatch,
                                  const clg_span *spans, int64_t first, int64_t count, clg_error *err)
@@ -123,6 +130,7 @@ static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *d
     cl_kernel kernel = dispatch->program->kernel;
     clg_params params = launch->params;
     if (launch->is_divisible) params.matmul.first_group = (int)first;
+    if (launch->takes_ticket) params.matmul.ticket = new_ticket();
     for (int i = 0; i < launch->buffer_count; i++) {
         const clg_span *span = &spans[launch->buffers[i].slot];
         params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;

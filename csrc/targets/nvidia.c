@@ -2,20 +2,43 @@
  * of K, which takes as long for every dtype. */
 #include "base/target.h"
 
+#define BYTES (CLG_INTEGER_8 | CLG_FP8_CORE)
+
 static const clg_rule rules[] = {
-    {TIMED("weights_mma_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
-    {TIMED("weights_mma_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
-    {TIMED("weights_mma_16x8", CLG_HALF, 3, 40, 70, 300), .max_m = 16, .only_int4 = true},
-    {TIMED("weights_mma_16x8", CLG_HALF, 3, 70, 120, 300), .max_m = 16},
-    {TIMED("weights_wgmma_16x128", CLG_HALF, 1, 1400, 1400, 2500), .max_m = 16},
-    {TIMED("weights_mma_32x8", CLG_HALF, 2, 46, 60, 400), .max_m = 128},
-    {TIMED("weights_wgmma_32x128", CLG_HALF, 1, 850, 850, 2500), .max_m = 128},
-    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 128},
-    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 128},
-    /* With more rows, decoding the weights for each tile takes longer than expanding them once. */
-    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 1380, 1380, 3000), .max_m = 1024},
-    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 930, 930, 3500), .max_m = 1024},
-    {TIMED("weights_wgmma_256x128", CLG_HALF, 1, 1540, 1540, 3500), .max_m = 1024},
+    {TIMED("weights_stream_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
+    {TIMED("weights_stream_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8, .scales_seldom = true},
+    {TIMED("weights_mma_16x128", CLG_HALF, 2, 320, 320, 2000), .max_m = 8, .scales_seldom = true},
+    {TIMED("weights_stream_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
+    {TIMED("weights_mma_16x128", CLG_HALF, 2, 320, 320, 2000)},
+    {TIMED("weights_mma_16x64", CLG_HALF, 1, 210, 210, 2000)},
+    {TIMED("weights_mma_16x32", CLG_HALF, 1, 180, 180, 2000)},
+    {TIMED("weights_mma_32x128", CLG_HALF, 1, 430, 430, 2300)},
+    {TIMED("weights_mma_32x32", CLG_HALF, 1, 255, 255, 2300)},
+    {TIMED("weights_mma_64x256", CLG_HALF, 1, 730, 730, 3000)},
+    {TIMED("weights_wgmma_64x64", CLG_HALF, 1, 360, 360, 3500)},
+    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 520, 520, 4000)},
+    {TIMED("weights_wgmma_128x64", CLG_HALF, 1, 500, 500, 4000)},
+    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 790, 790, 3500)},
+    {TIMED("weights_wgmma_256x128", CLG_HALF, 1, 1420, 1420, 3500)},
+
+    /* A tile that has all the rows also quantizes them, which saves a launch. */
+    {TIMED("dots_wgmma_16x128", CLG_SINGLE, 1, 250, 250, 6000), .max_m = 16},
+    {TIMED("dots_wgmma_16x64", CLG_SINGLE, 1, 180, 180, 5000), .max_m = 16},
+    {TIMED("dots_wgmma_32x128", CLG_SINGLE, 1, 300, 300, 6000), .max_m = 64},
+    {TIMED("dots_wgmma_64x128", CLG_SINGLE, 1, 400, 400, 6000), .max_m = 64},
+    {TIMED("dots_wgmma_64x64", CLG_SINGLE, 1, 300, 300, 5000), .max_m = 64},
+    {TIMED("dots_wgmma_64x64", CLG_SINGLE, 1, 300, 300, 3000)},
+    {TIMED("dots_wgmma_64x128", CLG_SINGLE, 1, 400, 400, 3500)},
+    {TIMED("dots_wgmma_128x128", CLG_SINGLE, 1, 690, 690, 3000)},
+    {TIMED("dots_wgmma_256x128", CLG_SINGLE, 1, 1290, 1290, 3500)},
+    {TIMED("dots_mma_16x128", CLG_SINGLE, 1, 310, 310, 2000)},
+    {TIMED("dots_mma_64x256", CLG_SINGLE, 1, 1020, 1020, 3000)},
+    {TIMED("bytes_wgmma_16x128", BYTES, 1, 560, 560, 4000), .max_m = 128},
+    {TIMED("bytes_wgmma_16x64", BYTES, 1, 290, 290, 4000), .max_m = 128},
+    {TIMED("bytes_wgmma_64x128", BYTES, 1, 570, 570, 4500), .max_m = 128},
+    {TIMED("bytes_wgmma_64x64", BYTES, 1, 320, 320, 4500), .max_m = 128},
+    {TIMED("bytes_wgmma_128x128", BYTES, 1, 600, 600, 5000), .max_m = 128},
+    {TIMED("bytes_wgmma_128x64", BYTES, 1, 380, 380, 5000), .max_m = 128},
     CLG_WEIGHTS_RULES,
 
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
@@ -41,8 +64,8 @@ static const clg_rule rules[] = {
     {TIMED("mma_64x64", CLG_MMA, 4, 293, 441, 3116)},
     {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764)},
 
-    /* For weights that cannot be expanded. */
-    {.variant = "weights_mma_32x8", .arithmetic = CLG_HALF},
+    /* For weights that can neither be rounded nor expanded. */
+    {.variant = "weights_stream_8x8", .arithmetic = CLG_HALF},
     {0},
 };
 

@@ -121,12 +121,16 @@ typedef struct {
     matrix_layout a, b;
     weights_layout weights; /* instead of b, where that is quantized */
     epilogue_params epilogue;
+    clg_long ticket; /* that no other launch has, where the launch asks for one */
     int m, n, k, batches;
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
     int splits, split_depth; /* K is cut into `splits` ranges, which are summed afterwards */
     int block_rows, block_columns, block_depth; /* the CPU kernel's cache blocks */
-    int first_group, unused;                    /* of this launch, where the grid is launched in parts */
-    int a_total_rows;                           /* of all batches, for the tensor map */
+    int first_group;                            /* of this launch, where the grid is launched in parts */
+    int quantizing_groups; /* for fused_rows.cl, with the level that a block's largest magnitude becomes */
+    float largest_level;
+    int unused;
+    int a_total_rows; /* of all batches, for the tensor map */
 } matmul_params;
 
 /* For packing and for line sums. */
@@ -175,6 +179,17 @@ typedef struct {
     codec_params codec;
 } convert_params;
 
+/* How a layer's rows reach its product. With the last two, each block of K has its own scale, and the product
+ * is one of float32 for all but its kernel. */
+#define ROWS_OF_FLOATS 0
+#define ROWS_OF_CODES 1
+#define ROWS_OF_DOT_STEPS 2  /* see dot_step.cl */
+#define ROWS_OF_CODE_TILES 3 /* see code_tiles.cl */
+
+/* The stamps and scales of fused_rows.cl. */
+#define FUSED_SCALES_AT 1024
+#define FUSED_HEADER_BYTES 1536
+
 /* The most blocks of a row that a work-group of rows.cl takes. */
 #define ROW_BLOCKS 1024
 
@@ -186,7 +201,7 @@ typedef struct {
     clg_long divisors_at, order_at; /* in the constants buffer, or -1 */
     int m, k, block, blocks;
     float largest_level; /* that a block's greatest magnitude becomes; 0 keeps the codec's scale */
-    int unused;
+    int matrix_rows;     /* of the product, whose matrices each start a new code tile */
 } rows_params;
 
 #define TOPK_MAX_LEVELS 4

@@ -8,23 +8,6 @@ typedef struct {
     float8 scales, zeros, offsets;
 } run_parameters;
 
-/* x / y correctly rounded, which OpenCL does not promise. One correction comes within a unit of it, and fma's
- * exact remainders then tell which of the two neighbours is nearer. */
-INLINE float8 quotient(float8 x, float8 y)
-{
-    /* Keeps the remainders clear of underflow, and the reciprocal that a device may use within range. */
-    const float8 lift = fabs(y) < 0x1p-60f  ? (float8)0x1p64f
-                        : fabs(y) > 0x1p60f ? (float8)0x1p-64f
-                                            : (float8)1;
-    x *= lift, y *= lift;
-    const float8 rough = x / y, near = rough + fma(-rough, y, x) / y;
-    const float8 remainder = fma(-near, y, x);
-    const int8 towards_zero = (as_int8(remainder) ^ as_int8(x)) >> 31;
-    const float8 other = as_float8(as_int8(near) + (towards_zero | 1));
-    const float8 best = fabs(fma(-other, y, x)) < fabs(remainder) ? other : near;
-    return isfinite(near) ? copysign(best, rough) : rough;
-}
-
 INLINE int8 nearest_integers(float8 steps, float8 zeros, const codec_params codec)
 {
     const float least = codec.min;

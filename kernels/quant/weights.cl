@@ -1,8 +1,9 @@
 /* Quantized weights, which lie alike on every device, and their decoding, which every kernel shares.
  *
  * A *word* is 32 bits that hold the codes of WORD_TERMS consecutive terms of one column. Integers are biased
- * to be unsigned. Even terms fill its low half and odd terms its high half. A panel is the words of
- * WEIGHT_PANEL columns, row by row, down the whole of K.
+ * to be unsigned. Even terms fill its low half and odd terms its high half; but 4-bit codes that are not
+ * integers lie in order, so that a byte looks up a pair. A panel is the words of WEIGHT_PANEL columns, row by
+ * row, down the whole of K.
  *
  * Only the bits that codes use are stored: their LOW_BITS in one *plane* of panels, and any HIGH_BITS in a
  * second. Where a plane has room to spare in each code's place, the next rows of words fill it.
@@ -33,7 +34,10 @@
 
 _Static_assert(LOW_BITS + HIGH_BITS <= CODE_BITS && CODE_BITS % LOW_BITS == 0, "the planes must fit a code");
 
-INLINE int term_shift(int term) { return term % 2 * 16 + term / 2 * CODE_BITS; }
+INLINE int term_shift(int term)
+{
+    return CODE_BITS == 4 && LEVELS != LEVELS_ARE_INTEGERS ? 4 * term : term % 2 * 16 + term / 2 * CODE_BITS;
+}
 
 /* The rows of words that share a stored word. */
 INLINE uint rows_sharing(int plane_bits) { return CODE_BITS / (plane_bits ? plane_bits : 1); }

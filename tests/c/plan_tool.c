@@ -65,6 +65,14 @@ static clg_format format_named(const char *name)
 {
     for (int i = 0; clg_named_format_at(i); i++)
         if (strcmp(clg_named_format_at(i)->name, name) == 0) return clg_named_format_at(i)->format;
+    if (strcmp(name, "int4") == 0)
+        return (clg_format){.dtype = CLG_INT8,
+                            .bits = 4,
+                            .granularity = CLG_PER_BLOCK,
+                            .block = 128,
+                            .scale_dtype = CLG_FLOAT32,
+                            .has_zero_points = true,
+                            .scale = 1};
     return (clg_format){.dtype = CLG_INT8,
                         .granularity = CLG_PER_INDEX,
                         .axis = 1,
@@ -91,8 +99,9 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         clg_linear_desc desc = {
             .x = a, .k = k, .n = n, .w_format = format_named(text("format", "")), .kernel = kernel};
         desc.w_format.scale_spread = (float)number("spread", "1");
-        if (number("quantize_x", "0"))
-            desc.x_kind = CLG_QUANTIZE_X_BY_ROWS, desc.x_format = (clg_format){.dtype = CLG_INT8, .scale = 1};
+        const int64_t quantize_x = number("quantize_x", "0"); /* 1 for int8, and 2 for FP8 */
+        if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;
+        desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};
         return clg_plan_create(&clg_linear_planner, facts, &desc, plan, err);
     }
     clg_tensor_info b = clg_tensor_dense(dtype, 3, (int64_t[]){batches, k, n});

@@ -25,7 +25,7 @@ def weight_kernels(dtype):
 
 
 def one_of_each_engine(dtype):
-    """The engines that decode in registers, and None for the one that many rows take, which expands."""
+    """The engines that decode in registers, and None for the one that many rows take."""
     return [
         *{re.match("[a-z_]+", kernel.name)[0]: kernel.name for kernel in weight_kernels(dtype)}.values(),
         None,
@@ -58,7 +58,9 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
         try:
             result = linear(np.eye(200, dtype=dtype), w, kernel=kernel)
         except ValueError as error:
-            assert "mma" in kernel and re.search("more than 8 bits|too short|span more", str(error))
+            assert re.search("mma|stream", kernel) and re.search(
+                "more than 8 bits|too short|span more", str(error)
+            )
             continue
         if dtype == "float32":
             assert_same(result, w.dequantize())
@@ -137,12 +139,22 @@ def test_rows_batches_strides_and_the_epilogue(rng, dtype):
             assert_same(result, expected)
 
 
-@pytest.mark.parametrize(("bits", "block"), [(8, 16), (4, 128), (4, 96), (4, 999), (4, 16), (7, 5)])
+@pytest.mark.parametrize(("bits", "block"), [(8, 16), (4, 128), (4, 96), (4, 192), (4, 999), (4, 16), (7, 5)])
 def test_other_forms_in_float16(rng, bits, block):
     w = exact_weights(rng, 333, 70, bits, 0, block)
-    for rows in (3, 200):
+    for rows in (3, 20, 200):
         x = small_integers(rng, (rows, 333), "float16") / 8
         assert_same(linear(x, w), product(x, w).astype("float16"))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:] if ON_GPU else [])
+@pytest.mark.parametrize("scheme", ["nf4", "nvfp4", "q4_1", "q5_0", "mxfp8", "3 bits", "11 bits"])
+def test_tensor_cores_expand_nothing(rng, dtype, scheme):
+    w = quantize(rng.standard_normal((1024, 1024)), **SCHEMES[scheme])
+    for rows in (40, 2500) if any("mma" in kernel.name for kernel in weight_kernels(dtype)) else ():
+        x = random(rng, (rows, 1024), "f").astype(dtype)
+        assert _tuner._Linear(x, w, None).workspace_bytes < 1024 * 1024
+        assert relative_error(linear(x, w).astype("f"), product(x, w)) < float(ml_dtypes.finfo(dtype).eps)
 
 
 def test_no_terms_leave_the_bias(rng):

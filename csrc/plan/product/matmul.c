@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "plan/product/epilogue.h"
-#include "plan/quant/weights.h"
+#include "plan/quant/rows.h"
 #include "plan/variants/select.h"
 
 /* Whether the matrices of dimension d lie as more rows of the first would. */
@@ -111,12 +111,17 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
 
     const clg_engine *engine = variant->engine;
     plan->capabilities |= variant->needs;
+    if (engine->supply_rows)
+        engine->supply_rows(plan, facts, product, variant);
+    else if (product->rows)
+        clg_plan_row_codes(plan, facts, product);
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
     if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    supply_operand(plan, facts, product, variant, &product->a);
-    if (engine->rounds_weights) clg_normalize_columns(product);
+    if (!product->block_rows && !engine->supply_rows)
+        supply_operand(plan, facts, product, variant, &product->a);
+    if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights) clg_expand_weights(plan, facts, product);
     if (!engine->reads_weights) supply_operand(plan, facts, product, variant, &product->b);
     if (choice.splits > 1)

@@ -16,6 +16,8 @@ typedef struct {
     epilogue_params params;
 } clg_epilogue;
 
+typedef struct clg_rows_job clg_rows_job;
+
 typedef struct {
     clg_batches batches;
     int64_t m, n, k;
@@ -24,8 +26,11 @@ typedef struct {
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
     clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
     clg_precision precision;
-    bool promotes_sums;  /* those of FP8 tensor cores move into float32 after every 128 terms */
-    bool a_is_dot_steps; /* its rows are those of dot_step.cl, and not the floats that they stand for */
+    bool promotes_sums; /* those of FP8 tensor cores move into float32 after every 128 terms */
+    int block_rows;     /* ROWS_OF_* if a has a scale for each block, and otherwise 0 */
+    /* Optional: how a's codes are made. That waits for the choice of a kernel, which may want code tiles. */
+    const clg_rows_job *rows;
+    clg_ref code_tiles;
     clg_epilogue epilogue;
 } clg_product;
 

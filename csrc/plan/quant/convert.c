@@ -2,7 +2,9 @@
 #include "plan/quant/quantized.h"
 
 static const clg_kernel_source convert_source = {
-    "convert", {"quant/common.cl", "formats/levels.cl", "quant/codec.cl", "quant/convert.cl"}, false};
+    "convert",
+    {"quant/common.cl", "formats/levels.cl", "quant/quotient.cl", "quant/codec.cl", "quant/convert.cl"},
+    false};
 
 /* Sees a tensor as rows along which the scale changes at most once in a block. */
 static convert_params find_rows(const clg_tensor_info *info, const clg_format *format)

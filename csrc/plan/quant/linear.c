@@ -8,6 +8,7 @@
 
 #include "plan/product/epilogue.h"
 #include "plan/product/values.h"
+#include "plan/quant/rows.h"
 #include "plan/variants/select.h"
 
 static clg_status use_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
@@ -117,32 +118,52 @@ static clg_quantized decode(clg_plan *plan, const clg_device_facts *facts, clg_q
     return (clg_quantized){.values = reals};
 }
 
-/* Whether the kernel for the float route will be one that multiplies the rows' codes as they are. */
-static bool takes_dot_steps(const clg_device_facts *facts, const clg_linear_desc *desc, const clg_weights *w)
+/* On the float route, rows that are quantized in blocks stay codes if a kernel multiplies them as they are.
+ */
+static int choose_block_rows(const clg_device_facts *facts, const clg_linear_desc *desc,
+                             const clg_rows_job *job)
 {
-    const clg_format *format = &desc->x_format;
-    if (desc->x_kind != CLG_QUANTIZE_X_BY_ROWS || format->dtype != CLG_INT8 || format->codebook) return false;
-    clg_product probe = {.m = 1, .n = w->n, .k = w->k, .a.dtype = CLG_FLOAT32, .a_is_dot_steps = true};
-    clg_multiply_by_weights(&probe, facts, w);
+    /* For many rows, scaling the sums of short blocks takes longer than tensor cores take over floats. */
+    enum { LONG_BLOCK = 64, FEW_ROWS = 64 };
+    const bool is_serial = facts->target->is_serial;
+    if (!clg_is_symmetric(job) || (is_serial && job->format->dtype != CLG_INT8)) return ROWS_OF_FLOATS;
+    clg_product probe = {.m = 1,
+                         .n = desc->n,
+                         .k = desc->k,
+                         .a.dtype = job->format->dtype,
+                         .block_rows = clg_block_rows_form(facts)};
+    if (!desc->kernel.name[0] && job->block % LONG_BLOCK && job->block < desc->k &&
+        clg_rows_of(job) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
+        return ROWS_OF_FLOATS;
+    clg_multiply_by_weights(&probe, facts, job->w);
     clg_choice choice;
-    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK;
+    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK ? probe.block_rows
+                                                                                     : ROWS_OF_FLOATS;
 }
 
-/* Gives the product's a. Formats that no kernel multiplies as they are go on as float32. */
+/* Gives the product's a, or where that must wait for its kernel, only a description. Formats that no kernel
+ * multiplies as they are go on as float32. */
 static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                               clg_linear_route route, clg_quantized x, const clg_weights *dots_with)
+                               clg_linear_route route, clg_quantized x, clg_rows_job *job,
+                               clg_product *product)
 {
-    clg_rows_job job = {.scale = &desc->input_scale, .order = &desc->input_order, .dots_with = dots_with};
+    if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = decode(plan, facts, x);
+    job->x = x.values;
     if (desc->x_kind >= CLG_QUANTIZE_X) {
         const int64_t block =
             desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
-        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) job.block = block > 1 ? block : desc->k;
-        job.format = &desc->x_format;
-        job.writes_codes = route != CLG_MULTIPLIES_FLOATS;
-    } else if (route == CLG_MULTIPLIES_FLOATS && x.format.dtype) {
-        x = decode(plan, facts, x);
+        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) job->block = block > 1 ? block : desc->k;
+        job->format = &desc->x_format;
+        if (route == CLG_MULTIPLIES_FLOATS) product->block_rows = choose_block_rows(facts, desc, job);
+        job->form = route == CLG_MULTIPLIES_FLOATS ? product->block_rows : ROWS_OF_CODES;
     }
-    return job.format || job.scale->data || job.order->data ? clg_plan_rows(plan, facts, &x.values, &job) : x;
+    if (job->form == ROWS_OF_CODES || job->form == ROWS_OF_CODE_TILES) {
+        product->rows = job;
+        return (clg_quantized){.values.info =
+                                   clg_tensor_dense(job->format->dtype, desc->x.rank, desc->x.shape),
+                               .format = *job->format};
+    }
+    return job->format || job->scale->data || job->order->data ? clg_plan_rows(plan, facts, job) : x;
 }
 
 void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
@@ -205,7 +226,7 @@ static clg_status describe_product(clg_plan *plan, const clg_device_facts *facts
     const bool is_float = route == CLG_MULTIPLIES_FLOATS;
     const clg_tensor b = {is_float ? clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){w->k, w->n}) : w->prepared,
                           {CLG_SLOT_B, 0}};
-    *product = (clg_product){.a_dtype = w->format.dtype, .b_dtype = w->format.dtype};
+    product->a_dtype = product->b_dtype = w->format.dtype;
     CLG_TRY(clg_product_set_operands(product, &x->values, &b, err));
     product->a.scales = x->scales;
     product->epilogue.scales_rows = x->scales.slot != CLG_SLOT_NONE;
@@ -242,11 +263,11 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
     const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
 
-    bool a_is_dot_steps = false;
+    clg_product product = {0};
+    clg_rows_job job = {.w = &w, .scale = &desc->input_scale, .order = &desc->input_order};
     if (clg_has_work(plan) && desc->k > 0) {
-        a_is_dot_steps = route == CLG_MULTIPLIES_FLOATS && takes_dot_steps(facts, desc, &w);
         CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).lines, "M", err));
-        x = prepare_x(plan, facts, desc, route, x, a_is_dot_steps ? &w : NULL);
+        x = prepare_x(plan, facts, desc, route, x, &job, &product);
     } else if (desc->x_kind != CLG_X_IS_FLOAT) {
         /* No term is read, so only its dtype matters. */
         x.format = desc->x_format;
@@ -254,9 +275,7 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
                                          desc->x.rank, desc->x.shape);
         x.scales = (clg_ref){0};
     }
-    clg_product product;
     CLG_TRY(describe_product(plan, facts, desc, route, &x, &w, &product, err));
-    product.a_is_dot_steps = a_is_dot_steps;
 
     const clg_dtype real = clg_real_dtype(&product),
                     written = clg_traits_of(floats)->sum == real ? floats : real;

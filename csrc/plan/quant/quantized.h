@@ -55,18 +55,4 @@ clg_dispatch *clg_add_quant_dispatch(clg_plan *plan, const clg_device_facts *fac
 void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *reals,
                       const clg_quantized *quantized, clg_conversion conversion, bool multiplies);
 
-/* rows.c: what a layer does to its float x, whose rows it writes to the workspace without gaps. */
-typedef struct {
-    const clg_values *scale, *order; /* checked; each may lack data */
-    int64_t block;                   /* the terms that share a scale made from x itself; 0 for a given one */
-    const clg_format *format;        /* optional: to quantize them */
-    bool writes_codes;               /* and not the floats that those stand for */
-    const struct clg_weights *dots_with; /* optional: to write the codes as dot_steps, for these weights */
-} clg_rows_job;
-
-/* The result has a float32 scale for each block of codes, or for each row of floats that lack float32's
- * range. Rows of dot_steps are described as float32, with the strides that find them. */
-clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x,
-                            const clg_rows_job *job);
-
 #endif

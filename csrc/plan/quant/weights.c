@@ -117,7 +117,7 @@ void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts
 {
     const clg_traits *x = clg_traits_of(product->a.dtype);
     const bool keeps_dtype = x->is_result && (w->words_share_blocks || clg_can_expand(w, product->a.dtype));
-    const clg_dtype dtype = keeps_dtype ? product->a.dtype : x->sum;
+    const clg_dtype dtype = product->block_rows ? CLG_FLOAT32 : keeps_dtype ? product->a.dtype : x->sum;
     product->a_dtype = product->b_dtype = product->b.dtype = dtype;
     product->b.quantized = w;
     product->b.line_stride = 1;
@@ -144,11 +144,13 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
 clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
                                    int capacity, int *count, clg_error *err)
 {
-    if (!clg_is_float(dtype))
-        return clg_fail(err, CLG_INVALID_TYPE, "linear's variants are listed for a float x, not %s",
+    if (!clg_is_float(dtype) && dtype != CLG_INT8)
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "linear's variants are listed for a float x, or for int8 rows, not %s",
                         clg_dtype_name(dtype));
     const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
-    clg_product product = {.a.dtype = dtype};
+    clg_product product = {.a.dtype = dtype,
+                           .block_rows = dtype == CLG_INT8 ? clg_block_rows_form(facts) : 0};
     clg_weights w;
     CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
     clg_multiply_by_weights(&product, facts, &w);

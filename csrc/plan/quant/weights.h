@@ -38,6 +38,18 @@ int64_t clg_block_along_k(const clg_format *format, int64_t k);
 /* CLG_INTEGER_8 or CLG_FP8_CORE if its values are such multiples of their scales, and otherwise 0. */
 unsigned clg_byte_arithmetic(const clg_format *format);
 
+/* Whether tensor cores get the levels from a table of pairs. */
+static inline bool clg_looks_up_pairs(const clg_weights *w)
+{
+    return w->code_bits == 4 && (w->format.codebook || clg_is_float(w->format.dtype));
+}
+
+/* How rows with a scale for each block reach the device's kernels. */
+static inline int clg_block_rows_form(const clg_device_facts *facts)
+{
+    return facts->target->is_serial ? ROWS_OF_DOT_STEPS : ROWS_OF_CODE_TILES;
+}
+
 /* The terms of a dot_step, which lie in one block. */
 int clg_dot_step_terms(const clg_weights *w);
 

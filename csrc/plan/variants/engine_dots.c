@@ -38,4 +38,4 @@ const clg_engine clg_dots_engine = {.why_unfit = why_unfit,
                                     .add_dispatch = add_dispatch,
                                     .unit = CLG_VECTORS,
                                     .reads_weights = true,
-                                    .reads_dot_steps = true};
+                                    .block_rows = ROWS_OF_DOT_STEPS};

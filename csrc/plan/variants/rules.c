@@ -5,17 +5,18 @@
 #include "plan/quant/weights.h"
 #include "plan/variants/select.h"
 
-static bool is_int4(const clg_weights *w)
+static bool scales_seldom(const clg_product *product)
 {
-    return w && w->code_bits == 4 && clg_is_integer(w->format.dtype) && !w->format.codebook;
+    const clg_weights *w = product->b.quantized;
+    return w && product->a_dtype == CLG_FLOAT16 && clg_byte_arithmetic(&w->format) == CLG_INTEGER_8 &&
+           (w->layout.blocks_down == 1 || w->layout.block_k % 128 == 0);
 }
 
 static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, const clg_product *product)
 {
     const int64_t multiplies =
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
-    return (!rule->only_int4 || is_int4(product->b.quantized)) &&
-           (!rule->max_m || product->m <= rule->max_m) &&
+    return (!rule->scales_seldom || scales_seldom(product)) && (!rule->max_m || product->m <= rule->max_m) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies) &&
            (!rule->max_n_per_unit || product->n <= (int64_t)rule->max_n_per_unit * facts->info.compute_units);
 }
@@ -23,7 +24,7 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
 static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
 {
     return a->max_m == b->max_m && a->max_multiplies == b->max_multiplies &&
-           a->max_n_per_unit == b->max_n_per_unit && a->only_int4 == b->only_int4;
+           a->max_n_per_unit == b->max_n_per_unit && a->scales_seldom == b->scales_seldom;
 }
 
 static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, const clg_product *product,
@@ -38,8 +39,9 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         if (!row || !(rule->arithmetic & arithmetic)) continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
         if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
-        if (first &&
-            (row->family != best->variant.family || rule->step_ns == 0 || !have_same_bounds(rule, first)))
+        if (first && (row->family != best->variant.family ||
+                      row->engine->reads_weights != best->variant.engine->reads_weights ||
+                      rule->step_ns == 0 || !have_same_bounds(rule, first)))
             continue;
         first = first ? first : rule;
         if (rule->step_ns == 0) {

@@ -45,13 +45,22 @@
 #define WEIGHTS(title, kind, rows, columns, ...) \
     {.name = "weights" title, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, .tile_m = (rows), \
      .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
-#define WEIGHTS_MMA(rows, warps, ...) \
-    WEIGHTS("_mma_" #rows "x" #warps, weights_mma, rows, WEIGHT_PANEL, .arithmetic = CLG_HALF, \
-            .needs = CLG_CAP_MMA, .items_n = (warps), __VA_ARGS__)
-#define WEIGHTS_WGMMA(rows, columns, slices, steps, ...) \
-    {.name = "weights_wgmma_" #rows "x" #columns, .engine = &clg_weights_wgmma_engine, \
-     .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_HALF, .needs = CLG_CAP_WGMMA, .tile_m = (rows), \
-     .tile_n = (columns), .tile_k = 64 * (steps), .items_m = (slices), __VA_ARGS__}
+/* With 64 registers, 1024 work-items share a compute unit. */
+#define WEIGHTS_STREAM(warps) \
+    WEIGHTS("_stream_8x" #warps, weights_stream, 8, WEIGHT_PANEL, .arithmetic = CLG_HALF, .needs = CLG_CAP_MMA, \
+            .items_n = (warps), .max_registers = 64)
+#define LAYER_TILES(stem, kind, types, capability, rows, columns, slices, panel_warps, ...) \
+    {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_tiles_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+     .arithmetic = (types), .needs = (capability), .tile_m = (rows), .tile_n = (columns), .items_m = (slices), \
+     .items_n = (panel_warps), __VA_ARGS__}
+#define WEIGHTS_WGMMA(...) LAYER_TILES("weights_wgmma", weight, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+#define WEIGHTS_MMA(...) LAYER_TILES("weights_mma", weight, CLG_HALF, CLG_CAP_MMA, __VA_ARGS__)
+#define DOTS_WGMMA(...) LAYER_TILES("dots_wgmma", dot, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+#define DOTS_MMA(...) LAYER_TILES("dots_mma", dot, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__, .tile_k = 128)
+#define BYTES_WGMMA(...) \
+    LAYER_TILES("bytes_wgmma", byte, CLG_INTEGER_8 | CLG_FP8_CORE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+/* For two warpgroups, which get the feeders' registers. */
+#define TRADES .max_registers = 168
 #define WEIGHTS_IN_GROUPS(rows, items) \
     WEIGHTS("_" #rows "x" #items, weights, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
             .items_n = (items))
@@ -66,11 +75,18 @@
     DOTS("dots_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), DOTS("dots", bits, rows, columns, )
 
 const clg_variant clg_variants[] = {
-    WEIGHTS_WGMMA(256, 128, 1, 2, .max_registers = 168), WEIGHTS_WGMMA(128, 128, 2, 2, .max_registers = 168),
-    WEIGHTS_WGMMA(64, 128, 2, 4, ), WEIGHTS_WGMMA(32, 128, 3, 3, ), WEIGHTS_WGMMA(16, 128, 4, 4, ),
-    /* With 64 registers, 1024 work-items share a compute unit. */
-    WEIGHTS_MMA(8, 16, .max_registers = 64), WEIGHTS_MMA(8, 8, .max_registers = 64),
-    WEIGHTS_MMA(16, 8, ), WEIGHTS_MMA(32, 8, ),
+    WEIGHTS_WGMMA(256, 128, 1, 2, TRADES), WEIGHTS_WGMMA(128, 128, 1, 2, TRADES), WEIGHTS_WGMMA(128, 64, 2, 2, TRADES),
+    WEIGHTS_WGMMA(64, 128, 2, 1, TRADES), WEIGHTS_WGMMA(64, 64, 2, 2),
+    WEIGHTS_MMA(64, 256, 1, 1, .tile_k = 64), WEIGHTS_MMA(32, 128, 2, 1, .tile_k = 128),
+    WEIGHTS_MMA(32, 32, 8, 1, .tile_k = 128), WEIGHTS_MMA(16, 128, 2, 1, .tile_k = 128, .max_registers = 80),
+    WEIGHTS_MMA(16, 64, 4, 1, .tile_k = 128), WEIGHTS_MMA(16, 32, 8, 1, .tile_k = 128),
+    WEIGHTS_STREAM(16), WEIGHTS_STREAM(8),
+    DOTS_WGMMA(256, 128, 1, 2, TRADES), DOTS_WGMMA(128, 128, 1, 2, TRADES), DOTS_WGMMA(64, 128, 2, 1, TRADES),
+    DOTS_WGMMA(64, 64, 2, 2), DOTS_WGMMA(32, 128, 2, 1), DOTS_WGMMA(16, 128, 2, 1), DOTS_WGMMA(16, 64, 4, 2),
+    DOTS_MMA(64, 256, 1, 1), DOTS_MMA(16, 128, 2, 1),
+    BYTES_WGMMA(128, 128, 1, 2, TRADES), BYTES_WGMMA(128, 64, 2, 2, TRADES), BYTES_WGMMA(64, 128, 1, 2),
+    BYTES_WGMMA(64, 64, 2, 2), BYTES_WGMMA(16, 128, 1, 2), BYTES_WGMMA(16, 64, 2, 2),
+
     WEIGHTS_IN_GROUPS(1, 512), WEIGHTS_IN_GROUPS(1, 256), WEIGHTS_IN_GROUPS(4, 512), WEIGHTS_IN_GROUPS(4, 256),
     WEIGHTS_IN_GROUPS(8, 256),
     WEIGHTS_IN_VECTORS(512, 1, 32), WEIGHTS_IN_VECTORS(512, 4, 32),

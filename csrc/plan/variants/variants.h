@@ -37,12 +37,16 @@ struct clg_engine {
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */
     bool (*reads_a)(const clg_product *product);
+    /* Optional: carries out the product's job on its rows, in its own way. */
+    void (*supply_rows)(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                        const clg_variant *variant);
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
+    /* Optional: whether it rounds the weights to x's dtype, as expanding them does. */
+    bool (*rounds_weights)(const clg_variant *variant, const clg_product *product);
     clg_unit unit;
     bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
-    bool reads_dot_steps;  /* as its A, and no other */
-    bool rounds_weights;   /* to x's dtype, as expanding them does */
+    int block_rows;        /* that it takes as its A, and then no other */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
     int64_t max_k;         /* 0: no limit of its own */
@@ -50,11 +54,17 @@ struct clg_engine {
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
-    clg_weights_mma_engine, clg_weights_wgmma_engine, clg_dots_engine;
+    clg_weights_stream_engine, clg_weight_tiles_engine, clg_dot_tiles_engine, clg_byte_tiles_engine,
+    clg_dots_engine;
 
 static inline bool clg_uses_vnni(const clg_variant *variant)
 {
     return variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
+}
+
+static inline bool clg_rounds_weights(const clg_variant *variant, const clg_product *product)
+{
+    return variant->engine->rounds_weights && variant->engine->rounds_weights(variant, product);
 }
 
 /* A product dispatch with one work-group for each tile and split. */

@@ -1,7 +1,8 @@
 /* Quantized weights as a tensor core takes them: two terms to a register, in A's two-byte type.
  *
- * Compile time: those of weights.cl, with 4 lanes and CODE_BITS 4 or 8, and of ptx.cl; A_DIGITS, the
- * significant bits of A_T. */
+ * Compile time: those of weights.cl, with 4 lanes, and of ptx.cl; A_DIGITS, the
+ * significant bits of A_T; TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else
+ * 0. */
 
 #define A_IS_FLOAT16 (A_DIGITS == 11)
 /* Two of 2^exponent, in A's type. */
@@ -27,13 +28,40 @@ INLINE uint centred_pair(uint word, int pair, uint zero)
     return fma_pairs(zero * (0x10001u << shift) + base, POWERS_OF_TWO(0) | 0x80008000u, pairs);
 }
 
-/* The levels of terms 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
-INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebook *book)
+/* The levels of every byte of codes. With a copy for each lane, lanes never meet in a bank. */
+INLINE void write_pair_table(local uint *table, global const codebook *book, uint warps)
 {
-#if LEVELS == LEVELS_ARE_INTEGERS && CODE_BITS < A_DIGITS
+    const uint lane = get_local_id(0) % 32, lanes_per_pair = max(TABLE_COPIES / 4, 1);
+    const uint level = as_uint(NARROW(A_T, 2, levels_of((uint4)(lane % 16), book).xx));
+    UNROLLED
+    for (uint first = 0; first < 256 * lanes_per_pair; first += 32 * warps) {
+        const uint i = first + get_local_id(0), codes = i / lanes_per_pair;
+        const uint pair = pick_bytes(from_lane(level, codes % 16), from_lane(level, codes / 16), 0x5410);
+        if (codes < 256) ((local uint4 *)table)[i] = pair;
+    }
+}
+
+INLINE uint look_up_pair(uint word, uint pair, local const uint *table)
+{
+    uint byte;
+    __asm__("dp4a.u32.u32 %0, %1, %2, %3;"
+            : "=r"(byte)
+            : "r"(word), "r"(4 * TABLE_COPIES << 8 * pair),
+              "r"((uint)get_local_id(0) * 4 & (4 * TABLE_COPIES - 1)));
+    return *(local const uint *)((local const char *)table + byte);
+}
+
+/* The levels of terms 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
+INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebook *book,
+                         local const uint *table)
+{
+#if TABLE_COPIES
+    return (uint4)(look_up_pair(words.x, pair, table), look_up_pair(words.y, pair, table),
+                   look_up_pair(words.z, pair, table), look_up_pair(words.w, pair, table));
+#elif LEVELS == LEVELS_ARE_INTEGERS && CODE_BITS < A_DIGITS
     return (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
                    centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w));
-#elif LEVELS == LEVELS_ARE_FLOATS && A_IS_FLOAT16
+#elif LEVELS == LEVELS_ARE_FLOATS && CODE_BITS == 8 && A_IS_FLOAT16
     words >>= pair * CODE_BITS;
     return (uint4)(HALVES(VALUE_T, words.x), HALVES(VALUE_T, words.y), HALVES(VALUE_T, words.z),
                    HALVES(VALUE_T, words.w));

@@ -1,11 +1,12 @@
-/* Rows of two-byte floats times quantized weights, through mma.sync. A work-group takes a panel and
- * 8 ROW_TILES rows; its warps take the steps of K in turn, and add their sums in a fixed order at the end.
+/* A few rows of two-byte floats times quantized weights, through mma.sync, straight from global memory. A
+ * work-group takes a panel and 8 rows; its warps take the steps of K in turn, and add their sums in a fixed
+ * order at the end.
  *
  * The weights are the tensor core's larger operand. A step is four rows of words, and a lane loads four
  * adjacent words of one of them. Their levels are multiplied in A's type, and the scales apply to each step's
  * float32 sums. As in few_rows.cl, the terms go in an order of their own.
  *
- * Compile time: those of level_pairs.cl; ROW_TILES.
+ * Compile time: those of level_pairs.cl.
  * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A block is a power
  *               of two steps, or all of K.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
@@ -20,8 +21,7 @@
 #define PAIRS 2
 #endif
 
-_Static_assert(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2 * ROW_TILES,
-               "this is no tile for the kernel");
+_Static_assert(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2, "this is no tile for the kernel");
 
 /* As they were loaded, so that nothing waits for them before their step. */
 typedef struct {
@@ -58,74 +58,69 @@ INLINE step_weights load_step(const lane_weights first, uint step)
     return loaded;
 }
 
-/* sums[i][r] is row 8i + 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */
-INLINE void multiply_step(float4 sums[ROW_TILES][2], global const A_T *const a[ROW_TILES], uint step,
-                          const step_weights *loaded, const packed_weights w)
+/* sums[r] is row 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */
+INLINE void multiply_step(float4 sums[2], global const A_T *a, uint step, const step_weights *loaded,
+                          const packed_weights w, local const uint *table)
 {
-    uint pairs[ROW_TILES][PAIRS];
-    UNROLLED
-    for (int i = 0; i < ROW_TILES; i++)
-        VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a[i])[4 * (ulong)step], 0, pairs[i]);
+    uint pairs[PAIRS];
+    VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a)[4 * (ulong)step], 0, pairs);
     const uint4 words = join_planes(loaded->low, loaded->high, 4 * step + get_local_id(0) % 4);
     weight_blocks blocks = decode_blocks((stored_blocks){loaded->scales, loaded->offsets}, w.layout);
     if (STORES_ZEROS) blocks.zeros = (uint4)loaded->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
-    float left[ROW_TILES][4] = {{0}}, right[ROW_TILES][4] = {{0}}, row_sums[ROW_TILES][4] = {{0}};
+    float left[4] = {0}, right[4] = {0}, row_sums[4] = {0};
     UNROLLED
     for (int pair = 0; pair < PAIRS; pair += 2) {
-        const uint4 first = level_pairs(words, pair, blocks.zeros, w.book);
-        const uint4 second = level_pairs(words, pair + 1, blocks.zeros, w.book);
-        UNROLLED
-        for (int i = 0; i < ROW_TILES; i++) {
-            const uint2 terms = vload2(0, pairs[i] + pair);
-            mma(left[i], (uint4)(first.lo, second.lo), terms);
-            mma(right[i], (uint4)(first.hi, second.hi), terms);
-            if (ADDS_OFFSETS) mma(row_sums[i], (uint4)POWERS_OF_TWO(0), terms);
-        }
+        const uint4 first = level_pairs(words, pair, blocks.zeros, w.book, table),
+                    second = level_pairs(words, pair + 1, blocks.zeros, w.book, table);
+        const uint2 terms = vload2(0, pairs + pair);
+        mma(left, (uint4)(first.lo, second.lo), terms);
+        mma(right, (uint4)(first.hi, second.hi), terms);
+        if (ADDS_OFFSETS) mma(row_sums, (uint4)POWERS_OF_TWO(0), terms);
     }
     UNROLLED
-    for (int i = 0; i < 2 * ROW_TILES; i++) {
-        const float *l = left[i / 2] + i % 2, *r = right[i / 2] + i % 2;
-        sums[i / 2][i % 2] += (float4)(l[0], l[2], r[0], r[2]) * blocks.scales;
-        if (ADDS_OFFSETS) sums[i / 2][i % 2] += row_sums[i / 2][i % 2] * blocks.offsets;
+    for (int r = 0; r < 2; r++) {
+        sums[r] += (float4)(left[r], left[r + 2], right[r], right[r + 2]) * blocks.scales;
+        if (ADDS_OFFSETS) sums[r] += row_sums[r] * blocks.offsets;
     }
 }
 
-KERNEL multiply_weights_mma(MATMUL_ARGUMENTS)
+KERNEL multiply_weights_stream(MATMUL_ARGUMENTS)
 {
     const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-    const int first_row = place.row * 8 * ROW_TILES, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
+    const int first_row = place.row * 8, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
     const packed_weights w = WEIGHTS_OPEN();
     const lane_weights weights = find_weights(w, column);
     const reader rows_of_a = READER_OPEN(offsets);
-    global const A_T *a[ROW_TILES];
-    UNROLLED
-    for (int i = 0; i < ROW_TILES; i++)
-        a[i] = reader_row(&rows_of_a, first_row + 8 * i + lane / 4) + lane % 4 * WORD_TERMS;
+    global const A_T *a = reader_row(&rows_of_a, first_row + lane / 4) + lane % 4 * WORD_TERMS;
 
-    float4 sums[ROW_TILES][2] = {{0}};
+    float4 sums[2] = {0};
     const uint start = (uint)place.k_begin / STEP_WEIGHTS + warp,
                end = ((uint)place.k_end + STEP_WEIGHTS - 1) / STEP_WEIGHTS;
     step_weights ring[STEPS_AHEAD];
     UNROLLED
     for (int s = 0; s < STEPS_AHEAD; s++) ring[s] = load_step(weights, min(start + s * WARPS, end - 1));
+    local uint table[256 * TABLE_COPIES + 1] __attribute__((aligned(16)));
+    if (TABLE_COPIES) {
+        write_pair_table(table, w.book, WARPS);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
     NOT_UNROLLED
     for (uint first = start; first < end; first += STEPS_AHEAD * WARPS) {
         UNROLLED
         for (int s = 0; s < STEPS_AHEAD; s++) {
             const uint step = first + s * WARPS, next = step + STEPS_AHEAD * WARPS;
-            if (step < end) multiply_step(sums, a, step, &ring[s], w);
+            if (step < end) multiply_step(sums, a, step, &ring[s], w, table);
             if (next < end) ring[s] = load_step(weights, next);
         }
     }
 
-    local float4 shares[2 * ROW_TILES][WARPS][32];
-    UNROLLED
-    for (int i = 0; i < 2 * ROW_TILES; i++) shares[i][warp][lane] = sums[i / 2][i % 2];
+    local float4 shares[2][WARPS][32];
+    shares[0][warp][lane] = sums[0], shares[1][warp][lane] = sums[1];
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (warp >= 2 * ROW_TILES) return;
-    const int row_index = first_row + warp / 2 * 8 + lane % 4 * 2 + warp % 2;
+    if (warp >= 2) return;
+    const int row_index = first_row + lane % 4 * 2 + warp;
     float4 total = 0;
     UNROLLED
     for (int i = 0; i < WARPS; i++) total += shares[warp][i][lane];
