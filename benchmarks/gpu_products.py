@@ -9,7 +9,7 @@ import resident
 import torch
 from comparison import Contenders, SpeedUp, Timings, compare
 from cuda_graph import Graph, tensors
-from method import Contender, race
+from method import Contender, copies, race
 from operands import (
     SUITE,
     TOLERANCES,
@@ -26,6 +26,15 @@ import clgemm
 
 PEERS = ("cuBLASLt", "PyTorch", "Triton", "CLBlast")
 HEADLINE = SpeedUp("clgemm", PEERS)
+# Large products with a short K, a part-filled last wave of tiles, or sides that no tile divides.
+OBLONG = [
+    Shape(6144, 5120, 1280),
+    Shape(2560, 4608, 3072),
+    Shape(12288, 3072, 768),
+    Shape(1536, 7168, 8192),
+    Shape(10000, 2000, 2400),
+    Shape(768, 4096, 14336),
+]
 
 
 def _contenders(
@@ -88,6 +97,75 @@ def high() -> None:
     products["cuBLASLt float32"] = contenders["cuBLASLt"].result()
     errors = [f"{sampled_error(product, a, b):.1e}" for product in products.values()]
     print_table("Relative error at 4096³", [list(products), errors])
+
+
+def _unprepared(shape: Shape, dtype: str, transposed: str = "") -> Contenders:
+    """clgemm and cuBLAS on the same resident arrays. Those that `transposed` names are stored by columns."""
+    a, b = operands(shape, dtype)
+    sides, count = [(a, "a" in transposed), (b, "b" in transposed)], len(copies(a.nbytes + b.nbytes))
+    placed = [
+        tuple(
+            clgemm.to_device(x.T.copy()).T if by_columns else clgemm.to_device(x) for x, by_columns in sides
+        )
+        for _ in range(count)
+    ]
+    pairs = list(zip(*(tensors(x, count, by_columns) for x, by_columns in sides), strict=True))
+    contenders = {"clgemm": Contender(clgemm.gemm, placed), "PyTorch": Graph(torch.matmul, pairs)}
+    for name, contender in contenders.items():
+        require_within(sampled_error(contender.result(), a, b), 4 * TOLERANCES[dtype], name)
+    return contenders
+
+
+def oblong() -> None:
+    compare("int8, oblong", OBLONG, functools.partial(_contenders, dtype="int8"), [HEADLINE])
+    compare("float16, oblong", OBLONG, functools.partial(_contenders, dtype="float16"), [HEADLINE])
+
+
+def unprepared() -> None:
+    cases = {
+        f"{dtype} {shape}{f', {sides} transposed' if sides else ''}": (shape, dtype, sides)
+        for dtype in ("float16", "bfloat16")
+        for shape in (cube(4096), OBLONG[0])
+        for sides in ("", "a", "b")
+    }
+    compare("Resident, with b not prepared", cases, lambda case: _unprepared(*cases[case]), [HEADLINE])
+
+
+def float64() -> None:
+    shapes = [cube(1024), cube(2048), cube(4096), *OBLONG[:2], Shape(16, 11008, 4096)]
+    contenders = functools.partial(_unprepared, dtype="float64")
+    compare("float64, resident, with b not prepared", shapes, contenders, [HEADLINE])
+
+
+def precisions() -> None:
+    """Whether less precision is ever slower than "highest" is on a b that was prepared for it."""
+    shapes = [Shape(1, 4096, 4096), Shape(16, 11008, 4096), Shape(64, 4096, 4096)]
+    cases = {
+        f"{shape}, b " + (f'prepared for "{level}"' if level else "not prepared"): (shape, level)
+        for shape in shapes
+        for level in (None, "highest", "high", "fast")
+    }
+
+    def contenders(case: str) -> Contenders:
+        shape, prepared_for = cases[case]
+        a, b = operands(shape, "float32")
+        placed = [
+            (
+                clgemm.to_device(a),
+                clgemm.prepare(b, precision=prepared_for) if prepared_for else clgemm.to_device(b),
+            )
+            for _ in copies(b.nbytes)
+        ]
+        found = {'"highest"': resident.floats(a, b)}
+        for level, arithmetic in (("high", "float32"), ("fast", "tf32")):
+            found[f'"{level}"'] = contender = Contender(
+                functools.partial(clgemm.gemm, precision=level), placed
+            )
+            require_within(sampled_error(contender.result(), a, b), TOLERANCES[arithmetic])
+        return found
+
+    speed_ups = [SpeedUp(level, ['"highest"']) for level in ('"high"', '"fast"')]
+    compare("float32 with few rows", cases, contenders, speed_ups, means=False)
 
 
 def mma() -> None:

@@ -41,8 +41,17 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
 
             draw(results, chart)
 
-    suite = [int8, gpu.float16, gpu.bfloat16, gpu.fp8, gpu.float32, gpu.tf32]
-    others = [gpu.high, gpu.mma, gpu.few_rows, gpu.calls, gpu.cliffs]
+    suite = [int8, gpu.float16, gpu.bfloat16, gpu.fp8, gpu.float32, gpu.tf32, gpu.float64]
+    others = [
+        gpu.oblong,
+        gpu.unprepared,
+        gpu.high,
+        gpu.precisions,
+        gpu.mma,
+        gpu.few_rows,
+        gpu.calls,
+        gpu.cliffs,
+    ]
     return {section.__name__: section for section in (*suite, *first, *others, *last)}
 
 

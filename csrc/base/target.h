@@ -25,8 +25,9 @@ typedef struct {
 typedef struct {
     const char *variant; /* NULL ends a table */
     int64_t max_m, max_multiplies;
-    int max_n_per_unit; /* columns for each compute unit */
-    bool scales_seldom; /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
+    int max_n_per_unit;       /* columns for each compute unit */
+    bool scales_seldom;       /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
+    bool only_light_epilogue; /* unlike the bounds above, this keeps no rule from competing */
     unsigned arithmetic;
     int side_by_side;   /* the tiles that a compute unit works on at once */
     float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */

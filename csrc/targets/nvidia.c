@@ -3,6 +3,18 @@
 #include "base/target.h"
 
 #define BYTES (CLG_INTEGER_8 | CLG_FP8_CORE)
+/* clang-format off */
+#define DOUBLES_RULES(suffix) \
+    {TIMED("mma_doubles_128x64" suffix, CLG_DOUBLE, 2, 640, 860, 2500)}, \
+    {TIMED("mma_doubles_64x64" suffix, CLG_DOUBLE, 3, 350, 520, 1000)}, \
+    {TIMED("mma_doubles_32x32" suffix, CLG_DOUBLE, 6, 142, 330, 800)}
+#define WGMMA_RULES(prefix, types) \
+    {TIMED(prefix "128x256", types, 1, 590, 590, 895)}, \
+    {TIMED(prefix "128x192", types, 1, 453, 453, 624)}, \
+    {TIMED(prefix "128x128", types, 1, 312, 312, 547)}, \
+    {TIMED(prefix "64x128", types, 1, 230, 230, 284)}, \
+    {TIMED(prefix "64x64", types, 2, 163, 225, 144)}
+/* clang-format on */
 
 static const clg_rule rules[] = {
     {TIMED("weights_stream_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
@@ -41,6 +53,10 @@ static const clg_rule rules[] = {
     {TIMED("bytes_wgmma_128x64", BYTES, 1, 380, 380, 5000), .max_m = 128},
     CLG_WEIGHTS_RULES,
 
+    DOUBLES_RULES(""),
+    DOUBLES_RULES("_packed"),
+    WGMMA_RULES("wgmma_native_", CLG_HALF),
+
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
     {TIMED("tiled_16x128x16", CLG_ORDINARY, 8, 334, 491, 448), .max_m = 16},
     {TIMED("tiled_32x32x16", CLG_ORDINARY, 8, 160, 601, 72), .max_multiplies = 1 << 18},
@@ -52,10 +68,14 @@ static const clg_rule rules[] = {
     /* Reading b sets the pace here, of which the estimate knows nothing. */
     {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
 
-    {TIMED("wgmma_128x256", CLG_WGMMA, 1, 709, 709, 3056)},
-    {TIMED("wgmma_128x128", CLG_WGMMA, 1, 440, 440, 1600)},
-    {TIMED("wgmma_64x128", CLG_WGMMA, 1, 299, 299, 1522)},
-    {TIMED("wgmma_64x64", CLG_WGMMA, 2, 225, 225, 832)},
+    WGMMA_RULES("wgmma_", CLG_WGMMA),
+    {TIMED("wgmma_128x224", CLG_WGMMA, 1, 520, 520, 969)},
+    {TIMED("wgmma_128x160", CLG_WGMMA, 1, 382, 382, 723)},
+    {TIMED("wgmma_turns_128x192", CLG_WGMMA, 1, 444, 444, 600), .only_light_epilogue = true},
+
+    /* These split float32 in registers, so they read b in tiles of either kind, and only once. */
+    {TIMED("mma_split_16x128", CLG_TF32X3, 3, 345, 500, 800), .max_m = 64},
+    {TIMED("mma_split_64x64", CLG_TF32X3, 3, 590, 800, 800), .max_m = 64},
     {TIMED("wgmma_split_128x128", CLG_TF32X3, 1, 1056, 1056, 2927)},
     {TIMED("wgmma_split_64x64", CLG_TF32X3, 1, 551, 551, 8)},
 
@@ -63,6 +83,7 @@ static const clg_rule rules[] = {
     {TIMED("mma_64x128", CLG_MMA, 6, 460, 670, 2012)},
     {TIMED("mma_64x64", CLG_MMA, 4, 293, 441, 3116)},
     {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764)},
+    {TIMED("mma_split_64x64", CLG_TF32X3, 3, 590, 800, 800)},
 
     /* For weights that can neither be rounded nor expanded. */
     {.variant = "weights_stream_8x8", .arithmetic = CLG_HALF},

@@ -176,10 +176,10 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
     return activate_and_narrow(ep, x);
 }
 #else
-INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                                 sum_run sums)
+/* What the output stage takes: the sums with the zero points and the bias. */
+INLINE int_run epilogue_total(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              sum_run sums)
 {
-#pragma OPENCL FP_CONTRACT OFF
     /* sum (a - za)(b - zb) = sum ab - za sum b - zb sum (a - za), which holds modulo 2^32. */
     uint_run centred = sums;
     if (A_ZERO_TERM) centred -= row->a_zero_point * columns->sums;
@@ -188,6 +188,14 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
 #if C_TERM && !C_IS_REAL
     x = ep->is_unguarded ? x + columns->c : add_sat(x, columns->c);
 #endif
+    return x;
+}
+
+INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                                 sum_run sums)
+{
+#pragma OPENCL FP_CONTRACT OFF
+    const int_run x = epilogue_total(ep, row, columns, sums);
 #if STAGE == STAGE_RAW
     return x;
 #elif STAGE == STAGE_DEQUANTIZE

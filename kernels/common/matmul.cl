@@ -7,9 +7,11 @@
     global const char *restrict row_zeros_buffer, global const char *restrict row_scales_buffer,             \
         global const char *restrict column_values_buffer,
 #define LINE_VALUE_BUFFERS row_zeros_buffer, row_scales_buffer, column_values_buffer
+#define PASSED_LINE_VALUES LINE_VALUE_BUFFERS,
 #else
 #define LINE_VALUE_ARGUMENTS
 #define LINE_VALUE_BUFFERS 0, 0, 0
+#define PASSED_LINE_VALUES
 #endif
 
 #define MATMUL_ARGUMENTS                                                                                     \
@@ -18,6 +20,10 @@
         global const char *restrict row_sums_buffer, global const char *restrict column_sums_buffer,         \
         global const char *restrict constants_buffer, global char *scratch_buffer,                           \
         LINE_VALUE_ARGUMENTS const matmul_params p
+/* For a function that takes those too. */
+#define PASSED_ARGUMENTS                                                                                     \
+    a_buffer, b_buffer, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer, constants_buffer,         \
+        scratch_buffer, PASSED_LINE_VALUES p
 
 #define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
 #define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)
@@ -38,15 +44,15 @@ INLINE tile_place place_split(const matmul_params p, int row, int column, uint m
     return place;
 }
 
-/* Tiles are taken column by column within bands of this many tile rows, so that the work-groups that run
- * together share their operands in the cache. */
-#define BAND_ROWS 16u
-
-INLINE tile_place place_tile(const matmul_params p, uint index)
+/* Tiles are taken column by column within bands of tile rows, so that the work-groups that run together share
+ * their operands in the cache. */
+INLINE tile_place place_in_bands(const matmul_params p, uint index, uint band_rows)
 {
     const uint tiles = p.tiles_m * p.tiles_n, matrix = index / tiles, tile = index % tiles;
-    const uint band_tiles = min(BAND_ROWS, (uint)p.tiles_m) * p.tiles_n;
-    const uint first_row = tile / band_tiles * BAND_ROWS, within = tile % band_tiles;
-    const uint rows = min(BAND_ROWS, p.tiles_m - first_row);
+    const uint band_tiles = min(band_rows, (uint)p.tiles_m) * p.tiles_n;
+    const uint first_row = tile / band_tiles * band_rows, within = tile % band_tiles;
+    const uint rows = min(band_rows, p.tiles_m - first_row);
     return place_split(p, first_row + within % rows, within / rows, matrix);
 }
+
+INLINE tile_place place_tile(const matmul_params p, uint index) { return place_in_bands(p, index, 16); }

@@ -26,6 +26,9 @@ typedef struct {
  * runs along K, so one description serves both operands. */
 #define LAYOUT_SWIZZLED 1   /* tensor-core tiles */
 #define LAYOUT_TF32_PAIRS 2 /* float32 as a TF32 block followed by a block of remainders */
+/* Added to a float's bits, this makes the tensor cores' truncation round. The TF32 block keeps the low bits
+ * of that sum, which they ignore, so that it alone gives the float back. */
+#define TF32_HALF_UNIT 0x1000u
 typedef struct {
     clg_long strip_stride, member_stride, line_stride;
     clg_long block_stride, depth_stride;

@@ -45,15 +45,16 @@ INLINE int_run finish_32(int_run y, const epilogue_params e)
 /* Far enough outside int32 that any zero point leaves it outside, and near enough to convert. */
 INLINE long_run whole_floats_to_longs(float_run y) { return to_longs(clamp(y, -0x1p40f, 0x1p40f)); }
 
+/* Next to 1.5 * 2^23 floats are one apart, so adding it rounds, and the integer is in the low bits. */
+#define ROUNDER 0x1.8p23f
+
 INLINE int_run scale_even(int_run x, float_run scale, const epilogue_params e)
 {
 #pragma OPENCL FP_CONTRACT OFF
     const float_run y = to_floats(x) * scale;
     if (sizeof(DST_T) == 4) return finish_64(whole_floats_to_longs(rint(y)), e);
-    /* Next to 1.5 * 2^23 floats are one apart, so the addition rounds, and the integer is in the low bits. */
-    const float rounder = 0x1.8p23f;
     const float_run bounded = clamp(y, (float)(e.min - e.zero_point), (float)(e.max - e.zero_point));
-    return as_ints(bounded + rounder + (float)e.zero_point) - as_int(rounder);
+    return as_ints(bounded + ROUNDER + (float)e.zero_point) - as_int(ROUNDER);
 }
 
 INLINE int_run scale_away(int_run x, float_run scale, const epilogue_params e)

@@ -34,7 +34,8 @@ INLINE src_run read_run(global const SRC_T *src, const pack_params p, int line, 
     if (line >= p.lines || k >= p.depth) return (src_run)0;
     src += layout_offset(p.src, line, k);
 #if SRC_HAS_PAIRS
-    return src[0] + src[p.src.width * p.src.depth];
+    return isfinite(src[0]) ? as_float(as_uint(src[0]) & -2 * TF32_HALF_UNIT) + src[p.src.width * p.src.depth]
+                            : src[0];
 #else
     return src[0];
 #endif
@@ -63,10 +64,11 @@ INLINE void write_run(global DST_T *dst, const matrix_layout layout, dst_run x)
 {
 #if DST_HAS_PAIRS
     /* The nearest TF32 value, or x itself where that is not finite, and the exact remainder. */
-    const dst_run rounded = AS(float, RUN)((AS(uint, RUN)(x) + 0x1000u) & ~0x1FFFu);
-    const VECTOR(int, RUN) is_finite = isfinite(x) && isfinite(rounded);
-    write_piece(dst, is_finite ? rounded : x);
-    write_piece(dst + layout.width * layout.depth, is_finite ? x - rounded : (dst_run)0);
+    const dst_run nudged = AS(float, RUN)(AS(uint, RUN)(x) + TF32_HALF_UNIT);
+    const dst_run high = isfinite(x) && isfinite(nudged) ? nudged : x;
+    const dst_run truncated = AS(float, RUN)(AS(uint, RUN)(high) & -2 * TF32_HALF_UNIT);
+    write_piece(dst, high);
+    write_piece(dst + layout.width * layout.depth, isfinite(x) ? x - truncated : (dst_run)0);
 #else
     write_piece(dst, x);
 #endif

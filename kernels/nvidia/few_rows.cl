@@ -28,7 +28,7 @@ INLINE step_operands load_step(const reader a, global const char *b, const matmu
         UNROLLED
         for (int j = 0; j < 4; j++)
             operands.b[j][h] =
-                load_streaming(b + (long)step * BLOCK_BYTES + swizzled(8 * j + lane / 4, chunk));
+                load_streaming(b + step * STRIP_STEP_BYTES + swizzled(8 * j + lane / 4, chunk));
         UNROLLED
         for (int i = 0; i < 2; i++) {
             const int row = first_row + 8 * i + lane / 4;

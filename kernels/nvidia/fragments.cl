@@ -1,13 +1,25 @@
 /* From a tensor core's sums to the epilogue.
  *
  * A warp holds 16 rows. A lane has, for rows lane / 4 and lane / 4 + 8, two sums of every 8 columns: 16 sums
- * for each *group* of 32 columns. */
+ * for each *group* of 32 columns. Tensor-core tiles are in an order that makes a row's eight sums one run of
+ * adjacent columns; see layout.cl. From a plain B they are four runs of two.
+ *
+ * Compile time: EPILOGUE_WIDTH, 8 or 2. */
 
-/* The run of a group that starts at column lane % 4 * 8, in the upper or the lower row; see layout.cl. */
+#define GROUP_RUNS (8 / EPILOGUE_WIDTH)
+
+/* Where a lane's run starts in its group. Its sums start at 4 * run. */
+INLINE int run_column(int run) { return 8 * run + get_local_id(0) % 4 * EPILOGUE_WIDTH; }
+
+/* A run in the upper or the lower row. */
 INLINE sum_run fragment_run(const SUM_T *sums, int lower)
 {
     const SUM_T *s = sums + 2 * lower;
+#if EPILOGUE_WIDTH == 8
     return (sum_run)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]);
+#else
+    return (sum_run)(s[0], s[1]);
+#endif
 }
 
 INLINE void prefetch_line(global const void *address)
@@ -28,13 +40,27 @@ INLINE void prefetch_columns(const epilogue *ep, int first, int count)
         prefetch_line(column_ints(ep, ep->e.stage_values_at[v]) + column);
 }
 
-/* Whether the warp may store up to 256 columns without guards. */
-INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
+/* The same for 16 rows. */
+INLINE void prefetch_rows(const epilogue *ep, int first)
 {
-    const bool rows_are_aligned = IS_ALIGNED((size_t)ep->dst | ep->e.dst_row_stride * sizeof(DST_T), 16);
-    if (!epilogue_is_simple(ep, first + count) || !rows_are_aligned) return false;
+    const int row = min(first + (int)get_local_id(0) % 16, ep->m - 1);
+    if (A_ZERO_TERM && ep->e.has_row_zeros) prefetch_line(ep->row_zeros + ep->first_row + row);
+    if (SCALES_ROWS && ep->e.has_row_scales) prefetch_line(ep->row_scales + ep->first_row + row);
+}
+
+/* Whether the columns before `end` can be stored without guards, provided that their bias is safe. */
+INLINE bool is_regular(const epilogue *ep, int end)
+{
+    return epilogue_is_simple(ep, end) &&
+           IS_ALIGNED((size_t)ep->dst | ep->e.dst_row_stride * sizeof(DST_T), 16);
+}
+
+/* For a whole warp, and up to 256 regular columns, a multiple of 8. */
+INLINE bool bias_is_safe(const epilogue *ep, int first, int count)
+{
 #if C_TERM && !C_IS_REAL
-    const uint8 magnitudes = abs(READ_ALIGNED(int, 8, ep->c + first + get_local_id(0) % 32 * 8 % count));
+    const int column = first + min((int)get_local_id(0) % 32 * 8, count - 8);
+    const uint8 magnitudes = abs(READ_ALIGNED(int, 8, ep->c + column));
     const uint4 four = max(magnitudes.lo, magnitudes.hi);
     uint largest = max(max(four.x, four.y), max(four.z, four.w));
     __asm__ volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(largest));
@@ -44,61 +70,23 @@ INLINE bool needs_no_guards(const epilogue *ep, int first, int count)
 #endif
 }
 
-/* Stores one group. `place` counts the groups that are staged already, and `is_last` sends them on. */
-INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column,
-                        const SUM_T sums[16], local uint *staging, int place, bool is_last);
-
-#if STAGING_ROW_BYTES
-/* staging.cl has that function. */
-#define STAGED_GROUPS (STAGING_ROW_BYTES / 32 / (int)sizeof(DST_T))
-#else
-#define STAGED_GROUPS 1
-
-INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column,
-                        const SUM_T sums[16], local uint *staging, int place, bool is_last)
+/* A lane's two of 16 rows. `row_sums` holds theirs, and is read only under ROW_SUMS_FUSED. */
+INLINE void load_fragment_rows(const epilogue *ep, int first_row, local const uint *row_sums,
+                               epilogue_row rows[2])
 {
-    const epilogue_columns columns = epilogue_load_columns(ep, first_column + get_local_id(0) % 4 * 8);
-    sink_store(ep, &rows[0], &columns, fragment_run(sums, 0));
-    sink_store(ep, &rows[1], &columns, fragment_run(sums, 1));
-}
-#endif
-
-INLINE void load_fragment_rows(const epilogue *ep, int first_row, uint2 row_sums, epilogue_row rows[2])
-{
-    const int row = first_row + get_local_id(0) % 32 / 4;
-    rows[0] = epilogue_load_row(ep, row, row_sums.x);
-    rows[1] = epilogue_load_row(ep, row + 8, row_sums.y);
+    UNROLLED
+    for (int lower = 0; lower < 2; lower++) {
+        const int row = get_local_id(0) % 32 / 4 + 8 * lower;
+        rows[lower] = epilogue_load_row(ep, first_row + row, ROW_SUMS_FUSED ? row_sums[row] : 0);
+    }
 }
 
-/* Stores `bands` times 16 rows by `groups` groups. row_sums is read only under ROW_SUMS_FUSED, with one band.
- *
- * The usual tile takes straight-line code without guards. Any other takes a loop, because that code with
- * its guards, once for each group, would outgrow the instruction cache. */
-INLINE void store_fragments(const epilogue *ep, int first_row, int first_column, int bands, int groups,
-                            const SUM_T *sums, uint2 row_sums, local uint *staging)
+/* For a loop over the groups, since registers cannot be indexed at run time. The usual tile takes
+ * straight-line code, but that code with its guards, once for each group, would outgrow the instruction
+ * cache. */
+INLINE void choose_group(SUM_T chosen[16], const SUM_T *sums, int groups, int group)
 {
-    epilogue_row rows[2];
-    if (needs_no_guards(ep, first_column, 32 * groups)) {
-        const epilogue unguarded = epilogue_without_guards(*ep);
-        UNROLLED
-        for (int band = 0; band < bands; band++) {
-            load_fragment_rows(ep, first_row + 16 * band, row_sums, rows);
-            UNROLLED
-            for (int group = 0; group < groups; group++)
-                store_group(&unguarded, rows, first_column + 32 * group, sums + 16 * (band * groups + group),
-                            staging, group % STAGED_GROUPS,
-                            (group + 1) % STAGED_GROUPS == 0 || group + 1 == groups);
-        }
-        return;
-    }
-    NOT_UNROLLED
-    for (int turn = 0; turn < bands * groups; turn++) {
-        /* Registers cannot be indexed at run time. */
-        SUM_T chosen[16];
-        UNROLLED
-        for (int i = 0; i < 16 * bands * groups; i++)
-            if (i < 16 || i / 16 == turn) chosen[i % 16] = sums[i];
-        if (turn % groups == 0) load_fragment_rows(ep, first_row + turn / groups * 16, row_sums, rows);
-        store_group(ep, rows, first_column + turn % groups * 32, chosen, staging, 0, true);
-    }
+    UNROLLED
+    for (int i = 0; i < 16 * groups; i++)
+        if (i < 16 || i / 16 == group) chosen[i % 16] = sums[i];
 }

@@ -3,7 +3,9 @@
  * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them
  * as comments, and runtime/compiler.c reveals them in the PTX before it is assembled.
  *
- * Compile time: WGMMA_N (a power of two from 16 to 256), and those of ptx.cl. */
+ * Compile time: WGMMA_N (one that has a list of registers below), and those of ptx.cl; optionally, for
+ * two-byte floats, A_IS_TRANSPOSED and B_IS_TRANSPOSED, where an operand's lines lie side by side;
+ * POLLS_BARRIERS, for compute capability 8, which has mbarriers but cannot sleep at one. */
 
 #define SM90A(text) "//sm90a " text
 
@@ -24,11 +26,17 @@ INLINE void barrier_expect(uint barrier, uint bytes)
                      : "memory");
 }
 
+#if POLLS_BARRIERS
+#define BARRIER_TEST "mbarrier.test_wait"
+#else
+#define BARRIER_TEST "mbarrier.try_wait"
+#endif
+
 INLINE void barrier_wait(uint barrier, uint parity)
 {
     uint is_over;
     do {
-        __asm__ volatile("{.reg .pred over; mbarrier.try_wait.parity.shared::cta.b64 over, [%1], %2;"
+        __asm__ volatile("{.reg .pred over; " BARRIER_TEST ".parity.shared::cta.b64 over, [%1], %2;"
                          " selp.u32 %0, 1, 0, over;}"
                          : "=r"(is_over)
                          : "r"(barrier), "r"(parity)
@@ -39,10 +47,35 @@ INLINE void barrier_wait(uint barrier, uint parity)
 /* Makes this work-item's ordinary stores to local memory visible to the copy engine and to wgmma. */
 INLINE void publish_local_stores(void) { __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+/* Before a buffer that ordinary loads read goes back to the copy engine. Arriving at a barrier does not wait
+ * for them, and beside wgmma they can take longer than the next copy does. */
+INLINE void finish_local_loads(void) { publish_local_stores(); }
+
 INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+
+/* True for one lane of a whole warp, always the same. The assembler knows that, and otherwise puts a loop
+ * over the lanes around each copy. */
+INLINE bool is_elected(void)
+{
+    uint is_chosen;
+    __asm__ volatile("{.reg .pred chosen; elect.sync _|chosen, 0xffffffff; selp.u32 %0, 1, 0, chosen;}"
+                     : "=r"(is_chosen));
+    return is_chosen;
+}
 
 /* A barrier for only `items` of the work-group. */
 #define SYNC_ITEMS(items) __asm__ volatile("bar.sync 1, %0;" ::"n"(items) : "memory")
+
+/* The same by one of 16 numbers, of which 0 and 1 are taken. Those of the items that only arrive do not wait.
+ */
+INLINE void sync_at(uint number, uint items)
+{
+    __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(items) : "memory");
+}
+INLINE void arrive_at(uint number, uint items)
+{
+    __asm__ volatile("bar.arrive %0, %1;" ::"r"(number), "r"(items) : "memory");
+}
 
 INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier)
 {
@@ -52,12 +85,14 @@ INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier
         : "memory");
 }
 
-INLINE void store_bulk(global void *dst, uint src, uint bytes)
+/* The same for data that is read once, and should be the first to leave the second-level cache. */
+INLINE void copy_bulk_streaming(uint dst, global const char *src, uint bytes, uint barrier)
 {
-    __asm__ volatile(
-        "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::"l"(dst),
-        "r"(src), "r"(bytes)
-        : "memory");
+    __asm__ volatile("{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+                     " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                     " [%0], [%1], %2, [%3], policy;}" ::"r"(dst),
+                     "l"(src), "r"(bytes), "r"(barrier)
+                     : "memory");
 }
 
 /* Copies the box of `map` whose corner is (byte, row), swizzled, with zeros outside the matrix. */
@@ -69,6 +104,32 @@ INLINE void copy_box(uint dst, global const char *map, int byte, int row, uint b
                      : "memory");
 }
 
+/* A place in a batch of matrices. `matrix` is an offset from the first, in units of MATRIX_UNIT_BYTES. */
+typedef struct {
+    int byte, row, matrix;
+} box_corner;
+#define MATRIX_UNIT_BYTES 16
+
+INLINE void load_box(uint dst, global const char *map, box_corner at, uint barrier)
+{
+    __asm__ volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(dst),
+                     "l"(map), "r"(at.byte), "r"(at.row), "r"(at.matrix), "r"(barrier)
+                     : "memory");
+}
+
+/* Drops what lies outside the matrix. */
+INLINE void store_box(global const char *map, box_corner at, uint src)
+{
+    __asm__ volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(map),
+        "r"(at.byte), "r"(at.row), "r"(at.matrix), "r"(src)
+        : "memory");
+}
+INLINE void commit_stores(void) { __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+/* Until this work-item's committed stores have left local memory. */
+INLINE void wait_for_stores(void) { __asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
 #define TENSOR_MAP_BYTES 128
 #define SET_MAP_FIELD(draft, field, size, operands, constraint, value)                                       \
     __asm__ volatile(SM90A("tensormap.replace.tile." field ".shared::cta.b1024." size " [%0], " operands     \
@@ -76,28 +137,44 @@ INLINE void copy_box(uint dst, global const char *map, int byte, int row, uint b
                      constraint(value)                                                                       \
                      : "memory")
 
-/* A whole warp describes a byte matrix, to be copied in boxes of one step by `box_rows`. OpenCL has no call
- * for this on the host. The description is drafted in local memory and published at `map`. */
-INLINE void write_tensor_map(global char *map, local uint *draft_words, global const char *matrix,
-                             uint row_bytes, uint rows, ulong pitch_bytes, uint box_rows)
+/* A matrix of bytes, and the boxes in which it is copied. A box is 32, 64 or 128 bytes wide, and swizzled. */
+typedef struct {
+    global const char *start;
+    uint row_bytes, rows;
+    ulong pitch_bytes;
+    uint box_bytes, box_rows;
+    bool is_batch; /* for load_box() and store_box(), and not for copy_box() */
+} boxed_matrix;
+
+/* A whole warp describes a matrix to the copy engine, since OpenCL has no call for this on the host. The
+ * description is drafted in local memory and published at `map`. */
+INLINE void map_matrix(global char *map, local uint *draft_words, const boxed_matrix matrix)
 {
     const uint lane = get_local_id(0) % 32, draft = LOCAL_ADDRESS(draft_words);
     draft_words[lane] = 0;
     sync_warp();
     if (lane == 0) {
-        SET_MAP_FIELD(draft, "global_address", "b64", "%1", "l", matrix);
-        SET_MAP_FIELD(draft, "rank", "b32", "%1", "n", 1); /* the rank less one */
-        SET_MAP_FIELD(draft, "box_dim", "b32", "0, %1", "r", STEP_BYTES);
-        SET_MAP_FIELD(draft, "box_dim", "b32", "1, %1", "r", box_rows);
-        SET_MAP_FIELD(draft, "global_dim", "b32", "0, %1", "r", row_bytes);
-        SET_MAP_FIELD(draft, "global_dim", "b32", "1, %1", "r", rows);
-        SET_MAP_FIELD(draft, "global_stride", "b64", "0, %1", "l", pitch_bytes);
+        SET_MAP_FIELD(draft, "global_address", "b64", "%1", "l", matrix.start);
+        SET_MAP_FIELD(draft, "rank", "b32", "%1", "r", matrix.is_batch ? 2 : 1); /* the rank less one */
+        SET_MAP_FIELD(draft, "box_dim", "b32", "0, %1", "r", matrix.box_bytes);
+        SET_MAP_FIELD(draft, "box_dim", "b32", "1, %1", "r", matrix.box_rows);
+        SET_MAP_FIELD(draft, "global_dim", "b32", "0, %1", "r", matrix.row_bytes);
+        SET_MAP_FIELD(draft, "global_dim", "b32", "1, %1", "r", matrix.rows);
+        SET_MAP_FIELD(draft, "global_stride", "b64", "0, %1", "l", matrix.pitch_bytes);
         SET_MAP_FIELD(draft, "element_stride", "b32", "0, %1", "r", 1);
         SET_MAP_FIELD(draft, "element_stride", "b32", "1, %1", "r", 1);
+        if (matrix.is_batch) {
+            SET_MAP_FIELD(draft, "box_dim", "b32", "2, %1", "r", 1);
+            SET_MAP_FIELD(draft, "global_dim", "b32", "2, %1", "r", INT_MAX);
+            SET_MAP_FIELD(draft, "global_stride", "b64", "1, %1", "l", (ulong)MATRIX_UNIT_BYTES);
+            SET_MAP_FIELD(draft, "element_stride", "b32", "2, %1", "r", 1);
+        }
         SET_MAP_FIELD(draft, "elemtype", "b32", "%1", "n", 0);          /* bytes */
         SET_MAP_FIELD(draft, "interleave_layout", "b32", "%1", "n", 0); /* none */
-        SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 3);      /* 128 bytes */
         SET_MAP_FIELD(draft, "fill_mode", "b32", "%1", "n", 0);         /* zeros */
+        if (matrix.box_bytes == 32) SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 1);
+        if (matrix.box_bytes == 64) SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 2);
+        if (matrix.box_bytes == 128) SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 3);
     }
     sync_warp();
     __asm__ volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
@@ -106,8 +183,17 @@ INLINE void write_tensor_map(global char *map, local uint *draft_words, global c
                      : "memory");
     __asm__ volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
     /* Some assemblers let the first copy overtake the publication without this. */
-    __asm__ volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+    commit_stores();
+    wait_for_stores();
     sync_warp();
+}
+
+/* For copy_box(), in boxes of one step by `box_rows`. */
+INLINE void write_tensor_map(global char *map, local uint *draft_words, global const char *matrix,
+                             uint row_bytes, uint rows, ulong pitch_bytes, uint box_rows)
+{
+    const boxed_matrix boxed = {matrix, row_bytes, rows, pitch_bytes, STEP_BYTES, box_rows, false};
+    map_matrix(map, draft_words, boxed);
 }
 
 /* How wgmma finds a tile: its address, 1024 bytes from 8 lines to the next 8, and the 128-byte swizzle.
@@ -116,6 +202,14 @@ INLINE ulong tile_descriptor(uint address)
 {
     return (address & 0x3FFFF) >> 4 | 1UL << 16 | (1024UL >> 4) << 32 | 1UL << 62;
 }
+
+/* The same for a transposed tile, which has a block for each 64 lines and in it a row for each term. Adding
+ * TRANSPOSED_QUARTER moves on by 32 bytes of K. */
+INLINE ulong transposed_descriptor(uint address)
+{
+    return tile_descriptor(address) + ((BLOCK_BYTES / 16UL - 1) << 16);
+}
+#define TRANSPOSED_QUARTER (BLOCK_BYTES / 4 / 16)
 
 /* A warpgroup gives registers up (dec), or waits for those that another gave up (inc). */
 #define SET_REGISTERS(direction, count)                                                                      \
@@ -156,9 +250,27 @@ INLINE void hold(uint4 *fragment)
 #elif WGMMA_N == 64
 #define WGMMA_SUMS(s) SUMS_32(s, 0)
 #define WGMMA_REGISTERS FIRST_30 ",%30,%31"
+#elif WGMMA_N == 80
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_8(s, 32)
+#define WGMMA_REGISTERS FIRST_30 TEN(3)
+#elif WGMMA_N == 96
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_8(s, 32), SUMS_8(s, 40)
+#define WGMMA_REGISTERS FIRST_30 TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47"
+#elif WGMMA_N == 112
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_8(s, 32), SUMS_8(s, 40), SUMS_8(s, 48)
+#define WGMMA_REGISTERS FIRST_30 TEN(3) TEN(4) ",%50,%51,%52,%53,%54,%55"
 #elif WGMMA_N == 128
 #define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32)
 #define WGMMA_REGISTERS FIRST_60 ",%60,%61,%62,%63"
+#elif WGMMA_N == 160
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_8(s, 64), SUMS_8(s, 72)
+#define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7)
+#elif WGMMA_N == 192
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64)
+#define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
+#elif WGMMA_N == 224
+#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64), SUMS_8(s, 96), SUMS_8(s, 104)
+#define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) ",%110,%111"
 #elif WGMMA_N == 256
 #define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64), SUMS_32(s, 96)
 #define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
@@ -168,17 +280,24 @@ INLINE void hold(uint4 *fragment)
     "wgmma.mma_async.sync.aligned.m64n" TEXT(WGMMA_N) "k" TEXT(MMA_K) MMA_SUMS MMA_OPERANDS                  \
         " {" WGMMA_REGISTERS "}, "
 
-/* No negation, and for two-byte floats no transposition. */
-#if MMA_K == 16
+/* No negation, and for two-byte floats which operands are transposed. */
+#if A_IS_TRANSPOSED || B_IS_TRANSPOSED
+#define WGMMA_OPTIONS ", 1, 1, " TEXT(A_IS_TRANSPOSED) ", " TEXT(B_IS_TRANSPOSED)
+#elif MMA_K == 16
 #define WGMMA_OPTIONS ", 1, 1, 0, 0"
 #elif MMA_IS_FLOAT
 #define WGMMA_OPTIONS ", 1, 1"
 #else
 #define WGMMA_OPTIONS ""
 #endif
+#if MMA_K == 16
+#define FRAGMENT_OPTIONS ", 1, 1, 0"
+#else
+#define FRAGMENT_OPTIONS WGMMA_OPTIONS
+#endif
 
 /* Four warps start sums (64 x WGMMA_N) = a * b over 32 bytes of K, plus the old sums if `adds`. */
-INLINE void wgmma(SUM_T sums[WGMMA_N / 2], ulong a, ulong b, uint adds)
+INLINE void wgmma(MMA_SUM_T sums[WGMMA_N / 2], ulong a, ulong b, uint adds)
 {
     __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION
                            "%[a], %[b], adds" WGMMA_OPTIONS ";}")
@@ -186,11 +305,11 @@ INLINE void wgmma(SUM_T sums[WGMMA_N / 2], ulong a, ulong b, uint adds)
                      : [a] "l"(a), [b] "l"(b), [adds] "r"(adds));
 }
 
-/* The same, always adding, for two-byte floats whose `a` is a fragment as mma() takes it. The fragment's
- * registers must not change before a wait. */
-INLINE void wgmma_fragment(SUM_T sums[WGMMA_N / 2], uint4 a, ulong b)
+/* The same, for an `a` that is a fragment as mma() takes it. Its registers must not change before a wait. */
+INLINE void wgmma_fragment(MMA_SUM_T sums[WGMMA_N / 2], uint4 a, ulong b, uint adds)
 {
-    __asm__ volatile(SM90A(WGMMA_INSTRUCTION "{%[x], %[y], %[z], %[w]}, %[b], 1, 1, 1, 0;")
+    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION
+                           "{%[x], %[y], %[z], %[w]}, %[b], adds" FRAGMENT_OPTIONS ";}")
                      : WGMMA_SUMS(sums)
-                     : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "l"(b));
+                     : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "l"(b), [adds] "r"(adds));
 }

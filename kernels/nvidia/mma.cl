@@ -1,73 +1,45 @@
 /* Tensor cores through mma.sync, for compute capability 8.0 and later. A work-group computes
- * TILE_M x TILE_N results with WARPS_M x WARPS_N warps, while cp.async keeps RING_DEPTH - 1 steps of both
- * operands on their way into local memory.
+ * TILE_M x TILE_N results, while cp.async keeps RING_DEPTH - 1 steps of both
+ * operands on their way into local memory. mma_chunks.cl or mma_doubles.cl copies and multiplies them.
  *
- * Compile time: TILE_M, TILE_N, WARPS_M, WARPS_N, RING_DEPTH, and those of ptx.cl.
- * Run time:     A has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
- * Edges:        rows and strips clamp to the last, and A reads as zero past K. */
+ * Compile time: TILE_M, TILE_N; WARP_ROWS and WARP_COLUMNS, a warp's part of them; RING_DEPTH; and those of
+ *               ptx.cl. */
 
-#define WARP_ROWS (TILE_M / WARPS_M)
-#define WARP_COLUMNS (TILE_N / WARPS_N)
+#define WARPS_N (TILE_N / WARP_COLUMNS)
 #define SUM_COUNT (WARP_ROWS * WARP_COLUMNS / 32)
 #define A_BYTES (TILE_M * STEP_BYTES)
 #define BUFFER_BYTES ((TILE_M + TILE_N) * STEP_BYTES)
-/* Eight work-items copy a line, so this many lines are copied at once. */
-#define COPY_LINES (GROUP_SIZE / 8)
 
-typedef struct {
-    global const char *a[TILE_M / COPY_LINES], *b[TILE_N / STRIP_LINES];
-    int a_bytes_left; /* from this work-item's chunk to the end of the row */
-} copier;
-
-INLINE copier open_copier(const reader a, global const B_T *b, const matmul_params p, tile_place place)
+INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column,
+                        const SUM_T sums[16])
 {
-    const int line = get_local_id(0) / 8, chunk = get_local_id(0) % 8;
-    copier from;
     UNROLLED
-    for (int i = 0; i < TILE_M / COPY_LINES; i++) {
-        const int row = place.row * TILE_M + line + i * COPY_LINES;
-        from.a[i] = (global const char *)(reader_row(&a, row) + place.k_begin) + chunk * 16;
+    for (int run = 0; run < GROUP_RUNS; run++) {
+        const epilogue_columns columns = epilogue_load_columns(ep, first_column + run_column(run));
+        sink_store(ep, &rows[0], &columns, fragment_run(sums + 4 * run, 0));
+        sink_store(ep, &rows[1], &columns, fragment_run(sums + 4 * run, 1));
     }
-    UNROLLED
-    for (int i = 0; i < TILE_N / STRIP_LINES; i++) {
-        const int strip = min(place.column * (TILE_N / STRIP_LINES) + i, (p.n - 1) / STRIP_LINES);
-        from.b[i] = (global const char *)(b + strip * p.b.strip_stride + (long)place.k_begin * STRIP_LINES) +
-                    get_local_id(0) * 16;
-    }
-    from.a_bytes_left = (p.k - place.k_begin) * (int)sizeof(A_T) - chunk * 16;
-    return from;
 }
 
-INLINE void copy_step(const copier *from, int step, uint buffer)
+INLINE void store_sums(const epilogue *ep, int first_row, int first_column, const SUM_T sums[SUM_COUNT])
 {
-    const uint item = get_local_id(0), a_bytes = clamp(from->a_bytes_left - step * STEP_BYTES, 0, 16);
-    UNROLLED
-    for (int i = 0; i < TILE_M / COPY_LINES; i++)
-        copy_async(buffer + swizzled(item / 8, item % 8) + i * COPY_LINES * STEP_BYTES,
-                   from->a[i] + step * STEP_BYTES, a_bytes);
-    UNROLLED
-    for (int byte = 0; byte < TILE_N * STEP_BYTES; byte += GROUP_SIZE * 16)
-        copy_async(buffer + A_BYTES + byte + item * 16,
-                   from->b[byte / BLOCK_BYTES] + (long)step * BLOCK_BYTES + byte % BLOCK_BYTES, 16);
-}
-
-/* Multiplies the `quarter`-th 32 bytes of a step. a and b are this warp's lines in local memory. */
-INLINE void multiply_quarter(SUM_T sums[SUM_COUNT], uint a, uint b, int quarter)
-{
-    const uint lane = get_local_id(0) % 32;
-    a += swizzled(lane % 16, 2 * quarter + lane / 16);
-    b += swizzled(lane % 8 + lane / 16 * 8, 2 * quarter + lane / 8 % 2);
-    uint4 b_fragments[WARP_COLUMNS / 16];
-    UNROLLED
-    for (int j = 0; j < WARP_COLUMNS / 16; j++) b_fragments[j] = load_matrices(b + j * 16 * STEP_BYTES);
-    UNROLLED
-    for (int i = 0; i < WARP_ROWS / 16; i++) {
-        const uint4 a_fragment = load_matrices(a + i * 16 * STEP_BYTES);
+    const int groups = WARP_COLUMNS / 32;
+    epilogue_row rows[2];
+    if (is_regular(ep, first_column + WARP_COLUMNS) && bias_is_safe(ep, first_column, WARP_COLUMNS)) {
+        const epilogue unguarded = epilogue_without_guards(*ep);
         UNROLLED
-        for (int j = 0; j < WARP_COLUMNS / 16; j++) {
-            mma(sums + i * WARP_COLUMNS / 2 + 8 * j, a_fragment, b_fragments[j].lo);
-            mma(sums + i * WARP_COLUMNS / 2 + 8 * j + 4, a_fragment, b_fragments[j].hi);
+        for (int turn = 0; turn < SUM_COUNT / 16; turn++) {
+            if (turn % groups == 0) load_fragment_rows(ep, first_row + turn / groups * 16, 0, rows);
+            store_group(&unguarded, rows, first_column + turn % groups * 32, sums + 16 * turn);
         }
+        return;
+    }
+    NOT_UNROLLED
+    for (int turn = 0; turn < SUM_COUNT / 16; turn++) {
+        SUM_T chosen[16];
+        choose_group(chosen, sums, SUM_COUNT / 16, turn);
+        if (turn % groups == 0) load_fragment_rows(ep, first_row + turn / groups * 16, 0, rows);
+        store_group(ep, rows, first_column + turn % groups * 32, chosen);
     }
 }
 
@@ -83,7 +55,8 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
 
     UNROLLED
     for (int step = 0; step < RING_DEPTH - 1; step++) {
-        if (step < steps) copy_step(&from, step, ring + step * BUFFER_BYTES);
+        if (step < steps)
+            copy_step(&from, step, ring + step * BUFFER_BYTES, ring + step * BUFFER_BYTES + A_BYTES);
         commit_copies();
     }
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
@@ -101,7 +74,8 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
         /* The tensor cores get work before the copies are issued. */
         multiply_quarter(sums, a, b, 0);
         if (step + RING_DEPTH - 1 < steps)
-            copy_step(&from, step + RING_DEPTH - 1, ring + vacant * BUFFER_BYTES);
+            copy_step(&from, step + RING_DEPTH - 1, ring + vacant * BUFFER_BYTES,
+                      ring + vacant * BUFFER_BYTES + A_BYTES);
         commit_copies();
         UNROLLED
         for (int quarter = 1; quarter < 4; quarter++) multiply_quarter(sums, a, b, quarter);
@@ -109,6 +83,5 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
         current = current == RING_DEPTH - 1 ? 0 : current + 1;
     }
 
-    store_fragments(&ep, place.row * TILE_M + warp_row, first_column, WARP_ROWS / 16, WARP_COLUMNS / 32, sums,
-                    0, 0);
+    store_sums(&ep, place.row * TILE_M + warp_row, first_column, sums);
 }

@@ -4,20 +4,25 @@
  * 32 of them. The 32 lanes of a warp must reach each instruction together.
  *
  * Compile time: A_PTX and B_PTX, the types that are multiplied; MMA_K, the terms of one instruction;
- *               MMA_IS_FLOAT; WIDENS_TO_HALF, where A_T and B_T are minifloats that mma() decodes. */
+ *               MMA_IS_FLOAT; WIDENS_TO_HALF, where A_T and B_T are minifloats that mma() decodes;
+ *               SPLITS_FLOATS, where mma() makes three TF32 products of float32;
+ *               B_HAS_PAIRS, where its tiles have LAYOUT_TF32_PAIRS. */
 
 #define STEP_BYTES 128
 #define STEP_TERMS (STEP_BYTES / (int)sizeof(A_T))
 #define STRIP_LINES 64 /* of packed B */
 #define BLOCK_BYTES (STRIP_LINES * STEP_BYTES)
+#define STRIP_STEP_BYTES ((1L + B_HAS_PAIRS) * BLOCK_BYTES) /* from one step of a strip to the next */
 
 #define TEXT_NOW(x) #x
 #define TEXT(x) TEXT_NOW(x)
 #define MMA_OPERANDS "." TEXT(A_PTX) "." TEXT(B_PTX)
 #if MMA_IS_FLOAT
+#define MMA_SUM_T float
 #define MMA_SUMS ".f32"
 #define SUM_OPERAND(x) "+f"(x)
 #else
+#define MMA_SUM_T uint
 #define MMA_SUMS ".s32"
 #define SUM_OPERAND(x) "+r"(x)
 #endif
@@ -28,7 +33,8 @@
 /* Where chunk `chunk` of line `line` lies in a swizzled tile. */
 INLINE uint swizzled(uint line, uint chunk) { return line * STEP_BYTES + (chunk ^ line % 8) * 16; }
 
-INLINE void mma_instruction(SUM_T sums[4], uint4 a, uint2 b)
+#ifdef MMA_K /* which float64 lacks */
+INLINE void mma_instruction(MMA_SUM_T sums[4], uint4 a, uint2 b)
 {
     __asm__ volatile(
         "mma.sync.aligned.m16n8k" TEXT(MMA_K) ".row.col" MMA_SUMS MMA_OPERANDS MMA_SUMS
@@ -37,8 +43,24 @@ INLINE void mma_instruction(SUM_T sums[4], uint4 a, uint2 b)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+/* Floats as tensor cores take them in two parts: the nearest finite TF32 value, and the remainder. They
+ * ignore the low bits of both. */
+typedef struct {
+    uint4 high, low;
+} tf32_parts;
+
+/* `is_nudged` where x comes from the first block of a pair, and has TF32_HALF_UNIT added already. */
+INLINE tf32_parts split_floats(uint4 x, bool is_nudged)
+{
+    const float largest = 0x1.FFCp127f;
+    const uint4 high = is_nudged ? x : as_uint4(fmin(fmax(as_float4(x), -largest), largest)) + TF32_HALF_UNIT;
+    const float4 whole = as_float4(is_nudged ? x - TF32_HALF_UNIT : x);
+    const tf32_parts parts = {high, as_uint4(whole - as_float4(high & -2 * TF32_HALF_UNIT))};
+    return parts;
+}
+
 /* sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8). */
-INLINE void mma(SUM_T sums[4], uint4 a, uint2 b)
+INLINE void mma(MMA_SUM_T sums[4], uint4 a, uint2 b)
 {
 #if WIDENS_TO_HALF
     /* Even bytes, then odd ones: an order of the terms that is the same for both operands. */
@@ -50,10 +72,20 @@ INLINE void mma(SUM_T sums[4], uint4 a, uint2 b)
             (uint4)(HALVES(A_T, upper), HALVES(A_T, lower), HALVES(A_T, upper >> 8), HALVES(A_T, lower >> 8)),
             (uint2)(HALVES(B_T, column), HALVES(B_T, column >> 8)));
     }
+#elif SPLITS_FLOATS
+    /* Tensor cores truncate as they add, so the products join the sums by an addition that rounds. */
+    const tf32_parts rows = split_floats(a, false), column = split_floats(b.xyxy, B_HAS_PAIRS);
+    float products[4] = {0};
+    mma_instruction(products, rows.low, column.high.lo);
+    mma_instruction(products, rows.high, column.low.lo);
+    mma_instruction(products, rows.high, column.high.lo);
+    UNROLLED
+    for (int i = 0; i < 4; i++) sums[i] += products[i];
 #else
     mma_instruction(sums, a, b);
 #endif
 }
+#endif
 
 /* The bytes of (low, high) that the four digits of `selector` name. */
 INLINE uint pick_bytes(uint low, uint high, uint selector)

@@ -1,81 +1,259 @@
-/* Results pass through local memory, STAGING_ROW_BYTES of each of the warp's rows at a time. Whole rows of a
- * usual tile then leave by the copy engine, while the warp goes on; any others go to the sink in coalesced
- * stores. */
+/* A warp's results leave by way of STAGING_BYTES of local memory. Those of a usual tile go in *parcels* that
+ * fill it, which the copy engine takes away in boxes of 16 rows while the warp goes on. Any others go to the
+ * sink in coalesced stores.
+ *
+ * Compile time: STAGING_BYTES; TILE_N; SLABS, of 64 rows, in each of which the warp has 16;
+ *               BOX_GROUPS, the width of a box; HOLDS_PARCEL, where registers can keep a tile's last. */
 
-/* Rows whose runs are stored together are shifted into different banks. */
-INLINE local DST_T *staged_row(local uint *staging, uint row)
+#define ROW_GROUPS (TILE_N / 32)
+#define WARP_GROUPS (SLABS * ROW_GROUPS)
+#define GROUP_BYTES (16 * 32 * DST_BYTES)
+#define PARCEL_GROUPS (STAGING_BYTES / GROUP_BYTES)
+#define LAST_PARCEL ((WARP_GROUPS - 1) / PARCEL_GROUPS * PARCEL_GROUPS) /* its first group */
+#define BOX_ROW_BYTES (BOX_GROUPS * 32 * DST_BYTES)
+#define RUN_WORDS (EPILOGUE_WIDTH * DST_BYTES / 4)
+#define CAN_SATURATE (STAGE == STAGE_EVEN && DST_BYTES == 1)
+
+/* A lane's share, and the corner of the warp's results. */
+typedef struct {
+    uint words[PARCEL_GROUPS][GROUP_RUNS][2][RUN_WORDS];
+    box_corner corner;
+    bool is_waiting;
+} parcel;
+
+typedef struct {
+    global char *map;
+    local uint *staging;
+    parcel held;
+} outlet;
+
+/* For a whole warp. A dst that the copy engine cannot address gets a map that is never used. */
+INLINE void map_results(global char *map, local uint *draft, const epilogue *first)
 {
-    const uint classes = sizeof(DST_T) == 1 ? 4 : 2, shift = sizeof(DST_T) == 4 ? 16 : 128 / classes;
-    const uint byte =
-        row % classes * (16 / classes * STAGING_ROW_BYTES + shift) + row / classes * STAGING_ROW_BYTES;
-    return (local DST_T *)(staging + byte / 4);
+    const boxed_matrix dst = {(global const char *)((size_t)first->dst & -16L),
+                              first->n * DST_BYTES,
+                              first->m,
+                              max(first->e.dst_row_stride * DST_BYTES & -16L, 16L),
+                              BOX_ROW_BYTES,
+                              16,
+                              true};
+    map_matrix(map, draft, dst);
 }
 
-/* The low `bytes` of each even value, and after them those of the odd value that follows it. */
-INLINE uint4 join_pairs(uint8 x, int bytes)
+/* For a box_corner. */
+INLINE ulong matrix_of(const epilogue *ep, const epilogue *first)
 {
-    const uint selector = bytes == 1 ? 0x40 : 0x5410;
-    return (uint4)(pick_bytes(x.s0, x.s1, selector), pick_bytes(x.s2, x.s3, selector),
-                   pick_bytes(x.s4, x.s5, selector), pick_bytes(x.s6, x.s7, selector));
+    return ((size_t)ep->dst - (size_t)first->dst) / MATRIX_UNIT_BYTES;
 }
 
-/* In one instruction, whatever the words were made from. */
-INLINE void store_local(local void *place, uint4 words)
+/* Whether a tile is usual, but for its bias. The copy engine cuts rows off only at whole chunks, and counts
+ * in 32 bits. */
+INLINE bool goes_in_boxes(const epilogue *ep, const epilogue *first, int first_column)
 {
-    __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(LOCAL_ADDRESS(place)), "r"(words.x),
-                     "r"(words.y), "r"(words.z), "r"(words.w));
+    const int count = min(TILE_N, ep->n - first_column);
+    return IS_ALIGNED(first->dst, 16) && matrix_of(ep, first) < INT_MAX && ep->n < INT_MAX / 8 &&
+           count % (DST_BYTES == 1 ? 16 : 8) == 0 && is_regular(ep, first_column + count);
 }
 
-INLINE void stage_run(local DST_T *place, result_run run)
+/* Four values, each saturated to a byte. */
+INLINE uint join_bytes(int4 x)
 {
-#if STAGE < STAGE_EVEN && DST_BYTES == 2
-    store_local(place, as_uint4(run));
-#else
-    const uint8 words = as_uint8(run);
-    const uint4 pairs = join_pairs(words, sizeof(DST_T));
-    if (sizeof(DST_T) == 1)
-        *(local uint2 *)place =
-            (uint2)(pick_bytes(pairs.x, pairs.y, 0x5410), pick_bytes(pairs.z, pairs.w, 0x5410));
-    else if (sizeof(DST_T) == 2)
-        store_local(place, pairs);
+    uint word;
+#define JOIN_BYTES(type)                                                                                     \
+    __asm__("{.reg .b32 high; cvt.pack.sat." type ".s32.b32 high, %4, %3, 0;"                                \
+            " cvt.pack.sat." type ".s32.b32 %0, %2, %1, high;}"                                              \
+            : "=r"(word)                                                                                     \
+            : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w))
+    if ((DST_T)-1 < 0)
+        JOIN_BYTES("s8");
     else
-        store_local(place, words.lo), store_local(place + 4, words.hi);
+        JOIN_BYTES("u8");
+    return word;
+}
+
+INLINE void to_words(uint words[RUN_WORDS], result_run run)
+{
+#if STAGE >= STAGE_EVEN && DST_BYTES == 1
+    words[0] = join_bytes(run.lo), words[1] = join_bytes(run.hi);
+#elif STAGE >= STAGE_EVEN && DST_BYTES == 2
+    int values[8];
+    vstore8(run, 0, values);
+    UNROLLED
+    for (int i = 0; i < 4; i++) words[i] = pick_bytes(values[2 * i], values[2 * i + 1], 0x5410);
+#elif RUN_WORDS == 1
+    words[0] = as_uint(run);
+#elif RUN_WORDS == 2
+    vstore2(as_uint2(run), 0, words);
+#elif RUN_WORDS == 4
+    vstore4(as_uint4(run), 0, words);
+#else
+    vstore8(as_uint8(run), 0, words);
 #endif
 }
 
-INLINE void wait_for_staging(void)
+/* What STAGE_EVEN can leave out for results of a byte. Where the bounds are the type's own, join_bytes()
+ * applies them, and together with the rounding that assembles to one instruction for two values. */
+typedef enum { NO_SHORTCUT, NO_BOUNDS, NO_BOUNDS_OR_ZERO_POINT } shortcut;
+
+INLINE int8 round_to_ints(float8 x)
 {
-    __asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-    sync_warp();
+    float given[8];
+    int rounded[8];
+    vstore8(x, 0, given);
+    UNROLLED
+    for (int i = 0; i < 8; i++) __asm__("cvt.rni.s32.f32 %0, %1;" : "=r"(rounded[i]) : "f"(given[i]));
+    return vload8(0, rounded);
 }
 
-INLINE void store_group(const epilogue *ep, const epilogue_row rows[2], int first_column,
-                        const SUM_T sums[16], local uint *staging, int place, bool is_last)
+INLINE result_run finish_run(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                             sum_run sums, shortcut way)
+{
+#pragma OPENCL FP_CONTRACT OFF
+#if CAN_SATURATE
+    if (way != NO_SHORTCUT) {
+        const float8 y = to_floats(epilogue_total(ep, row, columns, sums)) *
+                         as_floats(columns->stage_values[VALUE_MULTIPLIER]);
+        /* A zero point is added after rounding, which the addition of ROUNDER does. */
+        return round_to_ints(way == NO_BOUNDS ? y + ROUNDER - (ROUNDER - ep->e.zero_point) : y);
+    }
+#endif
+    const bool has_c = C_TERM != TERM_PER_ELEMENT || (row->index < ep->m && columns->first < ep->n);
+    return has_c ? epilogue_apply(ep, row, columns, sums) : (result_run)0;
+}
+
+INLINE void finish_group(uint words[GROUP_RUNS][2][RUN_WORDS], const epilogue *ep, const epilogue_row rows[2],
+                         int first_column, const SUM_T sums[16], shortcut way)
+{
+    UNROLLED
+    for (int run = 0; run < GROUP_RUNS; run++) {
+        const int column = first_column + run_column(run);
+        const epilogue_columns columns =
+            epilogue_load_columns(ep, ep->is_unguarded ? min(column, ep->n - EPILOGUE_WIDTH) : column);
+        UNROLLED
+        for (int lower = 0; lower < 2; lower++)
+            to_words(words[run][lower],
+                     finish_run(ep, &rows[lower], &columns, fragment_run(sums + 4 * run, lower), way));
+    }
+}
+
+/* Where a byte of a row lies in the box that starts the staging area, under the copy engine's swizzle. */
+INLINE uint staged_byte(uint row, uint byte)
+{
+    return row * BOX_ROW_BYTES + (byte ^ row * BOX_ROW_BYTES / 128 % (BOX_ROW_BYTES / 16) * 16);
+}
+
+/* In one instruction, whatever the words were made from. */
+INLINE void store_local(uint address, const uint *words)
+{
+#if RUN_WORDS == 1
+    __asm__ volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(words[0]) : "memory");
+#elif RUN_WORDS == 2
+    __asm__ volatile("st.shared.v2.u32 [%0], {%1,%2};" ::"r"(address), "r"(words[0]), "r"(words[1])
+                     : "memory");
+#else
+    __asm__ volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(words[0]), "r"(words[1]),
+                     "r"(words[2]), "r"(words[3])
+                     : "memory");
+#endif
+}
+
+/* `place` counts the groups that are staged already. */
+INLINE void stage_group(const outlet *out, const uint words[GROUP_RUNS][2][RUN_WORDS], int place)
+{
+    const uint box = LOCAL_ADDRESS(out->staging) + place / BOX_GROUPS * 16 * BOX_ROW_BYTES;
+    if (place == 0) wait_for_stores(), sync_warp();
+    UNROLLED
+    for (int i = 0; i < 2 * GROUP_RUNS; i++) {
+        const uint byte = (place % BOX_GROUPS * 32 + run_column(i / 2)) * DST_BYTES;
+        UNROLLED
+        for (int word = 0; word < RUN_WORDS; word += 4)
+            store_local(box + i % 2 * 8 * BOX_ROW_BYTES +
+                            staged_byte(get_local_id(0) % 32 / 4, byte + 4 * word),
+                        words[i / 2][i % 2] + word);
+    }
+}
+
+/* Sends the staged parcel, which starts at the warp's group `first`. */
+INLINE void send_parcel(const outlet *out, box_corner corner, int first)
+{
+    publish_local_stores();
+    sync_warp();
+    if (!is_elected()) return;
+    UNROLLED
+    for (int group = first; group < first + PARCEL_GROUPS && group < WARP_GROUPS; group += BOX_GROUPS) {
+        const box_corner at = {corner.byte + group % ROW_GROUPS * 32 * DST_BYTES,
+                               corner.row + group / ROW_GROUPS * 64, corner.matrix};
+        store_box(out->map, at, LOCAL_ADDRESS(out->staging) + (group - first) * GROUP_BYTES);
+    }
+    commit_stores();
+}
+
+/* A tile's last parcel would wait for the one before it to leave, so it waits in registers for this call,
+ * which comes while the tensor cores work on the next tile. */
+INLINE void send_held_parcel(outlet *out)
+{
+    if (!HOLDS_PARCEL || !out->held.is_waiting) return;
+    UNROLLED
+    for (int place = 0; place < WARP_GROUPS - LAST_PARCEL; place++)
+        stage_group(out, out->held.words[place], place);
+    send_parcel(out, out->held.corner, LAST_PARCEL);
+    out->held.is_waiting = false;
+}
+
+INLINE void fill_boxes(outlet *out, const epilogue *ep, box_corner corner, const SUM_T *sums,
+                       local const uint *row_sums, shortcut way)
+{
+    const epilogue unguarded = epilogue_without_guards(*ep);
+    epilogue_row rows[2];
+    UNROLLED
+    for (int group = 0; group < WARP_GROUPS; group++) {
+        const int down = group / ROW_GROUPS * 64, place = group % PARCEL_GROUPS;
+        if (group % ROW_GROUPS == 0) load_fragment_rows(ep, corner.row + down, row_sums + down, rows);
+        finish_group(out->held.words[place], &unguarded, rows,
+                     corner.byte / DST_BYTES + group % ROW_GROUPS * 32, sums + 16 * group, way);
+        if (HOLDS_PARCEL && group >= LAST_PARCEL) continue;
+        stage_group(out, out->held.words[place], place);
+        if (place + 1 == PARCEL_GROUPS || group + 1 == WARP_GROUPS) send_parcel(out, corner, group - place);
+    }
+    out->held.corner = corner;
+    out->held.is_waiting = true;
+}
+
+/* Each way is straight-line code of its own. */
+INLINE void store_in_boxes(outlet *out, const epilogue *ep, box_corner corner, const SUM_T *sums,
+                           local const uint *row_sums)
+{
+    if (!CAN_SATURATE || ep->e.max - ep->e.min != UCHAR_MAX)
+        fill_boxes(out, ep, corner, sums, row_sums, NO_SHORTCUT);
+    else if (ep->e.zero_point)
+        fill_boxes(out, ep, corner, sums, row_sums, NO_BOUNDS);
+    else
+        fill_boxes(out, ep, corner, sums, row_sums, NO_BOUNDS_OR_ZERO_POINT);
+}
+
+INLINE void store_with_guards(outlet *out, const epilogue *ep, int first_row, int first_column,
+                              const SUM_T *sums, local const uint *row_sums)
 {
     const uint lane = get_local_id(0) % 32;
-    const int first_row = rows[0].index - lane / 4;
-    const epilogue_columns columns = epilogue_load_columns(ep, first_column + lane % 4 * 8);
-    result_run results[2] = {0};
-    UNROLLED
-    for (int lower = 0; lower < 2; lower++)
-        if (C_TERM != TERM_PER_ELEMENT || (rows[lower].index < ep->m && columns.first < ep->n))
-            results[lower] = epilogue_apply(ep, &rows[lower], &columns, fragment_run(sums, lower));
-    if (place == 0) wait_for_staging();
-    UNROLLED
-    for (int lower = 0; lower < 2; lower++)
-        stage_run(staged_row(staging, lane / 4 + 8 * lower) + 32 * place + lane % 4 * 8, results[lower]);
-    if (!is_last) return;
-
-    if (ep->is_unguarded) {
-        publish_local_stores();
+    epilogue_row rows[2];
+    NOT_UNROLLED
+    for (int group = 0; group < WARP_GROUPS; group++) {
+        const int down = group / ROW_GROUPS * 64, column = first_column + group % ROW_GROUPS * 32;
+        if (column >= ep->n) continue;
+        if (group % ROW_GROUPS == 0) load_fragment_rows(ep, first_row + down, row_sums + down, rows);
+        SUM_T chosen[16];
+        uint words[GROUP_RUNS][2][RUN_WORDS];
+        choose_group(chosen, sums, WARP_GROUPS, group);
+        finish_group(words, ep, rows, column, chosen, NO_SHORTCUT);
+        stage_group(out, words, 0);
         sync_warp();
-        if (lane < 16 && first_row + lane < ep->m)
-            store_bulk(sink_address(ep, first_row + lane, first_column - 32 * place),
-                       LOCAL_ADDRESS(staged_row(staging, lane)), (place + 1) * 32 * sizeof(DST_T));
-        return;
+        sink_cursor at = sink_cursor_at(ep, first_row + down, column + lane);
+        UNROLLED
+        for (int row = 0; row < 16; row++)
+            sink_item(ep, &at,
+                      ((local const DST_T *)out->staging)[staged_byte(row, lane * DST_BYTES) / DST_BYTES]);
     }
-    sync_warp();
-    sink_cursor at = sink_cursor_at(ep, first_row, first_column + lane);
-    UNROLLED
-    for (int row = 0; row < 16; row++) sink_item(ep, &at, staged_row(staging, row)[lane]);
+    /* Nothing is held, which the compiler must see to free those registers. */
+    const parcel none = {0};
+    out->held = none;
 }

@@ -1,132 +1,148 @@
 /* Tensor cores through wgmma, for compute capability 9.0. Work-groups stay resident and take tiles in
- * turn. In each, one work-item feeds a ring of RING_DEPTH buffers through the copy engine, and TILE_M / 64
- * warpgroups of 128 work-items multiply 64 rows each. The feeder runs ahead into the next tile while
- * they store this one. Where B has a zero point, a further warp for each 64 rows sums A as it passes.
+ * turn. In each, two warps feed a ring of RING_DEPTH buffers through the copy engine, and run ahead into the
+ * next tile while this one is stored. Where B has a zero point, further warps sum A as it passes.
+ *
+ * MULTIPLIERS warpgroups of 128 work-items multiply. Either they share each tile, 64 rows apiece, or under
+ * ALTERNATES each takes every other tile whole. That leaves registers only for a narrower tile and a
+ * light epilogue, but one stores while the other multiplies, which pays where K is short.
  *
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
- * Compile time: TILE_M, TILE_N, RING_DEPTH, PARTS, PROMOTES_SUMS, TRADES_REGISTERS, STAGING_ROW_BYTES, and
- *               those of hopper.cl.
- * Run time:     the rows of all batches of A lie a fixed multiple of 16 bytes apart; B is in tensor-core
- *               tiles; the scratch buffer holds a tensor map for each work-group.
- * Edges:        the tensor map gives zeros past K, and strips of B clamp to the last. */
+ * Compile time: RING_DEPTH, MULTIPLIERS, ALTERNATES, PROMOTES_SUMS, SUMMING_WARPS, MULTIPLIER_REGISTERS,
+ *               FEEDER_REGISTERS, and those of feeders.cl and staging.cl.
+ * Run time:     A, and a plain B, are contiguous one way and otherwise have strides of whole chunks; the
+ *               scratch buffer holds three tensor maps for each work-group.
+ * Edges:        the tensor maps give zeros past K. */
 
-#define MULTIPLIERS (TILE_M / 64)
-#define FEEDER (MULTIPLIERS * 128)
-#define SUMMING_WARPS (ROW_SUMS_FUSED ? TILE_M / 64 : 0)
-#define A_BYTES (TILE_M * STEP_BYTES)
-#define B_BYTES (TILE_N * STEP_BYTES)
-#define BUFFER_BYTES (PARTS * (A_BYTES + B_BYTES))
-#define SUM_COUNT (TILE_N / 2)
-#if PROMOTES_SUMS
-#define MULTIPLIER_REGISTERS 232
-#define FEEDER_REGISTERS 40
-#else
-#define MULTIPLIER_REGISTERS 224
-#define FEEDER_REGISTERS 56
-#endif
+#define SHARERS (ALTERNATES ? 1 : MULTIPLIERS) /* of a tile */
+#define MULTIPLYING_WARPS (4 * MULTIPLIERS)
+#define SLAB_SUMS (TILE_N / 2)
+#define SUM_COUNT (SLABS * SLAB_SUMS)
+/* Two for each warpgroup that has tiles of its own, so that one can be written while the other is read. */
+#define ROW_SUM_BUFFERS (2 * MULTIPLIERS / SHARERS)
 
 /* Offsets in local memory, from a base aligned as the swizzle needs. */
-#define ROW_SUMS_AT (RING_DEPTH * BUFFER_BYTES)
-#define STAGING_AT (ROW_SUMS_AT + 2 * TILE_M * 4)
-#define WARP_STAGING_BYTES (16 * STAGING_ROW_BYTES + 96) /* with the shifts of staged_row() */
-#define DRAFT_AT (STAGING_AT + TILE_M / 16 * WARP_STAGING_BYTES)
-#define BARRIERS_AT (DRAFT_AT + TENSOR_MAP_BYTES)
-#define LOCAL_BYTES (BARRIERS_AT + BARRIERS_BYTES)
+#define STAGING_AT (RING_DEPTH * BUFFER_BYTES)
+#define STAGING(warp) (memory + (STAGING_AT + (warp)*STAGING_BYTES) / 4)
+#define ROW_SUMS_AT (STAGING_AT + MULTIPLYING_WARPS * STAGING_BYTES)
+#define BARRIERS_AT (ROW_SUMS_AT + ROW_SUMS_FUSED * ROW_SUM_BUFFERS * TILE_M * 4)
+#define MAPPED_AT (BARRIERS_AT + BARRIERS_BYTES)
+#define LOCAL_BYTES (MAPPED_AT + 8)
 
-INLINE uint buffer_address(ring at) { return at.base + at.buffer * BUFFER_BYTES; }
+/* The tensor maps, each written by the warp of its number. */
+enum { DST_MAP, A_MAP, B_MAP, MAPS = B_MAP + B_IS_PLAIN };
+#define MAP(which) (TENSOR_MAP() + (which)*get_num_groups(0) * TENSOR_MAP_BYTES)
 
-INLINE void feed_tile(ring *at, global const char *a_map, int a_row, global const B_T *b,
-                      const matmul_params p, tile_place place)
+/* For sync_at(). Each warpgroup waits at barriers of its own for the tensor cores, and for the row sums. */
+enum { TURN_BARRIERS = 2, ROW_SUMS_BARRIERS = TURN_BARRIERS + MULTIPLIERS };
+
+INLINE ulong a_descriptor(ring at, int part, int slab)
 {
-    global const char *strips[TILE_N / STRIP_LINES];
-    UNROLLED
-    for (int i = 0; i < TILE_N / STRIP_LINES; i++) {
-        const int strip = min(place.column * (TILE_N / STRIP_LINES) + i, (p.n - 1) / STRIP_LINES);
-        strips[i] = (global const char *)(b + strip * p.b.strip_stride);
-    }
-    NOT_UNROLLED
-    for (int step = steps_to(place.k_begin); step < steps_to(place.k_end); step++, advance(at)) {
-        barrier_wait(drained(*at), at->lap ^ 1);
-        barrier_expect(filled(*at), BUFFER_BYTES);
-        UNROLLED
-        for (int part = 0; part < PARTS; part++) {
-            const int block = step * PARTS + part;
-            const uint a_tile = buffer_address(*at) + part * (A_BYTES + B_BYTES), b_tile = a_tile + A_BYTES;
-            UNROLLED
-            for (int i = 0; i < TILE_N / STRIP_LINES; i++)
-                copy_bulk(b_tile + i * BLOCK_BYTES, strips[i] + (long)block * BLOCK_BYTES, BLOCK_BYTES,
-                          filled(*at));
-            copy_box(a_tile, a_map, block * STEP_BYTES, a_row, filled(*at));
-        }
-    }
+    const uint address =
+        buffer_address(at) + part * PART_BYTES + ((uint)get_local_id(0) / 128 % SHARERS + slab) * BLOCK_BYTES;
+    return A_IS_TRANSPOSED ? transposed_descriptor(address) : tile_descriptor(address);
 }
-
-INLINE ulong a_descriptor(ring at, int part)
+INLINE ulong b_descriptor(ring at, int part, int column)
 {
-    const uint multiplier = get_local_id(0) / 128;
-    return tile_descriptor(buffer_address(at) + part * (A_BYTES + B_BYTES) + multiplier * 64 * STEP_BYTES);
-}
-INLINE ulong b_descriptor(ring at, int part)
-{
-    return tile_descriptor(buffer_address(at) + part * (A_BYTES + B_BYTES) + A_BYTES);
+    const uint address = buffer_address(at) + part * PART_BYTES + A_BYTES + column * STEP_BYTES;
+    return B_IS_TRANSPOSED ? transposed_descriptor(address) : tile_descriptor(address);
 }
 
 INLINE void multiply_step(SUM_T sums[WGMMA_N / 2], ulong a, ulong b, bool adds)
 {
     UNROLLED
     for (int quarter = 0; quarter < 4; quarter++)
-        wgmma(sums, a + 2 * quarter, b + 2 * quarter, adds || quarter);
+        wgmma(sums, a + quarter * (A_IS_TRANSPOSED ? TRANSPOSED_QUARTER : 2),
+              b + quarter * (B_IS_TRANSPOSED ? TRANSPOSED_QUARTER : 2), adds || quarter);
 }
 
-INLINE void release(uint drained_barrier)
+INLINE void release(ring at)
 {
-    if (get_local_id(0) % 128 == 0) barrier_arrive(drained_barrier);
+    if (get_local_id(0) % 128 == 0) barrier_arrive(drained(at));
 }
+
+/* By this step of a tile, the parcels that the last one sent have left. */
+#define SENDING_STEP 3
 
 #if !PROMOTES_SUMS
-/* One step is always in flight, so a buffer is released a step late. */
-INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
+INLINE void start_step(ring at, SUM_T sums[SUM_COUNT], bool adds)
 {
-    uint previous = 0;
+    barrier_wait(filled(at), at.lap);
+    wgmma_begin();
+    UNROLLED
+    for (int slab = 0; slab < SLABS; slab++)
+        multiply_step(sums + slab * SLAB_SUMS, a_descriptor(at, 0, slab), b_descriptor(at, 0, 0), adds);
+    wgmma_commit();
+}
+
+/* The tensor cores get their first step before anything else is worked out about a tile. */
+INLINE void start_tile(ring at, SUM_T sums[SUM_COUNT]) { start_step(at, sums, false); }
+
+/* One step is always in flight, so a buffer is released a step late. */
+INLINE void add_steps(ring *at, int first, int end, int yielding_step, SUM_T sums[SUM_COUNT])
+{
     NOT_UNROLLED
-    for (int step = 0; step < steps; step++, advance(at)) {
-        barrier_wait(filled(*at), at->lap);
-        wgmma_begin();
-        multiply_step(sums, a_descriptor(*at, 0), b_descriptor(*at, 0), step > 0);
-        wgmma_commit();
+    for (int step = first; step < end; step++) {
+        const ring previous = *at;
+        advance(at);
+        if (step == yielding_step) {
+            WGMMA_WAIT(0);
+            release(previous);
+            sync_at(TURN_BARRIERS + 1, 256);
+        }
+        start_step(*at, sums, true);
         WGMMA_WAIT(1);
-        if (step > 0) release(previous);
-        previous = drained(*at);
+        if (step != yielding_step) release(previous);
     }
+}
+
+/* Of two that share a tile, the second leaves its last steps until the first has started all of its own. So
+ * it multiplies while the first stores. With fewer steps than the ring holds, the first could arrive for two
+ * tiles before the second came for one. */
+#define YIELDED_STEPS 2
+
+INLINE void multiply_tile(ring *at, int steps, uint warpgroup, SUM_T sums[SUM_COUNT], outlet *out)
+{
+    const bool is_staggered = SHARERS == 2 && steps >= RING_DEPTH;
+    const int yielding_step = is_staggered && warpgroup == 1 ? steps - YIELDED_STEPS : 0;
+    const int early_steps = HOLDS_PARCEL ? min(steps, SENDING_STEP + 1) : 1;
+    add_steps(at, 1, early_steps, yielding_step, sums);
+    send_held_parcel(out);
+    add_steps(at, early_steps, steps, yielding_step, sums);
+    if (ALTERNATES || (is_staggered && warpgroup == 0)) arrive_at(TURN_BARRIERS + 1 - warpgroup, 256);
     WGMMA_WAIT(0);
-    release(previous);
+    release(*at);
+    advance(at);
     SETTLE(sums, SUM_COUNT);
 }
 #else
+INLINE void start_tile(ring at, SUM_T sums[SUM_COUNT])
+{
+    UNROLLED
+    for (int i = 0; i < SUM_COUNT; i++) sums[i] = 0;
+}
+
 /* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its own,
  * small products first, and joins the total by an ordinary addition, which rounds. That takes registers, so
  * it goes WGMMA_N columns at a time. */
-INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
+INLINE void multiply_tile(ring *at, int steps, uint warpgroup, SUM_T sums[SUM_COUNT], outlet *out)
 {
     SUM_T step_sums[WGMMA_N / 2];
-    UNROLLED
-    for (int i = 0; i < SUM_COUNT; i++) sums[i] = 0;
     NOT_UNROLLED
     for (int step = 0; step < steps; step++, advance(at)) {
         barrier_wait(filled(*at), at->lap);
         UNROLLED
         for (int column = 0; column < TILE_N; column += WGMMA_N) {
-            const ulong b = b_descriptor(*at, 0) + column * STEP_BYTES / 16;
+            const ulong a = a_descriptor(*at, 0, 0), b = b_descriptor(*at, 0, column);
             wgmma_begin();
             if (PARTS == 2) {
-                multiply_step(step_sums, a_descriptor(*at, 1), b, false);
-                multiply_step(step_sums, a_descriptor(*at, 0), b_descriptor(*at, 1), true);
+                multiply_step(step_sums, a_descriptor(*at, 1, 0), b, false);
+                multiply_step(step_sums, a, b_descriptor(*at, 1, column), true);
             }
-            multiply_step(step_sums, a_descriptor(*at, 0), b, PARTS == 2);
+            multiply_step(step_sums, a, b, PARTS == 2);
             wgmma_commit();
             WGMMA_WAIT(0);
-            if (column + WGMMA_N == TILE_N) release(drained(*at));
+            if (column + WGMMA_N == TILE_N) release(*at);
             SETTLE(step_sums, WGMMA_N / 2);
             UNROLLED
             for (int i = 0; i < WGMMA_N / 2; i++) sums[column / 2 + i] += step_sums[i];
@@ -136,82 +152,121 @@ INLINE void multiply_tile(ring *at, int steps, SUM_T sums[SUM_COUNT])
 }
 #endif
 
-/* Adds up this work-item's two rows of A over a tile's steps. Lanes start at different chunks of their rows,
- * which keeps them in different banks, and in a sum the swizzle does not matter. */
-INLINE uint2 sum_rows(ring *at, int steps, local const uint *memory, uint first_row)
-{
-    uint sums[2] = {0, 0};
-    NOT_UNROLLED
-    for (int step = 0; step < steps; step++, advance(at)) {
-        local const uint4 *chunks = (local const uint4 *)(memory + at->buffer * BUFFER_BYTES / 4);
-        barrier_wait(filled(*at), at->lap);
-        UNROLLED
-        for (uint i = 0; i < 16; i++)
-            sums[i % 2] = add_bytes(
-                sums[i % 2], chunks[(first_row + i % 2 * 32) * 8 + (first_row + i / 2) % 8], (A_T)-1 < 0);
-        sync_warp();
-        if (get_local_id(0) % 32 == 0) barrier_arrive(drained(*at));
-    }
-    return (uint2)(sums[0], sums[1]);
-}
+/* Row sums change hands at a barrier after each tile. */
+#define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn) % ROW_SUM_BUFFERS * TILE_M)
+#define HAND_OVER_ROW_SUMS(warpgroup) sync_at(ROW_SUMS_BARRIERS + (warpgroup), 128 + 32 * SUMMING_WARPS)
 
-/* Row sums change hands at a barrier after each tile, in two buffers that take turns. */
-#define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn)*TILE_M)
-#define HAND_OVER_ROW_SUMS() SYNC_ITEMS(FEEDER + 32 * SUMMING_WARPS)
+#if ROW_SUMS_FUSED
+#define SUMMED_ROWS (TILE_M / 32 / SUMMING_WARPS)
+
+/* Adds up this work-item's rows of A, which lie 32 apart. Lanes start at different chunks of their rows,
+ * which keeps them in different banks, and in a sum the swizzle does not matter. */
+INLINE void sum_rows(ring at, local uint *memory, uint warp, const matmul_params p)
+{
+    const uint lane = get_local_id(0) % 32, first_row = warp * 32 * SUMMED_ROWS + lane;
+    NOT_UNROLLED
+    for (uint turn = 0; get_group_id(0) + turn * get_num_groups(0) < tile_count(p); turn++) {
+        uint sums[SUMMED_ROWS] = {0};
+        NOT_UNROLLED
+        for (int step = 0; step < steps_to(p.k); step++, advance(&at)) {
+            local const uint4 *chunks = (local const uint4 *)(memory + at.buffer * BUFFER_BYTES / 4);
+            barrier_wait(filled(at), at.lap);
+            UNROLLED
+            for (uint i = 0; i < 8 * SUMMED_ROWS; i++) {
+                const uint row = i % SUMMED_ROWS, chunk = (lane + i / SUMMED_ROWS) % 8;
+                sums[row] = add_bytes(sums[row], chunks[(first_row + 32 * row) * 8 + chunk], (A_T)-1 < 0);
+            }
+            finish_local_loads();
+            sync_warp();
+            if (lane == 0) barrier_arrive(drained(at));
+        }
+        UNROLLED
+        for (int row = 0; row < SUMMED_ROWS; row++) ROW_SUMS(turn)[first_row + 32 * row] = sums[row];
+        UNROLLED
+        for (int warpgroup = 0; warpgroup < SHARERS; warpgroup++)
+            HAND_OVER_ROW_SUMS(ALTERNATES ? turn % 2 : warpgroup);
+    }
+}
+#endif
+
+/* The life of a multiplying warp. `first` is the epilogue of the first matrix. */
+INLINE void multiply_tiles(ring at, local uint *memory, uint warp, const epilogue first, MATMUL_ARGUMENTS)
+{
+    const uint warpgroup = warp / 4, warp_row = warp % (4 * SHARERS) * 16;
+    outlet out = {MAP(DST_MAP), STAGING(warp)};
+    SUM_T sums[SUM_COUNT];
+    if (ALTERNATES && warpgroup == 1) arrive_at(TURN_BARRIERS, 256);
+    FOR_EACH_ROUND (round) {
+        const tile_place own = place_turn(p, round, get_local_id(0) % 32);
+        const epilogue own_ep = EPILOGUE_OPEN(own, BATCH_OFFSETS(own.batch));
+        const int own_matrix =
+            goes_in_boxes(&own_ep, &first, own.column * TILE_N) ? matrix_of(&own_ep, &first) : -1;
+        const int own_steps = steps_to(own.k_end - own.k_begin);
+        barrier_wait(at.base + MAPPED_AT, 0);
+        FOR_EACH_TURN (turn, round) {
+            if (ALTERNATES && turn % 2 != warpgroup) {
+                skip(&at, from_lane(own_steps, turn));
+                continue;
+            }
+            if (ALTERNATES) sync_at(TURN_BARRIERS + warpgroup, 256);
+            start_tile(at, sums);
+            const tile_place place = {from_lane(own.row, turn), from_lane(own.column, turn),
+                                      from_lane(own.batch, turn)};
+            const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
+            const int row = place.row * TILE_M + warp_row, column = place.column * TILE_N;
+            const box_corner corner = {column * DST_BYTES, row, from_lane(own_matrix, turn)};
+            if (warp_row == 0) prefetch_columns(&ep, column, TILE_N);
+            UNROLLED
+            for (int slab = 0; slab < SLABS; slab++) prefetch_rows(&ep, row + 64 * slab);
+            multiply_tile(&at, from_lane(own_steps, turn), warpgroup, sums, &out);
+
+            local const uint *row_sums = ROW_SUMS(turn) + warp_row;
+            if (ROW_SUMS_FUSED) HAND_OVER_ROW_SUMS(warpgroup);
+            if (corner.matrix >= 0 && bias_is_safe(&ep, column, min(TILE_N, p.n - column))) {
+                store_in_boxes(&out, &ep, corner, sums, row_sums);
+                continue;
+            }
+            /* Opened again, so that usual tiles need not work out or keep what only this takes. */
+            const tile_place again = place_turn(p, round, turn);
+            const epilogue whole = EPILOGUE_OPEN(again, BATCH_OFFSETS(again.batch));
+            store_with_guards(&out, &whole, row, column, sums, row_sums);
+        }
+    }
+    send_held_parcel(&out);
+    wait_for_stores();
+}
 
 KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
 {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
-    const uint item = get_local_id(0), warp = item / 32, lane = item % 32;
-    global char *a_map = TENSOR_MAP();
-    ring at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
-
-    if (warp == FEEDER / 32) {
-        const uint row_bytes = PARTS == 1 ? p.k * sizeof(A_T) : steps_to(p.k) * PARTS * STEP_BYTES;
-        const reader a = reader_open(p, a_buffer, 0);
-        write_tensor_map(a_map, memory + DRAFT_AT / 4, reader_origin(&a), row_bytes, p.a_total_rows,
-                         p.a.line_stride * sizeof(A_T), TILE_M);
-    } else if (item < RING_DEPTH) {
-        open_ring(at, 1, MULTIPLIERS + SUMMING_WARPS);
-    }
+    /* By way of a lane, so that the assembler knows it to be the same throughout the warp. */
+    const uint warp = from_lane(get_local_id(0) / 32, 0);
+    const ring at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
+    const uint mapped = at.base + MAPPED_AT;
+    if (get_local_id(0) == 32) barrier_init(mapped, MAPS);
+    if (get_local_id(0) < RING_DEPTH) open_ring(at, 2, SHARERS + SUMMING_WARPS);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (item < FEEDER) {
-        if (TRADES_REGISTERS) SET_REGISTERS(inc, MULTIPLIER_REGISTERS);
-        SUM_T sums[SUM_COUNT];
-        FOR_EACH_TILE (tile, turn) {
-            const tile_place place = place_tile(p, tile);
-            const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
-            if (warp == 0) prefetch_columns(&ep, place.column * TILE_N, TILE_N);
-            multiply_tile(&at, steps_to(place.k_end - place.k_begin), sums);
-            uint2 row_sums = 0;
-            if (ROW_SUMS_FUSED) {
-                HAND_OVER_ROW_SUMS();
-                row_sums =
-                    (uint2)(ROW_SUMS(turn)[16 * warp + lane / 4], ROW_SUMS(turn)[16 * warp + lane / 4 + 8]);
-            }
-            store_fragments(&ep, place.row * TILE_M + 16 * warp, place.column * TILE_N, 1, TILE_N / 32, sums,
-                            row_sums, memory + (STAGING_AT + warp * WARP_STAGING_BYTES) / 4);
-        }
-        wait_for_staging();
+    if (warp < MULTIPLYING_WARPS) {
+        const tile_place origin = {0};
+        const batch_offsets no_offsets = {{0}};
+        const epilogue first = EPILOGUE_OPEN(origin, no_offsets);
+        const reader a = reader_open(p, a_buffer, 0);
+        if (warp == A_MAP) map_operand(MAP(A_MAP), STAGING(warp), reader_origin(&a), true, p);
+        if (warp == B_MAP && B_IS_PLAIN)
+            map_operand(MAP(B_MAP), STAGING(warp), b_buffer + p.at[MATMUL_B], false, p);
+        if (warp == DST_MAP) map_results(MAP(DST_MAP), STAGING(warp), &first);
+        if (warp < MAPS && get_local_id(0) % 32 == 0) barrier_arrive(mapped);
+        SET_REGISTERS(inc, MULTIPLIER_REGISTERS);
+        multiply_tiles(at, memory, warp, first, PASSED_ARGUMENTS);
     } else {
-        if (TRADES_REGISTERS) SET_REGISTERS(dec, FEEDER_REGISTERS);
-        const uint summing_warp = warp - FEEDER / 32 - 1;
-        if (item == FEEDER) {
-            FOR_EACH_TILE (tile, turn) {
-                const tile_place place = place_tile(p, tile);
-                const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-                const reader a = READER_OPEN(offsets);
-                feed_tile(&at, a_map, reader_row_number(&a, place.row * TILE_M), OPERAND_B(offsets), p,
-                          place);
-            }
-        } else if (summing_warp < SUMMING_WARPS) {
-            const uint row = 64 * summing_warp + lane;
-            FOR_EACH_TILE (tile, turn) {
-                const uint2 row_sums = sum_rows(&at, steps_to(p.k), memory, row);
-                ROW_SUMS(turn)[row] = row_sums.x, ROW_SUMS(turn)[row + 32] = row_sums.y;
-                HAND_OVER_ROW_SUMS();
-            }
-        }
+        SET_REGISTERS(dec, FEEDER_REGISTERS);
+        const uint role = warp - MULTIPLYING_WARPS;
+        if (role == 0) feed_boxes(at, MAP(A_MAP), mapped, true, p, constants_buffer);
+        if (role == 1 && B_IS_PLAIN) feed_boxes(at, MAP(B_MAP), mapped, false, p, constants_buffer);
+        if (role == 1 && !B_IS_PLAIN) feed_strips(at, b_buffer, p, constants_buffer);
+#if ROW_SUMS_FUSED
+        if (role - 2 < SUMMING_WARPS) sum_rows(at, memory, role - 2, p);
+#endif
     }
 }

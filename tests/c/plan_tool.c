@@ -81,6 +81,15 @@ static clg_format format_named(const char *name)
                         .scale = 1};
 }
 
+static clg_tensor_info matrices(clg_dtype dtype, int64_t batches, int64_t rows, int64_t columns,
+                                bool by_columns)
+{
+    clg_tensor_info info = clg_tensor_dense(dtype, 3, (int64_t[]){batches, rows, columns});
+    if (by_columns)
+        info.strides_bytes[1] = clg_item_bytes(dtype), info.strides_bytes[2] = rows * clg_item_bytes(dtype);
+    return info;
+}
+
 static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_error *err)
 {
     const clg_dtype dtype = dtype_named(text("dtype", "float32"));
@@ -94,7 +103,7 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
             .x = clg_tensor_dense(dtype, 2, (int64_t[]){m, n}), .k = k, .axis = -1, .kernel = kernel};
         return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
     }
-    const clg_tensor_info a = clg_tensor_dense(dtype, 3, (int64_t[]){batches, m, k});
+    const clg_tensor_info a = matrices(dtype, batches, m, k, number("a_transposed", "0"));
     if (text("format", NULL)) {
         clg_linear_desc desc = {
             .x = a, .k = k, .n = n, .w_format = format_named(text("format", "")), .kernel = kernel};
@@ -104,8 +113,9 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};
         return clg_plan_create(&clg_linear_planner, facts, &desc, plan, err);
     }
-    clg_tensor_info b = clg_tensor_dense(dtype, 3, (int64_t[]){batches, k, n});
-    if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, precision, &b.layout, err);
+    clg_tensor_info b = matrices(dtype, batches, k, n, number("b_transposed", "0"));
+    const clg_precision prepared_for = (clg_precision)number("prepared_for", text("precision", "0"));
+    if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, prepared_for, &b.layout, err);
     if (clg_is_float(dtype)) {
         const clg_gemm_desc desc = {.a = a, .b = b, .alpha = 1, .precision = precision, .kernel = kernel};
         return clg_plan_create(&clg_gemm_planner, facts, &desc, plan, err);

@@ -69,7 +69,7 @@ def test_fp8_tensor_cores_are_offered_only_when_asked_for():
     names = {
         level: {k.name for k in clgemm.kernels("gemm", E4M3, precision=level)} for level in ("high", "fast")
     }
-    wgmma = {k.name for k in clgemm.kernels("gemm", BF16) if k.name.startswith("wgmma")}
+    wgmma = {k.name for k in clgemm.kernels("gemm", BF16) if "wgmma" in k.name and k.family != "native"}
     assert names["fast"] - names["high"] == wgmma
 
 

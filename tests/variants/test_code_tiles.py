@@ -1,4 +1,4 @@
-"""The tensor-core kernels that multiply the codes of quantize_x: block by block, or with the quantizing fused."""
+"""The tensor-core kernels that multiply the codes of quantize_x, by blocks or with the quantizing fused."""
 
 import itertools
 

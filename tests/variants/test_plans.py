@@ -1,5 +1,6 @@
 """Plans for devices that are not here, from recorded facts: see c/plan_tool.c."""
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -54,7 +55,14 @@ def plan(built):
         ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_mma_32x8"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
         ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "weights128_1"),
-        ({"dtype": "float64"}, "tiled_64x64x16_packed"),
+        ({"dtype": "float64"}, "mma_doubles_128x64_packed"),
+        ({"dtype": "float64", "prepared": 0, "device": "without_wgmma"}, "mma_doubles_128x64"),
+        ({"dtype": "float64", "device": "without_large_local"}, "mma_doubles_32x32_packed"),
+        ({"dtype": "float64", "device": "without_mma"}, "tiled_64x64x16_packed"),
+        ({"dtype": "float16", "prepared": 0}, "wgmma_native_128x256"),
+        ({"dtype": "int8", "m": 512, "n": 14336}, "wgmma_128x224"),
+        ({"dtype": "int8", "m": 3072, "n": 3072}, "wgmma_turns_128x192"),
+        ({"dtype": "uint8", "m": 3072, "n": 3072, "every_term": 1}, "wgmma_128x192"),
         ({"dtype": "int8", "m": 16}, "few_rows_16x32"),
         ({"dtype": "int8", "m": 128}, "wgmma_64x64"),
         ({"dtype": "int8", "device": "without_wgmma"}, "mma_128x128"),
@@ -73,6 +81,26 @@ def test_a_deep_product_with_few_tiles_is_split(plan):
     assert plan(dtype="float16", m=256, n=256, k=65536, prepared=1).splits >= 4
     assert plan(dtype="float16", m=1, n=256, k=16384, format="q4_0").splits >= 4
     assert plan(dtype="float16", **CUBE).entries == ["multiply_wgmma"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_plain_operands_are_read_in_place_either_way_round(plan, dtype):
+    for a_transposed, b_transposed in itertools.product([0, 1], repeat=2):
+        orders = {"a_transposed": a_transposed, "b_transposed": b_transposed}
+        assert len(plan(dtype=dtype, m=4000, n=4008, k=4016, batches=2, **orders).entries) == 1
+
+
+def test_an_unaligned_b_is_copied_only_where_that_pays(plan):
+    assert plan(dtype="float16", m=4096, n=4095, k=4096).entries == ["pack", "multiply_wgmma"]
+    assert "pack" not in plan(dtype="float16", m=4, n=4095, k=4096).entries
+
+
+@pytest.mark.parametrize("precision", [HIGH, FAST])
+@pytest.mark.parametrize("b", [{}, *({"prepared": 1, "prepared_for": level} for level in (0, HIGH, FAST))])
+def test_few_rows_copy_nothing_for_less_precision(plan, precision, b):
+    for m, n, k in [(1, 4096, 4096), (16, 11008, 4096), (48, 1000, 8000)]:
+        assert "pack" not in plan(dtype="float32", m=m, n=n, k=k, precision=precision, **b).entries
+    assert plan(dtype="float32", m=8192, n=4096, k=4096, precision=precision, **b).kernel.startswith("wgmma")
 
 
 def test_rows_are_quantized_and_multiplied_in_one_plan(plan):
@@ -117,9 +145,11 @@ def test_topk_choices(plan, rows, n, k, kernel):
         ),
         *(
             {"kernel": kernel, "dtype": "int8"}
-            for kernel in ["wgmma_128x128", "wgmma_64x128", "wgmma_64x64", "mma_64x128", "mma_64x64"]
+            for kernel in ["wgmma_128x224", "wgmma_turns_128x192", "wgmma_64x128", "mma_64x128", "mma_64x64"]
         ),
-        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "wgmma_split_64x64"]),
+        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "mma_split_16x128"]),
+        {"kernel": "wgmma_native_128x128", "dtype": "float16", "prepared": 0, "a_transposed": 1},
+        *({"dtype": "float64", "m": 32, "device": device} for device in ["h100", "without_wgmma"]),
         *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
         {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
         {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
@@ -147,8 +177,8 @@ def test_ptx_assembles(plan, tmp_path, arguments):
         ptx = subprocess.check_output(
             ["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
         )
-        # Everything but wgmma must stay within compute capability 8.0.
-        target = "sm_90a" if entry.endswith("wgmma") else "sm_80"
+        # Everything but wgmma and the H100's float64 must stay within compute capability 8.0.
+        target = "sm_90a" if entry.endswith("wgmma") or arguments.get("device") == "h100" else "sm_80"
         ptx = re.sub(
             r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", "")
         )

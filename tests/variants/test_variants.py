@@ -136,6 +136,83 @@ def test_split_k_is_exact_and_repeatable(rng, kernel, splits):
     np.testing.assert_allclose(first, x @ y, atol=0.3)
 
 
+def on_tensor_cores(operation, dtypes, native=False, **options):
+    """On a device that has none, another variant stands in for theirs."""
+    cases = [c for c in variants(operation, dtypes, **options) if (c.values[1].family == "native") == native]
+    return [case for case in cases if re.search("mma|few_rows", case.id)] or cases[:1]
+
+
+def by_columns(x):
+    return x.swapaxes(-1, -2).copy().swapaxes(-1, -2)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemm", ["float16", "float64"], native=True))
+def test_operands_are_read_in_place_either_way_round(rng, dtype, kernel):
+    """Past K lies the next batch, or NaN, and neither may be added."""
+    for m, n, k in [(8, 8, 8), (136, 264, 200)]:
+        a, b = np.full((3, m, k + 8), np.nan, dtype), np.full((2, 1, k + 8, n), np.nan, dtype)
+        a[..., :k], b[..., :k, :] = (
+            small_integers(rng, (3, m, k), dtype),
+            small_integers(rng, (2, 1, k, n), dtype),
+        )
+        for left, right in itertools.product([a, by_columns(a)], [b, by_columns(b)]):
+            left, right = left[..., :k], right[..., :k, :]
+            op = clgemm.Gemm(left, right, kernel=f"{kernel.name}/1")
+            assert_same(run_guarded(op, left, right), (left.astype(np.float64) @ right).astype(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemmlowp", ["int8"]))
+def test_every_way_of_rounding_to_bytes(rng, dtype, kernel):
+    """Half of the scaled sums are ties, and the larger scales take them past a byte, 2^22 and int32."""
+    a, b = rng.integers(-3, 4, (130, 48), dtype), rng.integers(-3, 4, (48, 272), dtype)
+    sums = integer_product(a, b)
+    for scale, (zero_point, least) in itertools.product(
+        [0.5, 9, 2.0**20, 2.0**29], [(0, -128), (-7, -128), (3, 3)]
+    ):
+        output = clgemm.Requantize(scale, zero_point, min=least)
+        expected = np.clip(np.rint(sums * float(scale)) + zero_point, least, 127).astype(dtype)
+        op = clgemm.GemmLowp(a, b, output=output, kernel=f"{kernel.name}/1")
+        assert_same(run_guarded(op, a, b), expected)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemmlowp", ["uint8"]))
+def test_resident_work_groups_take_many_tiles(rng, dtype, kernel):
+    """More than 32 each, of one step; and then several, of more steps than any ring holds."""
+    for batches, k in [(9001, 16), (601, 1040)]:
+        a, b = random(rng, (batches, 3, k), dtype), random(rng, (batches, k, 16), "int8")
+        op = clgemm.GemmLowp(a, b, a_zero_point=200, b_zero_point=-7, kernel=f"{kernel.name}/1")
+        assert_same(run_guarded(op, a, b), integer_product(a, b, 0, 200, -7))
+
+
+@pytest.mark.parametrize("prepared_for", ["high", "fast"])
+@pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemm", ["float32"], precision="high"))
+def test_three_tf32_products_are_as_exact_as_float32(rng, dtype, kernel, prepared_for):
+    a, b = random(rng, (20, 3000), dtype), random(rng, (3000, 140), dtype)
+    expected = a.astype(np.float64) @ b
+    found = clgemm.gemm(
+        a, clgemm.prepare(b, precision=prepared_for), precision="high", kernel=f"{kernel.name}/1"
+    )
+    assert np.linalg.norm(found - expected) < 1.5e-6 * np.linalg.norm(expected)
+    largest, quarter = np.float32([[np.finfo(dtype).max]]), np.float32([[0.25]])
+    for a, b in [(largest, quarter), (quarter, largest)]:
+        found = clgemm.gemm(a, clgemm.prepare(b, precision=prepared_for), precision="high", kernel=kernel)
+        np.testing.assert_allclose(found, largest / 4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemm", ["float32"], precision="fast"))
+def test_b_prepared_for_high_precision_serves_every_variant(rng, dtype, kernel):
+    a, b = small_integers(rng, (70, 300), dtype), small_integers(rng, (300, 272), dtype)
+    weights = clgemm.prepare(b, precision="high")
+    assert_same(clgemm.gemm(a, weights, precision="fast", kernel=f"{kernel.name}/2"), a @ b)
+
+
+@pytest.mark.parametrize("precision", ["high", "fast"])
+def test_preparing_float32_loses_no_bits(rng, precision):
+    largest = np.finfo(np.float32).max
+    b = np.float32([*rng.standard_normal(59), largest, -largest, 1e-45, np.inf, np.nan]).reshape(8, 8)
+    assert_same(clgemm.prepare(b, precision=precision).numpy(), b)
+
+
 @pytest.mark.parametrize("suffix", ["/banana", "/", "/0", "/-2", "/2x", "/2/2"])
 def test_only_a_count_of_splits_may_follow_a_name(suffix):
     square = clgemm.TensorInfo((64, 64), "float32")

@@ -41,20 +41,16 @@ static void fold_batches(clg_product *product)
 static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                            const clg_variant *variant, clg_matrix *operand)
 {
+    if (clg_reads_in_place(variant, product, operand)) return;
     const clg_engine *engine = variant->engine;
-    const bool is_a = operand == &product->a, has_pairs = variant->arithmetic == CLG_TF32X3;
-    const clg_traits *own = clg_traits_of(operand->dtype);
-    const bool stays_narrow =
-        engine->decodes_operands && own->is_small_float && own->sum == clg_sum_dtype(product);
-    const clg_dtype dtype = stays_narrow ? operand->dtype : is_a ? product->a_dtype : product->b_dtype;
-    const clg_layout wanted = is_a ? variant->lhs : engine->b_layout(variant, product->b_dtype);
-    const bool is_readable = !is_a || (!has_pairs && (!engine->reads_a || engine->reads_a(product)));
-    if (is_readable && operand->dtype == dtype && clg_layouts_match(&operand->layout, &wanted)) return;
+    const clg_dtype dtype = clg_dtype_read(variant, product, operand);
+    const clg_layout wanted =
+        operand == &product->a ? variant->lhs : engine->b_layout(variant, product->b_dtype);
     if (wanted.kind != CLG_PLAIN) {
         clg_plan_repack(plan, facts, &product->batches, operand, dtype, &wanted);
         return;
     }
-    clg_layout rows = clg_row_layout(dtype, has_pairs);
+    clg_layout rows = clg_row_layout(dtype, clg_reads_pairs(variant));
     if (engine->reads_weights) rows.depth = variant->tile_k;
     clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
 }

@@ -4,8 +4,7 @@
 #include "plan/variants/variants.h"
 
 #define LAYER(file) "nvidia/layers/" file ".cl"
-#define SHAPE_FILES                                                                                          \
-    LAYER("span_sums"), "nvidia/ptx.cl", "nvidia/hopper.cl", "nvidia/ring.cl", LAYER("tile_shape")
+#define SHAPE_FILES "nvidia/ptx.cl", "nvidia/hopper.cl", "nvidia/ring.cl", LAYER("tile_shape")
 #define FLOAT_ROWS LAYER("level_pairs"), LAYER("row_feed")
 #define CODE_ROWS LAYER("code_tiles"), LAYER("row_feed")
 #define FUSED_ROWS CODE_ROWS, "quant/quotient.cl", "quant/row_codes.cl", LAYER("fused_rows")
@@ -179,13 +178,6 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "SCALE_PARTS", product->rows ? 0 : scale_parts(w, rows));
 }
 
-static void clg_keep_resident(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit)
-{
-    launch->is_divisible = false;
-    if (launch->groups <= INT32_MAX)
-        launch->groups = clg_min(launch->groups, (int64_t)facts->info.compute_units * groups_per_unit);
-}
-
 static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice)
 {
@@ -205,7 +197,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     if (product->rows)
         dispatch->launch.buffers[MATMUL_SCRATCH] = product->code_tiles;
     else if (has_wgmma)
-        clg_map_a(plan, facts, product, dispatch, 0);
+        clg_map_a(plan, product, dispatch);
     else
         clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
     /* The size of the ring relies on these. */
@@ -217,7 +209,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_define_mma(dispatch, widens ? CLG_FLOAT16 : multiplied.b.dtype,
                    widens ? CLG_FLOAT16 : product->a.dtype);
     clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
-    clg_define_int(dispatch, "SUMS_ARE_INTEGERS", !clg_is_float(clg_sum_dtype(product)));
+    clg_define_int(dispatch, "POLLS_BARRIERS", !(facts->capabilities & CLG_CAP_WGMMA));
     clg_define_int(dispatch, "A_IS_CODES", product->rows != NULL);
     clg_define_int(dispatch, "CODE_SPANS", code_spans(variant, product));
     clg_define_int(dispatch, "FUSES_ROWS", fuses);

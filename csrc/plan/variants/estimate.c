@@ -9,6 +9,12 @@
 #define SPLIT_LAUNCH_NS 3000.0
 #define SPLIT_NS_PER_SUM 0.003
 
+/* The bytes that a compute unit streams, and those that it reads and writes to pack a plain operand or one
+ * that is packed already. */
+#define STREAMED_BYTES_PER_NS 20.0
+#define PACKED_BYTES_PER_NS 11.0
+#define REPACKED_BYTES_PER_NS 7.0
+
 /* For a compute unit to finish `tiles` tiles side by side. */
 static double round_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
 {
@@ -36,6 +42,45 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
     const double split_ns = ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums;
     /* Of the choices that the floor makes equal, the quickest is the least likely to miss it. */
     return split_ns >= SPLIT_FLOOR_NS ? split_ns : SPLIT_FLOOR_NS - (SPLIT_FLOOR_NS - split_ns) / 100;
+}
+
+/* Each compute unit's share. */
+static double operand_bytes(const clg_device_facts *facts, const clg_product *product,
+                            const clg_matrix *operand)
+{
+    double bytes = (double)operand->lines * (double)(operand->depth * clg_item_bytes(operand->dtype));
+    for (int d = 0; d < product->batches.rank; d++)
+        if (operand->elements.batch_strides[d]) bytes *= (double)product->batches.shape[d];
+    return bytes / facts->info.compute_units;
+}
+
+double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product)
+{
+    const clg_variant *variant = &choice->variant;
+    const int parts = clg_reads_pairs(variant) ? 2 : 1;
+    const clg_matrix *const operands[] = {&product->a, &product->b};
+    double streaming_ns = 0, copying_ns = 0;
+    int launches = choice->splits > 1 ? 2 : 1;
+    for (int i = 0; i < CLG_COUNT(operands); i++) {
+        const double bytes = operand_bytes(facts, product, operands[i]);
+        streaming_ns += parts * bytes / STREAMED_BYTES_PER_NS;
+        if (clg_reads_in_place(variant, product, operands[i])) continue;
+        const double rate =
+            operands[i]->layout.kind == CLG_PLAIN ? PACKED_BYTES_PER_NS : REPACKED_BYTES_PER_NS;
+        copying_ns += SPLIT_LAUNCH_NS + (1 + parts) * bytes / rate;
+        launches++;
+    }
+    return fmax(fmax(choice->ns, streaming_ns) + copying_ns, launches * SPLIT_FLOOR_NS / 2);
+}
+
+bool clg_has_light_epilogue(const clg_product *product)
+{
+    const clg_epilogue *epilogue = &product->epilogue;
+    const bool has_column_values = epilogue->column_values.slot || product->c.dtype != CLG_NO_DTYPE;
+    const bool has_zero_points = epilogue->a_zero_term || epilogue->b_zero_term;
+    return (epilogue->stage == STAGE_FLOAT || epilogue->stage == STAGE_EVEN) && !has_column_values &&
+           !has_zero_points && (epilogue->activation == CLG_IDENTITY || epilogue->activation == CLG_RELU) &&
+           clg_item_bytes(product->dst.dtype) <= 2;
 }
 
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product)

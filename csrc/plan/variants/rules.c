@@ -16,7 +16,9 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
 {
     const int64_t multiplies =
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
-    return (!rule->scales_seldom || scales_seldom(product)) && (!rule->max_m || product->m <= rule->max_m) &&
+    return (!rule->scales_seldom || scales_seldom(product)) &&
+           (!rule->only_light_epilogue || clg_has_light_epilogue(product)) &&
+           (!rule->max_m || product->m <= rule->max_m) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies) &&
            (!rule->max_n_per_unit || product->n <= (int64_t)rule->max_n_per_unit * facts->info.compute_units);
 }
@@ -39,6 +41,7 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         if (!row || !(rule->arithmetic & arithmetic)) continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
         if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
+        if (filter.in_place && clg_copies_operands(row, product)) continue;
         if (first && (row->family != best->variant.family ||
                       row->engine->reads_weights != best->variant.engine->reads_weights ||
                       rule->step_ns == 0 || !have_same_bounds(rule, first)))
@@ -51,15 +54,36 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         for (int splits = 1; splits <= CLG_MAX_SPLITS; splits += 1 + splits / 8) {
             const clg_choice choice = clg_fit_variant(row, product, splits);
             const double ns = clg_estimate_ns(rule, &choice, facts, product);
-            if (ns < best_ns) *best = choice, best_ns = ns;
+            if (ns < best_ns) *best = choice, best->ns = best_ns = ns;
         }
     }
     return first != NULL;
 }
 
+static void take_if_quicker(const clg_device_facts *facts, const clg_product *product, clg_rule_filter filter,
+                            clg_choice *choice)
+{
+    clg_choice rival;
+    if (clg_apply_rules(facts, product, filter, &rival) && rival.ns > 0 &&
+        clg_whole_call_ns(&rival, facts, product) < clg_whole_call_ns(choice, facts, product))
+        *choice = rival;
+}
+
 bool clg_apply_rules(const clg_device_facts *facts, const clg_product *product, clg_rule_filter filter,
                      clg_choice *choice)
 {
-    return apply_table(facts->target->rules, facts, product, filter, choice) ||
-           apply_table(clg_generic_target.rules, facts, product, filter, choice);
+    if (!apply_table(facts->target->rules, facts, product, filter, choice) &&
+        !apply_table(clg_generic_target.rules, facts, product, filter, choice))
+        return false;
+    if (filter.family || filter.variant || filter.in_place || product->b.quantized || product->rows ||
+        choice->ns == 0)
+        return true;
+    /* The rules know nothing of copies, which can take longer than a slower or more exact kernel does. */
+    if (!clg_copies_operands(&choice->variant, product)) return true;
+    take_if_quicker(facts, product, (clg_rule_filter){.in_place = true}, choice);
+    if (product->precision == CLG_HIGHEST) return true;
+    clg_product exacter = *product;
+    exacter.precision--;
+    take_if_quicker(facts, &exacter, filter, choice);
+    return true;
 }

@@ -16,6 +16,7 @@ clg_status clg_check_arithmetic(const clg_device_facts *facts, const clg_product
 typedef struct {
     clg_family family;          /* optional */
     const clg_variant *variant; /* optional; then the rules' bounds do not apply */
+    bool in_place;              /* only variants that copy neither operand */
 } clg_rule_filter;
 
 /* False if no rule of the target's, or of the generic ones, passes the filter and fits. */

@@ -11,10 +11,26 @@
 #define TENSOR_CORES(kind, m, n, ...) \
     {.name = #kind "_" #m "x" #n, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .tile_m = (m), .tile_n = (n), __VA_ARGS__}
-#define WGMMA(m, n, ...) TENSOR_CORES(wgmma, m, n, .arithmetic = CLG_WGMMA, .needs = CLG_CAP_WGMMA, __VA_ARGS__)
-#define WGMMA_TF32X3(m, n, ...) \
-    {.name = "wgmma_split_" #m "x" #n, .engine = &clg_wgmma_engine, .family = CLG_RESHAPED, \
-     .arithmetic = CLG_TF32X3, .needs = CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
+/* `sharers` warpgroups multiply a tile, and `teams` of those take turns. A lone one leaves room for a second
+ * work-group. */
+#define WGMMA_ROW(title, m, n, sharers, teams, depth, ...) \
+    {.name = "wgmma_" title #m "x" #n, .engine = &clg_wgmma_engine, .needs = CLG_CAP_WGMMA, .tile_m = (m), \
+     .tile_n = (n), .items_m = (sharers), .items_n = (teams), .ring_depth = (depth), \
+     .groups_per_unit = 2 / ((sharers) * (teams)), .max_registers = (sharers) * (teams) == 1 ? 128 : 168, \
+     __VA_ARGS__}
+#define READS_TILES .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_WGMMA
+#define WGMMA(m, n, depth) WGMMA_ROW("", m, n, (m) / 64, 1, depth, READS_TILES)
+#define WGMMA_IN_TURNS(m, n, depth) WGMMA_ROW("turns_", m, n, 1, 2, depth, READS_TILES)
+#define WGMMA_AND_NATIVE(m, n, depth) \
+    WGMMA(m, n, depth), WGMMA_ROW("native_", m, n, (m) / 64, 1, depth, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
+#define WGMMA_TF32X3(m, n, depth) \
+    WGMMA_ROW("split_", m, n, (m) / 64, 1, depth, .family = CLG_RESHAPED, .arithmetic = CLG_TF32X3)
+#define MMA_TF32X3(m, n, ...) \
+    {.name = "mma_split_" #m "x" #n, .engine = &clg_mma_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+     .arithmetic = CLG_TF32X3, .needs = CLG_CAP_MMA | CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
+#define MMA_DOUBLES(m, n, also_needs, ...) \
+    NATIVE_AND_PACKED("mma_doubles_" #m "x" #n, .engine = &clg_doubles_engine, .arithmetic = CLG_DOUBLE, \
+                      .needs = CLG_CAP_MMA | (also_needs), .tile_m = (m), .tile_n = (n), __VA_ARGS__)
 #define MMA(m, n, also_needs, ...) \
     TENSOR_CORES(mma, m, n, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA | (also_needs), .items_m = 2, \
                  .items_n = 2, __VA_ARGS__)
@@ -94,18 +110,21 @@ const clg_variant clg_variants[] = {
     WEIGHTS_IN_VECTORS(128, 1, 16), WEIGHTS_IN_VECTORS(128, 4, 8),
     BOTH_DOTS(512, 1, 32), BOTH_DOTS(512, 4, 32), BOTH_DOTS(256, 1, 32), BOTH_DOTS(256, 4, 16),
 
-    WGMMA(128, 256, .ring_depth = 4, .groups_per_unit = 1, .max_registers = 168),
-    WGMMA(128, 128, .ring_depth = 6, .groups_per_unit = 1),
-    WGMMA(64, 128, .ring_depth = 4, .groups_per_unit = 2, .max_registers = 168),
-    WGMMA(64, 64, .ring_depth = 5, .groups_per_unit = 2, .max_registers = 168),
-    WGMMA_TF32X3(128, 128, .ring_depth = 3, .groups_per_unit = 1),
-    WGMMA_TF32X3(64, 64, .ring_depth = 3, .groups_per_unit = 2, .max_registers = 168),
+    WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA(128, 160, 5),
+    WGMMA_AND_NATIVE(128, 128, 6), WGMMA_AND_NATIVE(64, 128, 4), WGMMA_AND_NATIVE(64, 64, 6),
+    WGMMA_IN_TURNS(128, 192, 5),
+    WGMMA_TF32X3(128, 128, 3), WGMMA_TF32X3(64, 64, 3),
 
     MMA(128, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3),
     MMA(64, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3, .max_registers = 168),
     MMA(64, 64, 0, .ring_depth = 2, .max_registers = 128),
     TENSOR_CORES(few_rows, 16, 32, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA, .items_m = 1, .items_n = 8,
                  .max_registers = 128),
+    MMA_TF32X3(64, 64, .items_m = 2, .items_n = 2, .ring_depth = 3),
+    MMA_TF32X3(16, 128, .items_m = 1, .items_n = 4, .ring_depth = 4),
+    MMA_DOUBLES(128, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .ring_depth = 3),
+    MMA_DOUBLES(64, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .ring_depth = 3, .max_registers = 168),
+    MMA_DOUBLES(32, 32, 0, .items_m = 2, .items_n = 1, .ring_depth = 4, .max_registers = 128),
 
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
     CPU(512, 12), CPU(512, 1),

@@ -24,6 +24,7 @@ typedef struct {
     clg_variant variant;
     int splits; /* of K, into ranges of split_depth */
     int64_t split_depth;
+    double ns; /* that its rule foresees; 0 without timings */
 } clg_choice;
 
 /* One kernel file, and how to launch it. The members marked optional may be NULL. */
@@ -37,6 +38,8 @@ struct clg_engine {
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */
     bool (*reads_a)(const clg_product *product);
+    /* Optional: the same for b, if that is not just whether it has the layout above. */
+    bool (*reads_b)(const clg_variant *variant, const clg_product *product);
     /* Optional: carries out the product's job on its rows, in its own way. */
     void (*supply_rows)(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                         const clg_variant *variant);
@@ -53,7 +56,7 @@ struct clg_engine {
 };
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
-    clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
+    clg_doubles_engine, clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
     clg_weights_stream_engine, clg_weight_tiles_engine, clg_dot_tiles_engine, clg_byte_tiles_engine,
     clg_dots_engine;
 
@@ -67,6 +70,17 @@ static inline bool clg_rounds_weights(const clg_variant *variant, const clg_prod
     return variant->engine->rounds_weights && variant->engine->rounds_weights(variant, product);
 }
 
+/* Whether both operands are packed as TF32 values and remainders. */
+static inline bool clg_reads_pairs(const clg_variant *variant)
+{
+    return variant->arithmetic == CLG_TF32X3 && variant->family == CLG_RESHAPED;
+}
+
+/* `operand` is the product's own a or b, and holds no quantized weights. */
+clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
+bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
+bool clg_copies_operands(const clg_variant *variant, const clg_product *product);
+
 /* A product dispatch with one work-group for each tile and split. */
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                     const clg_choice *choice, const clg_kernel_source *source, int group_size,
@@ -75,11 +89,11 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
 /* The defines of ptx.cl, for tensor cores that multiply these dtypes. */
 void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
 
-/* For the wgmma kernels. Whether the copy engine can read a plain A, and the tensor maps with which it does.
- * With `groups_per_unit`, only so many work-groups are launched, and stay resident. */
+/* For the wgmma kernels. Launches only as many work-groups as stay resident; they take tiles in turn. */
+void clg_keep_resident(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
+/* Whether the copy engine can read a plain A, and a tensor map for each work-group with which it does. */
 bool clg_copy_engine_reads_a(const clg_product *product);
-void clg_map_a(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-               clg_dispatch *dispatch, int groups_per_unit);
+void clg_map_a(clg_plan *plan, const clg_product *product, clg_dispatch *dispatch);
 
 extern const clg_variant clg_variants[];
 extern const int clg_variant_count;
@@ -97,6 +111,12 @@ clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *produc
 /* The time that a rule with timings foresees. */
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                        const clg_product *product);
+
+/* A choice's time with the copies that it needs, for comparing choices that differ in those. */
+double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product);
+
+/* Whether a result takes only a few instructions and registers, and at most two bytes. */
+bool clg_has_light_epilogue(const clg_product *product);
 
 /* For any variant, and for a launch's rough_ns. */
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);

@@ -23,8 +23,8 @@ INLINE void feed_weights(uint to, uint barrier, const weight_feed *strip, const 
 {
     if (FEEDER % 32 != 0 || FEEDER / 32 >= STRIPS) return;
     barrier_expect(barrier, BLOCK_BYTES);
-    copy_bulk(to + ROWS_BYTES + FEEDER / 32 * BLOCK_BYTES, *strip + (ulong)k * STRIP_LINES, BLOCK_BYTES,
-              barrier);
+    copy_bulk_streaming(to + ROWS_BYTES + FEEDER / 32 * BLOCK_BYTES, *strip + (ulong)k * STRIP_LINES,
+                        BLOCK_BYTES, barrier);
 }
 
 /* The line of the tile whose address this lane gives for its first fragment. */

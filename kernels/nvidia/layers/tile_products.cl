@@ -15,30 +15,15 @@ INLINE uint byte_of_term(int term) { return term / STEP_TERMS * A_BYTES + term %
 /* The fragments whose sums are scaled together. */
 #define TOGETHER 1
 
-#if MMA_K == 16
-#define FRAGMENT_OPTIONS ", 1, 1, 0"
-#elif MMA_IS_FLOAT
-#define FRAGMENT_OPTIONS ", 1, 1"
-#else
-#define FRAGMENT_OPTIONS ""
-#endif
-INLINE void wgmma_registers(SUM_T sums[WGMMA_N / 2], uint4 a, ulong b, uint adds)
-{
-    __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION
-                           "{%[x], %[y], %[z], %[w]}, %[b], adds" FRAGMENT_OPTIONS ";}")
-                     : WGMMA_SUMS(sums)
-                     : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "l"(b), [adds] "r"(adds));
-}
-
 /* Two warpgroups that wait for their sums at the same time would leave the tensor cores idle, so they take
  * turns to start them. The second begins by ending a turn. With codes that costs more than it gains. */
 #define TAKES_TURNS (SCALES_SUMS && !A_IS_CODES && SLICE_WARPS == 8)
-INLINE void await_turn(void) { __asm__ volatile("bar.sync %0, 256;" ::"r"(6 + (uint)get_local_id(0) / 128)); }
-INLINE void end_turn(void) { __asm__ volatile("bar.arrive %0, 256;" ::"r"(7 - (uint)get_local_id(0) / 128)); }
+INLINE void await_turn(void) { sync_at(6 + (uint)get_local_id(0) / 128, 256); }
+INLINE void end_turn(void) { arrive_at(7 - (uint)get_local_id(0) / 128, 256); }
 
 /* Starts sums[f] = the sum over i of fragments[i][f] times its terms of the rows, plus the old sums if
  * `adds`. */
-INLINE void start_products(SUM_T sums[][BAND_SUMS], int count, uint4 fragments[][2], int depth,
+INLINE void start_products(MMA_SUM_T sums[][BAND_SUMS], int count, uint4 fragments[][2], int depth,
                            local const char *rows, int term, bool adds)
 {
     UNROLLED
@@ -47,17 +32,17 @@ INLINE void start_products(SUM_T sums[][BAND_SUMS], int count, uint4 fragments[]
     wgmma_begin();
     UNROLLED
     for (int i = 0; i < depth * count; i++)
-        wgmma_registers(sums[i % count], fragments[i / count][i % count],
-                        tile_descriptor(LOCAL_ADDRESS(rows)) +
-                            byte_of_term(term + i / count * FRAGMENT_TERMS) / 16,
-                        adds || i >= count);
+        wgmma_fragment(sums[i % count], fragments[i / count][i % count],
+                       tile_descriptor(LOCAL_ADDRESS(rows)) +
+                           byte_of_term(term + i / count * FRAGMENT_TERMS) / 16,
+                       adds || i >= count);
     wgmma_commit();
     if (TAKES_TURNS) end_turn();
     /* Frees the registers of earlier fragments. */
     if (adds) WGMMA_WAIT(2);
 }
 
-INLINE void await_products(SUM_T sums[][BAND_SUMS], int count)
+INLINE void await_products(MMA_SUM_T sums[][BAND_SUMS], int count)
 {
     WGMMA_WAIT(0);
     SETTLE(sums[0], BAND_SUMS);
@@ -79,7 +64,7 @@ INLINE uint4 load_rows(local const char *rows, int term)
     return chunk % 4 ? (uint4)(upper.hi, lower.hi) : (uint4)(upper.lo, lower.lo);
 }
 
-INLINE void start_products(SUM_T sums[][BAND_SUMS], int count, uint4 fragments[][2], int depth,
+INLINE void start_products(MMA_SUM_T sums[][BAND_SUMS], int count, uint4 fragments[][2], int depth,
                            local const char *rows, int term, bool adds)
 {
     UNROLLED
@@ -96,11 +81,11 @@ INLINE void start_products(SUM_T sums[][BAND_SUMS], int count, uint4 fragments[]
     }
 }
 
-INLINE void await_products(SUM_T sums[][BAND_SUMS], int count) {}
+INLINE void await_products(MMA_SUM_T sums[][BAND_SUMS], int count) {}
 #endif
 
 #if SCALES_SUMS
-INLINE void add_scaled(float sums[BAND_SUMS], const SUM_T span_sums[BAND_SUMS], float2 scales,
+INLINE void add_scaled(float sums[BAND_SUMS], const MMA_SUM_T span_sums[BAND_SUMS], float2 scales,
                        local const char *buffer, int span, int first_row)
 {
     UNROLLED
@@ -135,7 +120,7 @@ INLINE void multiply_span(float sums[FRAGMENTS][SUM_COUNT], local const char *bu
         }
         UNROLLED
         for (int row = 0; row < TILE_M; row += WGMMA_N) {
-            SUM_T span_sums[TOGETHER][BAND_SUMS];
+            MMA_SUM_T span_sums[TOGETHER][BAND_SUMS];
             start_products(span_sums, TOGETHER, fragments, SPAN_DEPTH, buffer + row * STEP_BYTES,
                            span * SPAN_TERMS, false);
             await_products(span_sums, TOGETHER);

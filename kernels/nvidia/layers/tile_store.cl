@@ -5,13 +5,13 @@
 #define SHARES_BYTES (SLICES > 1 ? SLICES * TILE_M * SHARE_PITCH * 4 : 0)
 
 /* A lane's columns in the row of sum i, which is one of a fragment's first column. */
-INLINE sum_run sums_across(const TOTAL_T sums[FRAGMENTS][SUM_COUNT], int i)
+INLINE sum_run sums_across(const SUM_T sums[FRAGMENTS][SUM_COUNT], int i)
 {
     return (sum_run)(sums[0][i], sums[0][i + 2], sums[FRAGMENTS - 1][i], sums[FRAGMENTS - 1][i + 2]);
 }
 
 #if SLICES == 1
-INLINE void store_tile(const epilogue *ep, const TOTAL_T sums[FRAGMENTS][SUM_COUNT], local TOTAL_T *shares,
+INLINE void store_tile(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT], local SUM_T *shares,
                        tile_place place)
 {
     const epilogue_columns columns =
@@ -29,8 +29,8 @@ INLINE void store_tile(const epilogue *ep, const TOTAL_T sums[FRAGMENTS][SUM_COU
         if (FRAGMENTS == 1) {
             /* Lanes with adjacent columns trade rows, so that each has four columns of one. */
             const uint2 given = as_uint2(is_right ? upper.lo : lower.lo);
-            const VECTOR(TOTAL_T, 2) taken =
-                AS(TOTAL_T, 2)((uint2)(from_lane(given.x, partner), from_lane(given.y, partner)));
+            const VECTOR(SUM_T, 2) taken =
+                AS(SUM_T, 2)((uint2)(from_lane(given.x, partner), from_lane(given.y, partner)));
             upper = is_right ? (sum_run)(taken, lower.lo) : (sum_run)(upper.lo, taken);
         }
         UNROLLED
@@ -38,12 +38,12 @@ INLINE void store_tile(const epilogue *ep, const TOTAL_T sums[FRAGMENTS][SUM_COU
     }
 }
 #else
-INLINE void store_tile(const epilogue *ep, const TOTAL_T sums[FRAGMENTS][SUM_COUNT], local TOTAL_T *shares,
+INLINE void store_tile(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT], local SUM_T *shares,
                        tile_place place)
 {
     const uint item = get_local_id(0), column = item % (TILE_N / 4) * 4;
     const epilogue_columns columns = epilogue_load_columns(ep, place.column * TILE_N + column);
-    local TOTAL_T *own =
+    local SUM_T *own =
         shares + item / (32 * SLICE_WARPS) * TILE_M * SHARE_PITCH + own_panel() * WEIGHT_PANEL + own_column();
     SYNC_ITEMS(MULTIPLIERS);
     UNROLLED
@@ -51,7 +51,7 @@ INLINE void store_tile(const epilogue *ep, const TOTAL_T sums[FRAGMENTS][SUM_COU
         if (FRAGMENTS == 2)
             *(local sum_run *)(own + row_of_sum(i) * SHARE_PITCH) = sums_across(sums, i);
         else
-            *(local VECTOR(TOTAL_T, 2) *)(own + row_of_sum(i) * SHARE_PITCH) = sums_across(sums, i).lo;
+            *(local VECTOR(SUM_T, 2) *)(own + row_of_sum(i) * SHARE_PITCH) = sums_across(sums, i).lo;
     SYNC_ITEMS(MULTIPLIERS);
 #pragma unroll 2
     for (uint r = item / (TILE_N / 4); r < TILE_M; r += MULTIPLIERS / (TILE_N / 4)) {

@@ -65,7 +65,7 @@ INLINE void feed_tile(ring *at, const row_feed rows, global const char *b, const
     for (; k < place.k_end; k += TILE_K) feed_buffer(at, &rows, &weights, p, place, k, false);
 }
 
-INLINE void multiply_tile(TOTAL_T sums[FRAGMENTS][SUM_COUNT], ring *at, local const char *memory, int buffers,
+INLINE void multiply_tile(SUM_T sums[FRAGMENTS][SUM_COUNT], ring *at, local const char *memory, int buffers,
                           const decoder d)
 {
     UNROLLED
@@ -76,6 +76,8 @@ INLINE void multiply_tile(TOTAL_T sums[FRAGMENTS][SUM_COUNT], ring *at, local co
         UNROLLED
         for (int span = 0; span < SPANS; span++)
             multiply_span(sums, memory + at->buffer * BUFFER_BYTES, span, &d);
+        /* The products that were just awaited needed all else that was loaded. */
+        if (USES_WGMMA && CODE_SPANS) finish_local_loads();
         sync_warp();
         if (get_local_id(0) % 32 == 0) barrier_arrive(drained(*at));
         at->buffer += SLICES;
@@ -99,8 +101,7 @@ INLINE void open_barriers(ring at)
 
 #define FOR_OWN_TILES(tile)                                                                                  \
     NOT_UNROLLED                                                                                             \
-    for (uint tile = GROUP_INDEX;                                                                            \
-         IS_RESIDENT ? tile < p.batches * p.splits * p.tiles_m * p.tiles_n : tile == GROUP_INDEX;            \
+    for (uint tile = GROUP_INDEX; IS_RESIDENT ? tile < tile_count(p) : tile == GROUP_INDEX;                  \
          tile += IS_RESIDENT ? get_num_groups(0) : 1)
 
 KERNEL multiply_layer_tiles(MATMUL_ARGUMENTS)
@@ -130,7 +131,7 @@ KERNEL multiply_layer_tiles(MATMUL_ARGUMENTS)
             const tile_place place = place_tile(p, tile);
             const batch_offsets offsets = BATCH_OFFSETS(place.batch);
             if (SLICES > 1) at.buffer = slice;
-            TOTAL_T sums[FRAGMENTS][SUM_COUNT];
+            SUM_T sums[FRAGMENTS][SUM_COUNT];
             const int buffers =
                 (place.k_end - place.k_begin + TILE_K - 1) / TILE_K - (SLICES > 1 ? slice : 0);
             multiply_tile(sums, &at, (local const char *)memory, buffers,
@@ -138,7 +139,7 @@ KERNEL multiply_layer_tiles(MATMUL_ARGUMENTS)
             epilogue ep = EPILOGUE_OPEN(place, offsets);
             /* The compiler takes the rows' scales for constants, and must not load them any earlier. */
             if (FUSES_ROWS) __asm__ volatile("" : "+l"(ep.row_scales)::"memory");
-            store_tile(&ep, sums, (local TOTAL_T *)memory, place);
+            store_tile(&ep, sums, (local SUM_T *)memory, place);
         }
     } else {
         if (TRADES_REGISTERS) SET_REGISTERS(dec, 40);

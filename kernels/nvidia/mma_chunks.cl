@@ -1,0 +1,65 @@
+/* mma.cl's operands, for types of up to four bytes, which move in chunks of 16.
+ *
+ * Run time: A has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
+ * Edges:    rows and strips clamp to the last, and A reads as zero past K. */
+
+/* Eight work-items copy a line, so this many lines are copied at once. */
+#define COPY_LINES (GROUP_SIZE / 8)
+
+typedef struct {
+    global const char *a[TILE_M / COPY_LINES], *b[TILE_N / STRIP_LINES];
+    int a_bytes_left; /* from this work-item's chunk to the end of the row */
+} copier;
+
+INLINE copier open_copier(const reader a, global const B_T *b, const matmul_params p, tile_place place)
+{
+    const int line = get_local_id(0) / 8, chunk = get_local_id(0) % 8;
+    copier from;
+    UNROLLED
+    for (int i = 0; i < TILE_M / COPY_LINES; i++) {
+        const int row = place.row * TILE_M + line + i * COPY_LINES;
+        from.a[i] = (global const char *)(reader_row(&a, row) + place.k_begin) + chunk * 16;
+    }
+    UNROLLED
+    for (int i = 0; i < TILE_N / STRIP_LINES; i++) {
+        const int strip = min(place.column * (TILE_N / STRIP_LINES) + i, (p.n - 1) / STRIP_LINES);
+        from.b[i] = (global const char *)(b + strip * p.b.strip_stride +
+                                          (long)place.k_begin * STRIP_LINES * (1 + B_HAS_PAIRS)) +
+                    get_local_id(0) * 16;
+    }
+    from.a_bytes_left = (p.k - place.k_begin) * (int)sizeof(A_T) - chunk * 16;
+    return from;
+}
+
+INLINE void copy_step(const copier *from, int step, uint a, uint b)
+{
+    const uint item = get_local_id(0), a_bytes = clamp(from->a_bytes_left - step * STEP_BYTES, 0, 16);
+    UNROLLED
+    for (int i = 0; i < TILE_M / COPY_LINES; i++)
+        copy_async(a + swizzled(item / 8, item % 8) + i * COPY_LINES * STEP_BYTES,
+                   from->a[i] + step * STEP_BYTES, a_bytes);
+    UNROLLED
+    for (int byte = 0; byte < TILE_N * STEP_BYTES; byte += GROUP_SIZE * 16)
+        copy_async(b + byte + item * 16,
+                   from->b[byte / BLOCK_BYTES] + step * STRIP_STEP_BYTES + byte % BLOCK_BYTES, 16);
+}
+
+/* Multiplies the `quarter`-th 32 bytes of a step. a and b are this warp's lines in local memory. */
+INLINE void multiply_quarter(SUM_T *sums, uint a, uint b, int quarter)
+{
+    const uint lane = get_local_id(0) % 32;
+    a += swizzled(lane % 16, 2 * quarter + lane / 16);
+    b += swizzled(lane % 8 + lane / 16 * 8, 2 * quarter + lane / 8 % 2);
+    uint4 b_fragments[WARP_COLUMNS / 16];
+    UNROLLED
+    for (int j = 0; j < WARP_COLUMNS / 16; j++) b_fragments[j] = load_matrices(b + j * 16 * STEP_BYTES);
+    UNROLLED
+    for (int i = 0; i < WARP_ROWS / 16; i++) {
+        const uint4 a_fragment = load_matrices(a + i * 16 * STEP_BYTES);
+        UNROLLED
+        for (int j = 0; j < WARP_COLUMNS / 16; j++) {
+            mma(sums + i * WARP_COLUMNS / 2 + 8 * j, a_fragment, b_fragments[j].lo);
+            mma(sums + i * WARP_COLUMNS / 2 + 8 * j + 4, a_fragment, b_fragments[j].hi);
+        }
+    }
+}
