@@ -20,17 +20,17 @@ static const clg_traits dtypes[] = {
     [CLG_NO_DTYPE] = {.name = "unknown"},
     [CLG_BOOL] = {.name = "bool", .kind = CLG_KIND_BOOL, .bits = 8, .in_kernels = "uchar", .digits = 1,
                   .least = 1, .largest = 1},
-    [CLG_COMPLEX64] = {.name = "complex64", .kind = CLG_KIND_COMPLEX, .bits = 64},
-    [CLG_COMPLEX128] = {.name = "complex128", .kind = CLG_KIND_COMPLEX, .bits = 128},
+    [CLG_COMPLEX64] = {.name = "complex64", .kind = CLG_KIND_COMPLEX, .bits = 64, .part = CLG_FLOAT32},
+    [CLG_COMPLEX128] = {.name = "complex128", .kind = CLG_KIND_COMPLEX, .bits = 128, .part = CLG_FLOAT64},
 
-    /* Sums are unsigned, so that they wrap. */
+    /* Sums are unsigned, so that they wrap. Signed integers of over 8 bits are multiplied as unsigned ones. */
     [CLG_UINT8] = INTEGER("uint8", UNSIGNED, 8, "uchar", .arithmetic = {CLG_INTEGER_8}, .sum = CLG_UINT32, .in_ptx = "u8"),
     [CLG_INT8] = INTEGER("int8", SIGNED, 8, "char", .arithmetic = {CLG_INTEGER_8}, .sum = CLG_UINT32, .in_ptx = "s8"),
-    [CLG_UINT16] = INTEGER("uint16", UNSIGNED, 16, "ushort", ),
+    [CLG_UINT16] = INTEGER("uint16", UNSIGNED, 16, "ushort", .arithmetic = {CLG_INTEGER_32}, .sum = CLG_UINT32),
     [CLG_INT16] = INTEGER("int16", SIGNED, 16, "short", ),
-    [CLG_UINT32] = INTEGER("uint32", UNSIGNED, 32, "uint", ),
+    [CLG_UINT32] = INTEGER("uint32", UNSIGNED, 32, "uint", .arithmetic = {CLG_INTEGER_32}, .sum = CLG_UINT32),
     [CLG_INT32] = INTEGER("int32", SIGNED, 32, "int", ),
-    [CLG_UINT64] = INTEGER("uint64", UNSIGNED, 64, "ulong", ),
+    [CLG_UINT64] = INTEGER("uint64", UNSIGNED, 64, "ulong", .arithmetic = {CLG_INTEGER_64}, .sum = CLG_UINT64),
     [CLG_INT64] = INTEGER("int64", SIGNED, 64, "long", ),
 
     [CLG_FLOAT16] = FLOAT("float16", 16, "halfbits", 11, 0x1p-24, 65504, 0x7C00, .decoder = "formats/half.cl",
@@ -49,7 +49,7 @@ static const clg_traits dtypes[] = {
     [CLG_FLOAT6_E2M3FN] = MINIFLOAT("float6_e2m3fn", 6, "e2m3", 4, 0.125, 7.5, 0x1F, ),
     [CLG_FLOAT6_E3M2FN] = MINIFLOAT("float6_e3m2fn", 6, "e3m2", 3, 0.0625, 28, 0x1F, ),
     [CLG_FLOAT4_E2M1FN] = MINIFLOAT("float4_e2m1fn", 4, "e2m1", 2, 0.5, 6, 0x7, ),
-    [CLG_FLOAT8_E8M0FNU] = {.name = "float8_e8m0fnu", .kind = CLG_KIND_EXPONENT, .bits = 8,
+    [CLG_FLOAT8_E8M0FNU] = {.name = "float8_e8m0fnu", .kind = CLG_KIND_EXPONENT, .bits = 8, .is_small_float = true,
                             .in_kernels = "e8m0bits", .decoder = "formats/e8m0.cl"},
 };
 /* clang-format on */
@@ -89,6 +89,35 @@ clg_dtype clg_float_holding(clg_dtype a, clg_dtype b)
             holds(row, clg_traits_of(b)))
             best = row;
     return (clg_dtype)(best - dtypes);
+}
+
+/* NumPy's "safe" casts to its own types, by which float64 holds any integer. */
+static bool casts_safely(clg_dtype from, clg_dtype to)
+{
+    if (clg_is_complex(from) && !clg_is_complex(to)) return false;
+    const clg_traits *source = &dtypes[clg_part_dtype(from)], *target = &dtypes[clg_part_dtype(to)];
+    if (source == target || source->kind == CLG_KIND_BOOL || target == &dtypes[CLG_FLOAT64]) return true;
+    if (target->kind == CLG_KIND_FLOAT)
+        return source->is_small_float ? target == &dtypes[CLG_FLOAT32] : holds(target, source);
+    if (source->kind == target->kind) return source->bits < target->bits;
+    return source->kind == CLG_KIND_UNSIGNED && target->kind == CLG_KIND_SIGNED &&
+           source->bits < target->bits;
+}
+
+clg_dtype clg_promote(clg_dtype a, clg_dtype b)
+{
+    static const clg_dtype in_order[] = {CLG_BOOL,    CLG_INT8,    CLG_UINT8,    CLG_INT16,  CLG_UINT16,
+                                         CLG_INT32,   CLG_UINT32,  CLG_INT64,    CLG_UINT64, CLG_FLOAT16,
+                                         CLG_FLOAT32, CLG_FLOAT64, CLG_COMPLEX64};
+    for (int i = 0; i < CLG_COUNT(in_order); i++)
+        if (casts_safely(a, in_order[i]) && casts_safely(b, in_order[i])) return in_order[i];
+    return CLG_COMPLEX128;
+}
+
+clg_dtype clg_unsigned_like(clg_dtype dtype)
+{
+    static const clg_dtype by_size[] = {CLG_UINT8, CLG_UINT16, CLG_UINT32, CLG_UINT64};
+    return by_size[clg_ceil_log2(clg_item_bytes(dtype))];
 }
 
 int64_t clg_dtype_min(clg_dtype dtype)

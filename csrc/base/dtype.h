@@ -22,10 +22,13 @@ enum {
     CLG_HALF = 4,      /* two-byte floats, summed in float32 */
     CLG_SINGLE = 8,
     CLG_DOUBLE = 16,
-    CLG_TF32 = 32,      /* float32, truncated */
-    CLG_TF32X3 = 64,    /* float32 as three TF32 products */
-    CLG_FP8_CORE = 128, /* on FP8 tensor cores, whose sums are shorter than float32 */
-    CLG_ORDINARY = CLG_INTEGER_8 | CLG_MINIFLOAT | CLG_HALF | CLG_SINGLE | CLG_DOUBLE,
+    CLG_TF32 = 32,        /* float32, truncated */
+    CLG_TF32X3 = 64,      /* float32 as three TF32 products */
+    CLG_FP8_CORE = 128,   /* on FP8 tensor cores, whose sums are shorter than float32 */
+    CLG_INTEGER_32 = 256, /* modulo 2^32, where the sign makes no difference */
+    CLG_INTEGER_64 = 512,
+    CLG_ORDINARY =
+        CLG_INTEGER_8 | CLG_INTEGER_32 | CLG_INTEGER_64 | CLG_MINIFLOAT | CLG_HALF | CLG_SINGLE | CLG_DOUBLE,
     CLG_MMA = CLG_INTEGER_8 | CLG_MINIFLOAT | CLG_HALF | CLG_TF32,
     CLG_WGMMA = CLG_INTEGER_8 | CLG_FP8_CORE | CLG_HALF | CLG_TF32
 };
@@ -40,6 +43,7 @@ typedef struct {
     uint64_t last_code;     /* of a float: any greater magnitude is NaN */
     int digits;             /* the significant bits of a value */
     bool is_small_float;    /* outside NumPy's rules of promotion */
+    clg_dtype part;         /* of a complex number */
 
     /* The rest is for dtypes that are multiplied as they are. */
     bool is_result;                    /* a float product can be rounded to it */
@@ -57,12 +61,23 @@ unsigned clg_allowed_arithmetic(clg_dtype dtype, clg_precision precision);
 /* The narrowest result type that holds every value of both, or else float64. */
 clg_dtype clg_float_holding(clg_dtype a, clg_dtype b);
 
+/* That of numpy.matmul's result. */
+clg_dtype clg_promote(clg_dtype a, clg_dtype b);
+/* The unsigned integer of the same size, for a dtype of up to 64 bits. */
+clg_dtype clg_unsigned_like(clg_dtype dtype);
+
 /* For integer dtypes of up to 32 bits. */
 int64_t clg_dtype_min(clg_dtype dtype);
 int64_t clg_dtype_max(clg_dtype dtype);
 
 static inline clg_kind clg_dtype_kind(clg_dtype dtype) { return clg_traits_of(dtype)->kind; }
 static inline bool clg_is_float(clg_dtype dtype) { return clg_dtype_kind(dtype) == CLG_KIND_FLOAT; }
+static inline bool clg_is_complex(clg_dtype dtype) { return clg_dtype_kind(dtype) == CLG_KIND_COMPLEX; }
+/* A real dtype is its own. */
+static inline clg_dtype clg_part_dtype(clg_dtype dtype)
+{
+    return clg_is_complex(dtype) ? clg_traits_of(dtype)->part : dtype;
+}
 static inline bool clg_is_integer(clg_dtype dtype)
 {
     return clg_dtype_kind(dtype) == CLG_KIND_UNSIGNED || clg_dtype_kind(dtype) == CLG_KIND_SIGNED;

@@ -38,6 +38,7 @@ typedef union {
     clg_long at[MATMUL_BUFFERS];
     matmul_params matmul;
     pack_params pack;
+    cast_params cast;
     weights_params weights;
     convert_params convert;
     rows_params rows;
@@ -64,7 +65,7 @@ typedef struct {
     const clg_kernel_source *source;
     int max_registers; /* per work-item; 0 leaves it to the compiler */
     char defines[2048];
-    const char *preamble[8]; /* the prelude and the decoders that the defines call for, then NULL */
+    const char *preamble[12]; /* the prelude and the decoders that the defines call for, then NULL */
     clg_launch launch;
 } clg_dispatch;
 

@@ -74,6 +74,14 @@ clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err)
                     CLG_MAX_DIMENSION);
 }
 
+clg_status clg_check_device_has(const clg_device_facts *facts, clg_dtype dtype, const char *name,
+                                clg_error *err)
+{
+    if (facts->info.has_float64 || clg_part_dtype(dtype) != CLG_FLOAT64) return CLG_OK;
+    return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but %s has no float64", name, clg_dtype_name(dtype),
+                    facts->info.name);
+}
+
 /* The batches in which `tensor` changes. */
 static clg_batches distinct_batches(const clg_batches *batches, const clg_batched *tensor)
 {
@@ -83,9 +91,8 @@ static clg_batches distinct_batches(const clg_batches *batches, const clg_batche
     return distinct;
 }
 
-/* Workspace for `elements` values of each distinct matrix of `like`. */
-static clg_batched reserve_batched(clg_plan *plan, const clg_batches *batches, const clg_batched *like,
-                                   int64_t elements, clg_dtype dtype)
+clg_batched clg_reserve_batched(clg_plan *plan, const clg_batches *batches, const clg_batched *like,
+                                int64_t elements, clg_dtype dtype)
 {
     clg_batched reserved = {0};
     for (int d = batches->rank - 1; d >= 0; d--) {
@@ -97,26 +104,36 @@ static clg_batched reserve_batched(clg_plan *plan, const clg_batches *batches, c
     return reserved;
 }
 
-/* A dispatch of `groups` work-groups for each matrix of dst. */
-static clg_dispatch *add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                         const clg_kernel_source *source, const clg_batches *batches,
-                                         const clg_matrix *src, const clg_batched *dst, int64_t groups)
+clg_dispatch *clg_add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                      const clg_kernel_source *source, const clg_batches *batches,
+                                      const clg_batched *src, const clg_batched *dst, int64_t groups,
+                                      batch_map *map)
 {
     const clg_batches distinct = distinct_batches(batches, dst);
     clg_dispatch *dispatch = clg_add_dispatch(
         plan, facts, source, clg_mul(groups, clg_batch_count(&distinct)), clg_default_group_size(facts));
     clg_launch *launch = &dispatch->launch;
     launch->buffer_count = PACK_BUFFERS;
-    launch->buffers[PACK_SRC] = src->elements.data;
+    launch->buffers[PACK_SRC] = src->data;
     launch->buffers[PACK_DST] = dst->data;
     launch->buffers[PACK_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
-    launch->params_bytes = sizeof(pack_params);
     const int64_t *const strides[BATCH_TENSORS] = {
-        [PACK_SRC] = src->elements.batch_strides, [PACK_DST] = dst->batch_strides};
-    launch->params.pack = (pack_params){.batch = clg_map_batches(plan, &distinct, strides),
-                                        .src = clg_matrix_strides(src, 1, 1),
-                                        .lines = (int)src->lines,
-                                        .depth = (int)src->depth};
+        [PACK_SRC] = src->batch_strides, [PACK_DST] = dst->batch_strides};
+    *map = clg_map_batches(plan, &distinct, strides);
+    return dispatch;
+}
+
+/* The same, with pack_params. */
+static clg_dispatch *add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                         const clg_kernel_source *source, const clg_batches *batches,
+                                         const clg_matrix *src, const clg_batched *dst, int64_t groups)
+{
+    pack_params params = {
+        .src = clg_matrix_strides(src, 1, 1), .lines = (int)src->lines, .depth = (int)src->depth};
+    clg_dispatch *dispatch =
+        clg_add_matrix_dispatch(plan, facts, source, batches, &src->elements, dst, groups, &params.batch);
+    dispatch->launch.params_bytes = sizeof params;
+    dispatch->launch.params.pack = params;
     return dispatch;
 }
 
@@ -131,12 +148,12 @@ static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *
     const bool is_serial = facts->target->is_serial;
     if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
         return (patch_shape){.run = 1, .run_terms = 1, .lines = 32, .depth = 32, .run_along_k = true};
-    const bool is_panels =
-        dst->layout.width > dst->layout.depth && !(dst->layout.private_flags & LAYOUT_SWIZZLED);
+    const bool is_swizzled = dst->layout.private_flags & LAYOUT_SWIZZLED;
+    const bool is_panels = dst->layout.width > dst->layout.depth && !is_swizzled;
     patch_shape patch = {.run_terms = is_panels ? dst->layout.depth : 1,
                          .run_along_k = !is_panels,
                          .lines_first = src->line_stride < src->depth_stride};
-    const int64_t run = is_serial ? 16 : 16 / clg_item_bytes(dst->dtype);
+    const int64_t run = is_serial && !is_swizzled ? 16 : 16 / clg_item_bytes(dst->dtype);
     patch.run = (int)clg_min(run, patch.run_along_k ? dst->layout.depth : dst->layout.width);
     /* A patch is long in the direction in which src is contiguous. */
     const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32,
@@ -197,9 +214,10 @@ void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_ba
     const clg_matrix src = *matrix;
     matrix->dtype = dtype;
     matrix->layout = *layout;
-    matrix->elements = reserve_batched(plan, batches, &src.elements,
-                                       clg_layout_elements(layout, src.lines, src.depth), dtype);
-    clg_plan_copy(plan, facts, batches, &src, matrix);
+    matrix->is_cast = false, matrix->parts = 0, matrix->first_line = 0;
+    matrix->elements = clg_reserve_batched(plan, batches, &src.elements,
+                                           clg_layout_elements(layout, src.lines, src.depth), dtype);
+    (src.is_cast ? clg_plan_cast : clg_plan_copy)(plan, facts, batches, &src, matrix);
 }
 
 void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
@@ -235,6 +253,6 @@ void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const 
 {
     if (matrix->sums.data.slot) return;
     matrix->sums =
-        reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->lines), CLG_INT32);
+        clg_reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->lines), CLG_INT32);
     clg_plan_sums(plan, facts, batches, matrix, &matrix->sums);
 }

@@ -24,6 +24,11 @@ typedef struct {
     const clg_weights *quantized;
     clg_ref scales,
         zero_points; /* optional: a float32, and a value of its dtype, for each line of each batch */
+    /* It is repacked by clg_plan_cast(), and no product reads it in place. Then `parts` may hold the
+     * PARTS_* flags: lines and depth count the parts, from first_line on, while strides count elements. */
+    bool is_cast;
+    int parts;
+    int64_t first_line;
 } clg_matrix;
 
 /* The dimensions before the last two. */
@@ -40,8 +45,13 @@ clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err);
 /* Copies src to dst, converting the dtype. */
 void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                    const clg_matrix *src, const clg_matrix *dst);
-/* The same for whole tensors of one shape, either of which may be packed. It also sums the lines of a dst
- * that has room for that. */
+/* The same as NumPy's astype converts, with one program for all dtypes. A complex dst is plain. */
+void clg_plan_cast(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                   const clg_matrix *src, const clg_matrix *dst);
+/* Has the elements, even real ones, seen as the two parts of complex numbers. */
+void clg_split_parts(clg_matrix *matrix, int parts);
+/* clg_plan_copy() for whole tensors of one shape, either of which may be packed. It also sums the lines of a
+ * dst that has room for that. */
 clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *src,
                                 const clg_tensor *dst, clg_error *err);
 /* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
@@ -50,6 +60,18 @@ void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_ba
 /* The same for a layout of padded rows, after which the matrix is described as plain. */
 void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                           clg_matrix *matrix, clg_dtype dtype, const clg_layout *rows);
+
+/* A dispatch of `groups` work-groups for each matrix of dst, with the buffers of PACK_*. */
+clg_dispatch *clg_add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                      const clg_kernel_source *source, const clg_batches *batches,
+                                      const clg_batched *src, const clg_batched *dst, int64_t groups,
+                                      batch_map *map);
+/* Workspace for `elements` values of each distinct matrix of `like`. */
+clg_batched clg_reserve_batched(clg_plan *plan, const clg_batches *batches, const clg_batched *like,
+                                int64_t elements, clg_dtype dtype);
+/* Refuses float64 and complex128 on a device without them. */
+clg_status clg_check_device_has(const clg_device_facts *facts, clg_dtype dtype, const char *name,
+                                clg_error *err);
 
 /* Writes the sums of src's lines to `sums`. */
 void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,

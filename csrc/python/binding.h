@@ -40,10 +40,11 @@ int check(clg_status status, const clg_error *err);
         (status) = check(outcome, &err);                                                                     \
     } while (0)
 
-/* device.c. There is one object per device, and it lives as long as the process. */
+/* device.c. There is one object for each device, and one for each context of PyOpenCL's that it is met in.
+ * They live as long as the process. */
 typedef struct {
     PyObject_HEAD
-    int index;
+    int index; /* in devices(), or from -1 down in PyOpenCL's contexts */
     clg_device_info info;
     clg_context *ctx; /* NULL until open_device() */
 } Device;
@@ -62,16 +63,45 @@ int add_tuning(PyObject *module);
 int load_tuning(Device *device);
 
 /* device_array.c. One whose info is packed is the private storage of a Packed. */
-typedef struct {
+typedef struct DeviceArray {
     PyObject_HEAD
     Device *device;
-    PyObject *owner; /* of a view's memory, or NULL */
-    clg_span span;
+    struct DeviceArray *owner; /* of a view's memory, or NULL */
+    PyObject *link;            /* a clgemm._pyopencl._Link, which holds an owner's memory if that is shared */
+    clg_span span;             /* from the lowest byte to the highest */
     clg_tensor_info info;
+    uint32_t reversed_axes; /* bit d: axis d runs against its stride, which the library keeps positive */
 } DeviceArray;
 extern PyTypeObject DeviceArrayType;
 int add_device_arrays(PyObject *module);
 DeviceArray *new_device_array(Device *device, const clg_tensor_info *info);
+static inline DeviceArray *owner_of(DeviceArray *array) { return array->owner ? array->owner : array; }
+/* Whether the elements fill the span, in the order of the strides. */
+bool is_compact(const DeviceArray *array);
+
+/* views.c. Strides are negative on reversed axes here, and places count from the start of the cl_mem. */
+PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_bytes);
+clg_tensor_info signed_info(const DeviceArray *array);
+int64_t first_element_bytes(const DeviceArray *array);
+/* Whether their ranges of bytes meet. */
+bool views_overlap(const DeviceArray *a, const DeviceArray *b);
+/* Converts into `out` or, for NULL, copies into a new dense array. Either may have reversed axes. */
+PyObject *copy_view(DeviceArray *src, DeviceArray *out);
+
+/* sharing.c */
+int add_sharing(PyObject *module);
+/* Another library's array as a DeviceArray or a NumPy array, and anything else as it is. */
+PyObject *adopt(PyObject *object, const char *operation, const char *name);
+/* Work on an array, which may be NULL, is enqueued between these two events. */
+#define BEFORE_USE "before_use"
+#define AFTER_USE "after_use"
+int tell_link(DeviceArray *array, const char *event);
+
+/* dlpack.c */
+int add_dlpack(PyObject *module);
+
+/* array_protocols.c: the base of DeviceArrayType, whose methods are written in Python. */
+extern PyTypeObject ArrayProtocolsType;
 
 /* tensor.c: between NumPy's descriptions and the library's. */
 int add_dtypes(PyObject *module);

@@ -121,18 +121,22 @@ static int choose_workspace(const call *self, const Operator *preferred, const O
     if (workspace->device != self->request.device)
         return fail(PyExc_ValueError, "%s: workspace is on %R, but the call runs on %R", name,
                     workspace->device, self->request.device);
+    if (!is_compact(workspace)) return fail(PyExc_ValueError, "%s: workspace has gaps or is reversed", name);
     const size_t bytes = workspace->span.size_bytes;
     const size_t promised = clg_operator_summary(preferred->op)->workspace_bytes;
     if (bytes < promised)
         return fail(PyExc_ValueError, "%s: workspace has %zu bytes, but needs %zu", name, bytes, promised);
-    if (bytes >= clg_operator_summary(chosen->op)->workspace_bytes) *span = workspace->span;
+    const bool is_aligned = workspace->span.offset_bytes % CLG_SPAN_ALIGNMENT == 0;
+    if (is_aligned && bytes >= clg_operator_summary(chosen->op)->workspace_bytes) *span = workspace->span;
     return 0;
 }
 
 /* Unless an `out` decides. */
 static bool result_is_resident(const call *self)
 {
-    return self->stays_resident || Py_IS_TYPE(self->arguments[INPUT_A], &DeviceArrayType);
+    if (self->returns_to_host) return false;
+    const operand *a = &self->arrays[INPUT_A];
+    return self->stays_resident || (a->resident && a->info.layout.kind == CLG_PLAIN);
 }
 
 /* A call that reads or writes a host array waits for the device, and so can be interrupted. */
@@ -197,7 +201,11 @@ static PyObject *deliver_result(const call *self, int array, const operand *resu
     /* As from numpy.matmul, a result without dimensions is a scalar. */
     if (!is_present(out))
         return result->host ? PyArray_Return((PyArrayObject *)Py_NewRef(written)) : Py_NewRef(written);
-    if (out->needs_copy && out->resident) return copy_on_device(written, self->arguments[array]);
+    if (out->needs_copy && out->resident) {
+        PyObject *copy = copy_view(result->resident, out->resident);
+        if (copy) Py_SETREF(copy, Py_NewRef(self->arguments[array]));
+        return copy;
+    }
     if (out->needs_copy && PyArray_CopyInto(out->host, result->host) < 0) return NULL;
     return Py_NewRef(self->arguments[array]);
 }
@@ -219,6 +227,10 @@ PyObject *run_call(call *self, Operator *preferred)
     /* Even building a program may block until the queue is empty. */
     if (status == 0 && has_to_wait(self)) status = await_long_work(self->request.device);
     Operator *chosen = status < 0 ? NULL : choose_operator(self, preferred);
+    while (chosen && copy_misaligned_views(self, chosen)) {
+        describe_arrays(self, INPUT_A, INPUTS, &self->request);
+        Py_SETREF(chosen, choose_operator(self, preferred));
+    }
     if (!chosen) return NULL;
     if (self->skips_c) close_operand(&self->arrays[INPUT_C]);
     operand results[RESULTS] = {0};
@@ -228,7 +240,9 @@ PyObject *run_call(call *self, Operator *preferred)
     if (status == 0 && preferred) status = choose_workspace(self, preferred, chosen, &workspace);
     for (int i = 0; i < INPUTS && status == 0; i++) status = copy_operand(&self->arrays[i]);
     for (int i = 0; i < RESULTS && status == 0; i++) status = make_result(self, chosen, OUT + i, &results[i]);
+    if (status == 0) status = tell_links(self, BEFORE_USE);
     if (status == 0) WITHOUT_GIL(status, execute(self, chosen->op, workspace, results, &err));
+    if (status == 0) status = tell_links(self, AFTER_USE);
     PyObject *answer = status == 0 ? deliver(self, results) : NULL;
     for (int i = 0; i < RESULTS; i++) close_operand(&results[i]);
     Py_DECREF(chosen);
@@ -267,14 +281,7 @@ PyObject *call_operation(const operation *operation, PyObject *args, PyObject *k
     PyObject *answer = is_valid ? run_call(&self, NULL) : NULL;
     close_call(&self);
     if (!answer && is_valid && operation->goes_in_pieces && PyErr_ExceptionMatches(PyExc_MemoryError))
-        return retry_in_pieces(&self.request, args, kwargs);
-    return answer;
-}
-
-PyObject *copy_on_device(PyObject *src, PyObject *out)
-{
-    PyObject *args = Py_BuildValue("(OOO)", src, Py_None, out ? out : Py_None);
-    PyObject *answer = args ? call_operation(&pack_operation, args, NULL) : NULL;
-    Py_XDECREF(args);
+        answer = retry_in_pieces(&self.request, args, kwargs);
+    if (answer && operation->finish) Py_SETREF(answer, operation->finish(&self, answer));
     return answer;
 }

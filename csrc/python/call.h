@@ -31,6 +31,8 @@ typedef struct {
     int (*parse)(call *self, PyObject *args, PyObject *kwargs);
     /* Optional: adjusts the inputs, once they and the device are known. */
     int (*adjust)(call *self);
+    /* Optional: what the caller gets for a result. The arrays of the call are closed by then. */
+    PyObject *(*finish)(const call *self, PyObject *result);
     clg_status (*validate)(clg_context *ctx, const void *desc, clg_summary *summary, clg_error *err);
     clg_status (*configure)(clg_context *ctx, const void *desc, clg_operator **out, clg_error *err);
 } operation;
@@ -69,10 +71,13 @@ typedef struct {
         clg_gemmlowp_desc gemmlowp;
         clg_requantize_desc requantize;
         clg_pack_desc pack;
+        clg_flip_desc flip;
         clg_topk_desc topk;
         clg_convert_desc convert;
         clg_prepare_weights_desc prepare_weights;
         clg_linear_desc linear;
+        clg_matmul_desc matmul;
+        clg_cast_desc cast;
     } desc;
 } request;
 
@@ -109,8 +114,10 @@ struct call {
     operator_cache *cache; /* NULL for the one that all calls share */
     bool is_one_off;       /* the request points to arrays made for this call, so caching it is pointless */
     bool skips_c, stays_resident;
-    bool needs_no_device; /* it is only checked, and the request's device stays NULL */
-    PyObject *arguments[ARRAYS], *device_argument, *workspace_argument; /* borrowed */
+    bool returns_to_host;   /* although a may be resident */
+    int result_type_number; /* NumPy's, for finish() */
+    bool needs_no_device;   /* it is only checked, and the request's device stays NULL */
+    PyObject *arguments[ARRAYS], *dtype_argument, *device_argument, *workspace_argument; /* borrowed */
     operand arrays[ARRAYS];
 };
 
@@ -123,8 +130,12 @@ PyObject *run_call(call *self, Operator *preferred);
 void describe_outs(const call *self, request *target);
 void close_call(call *self);
 PyObject *call_operation(const operation *operation, PyObject *args, PyObject *kwargs);
-/* Copies src into `out` or, without one, into a new dense array. */
-PyObject *copy_on_device(PyObject *src, PyObject *out);
+
+/* views.c: has each view that starts where `op` cannot use it go through a dense copy. False if none does. */
+bool copy_misaligned_views(call *self, const Operator *op);
+
+/* sharing.c: tell_link() for every array of the call. */
+int tell_links(const call *self, const char *event);
 
 /* operator.c */
 int add_operators(PyObject *module);
@@ -136,9 +147,12 @@ void forget_operators(void);
 
 /* operations.c */
 int add_operations(PyObject *module);
-extern const operation pack_operation;
 const operation *operation_named(const char *name);
 PyObject *new_topk_result(PyObject *values, PyObject *indices);
+
+/* matmul.c */
+int add_matmul(PyObject *module);
+extern const operation matmul_operation;
 
 /* quant.c */
 int add_quant(PyObject *module);

@@ -2,7 +2,8 @@
 #include "binding.h"
 
 static PyTypeObject DeviceType;
-static PyObject *all_devices; /* a tuple, once listed */
+static PyObject *all_devices;     /* a tuple, once listed */
+static PyObject *foreign_devices; /* a list of those in PyOpenCL's contexts */
 static Device *default_device;
 
 static const char *const type_names[] = {
@@ -103,8 +104,16 @@ static PyObject *get_details(Device *self, void *Py_UNUSED(closure))
                          (count)counters.allocations, "pooled_bytes", (count)counters.pooled_bytes);
 }
 
+static PyObject *get_queue(Device *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromVoidPtr(self->ctx ? clg_context_queue(self->ctx) : NULL);
+}
+
 static PyObject *device_repr(Device *self)
 {
+    if (self->index < 0)
+        return PyUnicode_FromFormat("<clgemm.Device in PyOpenCL's context %d: %s (%s, %s)>", -self->index,
+                                    self->info.name, type_names[self->info.type], self->info.platform);
     return PyUnicode_FromFormat("<clgemm.Device %d: %s (%s, %s)>", self->index, self->info.name,
                                 type_names[self->info.type], self->info.platform);
 }
@@ -113,6 +122,7 @@ static PyGetSetDef properties[] = {
     {"name", (getter)get_name, NULL, "The device's own name.", NULL},
     {"platform", (getter)get_platform, NULL, "The name of the OpenCL implementation that runs it.", NULL},
     {"type", (getter)get_type, NULL, "'gpu', 'cpu' or 'other'.", NULL},
+    {"_queue", (getter)get_queue, NULL, NULL, NULL},
     {"_details", (getter)get_details, NULL, NULL, NULL},
     {0},
 };
@@ -183,30 +193,66 @@ static PyObject *add_driver(PyObject *Py_UNUSED(module), PyObject *path)
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* Takes the address of an in-order cl_command_queue. */
+static PyObject *device_on_queue(PyObject *Py_UNUSED(module), PyObject *address)
+{
+    void *queue = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred()) return NULL;
+    clg_context *ctx;
+    int status;
+    WITHOUT_GIL(status, clg_context_from_queue(queue, &ctx, &err));
+    if (status < 0) return NULL;
+    Device *device = (Device *)PyType_GenericAlloc(&DeviceType, 0);
+    if (!device || PyList_Append(foreign_devices, (PyObject *)device) < 0) {
+        clg_context_destroy(ctx);
+        Py_XDECREF(device);
+        return NULL;
+    }
+    device->index = -(int)PyList_GET_SIZE(foreign_devices);
+    device->info = *clg_context_device(ctx);
+    device->ctx = ctx;
+    if (load_tuning(device) < 0) Py_CLEAR(device);
+    return (PyObject *)device;
+}
+
+static void finish_each(PyObject *devices)
+{
+    for (Py_ssize_t i = 0; devices && i < PySequence_Fast_GET_SIZE(devices); i++) {
+        clg_context *ctx = ((Device *)PySequence_Fast_GET_ITEM(devices, i))->ctx;
+        if (ctx) clg_context_finish(ctx, NULL);
+    }
+}
+
 /* A CPU runtime that is still compiling or running a kernel crashes when its library is torn down. */
 static PyObject *drain_queues(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
-    for (Py_ssize_t i = 0; all_devices && i < PyTuple_GET_SIZE(all_devices); i++) {
-        clg_context *ctx = ((Device *)PyTuple_GET_ITEM(all_devices, i))->ctx;
-        if (ctx) clg_context_finish(ctx, NULL);
-    }
+    finish_each(all_devices);
+    finish_each(foreign_devices);
     Py_RETURN_NONE;
 }
 
 static PyMethodDef functions[] = {
-    {"devices", devices, METH_NOARGS, "devices()\n--\n\nList the OpenCL devices, which may be none."},
+    {"devices", devices, METH_NOARGS,
+     "devices()\n--\n\nList the OpenCL devices, which may be none.\n\n"
+     ">>> gpus = [device for device in devices() if device.type == 'gpu']"},
     {"default_device", get_default_device, METH_NOARGS,
      "default_device()\n--\n\nThe device that was set, else the one that CLGEMM_DEVICE names, else the "
-     "strongest GPU,\nelse a CPU."},
+     "strongest GPU,\nelse a CPU.\n\n"
+     ">>> to_device([1.0]).device is default_device()\nTrue"},
     KEYWORD_METHOD("set_default_device", set_default_device,
                    "set_default_device(device)\n--\n\nSet the default to a Device, an index, 'gpu', 'cpu' or "
                    "part of a name.\n"
-                   "None restores the automatic choice."),
+                   "None restores the automatic choice.\n\n"
+                   ">>> set_default_device(devices()[-1])\n>>> set_default_device(None)"),
     KEYWORD_METHOD("synchronize", synchronize,
-                   "synchronize(device=None)\n--\n\nWait for everything enqueued on the device."),
-    KEYWORD_METHOD(
-        "release_memory", release_memory,
-        "release_memory(device=None)\n--\n\nFree the memory that is pooled for the device and for results."),
+                   "synchronize(device=None)\n--\n\nWait for everything enqueued on the device.\n\n"
+                   ">>> copy = to_device([1.0]).copy()  # only enqueued\n>>> synchronize(copy.device)"),
+    KEYWORD_METHOD("release_memory", release_memory,
+                   "release_memory(device=None)\n--\n\nFree the memory that is pooled for the device and for "
+                   "results.\n\n"
+                   ">>> scratch = empty(2**20, 'uint8')\n>>> del scratch  # its buffer goes to the pool\n>>> "
+                   "release_memory()"),
+    {"device_on_queue", device_on_queue, METH_O, NULL},
     {"add_driver", add_driver, METH_O, NULL},
     {"drain_queues", drain_queues, METH_NOARGS, NULL},
     {0},
@@ -214,5 +260,7 @@ static PyMethodDef functions[] = {
 
 int add_devices(PyObject *module)
 {
-    return PyModule_AddType(module, &DeviceType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    foreign_devices = PyList_New(0);
+    if (!foreign_devices || PyModule_AddType(module, &DeviceType) < 0) return -1;
+    return PyModule_AddFunctions(module, functions);
 }

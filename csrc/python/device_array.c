@@ -1,4 +1,4 @@
-/* DeviceArray, to_device() and empty(). A plain DeviceArray has no gaps, though its axes may be reversed. */
+/* DeviceArray's memory and shape, to_device() and empty(). */
 #include "call.h"
 
 DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
@@ -15,23 +15,28 @@ DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
 
 static void array_dealloc(DeviceArray *self)
 {
-    if (self->owner)
-        Py_DECREF(self->owner);
-    else
-        clg_buffer_free(self->device->ctx, self->span);
+    if (!self->owner && !self->link) clg_buffer_free(self->device->ctx, self->span);
+    Py_XDECREF(self->owner);
+    Py_XDECREF(self->link);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, size_t offset_bytes)
+static size_t count_elements(const clg_tensor_info *info)
 {
-    DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(&DeviceArrayType, 0);
-    if (!self) return NULL;
-    self->device = of->device;
-    self->owner = Py_NewRef(of->owner ? of->owner : (PyObject *)of);
-    self->span =
-        (clg_span){of->span.mem, of->span.offset_bytes + offset_bytes, clg_tensor_extent_bytes(info)};
-    self->info = *info;
-    return (PyObject *)self;
+    size_t count = 1;
+    for (int d = 0; d < info->rank; d++) count *= (size_t)info->shape[d];
+    return count;
+}
+
+static size_t count_bytes(const DeviceArray *self)
+{
+    const clg_tensor_info storage = clg_tensor_storage(&self->info);
+    return count_elements(&storage) * clg_dtype_bytes(storage.dtype);
+}
+
+bool is_compact(const DeviceArray *array)
+{
+    return !array->reversed_axes && count_bytes(array) == array->span.size_bytes;
 }
 
 static PyObject *get_shape(DeviceArray *self, void *Py_UNUSED(closure))
@@ -48,34 +53,59 @@ static PyObject *get_ndim(DeviceArray *self, void *Py_UNUSED(closure))
 }
 static PyObject *get_nbytes(DeviceArray *self, void *Py_UNUSED(closure))
 {
-    return PyLong_FromSize_t(self->span.size_bytes);
+    return PyLong_FromSize_t(count_bytes(self));
+}
+static PyObject *get_size(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromSize_t(count_elements(&self->info));
 }
 static PyObject *get_device(DeviceArray *self, void *Py_UNUSED(closure)) { return Py_NewRef(self->device); }
 static PyObject *get_description(DeviceArray *self, void *Py_UNUSED(closure))
 {
-    return build_description(&self->info);
+    const clg_tensor_info info = signed_info(self);
+    return build_description(&info);
+}
+static PyObject *get_memory(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    return Py_BuildValue("(NL)", PyLong_FromVoidPtr(self->span.mem), (long long)first_element_bytes(self));
+}
+static PyObject *get_link(DeviceArray *self, void *Py_UNUSED(closure))
+{
+    PyObject *link = owner_of(self)->link;
+    return Py_NewRef(link ? link : Py_None);
 }
 
 static PyObject *get_transpose(DeviceArray *self, void *Py_UNUSED(closure))
 {
-    clg_tensor_info info = self->info;
+    const clg_tensor_info own = signed_info(self);
+    clg_tensor_info info = own;
     for (int d = 0; d < info.rank; d++) {
-        info.shape[d] = self->info.shape[info.rank - 1 - d];
-        info.strides_bytes[d] = self->info.strides_bytes[info.rank - 1 - d];
+        info.shape[d] = own.shape[info.rank - 1 - d];
+        info.strides_bytes[d] = own.strides_bytes[info.rank - 1 - d];
     }
-    return new_view(self, &info, 0);
+    return new_view(self, &info, first_element_bytes(self));
+}
+
+static PyObject *download(DeviceArray *compact)
+{
+    const clg_tensor_info storage = clg_tensor_storage(&compact->info);
+    PyArrayObject *array = new_result_array(&storage);
+    if (!array) return NULL;
+    int status = tell_link(compact, BEFORE_USE) < 0 ? -1 : await_long_work(compact->device);
+    if (status == 0)
+        WITHOUT_GIL(status, clg_buffer_read(compact->device->ctx, compact->span, PyArray_DATA(array), &err));
+    if (status < 0) Py_CLEAR(array);
+    return (PyObject *)array;
 }
 
 static PyObject *array_numpy(DeviceArray *self, PyObject *Py_UNUSED(arguments))
 {
-    const clg_tensor_info storage = clg_tensor_storage(&self->info);
-    PyArrayObject *array = new_result_array(&storage);
-    if (!array) return NULL;
-    int status = await_long_work(self->device);
-    if (status == 0)
-        WITHOUT_GIL(status, clg_buffer_read(self->device->ctx, self->span, PyArray_DATA(array), &err));
-    if (status < 0) Py_CLEAR(array);
-    return (PyObject *)array;
+    if (is_compact(self)) return download(self);
+    /* Even building the program that copies may block until the queue is empty. */
+    PyObject *dense = await_long_work(self->device) < 0 ? NULL : copy_view(self, NULL);
+    PyObject *array = dense ? download((DeviceArray *)dense) : NULL;
+    Py_XDECREF(dense);
+    return array;
 }
 
 static PyObject *array_array(DeviceArray *self, PyObject *args, PyObject *kwargs)
@@ -114,92 +144,72 @@ static PyObject *array_reshape(DeviceArray *self, PyObject *args)
     const clg_tensor_info dense = clg_tensor_dense(self->info.dtype, self->info.rank, self->info.shape);
     clg_tensor_info reshaped;
     if (find_new_shape(&self->info, args, &reshaped) < 0) return NULL;
-    PyObject *source =
-        same_tensor(&self->info, &dense) ? Py_NewRef(self) : copy_on_device((PyObject *)self, NULL);
-    PyObject *view = source ? new_view((DeviceArray *)source, &reshaped, 0) : NULL;
+    const bool is_dense = !self->reversed_axes && same_tensor(&self->info, &dense);
+    DeviceArray *source = (DeviceArray *)(is_dense ? Py_NewRef(self) : copy_view(self, NULL));
+    PyObject *view = source ? new_view(source, &reshaped, first_element_bytes(source)) : NULL;
     Py_XDECREF(source);
     return view;
 }
 
-/* The same memory from a byte offset, as a dense or packed tensor. */
+static PyObject *array_copy(DeviceArray *self, PyObject *Py_UNUSED(arguments))
+{
+    return copy_view(self, NULL);
+}
+
+/* Any tensor within the owner's memory, whose first element is a number of bytes from this array's. */
 static PyObject *array_view(DeviceArray *self, PyObject *args)
 {
-    PyObject *shape, *dtype, *layout = NULL;
-    Py_ssize_t offset_bytes = 0;
+    PyObject *shape, *dtype, *layout = Py_None, *strides = Py_None;
+    long long offset_bytes = 0;
+    if (!PyArg_ParseTuple(args, "OO|OLO", &shape, &dtype, &layout, &offset_bytes, &strides)) return NULL;
+    PyObject *description = PyTuple_Pack(4, shape, dtype, strides, layout);
     clg_tensor_info info;
-    clg_error err;
-    if (!PyArg_ParseTuple(args, "OO|On", &shape, &dtype, &layout, &offset_bytes) ||
-        parse_dense_tensor(shape, dtype, &info) < 0 || parse_layout(layout, &info.layout) < 0 ||
-        check(clg_tensor_check(&info, "the view", &err), &err) < 0)
-        return NULL;
-    if (offset_bytes < 0 || (size_t)offset_bytes + clg_tensor_extent_bytes(&info) > self->span.size_bytes)
-        return PyErr_Format(PyExc_ValueError, "the view does not fit the array");
-    return new_view(self, &info, (size_t)offset_bytes);
+    const int status = description ? parse_description(description, &info) : -1;
+    Py_XDECREF(description);
+    return status < 0 ? NULL : new_view(self, &info, first_element_bytes(self) + offset_bytes);
 }
-
-static PyObject *array_repr(DeviceArray *self)
-{
-    PyObject *shape = get_shape(self, NULL);
-    PyObject *text = shape ? PyUnicode_FromFormat("<clgemm.DeviceArray %R %s on %s>", shape,
-                                                  clg_dtype_name(self->info.dtype), self->device->info.name)
-                           : NULL;
-    Py_XDECREF(shape);
-    return text;
-}
-
-static int array_bool(DeviceArray *self)
-{
-    PyObject *array = array_numpy(self, NULL);
-    const int truth = array ? PyObject_IsTrue(array) : -1;
-    Py_XDECREF(array);
-    return truth;
-}
-
-/* NumPy compares a copy on the host, and downloads a resident `other` itself. */
-static PyObject *array_compare(DeviceArray *self, PyObject *other, int comparison)
-{
-    PyObject *array = array_numpy(self, NULL);
-    PyObject *answer = array ? PyObject_RichCompare(array, other, comparison) : NULL;
-    Py_XDECREF(array);
-    return answer;
-}
-
-static Py_hash_t array_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
-
-static PyNumberMethods as_number = {.nb_bool = (inquiry)array_bool};
 
 static PyGetSetDef properties[] = {
     {"shape", (getter)get_shape, NULL, "The size of each dimension.", NULL},
     {"dtype", (getter)get_dtype, NULL, "The NumPy dtype of the elements.", NULL},
     {"ndim", (getter)get_ndim, NULL, "The number of dimensions.", NULL},
+    {"size", (getter)get_size, NULL, "The number of elements.", NULL},
     {"nbytes", (getter)get_nbytes, NULL, "The bytes that the elements take.", NULL},
     {"device", (getter)get_device, NULL, "The Device that holds the elements.", NULL},
     {"T", (getter)get_transpose, NULL, "A view with the axes reversed.", NULL},
     {"_description", (getter)get_description, NULL, NULL, NULL},
+    {"_memory", (getter)get_memory, NULL, NULL, NULL},
+    {"_link", (getter)get_link, NULL, NULL, NULL},
     {0},
 };
 
 static PyMethodDef methods[] = {
     {"numpy", (PyCFunction)array_numpy, METH_NOARGS,
      "numpy($self, /)\n--\n\nWait for the array, and return a copy on the host."},
+    {"copy", (PyCFunction)array_copy, METH_NOARGS,
+     "copy($self, /)\n--\n\nReturn a row-major copy on the same device."},
     {"reshape", (PyCFunction)array_reshape, METH_VARARGS,
-     "reshape($self, /, *shape)\n--\n\nThe same elements in another shape: a view or, of a transposed array, "
-     "a copy."},
+     "reshape($self, /, *shape)\n--\n\nThe same elements in another shape: a view if they are row-major "
+     "without gaps, else a copy."},
     KEYWORD_METHOD("__array__", array_array, NULL),
+    {"__copy__", (PyCFunction)array_copy, METH_NOARGS, NULL},
+    {"__deepcopy__", (PyCFunction)array_copy, METH_O, NULL},
     {"_view", (PyCFunction)array_view, METH_VARARGS, NULL},
     {0},
 };
 
 PyTypeObject DeviceArrayType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm.DeviceArray",
-    .tp_doc = "An array in a device's memory, from to_device(), empty() or an operation on one.",
+    .tp_doc = "An array in a device's memory, from to_device(), empty() or an operation on one.\n\n"
+              "Basic indexing gives views, and @ runs matmul(). Whatever needs the values, such as numpy(),\n"
+              "float() or ==, waits for them and downloads them.\n\n"
+              ">>> d = to_device([[1, 2], [3, 4]])\n"
+              ">>> (d[::-1] @ d[:, 0]).numpy()\n"
+              "array([15,  7])",
+    .tp_base = &ArrayProtocolsType,
     .tp_basicsize = sizeof(DeviceArray),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)array_dealloc,
-    .tp_repr = (reprfunc)array_repr,
-    .tp_as_number = &as_number,
-    .tp_hash = array_hash,
-    .tp_richcompare = (richcmpfunc)array_compare,
     .tp_getset = properties,
     .tp_methods = methods,
 };
@@ -224,12 +234,8 @@ static PyObject *upload(PyObject *object, Device *device)
     return (PyObject *)array;
 }
 
-static PyObject *to_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
+static PyObject *move_to(PyObject *object, PyObject *selector)
 {
-    static char *keywords[] = {"x", "device", NULL};
-    PyObject *object, *selector = NULL;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O|O:to_device", keywords, &object, &selector))
-        return NULL;
     DeviceArray *resident = Py_IS_TYPE(object, &DeviceArrayType) ? (DeviceArray *)object : NULL;
     Device *device = resident && !is_given(selector) ? resident->device : open_device(selector);
     if (!device) return NULL;
@@ -237,6 +243,18 @@ static PyObject *to_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject
     PyObject *host = resident ? array_numpy(resident, NULL) : Py_NewRef(object);
     PyObject *array = host ? upload(host, device) : NULL;
     Py_XDECREF(host);
+    return array;
+}
+
+static PyObject *to_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"x", "device", NULL};
+    PyObject *object, *selector = NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O|O:to_device", keywords, &object, &selector))
+        return NULL;
+    PyObject *adopted = adopt(object, "to_device", "x");
+    PyObject *array = adopted ? move_to(adopted, selector) : NULL;
+    Py_XDECREF(adopted);
     return array;
 }
 
@@ -257,9 +275,12 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kw
 static PyMethodDef functions[] = {
     KEYWORD_METHOD("to_device", to_device,
                    "to_device(x, device=None)\n--\n\nCopy an array to a device. A DeviceArray that is "
-                   "already there is returned as it is."),
-    KEYWORD_METHOD("empty", empty,
-                   "empty(shape, dtype, device=None)\n--\n\nMake a DeviceArray whose elements are not set."),
+                   "already there is returned as it is.\n\n"
+                   ">>> to_device([[1.0, 2.0]]).T.shape\n(2, 1)"),
+    KEYWORD_METHOD(
+        "empty", empty,
+        "empty(shape, dtype, device=None)\n--\n\nMake a DeviceArray whose elements are not set.\n\n"
+        ">>> empty((2, 3), 'float16').nbytes\n12"),
     {0},
 };
 

@@ -175,9 +175,10 @@ static int take_bias_values(call *self)
     Layer *layer = layer_of(self);
     operand *bias = &self->arrays[INPUT_C];
     const int type = bias->info.dtype == CLG_FLOAT64 ? NPY_FLOAT64 : NPY_FLOAT32;
-    PyArrayObject *given =
-                      (PyArrayObject *)PyArray_FROM_OTF(self->arguments[INPUT_C], type, NPY_ARRAY_IN_ARRAY),
-                  *known = NULL;
+    PyObject *values = bias->host       ? (PyObject *)bias->host
+                       : bias->resident ? (PyObject *)bias->resident
+                                        : self->arguments[INPUT_C];
+    PyArrayObject *given = (PyArrayObject *)PyArray_FROM_OTF(values, type, NPY_ARRAY_IN_ARRAY), *known = NULL;
     if (!given) return -1;
     for (int i = 0; i < CALLS_KEPT && layer->biases[i] && !known; i++)
         if (are_equal(layer->biases[i], given)) known = layer->biases[i];

@@ -6,7 +6,8 @@ static int open_host(operand *self, PyObject *object, const char *operation, con
     if (!array) return -1;
     clg_tensor_info *info = &self->info;
     info->dtype = dtype_from_numpy(PyArray_DESCR(array));
-    if (info->dtype == CLG_NO_DTYPE)
+    const bool is_foreign = info->dtype == CLG_NO_DTYPE;
+    if (is_foreign && !self->takes_any_dtype)
         return fail(PyExc_TypeError, "%s: %s (a %s) has dtype %S, which clgemm does not support", operation,
                     name, Py_TYPE(object)->tp_name, PyArray_DESCR(array));
     if (PyArray_NDIM(array) > CLG_MAX_RANK)
@@ -15,8 +16,9 @@ static int open_host(operand *self, PyObject *object, const char *operation, con
     info->rank = PyArray_NDIM(array);
     for (int d = 0; d < info->rank; d++)
         info->shape[d] = PyArray_DIM(array, d), info->strides_bytes[d] = PyArray_STRIDE(array, d);
-    self->needs_copy =
-        !PyArray_ISNOTSWAPPED(array) || (uintptr_t)PyArray_DATA(array) % (uintptr_t)PyArray_ITEMSIZE(array);
+    if (is_foreign) convert_operand(self, CLG_UINT8);
+    self->needs_copy = is_foreign || !PyArray_ISNOTSWAPPED(array) ||
+                       (uintptr_t)PyArray_DATA(array) % (uintptr_t)PyArray_ITEMSIZE(array);
     return 0;
 }
 
@@ -25,13 +27,16 @@ int open_operand(operand *self, PyObject *object, const char *operation, const c
     if (PyArray_Check(object)) return open_host(self, object, operation, name);
     PyObject *tensor = Py_IS_TYPE(object, &DeviceArrayType) ? Py_NewRef(object)
                                                             : private_attribute(object, "_clgemm_tensor");
-    if (!tensor) return PyErr_Occurred() ? -1 : open_host(self, object, operation, name);
+    const bool is_ours = tensor != NULL;
+    if (!tensor && (PyErr_Occurred() || !(tensor = adopt(object, operation, name)))) return -1;
     if (Py_IS_TYPE(tensor, &DeviceArrayType)) {
         self->resident = (DeviceArray *)tensor;
         self->info = self->resident->info;
+        self->needs_copy = self->resident->reversed_axes != 0;
         return 0;
     }
-    const int status = parse_description(tensor, &self->info);
+    const int status =
+        is_ours ? parse_description(tensor, &self->info) : open_host(self, tensor, operation, name);
     Py_DECREF(tensor);
     return status;
 }
@@ -56,7 +61,7 @@ void fit_operand(operand *self, const Device *device)
     /* NumPy leaves any stride on a dimension of one element. Equal arrays should look equal. */
     for (int d = 0; d < info->rank; d++)
         if (info->shape[d] <= 1) info->strides_bytes[d] = dense.strides_bytes[d];
-    if (self->resident) return;
+    if (self->resident && !self->needs_copy) return;
     /* Gaps cost nothing where memory is shared, but elsewhere they would be sent too. */
     const size_t most_bytes = device && device->info.shares_host_memory ? device->info.max_buffer_bytes
                                                                         : clg_tensor_extent_bytes(&dense);
@@ -67,6 +72,11 @@ void fit_operand(operand *self, const Device *device)
 
 int copy_operand(operand *self)
 {
+    if (self->resident && self->needs_copy) {
+        Py_SETREF(self->resident, (DeviceArray *)copy_view(self->resident, NULL));
+        self->needs_copy = false;
+        return self->resident ? 0 : -1;
+    }
     if (!self->host || !self->needs_copy) return 0;
     PyArrayObject *copy = new_host_array(&self->info);
     if (copy && PyArray_CopyInto(copy, self->host) < 0) Py_CLEAR(copy);
@@ -77,8 +87,7 @@ int copy_operand(operand *self)
 
 bool operands_overlap(const operand *a, const operand *b)
 {
-    if (a->resident && b->resident)
-        return a->resident->span.mem && a->resident->span.mem == b->resident->span.mem;
+    if (a->resident && b->resident) return views_overlap(a->resident, b->resident);
     if (!a->host || !b->host || a->needs_copy || b->needs_copy) return false;
     const uintptr_t a_first = (uintptr_t)PyArray_DATA(a->host), b_first = (uintptr_t)PyArray_DATA(b->host);
     return a_first < b_first + clg_tensor_extent_bytes(&b->info) &&

@@ -11,7 +11,8 @@ typedef struct {
     clg_tensor_info info; /* as the kernel will see it */
     bool needs_copy;      /* the array differs from `info` in strides, alignment, byte order or dtype */
     bool is_borrowed;
-    clg_span span; /* a host array's memory on the device */
+    bool takes_any_dtype; /* of a host array. If the library lacks it, convert_operand() must follow. */
+    clg_span span;        /* a host array's memory on the device */
 } operand;
 
 static inline bool is_present(const operand *self) { return self->info.dtype != CLG_NO_DTYPE; }

@@ -1,10 +1,11 @@
-/* The arguments of gemm(), gemmlowp(), requantize(), topk() and packing. */
+/* The arguments of gemm(), gemmlowp(), requantize(), topk(), packing and casting. */
 #include "call.h"
 
 DEFINE_LIFE_CYCLE(gemm)
 DEFINE_LIFE_CYCLE(gemmlowp)
 DEFINE_LIFE_CYCLE(requantize)
 DEFINE_LIFE_CYCLE(pack)
+DEFINE_LIFE_CYCLE(cast)
 DEFINE_LIFE_CYCLE(topk)
 
 static PyObject *topk_result_type;
@@ -156,6 +157,17 @@ static int parse_pack(call *self, PyObject *args, PyObject *kwargs)
     return parse_layout(layout, &self->request.desc.pack.layout);
 }
 
+static int parse_cast(call *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"x", "dtype", "out", "device", NULL};
+    PyObject *dtype = NULL;
+    self->stays_resident = true;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O|OOO:cast", keywords, &self->arguments[INPUT_A], &dtype,
+                                     &self->arguments[OUT], &self->device_argument))
+        return -1;
+    return is_given(dtype) ? parse_dtype(dtype, "dtype", &self->request.desc.cast.dst_dtype) : 0;
+}
+
 static const operation gemm_operation = OPERATION(
     gemm, .goes_in_pieces = true, .adjust = adjust_gemm, .array_names = {"a", "b", "c", [OUT] = "out"},
     .array_offsets = {AT(gemm, a), AT(gemm, b), AT(gemm, c), [OUT] = AT(gemm, dst)});
@@ -170,13 +182,15 @@ static const operation requantize_operation =
 static const operation topk_operation = OPERATION(
     topk, .goes_in_pieces = true, .adjust = adjust_topk, .array_names = {"x", [OUT] = "out[0]", "out[1]"},
     .array_offsets = {AT(topk, x), [OUT] = AT(topk, dst), AT(topk, indices)});
-const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", [OUT] = "out"},
-                                           .array_offsets = {AT(pack, src), [OUT] = AT(pack, dst)});
+static const operation pack_operation = OPERATION(pack, .array_names = {"the matrix", [OUT] = "out"},
+                                                  .array_offsets = {AT(pack, src), [OUT] = AT(pack, dst)});
+static const operation cast_operation = OPERATION(cast, .array_names = {"the array", [OUT] = "out"},
+                                                  .array_offsets = {AT(cast, src), [OUT] = AT(cast, dst)});
 
 const operation *operation_named(const char *name)
 {
-    const operation *const all[] = {&gemm_operation, &gemmlowp_operation, &requantize_operation,
-                                    &linear_operation, &topk_operation};
+    const operation *const all[] = {&gemm_operation,   &gemmlowp_operation, &requantize_operation,
+                                    &linear_operation, &topk_operation,     &matmul_operation};
     for (int i = 0; i < COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     PyErr_Format(PyExc_ValueError, "there is no operation '%s'", name);
@@ -193,6 +207,7 @@ DEFINE_FUNCTION(gemmlowp)
 DEFINE_FUNCTION(requantize)
 DEFINE_FUNCTION(topk)
 DEFINE_FUNCTION(pack)
+DEFINE_FUNCTION(cast)
 
 PyDoc_STRVAR(gemm_doc,
              "gemm(a, b, c=None, *, alpha=1.0, beta=1.0, activation=None, precision='highest', "
@@ -200,20 +215,27 @@ PyDoc_STRVAR(gemm_doc,
              "Compute activation(alpha * a @ b + beta * c) in floats, bfloat16 and FP8 among them.\n\n"
              "Shapes follow numpy.matmul, and c broadcasts to the result. b may come from prepare().\n"
              "precision 'high' and 'fast' let float32, and 'fast' FP8, use tensor cores. The result is a\n"
-             "DeviceArray when a is one, else a NumPy array; out may be of either kind, and then decides.");
+             "DeviceArray when a is one, else a NumPy array; out may be of either kind, and then decides.\n\n"
+             ">>> gemm(np.float32([[1, -2]]), np.eye(2, dtype=np.float32), alpha=3, activation='relu')\n"
+             "array([[3., 0.]], dtype=float32)");
 PyDoc_STRVAR(gemmlowp_doc,
              "gemmlowp(a, b, bias=None, *, a_zero_point=0, b_zero_point=0, output=None, overflow='raise', "
              "out=None, kernel=None, device=None)\n--\n\n"
              "Compute (a - a_zero_point) @ (b - b_zero_point) + bias exactly, for uint8 and int8.\n\n"
              "a_zero_point is one value or one per row, and b_zero_point one value or one per column.\n"
              "output is None for the int32 sums, or a Requantize, FixedPoint, IntegerScale or\n"
-             "Dequantize. A K at which int32 might overflow is refused unless overflow is 'wrap'.");
+             "Dequantize. A K at which int32 might overflow is refused unless overflow is 'wrap'.\n\n"
+             ">>> gemmlowp(np.uint8([[130, 127]]), np.int8([[5], [3]]), a_zero_point=128)\n"
+             "array([[7]], dtype=int32)");
 PyDoc_STRVAR(requantize_doc,
              "requantize(acc, output, bias=None, *, out=None, device=None)\n--\n\n"
-             "Apply an output stage to int32 sums. The result equals gemmlowp's with the same stage.");
-PyDoc_STRVAR(topk_doc, "topk(x, k, axis=-1, *, largest=True, sorted=True, kernel=None, device=None)\n--\n\n"
-                       "Return the k largest or smallest values along an axis, and their int64 indices.\n\n"
-                       "Ties go to the lower index, NaN ranks above infinity, and -0.0 equals 0.0.");
+             "Apply an output stage to int32 sums. The result equals gemmlowp's with the same stage.\n\n"
+             ">>> requantize([10, 1000], Requantize(0.5))\narray([  5, 127], dtype=int8)");
+PyDoc_STRVAR(topk_doc,
+             "topk(x, k, axis=-1, *, largest=True, sorted=True, kernel=None, device=None)\n--\n\n"
+             "Return the k largest or smallest values along an axis, and their int64 indices.\n\n"
+             "Ties go to the lower index, NaN ranks above infinity, and -0.0 equals 0.0.\n\n"
+             ">>> topk([3.0, 9.0, 5.0], 2)\nTopKResult(values=array([9., 5.]), indices=array([1, 2]))");
 
 static PyMethodDef functions[] = {
     KEYWORD_METHOD("gemm", gemm, gemm_doc),
@@ -221,6 +243,7 @@ static PyMethodDef functions[] = {
     KEYWORD_METHOD("requantize", requantize, requantize_doc),
     KEYWORD_METHOD("topk", topk, topk_doc),
     KEYWORD_METHOD("pack", pack, NULL),
+    KEYWORD_METHOD("cast", cast, NULL),
     {0},
 };
 
@@ -234,5 +257,5 @@ int add_operations(PyObject *module)
     const int status = home ? PyObject_SetAttrString(topk_result_type, "__module__", home) : -1;
     Py_XDECREF(home);
     if (status < 0 || PyModule_AddObjectRef(module, "TopKResult", topk_result_type) < 0) return -1;
-    return PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions) < 0 ? -1 : add_matmul(module);
 }

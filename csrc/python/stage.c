@@ -203,7 +203,8 @@ static PyMethodDef functions[] = {
     KEYWORD_METHOD("quantize_multiplier", quantize_multiplier,
                    "quantize_multiplier(scale)\n--\n\nReturn (multiplier, shift) with scale ~ multiplier * "
                    "2**-31 * 2**-shift.\n\n"
-                   "This is TFLite's multiplier with its shift negated. An array gives two int32 arrays."),
+                   "This is TFLite's multiplier with its shift negated. An array gives two int32 arrays.\n\n"
+                   ">>> quantize_multiplier(0.25)\n(1073741824, 1)"),
     {0},
 };
 

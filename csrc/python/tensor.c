@@ -152,7 +152,8 @@ static int is_masked(PyObject *array)
 
 PyArrayObject *as_host_array(PyObject *object, const char *operation, const char *name)
 {
-    PyObject *array = PyArray_CheckExact(object) ? Py_NewRef(object) : PyArray_FROM_O(object);
+    PyObject *array = adopt(object, operation, name);
+    if (array && !PyArray_CheckExact(array)) Py_SETREF(array, PyArray_FROM_O(array));
     const int masked = array ? is_masked(array) : -1;
     if (masked > 0)
         PyErr_Format(PyExc_TypeError,

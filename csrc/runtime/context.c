@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "clgemm/views.h"
 #include "runtime/program_cache.h"
 
 static clg_status new_context(const clg_device *device, clg_context **out, clg_error *err)
@@ -104,6 +105,8 @@ void clg_context_destroy(clg_context *ctx)
 }
 
 const clg_device_info *clg_context_device(const clg_context *ctx) { return &ctx->device.facts.info; }
+
+cl_command_queue clg_context_queue(const clg_context *ctx) { return ctx->queue; }
 
 clg_device_facts clg_context_facts(clg_context *ctx)
 {

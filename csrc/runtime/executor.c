@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "clgemm/format.h"
+#include "clgemm/views.h"
 #include "runtime/program_cache.h"
 
 typedef struct {
@@ -74,6 +75,17 @@ void clg_operator_destroy(clg_operator *op)
 const clg_summary *clg_operator_summary(const clg_operator *op) { return &op->summary; }
 
 const char *clg_operator_warning(const clg_operator *op) { return op->warning[0] ? op->warning : NULL; }
+
+static size_t alignment_of(const clg_operator *op, clg_slot slot)
+{
+    return op->extents[slot].bytes ? (size_t)op->extents[slot].alignment_bytes : 1;
+}
+
+clg_alignments clg_operator_alignments(const clg_operator *op)
+{
+    return (clg_alignments){alignment_of(op, CLG_SLOT_A), alignment_of(op, CLG_SLOT_B),
+                            alignment_of(op, CLG_SLOT_C), alignment_of(op, CLG_SLOT_DST)};
+}
 
 static clg_status check_span(const clg_operator *op, const clg_extent *extent, clg_span span, clg_error *err)
 {

@@ -47,6 +47,7 @@ typedef struct {
 #define STAGE_FLOOR 8
 #define STAGE_NEAREST 9
 #define STAGE_FLOAT64 10
+#define STAGE_WRAP 11 /* the bits of `max` or, where that is 1, whether any bit is set */
 
 /* How a term of the epilogue varies. */
 #define TERM_ABSENT 0
@@ -145,6 +146,27 @@ typedef struct {
     int lines, depth, padded_lines, padded_depth;
     int patches_lines, patches_depth; /* work-groups over one matrix */
 } pack_params;
+
+/* How cast.cl reads and writes a real number. A float with a decoder is CAST_CODED plus its dtype. */
+enum { CAST_BOOL, CAST_UNSIGNED, CAST_SIGNED, CAST_FLOAT32, CAST_FLOAT64, CAST_CODED };
+
+/* A complex matrix as a real one: the two parts of each element as two lines, as two terms, or with both
+ * flags as the 2 x 2 matrix that multiplies as the element does. With neither, only the real part is seen. */
+#define PARTS_AS_LINES 1
+#define PARTS_AS_TERMS 2
+
+typedef struct {
+    clg_long at[PACK_BUFFERS];
+    batch_map batch;
+    matrix_layout src; /* in its own elements; all else counts the real numbers that they are seen as */
+    matrix_layout dst;
+    clg_long dst_run_stride;
+    clg_long second_value_at; /* or 0: a TF32 remainder, or an imaginary part on its way to bool */
+    int src_type, src_bytes, dst_type, dst_bytes;
+    int src_is_complex, parts, first_line, lines, depth;
+    int runs_along_k, run_length, unused;
+    int padded_along, padded_across, patch_runs_log2, patch_across, patches_along, patches_across;
+} cast_params;
 
 enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_OFFSETS, QUANT_DST, QUANT_CONSTANTS, QUANT_BUFFERS };
 

@@ -122,6 +122,8 @@ INLINE int_run requantize(int_run x, const int_run values[STAGE_VALUES], const e
     return scale_double(x, multiplier, shift, e);
 #elif STAGE == STAGE_SINGLE
     return scale_single(x, multiplier, shift, e);
+#elif STAGE == STAGE_WRAP
+    return e.max == 1 ? as_ints(min(as_uints(x), 1u)) : x & e.max;
 #elif STAGE == STAGE_FLOAT64
     return scale_float64(x, multiplier, values[VALUE_OFFSET], shift, e);
 #else

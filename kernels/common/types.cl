@@ -51,9 +51,11 @@
  * nearest and ties to even, to the stored float type `to`. */
 #define WIDEN(from, to, n, x) CONVERT(to, n)(JOIN(DECODE_, from)(n, x))
 #define NARROW(to, n, x) JOIN(ENCODE_, to)(n, x)
+/* For a type with a decoder. As NumPy's astype does, it may overflow where NARROW saturates. */
+#define CAST(to, n, x) JOIN(CAST_, to)(n, x)
 
 /* A type that OpenCL lacks is held as its bits. Its decoder, under formats/, declares it with this, and
- * defines DECODE_type(n, bits), which gives floats exactly, and ENCODE_type(n, floats). */
+ * defines DECODE_type(n, bits), which gives floats exactly, and ENCODE_type and CAST_type(n, floats). */
 #define DEFINE_STORAGE(type, bits)                                                                           \
     typedef bits type;                                                                                       \
     typedef bits##2 type##2;                                                                                 \

@@ -2,6 +2,7 @@
 DEFINE_STORAGE(bf16bits, ushort)
 #define DECODE_bf16bits(n, bits) AS(float, n)(CONVERT(uint, n)(bits) << 16)
 #define ENCODE_bf16bits(n, x) JOIN(to_bf16_, n)(x)
+#define CAST_bf16bits ENCODE_bf16bits
 
 #if PTX
 DEFINE_PTX_ENCODERS(to_bf16, "bf16")

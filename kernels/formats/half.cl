@@ -2,6 +2,7 @@
 DEFINE_STORAGE(halfbits, ushort)
 #define DECODE_halfbits(n, bits) JOIN(from_half_, n)(bits)
 #define ENCODE_halfbits(n, x) JOIN(to_half_, n)(x)
+#define CAST_halfbits ENCODE_halfbits
 
 #if PTX
 INLINE float from_half_1(ushort bits) { return ptx_from_half(bits); }

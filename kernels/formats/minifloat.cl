@@ -54,6 +54,18 @@
         return CONVERT(uchar, n)(code | (AS(int, n)(x) >> 31 & sign));                                       \
     }
 
+/* As ml_dtypes encodes. What rounds past the largest code becomes the next one, which is infinity or NaN. A
+ * type that has neither saturates, and makes NaN a zero of the other sign. */
+#define CAST_MINIFLOAT(type, n, x)                                                                           \
+    CONVERT(uchar, n)                                                                                        \
+    (type##_LARGEST + 1 == 1 << type##_SIGN_AT                                                               \
+         ? CONVERT(int, n)(NARROW(type, n, x != x ? AS(float, n)(~AS(int, n)(x) & INT_MIN) : x))             \
+         : CONVERT(int, n)(NARROW(type, n, x)) - (x == x && OVERFLOWS(type, AS(int, n)(x) & INT_MAX)))
+/* A tie goes to the even code. */
+#define OVERFLOWS(type, magnitude_bits)                                                                      \
+    ((magnitude_bits) >                                                                                      \
+     NORMAL_BITS(type, type##_LARGEST) + (1 << (22 - type##_MANTISSA)) - type##_LARGEST % 2)
+
 #ifdef HAS_PRELUDE
 /* The fields move to where float16 has them, and a power of two makes up for its greater bias. A type's only
  * NaN is the magnitude that carries when one is added, and that carry lands on the exponent's top bit. */

@@ -13,6 +13,7 @@ from clgemm._core import (
     empty,
     gemm,
     gemmlowp,
+    matmul,
     quantize_multiplier,
     release_memory,
     requantize,
@@ -24,6 +25,7 @@ from clgemm._core import (
 from clgemm._kernels import Kernel, LhsInfo, RhsInfo, kernels
 from clgemm._operators import Gemm, GemmLowp, Status, TopK
 from clgemm._packed import Packed, prepare, reshape_lhs, reshape_rhs
+from clgemm._pyopencl import from_pyopencl
 from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
 from clgemm._tensor_info import TensorInfo
 from clgemm._tuner import TuningResult, tune
@@ -54,9 +56,11 @@ __all__ = [
     "default_device",
     "devices",
     "empty",
+    "from_pyopencl",
     "gemm",
     "gemmlowp",
     "kernels",
+    "matmul",
     "prepare",
     "quant",
     "quantize_multiplier",

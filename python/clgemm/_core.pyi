@@ -1,15 +1,32 @@
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, final
+# A DeviceArray is array-like too, so an overload for resident arrays overlaps the next.
+# mypy: disable-error-code=overload-overlap
+
+from collections.abc import Callable, Iterator, Sequence
+from types import EllipsisType
+from typing import Any, Generic, Literal, NamedTuple, SupportsIndex, TypedDict, final, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
+from typing_extensions import TypeVar, Unpack
 
 from clgemm._activation import Activation
 from clgemm._kernels import Kernel
 from clgemm._packed import Packed
+from clgemm._pyopencl import _Link
 from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
+from clgemm.typing import (
+    ActivationName,
+    AnyArray,
+    DeviceLike,
+    OnHost,
+    Overflow,
+    Precision,
+    Resident,
+    _Out,
+)
 
 _Output = Requantize | FixedPoint | IntegerScale | Dequantize | None
+_Key = SupportsIndex | slice | EllipsisType | None
 _Layout = tuple[int, ...] | None
 _Description = tuple[Any, ...]
 
@@ -32,6 +49,8 @@ class Device:
     def type(self) -> Literal["gpu", "cpu", "other"]: ...
     @property
     def _details(self) -> dict[str, Any]: ...
+    @property
+    def _queue(self) -> int: ...
 
 @final
 class DeviceArray:
@@ -48,78 +67,195 @@ class DeviceArray:
     @property
     def T(self) -> DeviceArray: ...
     @property
+    def mT(self) -> DeviceArray: ...
+    @property
+    def size(self) -> int: ...
+    @property
     def _description(self) -> _Description: ...
+    @property
+    def _memory(self) -> tuple[int, int]: ...
+    @property
+    def _link(self) -> _Link | None: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[DeviceArray]: ...
+    def __getitem__(self, key: _Key | tuple[_Key, ...], /) -> DeviceArray: ...
     def __bool__(self) -> bool: ...
-    def __eq__(self, other: object) -> Any: ...
-    def __ne__(self, other: object) -> Any: ...
-    def reshape(self, *shape: int | Sequence[int]) -> DeviceArray: ...
+    def __int__(self) -> int: ...
+    def __float__(self) -> float: ...
+    def __complex__(self) -> complex: ...
+    def __hash__(self) -> int: ...
+    def __eq__(self, other: object, /) -> NDArray[np.bool_]: ...  # type: ignore[override]
+    def __ne__(self, other: object, /) -> NDArray[np.bool_]: ...  # type: ignore[override]
+    def __lt__(self, other: AnyArray, /) -> NDArray[np.bool_]: ...
+    def __le__(self, other: AnyArray, /) -> NDArray[np.bool_]: ...
+    def __gt__(self, other: AnyArray, /) -> NDArray[np.bool_]: ...
+    def __ge__(self, other: AnyArray, /) -> NDArray[np.bool_]: ...
+    @overload
+    def __matmul__(self, other: Resident | Packed, /) -> DeviceArray: ...
+    @overload
+    def __matmul__(self, other: OnHost, /) -> NDArray[Any]: ...
+    @overload
+    def __rmatmul__(self, other: Resident | Packed, /) -> DeviceArray: ...
+    @overload
+    def __rmatmul__(self, other: OnHost, /) -> NDArray[Any]: ...
+    def __imatmul__(self, other: _Operand, /) -> DeviceArray: ...  # type: ignore[misc]
+    def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> DeviceArray: ...
+    def transpose(self, *axes: SupportsIndex | Sequence[SupportsIndex] | None) -> DeviceArray: ...
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> DeviceArray: ...
+    def copy(self) -> DeviceArray: ...
+    def item(self, *index: SupportsIndex | tuple[SupportsIndex, ...]) -> Any: ...
     def numpy(self) -> NDArray[Any]: ...
+    def to_pyopencl(self) -> Any: ...
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
     def _view(
-        self, shape: Sequence[int], dtype: DTypeLike, layout: _Layout = None, offset: int = 0, /
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        layout: _Layout = None,
+        offset_bytes: int = 0,
+        strides: Sequence[int] | None = None,
+        /,
     ) -> DeviceArray: ...
 
-_Selector = Device | int | str | None
-_Operand = ArrayLike | DeviceArray | Packed
-_Out = NDArray[Any] | DeviceArray | None
+_Selector = DeviceLike | None
+_Operand = AnyArray | Packed
+_AnyOut = NDArray[Any] | Resident | None
+_Array = TypeVar("_Array", default=Any)
 
-class TopKResult(NamedTuple):
-    values: Any
-    indices: Any
+class TopKResult(NamedTuple, Generic[_Array]):
+    values: _Array
+    indices: _Array
 
+class _Choices(TypedDict, total=False):
+    kernel: Kernel | str | None
+    device: _Selector
+
+class _GemmOptions(_Choices, total=False):
+    alpha: float
+    beta: float
+    activation: ActivationName | Activation | None
+    precision: Precision
+    out_dtype: DTypeLike | None
+
+class _GemmLowpOptions(_Choices, total=False):
+    a_zero_point: AnyArray
+    b_zero_point: AnyArray
+    output: _Output
+    overflow: Overflow
+
+class _TopKOptions(_Choices, total=False):
+    largest: bool
+    sorted: bool
+
+@overload
 def gemm(
-    a: _Operand,
+    a: _Operand, b: _Operand, c: AnyArray | None = None, *, out: _Out, **options: Unpack[_GemmOptions]
+) -> _Out: ...
+@overload
+def gemm(
+    a: Resident, b: _Operand, c: AnyArray | None = None, *, out: None = None, **options: Unpack[_GemmOptions]
+) -> DeviceArray: ...
+@overload
+def gemm(
+    a: OnHost | Packed,
     b: _Operand,
-    c: ArrayLike | DeviceArray | None = None,
+    c: AnyArray | None = None,
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    activation: str | Activation | None = None,
-    precision: str = "highest",
-    out_dtype: DTypeLike | None = None,
-    out: _Out = None,
-    kernel: Kernel | str | None = None,
-    device: _Selector = None,
-) -> Any: ...
+    out: None = None,
+    **options: Unpack[_GemmOptions],
+) -> NDArray[Any]: ...
+@overload
 def gemmlowp(
+    a: _Operand, b: _Operand, bias: AnyArray | None = None, *, out: _Out, **options: Unpack[_GemmLowpOptions]
+) -> _Out: ...
+@overload
+def gemmlowp(
+    a: Resident,
+    b: _Operand,
+    bias: AnyArray | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[_GemmLowpOptions],
+) -> DeviceArray: ...
+@overload
+def gemmlowp(
+    a: OnHost | Packed,
+    b: _Operand,
+    bias: AnyArray | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[_GemmLowpOptions],
+) -> NDArray[Any]: ...
+@overload
+def matmul(
     a: _Operand,
     b: _Operand,
-    bias: ArrayLike | DeviceArray | None = None,
+    out: _Out | tuple[_Out],
     *,
-    a_zero_point: ArrayLike = 0,
-    b_zero_point: ArrayLike = 0,
-    output: _Output = None,
-    overflow: str = "raise",
-    out: _Out = None,
-    kernel: Kernel | str | None = None,
+    dtype: DTypeLike | None = None,
     device: _Selector = None,
-) -> Any: ...
+) -> _Out: ...
+@overload
+def matmul(
+    a: Resident | Packed,
+    b: Resident | Packed,
+    out: None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    device: _Selector = None,
+) -> DeviceArray: ...
+@overload
+def matmul(
+    a: _Operand, b: _Operand, out: None = None, *, dtype: DTypeLike | None = None, device: _Selector = None
+) -> NDArray[Any]: ...
+@overload
 def requantize(
-    acc: ArrayLike | DeviceArray,
+    acc: AnyArray, output: _Output, bias: AnyArray | None = None, *, out: _Out, device: _Selector = None
+) -> _Out: ...
+@overload
+def requantize(
+    acc: Resident,
     output: _Output,
-    bias: ArrayLike | DeviceArray | None = None,
+    bias: AnyArray | None = None,
     *,
-    out: _Out = None,
+    out: None = None,
     device: _Selector = None,
-) -> Any: ...
+) -> DeviceArray: ...
+@overload
+def requantize(
+    acc: OnHost, output: _Output, bias: AnyArray | None = None, *, out: None = None, device: _Selector = None
+) -> NDArray[Any]: ...
+@overload
 def topk(
-    x: ArrayLike | DeviceArray,
-    k: int,
-    axis: int = -1,
-    *,
-    largest: bool = True,
-    sorted: bool = True,
-    kernel: Kernel | str | None = None,
-    device: _Selector = None,
-) -> TopKResult: ...
-def quantize_multiplier(scale: ArrayLike) -> tuple[Any, Any]: ...
+    x: Resident, k: SupportsIndex, axis: SupportsIndex = -1, **options: Unpack[_TopKOptions]
+) -> TopKResult[DeviceArray]: ...
+@overload
+def topk(
+    x: OnHost, k: SupportsIndex, axis: SupportsIndex = -1, **options: Unpack[_TopKOptions]
+) -> TopKResult[NDArray[Any]]: ...
+@overload
+def quantize_multiplier(scale: float | np.floating[Any]) -> tuple[int, int]: ...
+@overload
+def quantize_multiplier(scale: AnyArray) -> tuple[NDArray[np.int32], NDArray[np.int32]]: ...
 def devices() -> list[Device]: ...
 def default_device() -> Device: ...
 def set_default_device(device: _Selector) -> None: ...
 def synchronize(device: _Selector = None) -> None: ...
 def release_memory(device: _Selector = None) -> None: ...
-def to_device(x: ArrayLike | DeviceArray, device: _Selector = None) -> DeviceArray: ...
-def empty(shape: int | Sequence[int], dtype: DTypeLike, device: _Selector = None) -> DeviceArray: ...
+def to_device(x: AnyArray, device: _Selector = None) -> DeviceArray: ...
+def empty(
+    shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike, device: _Selector = None
+) -> DeviceArray: ...
 
 # The rest serves the package's own modules.
 
@@ -152,7 +288,10 @@ def check(operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> _
 def validate(operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> _Results: ...
 def formats() -> list[tuple[Any, ...]]: ...
 def configure(operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Operator: ...
-def pack(x: _Operand, layout: _Layout, out: _Out = None, device: _Selector = None) -> DeviceArray: ...
+def pack(x: _Operand, layout: _Layout, out: _AnyOut = None, device: _Selector = None) -> DeviceArray: ...
+def cast(
+    x: _Operand, dtype: DTypeLike | None = None, out: _AnyOut = None, device: _Selector = None
+) -> DeviceArray: ...
 def convert(
     x: DeviceArray,
     format: _Format,
@@ -186,3 +325,10 @@ def set_tuning(device: Device, choices: list[tuple[Any, ...]], /) -> None: ...
 def set_tuning_loader(loader: Callable[[Device], None], /) -> None: ...
 def add_driver(path: str, /) -> None: ...
 def drain_queues() -> None: ...
+def device_on_queue(queue: int, /) -> Device: ...
+def borrow_memory(device: Device, buffer: int, size: int, link: _Link, /) -> DeviceArray: ...
+def lend_memory(array: DeviceArray, link: _Link, /) -> _Link: ...
+def from_dlpack(capsule: object, name: str, /) -> NDArray[Any]: ...
+def to_dlpack(
+    array: DeviceArray | NDArray[Any], device: tuple[int, int], is_versioned: bool, is_copied: bool, /
+) -> object: ...

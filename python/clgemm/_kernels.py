@@ -1,15 +1,19 @@
 """Block layouts, and the kernels that can be listed and forced."""
 
+from __future__ import annotations
+
 import operator
-from typing import Any
+from typing import Any, Literal, get_args
 
 from numpy.typing import DTypeLike
 
 from clgemm import _core
 from clgemm._option import Option
-
-_PRODUCT_FAMILIES = ("native", "reshaped", "reshaped_only_rhs")
-_TOPK_FAMILIES = ("single", "select", "radix_sort")
+from clgemm.typing import (
+    DeviceLike,
+    KernelFamily,
+    Precision,
+)
 
 
 class _BlockInfo(Option):
@@ -28,7 +32,11 @@ class _BlockInfo(Option):
 
 
 class LhsInfo(_BlockInfo):
-    """A left operand in blocks of m0 rows by k0 columns, v0 of them side by side in each packed row."""
+    """A left operand in blocks of m0 rows by k0 columns, v0 of them side by side in each packed row.
+
+    >>> LhsInfo(4, 2)
+    LhsInfo(m0=4, k0=2, v0=1, transpose=False, interleave=False)
+    """
 
     m0: int
     v0: int
@@ -40,7 +48,11 @@ class LhsInfo(_BlockInfo):
 
 
 class RhsInfo(_BlockInfo):
-    """A right operand in blocks of k0 rows by n0 columns, h0 of them side by side in each packed row."""
+    """A right operand in blocks of k0 rows by n0 columns, h0 of them side by side in each packed row.
+
+    >>> RhsInfo(8, 4, transpose=True)
+    RhsInfo(n0=8, k0=4, h0=1, transpose=True, interleave=False)
+    """
 
     n0: int
     h0: int
@@ -62,27 +74,30 @@ class Kernel(Option):
 
     Those that kernels() lists and that `op.kernel` gives stand for one variant, whose `name` may change
     between versions.
+
+    >>> Kernel("reshaped", LhsInfo(4, 4), RhsInfo(8, 4)).name
+    'reshaped_4x8x4'
     """
 
-    family: str
+    family: KernelFamily
     name: str
     lhs: LhsInfo | None
     rhs: RhsInfo | None
     _tile: tuple[int, int, int]
 
-    def __init__(self, family: str, lhs: LhsInfo | None = None, rhs: RhsInfo | None = None) -> None:
+    def __init__(self, family: KernelFamily, lhs: LhsInfo | None = None, rhs: RhsInfo | None = None) -> None:
         require_type(family, str, "Kernel: family")
-        if family not in _PRODUCT_FAMILIES + _TOPK_FAMILIES:
-            raise ValueError(
-                f"Kernel: family is {family!r}, but must be one of {_PRODUCT_FAMILIES + _TOPK_FAMILIES}"
-            )
+        if family not in get_args(KernelFamily):
+            raise ValueError(f"Kernel: family is {family!r}, but must be one of {get_args(KernelFamily)}")
         if lhs is not None:
             require_type(lhs, LhsInfo, "Kernel: lhs")
         if rhs is not None:
             require_type(rhs, RhsInfo, "Kernel: rhs")
         self._set(family, lhs, rhs)
 
-    def _set(self, family: str, lhs: LhsInfo | None, rhs: RhsInfo | None, variant: str | None = None) -> None:
+    def _set(
+        self, family: KernelFamily, lhs: LhsInfo | None, rhs: RhsInfo | None, variant: str | None = None
+    ) -> None:
         sized = f"{family}_{lhs.m0}x{rhs.n0}x{rhs.k0}" if lhs and rhs else family
         self._freeze(
             {"family": family, "lhs": lhs, "rhs": rhs, "name": variant},
@@ -91,13 +106,13 @@ class Kernel(Option):
         )
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "Kernel":
+    def _from_state(cls, state: dict[str, Any]) -> Kernel:
         kernel = cls.__new__(cls)
         kernel._set(state["family"], state["lhs"], state["rhs"], state["name"])
         return kernel
 
     @classmethod
-    def _from_core(cls, fields: tuple[Any, ...]) -> "Kernel":
+    def _from_core(cls, fields: tuple[Any, ...]) -> Kernel:
         name, family, lhs, rhs, tile = fields
         kernel = cls.__new__(cls)
         kernel._set(family, lhs and LhsInfo(*lhs[1:6]), rhs and RhsInfo(*rhs[1:6]), None if lhs else name)
@@ -106,11 +121,15 @@ class Kernel(Option):
 
 
 def kernels(
-    operation: str,
+    operation: Literal["gemm", "gemmlowp", "topk", "linear"],
     dtype: DTypeLike,
-    device: _core.Device | int | str | None = None,
+    device: DeviceLike | None = None,
     *,
-    precision: str = "highest",
+    precision: Precision = "highest",
 ) -> list[Kernel]:
-    """List the variants of "gemm", "gemmlowp", "topk" or "linear" that the device runs at this precision."""
+    """List the variants of "gemm", "gemmlowp", "topk" or "linear" that the device runs at this precision.
+
+    >>> "radix_sort" in [kernel.family for kernel in kernels("topk", "float32")]
+    True
+    """
     return [Kernel._from_core(fields) for fields in _core.list_kernels(operation, dtype, precision, device)]

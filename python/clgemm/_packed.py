@@ -1,14 +1,27 @@
 """Operands that were packed ahead of their products."""
 
+# A DeviceArray is array-like too, so an overload for resident arrays overlaps the next.
+# mypy: disable-error-code=overload-overlap
+
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from clgemm import _core, _pickling
+from clgemm import _array, _core, _pickling
 from clgemm._core import Device, DeviceArray
+from clgemm._foreign import adopt
 from clgemm._kernels import LhsInfo, RhsInfo, require_type
+from clgemm.typing import (
+    AnyArray,
+    DeviceLike,
+    OnHost,
+    Precision,
+    Resident,
+)
 
 
 class Packed:
@@ -16,15 +29,20 @@ class Packed:
 
     prepare(), reshape_lhs() and reshape_rhs() make one. Packed(data, shape, info) takes data that was packed
     elsewhere: `shape` is that of the unpacked operand, and `info` an LhsInfo or RhsInfo.
+
+    >>> np.asarray(Packed([[1, 3, 2, 4]], (2, 2), RhsInfo(2, 2, transpose=True)))
+    array([[1, 2],
+           [3, 4]])
     """
 
     _clgemm_tensor: DeviceArray
     _info: LhsInfo | RhsInfo | None
-    _precision = "highest"
+    _precision: Precision = "highest"
 
-    def __init__(self, data: ArrayLike | DeviceArray, shape: Sequence[int], info: LhsInfo | RhsInfo) -> None:
+    def __init__(self, data: AnyArray, shape: Sequence[int], info: LhsInfo | RhsInfo) -> None:
         require_type(info, (LhsInfo, RhsInfo), "Packed: info")
-        snapshot = _core.pack(data, None) if isinstance(data, DeviceArray) else _core.to_device(data)
+        source = adopt(data, "Packed: data")
+        snapshot = source.copy() if isinstance(source, DeviceArray) else _core.to_device(source)
         expected = _core.storage_of((shape, snapshot.dtype, None, info._layout), "Packed: the operand")[0]
         if snapshot.shape != expected:
             raise ValueError(
@@ -34,7 +52,7 @@ class Packed:
         self._info = info
 
     @classmethod
-    def _holding(cls, tensor: DeviceArray, info: LhsInfo | RhsInfo | None) -> "Packed":
+    def _holding(cls, tensor: DeviceArray, info: LhsInfo | RhsInfo | None) -> Packed:
         packed = cls.__new__(cls)
         packed._clgemm_tensor, packed._info = tensor, info
         return packed
@@ -61,12 +79,32 @@ class Packed:
         """Return the packed data in the layout of `info` or, where that is None, the unpacked operand."""
         return (self._clgemm_tensor if self._info else _core.pack(self, None)).numpy()
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Download the unpacked operand."""
+        return _core.pack(self, None).__array__(dtype, copy)
+
+    __array_ufunc__ = _array.ufunc
+
+    @overload
+    def __matmul__(self, other: Resident | Packed) -> DeviceArray: ...
+    @overload
+    def __matmul__(self, other: OnHost) -> NDArray[Any]: ...
+    def __matmul__(self, other: Any) -> Any:
+        return _array.multiply(self, other)
+
+    @overload
+    def __rmatmul__(self, other: Resident | Packed) -> DeviceArray: ...
+    @overload
+    def __rmatmul__(self, other: OnHost) -> NDArray[Any]: ...
+    def __rmatmul__(self, other: Any) -> Any:
+        return _array.multiply(other, self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"data": self.numpy(), "shape": self.shape, "info": self._info, "precision": self._precision}
         return _pickling.reduce("Packed", state)
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "Packed":
+    def _from_state(cls, state: dict[str, Any]) -> Packed:
         if state["info"] is None:
             return prepare(state["data"], precision=state["precision"])
         return cls(state["data"], state["shape"], state["info"])
@@ -81,16 +119,21 @@ def unpacked(x: Any) -> Any:
 
 
 def prepare(
-    b: ArrayLike | DeviceArray | Packed,
+    b: AnyArray | Packed,
     *,
-    precision: str = "highest",
-    device: Device | int | str | None = None,
+    precision: Precision = "highest",
+    device: DeviceLike | None = None,
 ) -> Packed:
     """Pack constant weights once, in the device's best layout for every M.
 
     The result works with any precision, and is fastest with the one named here.
+
+    >>> weights = prepare(np.float32([[1, 2], [3, 4]]))
+    >>> np.float32([1, 1]) @ weights
+    array([4., 6.], dtype=float32)
     """
-    source = b if isinstance(b, (DeviceArray, Packed)) else np.asanyarray(b)
+    source = adopt(b, "prepare: b")
+    source = source if isinstance(source, (DeviceArray, Packed)) else np.asanyarray(source)
     if device is None and not isinstance(source, np.ndarray):
         device = source.device
     layout = _core.prepared_layout(source.dtype, precision, device)
@@ -99,17 +142,22 @@ def prepare(
     return packed
 
 
-def reshape_lhs(
-    a: ArrayLike | DeviceArray | Packed, info: LhsInfo, *, device: Device | int | str | None = None
-) -> Packed:
-    """Pack a left operand of any dtype into the blocks that `info` describes."""
+def reshape_lhs(a: AnyArray | Packed, info: LhsInfo, *, device: DeviceLike | None = None) -> Packed:
+    """Pack a left operand of any dtype into the blocks that `info` describes.
+
+    >>> reshape_lhs([[1, 2], [3, 4]], LhsInfo(2, 1)).numpy()
+    array([[1, 3, 2, 4]])
+    """
     require_type(info, LhsInfo, "reshape_lhs: info")
     return Packed._holding(_core.pack(a, info._layout, device=device), info)
 
 
-def reshape_rhs(
-    b: ArrayLike | DeviceArray | Packed, info: RhsInfo, *, device: Device | int | str | None = None
-) -> Packed:
-    """Pack a right operand of any dtype into the blocks that `info` describes."""
+def reshape_rhs(b: AnyArray | Packed, info: RhsInfo, *, device: DeviceLike | None = None) -> Packed:
+    """Pack a right operand of any dtype into the blocks that `info` describes.
+
+    >>> reshape_rhs([[1, 2], [3, 4]], RhsInfo(1, 2)).numpy()
+    array([[1, 3],
+           [2, 4]])
+    """
     require_type(info, RhsInfo, "reshape_rhs: info")
     return Packed._holding(_core.pack(b, info._layout, device=device), info)

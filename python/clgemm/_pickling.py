@@ -7,8 +7,10 @@ that holds it, so that older releases read what they can, and refuse the rest by
 from operator import attrgetter
 from typing import Any
 
-# The classes that have a format 2, in which arrays are packed bytes. All others have only format 1.
+# The classes whose format 2 holds arrays as packed bytes.
 _PACKED = ("quant.QParams", "quant.QuantizedArray")
+# All others have only format 1.
+_HAVE_FORMAT_2 = (*_PACKED, "DeviceArray")
 
 
 def reduce(name: str, state: dict[str, Any], version: int = 1) -> tuple[Any, ...]:
@@ -18,11 +20,11 @@ def reduce(name: str, state: dict[str, Any], version: int = 1) -> tuple[Any, ...
 def restore(version: int, name: str, state: dict[str, Any]) -> Any:
     import clgemm
 
-    newest = 2 if name in _PACKED else 1
+    newest = 2 if name in _HAVE_FORMAT_2 else 1
     if version > newest:
         raise ValueError(
             f"this {name} was pickled in format {version}, but clgemm {clgemm.__version__} "
             f"reads formats up to {newest}; upgrade clgemm"
         )
     cls = attrgetter(name)(clgemm)
-    return cls._from_packed_state(state) if version == 2 else cls._from_state(state)
+    return cls._from_packed_state(state) if version == 2 and name in _PACKED else cls._from_state(state)

@@ -16,16 +16,18 @@ from numpy.typing import NDArray
 
 from clgemm import _core, _splitting
 from clgemm._core import Device, DeviceArray, TopKResult
+from clgemm._foreign import adopt
 from clgemm._packed import Packed
 from clgemm._splitting import Call, K, Product, Varying, indexable, labelled
 
 # Less than this is not what exhausted the memory.
 _SMALLEST_BYTES = 64 << 10
 
-# Each operation's positional parameters, the first of which decides whether the result is resident.
+# Each operation's positional parameters, the first of which mostly decides whether the result is resident.
 _POSITIONAL = {
     "gemm": ("a", "b", "c"),
     "gemmlowp": ("a", "b", "bias"),
+    "matmul": ("a", "b", "out"),
     "requantize": ("acc", "output", "bias"),
     "topk": ("x", "k", "axis"),
     "linear": ("x", "layer", "bias", "activation", "rounding"),
@@ -44,18 +46,22 @@ def retry(
     descriptions = filter(None, _core.check(operation, args, kwargs or {}))
     arguments = dict(zip(_POSITIONAL[operation], args, strict=False)) | (kwargs or {})
     for name in _ARRAYS & arguments.keys():
+        arguments[name] = adopt(arguments[name], name)
         if not isinstance(arguments[name], (DeviceArray, Packed, type(None))):
             arguments[name] = np.asarray(arguments[name])
     out = arguments.pop("out", None)
     is_resident = isinstance(arguments[_POSITIONAL[operation][0]], DeviceArray)
+    if operation == "matmul":
+        out = out[0] if isinstance(out, tuple) else out
+        is_resident = not any(isinstance(arguments[name], np.ndarray) for name in "ab")
     arguments["device"] = device
     try:
-        results = [_Result(each, out, is_resident, arguments, device) for each in descriptions]
+        results = [_Result(each, adopt(out, "out"), is_resident, arguments, device) for each in descriptions]
         _SPLITTERS[operation](*(result.host for result in results), **arguments)
     except _Indivisible as reason:
         raise MemoryError(f"{error}{reason}") from None
     answers = [result.deliver() for result in results]
-    return TopKResult(*answers) if operation == "topk" else answers[0]
+    return TopKResult(*answers) if operation == "topk" else answers[0] if out is None else out
 
 
 def _host_memory_bytes() -> int:
@@ -93,7 +99,7 @@ class _Result:
         if self._out is None:
             return self.host if self.host.ndim else self.host[()]
         if isinstance(self._out, DeviceArray):
-            return _core.pack(self.host, None, self._out)
+            return _core.pack(self.host.astype(self._out.dtype, copy=False), None, self._out)
         if not self._is_direct:
             self._out[...] = self.host
         return self._out
@@ -172,6 +178,7 @@ def _linear(out: NDArray[Any], layer: Any, bias: Any = None, **arguments: Any) -
 _SPLITTERS: dict[str, Callable[..., None]] = {
     "gemm": partial(_product, _splitting.gemm),
     "gemmlowp": partial(_product, _splitting.gemmlowp),
+    "matmul": partial(_product, _splitting.matmul),
     "requantize": _requantize,
     "topk": _topk,
     "linear": _linear,

@@ -5,7 +5,7 @@ checked. An array is anything with a shape that can be indexed, or that is resid
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +123,26 @@ def _finish_gemm(
             a, b = np.empty((*total.shape[:-1], 0), real), np.empty((0, total.shape[-1]), real)
             total = _core.gemm(a, b, total, alpha=-1, **options)
         return total.astype(out_dtype, copy=False)
+
+
+def matmul(shape: tuple[int, ...], out_dtype: np.dtype[Any], a: Any, b: Any, **options: Any) -> Product:
+    operands, added = _matrices(a, b)
+    _, dtype, *_ = _core.check("matmul", (a, b), options)[0]
+    sum_dtype = np.float32 if dtype == np.float16 else dtype.type
+    summing: dict[str, Any] = options | {"dtype": sum_dtype}
+
+    def sum_part(a: Any, b: Any) -> Any:
+        if sum_dtype != dtype:
+            a, b = (indexable(x).astype(dtype, copy=False) for x in (a, b))
+        return _core.matmul(a, b, **summing)
+
+    finish = Call(partial(_rounded, dtype=dtype), {})
+    return Product(Call(_core.matmul, operands | options), Call(sum_part, operands), finish, sum_dtype, added)
+
+
+def _rounded(sums: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        return sums.astype(dtype, copy=False)
 
 
 def gemmlowp(

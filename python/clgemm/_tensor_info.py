@@ -1,19 +1,29 @@
 """Descriptions of tensors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from clgemm import _core
+from clgemm._foreign import adopt
 from clgemm._option import Option
 from clgemm._packed import Packed
+from clgemm.typing import (
+    AnyArray,
+)
 
 
 class TensorInfo(Option):
-    """The shape, dtype and strides of a tensor, without its data. Strides count bytes, as in NumPy."""
+    """The shape, dtype and strides of a tensor, without its data. Strides count bytes, as in NumPy.
+
+    >>> TensorInfo((2, 3), "float16").strides
+    (6, 2)
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -32,21 +42,21 @@ class TensorInfo(Option):
         )
 
     @classmethod
-    def _from_core(cls, description: tuple[Any, ...]) -> "TensorInfo":
+    def _from_core(cls, description: tuple[Any, ...]) -> TensorInfo:
         info = cls.__new__(cls)
         info._set(description)
         return info
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "TensorInfo":
+    def _from_state(cls, state: dict[str, Any]) -> TensorInfo:
         return cls._from_core((state["shape"], np.dtype(state["dtype"]), state["strides"], state["_layout"]))
 
     @classmethod
-    def of(cls, array: "ArrayLike | _core.DeviceArray | Packed | TensorInfo") -> "TensorInfo":
+    def of(cls, array: AnyArray | Packed | TensorInfo) -> TensorInfo:
         """Describe a NumPy array, a DeviceArray or a Packed."""
         if isinstance(array, TensorInfo):
             return array
-        source = array._clgemm_tensor if isinstance(array, Packed) else array
+        source = array._clgemm_tensor if isinstance(array, Packed) else adopt(array, "TensorInfo.of: array")
         if isinstance(source, _core.DeviceArray):
             return cls._from_core(source._description)
         host = np.asarray(source)

@@ -1,5 +1,7 @@
 """Timing the variants on the user's own shapes."""
 
+from __future__ import annotations
+
 import math
 import operator
 import sys
@@ -17,6 +19,10 @@ from clgemm._kernels import Kernel, kernels
 from clgemm._operators import Gemm, GemmLowp
 from clgemm._packed import prepare
 from clgemm.quant import QParams, QuantizedArray, linear
+from clgemm.typing import (
+    DeviceLike,
+    Precision,
+)
 
 
 class _Linear(_operators._Operator):
@@ -59,7 +65,7 @@ class _Product:
         self,
         shape: Sequence[int],
         dtype: str,
-        precision: str,
+        precision: Precision,
         prepared: bool,
         device: Device,
         weight_bits: int = 0,
@@ -135,7 +141,7 @@ def screen(product: _Product, variant: Kernel, splits_k: bool = True) -> dict[st
 def measure(
     shape: Sequence[int],
     dtype: str,
-    precision: str,
+    precision: Precision,
     prepared: bool,
     device: Device,
     advance: Callable[[float], None] = lambda share: None,
@@ -150,8 +156,12 @@ def measure(
             advance(0.5 / len(variants))
         return seconds
 
-    operation = "linear" if weight_bits else "gemmlowp" if dtype == "int8" else "gemm"
-    variants = kernels(operation, dtype, device, precision=precision)
+    variants = kernels(
+        "linear" if weight_bits else "gemmlowp" if dtype == "int8" else "gemm",
+        dtype,
+        device,
+        precision=precision,
+    )
     trial = _Product(
         [*(min(size, _TRIAL_SIZE) for size in shape[:3]), 1], dtype, precision, prepared, device, weight_bits
     )
@@ -217,8 +227,8 @@ def tune(
     shapes: Iterable[Sequence[int]],
     dtype: DTypeLike,
     *,
-    device: Device | int | str | None = None,
-    precision: str = "highest",
+    device: DeviceLike | None = None,
+    precision: Precision = "highest",
     progress: bool = True,
     weight_bits: int | None = None,
 ) -> list[TuningResult]:
@@ -227,6 +237,9 @@ def tune(
     Each shape is tuned with a plain b and with a prepared one. From then on, in this process and in later
     ones, products of about these sizes use the winners. With `weight_bits`, it tunes quant.linear() for x of
     `dtype` and weights of that many bits. A progress bar goes to standard error.
+
+    >>> [result.shape for result in tune([(100, 40, 50)], "float32", weight_bits=4, progress=False)]
+    [(100, 40, 50)]
     """
     all_shapes, chosen, name = (
         [_parse_shape(shape) for shape in shapes],

@@ -116,6 +116,11 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
     clg_tensor_info b = matrices(dtype, batches, k, n, number("b_transposed", "0"));
     const clg_precision prepared_for = (clg_precision)number("prepared_for", text("precision", "0"));
     if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, prepared_for, &b.layout, err);
+    if (text("matmul", NULL)) {
+        const clg_matmul_desc desc = {
+            .a = a, .b = b, .dtype = dtype_named(text("matmul", "")), .kernel = kernel};
+        return clg_plan_create(&clg_matmul_planner, facts, &desc, plan, err);
+    }
     if (clg_is_float(dtype)) {
         const clg_gemm_desc desc = {.a = a, .b = b, .alpha = 1, .precision = precision, .kernel = kernel};
         return clg_plan_create(&clg_gemm_planner, facts, &desc, plan, err);

@@ -158,6 +158,47 @@ static void test_a_layer(clg_context *ctx)
     for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
 }
 
+static void test_matmul_and_cast(clg_context *ctx)
+{
+    static const clg_dtype results[][3] = {{CLG_BOOL, CLG_BOOL, CLG_BOOL},
+                                           {CLG_UINT8, CLG_INT8, CLG_INT16},
+                                           {CLG_UINT64, CLG_INT8, CLG_FLOAT64},
+                                           {CLG_INT8, CLG_FLOAT16, CLG_FLOAT16},
+                                           {CLG_INT16, CLG_FLOAT16, CLG_FLOAT32},
+                                           {CLG_FLOAT8_E5M2, CLG_FLOAT16, CLG_FLOAT32},
+                                           {CLG_BFLOAT16, CLG_COMPLEX64, CLG_COMPLEX64},
+                                           {CLG_INT32, CLG_COMPLEX64, CLG_COMPLEX128}};
+    clg_matmul_desc product = {0};
+    for (size_t i = 0; i < sizeof results / sizeof results[0]; i++) {
+        clg_summary summary = {0};
+        product.a = clg_tensor_dense(results[i][0], 1, (int64_t[]){2});
+        product.b = clg_tensor_dense(results[i][1], 1, (int64_t[]){2});
+        expect(clg_matmul_validate(NULL, &product, &summary, &err), CLG_OK, "");
+        check(summary.dst.dtype == results[i][2], "the result has NumPy's dtype");
+    }
+    product.dtype = CLG_BFLOAT16;
+    expect(clg_matmul_validate(NULL, &product, NULL, &err), CLG_INVALID_TYPE, "dtype is bfloat16");
+    product.dtype = CLG_COMPLEX64;
+    product.dst = (clg_tensor_info){.dtype = CLG_COMPLEX64, .rank = 99};
+    expect(clg_matmul_validate(NULL, &product, NULL, &err), CLG_INVALID, "out has 99 dimensions");
+    product.dst = (clg_tensor_info){0};
+
+    const clg_span a = upload(ctx, (int32_t[]){2, -3}, 8), b = upload(ctx, (float[]){1.25f, 2, 100, 4}, 16);
+    clg_operator *op;
+    expect(clg_matmul_configure(ctx, &product, &op, &err), CLG_OK, "");
+    const clg_span sum = run_once(ctx, op, (clg_run_args){.a = a, .b = b});
+    const clg_cast_desc cast = {.src = clg_tensor_dense(CLG_COMPLEX64, 0, NULL), .dst_dtype = CLG_INT16};
+    expect(clg_cast_configure(ctx, &cast, &op, &err), CLG_OK, "");
+    const clg_span cut = run_once(ctx, op, (clg_run_args){.a = sum});
+    float parts[2] = {0};
+    int16_t whole = 0;
+    expect(clg_buffer_read(ctx, sum, parts, &err), CLG_OK, "");
+    expect(clg_buffer_read(ctx, cut, &whole, &err), CLG_OK, "");
+    check(parts[0] == -297.5f && parts[1] == -8 && whole == -297, "the product and its cast are right");
+    const clg_span spans[] = {a, b, sum, cut};
+    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+}
+
 static bool stops_the_second_time(void *askings) { return ++*(int *)askings == 2; }
 
 /* All of an operand is one element, so the product is very long, and takes little memory. */
@@ -213,6 +254,7 @@ int main(void)
     test_descriptions(ctx, &desc);
     test_quantized_weights(ctx);
     test_a_layer(ctx);
+    test_matmul_and_cast(ctx);
     test_an_interrupt(ctx);
     clg_context_destroy(ctx);
     return failures;

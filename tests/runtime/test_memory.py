@@ -97,6 +97,7 @@ def valid_calls():
     return {
         "gemm": (clgemm.gemm, {**gemm, "out": x.copy()}),
         "gemmlowp": (clgemm.gemmlowp, {**lowp, "out": q.copy()}),
+        "matmul": (clgemm.matmul, {"a": x, "b": gemm["b"], "out": x.copy(), "dtype": x.dtype, **device}),
         "topk": (clgemm.topk, topk),
         "requantize": (
             clgemm.requantize,
@@ -109,6 +110,8 @@ def valid_calls():
         "to_device": (clgemm.to_device, {"x": x, **device}),
         "empty": (clgemm.empty, {"shape": [2, 3], "dtype": "int8", **device}),
         "reshape": (lambda shape: gemm["b"].reshape(shape), {"shape": [2, 8]}),
+        "astype": (gemm["b"][::-1].astype, {"dtype": "int8", "copy": True}),
+        "@": (lambda b: gemm["b"][::-1] @ b, {"b": x}),
         "prepare": (clgemm.prepare, {"b": q, "precision": "high", **device}),
         "Packed": (clgemm.Packed, {"data": x.reshape(1, 16), "shape": [4, 4], "info": clgemm.RhsInfo(4, 4)}),
         "TensorInfo": (clgemm.TensorInfo, {"shape": [2, 3], "dtype": "int8"}),

@@ -59,6 +59,33 @@ def resident_overlap():
 
 
 @scenario
+def views():
+    """On a GPU, the layer's kernel cannot read rows at this offset."""
+    w, x = counting((32, 6), "float32"), counting(33, "float32")
+    params = quant.QParams(1.0, bits=4)
+
+    def call():
+        out = clgemm.empty(6, "float32")
+        quant.linear(clgemm.to_device(x)[1:], quant.quantize(w, params), out=out[::-1])
+        return [out[::-1].numpy()]
+
+    return call, [x[1:] @ w]
+
+
+@scenario
+def mixed_matmul():
+    a, b = counting((5, 9), "int16"), counting((9, 6), "complex64")
+
+    def call():
+        return [
+            clgemm.matmul(a, b),
+            clgemm.matmul(a, b, clgemm.empty((5, 6), "complex128"), dtype="complex64").numpy(),
+        ]
+
+    return call, [a @ b] * 2
+
+
+@scenario
 def quantized_product():
     a, b, bias = counting((5, 9), "uint8"), counting((9, 6), "int8"), np.arange(6)
     rows = np.arange(5)

@@ -153,6 +153,8 @@ def test_topk_choices(plan, rows, n, k, kernel):
         *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
         {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
         {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
+        {"dtype": "int64", "matmul": "int8", "prepared": 0},
+        {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
         *(
             {"format": name, "dtype": dtype, "m": m}
             for name, dtype, m in [

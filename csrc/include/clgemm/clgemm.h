@@ -6,18 +6,21 @@
 #ifndef CLGEMM_CLGEMM_H
 #define CLGEMM_CLGEMM_H
 
+#include "clgemm/cast.h"
 #include "clgemm/context.h"
 #include "clgemm/format.h"
 #include "clgemm/gemm.h"
 #include "clgemm/gemmlowp.h"
 #include "clgemm/kernel.h"
 #include "clgemm/linear.h"
+#include "clgemm/matmul.h"
 #include "clgemm/operator.h"
 #include "clgemm/pack.h"
 #include "clgemm/quantize.h"
 #include "clgemm/status.h"
 #include "clgemm/tensor.h"
 #include "clgemm/topk.h"
+#include "clgemm/views.h"
 #include "clgemm/weight_only.h"
 
 #endif

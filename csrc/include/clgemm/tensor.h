@@ -24,7 +24,7 @@ typedef enum {
     CLG_FLOAT32,
     CLG_FLOAT64,
     CLG_BOOL,
-    CLG_COMPLEX64, /* complex tensors can be packed and copied, but not multiplied */
+    CLG_COMPLEX64,
     CLG_COMPLEX128,
     /* The small floats, as ml_dtypes names and stores them. Those under 8 bits lie in a byte's low bits. */
     CLG_BFLOAT16,
@@ -33,7 +33,7 @@ typedef enum {
     CLG_FLOAT6_E2M3FN,
     CLG_FLOAT6_E3M2FN,
     CLG_FLOAT4_E2M1FN,
-    CLG_FLOAT8_E8M0FNU /* powers of two, for scales only */
+    CLG_FLOAT8_E8M0FNU /* powers of two, for scales */
 } clg_dtype;
 
 typedef enum {

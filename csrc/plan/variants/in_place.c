@@ -4,7 +4,8 @@
 clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product, const clg_matrix *operand)
 {
     const clg_traits *own = clg_traits_of(operand->dtype);
-    if (variant->engine->decodes_operands && own->is_small_float && own->sum == clg_sum_dtype(product))
+    if (!operand->is_cast && variant->engine->decodes_operands && own->is_small_float &&
+        own->sum == clg_sum_dtype(product))
         return operand->dtype;
     return operand == &product->a ? product->a_dtype : product->b_dtype;
 }
@@ -12,7 +13,7 @@ clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product,
 bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, const clg_matrix *operand)
 {
     const clg_engine *engine = variant->engine;
-    if (operand->dtype != clg_dtype_read(variant, product, operand)) return false;
+    if (operand->is_cast || operand->dtype != clg_dtype_read(variant, product, operand)) return false;
     if (operand == &product->a)
         return !clg_reads_pairs(variant) && (!engine->reads_a || engine->reads_a(product)) &&
                clg_layouts_match(&operand->layout, &variant->lhs);

@@ -63,7 +63,7 @@ clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation 
 clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype dtype, clg_precision precision,
                                       clg_layout *layout, clg_error *err)
 {
-    if (!clg_allowed_arithmetic(dtype, CLG_HIGHEST))
+    if (!clg_is_float(dtype) && !clg_is_integer_8(dtype))
         return clg_fail(err, CLG_INVALID_TYPE,
                         "b is %s, but must be float16, float32, float64, a small float, uint8 or int8",
                         clg_dtype_name(dtype));

@@ -45,7 +45,7 @@
 #define TILED(m, n, k, types, ...) \
     NATIVE_AND_PACKED("tiled_" #m "x" #n "x" #k, .engine = &clg_tiled_engine, .arithmetic = (types), \
                       .tile_m = (m), .tile_n = (n), .tile_k = (k), __VA_ARGS__)
-#define UP_TO_32_BITS (CLG_ORDINARY & ~CLG_DOUBLE)
+#define UP_TO_32_BITS (CLG_ORDINARY & ~CLG_DOUBLE & ~CLG_INTEGER_64)
 
 #define BLOCKS(m0, n0, k0, suffix, ...) \
     {.name = "blocks_" #m0 "x" #n0 "x" #k0 suffix, .engine = &clg_block_engine, .arithmetic = CLG_ORDINARY, \

@@ -8,6 +8,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from clgemm import _core
+from clgemm._foreign import adopt
 from clgemm._splitting import indexable
 from clgemm._tensor_info import TensorInfo
 
@@ -15,7 +16,7 @@ from clgemm._tensor_info import TensorInfo
 def checked(operation: str, arrays: dict[str, Any], options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     """Raise what the plain function would, or return the arguments for tasks and the result's description."""
     # No Packed enters a graph: opening its pickle takes a device, which a scheduler need not have.
-    arrays = {name: indexable(x) for name, x in arrays.items()}
+    arrays = {name: indexable(adopt(x, f"{operation}: {name}")) for name, x in arrays.items()}
     described = {name: _described(operation, name, x) for name, x in arrays.items()}
     result, _ = _core.check(operation, (), described | options)
     arguments = options | {

@@ -1,41 +1,56 @@
 """The two products: a task for each chunk of the result, or for each chunk of K within it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from clgemm import _splitting
 from clgemm._activation import Activation
-from clgemm._core import Device
+from clgemm._foreign import adopt
 from clgemm._kernels import Kernel
 from clgemm._packed import Packed
 from clgemm._splitting import Call, K, Product, labelled
 from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
 from clgemm.dask._arguments import checked
 from clgemm.dask._graph import chunked, common_chunks, map_chunks, merge_chunks
+from clgemm.typing import (
+    ActivationName,
+    AnyArray,
+    DeviceLike,
+    Overflow,
+    Precision,
+)
 
 
 def gemm(
-    a: da.Array | ArrayLike | Packed,
-    b: da.Array | ArrayLike | Packed,
-    c: da.Array | ArrayLike | None = None,
+    a: da.Array | AnyArray | Packed,
+    b: da.Array | AnyArray | Packed,
+    c: da.Array | AnyArray | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    activation: str | Activation | None = None,
-    precision: str = "highest",
+    activation: ActivationName | Activation | None = None,
+    precision: Precision = "highest",
     out_dtype: DTypeLike | None = None,
     kernel: Kernel | str | None = None,
-    device: Device | int | str | None = None,
+    device: DeviceLike | None = None,
 ) -> da.Array:
     """Return clgemm.gemm() of chunked arrays, as a Dask array.
 
     Where K has several chunks, their products are added in a fixed order, in float32 or float64, and the
     rest of the formula is applied once to the total.
+
+    >>> import dask.array as da
+    >>> a = da.ones((2, 6), chunks=3, dtype="float32")
+    >>> gemm(a, a.T).compute()
+    array([[6., 6.],
+           [6., 6.]], dtype=float32)
     """
     epilogue = {"alpha": alpha, "beta": beta, "activation": activation, "out_dtype": out_dtype}
     options = {"precision": precision, "kernel": kernel, "device": device, **epilogue}
@@ -43,25 +58,30 @@ def gemm(
 
 
 def gemmlowp(
-    a: da.Array | ArrayLike | Packed,
-    b: da.Array | ArrayLike | Packed,
-    bias: da.Array | ArrayLike | None = None,
+    a: da.Array | AnyArray | Packed,
+    b: da.Array | AnyArray | Packed,
+    bias: da.Array | AnyArray | None = None,
     *,
-    a_zero_point: ArrayLike = 0,
-    b_zero_point: ArrayLike = 0,
+    a_zero_point: AnyArray = 0,
+    b_zero_point: AnyArray = 0,
     output: Requantize | FixedPoint | IntegerScale | Dequantize | None = None,
-    overflow: str = "raise",
+    overflow: Overflow = "raise",
     kernel: Kernel | str | None = None,
-    device: Device | int | str | None = None,
+    device: DeviceLike | None = None,
 ) -> da.Array:
     """Return clgemm.gemmlowp() of chunked arrays, bit for bit, as a Dask array.
 
     The overflow check covers the whole K. It needs the zero points, so a Dask array of those is computed now.
+
+    >>> import dask.array as da
+    >>> a = da.full((1, 6), 130, chunks=3, dtype="uint8")
+    >>> gemmlowp(a, np.ones((6, 1), np.int8), a_zero_point=128).compute()
+    array([[12]], dtype=int32)
     """
     options: dict[str, Any] = {"output": output, "overflow": overflow, "kernel": kernel, "device": device}
     for name, x in {"a_zero_point": a_zero_point, "b_zero_point": b_zero_point}.items():
         x = x.compute() if isinstance(x, da.Array) else x
-        options[name] = x if isinstance(x, int) else np.asanyarray(x)
+        options[name] = x if isinstance(x, int) else np.asanyarray(adopt(x, f"gemmlowp: {name}"))
     return _product("gemmlowp", _splitting.gemmlowp, {"a": a, "b": b, "bias": bias}, options)
 
 

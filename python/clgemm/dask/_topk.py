@@ -1,33 +1,43 @@
 """Top-k: each chunk's winners, merged as a tree."""
 
+from __future__ import annotations
+
 import operator
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from clgemm._core import Device, TopKResult
+from clgemm._core import TopKResult
 from clgemm._kernels import Kernel
 from clgemm._splitting import Call, K, Varying, Winners, labelled, merge_winners, select
 from clgemm.dask._arguments import checked
 from clgemm.dask._graph import chunked, common_chunks, map_chunks, merge_chunks
+from clgemm.typing import (
+    AnyArray,
+    DeviceLike,
+)
 
 
 def topk(
-    x: da.Array | ArrayLike,
+    x: da.Array | AnyArray,
     k: int,
     axis: int = -1,
     *,
     largest: bool = True,
     sorted: bool = True,
     kernel: Kernel | str | None = None,
-    device: Device | int | str | None = None,
+    device: DeviceLike | None = None,
 ) -> TopKResult:
     """Return clgemm.topk() of a chunked array, bit for bit, as two Dask arrays with one chunk along `axis`.
 
     Compute the two together, with dask.compute(values, indices), so that they share their work.
+
+    >>> import dask.array as da
+    >>> topk(da.arange(10.0, chunks=4), 2).indices.compute()
+    array([9, 8])
     """
     given = {"k": k, "axis": axis, "largest": largest, "sorted": sorted, "kernel": kernel, "device": device}
     options, (shape, dtype, *_) = checked("topk", {"x": x}, given)

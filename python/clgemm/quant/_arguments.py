@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clgemm._core import DeviceArray
+from clgemm._foreign import adopt
 
 Array = NDArray[Any]
 
 
 def host_array(x: Any, name: str) -> Array:
     """Return real numbers of any dtype as a plain NumPy array, downloading a DeviceArray."""
+    adopted = adopt(x, name)
     try:
-        array = np.asanyarray(x)
+        array = np.asanyarray(adopted)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
     except TypeError as error:
@@ -38,6 +40,7 @@ def float32(x: Array) -> Array:
 
 def float_operand(x: Any, name: str) -> Array | DeviceArray:
     """Return a DeviceArray of floats as it is, and anything else as float32 on the host."""
+    x = adopt(x, name)
     if not isinstance(x, DeviceArray):
         return float32(host_array(x, name))
     # The kind of most of ml_dtypes' floats is "V".

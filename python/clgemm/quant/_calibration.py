@@ -1,26 +1,53 @@
 """Choosing scales and zero points from data."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypedDict, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from clgemm._core import DeviceArray
+from clgemm._foreign import is_array
 from clgemm.quant._arguments import Array, float32, float_operand, number_within
 from clgemm.quant._clipping import least_squares_range, percentile_range
 from clgemm.quant._params import DEFAULT_DTYPE, QParams, scale_shape
 from clgemm.quant._ranges import Range, finite_ranges, groups, join, join_ranges
 from clgemm.quant._schemes import scheme_of
+from clgemm.typing import (
+    AnyArray,
+    CalibrationMethod,
+    FormatName,
+    InputMethod,
+)
 
-_METHODS = ("minmax", "percentile", "mse")
+_METHODS = get_args(CalibrationMethod)
+
+
+class CalibrateOptions(TypedDict, total=False):
+    """The options of calibrate(), as quantize() takes them."""
+
+    dtype: DTypeLike
+    bits: int | None
+    symmetric: bool
+    axis: int | None
+    block: int | None
+    method: CalibrationMethod | InputMethod
+    percentile: float | None
+    min_scale: float
+    format: FormatName | None
+    codebook: AnyArray | None
+    narrow: bool
 
 
 def _holds_batches(x: Any) -> bool:
     """A nested list of numbers is one array. A list of arrays is batches, and so is any other iterable."""
     if isinstance(x, (list, tuple)):
-        return any(getattr(item, "shape", ()) for item in x)
-    is_single = hasattr(x, "__array__") or isinstance(x, (str, bytes, Mapping, range, memoryview))
+        return any(getattr(item, "shape", is_array(item)) for item in x)
+    is_single = (
+        hasattr(x, "__array__") or is_array(x) or isinstance(x, (str, bytes, Mapping, range, memoryview))
+    )
     return isinstance(x, Iterable) and not is_single
 
 
@@ -54,18 +81,18 @@ def _checked_batches(
 
 
 def calibrate(
-    x: ArrayLike | DeviceArray | Iterable[ArrayLike | DeviceArray],
+    x: AnyArray | Iterable[AnyArray],
     dtype: DTypeLike = DEFAULT_DTYPE,
     *,
     bits: int | None = None,
     symmetric: bool = False,
     axis: int | None = None,
     block: int | None = None,
-    method: str = "minmax",
+    method: CalibrationMethod = "minmax",
     percentile: float | None = None,
     min_scale: float = 0.0,
-    format: str | None = None,
-    codebook: ArrayLike | None = None,
+    format: FormatName | None = None,
+    codebook: AnyArray | None = None,
     narrow: bool = False,
 ) -> QParams:
     """Choose the QParams for an array, or for a list or an iterator of batches.

@@ -7,9 +7,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from clgemm.quant._arguments import Array, boolean, float32, host_array, integer, read_only
+from clgemm.typing import AnyArray
 
 # The dtype that holds each type of integer, and its width.
 INTEGERS = {
@@ -157,7 +158,7 @@ class Element:
         return rank
 
 
-def _checked_codebook(codebook: ArrayLike, caller: str) -> Array:
+def _checked_codebook(codebook: AnyArray, caller: str) -> Array:
     entries = np.array(float32(host_array(codebook, f"{caller}: codebook")))
     if entries.ndim != 1 or not 2 <= entries.size <= 256:
         raise ValueError(f"{caller}: codebook has shape {entries.shape}, but must be 2 to 256 numbers")
@@ -178,7 +179,7 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 
 def element_of(
-    dtype: DTypeLike, bits: int | None, codebook: ArrayLike | None, narrow: bool, caller: str
+    dtype: DTypeLike, bits: int | None, codebook: AnyArray | None, narrow: bool, caller: str
 ) -> Element:
     """Check the arguments that describe an element."""
     name = dtype_name(dtype)

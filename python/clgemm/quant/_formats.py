@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from clgemm.quant._arguments import Array
 from clgemm.quant._elements import Element, element_of
 from clgemm.quant._params import QParams
 from clgemm.quant._rules import Rule
+from clgemm.typing import (
+    FormatName,
+)
 
 _RULES = {
     "fp8_e4m3": Rule(_rules.absmax),
@@ -34,7 +37,7 @@ _RULES = {
 class Format:
     """How a named format is stored. `block` is None where the caller's `axis` and `block` decide."""
 
-    name: str
+    name: FormatName
     dtype: np.dtype[Any]
     bits: int
     block: int | None
@@ -62,16 +65,16 @@ class Format:
         return [self.name, self._element.name, scale, f"{self.bits_per_value:g}", str(self.block or "any")]
 
 
-class Formats(Mapping[str, Format]):
+class Formats(Mapping[FormatName, Format]):
     """A Format for each name, shown as one table."""
 
     def __init__(self, rows: list[Format]) -> None:
         self._formats = {row.name: row for row in rows}
 
-    def __getitem__(self, name: str) -> Format:
+    def __getitem__(self, name: FormatName) -> Format:
         return self._formats[name]
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[FormatName]:
         return iter(self._formats)
 
     def __len__(self) -> int:
@@ -106,7 +109,7 @@ def formats() -> Formats:
 def format_named(name: Any, caller: str) -> Format:
     if not isinstance(name, str) or name not in formats():
         raise ValueError(f"{caller}: format is {name!r}, but must be one of {', '.join(formats())}")
-    return formats()[name]
+    return formats()[cast(FormatName, name)]
 
 
 def rounding_of(params: QParams) -> str:

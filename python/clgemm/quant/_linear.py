@@ -1,18 +1,46 @@
 """Layers with quantized weights."""
 
-from typing import Any
+# A DeviceArray is array-like too, so an overload for resident arrays overlaps the next.
+# mypy: disable-error-code=overload-overlap
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from clgemm import _core
 from clgemm._activation import Activation
-from clgemm._core import Device, DeviceArray
+from clgemm._core import DeviceArray
 from clgemm._kernels import Kernel
 from clgemm.quant._arguments import host_array
 from clgemm.quant._device import Format
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray, quantize
+from clgemm.typing import (
+    ActivationName,
+    AnyArray,
+    DeviceLike,
+    OnHost,
+    Resident,
+    Rounding,
+    _Out,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_Resident = Resident | QuantizedArray[DeviceArray]
+_OnHost = OnHost | QuantizedArray[NDArray[Any]]
+
+
+class _Options(TypedDict, total=False):
+    activation: ActivationName | Activation | None
+    rounding: Rounding
+    quantize_x: Literal["int8", "fp8_e4m3"] | QParams | None
+    kernel: Kernel | str | None
+    device: DeviceLike | None
 
 
 def _one_scale(params: Any, name: str, advice: str) -> Format:
@@ -23,19 +51,69 @@ def _one_scale(params: Any, name: str, advice: str) -> Format:
     return params._described.format
 
 
+@overload
 def linear(
-    x: QuantizedArray | ArrayLike | DeviceArray,
+    x: _Resident | _OnHost,
     w: QuantizedArray,
-    bias: ArrayLike | DeviceArray | None = None,
+    bias: AnyArray | None = None,
     *,
-    activation: str | Activation | None = None,
+    output: None = None,
+    out: _Out,
+    **options: Unpack[_Options],
+) -> _Out: ...
+@overload
+def linear(
+    x: _Resident,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: None = None,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> DeviceArray: ...
+@overload
+def linear(
+    x: _OnHost,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: None = None,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> NDArray[Any]: ...
+@overload
+def linear(
+    x: _Resident,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: QParams,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> QuantizedArray[DeviceArray]: ...
+@overload
+def linear(
+    x: _OnHost,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: QParams,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> QuantizedArray[NDArray[Any]]: ...
+def linear(
+    x: QuantizedArray | AnyArray,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    activation: ActivationName | Activation | None = None,
     output: QParams | None = None,
-    rounding: str = "even",
-    quantize_x: str | QParams | None = None,
-    out: NDArray[Any] | DeviceArray | None = None,
+    rounding: Rounding = "even",
+    quantize_x: Literal["int8", "fp8_e4m3"] | QParams | None = None,
+    out: NDArray[Any] | Resident | None = None,
     kernel: Kernel | str | None = None,
-    device: Device | int | str | None = None,
-) -> Any:
+    device: DeviceLike | None = None,
+) -> NDArray[Any] | Resident | QuantizedArray:
     """Compute activation(x @ w + bias) for a quantized w of shape (K, N), in any format.
 
     x is floats or a QuantizedArray. `quantize_x` quantizes a float x inside the call: "int8" and "fp8_e4m3"
@@ -70,7 +148,7 @@ def linear(
             raise TypeError("linear: out cannot go with output, whose result is an immutable QuantizedArray")
     if out is not None or kernel is not None or device is not None:
         options.update(out=out, kernel=kernel, device=device)
-    result = _core.linear(x, w._as_layer, bias, activation, rounding, **options)
+    result: NDArray[Any] | DeviceArray = _core.linear(x, w._as_layer, bias, activation, rounding, **options)
     if output is None:
         return result
     return (

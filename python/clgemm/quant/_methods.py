@@ -1,6 +1,6 @@
 """The methods of quantize() that look at a layer's inputs."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from clgemm.quant._ranges import finite_ranges, ranges
 from clgemm.quant._rules import Scheme
 from clgemm.quant._schemes import scheme_of
 from clgemm.quant._statistics import gather, hessian
+from clgemm.typing import (
+    InputMethod,
+)
 
-METHODS = ("gptq", "awq", "smoothquant")
+METHODS = get_args(InputMethod)
 
 
 class Adjusted(NamedTuple):

@@ -1,12 +1,14 @@
 """The mapping between quantized values and real numbers."""
 
+from __future__ import annotations
+
 import sys
 import warnings
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from clgemm import _pickling
 from clgemm._option import Option
@@ -15,6 +17,10 @@ from clgemm.quant._device import Described, describe
 from clgemm.quant._elements import INTEGERS, SMALL_FLOATS, Element, element_of, holds_integers
 from clgemm.quant._grid import Grid, collapsed, spread
 from clgemm.quant._packing import pack, packed_bytes, unpack
+from clgemm.typing import (
+    AnyArray,
+    FormatName,
+)
 
 _SCALE_DTYPES = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e8m0fnu")
 
@@ -150,7 +156,7 @@ class QParams(Option):
     narrow: bool
     qmin: Any
     qmax: Any
-    format: str | None
+    format: FormatName | None
     _element: Element
     _stored_scale: tuple[Array, np.float32]
     """Scales in the dtype that they are kept in, and a factor: their float32 product is exactly `scale`."""
@@ -160,15 +166,15 @@ class QParams(Option):
 
     def __init__(
         self,
-        scale: ArrayLike,
-        zero_point: ArrayLike = 0,
+        scale: AnyArray,
+        zero_point: AnyArray = 0,
         dtype: DTypeLike = DEFAULT_DTYPE,
         *,
         bits: int | None = None,
         axis: int | None = None,
         block: int | None = None,
-        offset: ArrayLike | None = None,
-        codebook: ArrayLike | None = None,
+        offset: AnyArray | None = None,
+        codebook: AnyArray | None = None,
         narrow: bool = False,
     ) -> None:
         zero_points = host_array(zero_point, "QParams: zero_point")
@@ -215,7 +221,7 @@ class QParams(Option):
         multiplier: Array | None = None,
         unrounded_offset: Array | None = None,
         **arguments: Any,
-    ) -> "QParams":
+    ) -> QParams:
         """Make parameters whose scale is float32(stored_scale) * float32(factor), kept in those two parts.
 
         `arguments` are those of QParams. `format` only labels the result: _formats.format_params() fills in
@@ -244,7 +250,7 @@ class QParams(Option):
             "unrounded_offset": self._unrounded_offset,
         }
 
-    def _transposed(self, ndim: int) -> "QParams":
+    def _transposed(self, ndim: int) -> QParams:
         """Return the parameters of the transpose of an array of `ndim` dimensions."""
         if self.axis is None:
             return self
@@ -252,7 +258,7 @@ class QParams(Option):
         parts["axis"] = ndim - 1 - self.axis % ndim
         return self._from_stored(**parts)
 
-    def _for_decoding(self) -> "QParams":
+    def _for_decoding(self) -> QParams:
         """Return equal parameters without what only an encoder needs, which is larger than the scales."""
         if self._multiplier is None:
             return self
@@ -331,7 +337,7 @@ class QParams(Option):
         return _pickling.reduce("quant.QParams", state | {"zero_point": pack(zero_point, self.bits)}, 2)
 
     @classmethod
-    def _from_packed_state(cls, state: dict[str, Any]) -> "QParams":
+    def _from_packed_state(cls, state: dict[str, Any]) -> QParams:
         parts: dict[str, Any] = {
             name: unpack(part) if isinstance(part, tuple) else part for name, part in state.items()
         }

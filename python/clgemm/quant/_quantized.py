@@ -1,24 +1,45 @@
 """Quantized arrays, and the way to them and back."""
 
+# A DeviceArray is array-like too, so an overload for resident arrays overlaps the next.
+# mypy: disable-error-code=overload-overlap
+
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from clgemm import _core, _pickling
 from clgemm._core import DeviceArray
+from clgemm._foreign import adopt
 from clgemm.quant import _device, _host, _operands
 from clgemm.quant._arguments import Array, float32, float_operand, host_array, read_only
-from clgemm.quant._calibration import calibrate
+from clgemm.quant._calibration import CalibrateOptions, calibrate
 from clgemm.quant._elements import holds_integers
 from clgemm.quant._formats import rounding_of
 from clgemm.quant._methods import METHODS, adjust
 from clgemm.quant._packing import pack, packed_bytes, unpack
 from clgemm.quant._params import QParams, holds_exactly
 from clgemm.quant._ranges import device_extremes
+from clgemm.typing import (
+    AnyArray,
+    OnHost,
+    Resident,
+)
+
+# The kind of array that holds the values. Python before 3.13 has no default to give it.
+if TYPE_CHECKING:
+    import typing_extensions
+    from typing_extensions import Unpack
+
+    Values = typing_extensions.TypeVar("Values", bound=Array | DeviceArray, covariant=True, default=Any)
+else:
+    Values = TypeVar("Values", covariant=True)
+
+Batches = AnyArray | Iterable[AnyArray]
 
 
 def _require_params(params: Any, caller: str) -> None:
@@ -51,13 +72,13 @@ def _small_floats(array: Array, params: QParams) -> Array:
 
 
 def _snapshot(values: Any, params: QParams) -> Array | DeviceArray:
-    is_float = params._element.is_float
+    values, is_float = adopt(values, "QuantizedArray: values"), params._element.is_float
     if isinstance(values, DeviceArray):
         if values.dtype != params.dtype:
             raise TypeError(f"QuantizedArray: values is {values.dtype}, but params.dtype is {params.dtype}")
         if values.nbytes and not is_float and params.qmax - params.qmin < 256**params.dtype.itemsize - 1:
             _check_range(device_extremes(values), params)
-        return _core.pack(values, None)
+        return values.copy()
     array = host_array(values, "QuantizedArray: values")
     if is_float:
         array = _small_floats(array, params)
@@ -70,7 +91,7 @@ def _snapshot(values: Any, params: QParams) -> Array | DeviceArray:
     return read_only(array.astype(params.dtype))
 
 
-def _checked_input_scale(input_scale: ArrayLike, shape: tuple[int, ...], axis: int) -> Array:
+def _checked_input_scale(input_scale: AnyArray, shape: tuple[int, ...], axis: int) -> Array:
     scales = np.array(float32(host_array(input_scale, "QuantizedArray: input_scale")))
     if len(shape) != 2 or scales.shape != (shape[axis],):
         raise ValueError(
@@ -93,22 +114,36 @@ def _checked_input_order(input_order: Array, shape: tuple[int, ...], axis: int) 
     return read_only(np.array(input_order, np.int32))
 
 
-class QuantizedArray:
+class QuantizedArray(Generic[Values]):
     """Quantized values, and the QParams that say what they stand for. It is immutable.
 
     quantize() and linear() make one. QuantizedArray(values, params) copies values that were quantized
     elsewhere. `values` is a NumPy array or a DeviceArray, with one element per number whatever `bits` is.
     `input_scale` says that row k of a (K, N) weight was multiplied by input_scale[k] before it was quantized.
+
+    >>> QuantizedArray([2, -3], QParams(0.5)).dequantize()
+    array([ 1. , -1.5], dtype=float32)
     """
 
+    _values: Array | DeviceArray
     _input_scale: Array | None = None
     _input_order: Array | None = None
     """Index i of the values and of their scales, along `_input_axis`, belongs to input _input_order[i]."""
     _input_axis = 0
 
+    @overload
     def __init__(
-        self, values: ArrayLike | DeviceArray, params: QParams, *, input_scale: ArrayLike | None = None
-    ) -> None:
+        self: QuantizedArray[DeviceArray],
+        values: Resident,
+        params: QParams,
+        *,
+        input_scale: AnyArray | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: QuantizedArray[Array], values: OnHost, params: QParams, *, input_scale: AnyArray | None = None
+    ) -> None: ...
+    def __init__(self, values: AnyArray, params: QParams, *, input_scale: AnyArray | None = None) -> None:
         _require_params(params, "QuantizedArray")
         self._values, self._params = _snapshot(values, params), params
         params._check_fits(self.shape, "QuantizedArray: values")
@@ -122,7 +157,7 @@ class QuantizedArray:
         input_scale: Array | None = None,
         input_order: Array | None = None,
         input_axis: int = 0,
-    ) -> "QuantizedArray":
+    ) -> QuantizedArray:
         """Take over values of params.dtype that fit `params` and that nobody else writes, without a copy.
 
         A weight's inputs run along `input_axis`: 0 for (K, N), and 1 for a checkpoint's (N, K). Along it,
@@ -135,7 +170,7 @@ class QuantizedArray:
         made._set_inputs(input_scale, input_order, input_axis)
         return made
 
-    def _set_inputs(self, scale: ArrayLike | None, order: Array | None, axis: int) -> None:
+    def _set_inputs(self, scale: AnyArray | None, order: Array | None, axis: int) -> None:
         self._input_axis = axis
         if scale is not None:
             self._input_scale = _checked_input_scale(scale, self.shape, axis)
@@ -143,8 +178,8 @@ class QuantizedArray:
             self._input_order = _checked_input_order(order, self.shape, axis)
 
     @property
-    def values(self) -> Any:
-        return self._values
+    def values(self) -> Values:
+        return cast(Values, self._values)
 
     @property
     def params(self) -> QParams:
@@ -170,17 +205,21 @@ class QuantizedArray:
         return codes + self._params._nbytes + sum(array.nbytes for array in self._per_input)
 
     @property
-    def T(self) -> "QuantizedArray":
+    def T(self) -> QuantizedArray[Values]:
         """The same numbers with the axes reversed. It shares the values, and is the same object each time."""
         return self._transposed
 
     @cached_property
-    def _transposed(self) -> "QuantizedArray":
+    def _transposed(self) -> QuantizedArray:
         params = self._params._transposed(len(self.shape))
         axis = 1 - self._input_axis if self._per_input else 0
         return self._holding(self._values.T, params, self._input_scale, self._input_order, axis)
 
-    def dequantize(self) -> Any:
+    @overload
+    def dequantize(self: QuantizedArray[DeviceArray]) -> DeviceArray: ...
+    @overload
+    def dequantize(self: QuantizedArray[Array]) -> Array: ...
+    def dequantize(self) -> Array | DeviceArray:
         """Return the real numbers in float32, on the device if the values are. It undoes `input_scale`."""
         if isinstance(self._values, DeviceArray):
             if self._per_input:
@@ -203,11 +242,14 @@ class QuantizedArray:
     def _as_rows(self) -> dict[str, Any]:
         return _operands.as_rows(self)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
-        raise TypeError("use the .values of a QuantizedArray for its codes, or .dequantize() for reals")
+    # Type checkers would take it for an array.
+    if not TYPE_CHECKING:
 
-    def _on_host(self) -> "QuantizedArray":
+        def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+            """Without this, NumPy would wrap the object, and np.argmax() of it would quietly be 0."""
+            raise TypeError("use the .values of a QuantizedArray for its codes, or .dequantize() for reals")
+
+    def _on_host(self) -> QuantizedArray[Array]:
         inputs = self._input_scale, self._input_order, self._input_axis
         return self._holding(np.asarray(self._values), self._params, *inputs)
 
@@ -225,11 +267,11 @@ class QuantizedArray:
         return _pickling.reduce("quant.QuantizedArray", state, 2)
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "QuantizedArray":
+    def _from_state(cls, state: dict[str, Any]) -> QuantizedArray:
         return cls(**state)
 
     @classmethod
-    def _from_packed_state(cls, state: dict[str, Any]) -> "QuantizedArray":
+    def _from_packed_state(cls, state: dict[str, Any]) -> QuantizedArray:
         made = cls(unpack(state["values"]), state["params"])
         scale, order = (state[name] and unpack(state[name]) for name in ("input_scale", "input_order"))
         made._set_inputs(scale, order, state["input_axis"])
@@ -252,11 +294,29 @@ def _encode(x: Array | DeviceArray, params: QParams) -> Array | DeviceArray:
     return _host.encode(x, params, **rule)
 
 
+@overload
 def quantize(
-    x: ArrayLike | DeviceArray,
+    x: Resident,
     params: QParams | None = None,
     *,
-    inputs: ArrayLike | DeviceArray | Iterable[ArrayLike | DeviceArray] | None = None,
+    inputs: Batches | None = None,
+    alpha: float | None = None,
+    **calibrate_options: Unpack[CalibrateOptions],
+) -> QuantizedArray[DeviceArray]: ...
+@overload
+def quantize(
+    x: OnHost,
+    params: QParams | None = None,
+    *,
+    inputs: Batches | None = None,
+    alpha: float | None = None,
+    **calibrate_options: Unpack[CalibrateOptions],
+) -> QuantizedArray[Array]: ...
+def quantize(
+    x: AnyArray,
+    params: QParams | None = None,
+    *,
+    inputs: Batches | None = None,
     alpha: float | None = None,
     **calibrate_options: Any,
 ) -> QuantizedArray:

@@ -1,19 +1,22 @@
 """What quantization lost, as numbers and as tables."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from clgemm._core import DeviceArray
 from clgemm.quant import _plots, _tables
 from clgemm.quant._arguments import Array, axis_index, first_index, host_array, integer
 from clgemm.quant._measures import Details, measure
 from clgemm.quant._quantized import QuantizedArray
+from clgemm.typing import (
+    AnyArray,
+)
 
-_Compared = ArrayLike | DeviceArray | QuantizedArray
+Compared = AnyArray | QuantizedArray
 _HEADINGS = ["scheme", "SQNR", "median row", "max error", "mean error", "clipped", "zeroed", "bits"]
 _HEADINGS += ["levels used", "worst channel", "warning"]
 
@@ -26,7 +29,7 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.3g}%"
 
 
-def _table(reports: Iterable["Report"]) -> _tables.Rows:
+def _table(reports: Iterable[Report]) -> _tables.Rows:
     """The column of warnings is there only if it has any."""
     rows = [_HEADINGS, *(report._cells() for report in reports)]
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
@@ -60,7 +63,7 @@ class Report:
     """The packed size of a QuantizedArray, scales included."""
     _lost_rows: tuple[int, int] = (0, 0)
 
-    def plot(self, kind: str | None = None, *, ax: Any = None) -> Any:
+    def plot(self, kind: Literal["values", "channels", "errors"] | None = None, *, ax: Any = None) -> Any:
         """Draw "values" against the clip range, the ranges of the "channels", or the "errors" in steps.
 
         One kind is drawn on `ax` or on a new figure, and its Axes returned. Without a kind, all are drawn
@@ -183,20 +186,29 @@ def _compare_arrays(reference: Any, result: Any, axis: int | None, key: str = ""
 
 
 @overload
-def compare(reference: _Compared, result: _Compared, *, axis: int | None = None) -> Report: ...
+def compare(reference: Compared, result: Compared, *, axis: int | None = None) -> Report: ...
 @overload
 def compare(
-    reference: _Compared | Mapping[Any, _Compared],
-    result: Mapping[Any, _Compared],
+    reference: Compared | Mapping[Any, Compared],
+    result: Mapping[Any, Compared],
     *,
     axis: int | None = None,
 ) -> LayerReports: ...
-def compare(reference: Any, result: Any, *, axis: int | None = None) -> Report | LayerReports:
+def compare(
+    reference: Compared | Mapping[Any, Compared],
+    result: Compared | Mapping[Any, Compared],
+    *,
+    axis: int | None = None,
+) -> Report | LayerReports:
     """Measure how far `result`, an array or a QuantizedArray, is from `reference`.
 
     A mapping of results gives a report for each: against a mapping with the same keys, as for the layers of
     a network, or against one array, as for several schemes. `axis` is that of the channels; by default the
     result's own if it has a scale per index, else the last.
+
+    >>> x = np.linspace(-1, 1, 1000)
+    >>> round(compare(x, quantize(x)).sqnr_db)
+    48
     """
     if not isinstance(result, Mapping):
         if isinstance(reference, Mapping):

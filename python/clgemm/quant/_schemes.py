@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from clgemm.quant import _rules
 from clgemm.quant._arguments import boolean, number_within
@@ -11,6 +11,7 @@ from clgemm.quant._formats import Format, format_named
 from clgemm.quant._params import DEFAULT_DTYPE, granularity
 from clgemm.quant._ranges import FLOAT32_MAX
 from clgemm.quant._rules import Rule, Scheme
+from clgemm.typing import AnyArray
 
 
 def _of_format(row: Format, axis: int | None, block: int | None, caller: str) -> Scheme:
@@ -45,7 +46,7 @@ def scheme_of(
     block: int | None = None,
     min_scale: float = 0.0,
     format: str | None = None,
-    codebook: ArrayLike | None = None,
+    codebook: AnyArray | None = None,
     narrow: bool = False,
     **unknown: object,
 ) -> Scheme:

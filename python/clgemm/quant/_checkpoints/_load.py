@@ -96,5 +96,9 @@ def load(path: str | os.PathLike[str]) -> Checkpoint:
     Names and shapes are those of the float original, so a layer runs as linear(x, tensors[name].T). A
     quantized tensor is a QuantizedArray with exactly the file's values. Any other is a read-only NumPy array
     that is mapped from the file.
+
+    >>> save("model.gguf", {"up.weight": quantize(np.ones((8, 32)), format="q4_0", axis=1)})
+    >>> load("model.gguf")["up.weight"].T.shape
+    (32, 8)
     """
     return Checkpoint(path)

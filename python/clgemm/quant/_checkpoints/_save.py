@@ -1,11 +1,14 @@
 """Saving tensors as a checkpoint."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from clgemm._foreign import adopt
 from clgemm.quant._checkpoints import _gguf_file, _safetensors_model
 from clgemm.quant._checkpoints._contents import Contents, Tensor
 from clgemm.quant._checkpoints._errors import about
@@ -22,7 +25,7 @@ def _checked(tensors: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
             raise TypeError(f"save: tensor {name!r} is a masked array, whose mask would be lost; fill it")
         with about(f"tensor {name!r}"):
             name.encode()
-            checked = tensor if isinstance(tensor, QuantizedArray) else np.asarray(tensor)
+            checked = tensor if isinstance(tensor, QuantizedArray) else np.asarray(adopt(tensor, "it"))
         yield name, checked
 
 
@@ -57,6 +60,9 @@ def save(
     Weights are (N, K), as load() gives them: save the .T of a (K, N) weight. Nothing is quantized again, and
     a scheme that the container cannot hold is a ValueError. `like` is a checkpoint whose metadata is copied:
     GGUF's keys, or config.json and the tokenizer's files. A failed save leaves the old files as they were.
+
+    >>> w = quantize(np.ones((128, 8)), bits=4, symmetric=True, axis=0, block=32)
+    >>> save("model.safetensors", {"up.weight": w.T})
     """
     target = as_path(path, "save: path")
     if not isinstance(tensors, Mapping):

@@ -1,0 +1,186 @@
+"""DLPack in both directions, against NumPy and PyTorch."""
+
+import ctypes
+import gc
+import importlib.util
+import weakref
+
+import numpy as np
+import pytest
+from reference import assert_same, small_integers
+
+import clgemm
+from clgemm import quant
+
+X = np.arange(24, dtype=np.float32).reshape(4, 6)
+needs_numpy_2_1 = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="from_dlpack has no device"
+)
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class Unversioned(OnlyDLPack):
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+class Downloaded(OnlyDLPack):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(dl_device=(1, 0), **options)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+@pytest.fixture
+def torch():
+    """PyTorch is too large to be among the tools that --require-tools insists on."""
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    return importlib.import_module("torch")
+
+
+@pytest.mark.parametrize("wrap", [OnlyDLPack, Unversioned])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u4", "i8", "f2", "f4", "f8", "c8", "c16"])
+def test_host_arrays_are_read(wrap, dtype):
+    whole = X.astype(dtype)
+    for x in (whole, whole.T, whole[::-1, 1::2], whole[2, 3, ...], whole[:0]):
+        assert_same(clgemm.to_device(wrap(x)), x)
+
+
+def test_every_function_takes_them(rng):
+    a, b, c = small_integers(rng, (3, 8, 8), "float32")
+    wrapped = [OnlyDLPack(x) for x in (a, b, c)]
+    assert_same(clgemm.gemm(*wrapped), a @ b + c)
+    assert_same(clgemm.to_device(a) @ wrapped[1], a @ b)
+    assert_same(clgemm.prepare(wrapped[1]).numpy(), b)
+    assert clgemm.TensorInfo.of(wrapped[0]) == clgemm.TensorInfo.of(a)
+    assert clgemm.Dequantize(OnlyDLPack(X[1])) == clgemm.Dequantize(X[1])
+    assert quant.calibrate(wrapped[:2]) == quant.calibrate([a, b])
+    assert_same(quant.quantize(wrapped[0]).values, quant.quantize(a).values)
+    assert quant.compare(wrapped[0], a).max_error == 0
+
+
+@pytest.mark.parametrize("wrap", [OnlyDLPack, Unversioned])
+def test_an_input_is_held_only_while_it_is_needed(wrap):
+    x = X.copy()
+    alive, view = weakref.ref(x), clgemm._foreign.adopt(wrap(x), "x")
+    assert np.shares_memory(view, x) and not view.flags.writeable
+    del x
+    assert alive() is not None
+    del view
+    assert alive() is None
+
+
+def test_what_cannot_be_read_is_refused():
+    class OnCuda(OnlyDLPack):
+        def __dlpack_device__(self):
+            return 2, 0
+
+    class NoCapsule(OnlyDLPack):
+        def __dlpack__(self, **options):
+            return "text"
+
+    with pytest.raises(TypeError, match=r"gemm: b \(a OnCuda\).*copy it to the host"):
+        clgemm.gemm(X, OnCuda(X.T))
+    with pytest.raises(TypeError, match="not an unused DLPack capsule"):
+        clgemm.topk(NoCapsule(X), 1)
+    with pytest.raises(TypeError, match="out must be a NumPy array or a DeviceArray"):
+        clgemm.gemm(X, X.T, out=OnlyDLPack(np.empty((4, 4), np.float32)))
+
+
+@needs_numpy_2_1
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f4", "c8"])
+def test_numpy_copies_it(dtype):
+    x = X.astype(dtype)
+    d = clgemm.to_device(x)
+    for view, expected in [(d, x), (d.T, x.T), (d[::-1, 1::2], x[::-1, 1::2]), (d[:0], x[:0])]:
+        assert_same(np.from_dlpack(view, device="cpu"), expected)
+    np.from_dlpack(d, device="cpu")[...] = 0
+    assert_same(d, x)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
+def test_small_floats_go_there_and_back(dtype):
+    x = np.float32([[1, 2], [4, 0.5]]).astype(dtype)
+    assert_same(clgemm.to_device(Downloaded(clgemm.to_device(x).T)), x.T)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dl_device": (1, 0), "copy": False}, "without a copy"),
+        ({"dl_device": (2, 0)}, "dl_device"),
+        ({"stream": 1}, "stream"),
+    ],
+)
+def test_exports_that_are_refused(options, message):
+    with pytest.raises(BufferError, match=message):
+        clgemm.to_device(X).__dlpack__(**options)
+
+
+def test_packed_dtypes_are_not_exported():
+    with pytest.raises(BufferError, match="float4_e2m1fn"):
+        clgemm.empty(4, "float4_e2m1fn").__dlpack__()
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def test_the_export_holds_the_cl_mem_and_keeps_it_from_the_pool():
+    cl = pytest.importorskip("pyopencl")
+    view = clgemm.to_device(X)[:0:-1, 2:]
+    device, capsule = view.__dlpack_device__(), view.__dlpack__()
+    del view
+    gc.collect()
+    queue = clgemm.to_device(np.zeros_like(X)).to_pyopencl().queue
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(Tensor), ctypes.py_object, ctypes.c_char_p)
+    tensor = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
+    assert tuple(tensor.device) == device == (4, clgemm.devices().index(clgemm.default_device()))
+    assert (tensor.shape[: tensor.ndim], tensor.strides[:2], tensor.byte_offset) == ([3, 4], [-6, 1], 80)
+    assert tensor.dtype[:] == [2, 32, 1, 0]
+    whole = np.empty_like(X)
+    cl.enqueue_copy(queue, whole, cl.Buffer.from_int_ptr(tensor.data))
+    assert_same(whole, X)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_pytorch_tensors(rng, torch, dtype):
+    x = small_integers(rng, (8, 16), "float32")
+    tensor = torch.from_numpy(x).to(getattr(torch, dtype))
+    d = clgemm.to_device(tensor[1:, ::2].T)
+    assert_same(d, x.astype(dtype)[1:, ::2].T)
+    assert_same(clgemm.gemm(tensor, tensor.T, out_dtype="float32"), x @ x.T)
+    assert_same(quant.quantize(tensor, quant.QParams(1.0)).dequantize(), x)
+    back = torch.from_dlpack(d.__dlpack__(dl_device=(1, 0)))
+    assert back.dtype == tensor.dtype and back.float().tolist() == x[1:, ::2].T.tolist()
+
+
+def test_pytorch_in_layers_and_the_operator(rng, torch):
+    x = small_integers(rng, (8, 8), "float32")
+    tensor, w = torch.from_numpy(x), quant.quantize(x, quant.QParams(1.0))
+    assert_same(quant.linear(tensor, w, tensor[0].bfloat16()), x @ x + x[0])
+    assert_same(clgemm.to_device(x) @ tensor, x @ x)
+    assert_same(tensor @ clgemm.to_device(x), x @ x)
+    for dtype in (torch.float32, torch.bfloat16):
+        with pytest.raises((RuntimeError, BufferError), match="detach"):
+            clgemm.to_device(tensor.to(dtype, copy=True).requires_grad_())

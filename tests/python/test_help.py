@@ -1,0 +1,57 @@
+"""help() gives each public function a readable signature, and an example that runs."""
+
+import doctest
+import importlib
+import importlib.util
+import inspect
+
+import numpy as np
+import pytest
+
+import clgemm
+
+MODULES = [clgemm, clgemm.quant]
+if importlib.util.find_spec("dask"):
+    MODULES.append(importlib.import_module("clgemm.dask"))
+PUBLIC = {
+    f"{module.__name__}.{name}": (module, getattr(module, name))
+    for module in MODULES
+    for name in module.__all__
+    if callable(getattr(module, name))
+}
+NEEDS = {"clgemm.from_pyopencl": "pyopencl", "clgemm.quant.load": "gguf", "clgemm.quant.save": "safetensors"}
+
+
+@pytest.fixture
+def own_settings(tmp_path, monkeypatch):
+    """Examples save files, tune and set the default device."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CLGEMM_CACHE_DIR", str(tmp_path))
+    device = clgemm.default_device()
+    yield
+    clgemm.set_default_device(device)
+    clgemm._core.set_tuning(device, [])
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_is_readable(name):
+    _, thing = PUBLIC[name]
+    assert thing.__doc__
+    if not inspect.isclass(thing):
+        assert ">>> " in thing.__doc__
+    if not inspect.isclass(thing) or inspect.isfunction(thing.__init__):
+        for parameter in inspect.signature(thing).parameters.values():
+            assert len(str(parameter)) < 100, "NumPy's ArrayLike, spelt out, takes five lines"
+
+
+@pytest.mark.sweep
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", [name for name, (_, thing) in PUBLIC.items() if ">>>" in str(thing.__doc__)])
+def test_examples_run(name, own_settings):
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
+    module, thing = PUBLIC[name]
+    names = {"np": np, "clgemm": clgemm, **{each: getattr(module, each) for each in module.__all__}}
+    examples = doctest.DocTestParser().get_doctest(thing.__doc__, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(examples)
+    assert attempted and not failed
