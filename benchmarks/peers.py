@@ -125,6 +125,14 @@ def _in_onnx_runtime(
     return Contender(lambda a, session: session.run(None, {"a": a})[0], arguments)
 
 
+def onnx_node(
+    operator: str, a: Array, constants: dict[str, Array], result_dtype: str, **attributes: Any
+) -> Contender | None:
+    return (
+        _in_onnx_runtime(operator, a, constants, result_dtype, **attributes) if _has_onnx_runtime() else None
+    )
+
+
 def onnx_runtime(name: str, a: Array, b: Array) -> dict[str, Contender | None]:
     """MatMulInteger on a uint8 a.
 

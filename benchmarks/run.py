@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import any_dtype
+import convolution
 import cpu_products as cpu
 import limits
 import methods
@@ -31,7 +32,8 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
         limits.interruption,
     ]
     if not compares_with_torch():
-        products = [cpu.float32, cpu.float64, cpu.uint8, any_dtype.matmul, weight_only.block_dots]
+        products = [cpu.float32, cpu.float64, cpu.uint8, any_dtype.matmul]
+        products += [weight_only.block_dots, convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
     import gpu_products as gpu
 

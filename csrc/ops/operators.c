@@ -67,6 +67,8 @@ DEFINE_OPERATION(prepare_weights)
 DEFINE_OPERATION(linear)
 DEFINE_OPERATION(matmul)
 DEFINE_OPERATION(cast)
+DEFINE_OPERATION(conv2d)
+DEFINE_OPERATION(quant_conv2d)
 
 clg_status clg_prepared_layout(clg_context *ctx, clg_dtype dtype, clg_precision precision, clg_layout *layout,
                                clg_error *err)

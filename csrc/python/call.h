@@ -78,6 +78,8 @@ typedef struct {
         clg_linear_desc linear;
         clg_matmul_desc matmul;
         clg_cast_desc cast;
+        clg_conv2d_desc conv2d;
+        clg_quant_conv2d_desc quant_conv2d;
     } desc;
 } request;
 
@@ -147,6 +149,7 @@ void forget_operators(void);
 
 /* operations.c */
 int add_operations(PyObject *module);
+int narrow_float64_c(call *self);
 const operation *operation_named(const char *name);
 PyObject *new_topk_result(PyObject *values, PyObject *indices);
 
@@ -165,5 +168,9 @@ int make_parameters_dense(call *self);
 /* linear.c */
 int add_linear(PyObject *module);
 extern const operation linear_operation;
+
+/* conv.c */
+int add_conv(PyObject *module);
+extern const operation conv2d_operation, quant_conv2d_operation;
 
 #endif

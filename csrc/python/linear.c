@@ -115,7 +115,7 @@ static int parse_x_kind(PyObject *x_format, PyObject *quantize_x, clg_linear_des
     return 0;
 }
 
-static int parse_rounding(PyObject *object, clg_rounding *rounding)
+static int parse_rounding(PyObject *object, const char *caller, clg_rounding *rounding)
 {
     static const char *const names[] = {[CLG_ROUND_EVEN] = "even",
                                         [CLG_ROUND_AWAY] = "away",
@@ -130,7 +130,7 @@ static int parse_rounding(PyObject *object, clg_rounding *rounding)
     *rounding = (clg_rounding)choice;
     if (choice < COUNT(names)) return 0;
     return fail(PyExc_ValueError,
-                "linear: rounding is %R, but must be one of even, away, double, single, float64", object);
+                "%s: rounding is %R, but must be one of even, away, double, single, float64", caller, object);
 }
 
 static int parse_linear(call *self, PyObject *args, PyObject *kwargs)
@@ -155,7 +155,7 @@ static int parse_linear(call *self, PyObject *args, PyObject *kwargs)
     arrays[INPUT_B] = layer->values;
     if (parse_x_kind(x_format, quantize_x, desc, &self->owners) < 0 ||
         parse_activation(activation, &desc->activation) < 0 ||
-        parse_rounding(rounding, &desc->output.rounding) < 0 ||
+        parse_rounding(rounding, self->request.operation->name, &desc->output.rounding) < 0 ||
         (is_given(output) && parse_format(output, &desc->output.format, &self->owners) < 0))
         return -1;
     return parse_kernel(kernel, &desc->kernel);

@@ -29,15 +29,20 @@ static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
     return parse_kernel(kernel, &desc->kernel);
 }
 
-static int adjust_gemm(call *self)
+int narrow_float64_c(call *self)
 {
-    self->skips_c = self->request.desc.gemm.beta == 0;
     /* A Python float or list is float64, which a device need not have just to add it to float32. */
     operand *c = &self->arrays[INPUT_C];
     const Device *device = self->request.device;
     if (!c->resident && c->info.dtype == CLG_FLOAT64 && device && !device->info.has_float64)
         convert_operand(c, CLG_FLOAT32);
     return 0;
+}
+
+static int adjust_gemm(call *self)
+{
+    self->skips_c = self->request.desc.gemm.beta == 0;
+    return narrow_float64_c(self);
 }
 
 static int parse_gemmlowp(call *self, PyObject *args, PyObject *kwargs)
@@ -189,8 +194,9 @@ static const operation cast_operation = OPERATION(cast, .array_names = {"the arr
 
 const operation *operation_named(const char *name)
 {
-    const operation *const all[] = {&gemm_operation,   &gemmlowp_operation, &requantize_operation,
-                                    &linear_operation, &topk_operation,     &matmul_operation};
+    const operation *const all[] = {&gemm_operation,   &gemmlowp_operation,    &requantize_operation,
+                                    &linear_operation, &topk_operation,        &matmul_operation,
+                                    &conv2d_operation, &quant_conv2d_operation};
     for (int i = 0; i < COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     PyErr_Format(PyExc_ValueError, "there is no operation '%s'", name);

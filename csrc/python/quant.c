@@ -56,12 +56,12 @@ static int parse_prepare_weights(call *self, PyObject *args, PyObject *Py_UNUSED
 {
     clg_prepare_weights_desc *desc = &self->request.desc.prepare_weights;
     PyObject *format, **arrays = self->arguments;
-    int as_bytes;
-    if (!PyArg_ParseTuple(args, "OOOOOOp", &arrays[INPUT_A], &format, &arrays[INPUT_SCALES],
+    int as_bytes, for_groups;
+    if (!PyArg_ParseTuple(args, "OOOOOOpp", &arrays[INPUT_A], &format, &arrays[INPUT_SCALES],
                           &arrays[INPUT_ZERO_POINTS], &arrays[INPUT_OFFSETS], &self->device_argument,
-                          &as_bytes))
+                          &as_bytes, &for_groups))
         return -1;
-    desc->as_bytes = as_bytes;
+    desc->as_bytes = as_bytes, desc->for_groups = for_groups;
     self->stays_resident = self->is_one_off = true;
     return parse_format(format, &desc->format, &self->owners);
 }

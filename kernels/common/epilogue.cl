@@ -7,7 +7,15 @@
  * Compile time: SUM_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_BYTES, STAGE, REAL_T;
  *               C_TERM and C_T, for gemm's c or the bias, which C_IS_REAL adds after the scales;
  *               A_ZERO_TERM and A_ZERO_T, B_ZERO_TERM and STAGE_TERM; SCALES_ROWS;
- *               ROW_SUMS_FUSED where the kernel sums the rows of A itself. */
+ *               ROW_SUMS_FUSED where the kernel sums the rows of A itself;
+ *               HAS_GROUPS where each batch has its own range of the columns' values, as it has of their
+ * sums. */
+
+#if HAS_GROUPS
+#define READ_COLUMNS READ
+#else
+#define READ_COLUMNS READ_ALIGNED
+#endif
 
 typedef VECTOR(SUM_T, EPILOGUE_WIDTH) sum_run;
 typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_run;
@@ -69,6 +77,7 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     ep.row_zeros = (global const A_ZERO_T *)(row_zeros + p.at[MATMUL_ROW_ZEROS]);
     ep.row_scales = (global const float *)(row_scales + p.at[MATMUL_ROW_SCALES]);
     ep.column_values = column_values + p.at[MATMUL_COLUMN_VALUES];
+    if (HAS_GROUPS) ep.column_values += offsets.of[MATMUL_COLUMN_SUMS] * sizeof(int);
     if (B_ZERO_TERM == TERM_PER_BATCH) ep.e.b_zero_points_at += place.batch * ep.e.b_zero_batch_bytes;
     UNROLLED
     for (int v = 0; STAGE_TERM == TERM_PER_BATCH && v < STAGE_VALUES; v++)
@@ -104,7 +113,7 @@ INLINE global const int *column_ints(const epilogue *ep, long at)
 INLINE int_run column_values(const epilogue *ep, int term, long at, int uniform, int column)
 {
     if (term < TERM_PER_COLUMN) return (int_run)uniform;
-    return READ_ALIGNED(int, EPILOGUE_WIDTH, column_ints(ep, at) + column);
+    return READ_COLUMNS(int, EPILOGUE_WIDTH, column_ints(ep, at) + column);
 }
 
 /* `first` is a multiple of EPILOGUE_WIDTH. */
@@ -117,7 +126,7 @@ INLINE epilogue_columns epilogue_load_columns(const epilogue *ep, int first)
         columns.c = READ_ALIGNED(C_T, EPILOGUE_WIDTH, ep->c + column);
     else if (C_TERM == TERM_PER_COLUMN)
         columns.c = gather_c(ep->c + column * ep->e.c_column_stride, ep->e.c_column_stride, ep->n - column);
-    if (A_ZERO_TERM) columns.sums = as_uints(READ_ALIGNED(int, EPILOGUE_WIDTH, ep->column_sums + column));
+    if (A_ZERO_TERM) columns.sums = as_uints(READ_COLUMNS(int, EPILOGUE_WIDTH, ep->column_sums + column));
     columns.b_zero_points =
         as_uints(column_values(ep, B_ZERO_TERM, ep->e.b_zero_points_at, ep->e.b_zero_point, column));
     UNROLLED

@@ -105,6 +105,21 @@ typedef struct {
     int zero_code, unused; /* like `offset`, for weights that store none */
 } weights_layout;
 
+/* A convolution's x; see patches.cl. A term's offset and place count from the corner of the window. */
+typedef struct {
+    clg_long offset;
+    int y, x;
+} patch_term;
+typedef struct {
+    clg_long image_stride, y_stride, x_stride, channel_stride, extent;
+    clg_long terms_at; /* K of patch_term, in the constants buffer */
+    int height, width, dst_height, dst_width;
+    int step_y, step_x, pad_top, pad_left;
+    int pad_value, pixels; /* the second of dst, in all images */
+    int run_terms, long_run_terms, filters_per_group;
+    int period; /* the terms after which their places in the window repeat */
+} patches_layout;
+
 enum {
     MATMUL_A,
     MATMUL_B,
@@ -124,6 +139,7 @@ typedef struct {
     batch_map batch; /* of the first six buffers */
     matrix_layout a, b;
     weights_layout weights; /* instead of b, where that is quantized */
+    patches_layout patches; /* instead of a, in a convolution */
     epilogue_params epilogue;
     clg_long ticket; /* that no other launch has, where the launch asks for one */
     int m, n, k, batches;

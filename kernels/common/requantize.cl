@@ -53,7 +53,8 @@ INLINE int_run scale_even(int_run x, float_run scale, const epilogue_params e)
 #pragma OPENCL FP_CONTRACT OFF
     const float_run y = to_floats(x) * scale;
     if (sizeof(DST_T) == 4) return finish_64(whole_floats_to_longs(rint(y)), e);
-    const float_run bounded = clamp(y, (float)(e.min - e.zero_point), (float)(e.max - e.zero_point));
+    /* y is never NaN, which clamp() would take a CPU three times as long to allow for. */
+    const float_run bounded = min(max(y, (float)(e.min - e.zero_point)), (float)(e.max - e.zero_point));
     return as_ints(bounded + ROUNDER + (float)e.zero_point) - as_int(ROUNDER);
 }
 

@@ -6,7 +6,7 @@
  *
  * Compile time: A_T, B_T, TILE_M, TILE_N, TILE_K, ITEMS_M, ITEMS_N; A_ALONG_K and B_ALONG_K, which say
  *               in which direction memory is fetched.
- * Run time:     A's strides; B's strides, or panels at least TILE_N wide.
+ * Run time:     A's strides, or a convolution's patches; B's strides, or panels at least TILE_N wide.
  * Edges:        a slice that is partial, strided or misaligned is fetched under guards, as zeros outside. */
 
 #define SQUARES_M (TILE_M / ITEMS_M / 4)
@@ -74,8 +74,50 @@ INLINE int2 place_run(int i, int lines, bool along_k)
         UNROLLED                                                                                             \
         for (int i = 0; i < RUNS_PER_ITEM(lines); i++) cursor->next[i] += cursor->slice_stride;              \
     }
-DEFINE_CURSOR(a, A_T, TILE_M, A_ALONG_K)
 DEFINE_CURSOR(b, B_T, TILE_N, B_ALONG_K)
+
+#if READS_PATCHES
+/* Patches are always fetched along K, so that a run has one corner. */
+typedef struct {
+    patch_reader reader;
+    patch_corner corners[RUNS_PER_ITEM(TILE_M)];
+    int k;
+    bool is_direct;
+} a_cursor;
+
+INLINE a_cursor a_open(const patch_reader reader, int first_row, int k)
+{
+    a_cursor cursor = {.reader = reader, .k = k, .is_direct = patches_have_aligned_runs(&reader, 4)};
+    UNROLLED
+    for (int i = 0; i < RUNS_PER_ITEM(TILE_M); i++)
+        cursor.corners[i] = patches_corner(&reader, first_row + place_run(i, TILE_M, true).x);
+    return cursor;
+}
+
+INLINE void a_fetch(a_cursor *cursor, int terms_left, VECTOR(A_T, 4) * runs)
+{
+    const patch_reader *a = &cursor->reader;
+    UNROLLED
+    for (int i = 0; i < RUNS_PER_ITEM(TILE_M); i++) {
+        const int first = place_run(i, TILE_M, true).y, count = terms_left - first;
+        const patch_corner corner = cursor->corners[i];
+        global const patch_term *terms = a->terms + cursor->k + first;
+        if (cursor->is_direct && count >= 4) {
+            runs[i] = patches_hold(a, corner, *terms)
+                          ? READ_ALIGNED(A_T, 4, patches_address(a, corner, *terms))
+                          : (VECTOR(A_T, 4))patches_padding(a);
+        } else {
+            A_T items[4];
+            UNROLLED
+            for (int j = 0; j < 4; j++) items[j] = j < count ? patches_element(a, corner, terms[j]) : (A_T)0;
+            runs[i] = vload4(0, items);
+        }
+    }
+    cursor->k += TILE_K;
+}
+#else
+DEFINE_CURSOR(a, A_T, TILE_M, A_ALONG_K)
+#endif
 
 /* A slice is stored term by term, its lines adjacent. */
 INLINE void store_run(local sum4 *slice, int i, int lines, bool along_k, sum4 run)
@@ -92,7 +134,8 @@ INLINE void store_run(local sum4 *slice, int i, int lines, bool along_k, sum4 ru
     }
 }
 
-INLINE void multiply_slice(sum4 sums[SQUARES_M * 4][SQUARES_N], local const sum4 *a, local const sum4 *b)
+INLINE void multiply_slice(sum4 sums[SQUARES_M * 4][SQUARES_N], SUM_T row_sums[SQUARES_M * 4],
+                           local const sum4 *a, local const sum4 *b)
 {
     UNROLLED
     for (int k = 0; k < TILE_K; k++) {
@@ -105,6 +148,7 @@ INLINE void multiply_slice(sum4 sums[SQUARES_M * 4][SQUARES_N], local const sum4
             const SUM_T a_values[4] = {a_run.x, a_run.y, a_run.z, a_run.w};
             UNROLLED
             for (int r = 0; r < 4; r++) {
+                if (ROW_SUMS_FUSED) row_sums[4 * i + r] += a_values[r];
                 UNROLLED
                 for (int j = 0; j < SQUARES_N; j++) sums[4 * i + r][j] += a_values[r] * b_runs[j];
             }
@@ -121,14 +165,19 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
     const uint item = get_local_id(0), patch = item / 32;
     const int x = patch % (ITEMS_N / 8) * 8 + item % 8, y = patch / (ITEMS_N / 8) * 4 + item / 8 % 4;
 
+#if READS_PATCHES
+    a_cursor a = a_open(PATCHES_OPEN(place, offsets), first_row, place.k_begin);
+#else
     const reader rows_of_a = READER_OPEN(offsets);
     a_cursor a = a_open(reader_element(&rows_of_a, first_row, place.k_begin), p.a, p.m - first_row);
+#endif
     const bool b_is_padded = p.b.width > 1;
     b_cursor b = b_open(OPERAND_B(offsets) + layout_offset(p.b, first_column, place.k_begin), p.b,
                         b_is_padded ? TILE_N : p.n - first_column);
     VECTOR(A_T, 4) a_runs[RUNS_PER_ITEM(TILE_M)];
     VECTOR(B_T, 4) b_runs[RUNS_PER_ITEM(TILE_N)];
     sum4 sums[SQUARES_M * 4][SQUARES_N] = {{0}};
+    SUM_T row_sums[SQUARES_M * 4] = {0};
 
     int terms_left = place.k_end - place.k_begin;
     a_fetch(&a, terms_left, a_runs);
@@ -145,7 +194,7 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
         terms_left -= TILE_K;
         a_fetch(&a, terms_left, a_runs);
         b_fetch(&b, terms_left, b_runs);
-        multiply_slice(sums, a_slices[side] + y, b_slices[side] + x);
+        multiply_slice(sums, row_sums, a_slices[side] + y, b_slices[side] + x);
     }
 
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
@@ -154,7 +203,8 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
         const epilogue_columns columns = epilogue_load_columns(&ep, first_column + (j * ITEMS_N + x) * 4);
         UNROLLED
         for (int i = 0; i < SQUARES_M * 4; i++) {
-            const epilogue_row row = epilogue_load_row(&ep, first_row + (i / 4 * ITEMS_M + y) * 4 + i % 4, 0);
+            const epilogue_row row =
+                epilogue_load_row(&ep, first_row + (i / 4 * ITEMS_M + y) * 4 + i % 4, row_sums[i]);
             sink_store(&ep, &row, &columns, sums[i][j]);
         }
     }

@@ -1,7 +1,11 @@
 """Float GEMM, quantized 8-bit GEMM and top-k on any OpenCL device."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from clgemm import _runtime, quant
 from clgemm._activation import Activation
+from clgemm._convolution import PackedFilters, conv2d
 from clgemm._core import (
     Device,
     DeviceArray,
@@ -46,6 +50,7 @@ __all__ = [
     "LhsInfo",
     "NoDeviceError",
     "Packed",
+    "PackedFilters",
     "Requantize",
     "RhsInfo",
     "Status",
@@ -53,6 +58,7 @@ __all__ = [
     "TopK",
     "TopKResult",
     "TuningResult",
+    "conv2d",
     "default_device",
     "devices",
     "empty",
@@ -74,5 +80,16 @@ __all__ = [
     "topk",
     "tune",
 ]
+
+if _TYPE_CHECKING:
+    from clgemm import onnx as onnx
+else:
+
+    def __getattr__(name: str) -> object:
+        """clgemm.onnx is imported on first use, since it needs an extra."""
+        if name == "onnx":
+            return _importlib.import_module("clgemm.onnx")
+        raise AttributeError(f"module 'clgemm' has no attribute {name!r}")
+
 
 _runtime.register()

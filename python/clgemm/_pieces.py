@@ -31,9 +31,11 @@ _POSITIONAL = {
     "requantize": ("acc", "output", "bias"),
     "topk": ("x", "k", "axis"),
     "linear": ("x", "layer", "bias", "activation", "rounding"),
+    "conv2d": ("x", "w", "bias", "window", "activation", "precision", "out", "kernel", "device"),
+    "quant.conv2d": ("x", "layer", "bias", "activation", "rounding"),
 }
 _ROW_PARAMETERS = ("x_scales", "x_zero_points", "x_offsets")
-_ARRAYS = {"a", "b", "c", "bias", "acc", "x", "a_zero_point", "b_zero_point", *_ROW_PARAMETERS}
+_ARRAYS = {"a", "b", "c", "w", "bias", "acc", "x", "a_zero_point", "b_zero_point", *_ROW_PARAMETERS}
 
 
 class _Indivisible(Exception):
@@ -175,6 +177,13 @@ def _linear(out: NDArray[Any], layer: Any, bias: Any = None, **arguments: Any) -
         raise _Indivisible
 
 
+def _convolution(function: Callable[..., Any], out: NDArray[Any], x: Any, **arguments: Any) -> None:
+    """Only the batch is cut."""
+    axes = (-4, K, K, K)
+    if not _run_in_halves(Call(function, arguments | {"x": Varying(x, axes)}), Varying(out, axes)):
+        raise _Indivisible
+
+
 _SPLITTERS: dict[str, Callable[..., None]] = {
     "gemm": partial(_product, _splitting.gemm),
     "gemmlowp": partial(_product, _splitting.gemmlowp),
@@ -182,4 +191,6 @@ _SPLITTERS: dict[str, Callable[..., None]] = {
     "requantize": _requantize,
     "topk": _topk,
     "linear": _linear,
+    "conv2d": partial(_convolution, _core.conv2d),
+    "quant.conv2d": partial(_convolution, _core.quant_conv2d),
 }

@@ -103,6 +103,15 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
             .x = clg_tensor_dense(dtype, 2, (int64_t[]){m, n}), .k = k, .axis = -1, .kernel = kernel};
         return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
     }
+    const int64_t window = number("window", "0"), groups = number("groups", "1");
+    if (window) { /* over images of m x m pixels and k channels */
+        const clg_conv2d_desc desc = {
+            .x = clg_tensor_dense(dtype, 4, (int64_t[]){batches, m, m, k}),
+            .w = clg_tensor_dense(dtype, 4, (int64_t[]){n, window, window, k / groups}),
+            .window = {.layout = CLG_NHWC, .pads_to_same = true, .groups = groups},
+            .kernel = kernel};
+        return clg_plan_create(&clg_conv2d_planner, facts, &desc, plan, err);
+    }
     const clg_tensor_info a = matrices(dtype, batches, m, k, number("a_transposed", "0"));
     if (text("format", NULL)) {
         clg_linear_desc desc = {

@@ -228,6 +228,28 @@ static void test_an_interrupt(clg_context *ctx)
         expect(clg_gemm_validate(ctx, &desc, NULL, &err), status, message);                                  \
     } while (0)
 
+static void test_a_convolution(clg_context *ctx)
+{
+    clg_conv2d_desc desc = {.x = clg_tensor_dense(CLG_FLOAT32, 4, (int64_t[]){1, 1, 1, 3}),
+                            .w = clg_tensor_dense(CLG_FLOAT32, 4, (int64_t[]){1, 1, 1, 2}),
+                            .window.pads_to_same = true};
+    const clg_span x = upload(ctx, (float[]){1, 2, 3}, 12), w = upload(ctx, (float[]){1, 10}, 8);
+    clg_operator *op;
+    expect(clg_conv2d_configure(ctx, &desc, &op, &err), CLG_OK, "");
+    const clg_span dst = run_once(ctx, op, (clg_run_args){.a = x, .b = w});
+    float y[3] = {0};
+    expect(clg_buffer_read(ctx, dst, y, &err), CLG_OK, "");
+    check(y[0] == 21 && y[1] == 32 && y[2] == 3, "the convolution is right");
+    clg_buffer_free(ctx, x), clg_buffer_free(ctx, w), clg_buffer_free(ctx, dst);
+
+    desc.window.size[0] = 2;
+    expect(clg_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "no matrix of 2 x 0 filters");
+    desc.window.stride[1] = -1;
+    expect(clg_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "stride holds -1");
+    desc.window.layout = (clg_image_layout)2;
+    expect(clg_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "layout 2 is unknown");
+}
+
 static void test_descriptions(clg_context *ctx, const clg_gemm_desc *good)
 {
     EXPECT_REFUSAL(desc.a.dtype = (clg_dtype)99, CLG_INVALID_TYPE, "a has no valid dtype");
@@ -255,6 +277,7 @@ int main(void)
     test_quantized_weights(ctx);
     test_a_layer(ctx);
     test_matmul_and_cast(ctx);
+    test_a_convolution(ctx);
     test_an_interrupt(ctx);
     clg_context_destroy(ctx);
     return failures;

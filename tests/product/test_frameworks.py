@@ -11,7 +11,7 @@ pytestmark = pytest.mark.sweep
 M, N, K = 96, 80, 40
 
 
-def run_onnx(operator, first, constants, result_dtype):
+def run_onnx(operator, first, constants, result_dtype, **attributes):
     runtime, onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx")
     helper = onnx.helper
 
@@ -19,7 +19,7 @@ def run_onnx(operator, first, constants, result_dtype):
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), None)
 
     tensors = [onnx.numpy_helper.from_array(np.asarray(x), f"c{i}") for i, x in enumerate(constants)]
-    node = helper.make_node(operator, ["x", *(tensor.name for tensor in tensors)], ["y"])
+    node = helper.make_node(operator, ["x", *(tensor.name for tensor in tensors)], ["y"], **attributes)
     graph = helper.make_graph([node], "test", [value("x", first.dtype)], [value("y", result_dtype)], tensors)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     return runtime.InferenceSession(model.SerializeToString()).run(None, {"x": first})[0]
@@ -60,7 +60,16 @@ def test_qlinear_matmul_rounds_to_even(rng, dtype, kind):
 
 
 def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
-    """Run a one-operator model on LiteRT's reference kernels. A 1 x 1 convolution is a product too."""
+    """A 1 x 1 convolution is a product too."""
+    pixel = [1, 1] if operator == "CONV_2D" else []
+    options = ("Conv2DOptions", {"strideW": 1, "strideH": 1}) if pixel else ("FullyConnectedOptions", {})
+    x, w = a.reshape(M, *pixel, K), b.T.reshape(N, *pixel, K)
+    y = run_litert_node(operator, *options, x, a_quantization, w, b_scale, 0, bias, y_quantization)
+    return y.reshape(M, N)
+
+
+def run_litert_node(operator, options, fields, x, x_quantization, w, w_scale, w_axis, bias, y_quantization):
+    """Run a one-operator model on LiteRT's reference kernels, which work out the result's shape."""
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     import flatbuffers
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -70,9 +79,10 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
         vars(made).update(fields)
         return made
 
-    def tensor(shape, dtype, scale, zero_point, buffer=0):
+    def tensor(shape, dtype, scale, zero_point, buffer=0, axis=0):
         scale = np.atleast_1d(scale).astype(np.float32)
         quantization = make("QuantizationParameters", scale=scale, zeroPoint=np.full(scale.size, zero_point))
+        quantization.quantizedDimension = axis
         return make(
             "Tensor",
             shape=shape,
@@ -81,20 +91,18 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
             quantization=quantization,
         )
 
-    pixel = [1, 1] if operator == "CONV_2D" else []
     tensors = [
-        tensor([M, *pixel, K], "INT8", *a_quantization),
-        tensor([N, *pixel, K], "INT8", b_scale, 0, buffer=1),
-        tensor([N], "INT32", a_quantization[0] * b_scale, 0, buffer=2),
-        tensor([M, *pixel, N], "INT8", *y_quantization),
+        tensor(x.shape, "INT8", *x_quantization),
+        tensor(w.shape, "INT8", w_scale, 0, buffer=1, axis=w_axis),
+        tensor(bias.shape, "INT32", x_quantization[0] * w_scale, 0, buffer=2),
+        tensor([1] * x.ndim, "INT8", *y_quantization),
     ]
-    options = ("Conv2DOptions", {"strideW": 1, "strideH": 1}) if pixel else ("FullyConnectedOptions", {})
     node = make(
         "Operator",
         inputs=[0, 1, 2],
         outputs=[3],
-        builtinOptions=make(options[0], **options[1]),
-        builtinOptionsType=getattr(schema.BuiltinOptions, options[0]),
+        builtinOptions=make(options, **fields),
+        builtinOptionsType=getattr(schema.BuiltinOptions, options),
     )
     code = getattr(schema.BuiltinOperator, operator)
     model = make(
@@ -104,7 +112,7 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
         subgraphs=[make("SubGraph", tensors=tensors, inputs=[0], outputs=[3], operators=[node])],
         buffers=[
             make("Buffer"),
-            *(make("Buffer", data=np.frombuffer(x.tobytes(), np.uint8)) for x in (b.T, bias)),
+            *(make("Buffer", data=np.frombuffer(each.tobytes(), np.uint8)) for each in (w, bias)),
         ],
     )
     builder = flatbuffers.Builder()
@@ -113,9 +121,9 @@ def run_litert(operator, a, b, bias, a_quantization, b_scale, y_quantization):
         model_content=bytes(builder.Output()), experimental_op_resolver_type=OpResolverType.BUILTIN_REF
     )
     interpreter.allocate_tensors()
-    interpreter.set_tensor(0, a.reshape(M, *pixel, K))
+    interpreter.set_tensor(0, x)
     interpreter.invoke()
-    return interpreter.get_tensor(3).reshape(M, N)
+    return interpreter.get_tensor(3)
 
 
 @pytest.mark.parametrize(("operator", "rounding"), [("CONV_2D", "double"), ("FULLY_CONNECTED", "float64")])

@@ -92,6 +92,14 @@ def valid_calls():
     lowp |= {"output": stage, "overflow": "wrap"}
     topk = {"x": x, "k": 2, "axis": 0, "largest": True, "sorted": True, **choices}
     layer = {"x": x, "w": clgemm.quant.quantize(x), "bias": x[0], "quantize_x": "int8", **choices}
+    image = x.reshape(2, 2, 2, 2)
+    conv = {
+        "x": image,
+        "bias": x[0, :2],
+        "layout": "NHWC",
+        "out": np.empty((2, 1, 1, 2), np.float32),
+        **choices,
+    }
     bounds = {"dtype": "int8", "min": -9, "max": 9}
     pair = np.empty((4, 2), np.float32), np.empty((4, 2), np.int64)
     return {
@@ -104,6 +112,11 @@ def valid_calls():
             {"acc": acc, "output": stage, "bias": row, "out": q.copy(), **device},
         ),
         "linear": (clgemm.quant.linear, {**layer, "activation": "relu", "out": x.copy()}),
+        "conv2d": (clgemm.conv2d, {**conv, "w": image, "precision": "high"}),
+        "quant.conv2d": (
+            clgemm.quant.conv2d,
+            {**conv, "w": clgemm.quant.quantize(image), "rounding": "even"},
+        ),
         "Gemm": (clgemm.Gemm, gemm),
         "GemmLowp.validate": (clgemm.GemmLowp.validate, lowp),
         "TopK()": (clgemm.TopK(x, 2), {"x": x, "out": pair, "workspace": clgemm.empty(1 << 16, "uint8")}),

@@ -144,6 +144,17 @@ def quantized_rows():
 
 
 @scenario
+def convolution():
+    x, w = counting((1, 3, 2, 2), "float32"), counting((2, 3, 2, 2), "float32")
+
+    def call():
+        weights = quant.quantize(w, quant.QParams(1.0, bits=4))
+        return [clgemm.conv2d(x, w), quant.conv2d(x, weights)]
+
+    return call, [(x * w).sum((1, 2, 3)).reshape(1, 2, 1, 1)] * 2
+
+
+@scenario
 def product_in_pieces():
     """The result is more than a buffer of the pose "small_buffers"."""
     column, c = counting((200, 1), "float32"), counting((200, 200), "float32")

@@ -65,6 +65,8 @@ typedef struct {
     clg_tensor_info values; /* (K, N) */
     clg_format format;
     bool as_bytes; /* for layers whose route is not CLG_MULTIPLIES_FLOATS */
+    /* For convolutions with more than one group, and no other layer. */
+    bool for_groups;
     clg_tensor_info dst;
 } clg_prepare_weights_desc;
 

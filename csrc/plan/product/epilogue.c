@@ -90,6 +90,7 @@ void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int
     clg_define_int(dispatch, "A_ZERO_TERM", epilogue->a_zero_term);
     clg_define_int(dispatch, "B_ZERO_TERM", epilogue->b_zero_term);
     clg_define_int(dispatch, "STAGE_TERM", epilogue->stage_term);
+    clg_define_int(dispatch, "HAS_GROUPS", epilogue->has_groups);
     clg_define_int(dispatch, "ROW_SUMS_FUSED", clg_kernel_sums_rows(product));
     clg_define(dispatch, activation_defines[epilogue->activation], "");
 }

@@ -13,9 +13,8 @@ static bool are_minifloats(const clg_traits *a, const clg_traits *b)
     return a->arithmetic[CLG_HIGHEST] & b->arithmetic[CLG_HIGHEST] & CLG_MINIFLOAT;
 }
 
-/* Sets the dtypes that are multiplied, and gives that of the result. NumPy's own types follow its rules. */
-static clg_status set_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
-                             clg_error *err)
+clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
+                                clg_error *err)
 {
     const clg_dtype a = desc->a.dtype, b = desc->b.dtype;
     const clg_traits *of_a = clg_traits_of(a), *of_b = clg_traits_of(b);
@@ -87,7 +86,7 @@ static clg_status plan_gemm(const clg_device_facts *facts, const void *descripti
     clg_dtype result;
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->a, "a", err));
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_B, &desc->b, "b", err));
-    CLG_TRY(set_dtypes(&product, desc, &result, err));
+    CLG_TRY(clg_set_float_dtypes(&product, desc, &result, err));
     CLG_TRY(clg_product_set_operands(&product, &a, &b, err));
     CLG_TRY(clg_product_set_result(&product, plan, result, &desc->dst, err));
     clg_matrix unread;

@@ -17,8 +17,7 @@ static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
     matrix->lines *= matrices;
 }
 
-/* Batches that share one b, and its columns' values, become rows of a single tall product. */
-static void fold_batches(clg_product *product)
+void clg_fold_batches(clg_product *product)
 {
     if (product->epilogue.stage_term == TERM_PER_BATCH || product->epilogue.b_zero_term == TERM_PER_BATCH)
         return;
@@ -28,7 +27,8 @@ static void fold_batches(clg_product *product)
         if (matrices == 1) continue;
         if (product->a.layout.kind != CLG_PLAIN || product->b.elements.batch_strides[d] != 0 ||
             clg_mul(product->m, matrices) > CLG_MAX_DIMENSION || !continues_rows(&product->a, d) ||
-            !continues_rows(&product->c, d) || !continues_rows(&product->dst, d))
+            !continues_rows(&product->c, d) || !continues_rows(&product->dst, d) ||
+            product->b.sums.batch_strides[d] != 0)
             return;
         add_rows(&product->a, d, matrices);
         add_rows(&product->c, d, matrices);
@@ -90,7 +90,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (plan->checks_only) return clg_check_request(product, request, err);
     CLG_TRY(clg_check_product_size(product, err));
     const bool is_empty = !clg_has_work(plan);
-    if (!is_empty) fold_batches(product);
+    if (!is_empty) clg_fold_batches(product);
     clg_choice choice;
     CLG_TRY(clg_choose_variant(facts, product, request, &choice, err));
     const clg_variant *variant = &choice.variant;
@@ -112,10 +112,10 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     else if (product->rows)
         clg_plan_row_codes(plan, facts, product);
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
-    if (product->epilogue.b_zero_term && !(engine->sums_rows && choice.splits == 1))
+    if (product->epilogue.b_zero_term && !product->patches && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    if (!product->block_rows && !engine->supply_rows)
+    if (!product->block_rows && !product->patches && !engine->supply_rows)
         supply_operand(plan, facts, product, variant, &product->a);
     if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights) clg_expand_weights(plan, facts, product);

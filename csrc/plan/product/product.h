@@ -10,6 +10,7 @@ typedef struct {
     int a_zero_term, b_zero_term, stage_term; /* TERM_* */
     bool c_is_real;                           /* and is added after the scales */
     bool scales_rows;
+    bool has_groups; /* a batch's column values are as far in as its column sums */
     clg_dtype a_zero_dtype;
     clg_ref column_values; /* that the params' offsets count from */
     clg_activation_kind activation;
@@ -31,6 +32,8 @@ typedef struct {
     /* Optional: how a's codes are made. That waits for the choice of a kernel, which may want code tiles. */
     const clg_rows_job *rows;
     clg_ref code_tiles;
+    /* Optional: a is a convolution's x, and its rows are these. */
+    const patches_layout *patches;
     clg_epilogue epilogue;
 } clg_product;
 
@@ -69,6 +72,9 @@ clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtyp
 /* A plain tensor as rows and columns of the result; false if it does not broadcast to that. */
 bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_matrix *view);
 
+/* Sets the dtypes that are multiplied, and gives that of the result. NumPy's own types follow its rules. */
+clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
+                                clg_error *err);
 /* Makes it a product of floats, with the epilogue activation(alpha * sums + beta * c). */
 clg_status clg_set_float_epilogue(clg_product *product, double alpha, double beta,
                                   const clg_activation *activation, clg_error *err);
@@ -86,6 +92,8 @@ clg_status clg_set_zero_points(clg_plan *plan, clg_product *product, const clg_v
 /* That kernels can index its sides. */
 clg_status clg_check_product_size(const clg_product *product, clg_error *err);
 
+/* Batches that share one b, and its columns' values, become rows of a single tall product. */
+void clg_fold_batches(clg_product *product);
 /* Chooses a kernel, and adds every dispatch from packing to the epilogue. */
 clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                             const clg_kernel *request, clg_error *err);

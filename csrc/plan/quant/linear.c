@@ -11,8 +11,8 @@
 #include "plan/quant/rows.h"
 #include "plan/variants/select.h"
 
-static clg_status use_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                        clg_quantized *x, clg_error *err)
+clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                           clg_quantized *x, clg_error *err)
 {
     const clg_tensor_info *info = &desc->x;
     const clg_format *format = &desc->x_format;
@@ -91,7 +91,7 @@ static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route
                     CLG_SHAPE(&bias), desc->n);
 }
 
-static clg_status check_options(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
+clg_status clg_check_layer_options(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
 {
     const clg_format *output = &desc->output.format;
     CLG_TRY(check_per_input(&desc->input_scale, "input_scale",
@@ -106,7 +106,7 @@ static clg_status check_options(const clg_linear_desc *desc, clg_linear_route ro
                : clg_fail(err, CLG_INVALID, "output must have one scale for the whole tensor");
 }
 
-static clg_quantized decode(clg_plan *plan, const clg_device_facts *facts, clg_quantized x)
+clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quantized x)
 {
     if (clg_check_row_major(&x.values.info, "", NULL) != CLG_OK) {
         const clg_tensor strided = x.values;
@@ -147,7 +147,7 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
                                clg_linear_route route, clg_quantized x, clg_rows_job *job,
                                clg_product *product)
 {
-    if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = decode(plan, facts, x);
+    if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = clg_decode(plan, facts, x);
     job->x = x.values;
     if (desc->x_kind >= CLG_QUANTIZE_X) {
         const int64_t block =
@@ -219,9 +219,9 @@ static clg_status dequantize_sums(clg_product *product, const clg_quantized *x, 
     return clg_set_activation(product, activation, err);
 }
 
-static clg_status describe_product(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                                   clg_linear_route route, const clg_quantized *x, const clg_weights *w,
-                                   clg_product *product, clg_error *err)
+clg_status clg_describe_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                              clg_linear_route route, const clg_quantized *x, const clg_weights *w,
+                              clg_product *product, clg_error *err)
 {
     const bool is_float = route == CLG_MULTIPLIES_FLOATS;
     const clg_tensor b = {is_float ? clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){w->k, w->n}) : w->prepared,
@@ -241,27 +241,57 @@ static clg_status describe_product(clg_plan *plan, const clg_device_facts *facts
                     : dequantize_sums(product, x, w, &desc->activation, err);
 }
 
+static clg_dtype float_result(const clg_linear_desc *desc)
+{
+    return clg_traits_of(desc->x.dtype)->is_result ? desc->x.dtype : CLG_FLOAT32;
+}
+
+clg_dtype clg_layer_dtype(const clg_linear_desc *desc)
+{
+    return desc->output.format.dtype ? desc->output.format.dtype : float_result(desc);
+}
+
+clg_tensor clg_place_layer_sums(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
+                                const clg_product *product)
+{
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+    const clg_dtype floats = float_result(desc), real = clg_real_dtype(product),
+                    written = clg_traits_of(floats)->sum == real ? floats : real;
+    const bool is_direct = route == CLG_IS_INTEGER_ONLY || written == dst.info.dtype;
+    return is_direct ? dst : clg_reserve_tensor(plan, written, &dst.info);
+}
+
+clg_status clg_finish_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                            const clg_tensor *sums, clg_error *err)
+{
+    const clg_format *output = &desc->output.format;
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+    if (sums->data.slot == CLG_SLOT_DST || !clg_has_work(plan)) return CLG_OK;
+    if (!output->dtype) return clg_plan_tensor_copy(plan, facts, sums, &dst, err);
+    CLG_TRY(clg_check_row_major(&dst.info, "out", err));
+    clg_plan_convert(plan, facts, sums, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
+                     false);
+    return CLG_OK;
+}
+
 static clg_status plan_linear(const clg_device_facts *facts, const void *description, clg_plan *plan,
                               clg_error *err)
 {
     const clg_linear_desc *desc = description;
-    const clg_format *output = &desc->output.format;
     const clg_linear_route route = clg_linear_route_of(desc);
     clg_quantized x;
     clg_weights w;
-    CLG_TRY(use_x(plan, facts, desc, &x, err));
+    CLG_TRY(clg_use_layer_x(plan, facts, desc, &x, err));
     CLG_TRY(check_x_shape(desc, err));
     CLG_TRY(clg_lay_out_weights(facts, desc->k, desc->n, &desc->w_format, route != CLG_MULTIPLIES_FLOATS, &w,
                                 err));
-    CLG_TRY(check_options(desc, route, err));
+    CLG_TRY(clg_check_layer_options(desc, route, err));
     clg_use_weights(plan, &w);
 
-    const clg_dtype floats = clg_traits_of(desc->x.dtype)->is_result ? desc->x.dtype : CLG_FLOAT32;
     clg_tensor_info result = desc->x;
     result.shape[result.rank - 1] = desc->n;
-    result = clg_tensor_dense(output->dtype ? output->dtype : floats, result.rank, result.shape);
+    result = clg_tensor_dense(clg_layer_dtype(desc), result.rank, result.shape);
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
-    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
 
     clg_product product = {0};
     clg_rows_job job = {.w = &w, .scale = &desc->input_scale, .order = &desc->input_order};
@@ -275,20 +305,12 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
                                          desc->x.rank, desc->x.shape);
         x.scales = (clg_ref){0};
     }
-    CLG_TRY(describe_product(plan, facts, desc, route, &x, &w, &product, err));
+    CLG_TRY(clg_describe_layer(plan, facts, desc, route, &x, &w, &product, err));
 
-    const clg_dtype real = clg_real_dtype(&product),
-                    written = clg_traits_of(floats)->sum == real ? floats : real;
-    const bool is_direct = route == CLG_IS_INTEGER_ONLY || written == dst.info.dtype;
-    const clg_tensor sums = is_direct ? dst : clg_reserve_tensor(plan, written, &dst.info);
+    const clg_tensor sums = clg_place_layer_sums(plan, desc, route, &product);
     clg_product_set_dst(&product, &sums);
     CLG_TRY(clg_plan_product(plan, facts, &product, &desc->kernel, err));
-    if (is_direct || !clg_has_work(plan)) return CLG_OK;
-    if (!output->dtype) return clg_plan_tensor_copy(plan, facts, &sums, &dst, err);
-    CLG_TRY(clg_check_row_major(&dst.info, "out", err));
-    clg_plan_convert(plan, facts, &sums, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
-                     false);
-    return CLG_OK;
+    return clg_finish_layer(plan, facts, desc, &sums, err);
 }
 
 const clg_planner clg_linear_planner = {"linear", plan_linear};

@@ -75,6 +75,7 @@ static clg_status plan_prepare_weights(const clg_device_facts *facts, const void
     if (values->rank != 2)
         return clg_fail(err, CLG_INVALID, "w has shape %s, but must be a matrix, (K, N)", CLG_SHAPE(values));
     CLG_TRY(clg_lay_out_weights(facts, values->shape[0], values->shape[1], format, desc->as_bytes, &w, err));
+    if (desc->for_groups) clg_lay_out_for_groups(&w);
     const int64_t strides[2] = {clg_ceil_div(w.n, w.given_block_n), 1};
     return clg_plan_pack_weights(plan, facts, &w, &given, strides, strides, &desc->dst, err);
 }

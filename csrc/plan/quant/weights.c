@@ -103,6 +103,16 @@ clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t
     return CLG_OK;
 }
 
+void clg_lay_out_for_groups(clg_weights *w)
+{
+    w->prepared.layout =
+        (clg_layout){.kind = CLG_RHS_BLOCKS,
+                     .width = (int32_t)clg_max(w->n, 1),
+                     .depth = 1,
+                     .group = 1,
+                     .private_flags = w->prepared.layout.private_flags & CLG_LAYOUT_HAS_SUMS};
+}
+
 int clg_dot_step_terms(const clg_weights *w)
 {
     return (int)clg_min(w->layout.block_k & -w->layout.block_k, CLG_DOT_STEP);

@@ -33,6 +33,8 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
 /* Checks the format too. */
 clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
                                bool as_bytes, clg_weights *w, clg_error *err);
+/* Puts bytes in plain rows, of which a convolution's groups can each take any range of columns. */
+void clg_lay_out_for_groups(clg_weights *w);
 /* The terms of a column that share a scale. It takes any format. */
 int64_t clg_block_along_k(const clg_format *format, int64_t k);
 /* CLG_INTEGER_8 or CLG_FP8_CORE if its values are such multiples of their scales, and otherwise 0. */

@@ -1,9 +1,11 @@
 /* Launching blocks.cl and tiled.cl, which run on any device. */
+#include "plan/conv/conv.h"
 #include "plan/variants/variants.h"
 
 static const clg_kernel_source block_source = {
-    "multiply_blocks", {CLG_PRODUCT_FILES, "gemm/blocks.cl"}, false};
-static const clg_kernel_source tiled_source = {"multiply_tiles", {CLG_PRODUCT_FILES, "gemm/tiled.cl"}, false};
+    "multiply_blocks", {CLG_PRODUCT_FILES, "conv/patches.cl", "gemm/blocks.cl"}, false};
+static const clg_kernel_source tiled_source = {
+    "multiply_tiles", {CLG_PRODUCT_FILES, "conv/patches.cl", "gemm/tiled.cl"}, false};
 
 enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4 };
 
@@ -45,6 +47,7 @@ static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
     dispatch->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
     dispatch->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
+    clg_define_patches(dispatch, product);
     clg_define_int(dispatch, "M0", variant->tile_m);
     clg_define_int(dispatch, "K0", variant->tile_k);
 }
@@ -52,7 +55,8 @@ static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 const clg_engine clg_block_engine = {.b_layout = block_b_layout,
                                      .add_dispatch = add_block_dispatch,
                                      .unit = CLG_LONE_ITEMS,
-                                     .decodes_operands = true};
+                                     .decodes_operands = true,
+                                     .reads_patches = true};
 
 static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                    const clg_product *product)
@@ -78,12 +82,14 @@ static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, &tiled_source,
                                                    variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
     const matmul_params *params = &dispatch->launch.params.matmul;
+    clg_define_patches(dispatch, product);
     clg_define_int(dispatch, "TILE_M", variant->tile_m);
     clg_define_int(dispatch, "TILE_N", variant->tile_n);
     clg_define_int(dispatch, "TILE_K", variant->tile_k);
     clg_define_int(dispatch, "ITEMS_M", variant->items_m);
     clg_define_int(dispatch, "ITEMS_N", variant->items_n);
-    clg_define_int(dispatch, "A_ALONG_K", params->a.depth_stride <= params->a.line_stride);
+    clg_define_int(dispatch, "A_ALONG_K",
+                   product->patches || params->a.depth_stride <= params->a.line_stride);
     clg_define_int(dispatch, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
 }
 
@@ -91,4 +97,5 @@ const clg_engine clg_tiled_engine = {.why_unfit = tiled_why_unfit,
                                      .b_layout = tiled_b_layout,
                                      .add_dispatch = add_tiled_dispatch,
                                      .unit = CLG_WORK_GROUPS,
-                                     .decodes_operands = true};
+                                     .decodes_operands = true,
+                                     .reads_patches = true};

@@ -1,6 +1,7 @@
 /* Whether a variant suits a product, and with which tile. */
 #include <string.h>
 
+#include "plan/conv/conv.h"
 #include "plan/quant/weights.h"
 #include "plan/variants/variants.h"
 
@@ -26,6 +27,8 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it reads b as it is, but b is packed";
     if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
         return "it reads a as it is, but a is packed";
+    if (product->patches && (!engine->reads_patches || variant->family == CLG_RESHAPED))
+        return "it does not read a convolution's patches";
     if (engine->reads_weights && !product->b.quantized)
         return "it takes only the quantized weights of linear";
     if (engine->block_rows != product->block_rows)
@@ -41,6 +44,7 @@ clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *produc
 {
     clg_choice choice = {.variant = *variant};
     if (variant->engine->fit_tile) variant->engine->fit_tile(&choice.variant, product->a_dtype);
+    if (product->patches) splits = clg_min(splits, clg_most_convolution_splits(product));
     const int64_t steps = clg_max(clg_ceil_div(product->k, choice.variant.tile_k), 1),
                   steps_each = clg_ceil_div(steps, splits);
     choice.splits = (int)clg_ceil_div(steps, steps_each);

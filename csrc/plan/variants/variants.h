@@ -52,6 +52,7 @@ struct clg_engine {
     int block_rows;        /* that it takes as its A, and then no other */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
+    bool reads_patches;    /* as A, in any dtype, and sums them as it goes */
     int64_t max_k;         /* 0: no limit of its own */
 };
 

@@ -2,6 +2,7 @@
 
 from clgemm.quant._calibration import calibrate
 from clgemm.quant._checkpoints import Checkpoint, load, save
+from clgemm.quant._convolution import conv2d
 from clgemm.quant._formats import formats
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
@@ -16,6 +17,7 @@ __all__ = [
     "Report",
     "calibrate",
     "compare",
+    "conv2d",
     "formats",
     "linear",
     "load",

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 import numpy as np
@@ -45,9 +46,9 @@ class _Options(TypedDict, total=False):
 
 def _one_scale(params: Any, name: str, advice: str) -> Format:
     if not isinstance(params, QParams):
-        raise TypeError(f"linear: {name} must be a QParams, as from calibrate(), not {params!r}")
+        raise TypeError(f"{name} must be a QParams, as from calibrate(), not {params!r}")
     if params.axis is not None:
-        raise ValueError(f"linear: {name} has scales {params._granularity()}, but must have one; {advice}")
+        raise ValueError(f"{name} has scales {params._granularity()}, but must have one; {advice}")
     return params._described.format
 
 
@@ -132,23 +133,58 @@ def linear(
             f"linear: w must be a QuantizedArray, not a {type(w).__name__}; "
             "pass quantize(w, symmetric=True, axis=1), or use clgemm.gemm for float weights"
         )
+    return run_layer(
+        "linear",
+        _core.linear,
+        x,
+        w._as_layer,
+        bias,
+        activation,
+        output,
+        rounding,
+        quantize_x,
+        out,
+        kernel,
+        device,
+    )
+
+
+def run_layer(
+    name: str,
+    function: Callable[..., Any],
+    x: Any,
+    layer: _core.Layer,
+    bias: Any,
+    activation: Any,
+    output: Any,
+    rounding: str,
+    quantize_x: Any,
+    out: Any,
+    kernel: Any,
+    device: Any,
+) -> Any:
+    """Take linear()'s arguments to a `function` that has those of _core.linear()."""
     options: dict[str, Any] = {}
     if isinstance(x, QuantizedArray):
         x, options = (x.dequantize(), {}) if x._per_input else (x.values, x._as_rows.copy())
     if bias is not None and (not hasattr(bias, "dtype") or bias.dtype == np.longdouble):
-        bias = host_array(bias, "linear: bias").astype(np.float64)
+        bias = host_array(bias, f"{name}: bias").astype(np.float64)
     if quantize_x is not None:
         is_name = isinstance(quantize_x, str)
         options["quantize_x"] = (
-            quantize_x if is_name else _one_scale(quantize_x, "quantize_x", 'use "int8" for one per row')
+            quantize_x
+            if is_name
+            else _one_scale(quantize_x, f"{name}: quantize_x", 'use "int8" for one per row')
         )
     if output is not None:
-        options["output"] = _one_scale(output, "output", "leave it out and quantize() the float result")
+        options["output"] = _one_scale(
+            output, f"{name}: output", "leave it out and quantize() the float result"
+        )
         if out is not None:
-            raise TypeError("linear: out cannot go with output, whose result is an immutable QuantizedArray")
+            raise TypeError(f"{name}: out cannot go with output, whose result is an immutable QuantizedArray")
     if out is not None or kernel is not None or device is not None:
         options.update(out=out, kernel=kernel, device=device)
-    result: NDArray[Any] | DeviceArray = _core.linear(x, w._as_layer, bias, activation, rounding, **options)
+    result: NDArray[Any] | DeviceArray = function(x, layer, bias, activation, rounding, **options)
     if output is None:
         return result
     return (

@@ -19,13 +19,13 @@ class _Weights(dict[tuple[Device, bool], DeviceArray]):
     It does not refer to the QuantizedArray, so the device's memory is freed as soon as that is.
     """
 
-    def __init__(self, values: Array | DeviceArray, params: "QParams") -> None:
-        self.codes, self.params = values, params
+    def __init__(self, values: Array | DeviceArray, params: "QParams", for_groups: bool) -> None:
+        self.codes, self.params, self.for_groups = values, params, for_groups
         stored, factor = params._stored_scale
         self.described = describe(params, stored, params.offset, float(factor))
 
     def __missing__(self, key: tuple[Device, bool]) -> DeviceArray:
-        self[key] = _core.prepare_weights(self.codes, *self.described, *key)
+        self[key] = _core.prepare_weights(self.codes, *self.described, *key, self.for_groups)
         return self[key]
 
     def columns(self) -> tuple[Array, Array, Array] | None:
@@ -53,12 +53,12 @@ def _scale_spread(params: "QParams") -> float:
     return min(float(spreads.max(initial=1)), 1e38)
 
 
-def as_layer(w: "QuantizedArray") -> _core.Layer:
+def as_layer(w: "QuantizedArray", for_groups: bool = False) -> _core.Layer:
     if len(w.shape) != 2:
         raise ValueError(f"linear: w has shape {w.shape}, but must be a matrix, (K, N)")
     if w._input_axis != 0:
         raise ValueError("linear: w's inputs run along axis 1, as in a checkpoint; pass w.T")
-    weights = _Weights(w.values, w.params)
+    weights = _Weights(w.values, w.params, for_groups)
     format = weights.described.format._replace(scale_spread=_scale_spread(w.params))
     return _core.Layer(weights, w.values, w.shape, format, w.input_scale, w._input_order)
 

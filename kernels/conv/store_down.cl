@@ -1,0 +1,70 @@
+/* On a CPU: storing results whose rows are adjacent in dst, as an NCHW image's pixels are. The epilogue works
+ * along a row, so its results are transposed, and then go down each column in one piece.
+ *
+ * Compile time: STORES_DOWN; transpose(). */
+#if STORES_DOWN
+
+#if STAGE >= STAGE_EVEN
+#define RESULT_T int
+#else
+#define RESULT_T DST_T
+#endif
+
+#define WRITE_PIECE(n)                                                                                       \
+    if (n < EPILOGUE_WIDTH && count & n)                                                                     \
+    WRITE_VECTOR(DST_T, n, pieces.of_##n[count / n - 1], dst + count / n * n - n)
+
+/* Writes the first `count` results in as few pieces as its bits allow. */
+INLINE void write_first(dst_run results, global DST_T *dst, uint count)
+{
+    const union {
+        dst_run whole;
+        VECTOR(DST_T, 8) of_8[2];
+        VECTOR(DST_T, 4) of_4[4];
+        VECTOR(DST_T, 2) of_2[8];
+        DST_T of_1[16];
+    } pieces = {results};
+    if (count == EPILOGUE_WIDTH) WRITE_VECTOR(DST_T, EPILOGUE_WIDTH, results, dst);
+    WRITE_PIECE(8);
+    WRITE_PIECE(4);
+    WRITE_PIECE(2);
+    WRITE_PIECE(1);
+}
+
+/* `count` is a constant of at most a vector's lanes. */
+INLINE void store_square(const epilogue *ep, const epilogue_columns *columns, int first_row, int count,
+                         const sum_run *sums, const uint *row_sums)
+{
+    const int rows = ep->m - first_row;
+    if (rows <= 0) return;
+    sum_run square[EPILOGUE_WIDTH];
+    NOT_UNROLLED
+    for (int i = 0; i < count; i++) {
+        const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sums[i]);
+        square[i] = AS(SUM_T, EPILOGUE_WIDTH)(epilogue_apply(ep, &row, columns, sums[i]));
+    }
+    for (int i = count; i < EPILOGUE_WIDTH; i++) square[i] = 0;
+    transpose(square);
+    global DST_T *dst = sink_address(ep, first_row, columns->first);
+    NOT_UNROLLED
+    for (int j = 0; j < min(EPILOGUE_WIDTH, ep->n - columns->first); j++, dst += ep->e.dst_column_stride) {
+        const dst_run results = TO_DST(AS(RESULT_T, EPILOGUE_WIDTH)(square[j]));
+        prefetch_lines((global char *)dst + 2 * CACHE_LINE_BYTES, 0, 1);
+        /* A constant count needs no branches. */
+        if (rows >= count)
+            write_first(results, dst, count);
+        else
+            write_first(results, dst, rows);
+    }
+}
+
+/* Finishes and stores `count` rows, which is a constant. */
+INLINE void store_down(const epilogue *ep, const epilogue_columns *columns, int first_row, int count,
+                       const sum_run *sums, const uint *row_sums)
+{
+    UNROLLED
+    for (int i = 0; i < count; i += EPILOGUE_WIDTH)
+        store_square(ep, columns, first_row + i, min(count - i, EPILOGUE_WIDTH), sums + i, row_sums + i);
+}
+
+#endif

@@ -1,0 +1,109 @@
+"""A model's nodes and constants, and who makes and reads each tensor."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+Array = NDArray[Any]
+
+MICROSOFT = "com.microsoft"
+# The domain of one operator, Dequantize, whose input is a QuantizedArray that ONNX has no type for.
+PRIVATE = "clgemm"
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    values = {field.name: helper.get_attribute_value(field) for field in node.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def inputs(node: NodeProto, count: int) -> list[str]:
+    """Return the names of the first `count` inputs. That of an absent one is empty."""
+    return [*node.input, *[""] * count][:count]
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    return (field.g for field in node.attribute if field.HasField("g"))
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yield the nodes, and those in their branches and loop bodies."""
+    for node in nodes:
+        yield node
+        for body in subgraphs(node):
+            yield from all_nodes(body.node)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Return a node's inputs, and the outer tensors that its branches or its loop body use."""
+    names = list(node.input)
+    for body in subgraphs(node):
+        local = {value.name for value in (*body.input, *body.initializer)}
+        local.update(name for inner in body.node for name in inner.output)
+        used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
+        names += [name for name in used if name not in local]
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def unused_name(wanted: str, taken: Collection[str]) -> str:
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name
+
+
+def described(node: NodeProto) -> str:
+    return f"node {node.name!r} ({node.domain + '.' * bool(node.domain)}{node.op_type})"
+
+
+class Graph:
+    """`proto` has named nodes in the order of execution, and no initializers: those are `constants`."""
+
+    def __init__(self, proto: ModelProto, constants: dict[str, Any]) -> None:
+        self.proto, self.constants = proto, constants
+        self.nodes = list(proto.graph.node)
+        self.inputs = {value.name: value.type for value in proto.graph.input}
+        self.outputs = [value.name for value in proto.graph.output]
+        self.opsets = {opset.domain: opset.version for opset in proto.opset_import}
+        self.types = {
+            value.name: value.type
+            for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output)
+        }
+        self.makers = {name: node for node in self.nodes for name in node.output if name}
+        self._readers: dict[str, list[NodeProto]] = defaultdict(list)
+        self._fixed = {"", *constants}
+        for node in self.nodes:
+            names = reads(node)
+            for name in names:
+                self._readers[name].append(node)
+            if self.is_constant(*names) and not any(map(_is_random, all_nodes([node]))):
+                self._fixed.update(node.output)
+        for value in constants.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.makers or name in self.constants or name in self.inputs
+
+    def is_constant(self, *names: str) -> bool:
+        """Whether no feed changes these tensors. Exporters often transpose, cast or alias a weight."""
+        return self._fixed.issuperset(names)
+
+    def made_by(self, name: str, op_type: str, domain: str = "") -> NodeProto | None:
+        node = self.makers.get(name)
+        return node if node is not None and (node.op_type, node.domain) == (op_type, domain) else None
+
+    def only_read_by(self, name: str, op_type: str) -> NodeProto | None:
+        readers = self._readers.get(name, [])
+        if len(readers) != 1 or name in self.outputs:
+            return None
+        (node,) = readers
+        return node if (node.op_type, node.domain, node.input[0]) == (op_type, "", name) else None
+
+
+def _is_random(node: NodeProto) -> bool:
+    return node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Dropout", "Multinomial")

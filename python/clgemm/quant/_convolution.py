@@ -1,0 +1,87 @@
+"""Convolutions with quantized weights."""
+
+from functools import partial
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from numpy.typing import ArrayLike, NDArray
+
+from clgemm import _core
+from clgemm._activation import Activation
+from clgemm._convolution import Sizes, as_matrix, filter_size
+from clgemm._core import Device, DeviceArray
+from clgemm._kernels import Kernel
+from clgemm.quant._linear import run_layer
+from clgemm.quant._operands import as_layer
+from clgemm.quant._params import QParams
+from clgemm.quant._quantized import QuantizedArray
+
+# What was made of each w, by whether it has groups. It goes when w does.
+_layers: WeakKeyDictionary[QuantizedArray, dict[bool, _core.Layer]] = WeakKeyDictionary()
+
+
+def _layer_of(w: QuantizedArray, has_groups: bool) -> _core.Layer:
+    layers = _layers.setdefault(w, {})
+    if has_groups not in layers:
+        params = w.params
+        if params.block or params.axis not in (None, 0, -4):
+            raise ValueError(
+                f"quant.conv2d: w has scales {params._granularity()}, "
+                "but must have one, or one per output channel (axis=0)"
+            )
+        matrix = QuantizedArray._holding(as_matrix(w.values), params._transposed(2))
+        layers[has_groups] = as_layer(matrix, for_groups=has_groups)
+    return layers[has_groups]
+
+
+def conv2d(
+    x: QuantizedArray | ArrayLike | DeviceArray,
+    w: QuantizedArray,
+    bias: ArrayLike | DeviceArray | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    layout: str = "NCHW",
+    activation: str | Activation | None = None,
+    output: QParams | Literal["int32"] | None = None,
+    rounding: str = "even",
+    out: NDArray[Any] | DeviceArray | None = None,
+    kernel: Kernel | str | None = None,
+    device: Device | int | str | None = None,
+) -> Any:
+    """Compute activation(conv(x, w) + bias) for a w that is quantized per tensor or per output channel.
+
+    The shapes are those of clgemm.conv2d(), and the rest is as in linear(). A quantized x is padded with its
+    zero point. `output="int32"` gives an array of the exact sums of 8-bit integers, as ONNX's ConvInteger.
+
+    >>> x = QuantizedArray([[[[11, 12, 13]]]], QParams(0.5, 10))
+    >>> conv2d(x, QuantizedArray([[[[1, 10]]]], QParams(1.0)), padding="same")
+    array([[[[10.5, 16. ,  1.5]]]], dtype=float32)
+    """
+    name = "quant.conv2d"
+    if not isinstance(w, QuantizedArray):
+        raise TypeError(
+            f"{name}: w must be a QuantizedArray, not a {type(w).__name__}; "
+            "pass quantize(w, symmetric=True, axis=0), or use clgemm.conv2d for float weights"
+        )
+    size = filter_size(w.shape, layout, name)
+    window = layout == "NHWC", size, stride, padding, dilation, groups
+    if isinstance(x, QuantizedArray) and x.params.axis is not None:
+        x = x.dequantize()
+    gives_sums = isinstance(output, str) and output == "int32"
+    return run_layer(
+        name,
+        partial(_core.quant_conv2d, convolution=(window, gives_sums)),
+        x,
+        _layer_of(w, bool(groups != 1)),
+        bias,
+        activation,
+        None if gives_sums else output,
+        rounding,
+        None,
+        out,
+        kernel,
+        device,
+    )
