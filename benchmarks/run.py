@@ -35,6 +35,7 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
         products = [cpu.float32, cpu.float64, cpu.uint8, any_dtype.matmul]
         products += [weight_only.block_dots, convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
+    import gpu_convolution
     import gpu_products as gpu
 
     def int8() -> None:
@@ -54,6 +55,7 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
         gpu.few_rows,
         gpu.calls,
         gpu.cliffs,
+        gpu_convolution.convolution,
     ]
     return {section.__name__: section for section in (*suite, *first, *others, *last)}
 

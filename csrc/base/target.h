@@ -27,6 +27,7 @@ typedef struct {
     int64_t max_m, max_multiplies;
     int max_n_per_unit;       /* columns for each compute unit */
     bool scales_seldom;       /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
+    bool only_patches;        /* of a convolution */
     bool only_light_epilogue; /* unlike the bounds above, this keeps no rule from competing */
     unsigned arithmetic;
     int side_by_side;   /* the tiles that a compute unit works on at once */

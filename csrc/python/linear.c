@@ -174,7 +174,9 @@ static int take_bias_values(call *self)
 {
     Layer *layer = layer_of(self);
     operand *bias = &self->arrays[INPUT_C];
-    const int type = bias->info.dtype == CLG_FLOAT64 ? NPY_FLOAT64 : NPY_FLOAT32;
+    const int type = bias->info.dtype == CLG_FLOAT64 ? NPY_FLOAT64
+                     : bias->info.dtype == CLG_INT32 ? NPY_INT32
+                                                     : NPY_FLOAT32;
     PyObject *values = bias->host       ? (PyObject *)bias->host
                        : bias->resident ? (PyObject *)bias->resident
                                         : self->arguments[INPUT_C];
@@ -214,9 +216,10 @@ static int adjust_linear(call *self)
     desc->x.rank = self->arrays[INPUT_A].info.rank;
     const clg_linear_route route = clg_linear_route_of(desc);
     if (route != CLG_IS_INTEGER_ONLY) memset(&desc->output, 0, sizeof desc->output);
-    if (is_float(bias->info.dtype) && (bias->host || route == CLG_IS_INTEGER_ONLY) &&
-        take_bias_values(self) < 0)
-        return -1;
+    /* Sending a bias with each call would wait for the device. */
+    const bool is_values = is_float(bias->info.dtype) ? bias->host || route == CLG_IS_INTEGER_ONLY
+                                                      : bias->host && bias->info.dtype == CLG_INT32;
+    if (is_values && take_bias_values(self) < 0) return -1;
     if (self->request.device && open_packed_weights(self, route != CLG_MULTIPLIES_FLOATS) < 0) return -1;
     return make_parameters_dense(self);
 }

@@ -14,6 +14,12 @@
     {TIMED(prefix "128x128", types, 1, 312, 312, 547)}, \
     {TIMED(prefix "64x128", types, 1, 230, 230, 284)}, \
     {TIMED(prefix "64x64", types, 2, 163, 225, 144)}
+/* Gathering the patches sets the pace of all but the widest tile. */
+#define PATCH_RULES(prefix, types) \
+    {TIMED(prefix "128x256", types, 1, 650, 650, 3500), .only_patches = true}, \
+    {TIMED(prefix "128x128", types, 1, 440, 440, 1100), .only_patches = true}, \
+    {TIMED(prefix "64x128", types, 2, 220, 420, 600), .only_patches = true}, \
+    {TIMED(prefix "64x64", types, 2, 180, 350, 250), .only_patches = true}
 /* clang-format on */
 
 static const clg_rule rules[] = {
@@ -55,6 +61,7 @@ static const clg_rule rules[] = {
 
     DOUBLES_RULES(""),
     DOUBLES_RULES("_packed"),
+    PATCH_RULES("wgmma_native_", CLG_HALF),
     WGMMA_RULES("wgmma_native_", CLG_HALF),
 
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
@@ -68,6 +75,7 @@ static const clg_rule rules[] = {
     /* Reading b sets the pace here, of which the estimate knows nothing. */
     {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
 
+    PATCH_RULES("wgmma_", CLG_WGMMA),
     WGMMA_RULES("wgmma_", CLG_WGMMA),
     {TIMED("wgmma_128x224", CLG_WGMMA, 1, 520, 520, 969)},
     {TIMED("wgmma_128x160", CLG_WGMMA, 1, 382, 382, 723)},

@@ -110,6 +110,14 @@ typedef struct {
     clg_long offset;
     int y, x;
 } patch_term;
+/* The same places as a formula, in chunks of 16 bytes; see patch_chunks.cl. */
+typedef struct {
+    int run, window_width;
+    unsigned per_run, per_window_width; /* 2^31 over those, rounded up */
+    int dilation_y, dilation_x;
+    unsigned down_offset, across_offset; /* from one pixel of the window to the next */
+} patch_chunks;
+enum { MAX_CHUNKED_SIDE = 1 << 14, MAX_PATCH_CHUNKS = 1 << 15 };
 typedef struct {
     clg_long image_stride, y_stride, x_stride, channel_stride, extent;
     clg_long terms_at; /* K of patch_term, in the constants buffer */
@@ -117,7 +125,8 @@ typedef struct {
     int step_y, step_x, pad_top, pad_left;
     int pad_value, pixels; /* the second of dst, in all images */
     int run_terms, long_run_terms, filters_per_group;
-    int period; /* the terms after which their places in the window repeat */
+    int period;          /* the terms after which their places in the window repeat */
+    patch_chunks chunks; /* its run is 0 where x cannot be read so */
 } patches_layout;
 
 enum {

@@ -19,6 +19,12 @@ INLINE void barrier_arrive(uint barrier)
     __asm__ volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/* Arrives once all of this work-item's copy_async() so far are done. */
+INLINE void barrier_arrive_after_copies(uint barrier)
+{
+    __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 /* Arrives, and keeps the phase open until copies have delivered `bytes`. */
 INLINE void barrier_expect(uint barrier, uint bytes)
 {

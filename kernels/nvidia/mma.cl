@@ -50,13 +50,13 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-    const copier from = open_copier(READER_OPEN(offsets), OPERAND_B(offsets), p, place);
+    const copier from = COPIER_OPEN(place, offsets);
     const int steps = (place.k_end - place.k_begin + STEP_TERMS - 1) / STEP_TERMS;
 
     UNROLLED
     for (int step = 0; step < RING_DEPTH - 1; step++) {
         if (step < steps)
-            copy_step(&from, step, ring + step * BUFFER_BYTES, ring + step * BUFFER_BYTES + A_BYTES);
+            copy_step(&from, p, step, ring + step * BUFFER_BYTES, ring + step * BUFFER_BYTES + A_BYTES);
         commit_copies();
     }
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
@@ -74,7 +74,7 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
         /* The tensor cores get work before the copies are issued. */
         multiply_quarter(sums, a, b, 0);
         if (step + RING_DEPTH - 1 < steps)
-            copy_step(&from, step + RING_DEPTH - 1, ring + vacant * BUFFER_BYTES,
+            copy_step(&from, p, step + RING_DEPTH - 1, ring + vacant * BUFFER_BYTES,
                       ring + vacant * BUFFER_BYTES + A_BYTES);
         commit_copies();
         UNROLLED

@@ -1,25 +1,68 @@
 /* mma.cl's operands, for types of up to four bytes, which move in chunks of 16.
  *
- * Run time: A has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
+ * Run time: A is patches, or has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
  * Edges:    rows and strips clamp to the last, and A reads as zero past K. */
 
 /* Eight work-items copy a line, so this many lines are copied at once. */
 #define COPY_LINES (GROUP_SIZE / 8)
 
+#if READS_PATCHES
 typedef struct {
-    global const char *a[TILE_M / COPY_LINES], *b[TILE_N / STRIP_LINES];
-    int a_bytes_left; /* from this work-item's chunk to the end of the row */
-} copier;
+    patch_copier patches;
+    int first_step;
+} row_copier;
 
-INLINE copier open_copier(const reader a, global const B_T *b, const matmul_params p, tile_place place)
+#define ROW_COPIER_OPEN(place, offsets)                                                                      \
+    (row_copier)                                                                                             \
+    {                                                                                                        \
+        open_patch_copier(PATCHES_OPEN(place, offsets), (place).row *TILE_M), (place).k_begin / STEP_TERMS   \
+    }
+
+INLINE void copy_rows(const row_copier *from, const matmul_params p, int step, uint a)
+{
+    copy_patches(a, &from->patches, p, from->first_step + step);
+}
+#else
+typedef struct {
+    global const char *chunks[TILE_M / COPY_LINES];
+    int bytes_left; /* from this work-item's chunk to the end of the row */
+} row_copier;
+
+#define ROW_COPIER_OPEN(place, offsets) open_row_copier(READER_OPEN(offsets), p, place)
+
+INLINE row_copier open_row_copier(const reader a, const matmul_params p, tile_place place)
 {
     const int line = get_local_id(0) / 8, chunk = get_local_id(0) % 8;
-    copier from;
+    row_copier from;
     UNROLLED
     for (int i = 0; i < TILE_M / COPY_LINES; i++) {
         const int row = place.row * TILE_M + line + i * COPY_LINES;
-        from.a[i] = (global const char *)(reader_row(&a, row) + place.k_begin) + chunk * 16;
+        from.chunks[i] = (global const char *)(reader_row(&a, row) + place.k_begin) + chunk * 16;
     }
+    from.bytes_left = (p.k - place.k_begin) * (int)sizeof(A_T) - chunk * 16;
+    return from;
+}
+
+INLINE void copy_rows(const row_copier *from, const matmul_params p, int step, uint a)
+{
+    const uint item = get_local_id(0), bytes = clamp(from->bytes_left - step * STEP_BYTES, 0, 16);
+    UNROLLED
+    for (int i = 0; i < TILE_M / COPY_LINES; i++)
+        copy_async(a + swizzled(item / 8, item % 8) + i * COPY_LINES * STEP_BYTES,
+                   from->chunks[i] + step * STEP_BYTES, bytes);
+}
+#endif
+
+typedef struct {
+    row_copier a;
+    global const char *b[TILE_N / STRIP_LINES];
+} copier;
+
+#define COPIER_OPEN(place, offsets) open_copier(ROW_COPIER_OPEN(place, offsets), OPERAND_B(offsets), p, place)
+
+INLINE copier open_copier(const row_copier a, global const B_T *b, const matmul_params p, tile_place place)
+{
+    copier from = {a};
     UNROLLED
     for (int i = 0; i < TILE_N / STRIP_LINES; i++) {
         const int strip = min(place.column * (TILE_N / STRIP_LINES) + i, (p.n - 1) / STRIP_LINES);
@@ -27,17 +70,13 @@ INLINE copier open_copier(const reader a, global const B_T *b, const matmul_para
                                           (long)place.k_begin * STRIP_LINES * (1 + B_HAS_PAIRS)) +
                     get_local_id(0) * 16;
     }
-    from.a_bytes_left = (p.k - place.k_begin) * (int)sizeof(A_T) - chunk * 16;
     return from;
 }
 
-INLINE void copy_step(const copier *from, int step, uint a, uint b)
+INLINE void copy_step(const copier *from, const matmul_params p, int step, uint a, uint b)
 {
-    const uint item = get_local_id(0), a_bytes = clamp(from->a_bytes_left - step * STEP_BYTES, 0, 16);
-    UNROLLED
-    for (int i = 0; i < TILE_M / COPY_LINES; i++)
-        copy_async(a + swizzled(item / 8, item % 8) + i * COPY_LINES * STEP_BYTES,
-                   from->a[i] + step * STEP_BYTES, a_bytes);
+    const uint item = get_local_id(0);
+    copy_rows(&from->a, p, step, a);
     UNROLLED
     for (int byte = 0; byte < TILE_N * STEP_BYTES; byte += GROUP_SIZE * 16)
         copy_async(b + byte + item * 16,

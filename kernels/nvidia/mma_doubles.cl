@@ -32,6 +32,8 @@ INLINE operand open_operand(global const double *corner, const matrix_layout lay
     return from;
 }
 
+#define COPIER_OPEN(place, offsets) open_copier(READER_OPEN(offsets), OPERAND_B(offsets), p, place)
+
 INLINE copier open_copier(const reader a, global const double *b, const matmul_params p, tile_place place)
 {
     const int row = place.row * TILE_M, column = place.column * TILE_N, terms = p.k - place.k_begin;
@@ -70,7 +72,7 @@ INLINE void copy_operand(const operand *from, int step, uint tile, uint lines, b
         copy_elements(from, step, tile, lines, along_k, false);
 }
 
-INLINE void copy_step(const copier *from, int step, uint a, uint b)
+INLINE void copy_step(const copier *from, const matmul_params p, int step, uint a, uint b)
 {
     copy_operand(&from->a, step, a, TILE_M, A_ALONG_K);
     copy_operand(&from->b, step, b, TILE_N, B_ALONG_K);

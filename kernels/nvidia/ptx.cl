@@ -130,3 +130,4 @@ INLINE void copy_async(uint dst, global const char *src, uint bytes)
 }
 INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
 #define WAIT_FOR_COPIES(groups_left) __asm__ volatile("cp.async.wait_group %0;" ::"n"(groups_left) : "memory")
+INLINE void wait_for_all_copies(void) { __asm__ volatile("cp.async.wait_all;" ::: "memory"); }

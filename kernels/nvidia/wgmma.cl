@@ -67,7 +67,7 @@ INLINE void release(ring at)
 #if !PROMOTES_SUMS
 INLINE void start_step(ring at, SUM_T sums[SUM_COUNT], bool adds)
 {
-    barrier_wait(filled(at), at.lap);
+    await_buffer(at);
     wgmma_begin();
     UNROLLED
     for (int slab = 0; slab < SLABS; slab++)
@@ -130,7 +130,7 @@ INLINE void multiply_tile(ring *at, int steps, uint warpgroup, SUM_T sums[SUM_CO
     SUM_T step_sums[WGMMA_N / 2];
     NOT_UNROLLED
     for (int step = 0; step < steps; step++, advance(at)) {
-        barrier_wait(filled(*at), at->lap);
+        await_buffer(*at);
         UNROLLED
         for (int column = 0; column < TILE_N; column += WGMMA_N) {
             const ulong a = a_descriptor(*at, 0, 0), b = b_descriptor(*at, 0, column);
@@ -244,7 +244,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     const ring at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
     const uint mapped = at.base + MAPPED_AT;
     if (get_local_id(0) == 32) barrier_init(mapped, MAPS);
-    if (get_local_id(0) < RING_DEPTH) open_ring(at, 2, SHARERS + SUMMING_WARPS);
+    if (get_local_id(0) < RING_DEPTH) open_ring(at, FILLERS, SHARERS + SUMMING_WARPS);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (warp < MULTIPLYING_WARPS) {
@@ -252,7 +252,8 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         const batch_offsets no_offsets = {{0}};
         const epilogue first = EPILOGUE_OPEN(origin, no_offsets);
         const reader a = reader_open(p, a_buffer, 0);
-        if (warp == A_MAP) map_operand(MAP(A_MAP), STAGING(warp), reader_origin(&a), true, p);
+        if (warp == A_MAP && !READS_PATCHES)
+            map_operand(MAP(A_MAP), STAGING(warp), reader_origin(&a), true, p);
         if (warp == B_MAP && B_IS_PLAIN)
             map_operand(MAP(B_MAP), STAGING(warp), b_buffer + p.at[MATMUL_B], false, p);
         if (warp == DST_MAP) map_results(MAP(DST_MAP), STAGING(warp), &first);
@@ -262,9 +263,13 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     } else {
         SET_REGISTERS(dec, FEEDER_REGISTERS);
         const uint role = warp - MULTIPLYING_WARPS;
+#if READS_PATCHES
+        feed_patches(at, MAP(B_MAP), mapped, role, PASSED_ARGUMENTS);
+#else
         if (role == 0) feed_boxes(at, MAP(A_MAP), mapped, true, p, constants_buffer);
         if (role == 1 && B_IS_PLAIN) feed_boxes(at, MAP(B_MAP), mapped, false, p, constants_buffer);
         if (role == 1 && !B_IS_PLAIN) feed_strips(at, b_buffer, p, constants_buffer);
+#endif
 #if ROW_SUMS_FUSED
         if (role - 2 < SUMMING_WARPS) sum_rows(at, memory, role - 2, p);
 #endif

@@ -77,7 +77,7 @@ static clg_format format_named(const char *name)
                         .granularity = CLG_PER_INDEX,
                         .axis = 1,
                         .scale_dtype = CLG_FLOAT32,
-                        .has_zero_points = true,
+                        .has_zero_points = strcmp(name, "symmetric") != 0,
                         .scale = 1};
 }
 

@@ -19,6 +19,10 @@ def plan(built, **arguments):
         ({"device": "tiny"}, "blocks_"),
         ({"device": "avx512"}, "cpu512_"),
         ({"dtype": "float32"}, "tiled_"),
+        ({}, "wgmma_native_128x128"),
+        ({"m": 56, "n": 64, "k": 64}, "wgmma_native_64x64"),
+        ({"device": "without_wgmma"}, "mma_"),
+        ({"k": 100}, "tiled_"),
         ({"window": 1}, "wgmma_"),
         ({"window": 1, "k": 131}, "tiled_"),
         ({"groups": 128}, "depthwise"),
@@ -29,5 +33,5 @@ def test_choices_need_no_copy_of_x(built, arguments, kernel):
     assert chosen.startswith(kernel) and int(workspace_bytes) < 1 << 20
 
 
-def test_tensor_cores_say_that_they_do_not_fit(built):
-    assert "does not read a convolution's patches" in plan(built, kernel="mma_64x64").stderr
+def test_tensor_cores_say_what_they_need(built):
+    assert "channels are a multiple of 16 bytes" in plan(built, kernel="mma_64x64", k=100).stderr

@@ -44,15 +44,19 @@ def plan(built):
         ({"dtype": "float8_e4m3fn"}, "mma_128x128"),
         ({"dtype": "float8_e4m3fn", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "float4_e2m1fn", "precision": FAST}, "mma_128x128"),
-        ({"dtype": "float16", "format": "q4_0", "m": 1}, "weights_mma_8x16"),
+        ({"dtype": "float16", "format": "q4_0", "m": 1}, "weights_stream_8x16"),
+        ({"dtype": "float16", "format": "int4", "m": 1, "n": 14336}, "weights_mma_16x128"),
+        ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "weights_mma_16x128"),
         ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "weights_wgmma_128x128"),
-        ({"dtype": "float16", "format": "q4_0", "m": 128, "device": "without_wgmma"}, "weights_mma_32x8"),
-        ({"dtype": "float16", "format": "q4_0", "m": 128, "spread": 2**40}, "weights_mma_32x8"),
-        ({"dtype": "float16", "format": "nvfp4", "m": 8}, "weights_wgmma_16x128"),
-        ({"dtype": "float16", "format": "q4_1", "m": 16, "n": 14336}, "weights_mma_16x8"),
-        ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "weights_wgmma_16x128"),
-        ({"dtype": "float16", "format": "q4_0"}, "wgmma_128x256"),
-        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_mma_32x8"),
+        ({"dtype": "float16", "format": "q4_0"}, "weights_wgmma_256x128"),
+        ({"dtype": "float16", "format": "q4_0", "device": "without_wgmma"}, "weights_mma_64x256"),
+        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_wgmma_128x128"),
+        ({"dtype": "float16", "format": "int4", "quantize_x": 1}, "dots_wgmma_256x128"),
+        (
+            {"dtype": "float16", "format": "int4", "quantize_x": 1, "device": "without_wgmma"},
+            "dots_mma_64x256",
+        ),
+        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 32}, "bytes_wgmma_64x64"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
         ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "weights128_1"),
         ({"dtype": "float64"}, "mma_doubles_128x64_packed"),
@@ -106,6 +110,19 @@ def test_few_rows_copy_nothing_for_less_precision(plan, precision, b):
 def test_rows_are_quantized_and_multiplied_in_one_plan(plan):
     layer = plan(dtype="float16", format="int8", quantize_x=1, **CUBE)
     assert layer.entries == ["prepare_rows", "multiply_wgmma"]
+    for name, m in itertools.product(["symmetric", "int4"], [1, 32, 128]):
+        layer = plan(dtype="float16", format=name, quantize_x=1, m=m, n=14336, k=4096)
+        assert layer.entries == ["multiply_layer_tiles"]
+
+
+@pytest.mark.parametrize("device", ["h100", "without_wgmma", "without_large_local"])
+@pytest.mark.parametrize("name", ["int4", "nf4", "nvfp4", "q4_1", "q5_0", "mxfp6", "mxfp8", "int8"])
+def test_a_layer_holds_only_its_rows_and_partial_sums(plan, device, name):
+    n, k = 11008, 4096
+    for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "bfloat16"], [0, 1]):
+        layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
+        rows, sums = quantize_x * 2 * (m + 127) * k, 4 * m * n * layer.splits * (layer.splits > 1)
+        assert layer.workspace <= rows + sums + (64 << 10) and "expand_weights" not in layer.entries
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
@@ -156,16 +173,22 @@ def test_topk_choices(plan, rows, n, k, kernel):
         {"dtype": "int64", "matmul": "int8", "prepared": 0},
         {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
         *(
-            {"format": name, "dtype": dtype, "m": m}
-            for name, dtype, m in [
-                ("q4_1", "float16", 1),
-                ("int8", "float16", 8),
-                ("mxfp6", "float16", 1),
-                ("q4_0", "bfloat16", 1),
-                ("nf4", "bfloat16", 1),
-                ("nf4", "float16", 128),
-                ("q5_0", "bfloat16", 512),
+            {"format": name, "dtype": dtype, "m": m, "quantize_x": quantize_x, "device": device}
+            for name, dtype, m, quantize_x, device in [
+                ("q4_1", "float16", 1, 0, "h100"),
+                ("nf4", "bfloat16", 1, 0, "h100"),
+                ("int4", "float16", 128, 0, "h100"),
+                ("q5_0", "bfloat16", 64, 0, "h100"),
+                ("int4", "float16", 16, 1, "h100"),
+                ("symmetric", "float16", 16, 1, "h100"),
+                ("mxfp6", "float16", 16, 0, "without_wgmma"),
+                ("nf4", "float16", 32, 0, "without_large_local"),
+                ("q4_0", "float16", 16, 1, "without_wgmma"),
             ]
+        ),
+        *(
+            {"kernel": kernel, "dtype": "float16", "window": 3, "m": 8, "k": 64}
+            for kernel in ["wgmma_native_64x64", "mma_64x64"]
         ),
     ],
     ids=lambda arguments: "-".join(map(str, arguments.values())),
@@ -179,7 +202,7 @@ def test_ptx_assembles(plan, tmp_path, arguments):
         ptx = subprocess.check_output(
             ["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
         )
-        # Everything but wgmma and the H100's float64 must stay within compute capability 8.0.
+        # Unless a case names the H100, everything but wgmma must stay within compute capability 8.0.
         target = "sm_90a" if entry.endswith("wgmma") or arguments.get("device") == "h100" else "sm_80"
         ptx = re.sub(
             r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", "")

@@ -36,7 +36,7 @@ typedef struct {
     /* Optional, (K,) each. Row i of w multiplies x[input_order[i]] / input_scale[input_order[i]]. */
     clg_values input_scale, input_order;
     /* Optional, (N,) or (1, N): a tensor, or else host values. An integer-only layer takes float values, or
-     * an int32 tensor that is added to the sums as it is. */
+     * int32 in either form, which is added to the sums as it is. */
     clg_tensor_info bias;
     clg_values bias_values;
     clg_activation activation;

@@ -125,6 +125,32 @@ static void store_terms(patch_term *terms, const clg_convolution *conv, const cl
     }
 }
 
+static unsigned reciprocal(int64_t divisor) { return (unsigned)clg_ceil_div(INT64_C(1) << 31, divisor); }
+
+static patch_chunks count_chunks(const clg_convolution *conv, const patches_layout *patches, clg_dtype dtype)
+{
+    const clg_window *window = &conv->window;
+    const int64_t terms = 16 / clg_item_bytes(dtype), run = patches->run_terms / terms;
+    const int64_t strides =
+        patches->image_stride | patches->y_stride | patches->x_stride | patches->run_terms;
+    bool has_chunks = run > 0 && strides >= 0 && strides % terms == 0 &&
+                      conv->k / terms <= MAX_PATCH_CHUNKS && patches->extent / terms <= UINT32_MAX;
+    for (int d = 0; d < 2; d++)
+        has_chunks &= conv->x.sides[d] + window->padding[d] + window->padding[d + 2] <= MAX_CHUNKED_SIDE;
+    if (!has_chunks) return (patch_chunks){0};
+    /* A window of one pixel can have any dilation. */
+    const int64_t dilation_y = window->dilation[0] % MAX_CHUNKED_SIDE,
+                  dilation_x = window->dilation[1] % MAX_CHUNKED_SIDE;
+    return (patch_chunks){.run = (int)run,
+                          .window_width = (int)window->size[1],
+                          .per_run = reciprocal(run),
+                          .per_window_width = reciprocal(window->size[1]),
+                          .dilation_y = (int)dilation_y,
+                          .dilation_x = (int)dilation_x,
+                          .down_offset = (unsigned)(patches->y_stride / terms * dilation_y),
+                          .across_offset = (unsigned)(patches->x_stride / terms * dilation_x)};
+}
+
 static patches_layout lay_out_patches(clg_plan *plan, const clg_convolution *conv, const clg_tensor_info *x,
                                       const clg_axes *strides, int pad_value)
 {
@@ -154,6 +180,7 @@ static patches_layout lay_out_patches(clg_plan *plan, const clg_convolution *con
         .period = (int)(window->layout == CLG_NCHW && channels ? conv->k / channels : conv->k),
         .filters_per_group = (int)(conv->dst.channels / window->groups)};
     if (conv->k == 0) return patches;
+    patches.chunks = count_chunks(conv, &patches, x->dtype);
     patch_term *terms = clg_reserve_constants(plan, conv->k * (int64_t)sizeof *terms, &patches.terms_at);
     if (terms) store_terms(terms, conv, strides);
     return patches;

@@ -115,7 +115,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (product->epilogue.b_zero_term && !product->patches && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    if (!product->block_rows && !product->patches && !engine->supply_rows)
+    if (!product->block_rows && !engine->supply_rows)
         supply_operand(plan, facts, product, variant, &product->a);
     if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights) clg_expand_weights(plan, facts, product);

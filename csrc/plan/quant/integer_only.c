@@ -100,6 +100,13 @@ static clg_status quantize_bias(clg_plan *plan, clg_product *product, const clg_
     return beyond.count ? refuse_large_bias(&beyond, largest, x_scale, err) : CLG_OK;
 }
 
+static void store_bias(clg_plan *plan, clg_product *product, const clg_values *bias)
+{
+    int32_t *stored = clg_reserve_bias(plan, product, CLG_INT32);
+    for (int64_t column = 0; stored && column < product->n; column++)
+        stored[column] = (int32_t)clg_value_at(bias, column);
+}
+
 static clg_status set_stage(clg_plan *plan, clg_product *product, const clg_linear_desc *desc,
                             double *multipliers, clg_error *err)
 {
@@ -107,7 +114,10 @@ static clg_status set_stage(clg_plan *plan, clg_product *product, const clg_line
     for (int64_t column = 0; column < desc->n; column++)
         multipliers[column] =
             multiplier_of(desc->x_format.scale, (float)clg_value_at(&output->w_scales, column), output);
-    if (desc->bias_values.data) CLG_TRY(quantize_bias(plan, product, desc, multipliers, err));
+    if (desc->bias_values.data && desc->bias_values.dtype == CLG_INT32)
+        store_bias(plan, product, &desc->bias_values);
+    else if (desc->bias_values.data)
+        CLG_TRY(quantize_bias(plan, product, desc, multipliers, err));
     bool is_uniform = true;
     for (int64_t column = 0; column < desc->n; column++) {
         is_uniform &= multipliers[column] == multipliers[0];

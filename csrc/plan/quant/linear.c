@@ -75,7 +75,8 @@ static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route
         return clg_fail(err, CLG_INVALID, "the bias is given both as a tensor and as values");
     if (values->data) {
         CLG_TRY(clg_check_value_array(values, "bias", err));
-        bias = clg_tensor_dense(CLG_FLOAT32, values->rank, values->shape);
+        bias = clg_tensor_dense(values->dtype == CLG_INT32 ? CLG_INT32 : CLG_FLOAT32, values->rank,
+                                values->shape);
     }
     if (!bias.dtype) return CLG_OK;
     CLG_TRY(clg_tensor_check(&bias, "bias", err));

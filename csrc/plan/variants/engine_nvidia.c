@@ -1,16 +1,19 @@
 /* Launching the tensor-core kernels under kernels/nvidia/. */
+#include "plan/conv/conv.h"
 #include "plan/variants/variants.h"
 
 #define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "nvidia/ptx.cl", "nvidia/fragments.cl"
+#define PATCH_FILES "conv/patches.cl", "nvidia/patch_chunks.cl"
 static const clg_kernel_source mma_source = {
-    "multiply_mma", {TENSOR_CORE_FILES, "nvidia/mma_chunks.cl", "nvidia/mma.cl"}, false};
+    "multiply_mma", {TENSOR_CORE_FILES, PATCH_FILES, "nvidia/mma_chunks.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source doubles_source = {
     "multiply_mma", {TENSOR_CORE_FILES, "nvidia/mma_doubles.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
     "multiply_few_rows", {TENSOR_CORE_FILES, "nvidia/few_rows.cl"}, false};
 static const clg_kernel_source wgmma_source = {"multiply_wgmma",
-                                               {TENSOR_CORE_FILES, "nvidia/hopper.cl", "nvidia/ring.cl",
-                                                "nvidia/feeders.cl", "nvidia/staging.cl", "nvidia/wgmma.cl"},
+                                               {TENSOR_CORE_FILES, PATCH_FILES, "nvidia/hopper.cl",
+                                                "nvidia/ring.cl", "nvidia/feeders.cl", "nvidia/staging.cl",
+                                                "nvidia/wgmma.cl"},
                                                true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128, TENSOR_MAP_BYTES = 128 };
@@ -94,6 +97,23 @@ static bool reads_tiles(const clg_variant *variant, const clg_product *product)
     return clg_layouts_match(layout, &tiles);
 }
 
+static const char *why_patches_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                     const clg_product *product)
+{
+    (void)variant, (void)facts;
+    if (!product->patches) return NULL;
+    if (!product->patches->chunks.run || product->a.dtype != product->a_dtype)
+        return "it reads patches only in NHWC, where x has w's dtype and a pixel's channels are a multiple "
+               "of 16 bytes";
+    return product->epilogue.b_zero_term ? "it does not sum patches for the weights' zero points" : NULL;
+}
+
+static void define_patches(clg_dispatch *dispatch, const clg_product *product, int copying_warps)
+{
+    clg_define_patches(dispatch, product);
+    clg_define_int(dispatch, "PATCH_COPIERS", (int64_t)WARP * copying_warps);
+}
+
 static void define_warps(clg_dispatch *dispatch, const clg_variant *variant)
 {
     clg_define_int(dispatch, "WARP_ROWS", variant->tile_m / variant->items_m);
@@ -104,11 +124,14 @@ static void add_mma_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
                              const clg_choice *choice)
 {
     const int warps = choice->variant.items_m * choice->variant.items_n;
-    define_warps(add_tensor_core_dispatch(plan, facts, product, choice, &mma_source, warps),
-                 &choice->variant);
+    clg_dispatch *dispatch = add_tensor_core_dispatch(plan, facts, product, choice, &mma_source, warps);
+    define_warps(dispatch, &choice->variant);
+    define_patches(dispatch, product, warps);
 }
 
-const clg_engine clg_mma_engine = {.fit_tile = fit_step,
+const clg_engine clg_mma_engine = {.why_unfit = why_patches_unfit,
+                                   .reads_patches = true,
+                                   .fit_tile = fit_step,
                                    .b_layout = tile_b_layout,
                                    .reads_a = rows_are_aligned,
                                    .reads_b = reads_tiles,
@@ -247,12 +270,11 @@ static bool alternates(const clg_variant *variant) { return variant->items_n == 
 static const char *wgmma_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                    const clg_product *product)
 {
-    (void)facts;
     if (product->promotes_sums && alternates(variant)) return "it has no registers for promoted sums";
-    if (!copy_can_be_mapped(product, &product->a) ||
+    if ((!product->patches && !copy_can_be_mapped(product, &product->a)) ||
         (variant->family == CLG_NATIVE && !copy_can_be_mapped(product, &product->b)))
         return "the batches are too large for the copy engine";
-    return NULL;
+    return why_patches_unfit(variant, facts, product);
 }
 
 /* The defines of staging.cl. A warp's staging area is as large as the ring and the row sums allow. */
@@ -278,7 +300,7 @@ static void define_warpgroups(clg_dispatch *dispatch, const clg_variant *variant
 {
     const int multipliers = variant->items_m * variant->items_n;
     const bool sums_rows = clg_kernel_sums_rows(product);
-    const int feeder_registers = sums_rows ? 56 : 40;
+    const int feeder_registers = sums_rows || product->patches ? 56 : 40;
     clg_define_int(dispatch, "MULTIPLIERS", multipliers);
     clg_define_int(dispatch, "ALTERNATES", alternates(variant));
     clg_define_int(dispatch, "SUMMING_WARPS", sums_rows ? variant->tile_m / 64 : 0);
@@ -297,7 +319,7 @@ static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     clg_keep_resident(&dispatch->launch, facts, variant->groups_per_unit);
     add_tensor_maps(plan, &dispatch->launch, 3);
     if (is_native) clg_require_alignment(plan, product->b.elements.data, CHUNK_BYTES);
-    clg_define_int(dispatch, "A_IS_TRANSPOSED", is_transposed(&product->a));
+    clg_define_int(dispatch, "A_IS_TRANSPOSED", !product->patches && is_transposed(&product->a));
     clg_define_int(dispatch, "B_IS_TRANSPOSED", is_transposed(&product->b));
     clg_define_int(dispatch, "B_IS_PLAIN", is_native);
     clg_define_int(dispatch, "PARTS", parts);
@@ -305,6 +327,7 @@ static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     clg_define_int(dispatch, "WGMMA_N",
                    promotes && variant->tile_n > 128 ? variant->tile_n / 2 : variant->tile_n);
     define_warpgroups(dispatch, variant, product);
+    define_patches(dispatch, product, 4);
     const int ring_bytes = variant->ring_depth * parts * (variant->tile_m + variant->tile_n) * STEP_BYTES;
     const int row_sums_bytes = clg_kernel_sums_rows(product) ? 8 * variant->items_n * variant->tile_m : 0;
     define_staging(dispatch, variant, product, ring_bytes + row_sums_bytes,
@@ -312,6 +335,7 @@ static void add_wgmma_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 }
 
 const clg_engine clg_wgmma_engine = {.why_unfit = wgmma_why_unfit,
+                                     .reads_patches = true,
                                      .fit_tile = fit_step,
                                      .b_layout = tile_b_layout,
                                      .reads_a = wgmma_reads_a,

@@ -6,6 +6,7 @@
 /* What a split adds: a launch, and writing and reading the partial sums. The host takes longer to enqueue
  * two kernels than a short product takes to run, which sets a floor. */
 #define SPLIT_FLOOR_NS 13500.0
+#define LAYER_SPLIT_FLOOR_NS 18500.0 /* a quantized layer takes the host longer */
 #define SPLIT_LAUNCH_NS 3000.0
 #define SPLIT_NS_PER_SUM 0.003
 
@@ -40,8 +41,9 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
     if (choice->splits == 1) return ns;
     const double sums = (double)matrices * (double)(product->m * product->n);
     const double split_ns = ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums;
+    const double floor_ns = product->rows || product->b.quantized ? LAYER_SPLIT_FLOOR_NS : SPLIT_FLOOR_NS;
     /* Of the choices that the floor makes equal, the quickest is the least likely to miss it. */
-    return split_ns >= SPLIT_FLOOR_NS ? split_ns : SPLIT_FLOOR_NS - (SPLIT_FLOOR_NS - split_ns) / 100;
+    return split_ns >= floor_ns ? split_ns : floor_ns - (floor_ns - split_ns) / 100;
 }
 
 /* Each compute unit's share. */

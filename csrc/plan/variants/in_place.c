@@ -13,6 +13,7 @@ clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product,
 bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, const clg_matrix *operand)
 {
     const clg_engine *engine = variant->engine;
+    if (operand == &product->a && product->patches) return true;
     if (operand->is_cast || operand->dtype != clg_dtype_read(variant, product, operand)) return false;
     if (operand == &product->a)
         return !clg_reads_pairs(variant) && (!engine->reads_a || engine->reads_a(product)) &&

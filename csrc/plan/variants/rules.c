@@ -26,7 +26,8 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
 static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
 {
     return a->max_m == b->max_m && a->max_multiplies == b->max_multiplies &&
-           a->max_n_per_unit == b->max_n_per_unit && a->scales_seldom == b->scales_seldom;
+           a->max_n_per_unit == b->max_n_per_unit && a->scales_seldom == b->scales_seldom &&
+           a->only_patches == b->only_patches;
 }
 
 static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, const clg_product *product,
@@ -38,7 +39,7 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
     *best = (clg_choice){0};
     for (const clg_rule *rule = rules; rule->variant; rule++) {
         const clg_variant *row = clg_find_variant(rule->variant, strlen(rule->variant));
-        if (!row || !(rule->arithmetic & arithmetic)) continue;
+        if (!row || !(rule->arithmetic & arithmetic) || (rule->only_patches && !product->patches)) continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
         if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
         if (filter.in_place && clg_copies_operands(row, product)) continue;

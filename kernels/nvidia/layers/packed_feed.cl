@@ -67,5 +67,5 @@ INLINE void feed_weights(uint to, uint barrier, const weight_feed *feed, const m
         copy_chunk(to + RECORDS_AT + 16 * chunk, feed->records[turn] + block * RECORD_BYTES, is_inside,
                    k + span * SPAN_TERMS < p.k ? 16 : 0);
     }
-    __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+    barrier_arrive_after_copies(barrier);
 }

@@ -155,6 +155,6 @@ KERNEL multiply_layer_tiles(MATMUL_ARGUMENTS)
             const reader a = READER_OPEN(BATCH_OFFSETS(place.batch));
             feed_tile(&at, open_row_feed(a, scratch, p, place), b_buffer + p.at[MATMUL_B], p, place);
         }
-        __asm__ volatile("cp.async.wait_all;" ::: "memory");
+        wait_for_all_copies();
     }
 }
