@@ -1,19 +1,52 @@
 """The convolution of floats, and weights that were packed for it."""
 
+# A DeviceArray is array-like too, so an overload for resident arrays overlaps the next.
+# mypy: disable-error-code=overload-overlap
+
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from clgemm import _core, _pickling
 from clgemm._activation import Activation
 from clgemm._core import Device, DeviceArray
+from clgemm._foreign import adopt
 from clgemm._kernels import Kernel
 from clgemm._packed import Packed, prepare
+from clgemm.typing import (
+    ActivationName,
+    AnyArray,
+    DeviceLike,
+    Layout,
+    OnHost,
+    Padding,
+    Precision,
+    Resident,
+    _Out,
+)
 
-Sizes = int | Sequence[int]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class ConvolutionOptions(TypedDict, total=False):
+    stride: int | Sequence[int]
+    padding: Padding
+    dilation: int | Sequence[int]
+    groups: int
+    layout: Layout
+    activation: ActivationName | Activation | None
+    kernel: Kernel | str | None
+    device: DeviceLike | None
+
+
+class _Options(ConvolutionOptions, total=False):
+    precision: Precision
 
 
 def is_nhwc(layout: str, caller: str) -> bool:
@@ -53,14 +86,15 @@ class PackedFilters:
 
     def __init__(
         self,
-        w: ArrayLike | DeviceArray,
+        w: AnyArray,
         *,
         groups: int = 1,
-        layout: str = "NCHW",
-        precision: str = "highest",
-        device: Device | int | str | None = None,
+        layout: Layout = "NCHW",
+        precision: Precision = "highest",
+        device: DeviceLike | None = None,
     ) -> None:
-        source = w if isinstance(w, DeviceArray) else np.asanyarray(w)
+        source = adopt(w, "PackedFilters: w")
+        source = source if isinstance(source, DeviceArray) else np.asanyarray(source)
         self._size = filter_size(source.shape, layout, "PackedFilters")
         self._shape: tuple[int, ...] = source.shape
         self._groups, self._layout, self._precision = groups, layout, precision
@@ -95,7 +129,7 @@ class PackedFilters:
         return _pickling.reduce("PackedFilters", {"w": self.numpy(), **options})
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "PackedFilters":
+    def _from_state(cls, state: dict[str, Any]) -> PackedFilters:
         return cls(**state)
 
     def __repr__(self) -> str:
@@ -103,22 +137,49 @@ class PackedFilters:
         return f"<clgemm.PackedFilters {self.shape} {self.dtype}, {options}, on {self.device.name}>"
 
 
+@overload
 def conv2d(
-    x: ArrayLike | DeviceArray,
-    w: ArrayLike | DeviceArray | PackedFilters,
-    bias: ArrayLike | DeviceArray | None = None,
+    x: AnyArray,
+    w: AnyArray | PackedFilters,
+    bias: AnyArray | None = None,
     *,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
+    out: _Out,
+    **options: Unpack[_Options],
+) -> _Out: ...
+@overload
+def conv2d(
+    x: Resident,
+    w: AnyArray | PackedFilters,
+    bias: AnyArray | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> DeviceArray: ...
+@overload
+def conv2d(
+    x: OnHost,
+    w: AnyArray | PackedFilters,
+    bias: AnyArray | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> NDArray[Any]: ...
+def conv2d(
+    x: AnyArray,
+    w: AnyArray | PackedFilters,
+    bias: AnyArray | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Padding = 0,
+    dilation: int | Sequence[int] = 1,
     groups: int = 1,
-    layout: str = "NCHW",
-    activation: str | Activation | None = None,
-    precision: str = "highest",
-    out: NDArray[Any] | DeviceArray | None = None,
+    layout: Layout = "NCHW",
+    activation: ActivationName | Activation | None = None,
+    precision: Precision = "highest",
+    out: NDArray[Any] | Resident | None = None,
     kernel: Kernel | str | None = None,
-    device: Device | int | str | None = None,
-) -> Any:
+    device: DeviceLike | None = None,
+) -> NDArray[Any] | Resident:
     """Compute activation(conv(x, w) + bias) in floats. As in every framework, the filters are not flipped.
 
     Layout "NCHW" takes OIHW weights, and "NHWC" takes OHWI. `stride` and `dilation` are a number or a pair.

@@ -3,6 +3,7 @@
 >>> precision: Precision = "high"
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, NDArray
@@ -18,8 +19,10 @@ __all__ = [
     "FormatName",
     "InputMethod",
     "KernelFamily",
+    "Layout",
     "OnHost",
     "Overflow",
+    "Padding",
     "Precision",
     "PyOpenCLArray",
     "Resident",
@@ -50,6 +53,8 @@ _Out = TypeVar("_Out", bound=NDArray[Any] | Resident)
 Precision: TypeAlias = Literal["highest", "high", "fast"]
 Overflow: TypeAlias = Literal["raise", "wrap"]
 Rounding: TypeAlias = Literal["even", "away", "double", "single", "float64"]
+Layout: TypeAlias = Literal["NCHW", "NHWC"]
+Padding: TypeAlias = int | Sequence[int] | Literal["same", "valid"]
 KernelFamily: TypeAlias = Literal["native", "reshaped", "reshaped_only_rhs", "single", "select", "radix_sort"]
 ActivationName: TypeAlias = Literal[
     "identity", "linear", "relu", "relu6", "clip", "leaky_relu", "elu", "sigmoid",

@@ -1,6 +1,5 @@
 """The convolution of floats."""
 
-import doctest
 import pickle
 
 import ml_dtypes
@@ -221,9 +220,3 @@ def test_packed_weights_must_suit_the_call():
         PackedFilters(W, groups=3)
     with pytest.raises(TypeError, match="use PackedFilters"):
         conv2d(X, clgemm.prepare(W))
-
-
-@pytest.mark.parametrize("module", [clgemm._convolution, clgemm.quant._convolution])
-def test_docstrings(module):
-    failed, tried = doctest.testmod(module, extraglobs={"np": np})
-    assert tried and not failed

@@ -71,6 +71,18 @@ def test_every_function_takes_them(rng):
     assert quant.compare(wrapped[0], a).max_error == 0
 
 
+@pytest.mark.sweep
+def test_convolutions_take_them():
+    x, w, bias = map(OnlyDLPack, (X[None, None], X[None, None, :1, :2], X[0, 2:3]))
+    weights = quant.quantize(w, quant.QParams([1.0], bits=4, axis=0))
+    for result in (
+        clgemm.conv2d(x, w, bias),
+        clgemm.conv2d(x, clgemm.PackedFilters(w), bias),
+        quant.conv2d(x, weights, bias),
+    ):
+        assert_same(result[0, 0], X[:, 1:] + 2)
+
+
 @pytest.mark.parametrize("wrap", [OnlyDLPack, Unversioned])
 def test_an_input_is_held_only_while_it_is_needed(wrap):
     x = X.copy()

@@ -80,6 +80,20 @@ def test_quantized_layers_take_them(queue):
     assert_same(quant.linear(a, w, a[0]), X @ X + X[0])
 
 
+@pytest.mark.sweep
+def test_convolutions_take_them(queue):
+    x, w, bias = (cla.to_device(queue, each) for each in (X[None, None], X[None, None, :1, :2], X[0, 2:3]))
+    weights = quant.quantize(w, quant.QParams([1.0], bits=4, axis=0))
+    for convolve, filters in (
+        (clgemm.conv2d, w),
+        (clgemm.conv2d, clgemm.PackedFilters(w)),
+        (quant.conv2d, weights),
+    ):
+        out = cla.to_device(queue, np.zeros((1, 1, 8, 7), np.float32))
+        assert convolve(x, filters, bias, out=out) is out
+        assert_same(out.get()[0, 0], X[:, 1:] + 2)
+
+
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[1:, 3:], np.s_[::-2, 5], np.s_[2:2]])
 def test_views_go_both_ways(queue, key):
     a = cla.to_device(queue, X)

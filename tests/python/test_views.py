@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import reference
+from convolution import CASES, convolve, to_layout
 from reference import assert_same, integer_product, random, small_integers
 
 import clgemm
@@ -102,6 +103,27 @@ def test_quantize_and_linear(rng, view, dtype):
         )
     x[:, 0] = 127
     assert_same(quant.linear(view(x), weights, quantize_x="int8"), (x.astype("f4") @ w).astype(dtype))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "layout"), [("aligned channels", "NHWC"), ("1x1", "NCHW"), ("depthwise", "NCHW")]
+)
+def test_convolutions(rng, view, name, layout):
+    case = CASES[name]
+    x, w, bias = (small_integers(rng, shape, "float32") for shape in (case.x, case.w, case.filters))
+    x, w, sums = (to_layout(each, layout) for each in (x, w, np.float32(convolve(x, w, case))))
+    expected, options = (
+        sums + (bias if layout == "NHWC" else bias[:, None, None]),
+        case.options | {"layout": layout},
+    )
+    for filters in (view(w), clgemm.PackedFilters(view(w), groups=case.groups, layout=layout)):
+        assert_writes(
+            view, lambda out, w=filters: clgemm.conv2d(view(x), w, view(bias), out=out, **options), expected
+        )
+    x = quant.QuantizedArray(view(np.uint8(x + 77)), quant.QParams(1.0, 77, "uint8"))
+    w = quant.QuantizedArray(view(np.int8(w + 1)), quant.QParams(1.0, 1))
+    assert_writes(view, lambda out: quant.conv2d(x, w, output="int32", out=out, **options), np.int32(sums))
 
 
 def test_layouts(rng, view):

@@ -94,3 +94,30 @@ def layers(x: Host, d: DeviceArray, unknown: quant.QuantizedArray) -> None:
     quant.linear(x, w, output=params, out=x)  # wrong
     quant.compare(x, w).plot("value")  # wrong
     clgemm.gemm(x, w)  # wrong
+
+
+def convolutions(x: Host, d: DeviceArray, w: quant.QuantizedArray, params: quant.QParams) -> None:
+    filters = clgemm.PackedFilters(d, layout="NHWC")
+    assert_type(clgemm.conv2d(x, filters, d, stride=(1, 2), padding="same", layout="NHWC"), Host)
+    assert_type(clgemm.conv2d(d, x, padding=[1, 0, 1, 0], activation="relu", precision="fast"), DeviceArray)
+    assert_type(clgemm.conv2d(x, x, out=d), DeviceArray)
+    assert_type(quant.conv2d(quant.quantize(d), w, groups=2, output="int32"), DeviceArray)
+    assert_type(quant.conv2d(x, w, output=params, rounding="double").dequantize(), Host)
+    clgemm.conv2d(x, x, layout="nhwc")  # wrong
+    clgemm.conv2d(x, x, padding="full")  # wrong
+    clgemm.conv2d(x, x, strides=2)  # wrong
+    clgemm.conv2d(x, x).numpy()  # wrong
+    clgemm.PackedFilters(x, precision="low")  # wrong
+    quant.conv2d(x, x)  # wrong
+    quant.conv2d(x, w, output="int8")  # wrong
+    quant.conv2d(x, w, output=params).sum()  # wrong
+
+
+def models(x: Host, d: DeviceArray) -> None:
+    model = clgemm.onnx.Model("model.onnx", device="cpu")
+    q = model.quantize([{"x": x}, {"x": d}], weights={"bits": 4}, activations=None, rounding="double")
+    assert_type(q.run({"x": x})["y"], Host)
+    model.sensitivity(q, {"x": x}).plot()
+    model.quantize([], activations="dyanmic")  # wrong
+    model.quantize([], rounding="up")  # wrong
+    print(model.layer)  # wrong

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper
 
+from clgemm._foreign import adopt
 from clgemm.onnx._graph import Array, Graph
 from clgemm.onnx._schedule import Values
 
@@ -31,7 +32,7 @@ def _checked(given: Any, declared: TypeProto, name: str) -> Any:
     if np.ma.isMaskedArray(given):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its filled(value)")
     try:
-        array = np.asarray(given)
+        array = np.asarray(adopt(given, name))
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
     sizes = [size.dim_value if size.dim_value > 0 else size.dim_param or "any" for size in tensor.shape.dim]

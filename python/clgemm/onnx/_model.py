@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 from onnx import ModelProto, NodeProto
 
 from clgemm import Device, _core, _pickling, quant
@@ -15,8 +14,9 @@ from clgemm.onnx._graph import Array, Graph, reads
 from clgemm.onnx._layers import schedule_of
 from clgemm.onnx._quantizing import quantized_graph
 from clgemm.quant import LayerReports, Report
+from clgemm.typing import AnyArray, DeviceLike, Rounding
 
-Feeds = Mapping[str, ArrayLike]
+Feeds = Mapping[str, AnyArray]
 
 
 def _owned(value: Any) -> Any:
@@ -32,7 +32,7 @@ class Model:
     """
 
     def __init__(
-        self, path_or_proto: str | os.PathLike[str] | ModelProto, *, device: Device | int | str | None = None
+        self, path_or_proto: str | os.PathLike[str] | ModelProto, *, device: DeviceLike | None = None
     ) -> None:
         opened = _core.open_device(device)
         self._build(_loading.load(path_or_proto), opened)
@@ -65,9 +65,9 @@ class Model:
         samples: Iterable[Feeds],
         *,
         weights: Mapping[str, Any] | None = None,
-        activations: str | None = "static",
+        activations: Literal["static", "dynamic"] | None = "static",
         skip: Iterable[str] = (),
-        rounding: str = "even",
+        rounding: Rounding = "even",
     ) -> "Model":
         """Return a model whose float layers with constant weights are quantized, except those in `skip`.
 

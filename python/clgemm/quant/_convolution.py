@@ -1,20 +1,35 @@
 """Convolutions with quantized weights."""
 
+# A DeviceArray is array-like too, so an overload for resident arrays overlaps the next.
+# mypy: disable-error-code=overload-overlap
+
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 from weakref import WeakKeyDictionary
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from clgemm import _core
 from clgemm._activation import Activation
-from clgemm._convolution import Sizes, as_matrix, filter_size
-from clgemm._core import Device, DeviceArray
+from clgemm._convolution import ConvolutionOptions, as_matrix, filter_size
+from clgemm._core import DeviceArray
 from clgemm._kernels import Kernel
-from clgemm.quant._linear import run_layer
+from clgemm.quant._linear import _OnHost, _Resident, run_layer
 from clgemm.quant._operands import as_layer
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray
+from clgemm.typing import ActivationName, AnyArray, DeviceLike, Layout, Padding, Resident, Rounding, _Out
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Options(ConvolutionOptions, total=False):
+    rounding: Rounding
+
 
 # What was made of each w, by whether it has groups. It goes when w does.
 _layers: WeakKeyDictionary[QuantizedArray, dict[bool, _core.Layer]] = WeakKeyDictionary()
@@ -34,23 +49,73 @@ def _layer_of(w: QuantizedArray, has_groups: bool) -> _core.Layer:
     return layers[has_groups]
 
 
+@overload
 def conv2d(
-    x: QuantizedArray | ArrayLike | DeviceArray,
+    x: _Resident | _OnHost,
     w: QuantizedArray,
-    bias: ArrayLike | DeviceArray | None = None,
+    bias: AnyArray | None = None,
     *,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
+    output: Literal["int32"] | None = None,
+    out: _Out,
+    **options: Unpack[_Options],
+) -> _Out: ...
+@overload
+def conv2d(
+    x: _Resident,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: Literal["int32"] | None = None,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> DeviceArray: ...
+@overload
+def conv2d(
+    x: _OnHost,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: Literal["int32"] | None = None,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> NDArray[Any]: ...
+@overload
+def conv2d(
+    x: _Resident,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: QParams,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> QuantizedArray[DeviceArray]: ...
+@overload
+def conv2d(
+    x: _OnHost,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    output: QParams,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> QuantizedArray[NDArray[Any]]: ...
+def conv2d(
+    x: QuantizedArray | AnyArray,
+    w: QuantizedArray,
+    bias: AnyArray | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Padding = 0,
+    dilation: int | Sequence[int] = 1,
     groups: int = 1,
-    layout: str = "NCHW",
-    activation: str | Activation | None = None,
+    layout: Layout = "NCHW",
+    activation: ActivationName | Activation | None = None,
     output: QParams | Literal["int32"] | None = None,
-    rounding: str = "even",
-    out: NDArray[Any] | DeviceArray | None = None,
+    rounding: Rounding = "even",
+    out: NDArray[Any] | Resident | None = None,
     kernel: Kernel | str | None = None,
-    device: Device | int | str | None = None,
-) -> Any:
+    device: DeviceLike | None = None,
+) -> NDArray[Any] | Resident | QuantizedArray:
     """Compute activation(conv(x, w) + bias) for a w that is quantized per tensor or per output channel.
 
     The shapes are those of clgemm.conv2d(), and the rest is as in linear(). A quantized x is padded with its

@@ -162,7 +162,7 @@ def run_layer(
     out: Any,
     kernel: Any,
     device: Any,
-) -> Any:
+) -> NDArray[Any] | DeviceArray | QuantizedArray:
     """Take linear()'s arguments to a `function` that has those of _core.linear()."""
     options: dict[str, Any] = {}
     if isinstance(x, QuantizedArray):
