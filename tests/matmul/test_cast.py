@@ -111,6 +111,7 @@ SWIZZLED, TF32_PAIRS, PREPARED = 1, 2, 3
 )
 def test_packed_sources(rng, layout):
     x = rng.standard_normal((2, 37, 70), np.float32)
+    x[0, 0, :3] = np.inf, -np.inf, np.uint32(0x7FC00001).view(np.float32)
     packed = _core.pack(x, layout)
     for dtype in "float32", "float16", "complex128":
         np.testing.assert_array_equal(_core.cast(packed, dtype).numpy(), x.astype(dtype), strict=True)

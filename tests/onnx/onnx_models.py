@@ -47,6 +47,25 @@ def in_runtime(model, feeds, optimized=True):
     return dict(zip((value.name for value in session.get_outputs()), session.run(None, feeds), strict=True))
 
 
+def quantized_by_runtime(proto, samples, form, folder):
+    """Return the path of what ONNX Runtime's quantizer makes. `form` is "QDQ", "QOperator" or "dynamic"."""
+    tools = pytest.importorskip("onnxruntime.quantization")
+    source, path, remaining = folder / "float.onnx", folder / "quantized.onnx", iter(samples)
+    onnx.save(onnx.shape_inference.infer_shapes(proto), source)
+
+    class Reader(tools.CalibrationDataReader):
+        def get_next(self):
+            return next(remaining, None)
+
+    unsigned = tools.QuantType.QUInt8
+    if form == "dynamic":
+        tools.quantize_dynamic(source, path, weight_type=unsigned)
+    else:
+        options = {"per_channel": True, "reduce_range": True, "activation_type": unsigned}
+        tools.quantize_static(source, path, Reader(), tools.QuantFormat[form], **options)
+    return path
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     """Compare two dicts of results, relative to the largest value of each."""
     assert list(actual) == list(expected)

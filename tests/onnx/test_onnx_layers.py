@@ -15,8 +15,8 @@ from onnx_models import (
     model_of,
     node,
     normal,
-    onnx,
     perceptron,
+    quantized_by_runtime,
 )
 from reference import assert_same, random
 
@@ -211,24 +211,40 @@ def test_a_pattern_between_two_activations(rng):
 @pytest.mark.parametrize("make", [perceptron, convnet])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_models_from_onnx_runtimes_quantizer(rng, tmp_path, make, form):
-    tools = pytest.importorskip("onnxruntime.quantization")
     proto, samples = make(rng)
-    source, path = tmp_path / "float.onnx", tmp_path / "quantized.onnx"
-    onnx.save(onnx.shape_inference.infer_shapes(proto), source)
-
-    class Reader(tools.CalibrationDataReader):
-        def get_next(self, remaining=iter(samples)):  # noqa: B008
-            return next(remaining, None)
-
-    unsigned = tools.QuantType.QUInt8
-    if form == "dynamic":
-        tools.quantize_dynamic(source, path, weight_type=unsigned)
-    else:
-        options = {"per_channel": True, "reduce_range": True, "activation_type": unsigned}
-        tools.quantize_static(source, path, Reader(), tools.QuantFormat[form], **options)
+    path = quantized_by_runtime(proto, samples, form, tmp_path)
     model = clgemm.onnx.Model(path)
     assert len(model.layers) == 3
     assert_same(model.run(samples[0])["y"], in_runtime(path, samples[0], form != "dynamic")["y"])
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+@pytest.mark.parametrize(
+    "op_type, inputs, options",
+    [
+        ("QLinearAdd", "a,s,z,b,t,z,t,yz", {}),
+        ("QLinearMul", "a,s,z,b,t,z,t,yz", {}),
+        ("QLinearConcat", "t,yz,a,s,z,b,t,z", {"axis": 1}),
+        ("QLinearWhere", "mask,a,s,z,b,t,z,t,yz", {}),
+        ("QLinearLeakyRelu", "a,s,z,t,yz", {"alpha": 0.3}),
+        ("QLinearSigmoid", "a,s,z,fine,zero", {}),
+        ("QLinearSoftmax", "a,s,z,fine,zero", {"axis": 1}),
+        ("QLinearAveragePool", "a,s,z,t,yz", {"kernel_shape": [3, 3], "pads": [1] * 4, "channels_last": 0}),
+        ("QLinearGlobalAveragePool", "a,s,z,fine,yz", {}),
+    ],
+)
+def test_what_its_quantizer_puts_between_layers(rng, tmp_path, op_type, inputs, options, opset):
+    feeds = {"a": random(rng, (2, 3, 4, 5), u8), "b": random(rng, (2, 3, 4, 5), u8)}
+    constants = {"s": f32(0.0317), "t": f32(0.0533), "fine": f32(2**-8), "mask": feeds["a"] % 2 == 0}
+    constants |= {"z": u8(120), "yz": u8(100), "zero": u8(0)}
+    options = options | {"opset": opset} if op_type == "QLinearSoftmax" else options
+    nodes = [node(op_type, inputs, "y", domain=MICROSOFT, **options)]
+    proto = model_of(nodes, feeds, constants, opset=opset)
+    model = clgemm.onnx.Model(proto)
+    model.save(tmp_path / "saved.onnx")
+    for source in proto, tmp_path / "saved.onnx":
+        steps = np.abs(model.run(feeds)["y"].astype(int) - in_runtime(source, feeds)["y"])
+        assert steps.max() <= 1 and steps.mean() < 0.03
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ def test_any_batch_and_inner_tensors(rng):
     assert_close(pickle.loads(pickle.dumps(model)).run(samples[0]), model.run(samples[0]), 0)
 
 
+def test_feeds_may_be_resident():
+    model = clgemm.onnx.Model(model_of([node("MatMul", "x,w", "y")], X, W))
+    assert_close(model.run({"x": clgemm.to_device(X["x"])}), {"y": X["x"]})
+
+
 def test_external_data(rng, tmp_path):
     proto, (feeds, _) = perceptron(rng)
     expected, path = in_runtime(proto, feeds), tmp_path / "модель 1.onnx"
@@ -169,7 +174,11 @@ def test_branches_and_functions(rng):
     "bad, reason",
     [
         (node("Frobnicate", "x", "y", "culprit"), "Frobnicate"),
-        (node("QLinearAdd", "x", "y", "culprit", domain=MICROSOFT), "com.microsoft.QLinearAdd"),
+        (node("QLinearAdd", "x", "y", "culprit", domain=MICROSOFT), "QLinearAdd"),
+        (
+            node("QLinearGlobalAveragePool", "x,w,w,w,w", "y", "culprit", domain=MICROSOFT, channels_last=1),
+            "Pool",
+        ),
         (node("Dequantize", "x", "y", "culprit", domain="clgemm"), "reserved"),
         (node("MatMul", "x", "y", "culprit"), "input size 1"),
         (node("MatMul", "x,nowhere", "y", "culprit"), "'nowhere', which nothing makes"),

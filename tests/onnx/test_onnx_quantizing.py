@@ -5,7 +5,18 @@ import pickle
 
 import numpy as np
 import pytest
-from onnx_models import TIERS, assert_close, convnet, in_runtime, model_of, node, normal, onnx, perceptron
+from onnx_models import (
+    TIERS,
+    assert_close,
+    convnet,
+    in_runtime,
+    model_of,
+    node,
+    normal,
+    onnx,
+    perceptron,
+    quantized_by_runtime,
+)
 from reference import assert_same
 
 import clgemm
@@ -115,6 +126,15 @@ def test_every_attribute_of_gemm(rng, check_saved, c, activations):
     check_saved(q, feeds, 1e-5)
 
 
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="Gemm takes only matrices")
+def test_gemm_of_a_higher_rank(rng):
+    feeds, constants = {"x": normal(rng, 5, 40, 5)}, {"w": normal(rng, 40, 6), "b": normal(rng, 6)}
+    model = clgemm.onnx.Model(model_of([node("Gemm", "x,w,b", "y", transA=1)], feeds, constants, opset=29))
+    expected = {"y": feeds["x"].swapaxes(1, 2) @ constants["w"] + constants["b"]}
+    assert_close(model.run(feeds), expected)
+    assert_close(model.quantize([feeds]).run(feeds), expected, 0.02)
+
+
 def test_float16_stays_so(rng, check_saved):
     feeds, w = {"x": np.float16(normal(rng, 5, 40))}, np.float16(normal(rng, 40, 6))
     proto = model_of([node("MatMul", "x,w", "y")], feeds, {"w": w})
@@ -191,6 +211,28 @@ def test_compare_and_sensitivity(rng, make):
         model.compare(feeds, q)
     with pytest.raises(ValueError, match="none of this model's layers"):
         model.sensitivity(clgemm.onnx.Model(model_of([node("Relu", "x", "z")], feeds, outputs="z")), feeds)
+
+
+def test_sensitivity_to_another_tools_layers(rng, tmp_path):
+    """In q, the step that quantizes the second layer's input is fused into the first layer."""
+    nodes = [node("MatMul", "x,w", "h"), node("MatMul", "h,w", "g"), node("Identity", "g", "y")]
+    feeds, w = {"x": normal(rng, 24, 40)}, normal(rng, 40, 40)
+    proto = model_of(nodes, feeds, {"w": w})
+    path = quantized_by_runtime(proto, [feeds], "QDQ", tmp_path)
+    alone = clgemm.onnx.Model(proto).sensitivity(clgemm.onnx.Model(path), feeds)
+
+    onnx.utils.extract_model(path, tmp_path / "second.onnx", ["h"], ["g"], check_model=False)
+    h = feeds["x"] @ w
+    expected = compare(h @ w, in_runtime(tmp_path / "second.onnx", {"h": h}, optimized=False)["g"])
+    assert list(alone) == ["h", "g"] and alone["g"].sqnr_db == pytest.approx(expected.sqnr_db, abs=0.05)
+
+
+def test_a_layers_name_stays_text(rng):
+    name, feeds = "<b>&", {"x": normal(rng, 24, 40)}
+    model = clgemm.onnx.Model(model_of([node("MatMul", "x,w", "y", name)], feeds, {"w": normal(rng, 40, 6)}))
+    q = model.quantize([feeds])
+    for reports in model.compare(q, feeds), model.sensitivity(q, feeds):
+        assert ">&lt;b&gt;&amp;<" in pickle.loads(pickle.dumps(reports))._repr_html_()
 
 
 @pytest.mark.parametrize(

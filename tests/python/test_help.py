@@ -1,8 +1,8 @@
 """help() gives each public function a readable signature, and an example that runs."""
 
+import contextlib
 import doctest
 import importlib
-import importlib.util
 import inspect
 
 import numpy as np
@@ -11,8 +11,9 @@ import pytest
 import clgemm
 
 MODULES = [clgemm, clgemm.quant]
-if importlib.util.find_spec("dask"):
-    MODULES.append(importlib.import_module("clgemm.dask"))
+for optional in ("dask", "onnx"):
+    with contextlib.suppress(ImportError):
+        MODULES.append(importlib.import_module(f"clgemm.{optional}"))
 PUBLIC = {
     f"{module.__name__}.{name}": (module, getattr(module, name))
     for module in MODULES

@@ -31,8 +31,7 @@ def _is_2d(operands: Operands, node: NodeProto, weights: str) -> bool:
         return len(kernel) == 2
     if operands.graph.is_constant(weights):
         return bool(operands.constant(weights).ndim == 4)
-    types = (operands.graph.types.get(name) for name in (node.input[0], weights))
-    return all(len(known.tensor_type.shape.dim) in (0, 4) for known in types if known)
+    return all(operands.graph.rank(name) in (None, 4) for name in (node.input[0], weights))
 
 
 def _convolver(operands: Operands, node: NodeProto, conv2d: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from clgemm.onnx._graph import Array, Graph, attributes, inputs
+from clgemm.onnx._graph import Array, Graph, attributes, inputs, transposed
 from clgemm.onnx._schedule import Schedule
 from clgemm.onnx._windows import windows
 
@@ -20,7 +20,9 @@ class FloatLayer:
     bias: Array | None
     """Of shape (N,), in float32."""
     addend: str
-    """A Gemm's C, if it is more than a bias."""
+    """A Gemm's C, unless that is the bias of a product of matrices."""
+    rank: int
+    """That of a Gemm's A."""
 
     @property
     def is_convolution(self) -> bool:
@@ -35,7 +37,7 @@ class FloatLayer:
     def rows(self, x: Array) -> Array:
         """Return what the weights multiply, as (..., K). A convolution's groups are taken together."""
         if not self.is_convolution:
-            return x.T if self.options.get("transA") else x
+            return transposed(x) if self.options.get("transA") else x
         patches = windows(x, self.options, self.stored.shape[2:], 0).transpose(0, 2, 3, 1, 4, 5)
         return patches.reshape(-1, self.stored[0].size)
 
@@ -50,7 +52,7 @@ def _is_dequantized(graph: Graph, name: str) -> bool:
 
 def float_layer(graph: Graph, schedule: Schedule, node: NodeProto) -> FloatLayer | None:
     """Return None for a layer that has no constant weights, or is quantized already."""
-    _, w, c = inputs(node, 3)
+    x, w, c = inputs(node, 3)
     if (
         node.op_type not in ("MatMul", "Gemm", "Conv")
         or not graph.is_constant(w)
@@ -62,8 +64,9 @@ def float_layer(graph: Graph, schedule: Schedule, node: NodeProto) -> FloatLayer
     if stored.ndim != (4 if is_convolution else 2) or not stored.size:
         return None
     columns = stored.shape[0 if is_convolution or options.get("transB") else 1]
-    if c and graph.is_constant(c):
+    rank = graph.rank(x) or 2
+    if c and graph.is_constant(c) and (is_convolution or rank == 2):
         value = schedule.evaluate({}, [c])[c].astype(np.float32) * np.float32(options.get("beta", 1))
         if value.shape[:-1] in ((), (1,)):
-            return FloatLayer(node, options, stored, np.broadcast_to(value.ravel(), columns), "")
-    return None if c and is_convolution else FloatLayer(node, options, stored, None, c)
+            return FloatLayer(node, options, stored, np.broadcast_to(value.ravel(), columns), "", rank)
+    return None if c and is_convolution else FloatLayer(node, options, stored, None, c, rank)

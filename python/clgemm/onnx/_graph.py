@@ -1,7 +1,7 @@
 """A model's nodes and constants, and who makes and reads each tensor."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 def inputs(node: NodeProto, count: int) -> list[str]:
     """Return the names of the first `count` inputs. That of an absent one is empty."""
     return [*node.input, *[""] * count][:count]
+
+
+def transposed(a: Array) -> Array:
+    """Gemm's transA. Since opset 29, A may have any rank."""
+    return a.swapaxes(-1, -2) if a.ndim > 1 else a
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -48,11 +53,19 @@ def reads(node: NodeProto) -> list[str]:
     return [name for name in dict.fromkeys(names) if name]
 
 
-def unused_name(wanted: str, taken: Collection[str]) -> str:
+def set_items(field: Any, items: list[Any]) -> None:
+    """Assign to a repeated field."""
+    del field[:]
+    field.extend(items)
+
+
+def take_name(wanted: str, taken: set[str]) -> str:
+    """Return a name that was not taken, and now is."""
     name, number = wanted, 1
     while name in taken:
         number += 1
         name = f"{wanted}_{number}"
+    taken.add(name)
     return name
 
 
@@ -92,6 +105,10 @@ class Graph:
     def is_constant(self, *names: str) -> bool:
         """Whether no feed changes these tensors. Exporters often transpose, cast or alias a weight."""
         return self._fixed.issuperset(names)
+
+    def rank(self, name: str) -> int | None:
+        tensor = self.types[name].tensor_type if name in self.types else None
+        return len(tensor.shape.dim) if tensor is not None and tensor.HasField("shape") else None
 
     def made_by(self, name: str, op_type: str, domain: str = "") -> NodeProto | None:
         node = self.makers.get(name)

@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, checker, helper, inliner, numpy_helper, version_converter
 from onnx.external_data_helper import uses_external_data
 
-from clgemm.onnx._graph import MICROSOFT, PRIVATE, Graph, all_nodes, described, reads, subgraphs, unused_name
+from clgemm.onnx._graph import PRIVATE, Graph, all_nodes, described, reads, set_items, subgraphs, take_name
+from clgemm.onnx._microsoft import expand_qlinear_operators, use_standard_quantizers
 
 # The first with 4-bit types and blocks. The reference evaluator lacks some older versions of operators, and
 # silently gives others, such as Softmax and BatchNormalization, the wrong meaning.
@@ -53,11 +54,6 @@ def _array(tensor: onnx.TensorProto, name: str) -> Any:
         raise ValueError(f"Model: the constant {name!r} is damaged: {error}") from error
 
 
-def _keep(field: Any, items: list[Any]) -> None:
-    del field[:]
-    field.extend(items)
-
-
 def _holds_tensor(node: NodeProto) -> bool:
     return node.op_type == "Constant" and [field.name for field in node.attribute] == ["value"]
 
@@ -68,18 +64,18 @@ def _take_constants(graph: GraphProto) -> dict[str, Any]:
     tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if _holds_tensor(node)}
     constants = {name: _array(tensor, name) for name, tensor in tensors.items()}
     del graph.initializer[:]
-    _keep(graph.node, [node for node in graph.node if not _holds_tensor(node)])
-    _keep(graph.input, [value for value in graph.input if value.name not in constants])
+    set_items(graph.node, [node for node in graph.node if not _holds_tensor(node)])
+    set_items(graph.input, [value for value in graph.input if value.name not in constants])
     return constants
 
 
 def _name_nodes(graph: GraphProto) -> None:
     """A node goes by its first output if it has no name, or one that an earlier node has."""
-    owners = {node.name: index for index, node in reversed(list(enumerate(graph.node))) if node.name}
-    for index, node in enumerate(graph.node):
-        if owners.get(node.name) != index:
-            node.name = unused_name(next(filter(None, node.output), node.op_type), owners)
-            owners[node.name] = index
+    taken, seen = {node.name for node in graph.node}, {""}
+    for node in graph.node:
+        if node.name in seen:
+            node.name = take_name(next(filter(None, node.output), node.op_type), taken)
+        seen.add(node.name)
 
 
 def _sort_nodes(graph: GraphProto, constants: dict[str, Any]) -> None:
@@ -109,7 +105,7 @@ def _sort_nodes(graph: GraphProto, constants: dict[str, Any]) -> None:
             heapq.heappush(ready, index)
         order.append(heapq.heappop(ready))
         sorter.done(order[-1])
-    _keep(graph.node, [nodes[index] for index in order])
+    set_items(graph.node, [nodes[index] for index in order])
 
 
 def _check_nodes(proto: ModelProto) -> None:
@@ -142,7 +138,7 @@ def _first_unconvertible(proto: ModelProto) -> NodeProto:
     return proto.graph.node[bisect.bisect_left(range(len(proto.graph.node) - 1), True, key=fails_up_to)]
 
 
-def _upgraded(proto: ModelProto, constants: dict[str, Any]) -> ModelProto:
+def _upgraded(proto: ModelProto, version: int, constants: dict[str, Any]) -> ModelProto:
     """Return the model at OPSET or later, with inferred types. Large constants come back as inputs."""
     for name, value in constants.items():
         if math.prod(value.shape) <= _SMALL:
@@ -152,7 +148,6 @@ def _upgraded(proto: ModelProto, constants: dict[str, Any]) -> ModelProto:
             proto.graph.input.append(helper.make_tensor_value_info(name, element, value.shape))
     # Before this version, every initializer had to be an input.
     proto.ir_version = max(proto.ir_version, 4)
-    version = next((opset.version for opset in proto.opset_import if not opset.domain), OPSET)
     if version < OPSET and proto.graph.node:
         try:
             converted = version_converter.convert_version(proto, OPSET)
@@ -160,18 +155,12 @@ def _upgraded(proto: ModelProto, constants: dict[str, Any]) -> ModelProto:
             subject = described(_first_unconvertible(proto))
             raise ValueError(f"Model: {subject} cannot be converted from opset {version}: {error}") from error
         for field in ("node", "initializer"):
-            _keep(getattr(proto.graph, field), list(getattr(converted.graph, field)))
-        _keep(proto.opset_import, list(converted.opset_import))
+            set_items(getattr(proto.graph, field), list(getattr(converted.graph, field)))
+        set_items(proto.opset_import, list(converted.opset_import))
     try:
         return onnx.shape_inference.infer_shapes(proto)
     except onnx.shape_inference.InferenceError as error:
         raise ValueError(f"Model: the types of its tensors do not agree: {error}") from error
-
-
-def _use_standard_domain(node: NodeProto) -> None:
-    """ONNX Runtime's quantizer writes its own QuantizeLinear where the opset lacked 4 or 16 bits."""
-    if node.domain == MICROSOFT and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-        node.domain = ""
 
 
 def load(source: Any) -> Graph:
@@ -185,10 +174,11 @@ def load(source: Any) -> Graph:
     _name_nodes(proto.graph)
     _sort_nodes(proto.graph, constants)
     _check_nodes(proto)
-    proto = _upgraded(proto, constants)
+    version = next((opset.version for opset in proto.opset_import if not opset.domain), OPSET)
+    expand_qlinear_operators(proto.graph, version, constants)
+    proto = _upgraded(proto, version, constants)
     constants |= _take_constants(proto.graph)
-    _keep(proto.graph.input, [value for value in proto.graph.input if value.name not in constants])
+    set_items(proto.graph.input, [value for value in proto.graph.input if value.name not in constants])
     _name_nodes(proto.graph)
-    for node in all_nodes(proto.graph.node):
-        _use_standard_domain(node)
+    use_standard_quantizers(proto.graph.node)
     return Graph(proto, constants)

@@ -62,8 +62,8 @@ class Lowering:
         x = node.input[0]
         if dtype != TensorProto.FLOAT:
             x = self._add("Cast", x, to=TensorProto.FLOAT)
-        if layer.options.get("transA"):
-            x = self._add("Transpose", x)
+        if layer.options.get("transA") and (rank := layer.rank) > 1:
+            x = self._add("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
         divisor: Any = 1
         if w.input_scale is not None:
             divisor, w = w.input_scale, QuantizedArray(w.values, w.params)

@@ -1,5 +1,7 @@
 """The one public class."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -29,6 +31,19 @@ class Model:
 
     The other nodes run on the host, in the onnx package's reference evaluator. A node that neither can run is
     a ValueError here.
+
+    >>> import onnx
+    >>> model = Model(onnx.parser.parse_model('''
+    ...     <opset_import: ["": 21]>
+    ...     network (float[rows, 2] x) => (float[rows, 1] y) <float[2, 1] w = {127, 0.25}> {y = MatMul(x, w)}
+    ... '''))
+    >>> feeds = {"x": np.float32([[1, 4]])}
+    >>> q = model.quantize([feeds], activations=None)
+    >>> model.run(feeds)["y"].item(), q.run(feeds)["y"].item()
+    (128.0, 127.0)
+    >>> model.compare(q, feeds)["y"].max_error, model.sensitivity(q, feeds)["y"].max_error
+    (1.0, 1.0)
+    >>> q.save("int8.onnx")
     """
 
     def __init__(
@@ -37,7 +52,7 @@ class Model:
         opened = _core.open_device(device)
         self._build(_loading.load(path_or_proto), opened)
 
-    def _build(self, graph: Graph, device: Device) -> "Model":
+    def _build(self, graph: Graph, device: Device) -> Model:
         self._graph, self._device = graph, device
         self._schedule, self._layers = schedule_of(graph, device)
         return self
@@ -68,7 +83,7 @@ class Model:
         activations: Literal["static", "dynamic"] | None = "static",
         skip: Iterable[str] = (),
         rounding: Rounding = "even",
-    ) -> "Model":
+    ) -> Model:
         """Return a model whose float layers with constant weights are quantized, except those in `skip`.
 
         `weights` holds options of quant.quantize(), for weights seen as (K, N); by default, symmetric int8
@@ -80,7 +95,7 @@ class Model:
         )
         return Model.__new__(Model)._build(graph, self._device)
 
-    def compare(self, q: "Model", feeds: Feeds) -> LayerReports:
+    def compare(self, q: Model, feeds: Feeds) -> LayerReports:
         """Measure each layer's output in `q` against that in this model. Errors add up along the way."""
         layers = self._layers_in(q, "compare")
         names = [node.output[0] for node in layers]
@@ -96,7 +111,7 @@ class Model:
             )
         return LayerReports(reports)
 
-    def sensitivity(self, q: "Model", feeds: Feeds) -> LayerReports:
+    def sensitivity(self, q: Model, feeds: Feeds) -> LayerReports:
         """Measure this model's first output with one layer taken from `q`, for each that `q` changed."""
         layers = self._layers_in(q, "sensitivity")
         changed = {node.output[0]: node for node in layers if q._graph.makers.get(node.output[0]) != node}
@@ -116,7 +131,7 @@ class Model:
         """Write standard operators and MatMulNBits, or raise ValueError. A failure leaves the old file."""
         _saving.save(self._graph, path)
 
-    def _layers_in(self, q: "Model", caller: str) -> list[NodeProto]:
+    def _layers_in(self, q: Model, caller: str) -> list[NodeProto]:
         """Layers are matched by the names of their outputs, which quantizers tend to keep."""
         if not isinstance(q, Model):
             raise TypeError(f"{caller}: q must be a Model, as from quantize(), not a {type(q).__name__}")
@@ -127,7 +142,7 @@ class Model:
             )
         return layers
 
-    def _fed(self, node: NodeProto, q: "Model") -> list[str]:
+    def _fed(self, node: NodeProto, q: Model) -> list[str]:
         """Return the inputs of a layer that are no constants, which must be all that `q` needs for it."""
         names = [name for name in reads(node) if not self._graph.is_constant(name)]
         if q._schedule.plan(names, node.output[:1])[1]:
@@ -141,7 +156,7 @@ class Model:
         return _pickling.reduce("onnx.Model", state)
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "Model":
+    def _from_state(cls, state: dict[str, Any]) -> Model:
         graph = Graph(ModelProto.FromString(state["proto"]), state["constants"])
         return cls.__new__(cls)._build(graph, _core.default_device())
 

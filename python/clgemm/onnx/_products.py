@@ -9,8 +9,8 @@ from onnx import NodeProto, TensorProto
 import clgemm
 from clgemm import Device, Packed
 from clgemm.onnx import _nbits
-from clgemm.onnx._graph import Array, attributes, inputs
-from clgemm.onnx._operands import Operand, Operands, fixed, layer_step
+from clgemm.onnx._graph import Array, attributes, inputs, transposed
+from clgemm.onnx._operands import Operand, Operands, layer_step
 from clgemm.onnx._quantized import (
     codes_or_floats,
     constant_weights,
@@ -82,8 +82,8 @@ def _between_quantized_tensors(operands: Operands, node: NodeProto) -> list[Step
     if not ending:
         return []
     names = [name for side in node.input for name in operands.graph.makers[side].input]
-    run = partial(_requantized_product, activation=ending.activation, device=operands.device)
-    return [layer_step(node, ending.name, run, *map(operands.tensor, names), fixed(ending.output))]
+    run = partial(_requantized_product, device=operands.device)
+    return [ending.step(node, run, *map(operands.tensor, names))]
 
 
 def _is_plain_linear(operands: Operands, node: NodeProto, columns: int) -> bool:
@@ -110,7 +110,7 @@ def float_product(operands: Operands, node: NodeProto) -> list[Step]:
     run = partial(
         clgemm.gemm, alpha=options.get("alpha", 1.0), beta=options.get("beta", 1.0), device=operands.device
     )
-    left = operands.made(np.transpose, [a]) if options.get("transA") else operands.tensor(a)
+    left = operands.made(transposed, [a]) if options.get("transA") else operands.tensor(a)
     right = _right_operand(operands, b, is_transposed)
     step = layer_step(node, node.output[0], run, left, right, operands.tensor(c))
     return [step, *(_between_quantized_tensors(operands, node) if node.op_type == "MatMul" else [])]

@@ -102,6 +102,11 @@ class Ending(NamedTuple):
     output: QParams
     activation: str | None
     bias: Operand
+    bypassed: list[str]
+
+    def step(self, node: NodeProto, run: Callable[..., Any], *operands: Operand) -> Step:
+        ended = partial(run, output=self.output, activation=self.activation)
+        return layer_step(node, self.name, ended, *operands)._replace(bypassed=self.bypassed)
 
 
 def integer_ending(
@@ -124,7 +129,9 @@ def integer_ending(
         bias, scale, zero_point = map(operands.constant, inputs(source, 3))
         if bias.dtype != np.int32 or np.any(zero_point) or not np.allclose(scale, x.scale * w.scale, 1e-6, 0):
             return None
-    return Ending(quantizer.output[0], output, "relu" if relu else None, fixed(bias))
+    return Ending(
+        quantizer.output[0], output, "relu" if relu else None, fixed(bias), [name, quantizer.input[0]]
+    )
 
 
 def codes_or_floats(result: Any) -> Any:
@@ -140,6 +147,5 @@ def steps_with_quantized_weights(
     x = source[0] if source else operands.tensor(x_name)
     steps = [layer_step(node, node.output[0], run, x, fixed(w), operands.tensor(bias_name))]
     if source and (ending := integer_ending(operands, node, source[1], w.params, bias_name)):
-        run = partial(run, output=ending.output, activation=ending.activation)
-        steps.append(layer_step(node, ending.name, run, x, fixed(w), ending.bias))
+        steps.append(ending.step(node, run, x, fixed(w), ending.bias))
     return steps

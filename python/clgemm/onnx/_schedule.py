@@ -20,34 +20,38 @@ class Step(NamedTuple):
     inputs: Sequence[str]
     outputs: Sequence[str]
     run: Callable[[Values], Sequence[Any]]
+    bypassed: Sequence[str] = ()
+    """The tensors between the node and those outputs. If one is known, the step would ignore its value."""
 
 
 class Schedule:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._steps: list[Step] = []
-        self._makers: dict[str, int] = {}
+        self._makers: dict[str, list[int]] = {}
 
     def add(self, step: Step) -> None:
         """Steps come in the order of execution. A tensor is made by the first that can."""
         for name in step.outputs:
-            self._makers.setdefault(name, len(self._steps))
+            self._makers.setdefault(name, []).append(len(self._steps))
         self._steps.append(step)
 
     def plan(self, known: Iterable[str], wanted: Iterable[str]) -> tuple[list[Step], set[str]]:
         """Return the steps that lead from `known` to `wanted`, and the inputs that they lack."""
-        seen, pending, needed, lacking = set(known), list(wanted), set(), set()
+        given, steps = frozenset(known), self._steps
+        seen, pending, needed, lacking = set(given), list(wanted), set(), set()
         while pending:
             name = pending.pop()
             if name in seen or name in self._graph.constants:
                 continue
             seen.add(name)
             if name in self._makers:
-                needed.add(self._makers[name])
-                pending += self._steps[self._makers[name]].inputs
+                maker = next(index for index in self._makers[name] if given.isdisjoint(steps[index].bypassed))
+                needed.add(maker)
+                pending += steps[maker].inputs
             else:
                 lacking.add(name)
-        return [self._steps[index] for index in sorted(needed)], lacking
+        return [steps[index] for index in sorted(needed)], lacking
 
     def walk(self, known: Mapping[str, Any], wanted: Iterable[str]) -> Iterator[tuple[Step, Values]]:
         """Yield each step when it has run, with its inputs, its outputs and all that later steps read."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from clgemm.onnx._graph import MICROSOFT, Graph, all_nodes, reads, unused_name
+from clgemm.onnx._graph import MICROSOFT, Graph, all_nodes, reads, set_items, take_name
 
 
 class Writer:
@@ -22,9 +22,7 @@ class Writer:
         self._stem = ""
 
     def _new_name(self, role: str) -> str:
-        name = unused_name(f"{self._stem}/{role}", self._taken)
-        self._taken.add(name)
-        return name
+        return take_name(f"{self._stem}/{role}", self._taken)
 
     def keep(self, node: NodeProto) -> None:
         self._nodes.append(node)
@@ -68,10 +66,8 @@ class Writer:
                 nodes.append(node)
         proto = ModelProto()
         proto.CopyFrom(self._source.proto)
-        types = [value for value in proto.graph.value_info if value.name in needed]
-        del proto.graph.node[:], proto.graph.value_info[:]
-        proto.graph.node.extend(reversed(nodes))
-        proto.graph.value_info.extend(types)
+        set_items(proto.graph.node, nodes[::-1])
+        set_items(proto.graph.value_info, [value for value in proto.graph.value_info if value.name in needed])
         if MICROSOFT not in self._source.opsets and any(node.domain == MICROSOFT for node in nodes):
             proto.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
         return Graph(proto, {name: value for name, value in self._constants.items() if name in needed})
