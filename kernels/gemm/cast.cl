@@ -110,7 +110,10 @@ INLINE item_run read_run(global const char *src, const cast_params p, int line, 
 #if CONVERTS
     if (p.second_value_at) {
         const item_run second = gather(src, p, offsets + p.second_value_at);
-        return p.src_is_complex ? run | second : BITS_OF(FLOATS_OF(run) + FLOATS_OF(second));
+        if (p.src_is_complex) return run | second;
+        /* The first of a pair keeps bits that TF32 ignores. */
+        const item_run high = run & (ITEM_T)(-2 * TF32_HALF_UNIT);
+        return BITS_OF(isfinite(FLOATS_OF(run)) ? FLOATS_OF(high) + FLOATS_OF(second) : FLOATS_OF(run));
     }
 #endif
     return run;
