@@ -1,13 +1,18 @@
 """Products with NumPy arrays in and out, beside NumPy, CLBlast and ONNX Runtime."""
 
+import itertools
+from typing import Literal, NamedTuple
+
+import numpy as np
 import peers
 from comparison import Contenders, SpeedUp, compare
 from method import Contender, host_copies
-from operands import SUITE, TOLERANCES, Shape, operands, require_within, sampled_error
+from operands import SUITE, TOLERANCES, Shape, cube, operands, random_shapes, require_within, sampled_error
 
 import clgemm
 
 SHAPES = [shape for shape in SUITE if shape.operations < 2e11]
+_ORDERS: tuple[Literal["C", "F"], ...] = ("C", "F")
 
 
 def _rounds(shape: Shape) -> int:
@@ -42,11 +47,69 @@ def float32() -> None:
     compare("float32 and float16", SHAPES, contenders, speed_ups, rounds=_rounds)
 
 
+class _Layout(NamedTuple):
+    shape: Shape
+    a_order: Literal["C", "F"] = "C"
+    b_order: Literal["C", "F"] = "C"
+
+    def __str__(self) -> str:
+        return f"{self.shape}{', a.T' * (self.a_order == 'F')}{', b.T' * (self.b_order == 'F')}"
+
+
+def _against_numpy(title: str, cases: list[_Layout]) -> None:
+    def contenders(case: _Layout) -> Contenders:
+        a, b = operands(case.shape, "float32")
+        arguments = [
+            (np.asarray(a, order=case.a_order), np.asarray(b, order=case.b_order))
+            for a, b in host_copies(a, b)
+        ]
+        ours, theirs = Contender(clgemm.gemm, arguments), Contender(peers.numpy(a, b).function, arguments)
+        require_within(sampled_error(ours.result(), a, b), TOLERANCES["float32"])
+        return {"clgemm": ours, "NumPy": theirs}
+
+    compare(title, cases, contenders, [SpeedUp("clgemm", ["NumPy"])], rounds=lambda case: 5)
+
+
+def layouts() -> None:
+    narrow = [Shape(4096, n, 1024) for n in (1, 8, 37)]
+    cases = [
+        *(_Layout(cube(1024), a, b) for a in _ORDERS for b in _ORDERS),
+        *(_Layout(Shape(m, 4096, 4096), b_order="F") for m in (1, 16, 128)),
+        *(_Layout(shape, order) for order in _ORDERS for shape in narrow),
+        _Layout(Shape(2000, 2000, 48), b_order="F"),
+        _Layout(cube(256)),
+    ]
+    _against_numpy("float32, transposed or narrow", cases)
+
+
+def random_layouts() -> None:
+    orders = itertools.cycle(itertools.product(_ORDERS, _ORDERS))
+    shapes = [shape for shape in random_shapes(6000) if 2e7 < shape.operations < 2e10][:20]
+    _against_numpy("float32, random shapes", [_Layout(shape, *next(orders)) for shape in shapes])
+
+
 def float64() -> None:
     def contenders(shape: Shape) -> Contenders:
         return {"clgemm": _gemm(shape, "float64"), "NumPy": peers.numpy(*operands(shape, "float64"))}
 
     compare("float64", SHAPES, contenders, [SpeedUp("clgemm", ["NumPy"])], rounds=_rounds)
+
+
+def uint8_by_int8() -> None:
+    """The pair that ONNX Runtime is tuned for, alone and on fewer of the largest shapes."""
+
+    def contenders(shape: Shape) -> Contenders:
+        peer = peers.onnx_runtime("ONNX Runtime", *operands(shape, "uint8", "int8"))
+        return {"clgemm": _gemmlowp(shape, "int8"), **peer}
+
+    shapes = [shape for shape in SHAPES if shape.operations < 1e11 or shape == cube(4096)]
+    compare(
+        "uint8 a times a prepared int8 b",
+        shapes,
+        contenders,
+        [SpeedUp("clgemm", ["ONNX Runtime"])],
+        rounds=lambda shape: 5,
+    )
 
 
 def uint8() -> None:

@@ -1,4 +1,4 @@
-"""NumPy, CLBlast and ONNX Runtime as contenders. One that is not installed is left out, with a notice."""
+"""NumPy, CLBlast, ONNX Runtime and llama.cpp as contenders. One that is absent is left out, with a notice."""
 
 import ctypes
 import functools
@@ -7,6 +7,7 @@ import math
 from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 from typing import Any
 
+import ggml
 import numpy as np
 from method import Contender, copies, host_copies
 from operands import Array, Shape, operands, require_within, sampled_error
@@ -144,19 +145,45 @@ def onnx_runtime(name: str, a: Array, b: Array) -> dict[str, Contender | None]:
     return {name: contender if sampled_error(contender.result(), a, b) == 0 else None}
 
 
+def _by_column(w: quant.QuantizedArray) -> tuple[Array, Array]:
+    """The codes of q4_0 weights, from 0 to 15, and their scales."""
+    return (np.asarray(w.values).T + 8).astype(np.uint8), np.asarray(w.params.scale, np.float32).T
+
+
 def matmul_nbits(x: Array, w: quant.QuantizedArray) -> dict[str, Contender]:
     """ONNX Runtime on q4_0 weights, at the accuracy level at which it quantizes x to int8 in blocks too."""
     if not _has_onnx_runtime():
         return {}
-    (k, n), codes = w.shape, (np.asarray(w.values).T + 8).astype(np.uint8)
+    (k, n), (codes, scales) = w.shape, _by_column(w)
     constants = {
         "b": (codes[:, ::2] | codes[:, 1::2] << 4).reshape(n, k // 32, 16),
-        "scales": np.asarray(w.params.scale, np.float32).T.flatten(),
+        "scales": scales.flatten(),
     }
     attributes = {"K": k, "N": n, "bits": 4, "block_size": 32, "accuracy_level": 4}
     contender = _in_onnx_runtime("MatMulNBits", x, constants, "float32", domain="com.microsoft", **attributes)
     require_within(sampled_error(contender.result(), x, np.asarray(w.dequantize())), 0.02, "MatMulNBits")
     return {"MatMulNBits": contender}
+
+
+@functools.cache
+def _open_ggml() -> ggml.Library | None:
+    try:
+        return ggml.Library()
+    except OSError as error:
+        print(f"llama.cpp is left out: {error}")
+        return None
+
+
+def llama_cpp(x: Array, w: quant.QuantizedArray) -> dict[str, Contender]:
+    """On q4_0 weights, repacked as for a model. It quantizes x in blocks, and writes into one array."""
+    library = _open_ggml()
+    if not library:
+        return {}
+    blocks, out = ggml.q4_0_blocks(*_by_column(w)), np.empty((len(x), w.shape[1]), np.float32)
+    arguments = [(ggml.Layer(library, len(x), blocks), x.copy(), out) for _ in copies(blocks.nbytes)]
+    contender = Contender(ggml.Layer.__call__, arguments)
+    require_within(sampled_error(contender.result(), x, np.asarray(w.dequantize())), 0.02, "llama.cpp")
+    return {"llama.cpp": contender}
 
 
 def numpy(a: Array, b: Array) -> Contender:

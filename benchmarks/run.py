@@ -32,8 +32,8 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
         limits.interruption,
     ]
     if not compares_with_torch():
-        products = [cpu.float32, cpu.float64, cpu.uint8, any_dtype.matmul]
-        products += [weight_only.block_dots, convolution.convolution]
+        products = [cpu.float32, cpu.layouts, cpu.random_layouts, cpu.float64, cpu.uint8, cpu.uint8_by_int8]
+        products += [any_dtype.matmul, weight_only.block_dots, convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
     import gpu_convolution
     import gpu_products as gpu

@@ -99,11 +99,12 @@ def block_dots() -> None:
 
     def contenders(shape: Shape) -> Contenders:
         w = weights(shape.n, shape.k)
-        peer = peers.matmul_nbits(random((shape.m, shape.k), "float32"), w.copies[0])
+        x = random((shape.m, shape.k), "float32")
+        peer = peers.matmul_nbits(x, w.copies[0]) | peers.llama_cpp(x, w.copies[0])
         return {"clgemm": _ours(shape, w, "int8"), **peer, _peer_name(): _peer(shape)}
 
     shapes = [*(Shape(m, 8192, 4096) for m in (1, 4, 16, 128, 512)), *(Shape(m, 1536, 576) for m in (1, 50))]
-    speed_ups = [SpeedUp("clgemm", ["MatMulNBits"]), SpeedUp("clgemm", [_peer_name()])]
+    speed_ups = [SpeedUp("clgemm", ["MatMulNBits", "llama.cpp"]), SpeedUp("clgemm", [_peer_name()])]
     compare("q4_0 weights, with rows quantized to int8", shapes, contenders, speed_ups)
 
 

@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #ifdef __x86_64__
@@ -71,6 +72,23 @@ static unsigned nvidia_capabilities(inspection *of)
            (major == 9 && minor == 0 ? CLG_CAP_WGMMA : 0);
 }
 
+/* An intrinsic that the compiler's target lacks ends the process, and this variable changes the target. */
+static bool calls_intrinsics(const clg_device_info *info)
+{
+    return strcmp(info->platform, "Intel(R) OpenCL") == 0 && !getenv("CL_CONFIG_CPU_TARGET_ARCH");
+}
+
+/* So does a wrong signature, and vpdpbusd's depends on the version of LLVM, so only a tested release calls
+ * it. Of the two kinds of VNNI, that runtime is known to look only for AVX-512's. */
+#ifdef __x86_64__
+static bool calls_vnni(const clg_device_facts *facts)
+{
+    static const char tested[] = "2026.22.11.";
+    return facts->calls_intrinsics && strncmp(facts->info.driver_version, tested, sizeof tested - 1) == 0 &&
+           __builtin_cpu_supports("avx512vnni");
+}
+#endif
+
 /* A CPU device is the host's own processor. PoCL passes inline assembly through, even for instructions that
  * are newer than the processor it compiles for. */
 static unsigned cpu_capabilities(const clg_device_facts *facts)
@@ -79,7 +97,7 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
 #ifdef __x86_64__
     enum { FEATURES = 7, AVX512_VNNI_IN_ECX = 1 << 11, AVX_VNNI_IN_EAX = 1 << 4 };
     unsigned eax, ebx, ecx, edx;
-    if (strcmp(facts->info.platform, POCL) != 0) return 0;
+    if (strcmp(facts->info.platform, POCL) != 0 && !calls_vnni(facts)) return 0;
     if (facts->vector_bytes == 64 && __get_cpuid_count(FEATURES, 0, &eax, &ebx, &ecx, &edx) &&
         ecx & AVX512_VNNI_IN_ECX)
         capabilities |= CLG_CAP_VNNI_512;
@@ -146,9 +164,9 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         facts->target = &clg_cpu_target;
         facts->vector_bytes =
             (int)clg_clamp(4L * query_uint(of, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16, 64);
+        facts->calls_intrinsics = calls_intrinsics(info);
         facts->capabilities = cpu_capabilities(facts);
         facts->byte_vector_bytes = byte_vector_bytes(facts);
-        facts->calls_intrinsics = strcmp(info->platform, "Intel(R) OpenCL") == 0;
         /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
         facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {

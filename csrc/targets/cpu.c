@@ -11,21 +11,20 @@
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
 #define WEIGHTS(bits) \
-    ONE_ROW("weights" #bits "_1"), {.variant = "weights" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 64}
+    ONE_ROW("weights" #bits "_1"), {.variant = "weights" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 24}
 #define DOTS(stem) ONE_ROW(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
-    DOTS("dots_vnni512"), DOTS("dots512"), DOTS("dots_vnni256"), DOTS("dots256"),
-    /* With more rows, the ordinary kernels win back the time that expanding quantized weights takes. */
+    ONE_ROW("dots_vnni512_1"), {.variant = "dots_vnni512_4", .arithmetic = CLG_SINGLE, .max_m = 16},
+    {.variant = "dots_vnni512_6", .arithmetic = CLG_SINGLE},
+    DOTS("dots512"), DOTS("dots_vnni256"), DOTS("dots256"),
+    /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
     WEIGHTS(512), WEIGHTS(256), WEIGHTS(128),
     ONE_ROW("cpu512_1"), ONE_ROW("vnni512_1_packed"), ONE_ROW("cpu512_1_packed"),
     MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
     ONE_ROW("cpu256_1"), ONE_ROW("vnni256_1_packed"), ONE_ROW("cpu256_1_packed"),
     MANY_ROWS("vnni256_6"), MANY_ROWS("cpu256_6"),
     ONE_ROW("cpu128_1"), ONE_ROW("cpu128_1_packed"), MANY_ROWS("cpu128_6"),
-    /* For weights that cannot be expanded. */
-    {.variant = "weights512_4", .arithmetic = CLG_HALF}, {.variant = "weights256_4", .arithmetic = CLG_HALF},
-    {.variant = "weights128_4", .arithmetic = CLG_HALF},
     {0},
 };
 /* clang-format on */

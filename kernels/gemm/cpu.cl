@@ -1,189 +1,130 @@
 /* The CPU kernel. One work-item, with no barriers, computes a block of results that suits a core's
  * second-level cache, in register tiles of TILE_ROWS rows by two vectors.
  *
- * For each range of K it copies its rows of A into private memory, then one panel of B at a time, turning
- * both into words (see words.cl). With B_IN_PLACE it reads B where it lies instead, which suits a packed B,
- * or one that only one tile will read.
+ * For each range of K it copies its rows of A, then one panel of B at a time (see cache_blocks.cl). With
+ * B_IN_PLACE it reads a packed B where it lies instead. While it multiplies, it fetches what it will need
+ * next.
  *
- * Compile time: those of words.cl; TILE_ROWS, B_IN_PLACE, B_IS_PACKED, STREAM_TERMS;
- *               MAX_ROWS, MAX_TILES and MAX_WORDS, which bound the block.
- * Run time:     A's strides; B's strides, or panels two vectors wide; the block's size.
- * Edges:        what lies outside an operand reads as zero. */
+ * Compile time: those of cache_blocks.cl; B_IN_PLACE; ROOM_BYTES, for the copies and the sums.
+ * Run time:     A's strides; B's, which for packed panels two vectors wide lead only to a panel's rows; the
+ *               block's size, in whole steps of K.
+ * Edges:        terms past the last read as zero. Rows and columns past the last are dropped. */
 
-#define PANEL_COLUMNS (2 * LANES)
-/* For the last rows of a block. Few rows of floats wait for memory, so they would gain nothing by it. */
+/* For the last rows of a block. */
 #define SHORT_TILE_ROWS 4
-#define HAS_SHORT_TILE (TILE_ROWS > SHORT_TILE_ROWS && TERMS_PER_WORD > 1)
-/* Off a power of two, so that a tile's rows fall into different cache sets. */
-#define ROW_PITCH (MAX_WORDS + 16)
-
-typedef union {
-    SUM_T words[MAX_ROWS * ROW_PITCH];
-    TERM_T terms[MAX_ROWS * ROW_PITCH * TERMS_PER_WORD];
-    VECTOR(TERM_T, 16) runs[MAX_ROWS * ROW_PITCH * TERMS_PER_WORD / 16];
-} a_block;
+#define B_STRIP_WORDS 1024 /* the depths of its panels together */
+#define DST_STRIP_PANELS 2
+/* A tile's sums lie row by row. */
+#define TILE_RUNS (2 * TILE_ROWS)
+#define READS_ONE_ROW (TILE_ROWS == 1 && !B_IS_PACKED && !B_IS_QUANTIZED && TERMS_PER_WORD < 4)
 
 typedef struct {
-    sum_run runs[TILE_ROWS][2];
-} register_tile;
-
-typedef struct {
-    global const B_T *first;
-    long across, down;
-    int columns, terms;
-    global const char *ahead; /* is prefetched as a packed panel is read in place, so many bytes to a word */
-    long ahead_bytes;
+    operand in_place;
+    CACHED sum_run *copy;
+    int words;
 } b_panel;
 
-INLINE void copy_a(a_block *block, global const A_T *a, const matrix_layout layout, int rows, int terms)
+INLINE sum_run panel_words(const b_panel panel, long word, int side)
 {
-    for (int i = 0; i < (rows + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS; i++) {
-        global const A_T *row = a + i * layout.line_stride;
-        VECTOR(TERM_T, 16) *copy = block->runs + i * (ROW_PITCH * TERMS_PER_WORD / 16);
-        int k = 0;
-        prefetch_lines(row + 2 * layout.line_stride, CACHE_LINE_BYTES,
-                       terms * sizeof(A_T) / CACHE_LINE_BYTES);
-        if (layout.depth_stride == 1 && i < rows)
-            for (; k + 16 <= terms; k += 16) *copy++ = read_a_terms(row + k, 1, 16);
-        for (; k < terms; k += 16)
-            *copy++ =
-                read_a_terms(row + k * layout.depth_stride, layout.depth_stride, i < rows ? terms - k : 0);
-    }
+    return B_IN_PLACE ? packed_words(panel.in_place, word, side) : panel.copy[2 * word + side];
 }
 
-/* The words at the start of the panel that need no guards. */
-INLINE int whole_words(const b_panel panel)
-{
-    if (B_IS_PACKED) return (panel.terms + TERMS_PER_WORD - 1) / TERMS_PER_WORD;
-    return panel.across == 1 && panel.columns >= PANEL_COLUMNS ? panel.terms / TERMS_PER_WORD : 0;
-}
+enum { NEXT_A, NEXT_B, NEXT_DST, LOOKAHEADS };
 
-INLINE sum_run panel_words(const b_panel panel, long word, int side, bool is_whole)
+/* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
+INLINE void multiply_tile(CACHED sum_run *tile, int first_row, int rows, int sides, bool is_first,
+                          CACHED const sum_run *a_tile, const b_panel panel, lookahead ahead[LOOKAHEADS])
 {
-    global const B_T *b = panel.first + word * TERMS_PER_WORD * panel.down;
-    if (B_IS_PACKED) return read_packed_words(b + side * LANES * TERMS_PER_WORD);
-    if (is_whole) return read_b_words(b + side * LANES, 1, panel.down, LANES, TERMS_PER_WORD);
-    return read_b_words(b + side * LANES * panel.across, panel.across, panel.down,
-                        panel.columns - side * LANES, panel.terms - word * TERMS_PER_WORD);
-}
-
-INLINE void copy_b(sum_run *copy, const b_panel panel, int words)
-{
-    int w = 0;
-    for (; w < whole_words(panel); w++)
-        copy[2 * w] = panel_words(panel, w, 0, true), copy[2 * w + 1] = panel_words(panel, w, 1, true);
-    for (int i = 2 * w; !B_IS_PACKED && i < 2 * words; i++) copy[i] = panel_words(panel, i / 2, i % 2, false);
-}
-
-/* Each of a panel's tiles asks for its share of the next panel or, in a plain B, of what lies a few lines on.
- */
-INLINE void prefetch_share(b_panel *panel, global const B_T *next, int tile, int tiles)
-{
-    if (B_IS_PACKED && B_IN_PLACE) {
-        panel->ahead_bytes = (PANEL_COLUMNS * TERMS_PER_WORD * (int)sizeof(B_T) + tiles - 1) / tiles;
-        panel->ahead = (global const char *)next + tile * whole_words(*panel) * panel->ahead_bytes;
-    } else if (TILE_ROWS > 1 && tiles > 1) {
-        const long spacing = B_IS_PACKED ? CACHE_LINE_BYTES / sizeof(B_T) : panel->down;
-        const int lines = (B_IS_PACKED ? panel->terms * PANEL_COLUMNS / spacing : panel->terms) / tiles + 1;
-        prefetch_lines(next + tile * lines * spacing, spacing * sizeof(B_T), lines);
-    }
-}
-
-INLINE void add_word(register_tile *sums, int rows, const SUM_T *a, sum_run b_left, sum_run b_right)
-{
-    UNROLLED
-    for (int i = 0; i < TILE_ROWS; i++) {
-        if (i >= rows) continue;
-        sums->runs[i][0] = multiply_add(sums->runs[i][0], a[i * ROW_PITCH], b_left);
-        sums->runs[i][1] = multiply_add(sums->runs[i][1], a[i * ROW_PITCH], b_right);
-    }
-}
-
-/* Unrolling would let the compiler regroup integer sums, which takes more registers than there are. */
-#if TERMS_PER_WORD == 2
-#define INNER_LOOP NOT_UNROLLED
-#else
-#define INNER_LOOP _Pragma("unroll 4")
-#endif
-
-INLINE void multiply_tile(register_tile *tile, int rows, bool is_first, const SUM_T *a, const b_panel panel,
-                          const sum_run *b_copy, int words)
-{
-    register_tile sums;
-    UNROLLED
-    for (int i = 0; i < 2 * TILE_ROWS; i++) sums.runs[i / 2][i % 2] = 0;
-    long w = 0;
-    if (B_IN_PLACE) {
-        INNER_LOOP
-        for (; w < whole_words(panel); w++) {
-            if (B_IS_PACKED) prefetch_lines(panel.ahead + w * panel.ahead_bytes, 0, 1);
-            add_word(&sums, rows, a + w, panel_words(panel, w, 0, true), panel_words(panel, w, 1, true));
+    CACHED const SUM_T *a = (CACHED const SUM_T *)a_tile + first_row * STEP_WORDS;
+    sum_run sums[TILE_RUNS] = {0};
+    NOT_UNROLLED
+    for (long step = 0; step < panel.words; step += STEP_WORDS, a += TILE_ROWS * STEP_WORDS) {
+        UNROLLED
+        for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
+        const long words = min((long)STEP_WORDS, panel.words - step);
+        /* Unrolling would let the compiler regroup integer sums, which takes more registers than there are.
+         */
+        NOT_UNROLLED
+        for (long w = 0; w < words; w++) {
+            const sum_run b[2] = {panel_words(panel, step + w, 0), panel_words(panel, step + w, sides - 1)};
+            UNROLLED
+            for (int i = 0; i < TILE_RUNS; i++)
+                if (i / 2 < rows && i % 2 < sides)
+                    sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS + w], b[i % 2]);
         }
-        if (!B_IS_PACKED)
-            for (; w < words; w++)
-                add_word(&sums, rows, a + w, panel_words(panel, w, 0, false),
-                         panel_words(panel, w, 1, false));
-    } else {
-        INNER_LOOP
-        for (; w < words; w++) add_word(&sums, rows, a + w, b_copy[2 * w], b_copy[2 * w + 1]);
     }
+    CACHED sum_run *kept = tile + 2 * first_row;
     if (!is_first) {
         UNROLLED
-        for (int i = 0; i < 2 * TILE_ROWS; i++) sums.runs[i / 2][i % 2] += tile->runs[i / 2][i % 2];
+        for (int i = 0; i < TILE_RUNS; i++)
+            if (i / 2 < rows && i % 2 < sides) sums[i] += kept[i];
     }
     UNROLLED
-    for (int i = 0; i < 2 * TILE_ROWS; i++) tile->runs[i / 2][i % 2] = sums.runs[i / 2][i % 2];
+    for (int i = 0; i < TILE_RUNS; i++)
+        if (i / 2 < rows && i % 2 < sides) kept[i] = sums[i];
 }
 
-/* Adds STREAM_TERMS rows of a plain B to one row of sums. Memory sets the pace: the fewer instructions
- * between loads, the more are in flight, and each load keeps to one row so that its stride is predicted. */
-INLINE void stream_rows(register_tile *tiles, const SUM_T *a, global const B_T *b, long down, int panels)
+/* The short tiles that `rows` last rows take, or 0 where a whole one is as quick. */
+INLINE int short_tiles_for(int rows)
 {
-    SUM_T words[STREAM_TERMS / TERMS_PER_WORD];
-    UNROLLED
-    for (int w = 0; w < STREAM_TERMS / TERMS_PER_WORD; w++) words[w] = a[w];
-    NOT_UNROLLED
-    for (long j = 0; j < panels; j++) {
-        const b_panel panel = {b + j * PANEL_COLUMNS, 1, down};
-        UNROLLED
-        for (int side = 0; side < 2; side++) {
-            sum_run sums = 0;
-            UNROLLED
-            for (int w = 0; w < STREAM_TERMS / TERMS_PER_WORD; w++)
-                sums = multiply_add(sums, words[w], panel_words(panel, w, side, true));
-            tiles[j].runs[0][side] += sums;
-        }
+    return TILE_ROWS > SHORT_TILE_ROWS && rows <= (TILE_ROWS - 1) / SHORT_TILE_ROWS * SHORT_TILE_ROWS
+               ? (rows + SHORT_TILE_ROWS - 1) / SHORT_TILE_ROWS
+               : 0;
+}
+
+/* Leaves out much of what lies past the last row or column. */
+INLINE void multiply_part_of_tile(CACHED sum_run *tile, int rows, bool is_first, CACHED const sum_run *a_tile,
+                                  const b_panel panel, lookahead ahead[LOOKAHEADS])
+{
+    if (panel.in_place.lines <= LANES) {
+        multiply_tile(tile, 0, TILE_ROWS, 1, is_first, a_tile, panel, ahead);
+    } else if (short_tiles_for(rows)) {
+        NOT_UNROLLED
+        for (int row = 0; row < rows; row += SHORT_TILE_ROWS)
+            multiply_tile(tile, row, SHORT_TILE_ROWS, 2, is_first, a_tile, panel, ahead);
+    } else {
+        multiply_tile(tile, 0, TILE_ROWS, 2, is_first, a_tile, panel, ahead);
     }
 }
 
 /* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). The corrections are the last two
  * terms. */
-#define IS_CORRECTED (TERMS_PER_WORD == 4)
-
-INLINE void correct_rows(uint *corrections, const a_block *block, int rows, int words)
+INLINE void correct_rows(CACHED uint *corrections, bool is_first, const a_copy a, int rows, int words)
 {
-    for (int i = 0; B_SHIFT && i < rows; i++) {
-        uint sum = 0;
-        for (int k = 0; k < 4 * words; k++) sum += block->terms[4 * i * ROW_PITCH + k];
-        corrections[i] += B_SHIFT * (sum - A_SHIFT * 4 * words);
-    }
-}
-
-INLINE void correct_columns(sum_run corrections[2], bool is_first, const b_panel panel, const sum_run *b_copy,
-                            int words)
-{
-    for (int side = 0; IS_CORRECTED && side < 2; side++) {
+#if TERMS_PER_WORD == 4
+    const int padded_words = (words + LANES - 1) / LANES * LANES;
+    NOT_UNROLLED
+    for (int row = 0; B_SHIFT && row < rows; row++) {
         sum_run sums = 0;
-        for (int w = 0; A_SHIFT && w < words; w++)
-            sums = multiply_add(sums, A_SHIFT * 0x01010101u,
-                                B_IN_PLACE ? panel_words(panel, w, side, true) : b_copy[2 * w + side]);
-        corrections[side] = is_first ? -sums : corrections[side] - sums;
+        NOT_UNROLLED
+        for (int w = 0; w < words; w += LANES)
+            sums = multiply_add(sums, *run_of(row_of(a, row), w), EVERY_BYTE);
+        uint shares[LANES], sum = 0;
+        VSTORE(LANES)(sums, 0, shares);
+        for (int i = 0; i < LANES; i++) sum += shares[i];
+        corrections[row] = (is_first ? 0 : corrections[row]) + B_SHIFT * (sum - A_SHIFT * 4 * padded_words);
     }
+#endif
 }
 
-INLINE sum_run corrected(sum_run sums, const uint *row_correction, const sum_run *column_correction)
+INLINE void correct_columns(CACHED sum_run *corrections, bool is_first, const b_panel panel)
 {
-    return IS_CORRECTED ? sums + *row_correction + *column_correction : sums;
+    if (!A_SHIFT) return;
+    const int last_side = panel.in_place.lines > LANES;
+    sum_run sums[2] = {0};
+    NOT_UNROLLED
+    for (int w = 0; w < panel.words; w++) {
+        sums[0] = multiply_add(sums[0], A_SHIFT * EVERY_BYTE, panel_words(panel, w, 0));
+        sums[1] = multiply_add(sums[1], A_SHIFT * EVERY_BYTE, panel_words(panel, w, last_side));
+    }
+    for (int side = 0; side < 2; side++) corrections[side] = (is_first ? 0 : corrections[side]) - sums[side];
+}
+
+INLINE sum_run corrected(sum_run sums, CACHED const uint *row_correction,
+                         CACHED const sum_run *column_correction)
+{
+    if (B_SHIFT) sums += (SUM_T)*row_correction;
+    return A_SHIFT ? sums + *column_correction : sums;
 }
 
 /* Only then do the guards take much of its time, and only then is it quick to compile once for each row. */
@@ -194,13 +135,13 @@ INLINE sum_run corrected(sum_run sums, const uint *row_correction, const sum_run
 #endif
 
 /* Storing each tile as it is finished lets its writes overlap the next one's arithmetic. */
-INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_row, int first_column,
-                       const uint *row_corrections, const sum_run column_corrections[2])
+INLINE void store_tile(const epilogue *ep, CACHED const sum_run *tile, int first_row, int first_column,
+                       CACHED const uint *row_corrections, CACHED const sum_run *column_corrections)
 {
     const bool is_inside =
         EPILOGUE_IS_SHORT && sink_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS);
     NOT_UNROLLED
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < 2 && first_column + side * LANES < ep->n; side++) {
         const epilogue_columns columns = epilogue_load_columns(ep, first_column + side * LANES);
         if (is_inside) {
             UNROLLED
@@ -208,7 +149,7 @@ INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_
                 const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
                 sink_store_inside(
                     ep, &row, &columns,
-                    corrected(tile->runs[i][side], row_corrections + i, column_corrections + side));
+                    corrected(tile[2 * i + side], row_corrections + i, column_corrections + side));
             }
             continue;
         }
@@ -216,82 +157,142 @@ INLINE void store_tile(const epilogue *ep, const register_tile *tile, int first_
         for (int i = 0; i < TILE_ROWS; i++) {
             const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
             sink_store(ep, &row, &columns,
-                       corrected(tile->runs[i][side], row_corrections + i, column_corrections + side));
+                       corrected(tile[2 * i + side], row_corrections + i, column_corrections + side));
         }
+    }
+}
+
+/* A work-item's share of the product. Its operands start at its first row and column, and at term 0. */
+typedef struct {
+    operand a, b;
+    int rows, row_tiles, panels, depth;
+} block;
+
+/* Terms from `k` on. After the last range, the next is the first of the next work-group's block, which most
+ * likely lies below this one, or else to its right. */
+typedef struct {
+    int k, terms, next_k;
+    bool is_first, is_last;
+    int turns; /* that the lookaheads get during each panel */
+} k_range;
+
+INLINE k_range range_from(int k, const block of, const tile_place place)
+{
+    int terms = min(of.depth, place.k_end - k);
+    if (READS_ONE_ROW && terms > STEP_TERMS) terms -= terms % STEP_TERMS;
+    const bool is_last = k + terms == place.k_end;
+    const int passes = of.row_tiles - 1 + max(short_tiles_for(of.rows - (of.row_tiles - 1) * TILE_ROWS), 1);
+    const k_range range = {k,
+                           terms,
+                           is_last ? place.k_begin : k + terms,
+                           k == place.k_begin,
+                           is_last,
+                           passes * ((terms + STEP_TERMS - 1) / STEP_TERMS)};
+    return range;
+}
+
+/* The first column, within the block, and the first term of what is multiplied after `panels` panels. */
+INLINE int2 place_after(int panels, const block of, const k_range range)
+{
+    if (panels < of.panels) return (int2)(panels * PANEL_COLUMNS, range.k);
+    const bool goes_right = range.is_last && of.rows == of.a.lines;
+    return (int2)(goes_right ? of.panels * PANEL_COLUMNS : 0, range.next_k);
+}
+
+/* Before panel j. A row-major B and the result are fetched in strips of panels, for longer stretches. */
+INLINE void aim_lookaheads(lookahead ahead[LOOKAHEADS], int j, const block of, const k_range range,
+                           const epilogue *ep, int first_row, int first_column)
+{
+    if (j == 0)
+        ahead[NEXT_A] = look_at_operand(part_from(of.a, range.is_last ? of.rows : 0, range.next_k), of.rows,
+                                        of.depth, of.panels * range.turns);
+    const uint strip = B_IS_PACKED || of.b.line_stride != 1
+                           ? 1
+                           : clamp(B_STRIP_WORDS * TERMS_PER_WORD / of.depth, 1, of.panels);
+    if (!B_IS_QUANTIZED && j % strip == 0) {
+        const int panels = min((int)strip, of.panels - j), turns = panels * range.turns;
+        const int2 next = place_after(j + panels, of, range);
+        const operand b = part_from(of.b, next.x, next.y);
+        ahead[NEXT_B] = B_IS_PACKED ? look_at(b.first, 0, b.lines > 0,
+                                              min(of.depth, b.terms) * PANEL_COLUMNS * sizeof(B_T), turns)
+                                    : look_at_operand(b, strip * PANEL_COLUMNS, of.depth, turns);
+    }
+    if (TILE_ROWS > 1 && range.is_last && ep->e.dst_column_stride == 1 && j % DST_STRIP_PANELS == 0) {
+        const int next = j + DST_STRIP_PANELS;
+        ahead[NEXT_DST] =
+            look_at((global const char *)sink_address(ep, first_row, first_column + next * PANEL_COLUMNS),
+                    ep->e.dst_row_stride * sizeof(DST_T), next < of.panels ? of.rows : 0,
+                    DST_STRIP_PANELS * PANEL_COLUMNS * sizeof(DST_T), DST_STRIP_PANELS * range.turns);
     }
 }
 
 KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
 {
-    register_tile tiles[MAX_TILES];
-    a_block a_copy;
-    sum_run b_copy[2 * MAX_WORDS];
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * p.block_rows, rows = min(p.block_rows, p.m - first_row);
     const int first_column = place.column * p.block_columns,
               columns = min(p.block_columns, p.n - first_column);
-    const int row_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
-    const int panels = (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS;
     const reader rows_of_a = READER_OPEN(offsets);
-    global const A_T *a = reader_row(&rows_of_a, first_row);
-    global const B_T *b = OPERAND_B(offsets) + first_column / PANEL_COLUMNS * p.b.strip_stride;
-    const long down = B_IS_PACKED ? PANEL_COLUMNS : p.b.depth_stride;
-    uint row_corrections[MAX_ROWS];
-    sum_run column_corrections[IS_CORRECTED ? 2 * MAX_TILES : 2];
-    for (int i = 0; IS_CORRECTED && i < MAX_ROWS; i++) row_corrections[i] = 0;
+    const operand a = {
+        true, (global const char *)reader_row(&rows_of_a, 0), p.a.line_stride, p.a.depth_stride, p.m, p.k};
+    const operand b = {false, (global const char *)OPERAND_B(offsets), p.b.line_stride, p.b.depth_stride, p.n,
+                       p.k};
+    const block own = {part_from(a, first_row, 0),
+                       part_from(b, first_column, 0),
+                       rows,
+                       (rows + TILE_ROWS - 1) / TILE_ROWS,
+                       (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS,
+                       p.block_depth};
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
 
-    for (int k = place.k_begin; k < place.k_end; k += p.block_depth) {
-        const int terms = min(p.block_depth, place.k_end - k),
-                  words = (terms + TERMS_PER_WORD - 1) / TERMS_PER_WORD;
-        const bool is_first = k == place.k_begin, is_last = k + terms == place.k_end;
-        copy_a(&a_copy, a + k * p.a.depth_stride, p.a, rows, terms);
-        correct_rows(row_corrections, &a_copy, rows, words);
-        /* A narrow block spends much of its time on A, so it fetches the next terms, or rows, as it
-         * multiplies. */
-        global const A_T *next_a = is_last ? a + rows * p.a.line_stride : a + k + terms;
-        const int next_terms = min(p.block_depth, is_last ? p.k : place.k_end - k - terms);
-        const int next_a_lines = TILE_ROWS > 1 && p.a.depth_stride == 1 && panels <= 16
-                                     ? next_terms * sizeof(A_T) / CACHE_LINE_BYTES
-                                     : 0;
+    /* engine_cpu.c sizes the block so that these fit. */
+    CACHED sum_run room[ROOM_BYTES / sizeof(sum_run)];
+    const int depth_words = own.depth / TERMS_PER_WORD, padded_rows = own.row_tiles * TILE_ROWS;
+    CACHED sum_run *const b_copy = room;
+    const a_copy a_words = {b_copy + (B_IN_PLACE ? 0 : 2 * depth_words), depth_words};
+    CACHED sum_run *const column_corrections = row_of(a_words, padded_rows);
+    CACHED sum_run *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
+    CACHED uint *const row_corrections = (CACHED uint *)room + ROOM_BYTES / sizeof(uint) - padded_rows;
 
-        int j = 0;
-        if (TILE_ROWS == 1 && B_IN_PLACE && !B_IS_PACKED && terms == STREAM_TERMS && p.b.line_stride == 1 &&
-            !is_first && !is_last) {
-            j = columns / PANEL_COLUMNS;
-            stream_rows(tiles, a_copy.words, b + k * down, down, j);
-        }
-        for (; j < panels; j++) {
+    NOT_UNROLLED
+    for (int k = place.k_begin; k < place.k_end;) {
+        const k_range range = range_from(k, own, place);
+        const int words = words_in(range.terms);
+        copy_a(a_words, part_from(own.a, 0, k), rows, words);
+        correct_rows(row_corrections, range.is_first, a_words, padded_rows, words);
+        const int panels_done = READS_ONE_ROW ? add_one_row(tiles, range.is_first, a_words,
+                                                            part_from(own.b, 0, k), columns, words)
+                                              : 0;
+        lookahead ahead[LOOKAHEADS] = {0};
+        NOT_UNROLLED
+        for (int j = range.is_last ? 0 : panels_done; j < own.panels; j++) {
             const int column = first_column + j * PANEL_COLUMNS;
-            b_panel panel = {b + j * p.b.strip_stride + k * down, p.b.line_stride, down,
-                             columns - j * PANEL_COLUMNS, terms};
-            if (!B_IN_PLACE) copy_b(b_copy, panel, words);
-            sum_run *corrections = column_corrections + (IS_CORRECTED ? 2 * j : 0);
-            correct_columns(corrections, is_first, panel, b_copy, words);
-            global const B_T *next_b = !B_IS_PACKED     ? panel.first + 4 * CACHE_LINE_BYTES / sizeof(B_T)
-                                       : j + 1 < panels ? panel.first + p.b.strip_stride
-                                                        : b + (k + terms) * down;
-
-            for (int i = 0; i < row_tiles; i++) {
-                const int row = i * TILE_ROWS;
-                prefetch_share(&panel, next_b, i, row_tiles);
-                for (int line = j; line < next_a_lines; line += panels)
-                    prefetch_lines(next_a + row * p.a.line_stride + line * (CACHE_LINE_BYTES / sizeof(A_T)),
-                                   p.a.line_stride * sizeof(A_T), TILE_ROWS);
-                if (is_last)
-                    prefetch_lines(sink_address(&ep, first_row + row, column + 2 * PANEL_COLUMNS),
-                                   ep.e.dst_row_stride * sizeof(DST_T), TILE_ROWS);
+            const b_panel panel = {part_from(own.b, j * PANEL_COLUMNS, k), b_copy, words};
+            if (!READS_ONE_ROW) aim_lookaheads(ahead, j, own, range, &ep, first_row, first_column);
+#if B_IS_QUANTIZED
+            const int2 next = place_after(j + 1, own, range);
+            prefetch_weights(WEIGHTS_OPEN(), first_column + next.x, next.y, range.terms);
+            decode_b(b_copy, WEIGHTS_OPEN(), b, column, k, range.terms);
+#elif !B_IS_PACKED
+            if (j >= panels_done) copy_plain_b(b_copy, panel.in_place, words);
+#elif !B_IN_PLACE
+            copy_packed_b(b_copy, panel.in_place, words);
+#endif
+            correct_columns(column_corrections + 2 * j, range.is_first, panel);
+            NOT_UNROLLED
+            for (int i = 0, row = 0; i < own.row_tiles; i++, row += TILE_ROWS) {
                 /* With one range of K, a single tile serves them all and stays in the first-level cache. */
-                register_tile *tile = is_first && is_last ? tiles : tiles + j * row_tiles + i;
-                const SUM_T *a_words = a_copy.words + row * ROW_PITCH;
-                if (HAS_SHORT_TILE && rows - row <= SHORT_TILE_ROWS)
-                    multiply_tile(tile, SHORT_TILE_ROWS, is_first, a_words, panel, b_copy, words);
-                else
-                    multiply_tile(tile, TILE_ROWS, is_first, a_words, panel, b_copy, words);
-                if (is_last)
-                    store_tile(&ep, tile, first_row + row, column, row_corrections + row, corrections);
+                const bool is_kept = !range.is_first || !range.is_last || TILE_ROWS == 1;
+                CACHED sum_run *tile = tiles + (is_kept ? j * own.row_tiles + i : 0) * (long)TILE_RUNS;
+                if (j >= panels_done)
+                    multiply_part_of_tile(tile, rows - row, range.is_first, row_of(a_words, row), panel,
+                                          ahead);
+                if (range.is_last)
+                    store_tile(&ep, tile, first_row + row, column, row_corrections + row,
+                               column_corrections + 2 * j);
             }
         }
+        k += range.terms;
     }
 }

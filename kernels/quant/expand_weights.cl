@@ -6,25 +6,6 @@
  *               NORMALIZES, to divide each column by its column scale, which the product's epilogue undoes.
  */
 
-INLINE weight_blocks blocks_at(global const char *weights, const weights_params p, int k, int column)
-{
-    const uint down = (uint)min(k, p.k - 1) / p.layout.block_k;
-#if WORDS_SHARE_BLOCKS
-    return read_blocks(weights, p.layout, down, column);
-#else
-    SCALE_T scales[8], offsets[8];
-    ZERO_T zeros[8];
-    for (int i = 0; i < 8; i++) {
-        const uint across = (uint)min(column + i, p.n - 1) / p.layout.block_n;
-        global const char *record = weights + record_offset(p.layout, down, across);
-        scales[i] = *IN_RECORD(SCALE_T, record, 0, across);
-        offsets[i] = STORES_OFFSETS ? *IN_RECORD(SCALE_T, record, OFFSETS_AT, across) : 0;
-        zeros[i] = STORES_ZEROS ? *IN_RECORD(ZERO_T, record, ZEROS_AT, across) : 0;
-    }
-    return decode_blocks((stored_blocks){vload8(0, scales), vload8(0, offsets), vload8(0, zeros)}, p.layout);
-#endif
-}
-
 INLINE void write_terms(global DST_T *dst, const weights_params p, int k, int column,
                         const float8 terms[WORD_TERMS])
 {
@@ -74,7 +55,7 @@ KERNEL expand_weights(QUANT_ARGUMENTS, const weights_params p)
         float8 terms[WORD_TERMS];
         UNROLLED
         for (int t = 0; t < WORD_TERMS; t++) {
-            if (t == 0 || !WORDS_SHARE_BLOCKS) blocks = blocks_at(weights, p, k + t, column);
+            if (t == 0 || !WORDS_SHARE_BLOCKS) blocks = blocks_at(weights, p.layout, p.k, p.n, k + t, column);
             terms[t] = term_weights(words, t, blocks, CONSTANTS(codebook, p.layout.codebook_at)) * factors;
             if (k + t >= p.k) terms[t] = 0;
         }

@@ -16,7 +16,6 @@ typedef VECTOR(int, LANES) dot_run;
 /* Sums of two products are shorts. pmaddubsw never saturates on codes of up to 7 bits. */
 #define PARTIAL_QUADS (128 >> (LOW_BITS + HIGH_BITS))
 typedef short partial_run __attribute__((vector_size(4 * LANES)));
-typedef char byte_run __attribute__((vector_size(4 * LANES)));
 
 #if HAS_BUILTINS && LANES == 16
 #define pmaddubsw __builtin_ia32_pmaddubsw512

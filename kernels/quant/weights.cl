@@ -132,6 +132,29 @@ INLINE weight_blocks read_blocks(global const char *weights, const weights_layou
     return decode_blocks(load_blocks(weights + record_offset(layout, down, across), across), layout);
 }
 
+/* Those of a term and a run of columns, in (k, n) weights whose blocks may have any shape. */
+INLINE weight_blocks blocks_at(global const char *weights, const weights_layout layout, int k, int n,
+                               int term, int column)
+{
+    const uint down = (uint)min(term, k - 1) / layout.block_k;
+#if WORDS_SHARE_BLOCKS
+    return read_blocks(weights, layout, down, column);
+#else
+    SCALE_T scales[CODE_LANES], offsets[CODE_LANES];
+    ZERO_T zeros[CODE_LANES];
+    for (int i = 0; i < CODE_LANES; i++) {
+        const uint across = (uint)min(column + i, n - 1) / layout.block_n;
+        global const char *record = weights + record_offset(layout, down, across);
+        scales[i] = *IN_RECORD(SCALE_T, record, 0, across);
+        offsets[i] = STORES_OFFSETS ? *IN_RECORD(SCALE_T, record, OFFSETS_AT, across) : 0;
+        zeros[i] = STORES_ZEROS ? *IN_RECORD(ZERO_T, record, ZEROS_AT, across) : 0;
+    }
+    const stored_blocks stored = {VLOAD(CODE_LANES)(0, scales), VLOAD(CODE_LANES)(0, offsets),
+                                  VLOAD(CODE_LANES)(0, zeros)};
+    return decode_blocks(stored, layout);
+#endif
+}
+
 /* A term's level less its zero point, exactly. */
 INLINE level_run centred_levels(code_run words, int term, code_run zeros, global const codebook *book)
 {

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from reference import ON_GPU, assert_same, relative_error, small_integers
+from reference import HAS_FLOAT64, ON_GPU, assert_same, relative_error, small_integers
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, linear, quantize
 
 NAMES = [f"dots{kind}{bits}_{rows}" for kind in ("", "_vnni") for bits in (256, 512) for rows in (1, 4)]
+NAMES.append("dots_vnni512_6")
 HAS_AVX2 = not ON_GPU and any(kernel.name == "cpu256_6" for kernel in clgemm.kernels("gemm", "float32"))
 
 
@@ -46,6 +47,38 @@ def test_edges_and_splits(rng, kernel):
         x, w, bias = exact_rows(rng, m, k, 16), exact_weights(rng, k, n, 4, 16), small_integers(rng, n, "f")
         expected = x @ w.dequantize() + bias
         assert_same(linear(x, w, bias, quantize_x="int8", kernel=f"{kernel}/{splits}"), expected)
+
+
+@pytest.mark.intel
+@pytest.mark.parametrize("order", "CF")
+def test_rows_are_quantized_bit_for_bit(rng, order):
+    """The product quantizes contiguous rows itself, and the identity gives back what it made of them."""
+    k = 100
+    largest = (rng.uniform(1, 2, (300, 1)) * 2.0 ** rng.integers(-130, 120, (300, 1))).astype("f")
+    scales = np.maximum(largest / np.float32(127), np.finfo("f").tiny)
+    ties = np.clip(((rng.integers(-127, 127, (300, k)) + 0.5) * scales).astype("f"), -largest, largest)
+    x = np.clip(ties + rng.integers(-1, 2, ties.shape).astype("f") * np.spacing(ties), -largest, largest)
+    x[:, ::16] = largest
+    x[0], x[1, 3], x[2, 99] = 0, np.inf, np.nan
+    expected = np.rint(x / scales) * scales + np.float32(0)
+    expected[1:3] = np.nan
+    grid = np.ones((7, k))
+    w = QuantizedArray(
+        np.eye(k, dtype=int), QParams(grid, 0 * grid.astype(int), "uint8", bits=4, axis=0, block=16)
+    )
+    np.testing.assert_array_equal(linear(x.copy(order), w, quantize_x="int8"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", *["float64"] * HAS_FLOAT64])
+def test_rows_of_other_floats_are_quantized_as_float32(rng, dtype):
+    x, w = rng.standard_normal((3, 70)).astype(dtype), exact_weights(rng, 70, 9, 4, 16)
+    assert_same(linear(x, w, quantize_x="int8").astype("f"), linear(x.astype("f"), w, quantize_x="int8"))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(70, 70, 6000), (7, 3, 50000)])
+def test_rows_that_fill_local_memory_or_exceed_it(rng, m, n, k):
+    x, w = exact_rows(rng, m, k, 16), exact_weights(rng, k, n, 4, 16)
+    assert relative_error(linear(x, w, quantize_x="int8"), x.astype(np.float64) @ w.dequantize()) < 1e-5
 
 
 @pytest.mark.parametrize("bits", [2, 4, 5, 6, 8])

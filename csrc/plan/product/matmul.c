@@ -118,8 +118,9 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (!product->block_rows && !engine->supply_rows)
         supply_operand(plan, facts, product, variant, &product->a);
     if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
-    if (product->b.quantized && !engine->reads_weights) clg_expand_weights(plan, facts, product);
-    if (!engine->reads_weights) supply_operand(plan, facts, product, variant, &product->b);
+    if (product->b.quantized && !engine->reads_weights && !engine->also_weights)
+        clg_expand_weights(plan, facts, product);
+    if (!product->b.quantized) supply_operand(plan, facts, product, variant, &product->b);
     if (choice.splits > 1)
         plan_split_product(plan, facts, product, &choice);
     else

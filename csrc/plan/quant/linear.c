@@ -158,7 +158,7 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
         if (route == CLG_MULTIPLIES_FLOATS) product->block_rows = choose_block_rows(facts, desc, job);
         job->form = route == CLG_MULTIPLIES_FLOATS ? product->block_rows : ROWS_OF_CODES;
     }
-    if (job->form == ROWS_OF_CODES || job->form == ROWS_OF_CODE_TILES) {
+    if (job->form != ROWS_OF_FLOATS) {
         product->rows = job;
         return (clg_quantized){.values.info =
                                    clg_tensor_dense(job->format->dtype, desc->x.rank, desc->x.shape),

@@ -37,16 +37,6 @@ static clg_dtype float_dtype(const clg_device_facts *facts, const clg_rows_job *
     return clg_has_tensor_cores_for(facts, x) && job->block && blocks <= ROW_BLOCKS ? x : CLG_FLOAT32;
 }
 
-static clg_tensor reserve_dot_steps(clg_plan *plan, const clg_tensor_info *x, int step_terms)
-{
-    const int last = x->rank - 1;
-    clg_tensor_info words = *x;
-    words.shape[last] = clg_ceil_div(x->shape[last], step_terms) * (step_terms / 4 + 2);
-    clg_tensor steps = clg_reserve_tensor(plan, CLG_FLOAT32, &words);
-    steps.info.shape[last] = x->shape[last];
-    return steps;
-}
-
 static int64_t depth_of(const clg_rows_job *job) { return job->x.info.shape[job->x.info.rank - 1]; }
 static int64_t block_of(const clg_rows_job *job)
 {
@@ -148,14 +138,6 @@ static clg_ref reserve_row_scales(clg_plan *plan, const clg_rows_job *job)
 clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_rows_job *job)
 {
     const clg_tensor_info *x = &job->x.info;
-    if (job->form == ROWS_OF_DOT_STEPS) {
-        const int step_terms = clg_dot_step_terms(job->w);
-        const clg_quantized steps = {.values = reserve_dot_steps(plan, x, step_terms)};
-        clg_dispatch *dispatch = add_dispatch(plan, facts, job, &steps);
-        clg_define_int(dispatch, "STEP_TERMS", step_terms);
-        clg_define_int(dispatch, "CODE_BITS", job->w->code_bits);
-        return steps;
-    }
     const clg_dtype dtype = float_dtype(facts, job, x->dtype, blocks_of(job));
     clg_quantized floats = {.values = clg_reserve_tensor(plan, dtype, x)};
     if ((job->format || job->scale->data) && clg_has_short_range(dtype))
@@ -172,6 +154,29 @@ void clg_plan_row_codes(clg_plan *plan, const clg_device_facts *facts, clg_produ
     add_dispatch(plan, facts, job, &codes);
     product->a.elements.data = codes.values.data;
     product->a.scales = codes.scales;
+}
+
+int64_t clg_dot_row_bytes(const clg_weights *w)
+{
+    const int terms = clg_dot_step_terms(w);
+    return clg_ceil_div(w->k, terms) * (terms + 2 * (int64_t)sizeof(float));
+}
+
+void clg_plan_dot_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
+{
+    const clg_rows_job *job = product->rows;
+    const int64_t row_bytes = clg_dot_row_bytes(job->w), row_floats = row_bytes / (int64_t)sizeof(float);
+    const clg_quantized steps = {
+        .values = {{CLG_FLOAT32}, clg_reserve_workspace(plan, clg_mul(clg_rows_of(job), row_bytes))}};
+    clg_dispatch *dispatch = add_dispatch(plan, facts, job, &steps);
+    clg_define_int(dispatch, "STEP_TERMS", clg_dot_step_terms(job->w));
+    clg_define_int(dispatch, "CODE_BITS", job->w->code_bits);
+    clg_matrix *a = &product->a;
+    a->dtype = CLG_FLOAT32;
+    a->elements.data = steps.values.data;
+    a->line_stride = row_floats;
+    for (int d = 0; d < product->batches.rank; d++)
+        a->elements.batch_strides[d] = a->elements.batch_strides[d] / product->k * row_floats;
 }
 
 int64_t clg_code_tile_bytes(int tile_m, int spans)

@@ -18,13 +18,13 @@ int64_t clg_rows_of(const clg_rows_job *job);
 /* Whether its scales are made from x, for codes of 8 bits that are rounded to even. */
 bool clg_is_symmetric(const clg_rows_job *job);
 
-/* Writes floats or dot_steps to the workspace, without gaps. Floats that lack float32's range have a scale
- * for each row. Rows of dot_steps are described as float32, with the strides that find them. */
+/* Writes floats to the workspace, without gaps. Those that lack float32's range have a scale for each row. */
 clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const clg_rows_job *job);
 
 /* These carry out a product's own job, once its kernel is known. The first gives its a codes and their
- * scales. The second returns the code tiles. */
+ * scales, and the second dot_steps, described as float32. The third returns the code tiles. */
 void clg_plan_row_codes(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
+void clg_plan_dot_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
 clg_ref clg_plan_code_tiles(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                             int tile_m, int spans);
 
@@ -35,6 +35,7 @@ clg_ref clg_fuse_rows(clg_plan *plan, clg_product *product, int tile_m, int span
 /* The defines and parameters of that file. */
 void clg_define_fused_rows(clg_dispatch *dispatch, const clg_device_facts *facts, const clg_rows_job *job);
 
+int64_t clg_dot_row_bytes(const clg_weights *w);
 int64_t clg_code_tile_bytes(int tile_m, int spans);
 
 #endif

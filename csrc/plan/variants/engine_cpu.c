@@ -1,29 +1,27 @@
-/* Launching cpu.cl: cache blocks, and even work for the cores. */
-#include "plan/variants/variants.h"
+/* Launching cpu.cl, with blocks that suit the cache. */
+#include "plan/quant/weights.h"
+#include "plan/variants/cpu_blocks.h"
 
-static const clg_kernel_source cpu_source = {
-    "multiply_on_cpu",
-    {CLG_PRODUCT_FILES, "common/prefetch.cl", "gemm/dot_products.cl", "gemm/words.cl", "gemm/cpu.cl"},
-    false};
+#define CPU_FILES                                                                                            \
+    "common/prefetch.cl", "common/transpose.cl", "gemm/dot_products.cl", "gemm/words.cl",                    \
+        "gemm/lookahead.cl", "gemm/cache_blocks.cl", "gemm/one_row.cl", "gemm/cpu.cl"
 
-/* A panel of B stays in the first-level cache. The block's rows of A and its sums stay in the second. */
-enum { PANEL_BYTES = 16 << 10, MAX_ROWS = 144, SUMS_BYTES = 288 << 10 };
-/* The rows of a plain B that are read side by side where memory sets the pace. */
-enum { STREAM_TERMS = 8 };
-/* Below this many multiplies, waking another core costs more than it gives. */
-enum { MULTIPLIES_PER_GROUP = 1 << 18, GROUPS_PER_CORE = 4 };
+static const clg_kernel_source cpu_source = {"multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES}, false};
+static const clg_kernel_source decoding_source = {"multiply_on_cpu", {CLG_WEIGHTS_FILES, CPU_FILES}, false};
 
-/* A work-group cannot be interrupted, so a deep product gets smaller blocks. */
-#define MOST_MULTIPLIES ((int64_t)1 << 32)
+/* Depths along K, in words. A panel of TILE_WORDS to MOST_WORDS stays in the first-level cache, but a K of up
+ * to ONE_RANGE_WORDS gains more by keeping no sums. */
+enum { STEP_WORDS = 16, TILE_WORDS = 128, MOST_WORDS = 192, ONE_RANGE_WORDS = 256 };
+/* With so few rows, the time is that of reading B, which goes best in long stretches. */
+enum { FEW_ROWS = 48, FEW_ROWS_WORDS = 512, ONE_ROW_WORDS = 8192, STRETCH_COLUMNS = 256 };
+enum { MOST_ROWS = 288 };
+/* A runtime may keep a little of the local memory for itself. */
+enum { LEAST_LOCAL_BYTES = 256 << 10, LEAST_ROOM_BYTES = 252 << 10, MOST_ROOM_BYTES = 1 << 20 };
 
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->sum); }
 static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
 {
     return clg_uses_vnni(variant) ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
-}
-static int max_words(const clg_variant *variant, clg_dtype dtype)
-{
-    return (int)clg_min(PANEL_BYTES / (2 * variant->vector_bytes), 1024 / word_bytes(dtype));
 }
 
 static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
@@ -37,7 +35,7 @@ static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_fa
 static void cpu_fit_tile(clg_variant *variant, clg_dtype dtype)
 {
     variant->tile_n = 2 * variant->vector_bytes / word_bytes(dtype);
-    variant->tile_k = max_words(variant, dtype) * terms_per_word(variant, dtype);
+    variant->tile_k = TILE_WORDS * terms_per_word(variant, dtype);
 }
 
 static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
@@ -46,68 +44,122 @@ static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
     return clg_panel_layout(variant->tile_n, terms_per_word(variant, dtype));
 }
 
-/* Replaces the register tile by the block that a work-group takes. */
-static void size_block(clg_variant *block, const clg_device_facts *facts, const clg_product *product,
-                       int max_tiles)
+static bool reads_packed_b(const clg_variant *variant, const clg_product *product)
 {
-    const int64_t row_tiles = clg_ceil_div(product->m, block->tile_m),
-                  panels = clg_ceil_div(product->n, block->tile_n);
-    const int64_t batches = clg_batch_count(&product->batches), cores = facts->info.compute_units;
-    const int64_t multiplies = clg_mul(clg_mul(batches, product->k), row_tiles * block->tile_m * product->n);
-    const int64_t wanted = clg_min(multiplies / MULTIPLIES_PER_GROUP, GROUPS_PER_CORE * cores);
-    int64_t down = clg_ceil_div(row_tiles, MAX_ROWS / block->tile_m);
-    int64_t across = clg_ceil_div(panels, max_tiles / clg_ceil_div(row_tiles, down));
-    /* Few blocks are cut further, along their longer side, until every core has the same number. */
-    while (down < row_tiles || across < panels) {
-        const int64_t groups = clg_mul(batches, down * across);
-        if ((groups >= wanted || groups % cores == 0) && multiplies <= clg_mul(groups, MOST_MULTIPLIES))
-            break;
-        const bool is_tall = product->m / down > product->n / across;
-        if (across == panels || (is_tall && down < row_tiles))
-            down++;
-        else
-            across++;
-    }
-    block->tile_m *= (int)clg_ceil_div(row_tiles, down);
-    block->tile_n *= (int)clg_ceil_div(panels, across);
+    return variant->family != CLG_NATIVE && !product->b.quantized;
 }
 
-static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+/* Decoding a small float for every tile would cost more than a copy does. */
+static bool reads_b_in_place(const clg_variant *variant, const clg_product *product)
+{
+    return reads_packed_b(variant, product) &&
+           (!clg_traits_of(product->b.dtype)->decoder || product->m <= variant->tile_m);
+}
+
+/* For a block's copies and sums: half the second-level cache, which is what PoCL gives as local memory. */
+static int64_t room_bytes(const clg_device_facts *facts)
+{
+    return clg_clamp(facts->local_bytes / 2 / 1024 * 1024, LEAST_ROOM_BYTES, MOST_ROOM_BYTES);
+}
+
+typedef struct {
+    clg_cpu_block tiles;
+    int64_t words; /* along K */
+} block_size;
+
+/* The greatest depth of a range of K. */
+static int64_t most_words(const clg_variant *variant, const clg_product *product, int64_t words,
+                          int64_t room_words)
+{
+    const int64_t usual = clg_clamp(room_words / 512, TILE_WORDS, MOST_WORDS);
+    if (product->b.quantized || product->m > FEW_ROWS) return words <= ONE_RANGE_WORDS ? words : usual;
+    if (!reads_packed_b(variant, product) && product->b.line_stride == 1)
+        return product->n > STRETCH_COLUMNS && variant->tile_m > 1 ? STEP_WORDS : usual;
+    const int64_t lines = clg_round_up(product->m, variant->tile_m) + variant->tile_n;
+    return clg_min(variant->tile_m == 1 ? ONE_ROW_WORDS : FEW_ROWS_WORDS, room_words / 3 / lines);
+}
+
+/* Fills the room as cpu.cl lays it out: B's copy, A's copy, and for each panel its corrections and sums. */
+static block_size largest_block(const clg_variant *variant, const clg_product *product, int64_t depth,
+                                int64_t room_words)
+{
+    const int64_t tile_m = variant->tile_m, tile_n = variant->tile_n;
+    const int64_t all_words = clg_ceil_div(depth, terms_per_word(variant, product->a_dtype));
+    const int64_t words = clg_round_up(
+        clg_even_part(all_words, most_words(variant, product, all_words, room_words)), STEP_WORDS);
+    const bool copies_b = !reads_b_in_place(variant, product), keeps_sums = all_words > words || tile_m == 1;
+    room_words -= (copies_b * words + tile_m) * tile_n;
+
+    /* More rows spread the cost of copying B, and more columns that of copying A. */
+    const int64_t percent_for_a = !keeps_sums ? 75 : copies_b ? 55 : 35;
+    const int64_t most_rows =
+        tile_m == 1 ? 1 : clg_clamp(room_words * percent_for_a / 100 / words, tile_m, MOST_ROWS);
+    const int64_t down = clg_even_part(clg_ceil_div(product->m, tile_m), most_rows / tile_m),
+                  rows = down * tile_m;
+    room_words -= rows * (words + 1);
+    return (block_size){{down, room_words / (tile_n * (1 + keeps_sums * rows))}, words};
+}
+
+static void transpose(clg_matrix *matrix)
+{
+    const clg_matrix was = *matrix;
+    matrix->lines = was.depth, matrix->depth = was.lines;
+    matrix->line_stride = was.depth_stride, matrix->depth_stride = was.line_stride;
+}
+
+/* A matrix times one column would fill a single lane, so it is taken as one row times the transposed matrix.
+ * Only a float epilogue without scales treats rows and columns alike. */
+static void turn_one_column(clg_product *product, clg_variant *variant)
+{
+    const clg_epilogue *epilogue = &product->epilogue;
+    if (product->n > 1 || product->m == 1 || variant->family != CLG_NATIVE || product->b.quantized ||
+        epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
+        return;
+    const clg_matrix column = product->b;
+    product->b = product->a, product->a = column;
+    product->n = product->m, product->m = 1;
+    transpose(&product->c), transpose(&product->dst);
+    product->c.line_stride = 0;
+    variant->tile_m = 1;
+}
+
+static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts, const clg_variant *variant,
+                          const clg_product *product)
+{
+    clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
+    clg_define_int(dispatch, "STEP_WORDS", STEP_WORDS);
+    clg_define_int(dispatch, "TERMS_PER_WORD", terms_per_word(variant, product->a_dtype));
+    clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);
+    clg_define_int(dispatch, "B_IS_PACKED", reads_packed_b(variant, product));
+    clg_define_int(dispatch, "B_IN_PLACE", reads_b_in_place(variant, product));
+    /* Private memory is the stack, of which a thread may have little. */
+    clg_define(dispatch, "CACHED", facts->local_bytes >= LEAST_LOCAL_BYTES ? "local" : "private");
+    clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
+}
+
+static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *given,
                              const clg_choice *choice)
 {
-    const clg_variant *variant = &choice->variant;
-    const clg_dtype dtype = product->a_dtype;
-    const int max_tiles = SUMS_BYTES / (variant->tile_m * 2 * variant->vector_bytes);
-    clg_choice block = *choice;
-    size_block(&block.variant, facts, product, max_tiles);
-    clg_dispatch *dispatch =
-        clg_add_tile_dispatch(plan, facts, product, &block, &cpu_source, 1, variant->tile_n / 2);
+    clg_product product = *given;
+    clg_choice turned = *choice;
+    const clg_variant *variant = &turned.variant;
+    turn_one_column(&product, &turned.variant);
+    const block_size block = largest_block(variant, &product, clg_min(product.k, choice->split_depth),
+                                           room_bytes(facts) / word_bytes(product.a_dtype));
+    const clg_weights *w = product.b.quantized;
+    const int lanes = variant->tile_n / 2;
+    clg_dispatch *dispatch = clg_add_cpu_dispatch(plan, facts, &product, &turned,
+                                                  w ? &decoding_source : &cpu_source, block.tiles, 1, lanes);
     matmul_params *params = &dispatch->launch.params.matmul;
-    params->b = clg_matrix_strides(&product->b, variant->tile_n, 1);
-    params->block_rows = block.variant.tile_m;
-    params->block_columns = block.variant.tile_n;
-    const int terms = terms_per_word(variant, dtype);
-    const bool is_packed = variant->family != CLG_NATIVE, is_read_once = product->m <= variant->tile_m;
-    const bool is_words = clg_item_bytes(product->b.dtype) == word_bytes(dtype);
-    /* With few rows the time is that of reading B, and the prefetcher follows only so many of its rows. */
-    const bool streams_b = !is_packed && params->b.line_stride == 1 &&
-                           (is_read_once || (is_words && product->m <= 24)) && product->n > 256;
-    const int64_t depth = clg_min(product->k, choice->split_depth);
-    const int64_t even_depth = clg_round_up(clg_ceil_div(depth, clg_ceil_div(depth, variant->tile_k)), 16);
-    params->block_depth = !streams_b ? (int)even_depth : is_read_once ? STREAM_TERMS : 2 * STREAM_TERMS;
-    clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
-    clg_define_int(dispatch, "TERMS_PER_WORD", terms);
-    clg_define_int(dispatch, "HAS_VNNI", clg_uses_vnni(variant));
-    clg_define_int(dispatch, "B_IS_PACKED", is_packed);
-    /* Decoding for every tile would cost more than the copy does, and so would gathering four terms.
-     */
-    clg_define_int(dispatch, "B_IN_PLACE",
-                   is_packed ? !clg_traits_of(product->b.dtype)->decoder || is_read_once
-                             : is_read_once && terms < 4);
-    clg_define_int(dispatch, "STREAM_TERMS", STREAM_TERMS);
-    clg_define_int(dispatch, "MAX_ROWS", MAX_ROWS);
-    clg_define_int(dispatch, "MAX_TILES", max_tiles);
-    clg_define_int(dispatch, "MAX_WORDS", max_words(variant, dtype));
+    params->b = clg_matrix_strides(&product.b, variant->tile_n, 1);
+    if (reads_packed_b(variant, &product))
+        params->b = (matrix_layout){.line_stride = params->b.strip_stride / variant->tile_n,
+                                    .depth_stride = variant->tile_n};
+    params->block_depth = (int)block.words * terms_per_word(variant, product.a_dtype);
+    define_kernel(dispatch, facts, variant, &product);
+    if (!w) return;
+    params->weights = clg_define_weights(plan, dispatch, w, lanes);
+    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
 }
 
 const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
@@ -115,4 +167,5 @@ const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
                                    .b_layout = cpu_b_layout,
                                    .add_dispatch = add_cpu_dispatch,
                                    .unit = CLG_VECTORS,
+                                   .also_weights = true,
                                    .decodes_operands = true};

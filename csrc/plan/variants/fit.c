@@ -33,7 +33,8 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it takes only the quantized weights of linear";
     if (engine->block_rows != product->block_rows)
         return "only the dots kernels take the rows of quantize_x in blocks, and they take no others";
-    if (product->b.quantized && (!engine->reads_weights || clg_rounds_weights(variant, product)) &&
+    if (product->b.quantized && !engine->also_weights &&
+        (!engine->reads_weights || clg_rounds_weights(variant, product)) &&
         !clg_can_expand(product->b.quantized, product->b_dtype))
         return "the weights of a column span more than x's dtype holds";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";

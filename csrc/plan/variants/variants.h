@@ -49,6 +49,7 @@ struct clg_engine {
     bool (*rounds_weights)(const clg_variant *variant, const clg_product *product);
     clg_unit unit;
     bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
+    bool also_weights;     /* it reads those too, as well as any other b */
     int block_rows;        /* that it takes as its A, and then no other */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */

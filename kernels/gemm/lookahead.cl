@@ -1,0 +1,41 @@
+/* Fetching part of an operand into a CPU's cache a few lines at a time, between multiplications. A burst of
+ * requests would stall the core until memory had answered most of them. */
+
+typedef struct {
+    global const char *stretch; /* of contiguous bytes, the next of which is `stride` on */
+    long stride;
+    int stretches, bytes, done_bytes;
+    int pace; /* in cache lines for each turn */
+} lookahead;
+
+/* One that is through after `turns`. */
+INLINE lookahead look_at(global const char *first, long stride, int stretches, int bytes, int turns)
+{
+    if (stride == bytes) bytes *= stretches, stretches = min(stretches, 1);
+    bytes +=
+        stride % CACHE_LINE_BYTES && stretches > 1 ? CACHE_LINE_BYTES - 1 : (size_t)first % CACHE_LINE_BYTES;
+    const uint lines = stretches * ((bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES);
+    const lookahead ahead = {first, stride, stretches, bytes, 0, (lines + turns - 1) / turns};
+    return ahead;
+}
+
+/* At an operand's first lines and terms, if they are contiguous either way. */
+INLINE lookahead look_at_operand(const operand x, int lines, int terms, int turns)
+{
+    lines = clamp(x.lines, 0, lines), terms = clamp(x.terms, 0, terms);
+    const bool is_along = x.term_stride == 1;
+    const int stretches = !lines || !terms ? 0 : is_along ? lines : x.line_stride == 1 ? terms : 0;
+    return look_at(x.first, (is_along ? x.line_stride : x.term_stride) * item_bytes(x), stretches,
+                   (is_along ? terms : lines) * item_bytes(x), turns);
+}
+
+INLINE void take_turn(lookahead *ahead)
+{
+    NOT_UNROLLED
+    for (int i = 0; i < ahead->pace && ahead->stretches > 0; i++) {
+        prefetch_lines(ahead->stretch + ahead->done_bytes, 0, 1);
+        ahead->done_bytes += CACHE_LINE_BYTES;
+        if (ahead->done_bytes >= ahead->bytes)
+            ahead->stretch += ahead->stride, ahead->stretches--, ahead->done_bytes = 0;
+    }
+}
