@@ -87,7 +87,7 @@ INLINE void copy_patches(const a_copy copy, const patch_reader *a, int first_row
         word_masks masks;
         patch_lanes_open(&lanes, a, first_row + row);
         find_masks(&masks, &lanes, a, k, masked_words);
-        CACHED sum_run *starts[LANES];
+        local sum_run *starts[LANES];
         for (int i = 0; i < LANES; i++) starts[i] = row_of(copy, row + i);
         NOT_UNROLLED
         for (int first = k, w = 0; first < end; first += VECTOR_TERMS, w += LANES) {
@@ -116,7 +116,7 @@ INLINE void copy_whole_runs(const a_copy copy, const patch_reader *a, int row, c
     NOT_UNROLLED
     for (int w = 0; k < end; k += VECTOR_TERMS, w += LANES) {
         const patch_term term = a->terms[k];
-        CACHED sum_run *runs = run_of(row_of(copy, row), w);
+        local sum_run *runs = run_of(row_of(copy, row), w);
         UNROLLED
         for (int i = 0; i < TILE_ROWS; i++)
             runs[i * STEP_RUNS] =
@@ -176,7 +176,7 @@ INLINE void copy_short_runs(const a_copy copy, const patch_reader *a, int row, c
         }
         NOT_UNROLLED
         for (int j = 0; j < terms; j += VECTOR_TERMS) {
-            CACHED sum_run *runs = run_of(row_of(copy, row), w + j / TERMS_PER_WORD);
+            local sum_run *runs = run_of(row_of(copy, row), w + j / TERMS_PER_WORD);
             UNROLLED
             for (int i = 0; i < TILE_ROWS; i++)
                 runs[i * STEP_RUNS] = shifted(OF_A, STAGED(sum_run, staged[i] + j));

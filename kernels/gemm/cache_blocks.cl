@@ -3,7 +3,7 @@
  * A's copy is tile by tile, in each tile step by step along K, and in each step row by row. So a tile reads
  * it in order, at constant offsets, however deep it is. B's copy is one panel, word by word.
  *
- * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED; CACHED, the copies' address space;
+ * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED;
  *               B_IS_QUANTIZED, with those of weights.cl and WORDS_SHARE_BLOCKS. */
 
 #define PANEL_COLUMNS (2 * LANES)
@@ -13,18 +13,18 @@
 _Static_assert(STEP_WORDS % LANES == 0, "a step must be whole vectors");
 
 typedef struct {
-    CACHED sum_run *runs;
+    local sum_run *runs;
     int depth_words; /* whole steps */
 } a_copy;
 
-INLINE CACHED sum_run *row_of(const a_copy copy, uint row)
+INLINE local sum_run *row_of(const a_copy copy, uint row)
 {
     return copy.runs + row / TILE_ROWS * TILE_ROWS * (uint)(copy.depth_words / LANES) +
            row % TILE_ROWS * STEP_RUNS;
 }
 
 /* The vector that holds a word of the row at `start`. */
-INLINE CACHED sum_run *run_of(CACHED sum_run *start, ulong word)
+INLINE local sum_run *run_of(local sum_run *start, ulong word)
 {
     return start + word / STEP_WORDS * (TILE_ROWS * STEP_RUNS) + word / LANES % STEP_RUNS;
 }
@@ -43,7 +43,7 @@ INLINE void copy_a(const a_copy copy, const operand a, int rows, int words)
     NOT_UNROLLED
     for (int row = 0; along && row < padded_rows; row++) {
         global const char *line = address_in(a, min(row, rows - 1), 0);
-        CACHED sum_run *start = row_of(copy, row);
+        local sum_run *start = row_of(copy, row);
         NOT_UNROLLED
         for (long w = 0; w < along; w += LANES)
             *run_of(start, w) = adjacent_words(a, line + w * TERMS_PER_WORD * sizeof(A_T));
@@ -71,14 +71,14 @@ INLINE sum_run packed_words(const operand panel, long word, int side)
     return adjacent_words(panel, panel.first + (2 * word + side) * (LANES * TERMS_PER_WORD * sizeof(B_T)));
 }
 
-INLINE void copy_packed_b(CACHED sum_run *copy, const operand panel, int words)
+INLINE void copy_packed_b(local sum_run *copy, const operand panel, int words)
 {
     NOT_UNROLLED
     for (int i = 0; i < 2 * words; i++) copy[i] = packed_words(panel, 0, i);
 }
 
 /* A side with no columns is left as it is. */
-INLINE void copy_plain_b(CACHED sum_run *copy, const operand panel, int words)
+INLINE void copy_plain_b(local sum_run *copy, const operand panel, int words)
 {
     const int across = min(words_readable_across(panel, PANEL_COLUMNS), words),
               along = across ? 0 : words_readable_along(panel, words);
@@ -107,7 +107,7 @@ INLINE void copy_plain_b(CACHED sum_run *copy, const operand panel, int words)
 
 #if B_IS_QUANTIZED
 /* Dequantizes the terms from `k` on, in whole words of codes. */
-INLINE void decode_b(CACHED sum_run *copy, const packed_weights w, const operand whole, uint column, uint k,
+INLINE void decode_b(local sum_run *copy, const packed_weights w, const operand whole, uint column, uint k,
                      int terms)
 {
     NOT_UNROLLED

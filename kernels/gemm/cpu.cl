@@ -1,14 +1,14 @@
 /* The CPU kernel. One work-item, with no barriers, computes a block of results that suits a core's
  * second-level cache, in register tiles of TILE_ROWS rows by two vectors.
  *
- * For each range of K it copies its rows of A, then one panel of B at a time (see cache_blocks.cl). With
- * B_IN_PLACE it reads a packed B where it lies instead. While it multiplies, it fetches what it will need
- * next.
+ * For each range of K it copies its rows of A, which may be a convolution's patches, then one panel of B at a
+ * time (see cache_blocks.cl). With B_IN_PLACE it reads a packed B where it lies instead. While it multiplies,
+ * it fetches what it will need next.
  *
- * Compile time: those of cache_blocks.cl; B_IN_PLACE; ROOM_BYTES, for the copies and the sums.
- * Run time:     A's strides; B's, which for packed panels two vectors wide lead only to a panel's rows; the
- *               block's size, in whole steps of K.
- * Edges:        terms past the last read as zero. Rows and columns past the last are dropped. */
+ * Compile time: those of cache_blocks.cl, patch_words.cl and store_down.cl; B_IN_PLACE; ROOM_BYTES, for the
+ * copies and the sums. Run time:     A's strides; B's, which for packed panels two vectors wide lead only to
+ * a panel's rows; the block's size, in whole steps of K. Edges:        terms past the last read as zero. Rows
+ * and columns past the last are dropped. */
 
 /* For the last rows of a block. */
 #define SHORT_TILE_ROWS 4
@@ -16,11 +16,12 @@
 #define DST_STRIP_PANELS 2
 /* A tile's sums lie row by row. */
 #define TILE_RUNS (2 * TILE_ROWS)
+#define SUMS_ROWS (B_SHIFT || ROW_SUMS_FUSED)
 #define READS_ONE_ROW (TILE_ROWS == 1 && !B_IS_PACKED && !B_IS_QUANTIZED && TERMS_PER_WORD < 4)
 
 typedef struct {
     operand in_place;
-    CACHED sum_run *copy;
+    local sum_run *copy;
     int words;
 } b_panel;
 
@@ -32,10 +33,10 @@ INLINE sum_run panel_words(const b_panel panel, long word, int side)
 enum { NEXT_A, NEXT_B, NEXT_DST, LOOKAHEADS };
 
 /* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
-INLINE void multiply_tile(CACHED sum_run *tile, int first_row, int rows, int sides, bool is_first,
-                          CACHED const sum_run *a_tile, const b_panel panel, lookahead ahead[LOOKAHEADS])
+INLINE void multiply_tile(local sum_run *tile, int first_row, int rows, int sides, bool is_first,
+                          local const sum_run *a_tile, const b_panel panel, lookahead ahead[LOOKAHEADS])
 {
-    CACHED const SUM_T *a = (CACHED const SUM_T *)a_tile + first_row * STEP_WORDS;
+    local const SUM_T *a = (local const SUM_T *)a_tile + first_row * STEP_WORDS;
     sum_run sums[TILE_RUNS] = {0};
     NOT_UNROLLED
     for (long step = 0; step < panel.words; step += STEP_WORDS, a += TILE_ROWS * STEP_WORDS) {
@@ -53,7 +54,7 @@ INLINE void multiply_tile(CACHED sum_run *tile, int first_row, int rows, int sid
                     sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS + w], b[i % 2]);
         }
     }
-    CACHED sum_run *kept = tile + 2 * first_row;
+    local sum_run *kept = tile + 2 * first_row;
     if (!is_first) {
         UNROLLED
         for (int i = 0; i < TILE_RUNS; i++)
@@ -73,7 +74,7 @@ INLINE int short_tiles_for(int rows)
 }
 
 /* Leaves out much of what lies past the last row or column. */
-INLINE void multiply_part_of_tile(CACHED sum_run *tile, int rows, bool is_first, CACHED const sum_run *a_tile,
+INLINE void multiply_part_of_tile(local sum_run *tile, int rows, bool is_first, local const sum_run *a_tile,
                                   const b_panel panel, lookahead ahead[LOOKAHEADS])
 {
     if (panel.in_place.lines <= LANES) {
@@ -87,27 +88,27 @@ INLINE void multiply_part_of_tile(CACHED sum_run *tile, int rows, bool is_first,
     }
 }
 
-/* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). The corrections are the last two
- * terms. */
-INLINE void correct_rows(CACHED uint *corrections, bool is_first, const a_copy a, int rows, int words)
+/* Adds each row's terms to its sum, if B's zero points or its shift call for that. */
+INLINE void sum_rows(local uint *row_sums, bool is_first, const a_copy a, int rows, int words)
 {
-#if TERMS_PER_WORD == 4
-    const int padded_words = (words + LANES - 1) / LANES * LANES;
+#if TERMS_PER_WORD > 1
+    const uint ones = TERMS_PER_WORD == 4 ? EVERY_BYTE : 0x00010001u;
+    const int padded_terms = (words + LANES - 1) / LANES * LANES * TERMS_PER_WORD;
     NOT_UNROLLED
-    for (int row = 0; B_SHIFT && row < rows; row++) {
+    for (int row = 0; SUMS_ROWS && row < rows; row++) {
         sum_run sums = 0;
         NOT_UNROLLED
-        for (int w = 0; w < words; w += LANES)
-            sums = multiply_add(sums, *run_of(row_of(a, row), w), EVERY_BYTE);
+        for (int w = 0; w < words; w += LANES) sums = multiply_add(sums, *run_of(row_of(a, row), w), ones);
         uint shares[LANES], sum = 0;
         VSTORE(LANES)(sums, 0, shares);
         for (int i = 0; i < LANES; i++) sum += shares[i];
-        corrections[row] = (is_first ? 0 : corrections[row]) + B_SHIFT * (sum - A_SHIFT * 4 * padded_words);
+        row_sums[row] = (is_first ? 0 : row_sums[row]) + sum - A_SHIFT * padded_terms;
     }
 #endif
 }
 
-INLINE void correct_columns(CACHED sum_run *corrections, bool is_first, const b_panel panel)
+/* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). This sums the last term. */
+INLINE void correct_columns(local sum_run *corrections, bool is_first, const b_panel panel)
 {
     if (!A_SHIFT) return;
     const int last_side = panel.in_place.lines > LANES;
@@ -120,10 +121,9 @@ INLINE void correct_columns(CACHED sum_run *corrections, bool is_first, const b_
     for (int side = 0; side < 2; side++) corrections[side] = (is_first ? 0 : corrections[side]) - sums[side];
 }
 
-INLINE sum_run corrected(sum_run sums, CACHED const uint *row_correction,
-                         CACHED const sum_run *column_correction)
+INLINE sum_run corrected(sum_run sums, uint row_sum, local const sum_run *column_correction)
 {
-    if (B_SHIFT) sums += (SUM_T)*row_correction;
+    if (B_SHIFT) sums += (SUM_T)(B_SHIFT * row_sum);
     return A_SHIFT ? sums + *column_correction : sums;
 }
 
@@ -135,30 +135,39 @@ INLINE sum_run corrected(sum_run sums, CACHED const uint *row_correction,
 #endif
 
 /* Storing each tile as it is finished lets its writes overlap the next one's arithmetic. */
-INLINE void store_tile(const epilogue *ep, CACHED const sum_run *tile, int first_row, int first_column,
-                       CACHED const uint *row_corrections, CACHED const sum_run *column_corrections)
+INLINE void store_tile(const epilogue *ep, local const sum_run *tile, int first_row, int first_column,
+                       local const uint *row_sums, local const sum_run *column_corrections)
 {
-    const bool is_inside =
-        EPILOGUE_IS_SHORT && sink_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS);
     NOT_UNROLLED
     for (int side = 0; side < 2 && first_column + side * LANES < ep->n; side++) {
         const epilogue_columns columns = epilogue_load_columns(ep, first_column + side * LANES);
-        if (is_inside) {
+#if STORES_DOWN
+        sum_run sums[TILE_ROWS];
+        uint own_sums[TILE_ROWS];
+        UNROLLED
+        for (int i = 0; i < TILE_ROWS; i++) {
+            own_sums[i] = SUMS_ROWS ? row_sums[i] : 0;
+            sums[i] = corrected(tile[2 * i + side], own_sums[i], column_corrections + side);
+        }
+        store_down(ep, &columns, first_row, TILE_ROWS, sums, own_sums);
+#else
+        if (EPILOGUE_IS_SHORT && sink_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS)) {
             UNROLLED
             for (int i = 0; i < TILE_ROWS; i++) {
-                const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
-                sink_store_inside(
-                    ep, &row, &columns,
-                    corrected(tile[2 * i + side], row_corrections + i, column_corrections + side));
+                const uint row_sum = SUMS_ROWS ? row_sums[i] : 0;
+                const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sum);
+                sink_store_inside(ep, &row, &columns,
+                                  corrected(tile[2 * i + side], row_sum, column_corrections + side));
             }
             continue;
         }
         NOT_UNROLLED
         for (int i = 0; i < TILE_ROWS; i++) {
-            const epilogue_row row = epilogue_load_row(ep, first_row + i, 0);
-            sink_store(ep, &row, &columns,
-                       corrected(tile[2 * i + side], row_corrections + i, column_corrections + side));
+            const uint row_sum = SUMS_ROWS ? row_sums[i] : 0;
+            const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sum);
+            sink_store(ep, &row, &columns, corrected(tile[2 * i + side], row_sum, column_corrections + side));
         }
+#endif
     }
 }
 
@@ -203,7 +212,7 @@ INLINE int2 place_after(int panels, const block of, const k_range range)
 INLINE void aim_lookaheads(lookahead ahead[LOOKAHEADS], int j, const block of, const k_range range,
                            const epilogue *ep, int first_row, int first_column)
 {
-    if (j == 0)
+    if (j == 0 && !READS_PATCHES)
         ahead[NEXT_A] = look_at_operand(part_from(of.a, range.is_last ? of.rows : 0, range.next_k), of.rows,
                                         of.depth, of.panels * range.turns);
     const uint strip = B_IS_PACKED || of.b.line_stride != 1
@@ -247,20 +256,25 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
 
     /* engine_cpu.c sizes the block so that these fit. */
-    CACHED sum_run room[ROOM_BYTES / sizeof(sum_run)];
+    local sum_run room[ROOM_BYTES / sizeof(sum_run)];
     const int depth_words = own.depth / TERMS_PER_WORD, padded_rows = own.row_tiles * TILE_ROWS;
-    CACHED sum_run *const b_copy = room;
+    local sum_run *const b_copy = room;
     const a_copy a_words = {b_copy + (B_IN_PLACE ? 0 : 2 * depth_words), depth_words};
-    CACHED sum_run *const column_corrections = row_of(a_words, padded_rows);
-    CACHED sum_run *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
-    CACHED uint *const row_corrections = (CACHED uint *)room + ROOM_BYTES / sizeof(uint) - padded_rows;
+    local sum_run *const column_corrections = row_of(a_words, padded_rows);
+    local sum_run *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
+    local uint *const row_sums = (local uint *)room + ROOM_BYTES / sizeof(uint) - padded_rows;
 
     NOT_UNROLLED
     for (int k = place.k_begin; k < place.k_end;) {
         const k_range range = range_from(k, own, place);
         const int words = words_in(range.terms);
+#if READS_PATCHES
+        const patch_reader patches = PATCHES_OPEN(place, offsets);
+        copy_patches(a_words, &patches, first_row, rows, k, k + range.terms);
+#else
         copy_a(a_words, part_from(own.a, 0, k), rows, words);
-        correct_rows(row_corrections, range.is_first, a_words, padded_rows, words);
+#endif
+        sum_rows(row_sums, range.is_first, a_words, padded_rows, words);
         const int panels_done = READS_ONE_ROW ? add_one_row(tiles, range.is_first, a_words,
                                                             part_from(own.b, 0, k), columns, words)
                                               : 0;
@@ -284,12 +298,12 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
             for (int i = 0, row = 0; i < own.row_tiles; i++, row += TILE_ROWS) {
                 /* With one range of K, a single tile serves them all and stays in the first-level cache. */
                 const bool is_kept = !range.is_first || !range.is_last || TILE_ROWS == 1;
-                CACHED sum_run *tile = tiles + (is_kept ? j * own.row_tiles + i : 0) * (long)TILE_RUNS;
+                local sum_run *tile = tiles + (is_kept ? j * own.row_tiles + i : 0) * (long)TILE_RUNS;
                 if (j >= panels_done)
                     multiply_part_of_tile(tile, rows - row, range.is_first, row_of(a_words, row), panel,
                                           ahead);
                 if (range.is_last)
-                    store_tile(&ep, tile, first_row + row, column, row_corrections + row,
+                    store_tile(&ep, tile, first_row + row, column, row_sums + row,
                                column_corrections + 2 * j);
             }
         }

@@ -7,7 +7,7 @@
 
 /* For a row-major B. The fewer instructions between loads, the more are in flight, and each load keeps to one
  * row so that its stride is predicted. */
-INLINE void add_rows(CACHED sum_run *sums, CACHED const SUM_T *a, const operand b, int panels, int words)
+INLINE void add_rows(local sum_run *sums, local const SUM_T *a, const operand b, int panels, int words)
 {
     for (int first = 0; first < words; first += STREAMED_ROWS / TERMS_PER_WORD) {
         SUM_T factors[STREAMED_ROWS / TERMS_PER_WORD];
@@ -26,8 +26,7 @@ INLINE void add_rows(CACHED sum_run *sums, CACHED const SUM_T *a, const operand 
 }
 
 /* For a column-major B. Each lane sums its share of a column, and the shares are added at the end. */
-INLINE void add_columns(CACHED sum_run *sums, CACHED const sum_run *a, const operand b, int columns,
-                        int words)
+INLINE void add_columns(local sum_run *sums, local const sum_run *a, const operand b, int columns, int words)
 {
     for (int first = 0; first < columns; first += LANES) {
         sum_run shares[LANES] = {0};
@@ -57,7 +56,7 @@ INLINE void add_columns(CACHED sum_run *sums, CACHED const sum_run *a, const ope
 }
 
 /* Gives the number of panels that it could take. */
-INLINE int add_one_row(CACHED sum_run *sums, bool is_first, const a_copy a, const operand b, int columns,
+INLINE int add_one_row(local sum_run *sums, bool is_first, const a_copy a, const operand b, int columns,
                        int words)
 {
     if (words * TERMS_PER_WORD > b.terms || words % STEP_WORDS || (b.line_stride != 1 && b.term_stride != 1))
@@ -67,6 +66,6 @@ INLINE int add_one_row(CACHED sum_run *sums, bool is_first, const a_copy a, cons
     if (b.term_stride == 1)
         add_columns(sums, a.runs, b, columns, words);
     else
-        add_rows(sums, (CACHED const SUM_T *)a.runs, b, panels, words);
+        add_rows(sums, (local const SUM_T *)a.runs, b, panels, words);
     return panels;
 }

@@ -1,10 +1,11 @@
 /* Launching cpu.cl, with blocks that suit the cache. */
+#include "plan/conv/conv.h"
 #include "plan/quant/weights.h"
 #include "plan/variants/cpu_blocks.h"
 
 #define CPU_FILES                                                                                            \
     "common/prefetch.cl", "common/transpose.cl", "gemm/dot_products.cl", "gemm/words.cl",                    \
-        "gemm/lookahead.cl", "gemm/cache_blocks.cl", "gemm/one_row.cl", "gemm/cpu.cl"
+        "gemm/lookahead.cl", "gemm/cache_blocks.cl", CLG_CPU_PATCH_FILES, "gemm/one_row.cl", "gemm/cpu.cl"
 
 static const clg_kernel_source cpu_source = {"multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES}, false};
 static const clg_kernel_source decoding_source = {"multiply_on_cpu", {CLG_WEIGHTS_FILES, CPU_FILES}, false};
@@ -16,7 +17,12 @@ enum { STEP_WORDS = 16, TILE_WORDS = 128, MOST_WORDS = 192, ONE_RANGE_WORDS = 25
 enum { FEW_ROWS = 48, FEW_ROWS_WORDS = 512, ONE_ROW_WORDS = 8192, STRETCH_COLUMNS = 256 };
 enum { MOST_ROWS = 288 };
 /* A runtime may keep a little of the local memory for itself. */
-enum { LEAST_LOCAL_BYTES = 256 << 10, LEAST_ROOM_BYTES = 252 << 10, MOST_ROOM_BYTES = 1 << 20 };
+enum {
+    LEAST_LOCAL_BYTES = 32 << 10,
+    SPARE_LOCAL_BYTES = 4 << 10,
+    USUAL_ROOM_BYTES = 252 << 10,
+    MOST_ROOM_BYTES = 1 << 20
+};
 
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->sum); }
 static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
@@ -29,6 +35,7 @@ static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_fa
 {
     (void)product;
     if (!facts->target->is_serial) return "it runs only on CPUs";
+    if (facts->local_bytes < LEAST_LOCAL_BYTES) return "the device has too little local memory";
     return variant->vector_bytes > facts->vector_bytes ? "its vectors are wider than the processor's" : NULL;
 }
 
@@ -56,10 +63,12 @@ static bool reads_b_in_place(const clg_variant *variant, const clg_product *prod
            (!clg_traits_of(product->b.dtype)->decoder || product->m <= variant->tile_m);
 }
 
-/* For a block's copies and sums: half the second-level cache, which is what PoCL gives as local memory. */
+/* For a block's copies and sums: half the second-level cache, which is what PoCL gives as local memory.
+ * Private memory would be the stack, of which a thread may have little. */
 static int64_t room_bytes(const clg_device_facts *facts)
 {
-    return clg_clamp(facts->local_bytes / 2 / 1024 * 1024, LEAST_ROOM_BYTES, MOST_ROOM_BYTES);
+    const int64_t wanted = clg_clamp(facts->local_bytes / 2, USUAL_ROOM_BYTES, MOST_ROOM_BYTES);
+    return clg_min(wanted, facts->local_bytes - SPARE_LOCAL_BYTES) / 1024 * 1024;
 }
 
 typedef struct {
@@ -85,8 +94,10 @@ static block_size largest_block(const clg_variant *variant, const clg_product *p
 {
     const int64_t tile_m = variant->tile_m, tile_n = variant->tile_n;
     const int64_t all_words = clg_ceil_div(depth, terms_per_word(variant, product->a_dtype));
+    const int64_t fitting_words = room_words / 2 / (tile_m + tile_n);
     const int64_t words = clg_round_up(
-        clg_even_part(all_words, most_words(variant, product, all_words, room_words)), STEP_WORDS);
+        clg_even_part(all_words, clg_min(most_words(variant, product, all_words, room_words), fitting_words)),
+        STEP_WORDS);
     const bool copies_b = !reads_b_in_place(variant, product), keeps_sums = all_words > words || tile_m == 1;
     room_words -= (copies_b * words + tile_m) * tile_n;
 
@@ -113,7 +124,7 @@ static void turn_one_column(clg_product *product, clg_variant *variant)
 {
     const clg_epilogue *epilogue = &product->epilogue;
     if (product->n > 1 || product->m == 1 || variant->family != CLG_NATIVE || product->b.quantized ||
-        epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
+        product->patches || epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
         return;
     const clg_matrix column = product->b;
     product->b = product->a, product->a = column;
@@ -132,8 +143,7 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
     clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);
     clg_define_int(dispatch, "B_IS_PACKED", reads_packed_b(variant, product));
     clg_define_int(dispatch, "B_IN_PLACE", reads_b_in_place(variant, product));
-    /* Private memory is the stack, of which a thread may have little. */
-    clg_define(dispatch, "CACHED", facts->local_bytes >= LEAST_LOCAL_BYTES ? "local" : "private");
+    clg_define_cpu_patches(dispatch, product);
     clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
 }
 
@@ -168,4 +178,6 @@ const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
                                    .add_dispatch = add_cpu_dispatch,
                                    .unit = CLG_VECTORS,
                                    .also_weights = true,
+                                   .sums_rows = true,
+                                   .reads_patches = true,
                                    .decodes_operands = true};
