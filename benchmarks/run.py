@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import any_dtype
 import convolution
@@ -21,7 +22,7 @@ from threadpoolctl import threadpool_info
 import clgemm
 
 
-def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
+def _sections() -> dict[str, Callable[[], Any]]:
     """A GPU is compared with CUDA's libraries if PyTorch can use it, and any other device with the CPU's."""
     first = [weight_only.weight_only, weight_only.schemes, weight_only.formats, selection.topk]
     last = [
@@ -38,14 +39,7 @@ def _sections(chart: Path | None) -> dict[str, Callable[[], object]]:
     import gpu_convolution
     import gpu_products as gpu
 
-    def int8() -> None:
-        results = gpu.int8()
-        if chart:
-            from chart import draw
-
-            draw(results, chart)
-
-    suite = [int8, gpu.float16, gpu.bfloat16, gpu.fp8, gpu.float32, gpu.tf32, gpu.float64]
+    suite = [gpu.int8, gpu.float16, gpu.bfloat16, gpu.fp8, gpu.float32, gpu.tf32, gpu.float64]
     others = [
         gpu.oblong,
         gpu.unprepared,
@@ -64,8 +58,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help="which tables to print (default: all)")
     parser.add_argument("--chart", type=Path, help="where to draw the int8 chart, on an NVIDIA GPU")
+    parser.add_argument("--schemes-chart", type=Path, help="where to draw the speed-up of each scheme")
     options = parser.parse_args()
-    sections = _sections(options.chart)
+    sections, charts = _sections(), {"int8": options.chart, "schemes": options.schemes_chart}
     if not sections.keys() >= set(options.sections):
         parser.error(f"the sections for this device are {', '.join(sections)}")
     device = clgemm.default_device()
@@ -80,7 +75,11 @@ def main() -> None:
     for name in options.sections or sections:
         start = time.perf_counter()
         with surviving_failure(name):
-            sections[name]()
+            results = sections[name]()
+            if path := charts.get(name):
+                import chart
+
+                (chart.draw_int8 if name == "int8" else chart.draw_schemes)(results, device.name, path)
         print(f"\n({name} took {time.perf_counter() - start:.0f} s)", file=sys.stderr, flush=True)
     exit_if_any_failed()
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import peers
 import resident
-from comparison import Contenders, SpeedUp, compare
+from comparison import Contenders, SpeedUp, Timings, compare
 from method import Contender, compares_with_torch, fastest_first, on_gpu
 from operands import Shape, operands, random
 
@@ -73,7 +73,7 @@ def _in_format(name: str, n: int, k: int) -> resident.Weights:
     return resident.repeated(few, n, quant.QParams._from_stored(**parts))
 
 
-def schemes() -> None:
+def schemes() -> dict[Shape, Timings]:
     n, k = 14336 if on_gpu() else 4096, 4096
     four_bits = resident.weights(n, k, bits=4, axis=0, block=128)
     layers = {
@@ -88,9 +88,9 @@ def schemes() -> None:
     def contenders(shape: Shape) -> Contenders:
         return {name: _ours(shape, *layer) for name, layer in layers.items()} | {_peer_name(): _peer(shape)}
 
-    shapes = [Shape(m, n, k) for m in ((1, 16, 32, 64, 128, 512, 2048) if on_gpu() else (1, 16, 512))]
+    shapes = [Shape(m, n, k) for m in ((1, 4, 16, 32, 64, 128, 256, 512, 2048) if on_gpu() else (1, 16, 512))]
     speed_ups = [SpeedUp(name, [_peer_name()]) for name in layers]
-    compare("Schemes", shapes, contenders, speed_ups, rounds=lambda shape: 5, means=False)
+    return compare("Schemes", shapes, contenders, speed_ups, rounds=lambda shape: 5, means=False)
 
 
 def block_dots() -> None:
@@ -109,9 +109,6 @@ def block_dots() -> None:
 
 
 def formats() -> None:
-    if not hasattr(quant, "formats"):
-        print("\nThe formats are left out: this build has no quant.formats()")
-        return
     n, k = 14336 if on_gpu() else 4096, 4096
     shapes = {"1 row": Shape(1, n, k), "16 rows": Shape(16, n, k)}
     float_layers = {f"{_peer_name()}, {rows}": _peer(shape) for rows, shape in shapes.items()}
