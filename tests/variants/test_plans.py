@@ -145,8 +145,8 @@ def test_topk_choices(plan, rows, n, k, kernel):
 
 
 @pytest.mark.skipif(
-    not (shutil.which("clang") and shutil.which("ptxas") and LIBCLC.exists()),
-    reason="missing clang, ptxas or libclc",
+    not (shutil.which("clang-15") and shutil.which("ptxas") and LIBCLC.exists()),
+    reason="missing clang-15, ptxas or libclc",
 )
 @pytest.mark.parametrize(
     "arguments",
@@ -200,7 +200,7 @@ def test_ptx_assembles(plan, tmp_path, arguments):
         options += " -target nvptx64-nvidia-nvcl -march=sm_80"
         library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBCLC]
         ptx = subprocess.check_output(
-            ["clang", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
+            ["clang-15", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
         )
         # Unless a case names the H100, everything but wgmma must stay within compute capability 8.0.
         target = "sm_90a" if entry.endswith("wgmma") or arguments.get("device") == "h100" else "sm_80"

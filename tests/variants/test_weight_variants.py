@@ -72,7 +72,7 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_storage_is_near_the_formats_own(rng, scheme):
     w = quantize(rng.standard_normal((1024, 64)), **SCHEMES[scheme])
-    packed = clgemm.quant._operands._Weights(w.values, w.params)[clgemm.default_device(), False]
+    packed = clgemm.quant._operands._Weights(w.values, w.params, False)[clgemm.default_device(), False]
     assert packed.nbytes <= 1.15 * w.nbytes
 
 
