@@ -121,22 +121,35 @@ typedef struct {
         dl_unversioned unversioned;
         dl_versioned versioned;
     };
-    PyObject *array;
+    PyObject *array;      /* NULL once the deleter has run */
+    bool awaits_capsule;  /* whose destructor then frees this struct */
     clg_tensor_info info; /* its strides count elements */
 } exported;
 
 /* A consumer may let go on any thread, and after the interpreter has ended. */
 static void delete_exported(exported *self)
 {
-    if (Py_IsInitialized()) {
-        const PyGILState_STATE state = PyGILState_Ensure();
-        Py_DECREF(self->array);
-        PyGILState_Release(state);
-    }
-    free(self);
+    if (!Py_IsInitialized()) return;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *array = self->array;
+    self->array = NULL;
+    if (!self->awaits_capsule) free(self);
+    Py_XDECREF(array);
+    PyGILState_Release(state);
 }
 static void delete_unversioned(dl_unversioned *managed) { delete_exported(managed->manager); }
 static void delete_versioned(dl_versioned *managed) { delete_exported(managed->manager); }
+
+/* When PyTorch refuses an OpenCL tensor, it calls the deleter, yet leaves the capsule marked as unused. */
+static void close_device_capsule(PyObject *capsule)
+{
+    exported *self = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
+    self->awaits_capsule = false;
+    if (self->array)
+        delete_if_unused(capsule);
+    else
+        free(self);
+}
 
 static int describe_export(exported *self, dl_tensor *tensor)
 {
@@ -179,14 +192,17 @@ static PyObject *to_dlpack(PyObject *Py_UNUSED(module), PyObject *args)
     exported *self = malloc(sizeof *self);
     if (!self) return PyErr_NoMemory();
     self->array = Py_NewRef(array);
+    const bool is_resident = Py_IS_TYPE(array, &DeviceArrayType);
     const int status = describe_export(self, &tensor);
     if (is_versioned)
         self->versioned =
             (dl_versioned){DL_MAJOR, DL_MINOR, self, delete_versioned, is_copied ? DL_IS_COPIED : 0, tensor};
     else
         self->unversioned = (dl_unversioned){tensor, self, delete_unversioned};
-    PyObject *capsule =
-        status == 0 ? PyCapsule_New(self, is_versioned ? VERSIONED : UNVERSIONED, delete_if_unused) : NULL;
+    PyObject *capsule = status == 0 ? PyCapsule_New(self, is_versioned ? VERSIONED : UNVERSIONED,
+                                                    is_resident ? close_device_capsule : delete_if_unused)
+                                    : NULL;
+    self->awaits_capsule = capsule && is_resident;
     if (!capsule) delete_exported(self);
     return capsule;
 }

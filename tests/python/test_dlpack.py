@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib.util
+import sys
 import weakref
 
 import numpy as np
@@ -155,7 +156,32 @@ class Tensor(ctypes.Structure):
         ("shape", ctypes.POINTER(ctypes.c_int64)),
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("byte_offset", ctypes.c_uint64),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.CFUNCTYPE(None, ctypes.c_void_p)),
     )
+
+
+def tensor_in(capsule):
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(Tensor), ctypes.py_object, ctypes.c_char_p)
+    return open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
+
+
+@pytest.mark.parametrize("steps", ["close", "take close delete", "take delete close", "delete close"])
+def test_an_export_lets_go_once(steps):
+    """The last is what PyTorch does when it refuses the device."""
+    rename = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
+    d = clgemm.to_device(X)
+    before, capsule = sys.getrefcount(d), d.__dlpack__()
+    tensor = tensor_in(capsule)
+    assert sys.getrefcount(d) == before + 1
+    for step in steps.split():
+        if step == "take":
+            rename(("PyCapsule_SetName", ctypes.pythonapi))(capsule, b"used_dltensor")
+        elif step == "delete":
+            tensor.deleter(ctypes.addressof(tensor))
+        else:
+            capsule = None
+    assert sys.getrefcount(d) == before
 
 
 def test_the_export_holds_the_cl_mem_and_keeps_it_from_the_pool():
@@ -165,8 +191,7 @@ def test_the_export_holds_the_cl_mem_and_keeps_it_from_the_pool():
     del view
     gc.collect()
     queue = clgemm.to_device(np.zeros_like(X)).to_pyopencl().queue
-    open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(Tensor), ctypes.py_object, ctypes.c_char_p)
-    tensor = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
+    tensor = tensor_in(capsule)
     assert tuple(tensor.device) == device == (4, clgemm.devices().index(clgemm.default_device()))
     assert (tensor.shape[: tensor.ndim], tensor.strides[:2], tensor.byte_offset) == ([3, 4], [-6, 1], 80)
     assert tensor.dtype[:] == [2, 32, 1, 0]
@@ -196,3 +221,11 @@ def test_pytorch_in_layers_and_the_operator(rng, torch):
     for dtype in (torch.float32, torch.bfloat16):
         with pytest.raises((RuntimeError, BufferError), match="detach"):
             clgemm.to_device(tensor.to(dtype, copy=True).requires_grad_())
+
+
+def test_pytorch_refuses_device_memory_and_does_no_harm(torch):
+    d = clgemm.to_device(X)
+    with pytest.raises(RuntimeError):
+        torch.from_dlpack(d)
+    gc.collect()
+    assert_same(d, X)
