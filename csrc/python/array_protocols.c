@@ -35,6 +35,8 @@ DEFINE_METHOD(item)
 DEFINE_METHOD(transpose)
 DEFINE_METHOD(to_pyopencl)
 DEFINE_METHOD(to_complex)
+DEFINE_METHOD(to_text)
+DEFINE_METHOD(iterate_backwards)
 DEFINE_METHOD(ufunc)
 DEFINE_METHOD(dlpack)
 DEFINE_METHOD(dlpack_device)
@@ -45,6 +47,7 @@ DEFINE_UNARY(iterate)
 DEFINE_UNARY(to_float)
 DEFINE_UNARY(to_int)
 DEFINE_BINARY(index)
+DEFINE_BINARY(contains)
 DEFINE_BINARY(multiply)
 DEFINE_BINARY(multiply_in_place)
 
@@ -53,13 +56,16 @@ static PyObject *get_matrix_transpose(PyObject *self, void *Py_UNUSED(closure))
     return forward("matrix_transpose", self, NULL, NULL);
 }
 
-static int array_bool(PyObject *self)
+/* Takes a new reference to a bool, or NULL. */
+static int truth_of(PyObject *answer)
 {
-    PyObject *answer = forward("to_bool", self, NULL, NULL);
     const int truth = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);
     return truth;
 }
+
+static int array_bool(PyObject *self) { return truth_of(forward("to_bool", self, NULL, NULL)); }
+static int array_has(PyObject *self, PyObject *value) { return truth_of(array_contains(self, value)); }
 
 static Py_ssize_t array_length(DeviceArray *self)
 {
@@ -82,6 +88,7 @@ static PyNumberMethods as_number = {.nb_bool = array_bool,
                                     .nb_float = array_to_float,
                                     .nb_matrix_multiply = array_multiply,
                                     .nb_inplace_matrix_multiply = array_multiply_in_place};
+static PySequenceMethods as_sequence = {.sq_contains = array_has};
 static PyMappingMethods as_mapping = {.mp_length = (lenfunc)array_length, .mp_subscript = array_index};
 
 static PyGetSetDef properties[] = {
@@ -107,6 +114,8 @@ static PyMethodDef methods[] = {
     KEYWORD_METHOD("__dlpack_device__", array_dlpack_device, NULL),
     KEYWORD_METHOD("__array_ufunc__", array_ufunc, NULL),
     KEYWORD_METHOD("__complex__", array_to_complex, NULL),
+    KEYWORD_METHOD("__format__", array_to_text, NULL),
+    KEYWORD_METHOD("__reversed__", array_iterate_backwards, NULL),
     KEYWORD_METHOD("__reduce__", array_reduce, NULL),
     {"_from_state", (PyCFunction)(void (*)(void))array_from_state, METH_VARARGS | METH_KEYWORDS | METH_STATIC,
      NULL},
@@ -119,6 +128,7 @@ PyTypeObject ArrayProtocolsType = {
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_repr = array_describe,
     .tp_as_number = &as_number,
+    .tp_as_sequence = &as_sequence,
     .tp_as_mapping = &as_mapping,
     .tp_hash = array_hash,
     .tp_richcompare = array_compare,

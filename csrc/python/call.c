@@ -131,6 +131,15 @@ static int choose_workspace(const call *self, const Operator *preferred, const O
     return 0;
 }
 
+static int check_workspace_size(const call *self, const Operator *chosen)
+{
+    const operation *operation = self->request.operation;
+    const size_t bytes = clg_operator_summary(chosen->op)->workspace_bytes;
+    if (!operation->most_workspace_bytes || bytes <= operation->most_workspace_bytes(self)) return 0;
+    return fail(PyExc_MemoryError, "%s: the whole call needs %zu bytes of scratch memory", operation->name,
+                bytes);
+}
+
 /* Unless an `out` decides. */
 static bool result_is_resident(const call *self)
 {
@@ -237,6 +246,7 @@ PyObject *run_call(call *self, Operator *preferred)
     clg_span workspace = {0};
     const char *warning = clg_operator_warning(chosen->op);
     if (warning) status = PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2);
+    if (status == 0) status = check_workspace_size(self, chosen);
     if (status == 0 && preferred) status = choose_workspace(self, preferred, chosen, &workspace);
     for (int i = 0; i < INPUTS && status == 0; i++) status = copy_operand(&self->arrays[i]);
     for (int i = 0; i < RESULTS && status == 0; i++) status = make_result(self, chosen, OUT + i, &results[i]);

@@ -27,6 +27,8 @@ typedef struct {
     size_t array_offsets[ARRAYS];    /* of their descriptions in the library's struct; see is_described() */
     size_t desc_bytes;
     bool goes_in_pieces; /* when it is too large for the device */
+    /* Optional: a call that needs more scratch memory than this goes in pieces too. */
+    size_t (*most_workspace_bytes)(const call *self);
     /* Fills in the options and the arguments. */
     int (*parse)(call *self, PyObject *args, PyObject *kwargs);
     /* Optional: adjusts the inputs, once they and the device are known. */

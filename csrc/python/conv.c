@@ -111,6 +111,15 @@ _Static_assert(AT(quant_conv2d, layer) == 0, "linear's functions take the reques
 
 static int adjust_quant_conv2d(call *self) { return linear_operation.adjust(self); }
 
+/* Floats for x or for the result grow with the batch. Copies of the weights do not. */
+static size_t most_quant_conv2d_workspace(const call *self)
+{
+    enum { MOST_BYTES_FOR_IMAGES = 64 << 20, MOST_BYTES_PER_WEIGHT = 16 };
+    const clg_linear_desc *layer = &self->request.desc.linear;
+    if (layer->x.shape[0] < 2) return SIZE_MAX;
+    return MOST_BYTES_FOR_IMAGES + MOST_BYTES_PER_WEIGHT * (size_t)layer->k * (size_t)layer->n;
+}
+
 const operation conv2d_operation =
     OPERATION(conv2d, .goes_in_pieces = true, .adjust = narrow_float64_c,
               .array_names = {"x", "w", "bias", [OUT] = "out"},
@@ -122,6 +131,7 @@ const operation quant_conv2d_operation = {
     .array_offsets = {AT(linear, x), [INPUT_C] = AT(linear, bias), [OUT] = AT(linear, dst)},
     .desc_bytes = sizeof(clg_quant_conv2d_desc),
     .goes_in_pieces = true,
+    .most_workspace_bytes = most_quant_conv2d_workspace,
     .parse = parse_quant_conv2d,
     .adjust = adjust_quant_conv2d,
     .validate = validate_quant_conv2d,

@@ -23,6 +23,14 @@ def iterate(array: DeviceArray) -> Iterator[DeviceArray]:
     return map(array.__getitem__, range(len(array)))
 
 
+def iterate_backwards(array: DeviceArray) -> Iterator[DeviceArray]:
+    return map(array.__getitem__, reversed(range(len(array))))
+
+
+def contains(array: DeviceArray, value: Any) -> bool:
+    return value in array.numpy()
+
+
 def astype(array: DeviceArray, dtype: DTypeLike, *, copy: bool = True) -> DeviceArray:
     if np.dtype(dtype) == array.dtype:
         return array.copy() if copy else array
@@ -74,6 +82,10 @@ def describe(array: DeviceArray) -> str:
     else:
         values = np.array2string(array.numpy(), separator=", ")
     return heading + (":\n" if "\n" in values else ": ") + values + ">"
+
+
+def to_text(array: DeviceArray, specification: str) -> str:
+    return format(_sole_element(array), specification) if specification else describe(array)
 
 
 def reduce(array: DeviceArray) -> tuple[Any, ...]:

@@ -72,6 +72,11 @@ def as_matrix(w: Any) -> Any:
     return w.reshape(w.shape[0], math.prod(w.shape[1:])).T
 
 
+def _is_quantized(w: Any) -> bool:
+    """clgemm.quant imports this module, and PyTorch's tensors have a dequantize() too."""
+    return hasattr(type(w), "_as_layer")
+
+
 class PackedFilters:
     """A snapshot of conv2d()'s weights on a device, in the layout that it multiplies fastest.
 
@@ -95,6 +100,8 @@ class PackedFilters:
     ) -> None:
         source = adopt(w, "PackedFilters: w")
         source = source if isinstance(source, DeviceArray) else np.asanyarray(source)
+        if source.dtype.kind in "bc":
+            raise TypeError(f"PackedFilters: w is {source.dtype}, but must be floats or integers")
         self._size = filter_size(source.shape, layout, "PackedFilters")
         self._shape: tuple[int, ...] = source.shape
         self._groups, self._layout, self._precision = groups, layout, precision
@@ -199,6 +206,6 @@ def conv2d(
                 f"but the call has layout={layout!r} and groups={groups}"
             )
         weights = w._matrix
-    elif hasattr(w, "dequantize"):
+    elif _is_quantized(w):
         raise TypeError("conv2d: w is a QuantizedArray; use clgemm.quant.conv2d")
     return _core.conv2d(x, weights, bias, window, activation, precision, out, kernel, device)

@@ -34,6 +34,8 @@ _POSITIONAL = {
     "conv2d": ("x", "w", "bias", "window", "activation", "precision", "out", "kernel", "device"),
     "quant.conv2d": ("x", "layer", "bias", "activation", "rounding"),
 }
+# Their pieces read and write resident arrays in place.
+_TAKE_VIEWS = ("conv2d", "quant.conv2d")
 _ROW_PARAMETERS = ("x_scales", "x_zero_points", "x_offsets")
 _ARRAYS = {"a", "b", "c", "w", "bias", "acc", "x", "a_zero_point", "b_zero_point", *_ROW_PARAMETERS}
 
@@ -58,8 +60,11 @@ def retry(
         is_resident = not any(isinstance(arguments[name], np.ndarray) for name in "ab")
     arguments["device"] = device
     try:
-        results = [_Result(each, adopt(out, "out"), is_resident, arguments, device) for each in descriptions]
-        _SPLITTERS[operation](*(result.host for result in results), **arguments)
+        results = [
+            _Result(each, adopt(out, "out"), is_resident, arguments, operation in _TAKE_VIEWS)
+            for each in descriptions
+        ]
+        _SPLITTERS[operation](*(result.target for result in results), **arguments)
     except _Indivisible as reason:
         raise MemoryError(f"{error}{reason}") from None
     answers = [result.deliver() for result in results]
@@ -73,11 +78,17 @@ def _host_memory_bytes() -> int:
     )
 
 
+def _may_overlap(x: Any, out: NDArray[Any] | DeviceArray) -> bool:
+    if isinstance(out, DeviceArray):
+        return isinstance(x, DeviceArray) and x._memory[0] == out._memory[0]
+    return isinstance(x, np.ndarray) and np.may_share_memory(x, out)
+
+
 class _Result:
-    """A result that is gathered on the host, and handed over as the whole call would have."""
+    """A result that is gathered in `target`, and handed over as the whole call would have."""
 
     def __init__(
-        self, description: Any, out: Any, is_resident: bool, arguments: dict[str, Any], device: Device
+        self, description: Any, out: Any, is_resident: bool, arguments: dict[str, Any], takes_views: bool
     ) -> None:
         shape, dtype, *_ = description
         inputs = [x for x in arguments.values() if isinstance(x, (np.ndarray, DeviceArray, Packed))]
@@ -86,24 +97,25 @@ class _Result:
             raise _Indivisible
         if out is None and is_resident:
             try:
-                out = _core.empty(shape, dtype, device)
+                out = _core.empty(shape, dtype, arguments["device"])
             except MemoryError:
                 raise _Indivisible("; pass a NumPy array as out, to have it computed in pieces") from None
         self._out = out
-        self._is_direct = isinstance(out, np.ndarray) and not any(
-            isinstance(x, np.ndarray) and np.may_share_memory(x, out) for x in inputs
-        )
+        can_be_cut = isinstance(out, np.ndarray) or (takes_views and out is not None)
+        self._is_direct = can_be_cut and not any(_may_overlap(x, out) for x in inputs)
         if not self._is_direct and size > _host_memory_bytes():
             raise _Indivisible(f", and the host's {_host_memory_bytes()} cannot hold the result either")
-        self.host: NDArray[Any] = np.asarray(out) if self._is_direct else np.empty(shape, dtype)
+        plain_out = np.asarray(out) if isinstance(out, np.ndarray) else out
+        self.target: Any = plain_out if self._is_direct else np.empty(shape, dtype)
 
     def deliver(self) -> Any:
         if self._out is None:
-            return self.host if self.host.ndim else self.host[()]
+            return self.target if self.target.ndim else self.target[()]
+        if self._is_direct:
+            return self._out
         if isinstance(self._out, DeviceArray):
-            return _core.pack(self.host.astype(self._out.dtype, copy=False), None, self._out)
-        if not self._is_direct:
-            self._out[...] = self.host
+            return _core.pack(self.target.astype(self._out.dtype, copy=False), None, self._out)
+        self._out[...] = self.target
         return self._out
 
 
@@ -177,11 +189,12 @@ def _linear(out: NDArray[Any], layer: Any, bias: Any = None, **arguments: Any) -
         raise _Indivisible
 
 
-def _convolution(function: Callable[..., Any], out: NDArray[Any], x: Any, **arguments: Any) -> None:
+def _convolution(function: Callable[..., Any], out: Any, x: Any, **arguments: Any) -> None:
     """Only the batch is cut."""
-    axes = (-4, K, K, K)
-    if not _run_in_halves(Call(function, arguments | {"x": Varying(x, axes)}), Varying(out, axes)):
+    if len(x) < 2:
         raise _Indivisible
+    for part in slice(len(x) // 2), slice(len(x) // 2, None):
+        function(x[part], out=out[part], **arguments)
 
 
 _SPLITTERS: dict[str, Callable[..., None]] = {

@@ -149,13 +149,17 @@ def test_scratch_memory_does_not_grow_with_the_batch(name, layout):
     assert sizes[0] == sizes[1] < 1 << 20
 
 
-def test_a_batch_that_is_too_large_goes_in_pieces(rng, monkeypatch):
-    x, w, bias, expected = layer(rng, Case((5, 5, 7, 6)))
+@pytest.mark.parametrize("place", [np.array, clgemm.to_device])
+def test_a_batch_that_is_too_large_goes_in_pieces(rng, monkeypatch, place):
+    x, w, bias, expected = layer(rng, Case((5, 5, 7, 6), 5))
+    x = place(x)
     monkeypatch.setattr(_pieces, "_SMALLEST_BYTES", 0)
     window = False, (0, 0), 1, 1, 1, 1
-    arguments = (x, w, bias, window, None, "highest", None, None, None)
-    result = _pieces.retry("conv2d", arguments, None, MemoryError(), clgemm.default_device())
-    assert_same(result, np.float32(expected))
+    for out in None, place(np.zeros(x.shape, np.float32)), x[::-1]:
+        arguments = (x, w, bias, window, None, "highest", out, None, None)
+        result = _pieces.retry("conv2d", arguments, None, MemoryError(), clgemm.default_device())
+        assert type(result) is type(x)
+        assert_same(result, np.float32(expected))
 
 
 @pytest.mark.parametrize("name", ["3x3", "groups"])
@@ -218,5 +222,7 @@ def test_packed_weights_must_suit_the_call():
         PackedFilters(W[0])
     with pytest.raises(ValueError, match="groups is 3, but must divide the 4 filters"):
         PackedFilters(W, groups=3)
+    with pytest.raises(TypeError, match="PackedFilters: w is complex64"):
+        PackedFilters(W.astype("c8"), groups=2)
     with pytest.raises(TypeError, match="use PackedFilters"):
         conv2d(X, clgemm.prepare(W))

@@ -169,6 +169,17 @@ def test_scratch_memory_does_not_grow_with_the_batch(rng, name, layout):
     assert sizes[0] == sizes[1] < 1 << 20
 
 
+@pytest.mark.large
+def test_floats_for_a_large_batch_are_made_a_part_at_a_time(rng):
+    images = rng.integers(-9, 9, (400, 64, 64, 64), np.int16)
+    x = QuantizedArray(clgemm.to_device(images), QParams(1.0, dtype="int16"))
+    w = QuantizedArray(np.ones((1, 64, 1, 1), np.int8), QParams(1.0))
+    clgemm.release_memory()
+    result = conv2d(x, w)
+    assert result.device._details["pooled_bytes"] <= 2 * (64 << 20) < 4 * images.size
+    assert_same(result, images.sum(1, np.float32, keepdims=True))
+
+
 X, W = quantize(np.ones((1, 3, 8, 8))), quantize(np.ones((4, 3, 3, 3)))
 
 

@@ -107,6 +107,8 @@ def test_length_and_iteration(d):
     assert len(d) == 4 and len(d[:0]) == 0
     assert [float(x) for x in d[0, 1]] == X[0, 1].tolist()
     assert_same(np.array(list(d)), X)
+    assert_same(np.array(list(reversed(d))), X[::-1])
+    assert 45 in d and 0.5 not in d
     for function in (len, iter):
         with pytest.raises(TypeError, match="0-d"):
             function(d[0, 0, 0])
@@ -131,6 +133,7 @@ def test_copies_are_their_own(d):
 
 def test_numbers(d):
     assert (float(d[1, 2, 3]), int(d[1, 2, 3]), complex(d[1, 2, 3])) == (45.0, 45, 45 + 0j)
+    assert f"{d[1, 2, 3]:.2f} {d[0, 0]}" == f"45.00 {d[0, 0]!r}"
     assert d[1:2, 0, :1].item() == 30 and type(d.astype("int16")[0, 0, 1].item()) is int
     for place in [(7,), (-2,), (1, 2, -1), ((1, 2, 3),)]:
         assert d.T.item(*place) == X.T.item(*place)

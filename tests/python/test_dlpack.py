@@ -20,6 +20,8 @@ needs_numpy_2_1 = pytest.mark.skipif(
 
 
 class OnlyDLPack:
+    dequantize = None  # as PyTorch's tensors have one
+
     def __init__(self, array):
         self.array = array
 
@@ -221,6 +223,15 @@ def test_pytorch_in_layers_and_the_operator(rng, torch):
     for dtype in (torch.float32, torch.bfloat16):
         with pytest.raises((RuntimeError, BufferError), match="detach"):
             clgemm.to_device(tensor.to(dtype, copy=True).requires_grad_())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_pytorch_in_convolutions(rng, torch, dtype):
+    shapes = (2, 4, 6, 6), (6, 2, 3, 3), 6
+    operands = [torch.from_numpy(small_integers(rng, shape, "float32")) for shape in shapes]
+    options = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
+    expected = torch.nn.functional.conv2d(*operands, **options).numpy().astype(dtype)
+    assert_same(clgemm.conv2d(*(each.to(getattr(torch, dtype)) for each in operands), **options), expected)
 
 
 def test_pytorch_refuses_device_memory_and_does_no_harm(torch):
