@@ -21,6 +21,7 @@ TIERS = {
     "sweep": "builds many programs, so CI builds them without the optimizer",
     "intel": "CI also runs it on Intel's runtime",
     "unsanitized": "is slow and reaches no further C code, so CI's sanitized run leaves it out",
+    "thorough": "builds programs for one more combination, so CLGEMM_SHORT=1 leaves it out, as in CI",
 }
 TIERS_OF_FOLDERS = {
     "c": "unsanitized",
@@ -59,6 +60,12 @@ def pytest_itemcollected(item):
     for folder, tier in TIERS_OF_FOLDERS.items():
         if item.path.is_relative_to(ROOT / "tests" / folder):
             item.add_marker(tier)
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("CLGEMM_SHORT") == "1":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("thorough")])
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
 
 
 def pytest_report_header():

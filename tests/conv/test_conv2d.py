@@ -2,11 +2,11 @@
 
 import pickle
 
-import ml_dtypes
 import numpy as np
 import pytest
-from convolution import CASES, LAYOUTS, Case, convolve, to_layout, workspace_bytes
+from convolution import CASES, EVERY_CASE, LAYOUTS, Case, convolve, to_layout, workspace_bytes
 from reference import HAS_FLOAT64, WRITABLE_FORMS, assert_same, small_integers
+from tiers import thorough
 
 import clgemm
 from clgemm import PackedFilters, _pieces, conv2d
@@ -22,7 +22,7 @@ def layer(rng, case, layout="NCHW", dtype="float32"):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", EVERY_CASE)
 def test_shapes(rng, case, layout):
     x, w, bias, expected = layer(rng, case, layout)
     for weights in w, PackedFilters(w, groups=case.groups, layout=layout):
@@ -41,7 +41,9 @@ def test_random_shapes(rng):
         assert_same(conv2d(x, w, bias, layout=layout, **case.options), np.float32(expected))
 
 
-@pytest.mark.parametrize("kernel", ["tiled_32x32x16", "tiled_32x32x16/3", "blocks_4x8x4", "cpu128_6"])
+@pytest.mark.parametrize(
+    "kernel", ["tiled_32x32x16/3", *map(thorough, ["tiled_32x32x16", "blocks_4x8x4", "cpu128_6"])]
+)
 def test_other_engines(rng, kernel):
     if kernel.split("/")[0] not in [each.name for each in clgemm.kernels("gemm", "float32")]:
         pytest.skip("the device cannot run it")
@@ -60,7 +62,12 @@ def test_a_kernel_that_cannot_read_patches_says_so(rng):
 
 @pytest.mark.parametrize(
     ("x_dtype", "w_dtype"),
-    [("float16", "float16"), ("uint8", "float32"), (ml_dtypes.bfloat16,) * 2, ("float32", "float64")],
+    [
+        ("float16", "float16"),
+        thorough("uint8", "float32"),
+        thorough("bfloat16", "bfloat16"),
+        thorough("float32", "float64"),
+    ],
 )
 def test_dtypes_are_those_of_gemm(rng, x_dtype, w_dtype):
     if w_dtype == "float64" and not HAS_FLOAT64:
@@ -141,7 +148,7 @@ def test_empty_operands(rng):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", ["several tiles", "1x1", "groups", "depthwise"])
+@pytest.mark.parametrize("name", ["several tiles", "depthwise", thorough("1x1"), thorough("groups")])
 def test_scratch_memory_does_not_grow_with_the_batch(name, layout):
     case = CASES[name]
     w = to_layout(np.zeros(case.w, np.float32), layout)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from convolution import CASES, LAYOUTS, Case, convolve, to_layout
+from convolution import CASES, EVERY_CASE, LAYOUTS, Case, convolve, to_layout
 from reference import assert_same, random, small_integers
 from test_frameworks import run_litert_node, run_onnx
+from tiers import thorough
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, conv2d, quantize
@@ -28,7 +29,7 @@ def calibrated_layer(rng, case, dtype, **w_scheme):
     return x, w, bias, np.int32(np.rint(np.float64(bias) / (x.params.scale * w.params.scale))), output
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", EVERY_CASE)
 def test_conv(rng, case):
     x, w, bias = (small_integers(rng, shape, "float32") for shape in (case.x, case.w, case.filters))
     expected = run_onnx("Conv", x, [w, bias], "float32", **attributes(case))
@@ -36,7 +37,7 @@ def test_conv(rng, case):
 
 
 # Without VNNI, ONNX Runtime's uint8 x int8 saturates its pairs of products, so it is no reference for those.
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", EVERY_CASE)
 def test_conv_integer(rng, case):
     x, w = random(rng, case.x, "uint8"), random(rng, case.w, "uint8")
     expected = run_onnx("ConvInteger", x, [w, np.uint8(77), np.uint8(201)], "int32", **attributes(case))
@@ -44,8 +45,12 @@ def test_conv_integer(rng, case):
     assert_same(conv2d(x, w, output="int32", **case.options), expected)
 
 
-@pytest.mark.parametrize("w_scheme", [{"symmetric": True, "axis": 0}, {}], ids=["channel", "tensor"])
-@pytest.mark.parametrize("name", ["uneven", "several tiles", "stem", "1x1", "groups", "depthwise strided"])
+@pytest.mark.parametrize(
+    "w_scheme", [{"symmetric": True, "axis": 0}, thorough({})], ids=["channel", "tensor"]
+)
+@pytest.mark.parametrize(
+    "name", ["uneven", "several tiles", "stem", thorough("1x1"), thorough("groups"), "depthwise strided"]
+)
 def test_qlinear_conv(rng, name, w_scheme):
     case = CASES[name]
     x, w, bias, stored_bias, output = calibrated_layer(rng, case, "uint8", **w_scheme)

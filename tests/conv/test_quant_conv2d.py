@@ -5,8 +5,9 @@ import weakref
 
 import numpy as np
 import pytest
-from convolution import CASES, LAYOUTS, Case, convolve, to_layout, workspace_bytes
+from convolution import CASES, EVERY_CASE, LAYOUTS, Case, convolve, to_layout, workspace_bytes
 from reference import assert_same, random, relative_error
+from tiers import thorough
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, conv2d, linear, quantize
@@ -31,14 +32,14 @@ def integers(rng, case, layout, x_dtype="uint8", w_dtype="int8"):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", EVERY_CASE)
 def test_sums_are_exact(rng, case, layout):
     x, w, sums = integers(rng, case, layout)
     assert_same(conv2d(x, w, layout=layout, output="int32", **case.options), sums)
 
 
 @pytest.mark.parametrize(
-    "kernel", [None, "tiled_32x32x16_packed/3", "blocks_4x8x4_packed", "cpu256_6_packed"]
+    "kernel", ["tiled_32x32x16_packed/3", *map(thorough, [None, "blocks_4x8x4_packed", "cpu256_6_packed"])]
 )
 def test_the_other_signs_and_engines(rng, kernel):
     if kernel and kernel.split("/")[0] not in [each.name for each in clgemm.kernels("gemmlowp", "int8")]:
@@ -49,7 +50,7 @@ def test_the_other_signs_and_engines(rng, kernel):
             assert_same(conv2d(x, w, layout=layout, output="int32", kernel=kernel, **case.options), sums)
 
 
-@pytest.mark.parametrize("name", ["3x3", "groups", "depthwise times 3"])
+@pytest.mark.parametrize("name", ["3x3", thorough("groups"), "depthwise times 3"])
 def test_a_float_result_scales_each_channel(rng, name):
     case, bias = CASES[name], np.arange(CASES[name].filters, dtype=np.float32)
     x, w, sums = integers(rng, case, "NHWC")
@@ -75,9 +76,9 @@ def test_one_pixel_filters_are_linear(rng):
         ("depthwise", "float32", None, {"bits": 4, "axis": -4}),
         ("3x3", "float32", {"axis": 1}, {"bits": 4, "axis": 0}),
         ("3x3", "float32", {"dtype": "int16"}, {"bits": 4, "axis": 0}),
-        ("groups", "float16", None, {"bits": 4, "axis": 0}),
-        ("3x3", "float16", None, {"format": "fp8_e5m2"}),
-        ("groups", "float32", {"format": "fp8_e4m3"}, {"format": "fp8_e4m3", "axis": 0}),
+        thorough("groups", "float16", None, {"bits": 4, "axis": 0}),
+        thorough("3x3", "float16", None, {"format": "fp8_e5m2"}),
+        thorough("groups", "float32", {"format": "fp8_e4m3"}, {"format": "fp8_e4m3", "axis": 0}),
     ],
 )
 def test_any_pairing_convolves_the_dequantized_operands(rng, name, x_dtype, x_scheme, w_scheme):
@@ -158,7 +159,7 @@ def test_a_batch_that_is_too_large_goes_in_pieces(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", ["several tiles", "1x1", "groups", "depthwise"])
+@pytest.mark.parametrize("name", ["several tiles", "depthwise", thorough("1x1"), thorough("groups")])
 def test_scratch_memory_does_not_grow_with_the_batch(rng, name, layout):
     case = CASES[name]
     x, w, _ = integers(rng, case, layout)

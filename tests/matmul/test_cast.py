@@ -97,6 +97,7 @@ def test_any_strides(rng, source, dtype):
 
 
 SWIZZLED, TF32_PAIRS, PREPARED = 1, 2, 3
+SPLIT = (PREPARED, 64, 32, 1, True, False, SWIZZLED | TF32_PAIRS)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ SWIZZLED, TF32_PAIRS, PREPARED = 1, 2, 3
         clgemm.RhsInfo(4, 3, 2, transpose=True)._layout,
         (PREPARED, 32, 1, 1, False, False, 0),
         (PREPARED, 64, 32, 1, True, False, SWIZZLED),
-        (PREPARED, 64, 32, 1, True, False, SWIZZLED | TF32_PAIRS),
+        SPLIT,
     ],
 )
 def test_packed_sources(rng, layout):
@@ -115,6 +116,14 @@ def test_packed_sources(rng, layout):
     packed = _core.pack(x, layout)
     for dtype in "float32", "float16", "complex128":
         np.testing.assert_array_equal(_core.cast(packed, dtype).numpy(), x.astype(dtype), strict=True)
+
+
+def test_the_parts_of_a_split_float_add_up_to_it():
+    """The first part is rounded to TF32, which may carry into the exponent, or all the way to infinity."""
+    tops = np.uint32([0, 1 << 23, 0x3F800000, 0x3FFFE000, 0x7F7FE000, 0x7F800000, 0x7FFFE000])
+    bits = (tops[:, None] + np.uint32([0, 1, 0xFFF, 0x1000, 0x1001, 0x1FFF])).ravel()
+    x = np.stack([bits, bits | np.uint32(1 << 31)]).view(np.float32)
+    np.testing.assert_array_equal(_core.cast(_core.pack(x, SPLIT), "float32").numpy(), x, strict=True)
 
 
 def test_an_out_of_another_shape_or_dtype_is_refused():

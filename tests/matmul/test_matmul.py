@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from matmul_operands import assert_same, check, operand
+from tiers import thorough
 
 import clgemm
 from clgemm import _core, _pieces
@@ -89,7 +90,9 @@ def test_the_result_is_resident_if_neither_operand_is_on_the_host(rng):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("a_dtype", "b_dtype"), [("c8", "c8"), ("c8", "f4"), ("i1", "i1"), ("f4", "i1")])
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype"), [("c8", "f4"), thorough("c8", "c8"), thorough("i1", "i1"), thorough("f4", "i1")]
+)
 def test_packed_operands(rng, a_dtype, b_dtype):
     a, b = operand(rng, (2, 19, 37), a_dtype), operand(rng, (37, 41), b_dtype)
     left, right = (
@@ -150,7 +153,9 @@ def test_gemm_and_prepare_still_refuse(dtype):
 
 
 @pytest.mark.intel
-@pytest.mark.parametrize("dtype", ["bool", "int8", "int16", "int32", "int64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    "dtype", ["int32", "complex64", *map(thorough, ["bool", "int8", "int16", "int64", "complex128"])]
+)
 def test_the_chosen_kernels(rng, dtype):
     check(operand(rng, (50, 300), dtype), operand(rng, (300, 45), dtype))
 
@@ -199,7 +204,7 @@ def in_pieces(monkeypatch):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "complex64"])
+@pytest.mark.parametrize("dtype", ["int64", *map(thorough, ["bool", "int8", "complex64"])])
 @pytest.mark.parametrize(
     "shapes", [((23, 9), (9, 31)), ((3, 1, 7, 25), (2, 25, 6)), ((900,), (900,))], ids=str
 )
@@ -230,7 +235,7 @@ assert np.array_equal(clgemm.matmul(column, column.T), column * column.T)
 """
 
 
-@pytest.mark.unsanitized
+@pytest.mark.thorough
 @pytest.mark.skipif(
     clgemm.default_device().platform != "Portable Computing Language", reason="only PoCL can be made small"
 )
@@ -253,13 +258,13 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.unsanitized
+@pytest.mark.sweep
 def test_a_long_product_is_interrupted(run_python):
     assert run_python("-c", INTERRUPTED).stdout == "50\n"
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("kernel", ["tiled_32x32x16/1", "tiled_32x32x16_packed/1"])
+@pytest.mark.parametrize("kernel", ["tiled_32x32x16/1", thorough("tiled_32x32x16_packed/1")])
 def test_scratch_memory_is_at_most_a_copy_of_each_operand(rng, kernel):
     for _ in range(300):
         m, n, k = (int(size) for size in np.exp(rng.uniform(np.log(200), np.log(5000), 3)))

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from matmul_operands import assert_same, check, operand
+from tiers import thorough
 
 import clgemm
 from clgemm import _core
@@ -74,7 +75,7 @@ def test_sums_of_bytes_wrap_past_32_bits():
     check(np.full((14, 70001), 255, np.uint8), np.full((70001, 2), 255, np.uint8))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int16", "int64", "complex64"])
+@pytest.mark.parametrize("dtype", ["bool", thorough("int16"), thorough("int64"), "complex64"])
 def test_no_terms(dtype):
     out = np.ones((3, 2, 4), dtype)
     assert not clgemm.matmul(np.ones((3, 2, 0), "bool"), np.ones((0, 4), dtype), out).any()
@@ -84,13 +85,13 @@ def test_no_terms(dtype):
     ("kernel", "dtype"),
     [
         ("tiled_32x32x16", "bool"),
-        ("tiled_32x32x16_packed/3", "int16"),
-        ("tiled_32x32x16", "uint32"),
+        thorough("tiled_32x32x16_packed/3", "int16"),
+        thorough("tiled_32x32x16", "uint32"),
         ("tiled_32x32x16_packed/3", "int64"),
         ("tiled_32x32x16_packed", "complex64"),
-        ("blocks_4x8x4/3", "int8"),
-        ("blocks_4x8x4_packed", "uint16"),
-        ("blocks_4x8x4_both_packed", "int64"),
+        thorough("blocks_4x8x4/3", "int8"),
+        thorough("blocks_4x8x4_packed", "uint16"),
+        thorough("blocks_4x8x4_both_packed", "int64"),
         ("blocks_4x8x4_both_packed", "complex64"),
     ],
 )

@@ -19,6 +19,7 @@ from onnx_models import (
     quantized_by_runtime,
 )
 from reference import assert_same, random
+from tiers import thorough
 
 import clgemm
 
@@ -97,7 +98,7 @@ def test_conv_integer_is_exact_beyond_float32():
     assert model.run({"x": x})["y"].item() == 600 * 255 * 255 - 255
 
 
-@pytest.mark.parametrize("inputs", ["x,w", "x,w,xz", "x,w,,wz", "x,w,xz,wz"])
+@pytest.mark.parametrize("inputs", ["x,w", thorough("x,w,xz"), thorough("x,w,,wz"), "x,w,xz,wz"])
 def test_matmul_integer(rng, inputs):
     feeds = {"x": random(rng, (2, 5, 40), u8), "xz": np.array(9, u8)}
     check(
@@ -127,9 +128,9 @@ def test_qgemm(rng, output):
     [
         (4, "", 0),
         (4, ",packed,,b", 0),
-        (4, ",floats", 0),
-        (4, ",floats,groups", 0),
-        (8, ",packed", 0),
+        thorough(4, ",floats", 0),
+        thorough(4, ",floats,groups", 0),
+        thorough(8, ",packed", 0),
         (4, "", 4),
     ],
 )
@@ -208,7 +209,7 @@ def test_a_pattern_between_two_activations(rng):
     assert len(model._schedule.plan(feeds, ["y"])[0]) == 1
 
 
-@pytest.mark.parametrize("make", [perceptron, convnet])
+@pytest.mark.parametrize("make", [perceptron, thorough(convnet)])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_models_from_onnx_runtimes_quantizer(rng, tmp_path, make, form):
     proto, samples = make(rng)

@@ -18,6 +18,7 @@ from onnx_models import (
     quantized_by_runtime,
 )
 from reference import assert_same
+from tiers import thorough
 
 import clgemm
 from clgemm.quant import calibrate, compare, linear, quantize
@@ -57,7 +58,7 @@ A_STEP = 1e-2
     "make, weights, activations, operator, least_db, tolerance",
     [
         (perceptron, None, "static", "QLinearMatMul", 32, 0),
-        (perceptron, {"axis": -1, "bits": 7}, "static", "QLinearConv", 28, 0),
+        thorough(perceptron, {"axis": -1, "bits": 7}, "static", "QLinearConv", 28, 0),
         (perceptron, None, "dynamic", "MatMulInteger", 33, A_STEP),
         (perceptron, None, None, "MatMulNBits", 38, 1e-5),
         (perceptron, BLOCKS, None, "MatMulNBits", 15, 1e-5),
@@ -65,8 +66,8 @@ A_STEP = 1e-2
         (perceptron, BLOCKS, "static", "MatMulNBits", 15, A_STEP),
         (perceptron, {"format": "q4_0", "axis": 0}, None, "MatMulNBits", 15, 1e-5),
         (perceptron, {"bits": 3, "axis": 0, "block": 48}, None, "MatMulNBits", 9, 1e-5),
-        (perceptron, {"axis": 0, "block": 8}, "dynamic", "DequantizeLinear", 33, A_STEP),
-        (perceptron, {"format": "fp8_e4m3", "axis": 1}, None, "DequantizeLinear", 25, 1e-5),
+        thorough(perceptron, {"axis": 0, "block": 8}, "dynamic", "DequantizeLinear", 33, A_STEP),
+        thorough(perceptron, {"format": "fp8_e4m3", "axis": 1}, None, "DequantizeLinear", 25, 1e-5),
         (perceptron, INT8 | {"method": "smoothquant"}, "static", "Div", 32, 0),
         (convnet, None, "static", "QLinearConv", 31, 0),
         (convnet, None, "dynamic", "ConvInteger", 33, A_STEP),
@@ -88,7 +89,7 @@ def test_schemes(rng, check_saved, make, weights, activations, operator, least_d
     assert not weights_of(saved).keys() & weights_of(proto).keys()
 
 
-@pytest.mark.parametrize("rounding", ["even", "double"])
+@pytest.mark.parametrize("rounding", ["even", thorough("double")])
 def test_a_static_layer_is_linears_integer_only_one(rng, rounding):
     proto, samples = perceptron(rng)
     model, constants = clgemm.onnx.Model(proto), weights_of(proto)

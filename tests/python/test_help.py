@@ -7,6 +7,7 @@ import inspect
 
 import numpy as np
 import pytest
+from tiers import thorough
 
 import clgemm
 
@@ -20,6 +21,8 @@ PUBLIC = {
     for name in module.__all__
     if callable(getattr(module, name))
 }
+WITH_EXAMPLES = [name for name, (_, thing) in PUBLIC.items() if ">>>" in str(thing.__doc__)]
+SLOW = (".tune", "dask.gemm")
 NEEDS = {"clgemm.from_pyopencl": "pyopencl", "clgemm.quant.load": "gguf", "clgemm.quant.save": "safetensors"}
 
 
@@ -47,7 +50,7 @@ def test_help_is_readable(name):
 
 @pytest.mark.sweep
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("name", [name for name, (_, thing) in PUBLIC.items() if ">>>" in str(thing.__doc__)])
+@pytest.mark.parametrize("name", [thorough(name) if name.endswith(SLOW) else name for name in WITH_EXAMPLES])
 def test_examples_run(name, own_settings):
     if name in NEEDS:
         pytest.importorskip(NEEDS[name])

@@ -5,6 +5,7 @@ import pytest
 import reference
 from convolution import CASES, convolve, to_layout
 from reference import assert_same, integer_product, random, small_integers
+from tiers import thorough
 
 import clgemm
 from clgemm import quant
@@ -56,13 +57,14 @@ def assert_writes(view, function, expected):
     assert_same(out, expected)
 
 
-@pytest.mark.parametrize(("dtype", "m"), [("float32", 21), ("float16", 1), ("float16", 136)])
+@pytest.mark.parametrize(("dtype", "m"), [("float32", 21), thorough("float16", 1), thorough("float16", 136)])
 def test_gemm(rng, view, dtype, m):
     a, b, c = (small_integers(rng, shape, dtype) for shape in [(m, 64), (64, 32), (m, 32)])
     assert_writes(view, lambda out: clgemm.gemm(view(a), view(b), view(c), out=out), a @ b + c)
     assert_same(clgemm.gemm(view(a), clgemm.prepare(view(b)), view(c)), a @ b + c)
 
 
+@pytest.mark.sweep
 def test_gemmlowp_and_requantize(rng, view):
     a, b, bias = random(rng, (21, 64), "uint8"), random(rng, (64, 32), "int8"), np.arange(32, dtype=np.int32)
     sums = integer_product(a, b, bias, 1, 2)
@@ -91,7 +93,7 @@ def test_topk(rng, view, axis):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", thorough("float16")])
 def test_quantize_and_linear(rng, view, dtype):
     w, x, bias = (small_integers(rng, shape, dtype) for shape in [(128, 32), (3, 128), 32])
     params = quant.QParams(1.0, bits=4)
@@ -107,7 +109,7 @@ def test_quantize_and_linear(rng, view, dtype):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    ("name", "layout"), [("aligned channels", "NHWC"), ("1x1", "NCHW"), ("depthwise", "NCHW")]
+    ("name", "layout"), [("aligned channels", "NHWC"), thorough("1x1", "NCHW"), thorough("depthwise", "NCHW")]
 )
 def test_convolutions(rng, view, name, layout):
     case = CASES[name]

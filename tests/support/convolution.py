@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import pytest
+from tiers import thorough
 
 from clgemm import TensorInfo, _core
 
@@ -48,6 +50,11 @@ CASES = {
     "depthwise strided": Case((2, 16, 12, 39), 16, (5, 3), (2, 2), (1, 2, 2, 0), (1, 2), 16),
     "depthwise times 3": Case((2, 7, 5, 6), 21, groups=7),
 }
+# A result with few pixels takes programs of its own.
+_FEW_PIXELS = ("one pixel", "one column", "groups of one filter")
+EVERY_CASE = [
+    (thorough if name in _FEW_PIXELS else pytest.param)(case, id=name) for name, case in CASES.items()
+]
 
 
 def to_layout(array, layout):
