@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from clgemm import _array, _core, _pickling
+from clgemm import _core, _dispatch, _pickling
 from clgemm._core import Device, DeviceArray
 from clgemm._foreign import adopt
 from clgemm._kernels import LhsInfo, RhsInfo, require_type
@@ -83,21 +83,21 @@ class Packed:
         """Download the unpacked operand."""
         return _core.pack(self, None).__array__(dtype, copy)
 
-    __array_ufunc__ = _array.ufunc
+    __array_ufunc__ = _dispatch.ufunc
 
     @overload
     def __matmul__(self, other: Resident | Packed) -> DeviceArray: ...
     @overload
     def __matmul__(self, other: OnHost) -> NDArray[Any]: ...
     def __matmul__(self, other: Any) -> Any:
-        return _array.multiply(self, other)
+        return _dispatch.multiply(self, other)
 
     @overload
     def __rmatmul__(self, other: Resident | Packed) -> DeviceArray: ...
     @overload
     def __rmatmul__(self, other: OnHost) -> NDArray[Any]: ...
     def __rmatmul__(self, other: Any) -> Any:
-        return _array.multiply(other, self)
+        return _dispatch.multiply(other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"data": self.numpy(), "shape": self.shape, "info": self._info, "precision": self._precision}

@@ -69,6 +69,22 @@ def test_external_data(rng, tmp_path):
         clgemm.onnx.Model(str(path))
 
 
+def test_external_data_in_a_cache_of_links(rng, tmp_path):
+    """That is how the Hugging Face hub's client keeps a model."""
+    proto, (feeds, _) = perceptron(rng)
+    expected, snapshot, blobs = in_runtime(proto, feeds), tmp_path / "snapshot", tmp_path / "blobs"
+    snapshot.mkdir(), blobs.mkdir()
+    onnx.save(proto, snapshot / "model.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    for name, blob in ("model.onnx", "a"), ("data", "b"):
+        (snapshot / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../blobs/{blob}")
+    assert_close(clgemm.onnx.Model(snapshot / "model.onnx").run(feeds), expected)
+    (blobs / "b").rename(tmp_path / "elsewhere")
+    (blobs / "b").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(ValueError, match="external data"):
+        clgemm.onnx.Model(snapshot / "model.onnx")
+
+
 def test_nodes_without_names_or_order():
     nodes = [
         node("MatMul", "b,w", "y"),
@@ -196,6 +212,13 @@ def test_a_node_that_cannot_be_converted_is_named():
     nodes = [node("Relu", "x", "a"), node("ImageScaler", "a", "b", "culprit"), node("Relu", "b", "y")]
     with pytest.raises(ValueError, match=r"'culprit' \(ImageScaler\)"):
         clgemm.onnx.Model(model_of(nodes, X, opset=7))
+
+
+def test_a_scan_with_a_batch_axis_is_refused():
+    row, result = map(helper.make_empty_tensor_value_info, ("row", "result"))
+    body = helper.make_graph([node("Relu", "row", "result")], "body", [row], [result])
+    with pytest.raises(ValueError, match=r"'y' \(Scan\) cannot be converted from opset 8"):
+        clgemm.onnx.Model(model_of([node("Scan", ",x", "y", body=body, num_scan_inputs=1)], X, opset=8))
 
 
 def test_what_is_no_model(tmp_path):

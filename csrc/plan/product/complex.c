@@ -9,7 +9,7 @@
  * parts. A second kernel joins each four sums into a result.
  *
  * Either may be applied to the transposed product, so that a large operand is read in place in any order. */
-#include "plan/product/complex.h"
+#include "plan/product/numpy_matmul.h"
 
 #include <math.h>
 
@@ -225,16 +225,4 @@ clg_status clg_plan_complex_product(clg_plan *plan, const clg_device_facts *fact
         if (joined < least && side->m <= MOST_TO_JOIN) best = side, joins = true, least = joined;
     }
     return (joins ? plan_joined : plan_expanded)(plan, facts, best, request, err);
-}
-
-clg_status clg_plan_cast_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                                 const clg_kernel *request, clg_error *err)
-{
-    /* A b that is copied anyway may as well be packed, unless that would be mostly padding. */
-    enum { LEAST_COLUMNS = 32 };
-    clg_kernel packing = *request;
-    if (product->b.is_cast && product->n >= LEAST_COLUMNS && product->a.layout.kind == CLG_PLAIN &&
-        product->b.layout.kind == CLG_PLAIN && !request->family && !request->lhs.kind && !request->rhs.kind)
-        packing.family = CLG_RESHAPED_ONLY_RHS;
-    return clg_plan_product(plan, facts, product, &packing, err);
 }

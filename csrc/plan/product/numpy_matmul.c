@@ -1,7 +1,7 @@
 /* numpy.matmul: its dtypes and shapes, and the real product that each dtype comes down to. */
 #include <string.h>
 
-#include "plan/product/complex.h"
+#include "plan/product/numpy_matmul.h"
 
 /* Integers of one size have the same low bits of a product, whatever their signs. */
 static bool has_bits_of(clg_dtype own, clg_dtype dtype)
@@ -94,6 +94,18 @@ static clg_status choose_dtype(const clg_device_facts *facts, const clg_matmul_d
     CLG_TRY(clg_check_device_has(facts, desc->a.dtype, "a", err));
     CLG_TRY(clg_check_device_has(facts, desc->b.dtype, "b", err));
     return clg_check_device_has(facts, *dtype, "the result", err);
+}
+
+clg_status clg_plan_cast_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                                 const clg_kernel *request, clg_error *err)
+{
+    /* A b that is copied anyway may as well be packed, unless that would be mostly padding. */
+    enum { LEAST_COLUMNS = 32 };
+    clg_kernel packing = *request;
+    if (product->b.is_cast && product->n >= LEAST_COLUMNS && product->a.layout.kind == CLG_PLAIN &&
+        product->b.layout.kind == CLG_PLAIN && !request->family && !request->lhs.kind && !request->rhs.kind)
+        packing.family = CLG_RESHAPED_ONLY_RHS;
+    return clg_plan_product(plan, facts, product, &packing, err);
 }
 
 static clg_status plan_matmul(const clg_device_facts *facts, const void *description, clg_plan *plan,

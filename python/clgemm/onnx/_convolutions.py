@@ -11,14 +11,8 @@ import clgemm
 from clgemm import Device, PackedFilters, quant
 from clgemm.onnx._graph import Array, attributes, inputs
 from clgemm.onnx._operands import Operands, layer_step
-from clgemm.onnx._quantized import (
-    codes_or_floats,
-    constant_weights,
-    has_channels_along,
-    params_of,
-    quantized_array,
-    steps_with_quantized_weights,
-)
+from clgemm.onnx._patterns import constant_weights, steps_with_quantized_weights
+from clgemm.onnx._quantized import codes_or_floats, has_channels_along, params_of, quantized_array
 from clgemm.onnx._schedule import Step
 from clgemm.onnx._windows import geometry
 from clgemm.quant import QuantizedArray

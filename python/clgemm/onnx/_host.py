@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from clgemm.onnx._graph import PRIVATE, Array, attributes, reads
 from clgemm.onnx._operands import Operands
-from clgemm.onnx._quantized import byte_params
+from clgemm.onnx._patterns import byte_params
 from clgemm.onnx._schedule import Step, Values
 from clgemm.onnx._windows import windows
 from clgemm.quant import quantize

@@ -11,15 +11,13 @@ from clgemm import Device, Packed
 from clgemm.onnx import _nbits
 from clgemm.onnx._graph import Array, attributes, inputs, transposed
 from clgemm.onnx._operands import Operand, Operands, layer_step
-from clgemm.onnx._quantized import (
-    codes_or_floats,
+from clgemm.onnx._patterns import (
     constant_weights,
     integer_ending,
-    params_of,
-    quantized_array,
     quantized_input,
     steps_with_quantized_weights,
 )
+from clgemm.onnx._quantized import codes_or_floats, params_of, quantized_array
 from clgemm.onnx._schedule import Step
 from clgemm.quant import QParams, QuantizedArray, linear
 
