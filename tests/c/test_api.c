@@ -250,6 +250,43 @@ static void test_a_convolution(clg_context *ctx)
     expect(clg_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "layout 2 is unknown");
 }
 
+/* ONNX's ConvInteger, whose padding is the zero point of x. */
+static void test_a_quantized_convolution(clg_context *ctx)
+{
+    const clg_format bytes = {.dtype = CLG_INT8, .scale = 1};
+    clg_quant_conv2d_desc desc = {.layer = {.x = clg_tensor_dense(CLG_UINT8, 4, (int64_t[]){1, 1, 3, 1}),
+                                            .x_kind = CLG_X_IS_QUANTIZED,
+                                            .x_format = {.dtype = CLG_UINT8, .scale = 1, .zero_point = 100},
+                                            .k = 2,
+                                            .n = 1,
+                                            .w_format = bytes},
+                                  .window = {.layout = CLG_NHWC, .size = {1, 2}, .pads_to_same = true},
+                                  .gives_sums = true};
+    const clg_prepare_weights_desc prepare = {.values = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){2, 1}),
+                                              .format = bytes,
+                                              .as_bytes =
+                                                  clg_linear_route_of(&desc.layer) != CLG_MULTIPLIES_FLOATS};
+    const clg_span x = upload(ctx, (uint8_t[]){101, 102, 103}, 3), w = upload(ctx, (int8_t[]){1, -10}, 2);
+    clg_operator *op;
+    expect(clg_prepare_weights_configure(ctx, &prepare, &op, &err), CLG_OK, "");
+    const clg_span packed = run_once(ctx, op, (clg_run_args){.a = w});
+    expect(clg_quant_conv2d_configure(ctx, &desc, &op, &err), CLG_OK, "");
+    const clg_span dst = run_once(ctx, op, (clg_run_args){.a = x, .b = packed});
+    int32_t sums[3] = {0};
+    expect(clg_buffer_read(ctx, dst, sums, &err), CLG_OK, "");
+    check(sums[0] == -19 && sums[1] == -28 && sums[2] == 3, "the integer convolution is right");
+    const clg_span spans[] = {x, w, packed, dst};
+    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+
+    desc.window.groups = 2;
+    expect(clg_quant_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "layout 'NHWC' takes");
+    desc.window = (clg_window){0};
+    expect(clg_quant_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "no height or width");
+    desc.layer.x_kind = CLG_QUANTIZE_X;
+    desc.layer.x = clg_tensor_dense(CLG_FLOAT32, 4, desc.layer.x.shape);
+    expect(clg_quant_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "cannot quantize");
+}
+
 static void test_descriptions(clg_context *ctx, const clg_gemm_desc *good)
 {
     EXPECT_REFUSAL(desc.a.dtype = (clg_dtype)99, CLG_INVALID_TYPE, "a has no valid dtype");
@@ -278,6 +315,7 @@ int main(void)
     test_a_layer(ctx);
     test_matmul_and_cast(ctx);
     test_a_convolution(ctx);
+    test_a_quantized_convolution(ctx);
     test_an_interrupt(ctx);
     clg_context_destroy(ctx);
     return failures;

@@ -41,9 +41,8 @@ def test_random_shapes(rng):
         assert_same(conv2d(x, w, bias, layout=layout, **case.options), np.float32(expected))
 
 
-@pytest.mark.parametrize(
-    "kernel", ["tiled_32x32x16/3", *map(thorough, ["tiled_32x32x16", "blocks_4x8x4", "cpu128_6"])]
-)
+@pytest.mark.parametrize("kernel", ["tiled_32x32x16/3", "tiled_32x32x16", "blocks_4x8x4", "cpu128_6"])
+@pytest.mark.thorough
 def test_other_engines(rng, kernel):
     if kernel.split("/")[0] not in [each.name for each in clgemm.kernels("gemm", "float32")]:
         pytest.skip("the device cannot run it")

@@ -61,6 +61,7 @@ def astype(x, dtype):
 
 
 @pytest.mark.parametrize("source", DTYPES, ids=str)
+@pytest.mark.unsanitized
 def test_every_pair_of_dtypes(source):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

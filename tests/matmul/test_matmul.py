@@ -90,9 +90,8 @@ def test_the_result_is_resident_if_neither_operand_is_on_the_host(rng):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    ("a_dtype", "b_dtype"), [("c8", "f4"), thorough("c8", "c8"), thorough("i1", "i1"), thorough("f4", "i1")]
-)
+@pytest.mark.parametrize(("a_dtype", "b_dtype"), [("c8", "f4"), ("c8", "c8"), ("i1", "i1"), ("f4", "i1")])
+@pytest.mark.thorough
 def test_packed_operands(rng, a_dtype, b_dtype):
     a, b = operand(rng, (2, 19, 37), a_dtype), operand(rng, (37, 41), b_dtype)
     left, right = (
@@ -219,7 +218,7 @@ def test_in_pieces(rng, in_pieces, shapes, dtype):
     assert_same(in_pieces(a, b, clgemm.empty(expected.shape, complex)).numpy(), np.asarray(expected, complex))
 
 
-@pytest.mark.sweep
+@pytest.mark.thorough
 def test_pieces_of_float16_are_rounded_first_and_summed_in_float32(in_pieces):
     a = np.r_[2049, 1, np.full(1022, 2.0**-10)].astype(np.float32)
     assert_same(in_pieces(a, np.ones(1024, np.float32), dtype=np.float16), np.float16(2050))
@@ -258,7 +257,7 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.sweep
+@pytest.mark.thorough
 def test_a_long_product_is_interrupted(run_python):
     assert run_python("-c", INTERRUPTED).stdout == "50\n"
 

@@ -106,7 +106,9 @@ def test_matmul_integer(rng, inputs):
     )
 
 
-@pytest.mark.parametrize("b, scales", [((40, 6), ()), ((40, 6), (1,)), ((40, 6), (6,)), ((2, 40, 6), ())])
+@pytest.mark.parametrize(
+    "b, scales", [((40, 6), ()), ((40, 6), (1,)), ((40, 6), (6,)), thorough((2, 40, 6), ())]
+)
 def test_qlinear_matmul(rng, b, scales):
     constants = {"xs": f32(0.03), "xz": u8(100), "ys": f32(0.9), "yz": u8(128), "w": random(rng, b, u8)}
     constants |= {"ws": f32(rng.uniform(0.01, 0.03, scales)), "wz": random(rng, scales, u8) // 8 + u8(112)}
@@ -115,7 +117,7 @@ def test_qlinear_matmul(rng, b, scales):
     )
 
 
-@pytest.mark.parametrize("output", ["", ",ys,yz"])
+@pytest.mark.parametrize("output", [thorough(""), ",ys,yz"])
 def test_qgemm(rng, output):
     constants = {"xs": f32(0.03), "xz": u8(100), "ys": f32(0.4), "yz": u8(128), "w": random(rng, (6, 40), u8)}
     constants |= {"ws": f32(0.02), "wz": u8(125), "b": rng.integers(-9999, 9999, 6, np.int32)}
@@ -126,7 +128,7 @@ def test_qgemm(rng, output):
 @pytest.mark.parametrize(
     "bits, inputs, level",
     [
-        (4, "", 0),
+        thorough(4, "", 0),
         (4, ",packed,,b", 0),
         thorough(4, ",floats", 0),
         thorough(4, ",floats,groups", 0),
@@ -153,7 +155,7 @@ def test_matmul_nbits(rng, bits, inputs, level):
 @pytest.mark.parametrize(
     "dtype, scales, options",
     [
-        ("int8", (), {}),
+        thorough("int8", (), {}),
         ("int8", (6,), {"axis": 0}),
         (ml_dtypes.int4, (6, 3), {"axis": -1, "block_size": 16}),
         ("int32", (), {}),

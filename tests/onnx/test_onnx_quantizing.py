@@ -62,7 +62,7 @@ A_STEP = 1e-2
         (perceptron, None, "dynamic", "MatMulInteger", 33, A_STEP),
         (perceptron, None, None, "MatMulNBits", 38, 1e-5),
         (perceptron, BLOCKS, None, "MatMulNBits", 15, 1e-5),
-        (perceptron, BLOCKS, "dynamic", "MatMulNBits", 15, 2 * A_STEP),
+        thorough(perceptron, BLOCKS, "dynamic", "MatMulNBits", 15, 2 * A_STEP),
         (perceptron, BLOCKS, "static", "MatMulNBits", 15, A_STEP),
         (perceptron, {"format": "q4_0", "axis": 0}, None, "MatMulNBits", 15, 1e-5),
         (perceptron, {"bits": 3, "axis": 0, "block": 48}, None, "MatMulNBits", 9, 1e-5),
@@ -136,6 +136,7 @@ def test_gemm_of_a_higher_rank(rng):
     assert_close(model.quantize([feeds]).run(feeds), expected, 0.02)
 
 
+@pytest.mark.thorough
 def test_float16_stays_so(rng, check_saved):
     feeds, w = {"x": np.float16(normal(rng, 5, 40))}, np.float16(normal(rng, 40, 6))
     proto = model_of([node("MatMul", "x,w", "y")], feeds, {"w": w})

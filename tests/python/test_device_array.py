@@ -184,6 +184,7 @@ def test_its_pickle_format_opens():
         restore(3, "DeviceArray", {})
 
 
+@pytest.mark.sweep
 def test_the_operator_runs_on_the_device(rng, monkeypatch):
     a, b = small_integers(rng, (2, 6, 6), "float32")
     calls, matmul = [], clgemm.matmul
@@ -221,6 +222,7 @@ def test_an_array_with_a_product_of_its_own_keeps_it(d):
     assert d @ Lazy() == "lazy"
 
 
+@pytest.mark.sweep
 def test_numpy_still_downloads_for_everything_else(d):
     assert_same(X + d, X + X)
     assert_same(np.float32(2) * d, 2 * X)

@@ -61,6 +61,7 @@ def test_host_arrays_are_read(wrap, dtype):
         assert_same(clgemm.to_device(wrap(x)), x)
 
 
+@pytest.mark.sweep
 def test_every_function_takes_them(rng):
     a, b, c = small_integers(rng, (3, 8, 8), "float32")
     wrapped = [OnlyDLPack(x) for x in (a, b, c)]

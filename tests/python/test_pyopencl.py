@@ -57,6 +57,7 @@ def write_later(queue, array, values, gate):
     return cl.enqueue_copy(queue, array.base_data, source.data, byte_count=values.nbytes, wait_for=[gate])
 
 
+@pytest.mark.sweep
 def test_operations_take_them_directly(any_queue):
     a, out = cla.to_device(any_queue, X), cla.to_device(any_queue, 0 * X)
     product = clgemm.gemm(a, a.T, a[1])
@@ -72,7 +73,7 @@ def test_operations_take_them_directly(any_queue):
     assert clgemm.TensorInfo.of(a.T) == clgemm.TensorInfo.of(X.T)
 
 
-@pytest.mark.sweep
+@pytest.mark.thorough
 def test_quantized_layers_take_them(queue):
     a = cla.to_device(queue, X)
     w = quant.quantize(a, quant.QParams(1.0, bits=4))

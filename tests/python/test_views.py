@@ -64,7 +64,7 @@ def test_gemm(rng, view, dtype, m):
     assert_same(clgemm.gemm(view(a), clgemm.prepare(view(b)), view(c)), a @ b + c)
 
 
-@pytest.mark.sweep
+@pytest.mark.thorough
 def test_gemmlowp_and_requantize(rng, view):
     a, b, bias = random(rng, (21, 64), "uint8"), random(rng, (64, 32), "int8"), np.arange(32, dtype=np.int32)
     sums = integer_product(a, b, bias, 1, 2)
