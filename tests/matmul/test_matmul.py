@@ -32,7 +32,9 @@ def random_shapes(rng):
     return (k,) if rng.random() < 0.15 else (*of_a, m, k), (k,) if rng.random() < 0.15 else (*of_b, k, n)
 
 
-@pytest.mark.parametrize(("a_dtype", "b_dtype"), [("f4", "f4"), ("c8", "c8"), ("c8", "i2"), ("f4", "c8")])
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype"), [thorough("f4", "f4"), ("c8", "c8"), ("c8", "i2"), ("f4", "c8")]
+)
 def test_shapes_and_strides(rng, a_dtype, b_dtype):
     for _ in range(150):
         a_shape, b_shape = random_shapes(rng)

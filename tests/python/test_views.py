@@ -58,6 +58,7 @@ def assert_writes(view, function, expected):
 
 
 @pytest.mark.parametrize(("dtype", "m"), [("float32", 21), thorough("float16", 1), thorough("float16", 136)])
+@pytest.mark.sweep
 def test_gemm(rng, view, dtype, m):
     a, b, c = (small_integers(rng, shape, dtype) for shape in [(m, 64), (64, 32), (m, 32)])
     assert_writes(view, lambda out: clgemm.gemm(view(a), view(b), view(c), out=out), a @ b + c)
