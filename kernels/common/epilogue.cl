@@ -185,6 +185,16 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
     return activate_and_narrow(ep, x);
 }
 #else
+INLINE int_run add_bias(int_run x, int_run bias)
+{
+#if ALIGNED_ACCESS
+    return add_sat(x, bias);
+#else
+    /* A CPU has no instruction for that, and these bounds are the same for every row. */
+    return min(max(x, INT_MIN - min(bias, 0)), INT_MAX - max(bias, 0)) + bias;
+#endif
+}
+
 /* What the output stage takes: the sums with the zero points and the bias. */
 INLINE int_run epilogue_total(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               sum_run sums)
@@ -195,7 +205,7 @@ INLINE int_run epilogue_total(const epilogue *ep, const epilogue_row *row, const
     if (B_ZERO_TERM) centred -= row->centred_sum * columns->b_zero_points;
     int_run x = as_ints(centred);
 #if C_TERM && !C_IS_REAL
-    x = ep->is_unguarded ? x + columns->c : add_sat(x, columns->c);
+    x = ep->is_unguarded ? x + columns->c : add_bias(x, columns->c);
 #endif
     return x;
 }

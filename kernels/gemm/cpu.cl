@@ -30,28 +30,35 @@ INLINE sum_run panel_words(const b_panel panel, long word, int side)
     return B_IN_PLACE ? packed_words(panel.in_place, word, side) : panel.copy[2 * word + side];
 }
 
+INLINE b_panel panel_after(b_panel panel, int words)
+{
+    panel.in_place.first += words * (PANEL_COLUMNS * TERMS_PER_WORD * sizeof(B_T));
+    panel.copy += 2 * words;
+    return panel;
+}
+
 enum { NEXT_A, NEXT_B, NEXT_DST, LOOKAHEADS };
 
 /* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
 INLINE void multiply_tile(local sum_run *tile, int first_row, int rows, int sides, bool is_first,
-                          local const sum_run *a_tile, const b_panel panel, lookahead ahead[LOOKAHEADS])
+                          local const sum_run *a_tile, b_panel panel, lookahead ahead[LOOKAHEADS])
 {
     local const SUM_T *a = (local const SUM_T *)a_tile + first_row * STEP_WORDS;
     sum_run sums[TILE_RUNS] = {0};
     NOT_UNROLLED
-    for (long step = 0; step < panel.words; step += STEP_WORDS, a += TILE_ROWS * STEP_WORDS) {
+    for (int left = panel.words; left > 0; left -= STEP_WORDS, a += (TILE_ROWS - 1) * STEP_WORDS) {
         UNROLLED
         for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
-        const long words = min((long)STEP_WORDS, panel.words - step);
+        local const SUM_T *const end = a + min(left, STEP_WORDS);
         /* Unrolling would let the compiler regroup integer sums, which takes more registers than there are.
          */
         NOT_UNROLLED
-        for (long w = 0; w < words; w++) {
-            const sum_run b[2] = {panel_words(panel, step + w, 0), panel_words(panel, step + w, sides - 1)};
+        for (; a != end; a++, panel = panel_after(panel, 1)) {
+            const sum_run b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
             UNROLLED
             for (int i = 0; i < TILE_RUNS; i++)
                 if (i / 2 < rows && i % 2 < sides)
-                    sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS + w], b[i % 2]);
+                    sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS], b[i % 2]);
         }
     }
     local sum_run *kept = tile + 2 * first_row;

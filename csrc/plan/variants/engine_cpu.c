@@ -1,4 +1,6 @@
 /* Launching cpu.cl, with blocks that suit the cache. */
+#include <math.h>
+
 #include "plan/conv/conv.h"
 #include "plan/quant/weights.h"
 #include "plan/variants/cpu_blocks.h"
@@ -101,10 +103,11 @@ static block_size largest_block(const clg_variant *variant, const clg_product *p
     const bool copies_b = !reads_b_in_place(variant, product), keeps_sums = all_words > words || tile_m == 1;
     room_words -= (copies_b * words + tile_m) * tile_n;
 
-    /* More rows spread the cost of copying B, and more columns that of copying A. */
-    const int64_t percent_for_a = !keeps_sums ? 75 : copies_b ? 55 : 35;
-    const int64_t most_rows =
-        tile_m == 1 ? 1 : clg_clamp(room_words * percent_for_a / 100 / words, tile_m, MOST_ROWS);
+    /* More rows spread the cost of fetching B, and more columns that of copying A. Where sums share the room,
+     * the two costs together are least with its square root for the columns. */
+    const int64_t columns = clg_min((int64_t)sqrt((double)room_words), clg_round_up(product->n, tile_n));
+    const int64_t row_words = keeps_sums ? words + columns + tile_n : words * 4 / 3;
+    const int64_t most_rows = tile_m == 1 ? 1 : clg_clamp(room_words / row_words, tile_m, MOST_ROWS);
     const int64_t down = clg_even_part(clg_ceil_div(product->m, tile_m), most_rows / tile_m),
                   rows = down * tile_m;
     room_words -= rows * (words + 1);
