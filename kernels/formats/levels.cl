@@ -7,17 +7,32 @@
 typedef VECTOR(uint, CODE_LANES) code_run;
 typedef VECTOR(float, CODE_LANES) level_run;
 
+/* Sixteen levels fit in registers, where looking one up is a single permutation. */
+#if CODE_BITS == 4 && (CODE_LANES == 16 && defined(__AVX512F__) || CODE_LANES == 8 && defined(__AVX2__))
+#define PERMUTES_LEVELS 1
+
+INLINE float16 all_levels(global const codebook *book)
+{
+#if LEVELS == LEVELS_ARE_FLOATS
+    return WIDEN(VALUE_T, float, 16, (uchar16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+#else
+    return vload16(0, book->levels);
+#endif
+}
+#else
+#define PERMUTES_LEVELS 0
+#endif
+
 /* For the formats whose codes are not the integers themselves. */
 INLINE level_run levels_of(code_run codes, global const codebook *book)
 {
-#if LEVELS == LEVELS_ARE_FLOATS
+#if PERMUTES_LEVELS && CODE_LANES == 16
+    return __builtin_ia32_permvarsf512(all_levels(book), as_int16(codes));
+#elif PERMUTES_LEVELS
+    return select(__builtin_ia32_permvarsf256(all_levels(book).lo, as_int8(codes)),
+                  __builtin_ia32_permvarsf256(all_levels(book).hi, as_int8(codes)), codes << 28);
+#elif LEVELS == LEVELS_ARE_FLOATS
     return WIDEN(VALUE_T, float, CODE_LANES, CONVERT(uchar, CODE_LANES)(codes));
-#elif CODE_BITS == 4 && CODE_LANES == 16 && defined(__AVX512F__)
-    /* Sixteen levels fit in registers, where looking one up is a single permutation. */
-    return __builtin_ia32_permvarsf512(vload16(0, book->levels), as_int16(codes));
-#elif CODE_BITS == 4 && CODE_LANES == 8 && defined(__AVX2__)
-    return select(__builtin_ia32_permvarsf256(vload8(0, book->levels), as_int8(codes)),
-                  __builtin_ia32_permvarsf256(vload8(1, book->levels), as_int8(codes)), codes << 28);
 #else
     uint each_code[CODE_LANES];
     float each_level[CODE_LANES];
