@@ -11,7 +11,7 @@
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
 #define WEIGHTS(bits) \
-    ONE_ROW("weights" #bits "_1"), {.variant = "weights" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 24}
+    ONE_ROW("weights" #bits "_1"), {.variant = "weights" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 4}
 #define DOTS(stem) ONE_ROW(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
