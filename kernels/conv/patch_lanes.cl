@@ -49,10 +49,19 @@ INLINE void patch_lanes_open(patch_lanes *lanes, const patch_reader *a, int firs
 
 INLINE sum_run read_stretch(global const A_T *x, long spacing)
 {
-    const sum_run first = WIDEN(A_T, SUM_T, EPILOGUE_WIDTH, READ(A_T, EPILOGUE_WIDTH, x));
-    if (spacing == 1) return first;
-    return (sum_run)(first.even,
-                     WIDEN(A_T, SUM_T, EPILOGUE_WIDTH, READ(A_T, EPILOGUE_WIDTH, x + EPILOGUE_WIDTH)).even);
+    const VECTOR(A_T, EPILOGUE_WIDTH) first = READ(A_T, EPILOGUE_WIDTH, x);
+    if (spacing == 1) return WIDEN(A_T, SUM_T, EPILOGUE_WIDTH, first);
+    return WIDEN(
+        A_T, SUM_T, EPILOGUE_WIDTH,
+        (VECTOR(A_T, EPILOGUE_WIDTH))(first.even, READ(A_T, EPILOGUE_WIDTH, x + EPILOGUE_WIDTH).even));
+}
+
+/* Replaces the lanes from the first of stretch s on. */
+INLINE sum_run with_stretch(sum_run values, const patch_lanes *lanes, int s, sum_run of_stretch)
+{
+    const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return LANE_MASK(VLOAD(EPILOGUE_WIDTH)(0, numbers) >= lanes->stretches[s].first_lane) ? of_stretch
+                                                                                          : values;
 }
 
 /* Whether every stretch's vector lies within x, for a term at this offset. */
@@ -88,14 +97,12 @@ INLINE void prefetch_vectors(const patch_lanes *lanes, const patch_reader *a, lo
 /* Padding has any value. `is_plain` is a constant, and promises is_one_vector(). */
 INLINE sum_run read_vectors(const patch_lanes *lanes, const patch_reader *a, long offset, bool is_plain)
 {
-    const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const long spacing = is_plain ? 1 : lanes->spacing;
     sum_run values = read_stretch(a->first + (offset + lanes->stretches[0].offset), spacing);
     NOT_UNROLLED
     for (int s = 1; !is_plain && s < lanes->stretch_count; s++)
-        values = LANE_MASK(VLOAD(EPILOGUE_WIDTH)(0, numbers) >= lanes->stretches[s].first_lane)
-                     ? read_stretch(a->first + (offset + lanes->stretches[s].offset), spacing)
-                     : values;
+        values = with_stretch(values, lanes, s,
+                              read_stretch(a->first + (offset + lanes->stretches[s].offset), spacing));
     return values;
 }
 

@@ -28,8 +28,12 @@ typedef struct {
 
 INLINE void find_masks(word_masks *masks, const patch_lanes *lanes, const patch_reader *a, int k, int words)
 {
+    const bool is_inside =
+        all(lanes_hold(lanes, a, a->terms[0]) & lanes_hold(lanes, a, a->terms[a->depth - 1]));
     NOT_UNROLLED
     for (int w = 0; w < min(words, a->layout.period); w++) {
+        masks->of[w] = -1;
+        if (is_inside) continue;
 #if TERMS_PER_WORD == 1
         masks->of[w] = lanes_hold(lanes, a, a->terms[k + w]);
 #else
@@ -42,6 +46,31 @@ INLINE void find_masks(word_masks *masks, const patch_lanes *lanes, const patch_
     }
 }
 
+INLINE sum_run read_spaced_word(global const A_T *stretch, global const patch_term *terms, long spacing)
+{
+    sum_run words = 0;
+    UNROLLED
+    for (int t = 0; t < TERMS_PER_WORD; t++)
+        words = with_term(words, t, read_stretch(stretch + terms[t].offset, spacing));
+    return words;
+}
+
+/* As read_vectors(), but a word's terms are joined before its stretches are. */
+INLINE sum_run read_word_vectors(const patch_lanes *lanes, const patch_reader *a,
+                                 global const patch_term *terms, bool is_plain)
+{
+    if (is_plain) return read_spaced_word(a->first + lanes->stretches[0].offset, terms, 1);
+    sum_run words = 0;
+    NOT_UNROLLED
+    for (int s = 0; s < lanes->stretch_count; s++) {
+        global const A_T *stretch = a->first + lanes->stretches[s].offset;
+        words = with_stretch(words, lanes, s,
+                             lanes->spacing == 1 ? read_spaced_word(stretch, terms, 1)
+                                                 : read_spaced_word(stretch, terms, 2));
+    }
+    return words;
+}
+
 /* Reads up to `count` words by whole vectors, and gives how many it could. `phase` is the first one's mask.
  */
 INLINE int read_masked_words(sum_run *square, const patch_lanes *lanes, const patch_reader *a,
@@ -50,13 +79,12 @@ INLINE int read_masked_words(sum_run *square, const patch_lanes *lanes, const pa
     global const patch_term *terms = a->terms + k;
     NOT_UNROLLED
     for (int i = 0; i < count; i++, phase = phase + 1 < a->layout.period ? phase + 1 : 0) {
-        sum_run words = 0;
         UNROLLED
-        for (int t = 0; t < TERMS_PER_WORD; t++, terms++) {
-            if (!reads_vectors(lanes, terms->offset)) return i;
-            if (t == 0) prefetch_vectors(lanes, a, terms->offset);
-            words = with_term(words, t, read_vectors(lanes, a, terms->offset, is_plain));
-        }
+        for (int t = 0; t < TERMS_PER_WORD; t++)
+            if (!reads_vectors(lanes, terms[t].offset)) return i;
+        prefetch_vectors(lanes, a, terms->offset);
+        const sum_run words = read_word_vectors(lanes, a, terms, is_plain);
+        terms += TERMS_PER_WORD;
 #if TERMS_PER_WORD == 1
         square[i] = with_padding(a, words, masks->of[phase]);
 #else
