@@ -56,7 +56,9 @@ def test_every_layout_of_bytes(rng, kernel):
 
 
 @pytest.mark.intel
-@pytest.mark.parametrize(("m", "n", "k"), [(300, 1100, 400), (48, 1100, 600), (1, 9000, 40), (1, 40, 20000)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(300, 1100, 400), (900, 3, 1100), (48, 1100, 600), (1, 9000, 40), (1, 40, 20000)]
+)
 def test_blocks_that_fill_their_room(rng, m, n, k):
     a, b = small_integers(rng, (m, k), "float32"), small_integers(rng, (k, n), "float32")
     assert_same(clgemm.gemm(a, b), a @ b)

@@ -107,8 +107,20 @@ def test_formats_batches_and_strides(rng, name):
         assert relative_error(np.asarray(result), expected) < 1e-6
 
 
-@pytest.mark.parametrize(("x_size", "w_size"), [(1e34, 1e-33), (1e-33, 1e30), (1e-15, 1e-15)])
+@pytest.mark.parametrize(("x_size", "w_size"), [(1e34, 1e-33), (1e-33, 1e30), (1e-15, 1e-15), (1e30, 1e-2)])
 def test_extreme_scales(rng, x_size, w_size):
     w = quantize(rng.standard_normal((200, 40)) * w_size, bits=4, axis=0, block=16)
-    x = exact_rows(rng, 5, 200, 16) * np.float32(x_size / 254)
-    assert relative_error(linear(x, w, quantize_x="int8"), x.astype(np.float64) @ w.dequantize()) < 2e-6
+    for rows in (1, 5, 20):
+        x = exact_rows(rng, rows, 200, 16) * np.float32(x_size / 254)
+        assert relative_error(linear(x, w, quantize_x="int8"), x.astype(np.float64) @ w.dequantize()) < 2e-6
+
+
+@pytest.mark.parametrize(("bits", "block"), [(4, 16), (6, 128)])
+@pytest.mark.parametrize("kernel", ["dots256_4", "dots_vnni512_4"], indirect=True)
+def test_huge_weights_times_tiny_rows(rng, kernel, bits, block):
+    x, small = exact_rows(rng, 5, 203, block), exact_weights(rng, 203, 40, bits, block)
+    scales = small.params.scale * 2.0 ** np.repeat([119, 100], 20)
+    params = QParams(scales, small.params.zero_point, "uint8", bits=bits, axis=0, block=block)
+    w = QuantizedArray(small.values, params)
+    x *= np.float32(2.0**-110)
+    assert_same(linear(x, w, quantize_x="int8", kernel=kernel), x @ w.dequantize())
