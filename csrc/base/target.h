@@ -24,7 +24,7 @@ typedef struct {
  * benchmarks/fit_rules.py measures the timings. */
 typedef struct {
     const char *variant; /* NULL ends a table */
-    int64_t max_m, max_multiplies;
+    int64_t max_m, max_n, max_multiplies;
     int max_n_per_unit;       /* columns for each compute unit */
     bool scales_seldom;       /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
     bool only_patches;        /* of a convolution */

@@ -4,10 +4,11 @@
 
 /* clang-format off */
 #define ONE_ROW(name) {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}
-/* Packing b pays once several blocks of rows will read it. */
+/* Packing b pays once several blocks of rows will read it, unless it is narrow. */
 #define MANY_ROWS(name) \
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1024}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_multiplies = 1 << 23}, \
+    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_n = 48}, \
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
 #define WEIGHTS(bits) \

@@ -73,10 +73,14 @@ def test_what_lies_beside_an_operand_stays_out_of_the_result(rng):
     assert_same(clgemm.gemm(b.T, b), b.T @ b)
 
 
-def test_one_column_keeps_its_epilogue(rng):
-    a, b = small_integers(rng, (2, 70, 50), "float32"), small_integers(rng, (2, 50, 1), "float32")
-    for c in (small_integers(rng, shape, "float32") for shape in [(1,), (70, 1), (2, 70, 1)]):
-        out = np.zeros((2, 70, 3), "float32")[..., 1:2]
+@pytest.mark.parametrize("n", [1, 5])
+def test_a_narrow_product_keeps_its_epilogue_when_turned(rng, n):
+    a, b = (
+        small_integers(rng, (2, 50, 270), "float32").swapaxes(1, 2),
+        small_integers(rng, (2, 50, n), "float32"),
+    )
+    for c in (small_integers(rng, shape, "float32") for shape in [(n,), (270, 1), (2, 270, n)]):
+        out = np.zeros((2, 270, n + 2), "float32")[..., 1:-1]
         assert_same(clgemm.gemm(a, b, c, alpha=2, beta=-1, out=out), 2 * (a @ b) - c)
 
 

@@ -121,18 +121,28 @@ static void transpose(clg_matrix *matrix)
     matrix->line_stride = was.depth_stride, matrix->depth_stride = was.line_stride;
 }
 
-/* A matrix times one column would fill a single lane, so it is taken as one row times the transposed matrix.
- * Only a float epilogue without scales treats rows and columns alike. */
-static void turn_one_column(clg_product *product, clg_variant *variant)
+/* One column would fill a single lane, and for a few, transposing a column-major A would take most of the
+ * time. Storing results across their rows costs less, unless K is short. */
+static bool is_quicker_turned(const clg_product *product)
+{
+    if (product->n == 1) return product->m > 1;
+    return product->a.line_stride == 1 && product->n <= FEW_ROWS && product->m > STRETCH_COLUMNS &&
+           product->k >= 8 * product->n;
+}
+
+/* Takes the product of the transposes instead. Only a float epilogue without scales treats rows and columns
+ * alike. */
+static void turn_narrow_product(clg_product *product, clg_variant *variant)
 {
     const clg_epilogue *epilogue = &product->epilogue;
-    if (product->n > 1 || product->m == 1 || variant->family != CLG_NATIVE || product->b.quantized ||
+    if (!is_quicker_turned(product) || variant->family != CLG_NATIVE || product->b.quantized ||
         product->patches || epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
         return;
-    const clg_matrix column = product->b;
-    product->b = product->a, product->a = column;
-    product->n = product->m, product->m = 1;
+    const clg_product was = *product;
+    product->a = was.b, product->b = was.a;
+    product->m = was.n, product->n = was.m;
     transpose(&product->c), transpose(&product->dst);
+    if (product->m > 1) return;
     product->c.line_stride = 0;
     variant->tile_m = 1;
 }
@@ -156,7 +166,7 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     clg_product product = *given;
     clg_choice turned = *choice;
     const clg_variant *variant = &turned.variant;
-    turn_one_column(&product, &turned.variant);
+    turn_narrow_product(&product, &turned.variant);
     const block_size block = largest_block(variant, &product, clg_min(product.k, choice->split_depth),
                                            room_bytes(facts) / word_bytes(product.a_dtype));
     const clg_weights *w = product.b.quantized;

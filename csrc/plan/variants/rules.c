@@ -18,14 +18,14 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
     return (!rule->scales_seldom || scales_seldom(product)) &&
            (!rule->only_light_epilogue || clg_has_light_epilogue(product)) &&
-           (!rule->max_m || product->m <= rule->max_m) &&
+           (!rule->max_m || product->m <= rule->max_m) && (!rule->max_n || product->n <= rule->max_n) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies) &&
            (!rule->max_n_per_unit || product->n <= (int64_t)rule->max_n_per_unit * facts->info.compute_units);
 }
 
 static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
 {
-    return a->max_m == b->max_m && a->max_multiplies == b->max_multiplies &&
+    return a->max_m == b->max_m && a->max_n == b->max_n && a->max_multiplies == b->max_multiplies &&
            a->max_n_per_unit == b->max_n_per_unit && a->scales_seldom == b->scales_seldom &&
            a->only_patches == b->only_patches;
 }
