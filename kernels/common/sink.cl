@@ -26,6 +26,29 @@ INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const
                   ep->dst + row->index * ep->e.dst_row_stride + columns->first);
 }
 
+#if !ALIGNED_ACCESS
+#define WRITE_PIECE(n)                                                                                       \
+    if (n < EPILOGUE_WIDTH && count & n)                                                                     \
+    WRITE_VECTOR(DST_T, n, pieces.of_##n[count / n - 1], dst + count / n * n - n)
+
+/* Writes the first `count` results in as few pieces as its bits allow. */
+INLINE void write_first(dst_run results, global DST_T *dst, uint count)
+{
+    const union {
+        dst_run whole;
+        VECTOR(DST_T, 8) of_8[2];
+        VECTOR(DST_T, 4) of_4[4];
+        VECTOR(DST_T, 2) of_2[8];
+        DST_T of_1[16];
+    } pieces = {results};
+    if (count == EPILOGUE_WIDTH) WRITE_VECTOR(DST_T, EPILOGUE_WIDTH, results, dst);
+    WRITE_PIECE(8);
+    WRITE_PIECE(4);
+    WRITE_PIECE(2);
+    WRITE_PIECE(1);
+}
+#endif
+
 INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                        sum_run sums)
 {
@@ -38,6 +61,12 @@ INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilog
         WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
         return;
     }
+#if !ALIGNED_ACCESS
+    if (stride == 1) {
+        write_first(result, dst, count);
+        return;
+    }
+#endif
     DST_T items[EPILOGUE_WIDTH];
     VSTORE(EPILOGUE_WIDTH)(result, 0, items);
     UNROLLED

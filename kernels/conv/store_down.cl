@@ -10,27 +10,6 @@
 #define RESULT_T DST_T
 #endif
 
-#define WRITE_PIECE(n)                                                                                       \
-    if (n < EPILOGUE_WIDTH && count & n)                                                                     \
-    WRITE_VECTOR(DST_T, n, pieces.of_##n[count / n - 1], dst + count / n * n - n)
-
-/* Writes the first `count` results in as few pieces as its bits allow. */
-INLINE void write_first(dst_run results, global DST_T *dst, uint count)
-{
-    const union {
-        dst_run whole;
-        VECTOR(DST_T, 8) of_8[2];
-        VECTOR(DST_T, 4) of_4[4];
-        VECTOR(DST_T, 2) of_2[8];
-        DST_T of_1[16];
-    } pieces = {results};
-    if (count == EPILOGUE_WIDTH) WRITE_VECTOR(DST_T, EPILOGUE_WIDTH, results, dst);
-    WRITE_PIECE(8);
-    WRITE_PIECE(4);
-    WRITE_PIECE(2);
-    WRITE_PIECE(1);
-}
-
 /* `count` is a constant of at most a vector's lanes. */
 INLINE void store_square(const epilogue *ep, const epilogue_columns *columns, int first_row, int count,
                          const sum_run *sums, const uint *row_sums)

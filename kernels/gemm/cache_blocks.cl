@@ -35,6 +35,21 @@ INLINE int words_readable_along(const operand x, int words)
     return x.term_stride == 1 ? min(words, x.terms / TERMS_PER_WORD) / LANES * LANES : 0;
 }
 
+/* Copies the last, partial vector of each row by reading on into the next rows, as far as those exist. Gives
+ * the number of rows that it could take. */
+INLINE int copy_ends_of_rows(const a_copy copy, const operand a, int rows, int word)
+{
+    const int terms = a.terms - word * TERMS_PER_WORD, excess = LANES * TERMS_PER_WORD - terms;
+    if (a.term_stride != 1 || a.line_stride <= 0 || terms <= 0) return 0;
+    const int last_rows = excess > 0 ? (uint)(excess - 1) / (uint)min(a.line_stride, (long)excess) + 1 : 0;
+    rows = clamp(a.lines - last_rows, 0, rows);
+    NOT_UNROLLED
+    for (int row = 0; row < rows; row++)
+        *run_of(row_of(copy, row), word) =
+            first_terms(a, adjacent_words(a, address_in(a, row, word * TERMS_PER_WORD)), terms);
+    return rows;
+}
+
 /* Fills whole tiles and whole vectors. */
 INLINE void copy_a(const a_copy copy, const operand a, int rows, int words)
 {
@@ -49,7 +64,7 @@ INLINE void copy_a(const a_copy copy, const operand a, int rows, int words)
             *run_of(start, w) = adjacent_words(a, line + w * TERMS_PER_WORD * sizeof(A_T));
     }
     for (int w = along; w < words; w += LANES) {
-        for (int row = 0; row < padded_rows; row += LANES) {
+        for (int row = copy_ends_of_rows(copy, a, rows, w); row < padded_rows; row += LANES) {
             const operand part = part_from(a, row, w * TERMS_PER_WORD);
             const int across = row < rows ? min(words_readable_across(part, LANES), LANES) : 0;
             sum_run square[LANES];

@@ -83,6 +83,21 @@ INLINE sum_run adjacent_words(const operand x, global const char *p)
 #endif
 }
 
+/* Those words with zeros after their first `count` terms. A wide term that lies past K is never multiplied.
+ */
+INLINE sum_run first_terms(const operand x, sum_run words, int count)
+{
+#if TERMS_PER_WORD > 1
+    const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    sum_run mask = 0;
+    UNROLLED
+    for (int t = 0; t < TERMS_PER_WORD; t++)
+        mask = with_term(mask, t, as_uints(VLOAD(LANES)(0, numbers) * TERMS_PER_WORD + t < count));
+    words = (words & mask) | (shifted(x, 0) & ~mask);
+#endif
+    return words;
+}
+
 /* The same word of LANES lines, which lie side by side. */
 INLINE sum_run words_across(const operand x, long word)
 {
