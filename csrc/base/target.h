@@ -11,7 +11,14 @@ enum {
     CLG_CAP_LARGE_LOCAL = 4, /* 96 KiB of local memory, whatever the device reports */
     CLG_CAP_WGMMA = 8,       /* the sm_90a instructions, with 227 KiB of local memory */
     CLG_CAP_VNNI_256 = 16,   /* x86's vpdpbusd through inline assembly: AVX-VNNI */
-    CLG_CAP_VNNI_512 = 32    /* and AVX-512 VNNI */
+    CLG_CAP_VNNI_512 = 32,   /* and AVX-512 VNNI */
+    /* The forms of gemm/dot4.cl. */
+    CLG_CAP_DP4A = 128,
+    CLG_CAP_SUDOT4 = 256,
+    CLG_CAP_SDOT4 = 512,
+    CLG_CAP_KHRONOS_DOT = 1024,
+    CLG_CAP_ARM_DOT = 2048,
+    CLG_CAPS_OF_DOT4 = CLG_CAP_DP4A | CLG_CAP_SUDOT4 | CLG_CAP_SDOT4 | CLG_CAP_KHRONOS_DOT | CLG_CAP_ARM_DOT
 };
 
 typedef struct {
@@ -28,6 +35,7 @@ typedef struct {
     int max_n_per_unit;       /* columns for each compute unit */
     bool scales_seldom;       /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
     bool only_patches;        /* of a convolution */
+    bool only_with_gpu_dot4;  /* a GPU that has an instruction for dot4.cl */
     bool only_light_epilogue; /* unlike the bounds above, this keeps no rule from competing */
     unsigned arithmetic;
     int side_by_side;   /* the tiles that a compute unit works on at once */
@@ -44,8 +52,8 @@ typedef struct {
 typedef enum { CLG_LONE_ITEMS, CLG_WORK_GROUPS, CLG_VECTORS, CLG_TENSOR_CORES, CLG_UNITS } clg_unit;
 
 typedef struct {
-    const clg_rule *rules; /* the generic target's follow them */
-    const clg_proof *proofs;
+    const clg_rule *rules;   /* the generic target's follow them */
+    const clg_proof *proofs; /* likewise */
 
     /* A file that every program starts with while the device has `prelude_needs`. That capability is tried
      * only after a program fails to build. */
@@ -61,16 +69,16 @@ typedef struct {
     int multiplies_per_ns[CLG_UNITS]; /* of one compute unit, on a modest device of the class */
 } clg_target;
 
-/* For few rows and quantized weights, on any GPU. With more, the ordinary kernels win back the time that
- * expanding the weights takes. Larger work-groups keep enough loads in flight where each unit has few panels.
+/* For few rows and quantized weights, on any GPU. With more than `most_rows`, tiles win by decoding
+ * less often. Larger work-groups keep enough loads in flight where each unit has few panels.
  */
-#define CLG_WEIGHTS_RULES                                                                                    \
+#define CLG_WEIGHTS_RULES(most_rows)                                                                         \
     {TIMED("weights_1x512", CLG_ORDINARY, 2, 33, 45, 500), .max_m = 1, .max_n_per_unit = 64},                \
         {TIMED("weights_1x256", CLG_ORDINARY, 4, 33, 78, 300), .max_m = 1},                                  \
         {TIMED("weights_4x512", CLG_ORDINARY, 2, 58, 58, 500), .max_m = 4, .max_n_per_unit = 64},            \
         {TIMED("weights_4x256", CLG_ORDINARY, 4, 58, 80, 600), .max_m = 4},                                  \
     {                                                                                                        \
-        TIMED("weights_8x256", CLG_ORDINARY, 2, 98, 98, 400), .max_m = 64                                    \
+        TIMED("weights_8x256", CLG_ORDINARY, 2, 98, 98, 400), .max_m = (most_rows)                           \
     }
 
 extern const clg_target clg_generic_target, clg_cpu_target, clg_nvidia_target;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/checked.h"
 #include "plan/planners.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
@@ -11,25 +12,29 @@
 enum { M = 136, N = 264, K = 656 };
 
 typedef struct {
-    int8_t a[M][K], b[K][N];
+    uint8_t a[M][K], b[K][N];
     int32_t sums[M][N];
 } trial;
 
-static bool sums_are_right(const trial *t)
+static int value_of(uint8_t byte, clg_dtype dtype) { return dtype == CLG_INT8 ? (int8_t)byte : byte; }
+
+static bool sums_are_right(const trial *t, const clg_dtype dtypes[2])
 {
     for (int row = 0; row < M; row += 3)
         for (int column = 0; column < N; column++) {
             int32_t sum = 0;
-            for (int k = 0; k < K; k++) sum += t->a[row][k] * t->b[k][column];
+            for (int k = 0; k < K; k++)
+                sum += value_of(t->a[row][k], dtypes[0]) * value_of(t->b[k][column], dtypes[1]);
             if (sum != t->sums[row][column]) return false;
         }
     return true;
 }
 
-static clg_status multiply(clg_context *ctx, const char *variant, trial *t, clg_span memory, clg_error *err)
+static clg_status multiply(clg_context *ctx, const char *variant, const clg_dtype dtypes[2], trial *t,
+                           clg_span memory, clg_error *err)
 {
-    clg_gemmlowp_desc desc = {.a = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){M, K}),
-                              .b = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){K, N})};
+    clg_gemmlowp_desc desc = {.a = clg_tensor_dense(dtypes[0], 2, (int64_t[]){M, K}),
+                              .b = clg_tensor_dense(dtypes[1], 2, (int64_t[]){K, N})};
     snprintf(desc.kernel.name, sizeof desc.kernel.name, "%s/1", variant);
     const clg_run_args args = {.a = {memory.mem, offsetof(trial, a), sizeof t->a},
                                .b = {memory.mem, offsetof(trial, b), sizeof t->b},
@@ -48,33 +53,51 @@ static clg_status multiply(clg_context *ctx, const char *variant, trial *t, clg_
     return status;
 }
 
+/* Any status but CLG_NO_MEMORY is a verdict. */
+static clg_status prove(clg_context *ctx, const clg_proof *proof, trial *t, clg_span memory, clg_error *err)
+{
+    static const clg_dtype pairs[][2] = {
+        {CLG_INT8, CLG_INT8}, {CLG_UINT8, CLG_INT8}, {CLG_INT8, CLG_UINT8}, {CLG_UINT8, CLG_UINT8}};
+    /* These forms have a function for each pair of signs, and many compilers behind them. */
+    const bool takes_every_sign = proof->capability & CLG_CAPS_OF_DOT4 & ~CLG_CAP_DP4A;
+    uint32_t state = 1;
+    for (int pair = 0; pair < (takes_every_sign ? CLG_COUNT(pairs) : 1); pair++) {
+        for (size_t i = 0; i < sizeof *t; i++)
+            ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
+        CLG_TRY(multiply(ctx, proof->variant, pairs[pair], t, memory, err));
+        if (!sums_are_right(t, pairs[pair])) return CLG_DEVICE_ERROR;
+    }
+    return CLG_OK;
+}
+
 static clg_status try_capability(clg_context *ctx, const clg_proof *proof, clg_error *err)
 {
     clg_span memory;
     CLG_TRY(clg_buffer_alloc(ctx, sizeof(trial), &memory, err));
     trial *t = malloc(sizeof *t);
     clg_error failure;
-    clg_status status =
-        t ? CLG_OK : clg_fail(&failure, CLG_NO_MEMORY, "the host has no memory for the self-check");
-    if (t) {
-        uint32_t state = 1;
-        for (size_t i = 0; i < sizeof *t; i++)
-            ((uint8_t *)t)[i] = (uint8_t)((state = state * 1664525 + 1013904223) >> 24);
-        status = multiply(ctx, proof->variant, t, memory, &failure);
-    }
+    const clg_status status =
+        t ? prove(ctx, proof, t, memory, &failure)
+          : clg_fail(&failure, CLG_NO_MEMORY, "the host has no memory for the self-check");
     if (status != CLG_NO_MEMORY)
-        atomic_fetch_or(status == CLG_OK && sums_are_right(t) ? &ctx->proven_capabilities
-                                                              : &ctx->failed_capabilities,
+        atomic_fetch_or(status == CLG_OK ? &ctx->proven_capabilities : &ctx->failed_capabilities,
                         proof->capability);
     free(t);
     clg_buffer_free(ctx, memory);
     return status == CLG_NO_MEMORY ? clg_fail(err, status, "%s", failure.message) : CLG_OK;
 }
 
-clg_status clg_try_capabilities(clg_context *ctx, unsigned capabilities, clg_error *err)
+static clg_status try_proofs(clg_context *ctx, const clg_target *target, unsigned capabilities,
+                             clg_error *err)
 {
     capabilities &= ~(atomic_load(&ctx->proven_capabilities) | atomic_load(&ctx->failed_capabilities));
-    for (const clg_proof *proof = ctx->device.facts.target->proofs; proof->capability; proof++)
+    for (const clg_proof *proof = target->proofs; proof->capability; proof++)
         if (capabilities & proof->capability) CLG_TRY(try_capability(ctx, proof, err));
     return CLG_OK;
+}
+
+clg_status clg_try_capabilities(clg_context *ctx, unsigned capabilities, clg_error *err)
+{
+    CLG_TRY(try_proofs(ctx, ctx->device.facts.target, capabilities, err));
+    return try_proofs(ctx, &clg_generic_target, capabilities, err);
 }

@@ -9,9 +9,10 @@
 #endif
 
 #include "base/checked.h"
+#include "targets/dot_products.h"
 
 #define POCL "Portable Computing Language"
-enum { MAX_TEXT = 1024, MAX_DIMENSIONS = 16 };
+enum { MAX_TEXT = 1024, MAX_EXTENSIONS = 16384, MAX_DIMENSIONS = 16 };
 
 typedef struct {
     clg_device *device;
@@ -69,7 +70,15 @@ static unsigned nvidia_capabilities(inspection *of)
     const cl_uint major = query_uint(of, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV);
     const cl_uint minor = query_uint(of, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
     return (major >= 8 ? CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL : 0) |
-           (major == 9 && minor == 0 ? CLG_CAP_WGMMA : 0);
+           (major == 9 && minor == 0 ? CLG_CAP_WGMMA : 0) |
+           clg_older_nvidia_capabilities(of->device->facts.info.name, major, minor);
+}
+
+static unsigned dot_capabilities(inspection *of)
+{
+    char extensions[MAX_EXTENSIONS] = "";
+    query(of, CL_DEVICE_EXTENSIONS, extensions, sizeof extensions);
+    return clg_dot_capabilities(of->device->facts.info.name, extensions);
 }
 
 /* An intrinsic that the compiler's target lacks ends the process, and this variable changes the target. */
@@ -170,9 +179,10 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
         facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {
-        facts->target = &clg_nvidia_target;
         facts->capabilities = nvidia_capabilities(of);
+        facts->target = &clg_nvidia_target;
     }
+    facts->capabilities |= dot_capabilities(of);
     /* An integrated GPU counts its units in much smaller pieces than a card does. */
     const bool is_integrated = query_uint(of, CL_DEVICE_HOST_UNIFIED_MEMORY);
     device->strength = (double)info->compute_units * (is_integrated ? 1 : 16);

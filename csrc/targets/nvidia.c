@@ -57,7 +57,7 @@ static const clg_rule rules[] = {
     {TIMED("bytes_wgmma_64x64", BYTES, 1, 320, 320, 4500), .max_m = 128},
     {TIMED("bytes_wgmma_128x128", BYTES, 1, 600, 600, 5000), .max_m = 128},
     {TIMED("bytes_wgmma_128x64", BYTES, 1, 380, 380, 5000), .max_m = 128},
-    CLG_WEIGHTS_RULES,
+    CLG_WEIGHTS_RULES(64),
 
     DOUBLES_RULES(""),
     DOUBLES_RULES("_packed"),

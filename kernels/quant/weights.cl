@@ -75,6 +75,14 @@ INLINE word_cursor find_words(global const char *weights, const weights_layout l
     return at;
 }
 
+/* `rows` further down, from a row whose number is a multiple of a power of two above that. */
+INLINE word_cursor words_below(const word_cursor at, uint rows)
+{
+    const word_cursor below = {at.low + rows / rows_sharing(LOW_BITS) * ROW_BYTES,
+                               at.high + rows / rows_sharing(HIGH_BITS) * ROW_BYTES};
+    return below;
+}
+
 /* The words of `row`, which `at` points to, from `lane` columns on. */
 INLINE code_run load_words_at(const word_cursor at, uint row, int lane)
 {

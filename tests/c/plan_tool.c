@@ -25,15 +25,23 @@
              .max_buffer_bytes = 1 << 30},                                                                   \
     .target = &clg_cpu_target, .max_group_size = 1024, .local_bytes = 32 << 10
 #define NVIDIA .target = &clg_nvidia_target, .max_group_size = 1024, .local_bytes = 48 << 10
+#define GENERIC(device_name)                                                                                 \
+    GPU(device_name, 36, 4), .target = &clg_generic_target, .max_group_size = 256, .local_bytes = 32 << 10
 
 /* The H100's facts were read from one. The others are what its fall-backs, and other devices, would see. */
 static const clg_device_facts devices[] = {
     {GPU("h100", 132, 19), NVIDIA,
-     .capabilities = CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
+     .capabilities =
+         CLG_CAP_DP4A | CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
     {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
     {GPU("without_large_local", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA},
     {GPU("without_mma", 132, 19), NVIDIA},
-    {GPU("generic", 36, 4), .target = &clg_generic_target, .max_group_size = 256, .local_bytes = 32 << 10},
+    {GPU("pascal", 20, 2), NVIDIA, .capabilities = CLG_CAP_DP4A},
+    {GENERIC("generic")},
+    {GENERIC("sdot4"), .capabilities = CLG_CAP_SDOT4},
+    {GENERIC("sudot4"), .capabilities = CLG_CAP_SUDOT4},
+    {GENERIC("khronos_dot"), .capabilities = CLG_CAP_KHRONOS_DOT},
+    {GENERIC("arm_dot"), .capabilities = CLG_CAP_ARM_DOT},
     {GPU("tiny", 2, 1), .target = &clg_generic_target, .max_group_size = 16, .local_bytes = 1 << 10},
     {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
 };

@@ -206,10 +206,12 @@ clg_status clg_plan_convolution(clg_plan *plan, const clg_device_facts *facts, c
     clg_product all = *product;
     all.patches = &patches;
     if (conv->window.groups == 1) return clg_plan_product(plan, facts, &all, request, err);
-    /* The packed weights' columns are read from the first, in panels that a group would not follow. */
-    if (all.b.quantized && all.k > 0) clg_expand_weights(plan, facts, &all);
-    if (conv->window.groups == conv->x.channels && !is_forced)
-        return clg_plan_depthwise(plan, facts, &all, err);
+    const bool is_depthwise = conv->window.groups == conv->x.channels && !is_forced;
+    /* Only the tiled kernel reads packed weights from any column on. Others follow their panels. */
+    const bool is_tiled = !is_depthwise && !is_forced && !facts->target->is_serial &&
+                          !clg_has_tensor_cores_for(facts, all.b_dtype);
+    if (all.b.quantized && all.k > 0 && !is_tiled) clg_expand_weights(plan, facts, &all);
+    if (is_depthwise) return clg_plan_depthwise(plan, facts, &all, err);
     split_into_groups(&all, conv, strides.channels);
     return clg_plan_product(plan, facts, &all, request, err);
 }

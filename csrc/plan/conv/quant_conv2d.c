@@ -77,8 +77,8 @@ static clg_status plan_quant_conv2d(const clg_device_facts *facts, const void *d
     patch.values = clg_one_patch(&conv, &x.values);
     clg_product product = {0};
     CLG_TRY(clg_describe_layer(plan, facts, layer, route, &patch, &w, &product, err));
-    /* No engine that decodes weights as it goes reads patches, so they must fit the dtype that is multiplied.
-     */
+    /* Most engines that read patches have the weights expanded, so they must fit the dtype that is
+     * multiplied. */
     if (product.b.quantized && !clg_can_expand(&w, product.b_dtype)) {
         product.a_dtype = product.b_dtype = product.b.dtype = CLG_FLOAT32;
         see_as_rows(&product.b);

@@ -126,13 +126,12 @@ static int choose_block_rows(const clg_device_facts *facts, const clg_linear_des
 {
     /* For many rows, scaling the sums of short blocks takes longer than tensor cores take over floats. */
     enum { LONG_BLOCK = 64, FEW_ROWS = 64 };
-    const bool is_serial = facts->target->is_serial;
-    if (!clg_is_symmetric(job) || (is_serial && job->format->dtype != CLG_INT8)) return ROWS_OF_FLOATS;
-    clg_product probe = {.m = 1,
-                         .n = desc->n,
-                         .k = desc->k,
-                         .a.dtype = job->format->dtype,
-                         .block_rows = clg_block_rows_form(facts)};
+    const clg_variant *named = clg_named_variant(&desc->kernel);
+    const int form = named ? named->engine->block_rows : clg_block_rows_form(facts);
+    if (!form || !clg_is_symmetric(job) || (form == ROWS_OF_DOT_STEPS && job->format->dtype != CLG_INT8))
+        return ROWS_OF_FLOATS;
+    clg_product probe = {
+        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = job->format->dtype, .block_rows = form};
     if (!desc->kernel.name[0] && job->block % LONG_BLOCK && job->block < desc->k &&
         clg_rows_of(job) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
         return ROWS_OF_FLOATS;

@@ -156,20 +156,22 @@ void clg_plan_row_codes(clg_plan *plan, const clg_device_facts *facts, clg_produ
     product->a.scales = codes.scales;
 }
 
-int64_t clg_dot_row_bytes(const clg_weights *w)
+static int64_t steps_bytes(int64_t k, int terms)
 {
-    const int terms = clg_dot_step_terms(w);
-    return clg_ceil_div(w->k, terms) * (terms + 2 * (int64_t)sizeof(float));
+    return clg_ceil_div(k, terms) * (terms + 2 * (int64_t)sizeof(float));
 }
 
-void clg_plan_dot_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
+int64_t clg_dot_row_bytes(const clg_weights *w) { return steps_bytes(w->k, clg_dot_step_terms(w)); }
+
+void clg_plan_dot_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product, int step_terms)
 {
     const clg_rows_job *job = product->rows;
-    const int64_t row_bytes = clg_dot_row_bytes(job->w), row_floats = row_bytes / (int64_t)sizeof(float);
+    const int64_t row_bytes = steps_bytes(product->k, step_terms),
+                  row_floats = row_bytes / (int64_t)sizeof(float);
     const clg_quantized steps = {
         .values = {{CLG_FLOAT32}, clg_reserve_workspace(plan, clg_mul(clg_rows_of(job), row_bytes))}};
     clg_dispatch *dispatch = add_dispatch(plan, facts, job, &steps);
-    clg_define_int(dispatch, "STEP_TERMS", clg_dot_step_terms(job->w));
+    clg_define_int(dispatch, "STEP_TERMS", step_terms);
     clg_define_int(dispatch, "CODE_BITS", job->w->code_bits);
     clg_matrix *a = &product->a;
     a->dtype = CLG_FLOAT32;

@@ -24,7 +24,7 @@ clg_quantized clg_plan_rows(clg_plan *plan, const clg_device_facts *facts, const
 /* These carry out a product's own job, once its kernel is known. The first gives its a codes and their
  * scales, and the second dot_steps, described as float32. The third returns the code tiles. */
 void clg_plan_row_codes(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
-void clg_plan_dot_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
+void clg_plan_dot_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product, int step_terms);
 clg_ref clg_plan_code_tiles(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                             int tile_m, int spans);
 

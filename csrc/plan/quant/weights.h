@@ -49,7 +49,7 @@ static inline bool clg_looks_up_pairs(const clg_weights *w)
 /* How rows with a scale for each block reach the device's kernels. */
 static inline int clg_block_rows_form(const clg_device_facts *facts)
 {
-    return facts->target->is_serial ? ROWS_OF_DOT_STEPS : ROWS_OF_CODE_TILES;
+    return facts->capabilities & CLG_CAP_MMA ? ROWS_OF_CODE_TILES : ROWS_OF_DOT_STEPS;
 }
 
 /* The terms of a dot_step, which lie in one block. */

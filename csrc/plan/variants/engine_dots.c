@@ -44,7 +44,7 @@ static void supply_rows(clg_plan *plan, const clg_device_facts *facts, clg_produ
 {
     (void)variant;
     if (!quantizes_rows(facts, product->rows)) {
-        clg_plan_dot_steps(plan, facts, product);
+        clg_plan_dot_steps(plan, facts, product, clg_dot_step_terms(product->b.quantized));
         return;
     }
     const clg_tensor *x = &product->rows->x;

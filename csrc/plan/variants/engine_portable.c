@@ -1,13 +1,26 @@
 /* Launching blocks.cl and tiled.cl, which run on any device. */
 #include "plan/conv/conv.h"
-#include "plan/variants/variants.h"
+#include "plan/variants/portable.h"
 
 static const clg_kernel_source block_source = {
     "multiply_blocks", {CLG_PRODUCT_FILES, "conv/patches.cl", "gemm/blocks.cl"}, false};
-static const clg_kernel_source tiled_source = {
-    "multiply_tiles", {CLG_PRODUCT_FILES, "conv/patches.cl", "gemm/tiled.cl"}, false};
 
-enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4 };
+#define TILED_SOURCE(shared, slices)                                                                         \
+    {                                                                                                        \
+        "multiply_tiles", {shared, "conv/patches.cl", "gemm/slices/shape.cl", slices, "gemm/tiled.cl"},      \
+            false                                                                                            \
+    }
+#define QUAD_FILES CLG_PRODUCT_FILES, "gemm/dot4.cl"
+#define COLUMN_FILES CLG_WEIGHTS_FILES, "quant/column_cursor.cl"
+#define STEP_FILES COLUMN_FILES, "gemm/dot4.cl", "quant/step_products.cl"
+static const clg_kernel_source values_source = TILED_SOURCE(CLG_PRODUCT_FILES, "gemm/slices/values.cl");
+static const clg_kernel_source quads_source = TILED_SOURCE(QUAD_FILES, "gemm/slices/quads.cl");
+static const clg_kernel_source weights_source = TILED_SOURCE(COLUMN_FILES, "gemm/slices/values.cl");
+static const clg_kernel_source dots_source = TILED_SOURCE(STEP_FILES, "gemm/slices/dot_steps.cl");
+
+enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4, QUAD_TERMS = 4 };
+/* The most words that follow the quads of a slice of dot_steps. */
+enum { STEP_NUMBERS = 3 };
 
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                     const clg_choice *choice, const clg_kernel_source *source, int group_size,
@@ -58,16 +71,47 @@ const clg_engine clg_block_engine = {.b_layout = block_b_layout,
                                      .decodes_operands = true,
                                      .reads_patches = true};
 
-static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                                   const clg_product *product)
+/* `words` are the height of a slice. */
+static const char *why_slices_are_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                        const clg_product *product, int words)
 {
-    const int64_t sum_bytes = clg_item_bytes(clg_sum_dtype(product));
+    const int64_t word_bytes = clg_item_bytes(clg_sum_dtype(product));
     if (variant->items_m * variant->items_n > facts->max_group_size)
         return "its work-group is too large for the device";
-    if (2 * sum_bytes * variant->tile_k * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
+    if (2 * word_bytes * words * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
         return "it needs more local memory than the device has";
     return NULL;
 }
+
+static clg_dispatch *add_slices_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                         const clg_product *product, const clg_choice *choice,
+                                         const clg_kernel_source *source, int terms, int words)
+{
+    const clg_variant *variant = &choice->variant;
+    const clg_weights *w = product->b.quantized;
+    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source,
+                                                   variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
+    clg_define_patches(dispatch, product);
+    clg_define_int(dispatch, "TILE_M", variant->tile_m);
+    clg_define_int(dispatch, "TILE_N", variant->tile_n);
+    clg_define_int(dispatch, "SLICE_WORDS", words);
+    clg_define_int(dispatch, "ITEMS_M", variant->items_m);
+    clg_define_int(dispatch, "ITEMS_N", variant->items_n);
+    clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
+    if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, terms);
+    return dispatch;
+}
+
+static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                   const clg_product *product)
+{
+    return why_slices_are_unfit(variant, facts, product, variant->tile_k);
+}
+
+static int terms_per_word(clg_dtype dtype) { return clg_is_integer_8(dtype) ? QUAD_TERMS : 1; }
+
+/* A row gives the words of a slice. */
+static void fit_slice(clg_variant *variant, clg_dtype dtype) { variant->tile_k *= terms_per_word(dtype); }
 
 static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
@@ -78,24 +122,51 @@ static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
 static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                const clg_choice *choice)
 {
-    const clg_variant *variant = &choice->variant;
-    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, &tiled_source,
-                                                   variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
+    const bool has_quads = clg_is_integer_8(product->a_dtype);
+    const clg_kernel_source *source = product->b.quantized ? &weights_source
+                                      : has_quads          ? &quads_source
+                                                           : &values_source;
+    const int terms = choice->variant.tile_k;
+    clg_dispatch *dispatch = add_slices_dispatch(plan, facts, product, choice, source, terms,
+                                                 terms / terms_per_word(product->a_dtype));
     const matmul_params *params = &dispatch->launch.params.matmul;
-    clg_define_patches(dispatch, product);
-    clg_define_int(dispatch, "TILE_M", variant->tile_m);
-    clg_define_int(dispatch, "TILE_N", variant->tile_n);
-    clg_define_int(dispatch, "TILE_K", variant->tile_k);
-    clg_define_int(dispatch, "ITEMS_M", variant->items_m);
-    clg_define_int(dispatch, "ITEMS_N", variant->items_n);
+    if (has_quads) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "A_ALONG_K",
                    product->patches || params->a.depth_stride <= params->a.line_stride);
     clg_define_int(dispatch, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
 }
 
 const clg_engine clg_tiled_engine = {.why_unfit = tiled_why_unfit,
+                                     .fit_tile = fit_slice,
                                      .b_layout = tiled_b_layout,
                                      .add_dispatch = add_tiled_dispatch,
                                      .unit = CLG_WORK_GROUPS,
+                                     .also_weights = true,
                                      .decodes_operands = true,
                                      .reads_patches = true};
+
+static const char *dots_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                  const clg_product *product)
+{
+    const char *reason = clg_why_no_step_products(product->b.quantized);
+    return reason
+               ? reason
+               : why_slices_are_unfit(variant, facts, product, variant->tile_k / QUAD_TERMS + STEP_NUMBERS);
+}
+
+static void add_dots_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                              const clg_choice *choice)
+{
+    const int terms = clg_short_step_terms(product->b.quantized);
+    clg_dispatch *dispatch =
+        add_slices_dispatch(plan, facts, product, choice, &dots_source, terms, terms / QUAD_TERMS);
+    clg_define_dot4(plan, dispatch, facts);
+    clg_define_int(dispatch, "STEP_TERMS", terms);
+}
+
+const clg_engine clg_tiled_dots_engine = {.why_unfit = dots_why_unfit,
+                                          .supply_rows = clg_supply_short_steps,
+                                          .add_dispatch = add_dots_dispatch,
+                                          .unit = CLG_WORK_GROUPS,
+                                          .reads_weights = true,
+                                          .block_rows = ROWS_OF_DOT_STEPS};

@@ -1,9 +1,14 @@
 /* Launching the kernels that decode quantized weights in registers. */
-#include "plan/quant/weights.h"
-#include "plan/variants/variants.h"
+#include "plan/variants/portable.h"
 
 static const clg_kernel_source portable_source = {
-    "multiply_weights", {CLG_WEIGHTS_FILES, "common/prefetch.cl", "quant/weight_only.cl"}, false};
+    "multiply_weights",
+    {CLG_WEIGHTS_FILES, "common/prefetch.cl", "quant/float_steps.cl", "quant/weight_only.cl"},
+    false};
+static const clg_kernel_source dots_source = {"multiply_weights",
+                                              {CLG_WEIGHTS_FILES, "gemm/dot4.cl", "quant/step_products.cl",
+                                               "quant/code_steps.cl", "quant/weight_only.cl"},
+                                              false};
 static const clg_kernel_source stream_source = {
     "multiply_weights_stream",
     {CLG_WEIGHTS_FILES, "nvidia/ptx.cl", "nvidia/layers/level_pairs.cl", "nvidia/layers/stream.cl"},
@@ -49,6 +54,8 @@ static int lanes_of(const clg_variant *variant) { return variant->vector_bytes /
 static const char *portable_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                       const clg_product *product)
 {
+    const char *reason = product->block_rows ? clg_why_no_step_products(product->b.quantized) : NULL;
+    if (reason) return reason;
     if (!product->b.quantized->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
     if (variant->vector_bytes > clg_max(facts->vector_bytes, 16))
         return "its vectors are wider than the device's";
@@ -67,10 +74,12 @@ static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts,
     int group_size = variant->items_n;
     while (group_size > items_across && group_size > fitting) group_size /= 2;
     clg_dispatch *dispatch =
-        add_weights_dispatch(plan, facts, product, choice, &portable_source, group_size, lanes);
+        add_weights_dispatch(plan, facts, product, choice,
+                             product->block_rows ? &dots_source : &portable_source, group_size, lanes);
+    if (product->block_rows) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
     clg_define_int(dispatch, "RUNS", variant->tile_n / lanes / items_across);
-    clg_define_int(dispatch, "STEP_WORDS", step_terms(w) / w->word_terms);
+    clg_define_int(dispatch, "STEP_TERMS", product->block_rows ? clg_short_step_terms(w) : step_terms(w));
     clg_define_int(dispatch, "ITEMS_ACROSS", items_across);
 }
 
@@ -81,6 +90,13 @@ static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts,
     }
 const clg_engine clg_weights_engine = PORTABLE_ENGINE(CLG_WORK_GROUPS),
                  clg_lone_weights_engine = PORTABLE_ENGINE(CLG_VECTORS);
+
+const clg_engine clg_group_dots_engine = {.why_unfit = portable_why_unfit,
+                                          .supply_rows = clg_supply_short_steps,
+                                          .add_dispatch = add_portable_dispatch,
+                                          .unit = CLG_WORK_GROUPS,
+                                          .reads_weights = true,
+                                          .block_rows = ROWS_OF_DOT_STEPS};
 
 static const char *stream_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                     const clg_product *product)

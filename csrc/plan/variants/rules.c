@@ -18,6 +18,8 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
     return (!rule->scales_seldom || scales_seldom(product)) &&
            (!rule->only_light_epilogue || clg_has_light_epilogue(product)) &&
+           (!rule->only_with_gpu_dot4 ||
+            (!facts->target->is_serial && facts->capabilities & CLG_CAPS_OF_DOT4)) &&
            (!rule->max_m || product->m <= rule->max_m) && (!rule->max_n || product->n <= rule->max_n) &&
            (!rule->max_multiplies || multiplies <= rule->max_multiplies) &&
            (!rule->max_n_per_unit || product->n <= (int64_t)rule->max_n_per_unit * facts->info.compute_units);

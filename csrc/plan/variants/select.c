@@ -41,6 +41,13 @@ static clg_status parse_name(const clg_kernel *request, const clg_variant **row,
                     name);
 }
 
+const clg_variant *clg_named_variant(const clg_kernel *request)
+{
+    const clg_variant *row;
+    int64_t splits;
+    return request->name[0] && parse_name(request, &row, &splits, NULL) == CLG_OK ? row : NULL;
+}
+
 static bool has_sizes(const clg_kernel *request) { return request->lhs.kind || request->rhs.kind; }
 
 clg_status clg_check_request(const clg_product *product, const clg_kernel *request, clg_error *err)

@@ -8,6 +8,9 @@
 clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,
                               const clg_kernel *request, clg_choice *choice, clg_error *err);
 
+/* NULL unless the request names one. */
+const clg_variant *clg_named_variant(const clg_kernel *request);
+
 /* Those of its checks that need no device. */
 clg_status clg_check_request(const clg_product *product, const clg_kernel *request, clg_error *err);
 /* That the device can multiply the product's dtypes at all. */

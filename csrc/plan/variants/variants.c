@@ -87,6 +87,11 @@
     {.name = stem #bits "_" #rows, .engine = &clg_dots_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .arithmetic = CLG_SINGLE, .vector_bytes = (bits) / 8, .tile_m = (rows), .tile_n = (columns), \
      .tile_k = CLG_DOT_STEP, __VA_ARGS__}
+#define GPU_DOTS(title, kind, rows, columns, ...) \
+    {.name = "dots_" title, .engine = &clg_##kind##_dots_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+     .arithmetic = CLG_SINGLE, .tile_m = (rows), .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
+#define DOTS_IN_GROUPS(rows) GPU_DOTS(#rows "x256", group, rows, WEIGHT_PANEL, .vector_bytes = 16, .items_n = 256)
+#define DOTS_IN_TILES(rows) GPU_DOTS("tiled_" #rows "x64", tiled, rows, 64, .items_m = 16, .items_n = 8)
 #define BOTH_DOTS(bits, rows, columns) \
     DOTS("dots_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), DOTS("dots", bits, rows, columns, )
 
@@ -110,6 +115,7 @@ const clg_variant clg_variants[] = {
     WEIGHTS_IN_VECTORS(128, 1, 16), WEIGHTS_IN_VECTORS(128, 4, 8),
     DOTS("dots_vnni", 512, 6, 32, .needs = CLG_CAP_VNNI_512),
     BOTH_DOTS(512, 1, 32), BOTH_DOTS(512, 4, 32), BOTH_DOTS(256, 1, 32), BOTH_DOTS(256, 4, 16),
+    DOTS_IN_GROUPS(1), DOTS_IN_GROUPS(4), DOTS_IN_GROUPS(8), DOTS_IN_TILES(128), DOTS_IN_TILES(64),
 
     WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA(128, 160, 5),
     WGMMA_AND_NATIVE(128, 128, 6), WGMMA_AND_NATIVE(64, 128, 4), WGMMA_AND_NATIVE(64, 64, 6),

@@ -14,6 +14,7 @@ POSES = {
     "gpu": {"device_type": GPU},
     # Small work-groups lead to the kernels that a CPU runtime builds fastest.
     "small_gpu": {"device_type": GPU, "max_group_size": 16},
+    "rdna2": {"device_type": GPU, "device_name": b"gfx1030"},
     "h100": {"device_type": GPU, "poses_as_h100": True},
 }
 
@@ -42,6 +43,7 @@ class State(ctypes.Structure):
         ),
         ("failed_call", ctypes.c_char_p),
         ("misused_call", ctypes.c_char_p),
+        ("device_name", ctypes.c_char_p),
     )
 
 

@@ -27,6 +27,11 @@ static int64_t lent_count, ptx_count;
 static bool is(const call *c, const char *prefix) { return strncmp(c->name, prefix, strlen(prefix)) == 0; }
 static uintptr_t value(const call *c, int index) { return c->arguments[index].value; }
 
+static bool has_ptx(const char *source)
+{
+    return strstr(source, "#define PTX 1") || strstr(source, "#define DOT4 DOT4_DP4A");
+}
+
 static void forget(const call *c, uintptr_t object)
 {
     if (!shim_remove(&objects, &shim.live_objects, object)) shim.misused_call = c->name;
@@ -82,7 +87,7 @@ static void note_success(const call *c, uintptr_t result)
         shim_add(&lent_buffers, &lent_count, result, 1);
     else if (is(c, "clCreateBuffer"))
         shim_add(&buffers, &shim.live_buffer_bytes, result, (int64_t)value(c, 2));
-    if (is(c, "clCreateProgramWithSource") && strstr(*(const char **)value(c, 2), "#define PTX 1"))
+    if (is(c, "clCreateProgramWithSource") && has_ptx(*(const char **)value(c, 2)))
         shim_add(&ptx_programs, &ptx_count, result, 1);
     if (is(c, "clEnqueueNDRangeKernel") && lent_count > 0) shim.is_using_host_memory = true;
     if (waits(c)) shim.is_using_host_memory = false;
@@ -159,6 +164,7 @@ static cl_int pose_device(cl_device_id device, cl_uint property, size_t bytes, v
         *(cl_uint *)out = (cl_uint)shim.floats_per_vector;
     if (shim.compute_units && property == CL_DEVICE_MAX_COMPUTE_UNITS)
         *(cl_uint *)out = (cl_uint)shim.compute_units;
+    if (shim.device_name && property == CL_DEVICE_NAME && out) snprintf(out, bytes, "%s", shim.device_name);
     return code;
 }
 

@@ -21,6 +21,7 @@ typedef struct {
     int64_t is_using_host_memory; /* a kernel that may touch the caller's memory was not waited for */
     const char *failed_call;      /* the first, since this was cleared */
     const char *misused_call;     /* the last that was given an object that is not alive */
+    const char *device_name;      /* replaces the driver's answer, unless NULL */
 } shim_state;
 
 extern shim_state shim;
