@@ -12,6 +12,7 @@ enum {
     CLG_CAP_WGMMA = 8,       /* the sm_90a instructions, with 227 KiB of local memory */
     CLG_CAP_VNNI_256 = 16,   /* x86's vpdpbusd through inline assembly: AVX-VNNI */
     CLG_CAP_VNNI_512 = 32,   /* and AVX-512 VNNI */
+    CLG_CAP_TURING = 64,     /* the mma.sync and ldmatrix of compute capability 7.5 */
     /* The forms of gemm/dot4.cl. */
     CLG_CAP_DP4A = 128,
     CLG_CAP_SUDOT4 = 256,
@@ -81,6 +82,6 @@ typedef struct {
         TIMED("weights_8x256", CLG_ORDINARY, 2, 98, 98, 400), .max_m = (most_rows)                           \
     }
 
-extern const clg_target clg_generic_target, clg_cpu_target, clg_nvidia_target;
+extern const clg_target clg_generic_target, clg_cpu_target, clg_nvidia_target, clg_turing_target;
 
 #endif

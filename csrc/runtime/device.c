@@ -180,7 +180,8 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {
         facts->capabilities = nvidia_capabilities(of);
-        facts->target = &clg_nvidia_target;
+        const bool is_turing = (facts->capabilities & (CLG_CAP_TURING | CLG_CAP_MMA)) == CLG_CAP_TURING;
+        facts->target = is_turing ? &clg_turing_target : &clg_nvidia_target;
     }
     facts->capabilities |= dot_capabilities(of);
     /* An integrated GPU counts its units in much smaller pieces than a card does. */

@@ -26,6 +26,9 @@ unsigned clg_dot_capabilities(const char *name, const char *extensions)
 unsigned clg_older_nvidia_capabilities(const char *name, unsigned major, unsigned minor)
 {
     const unsigned version = 10 * major + minor;
-    (void)name;
-    return version >= 61 ? CLG_CAP_DP4A : 0;
+    /* The GTX 16 series and the small Quadros of version 7.5 only imitate tensor cores, and slowly. */
+    const bool has_tensor_cores =
+        version > 75 ||
+        (version == 75 && (strstr(name, "RTX") || strstr(name, "Tesla") || strstr(name, "T4G")));
+    return (version >= 61 ? CLG_CAP_DP4A : 0) | (has_tensor_cores ? CLG_CAP_TURING : 0);
 }

@@ -104,6 +104,7 @@ const clg_target clg_nvidia_target = {
                                   {CLG_CAP_MMA, "mma_64x64"},
                                   {CLG_CAP_LARGE_LOCAL, "mma_128x128"},
                                   {CLG_CAP_WGMMA, "wgmma_128x256"},
+                                  {CLG_CAP_TURING, "turing_64x64"},
                                   {0}},
     .prelude = "nvidia/prelude.cl",
     .prelude_needs = CLG_CAP_PTX,

@@ -62,9 +62,11 @@ INLINE bool bias_is_safe(const epilogue *ep, int first, int count)
     const int column = first + min((int)get_local_id(0) % 32 * 8, count - 8);
     const uint8 magnitudes = abs(READ_ALIGNED(int, 8, ep->c + column));
     const uint4 four = max(magnitudes.lo, magnitudes.hi);
-    uint largest = max(max(four.x, four.y), max(four.z, four.w));
-    __asm__ volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(largest));
-    return largest <= ep->e.max_safe_bias;
+    uint is_safe = max(max(four.x, four.y), max(four.z, four.w)) <= ep->e.max_safe_bias;
+    __asm__ volatile("{.reg .pred safe; setp.ne.u32 safe, %0, 0; vote.sync.all.pred safe, safe, 0xffffffff;"
+                     " selp.u32 %0, 1, 0, safe;}"
+                     : "+r"(is_safe));
+    return is_safe;
 #else
     return true;
 #endif

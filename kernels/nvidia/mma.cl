@@ -43,6 +43,7 @@ INLINE void store_sums(const epilogue *ep, int first_row, int first_column, cons
     }
 }
 
+#ifdef RING_DEPTH /* which turing.cl lacks */
 KERNEL multiply_mma(MATMUL_ARGUMENTS)
 {
     local uint4 memory[RING_DEPTH * BUFFER_BYTES / 16] __attribute__((aligned(128)));
@@ -85,3 +86,4 @@ KERNEL multiply_mma(MATMUL_ARGUMENTS)
 
     store_sums(&ep, place.row * TILE_M + warp_row, first_column, sums);
 }
+#endif

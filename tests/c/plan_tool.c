@@ -32,10 +32,12 @@
 static const clg_device_facts devices[] = {
     {GPU("h100", 132, 19), NVIDIA,
      .capabilities =
-         CLG_CAP_DP4A | CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
+         CLG_CAP_DP4A | CLG_CAP_TURING | CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
     {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
     {GPU("without_large_local", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA},
     {GPU("without_mma", 132, 19), NVIDIA},
+    {GPU("t4", 40, 3), .target = &clg_turing_target, .max_group_size = 1024, .local_bytes = 48 << 10,
+     .capabilities = CLG_CAP_DP4A | CLG_CAP_TURING},
     {GPU("pascal", 20, 2), NVIDIA, .capabilities = CLG_CAP_DP4A},
     {GENERIC("generic")},
     {GENERIC("sdot4"), .capabilities = CLG_CAP_SDOT4},

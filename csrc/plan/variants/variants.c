@@ -34,6 +34,9 @@
 #define MMA(m, n, also_needs, ...) \
     TENSOR_CORES(mma, m, n, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA | (also_needs), .items_m = 2, \
                  .items_n = 2, __VA_ARGS__)
+#define TURING(m, n, warps_n, ...) \
+    TENSOR_CORES(turing, m, n, .arithmetic = CLG_INTEGER_8 | CLG_HALF, .needs = CLG_CAP_TURING, .items_m = 2, \
+                 .items_n = (warps_n), __VA_ARGS__)
 
 #define CPU(bits, rows) \
     NATIVE_AND_PACKED("cpu" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_ORDINARY, \
@@ -132,6 +135,7 @@ const clg_variant clg_variants[] = {
     MMA_DOUBLES(128, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .ring_depth = 3),
     MMA_DOUBLES(64, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .ring_depth = 3, .max_registers = 168),
     MMA_DOUBLES(32, 32, 0, .items_m = 2, .items_n = 1, .ring_depth = 4, .max_registers = 128),
+    TURING(128, 128, 4, ), TURING(64, 64, 2, .max_registers = 128), TURING(32, 64, 2, .max_registers = 128),
 
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
     CPU(512, 12), CPU(512, 1),

@@ -60,7 +60,7 @@ struct clg_engine {
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_doubles_engine, clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
     clg_weights_stream_engine, clg_weight_tiles_engine, clg_dot_tiles_engine, clg_byte_tiles_engine,
-    clg_dots_engine, clg_group_dots_engine, clg_tiled_dots_engine;
+    clg_dots_engine, clg_group_dots_engine, clg_tiled_dots_engine, clg_turing_engine;
 
 static inline bool clg_uses_vnni(const clg_variant *variant)
 {

@@ -1,0 +1,136 @@
+/* mma.cl's product for compute capability 7.5, which has no cp.async and little local memory. One step of
+ * both operands lies there, while the next is on its way in registers. Quantized weights are decoded between
+ * the two, and each column is divided by its column scale, which the epilogue undoes.
+ *
+ * Compile time: those of mma.cl, without RING_DEPTH; B_IS_QUANTIZED, and then those of column_cursor.cl.
+ * Run time:     as for mma_chunks.cl, but the rows of A are whole chunks. */
+
+#define A_CHUNKS (TILE_M / COPY_LINES)
+#define B_CHUNKS (TILE_N / COPY_LINES)
+
+INLINE uint4 read_chunk(global const char *first)
+{
+    return READ_ALIGNED(uint, 4, (global const uint *)first);
+}
+
+INLINE void fetch_a(uint4 chunks[A_CHUNKS], const copier *from, int step)
+{
+    UNROLLED
+    for (int i = 0; i < A_CHUNKS; i++)
+        chunks[i] = step * STEP_BYTES < from->a.bytes_left ? read_chunk(from->a.chunks[i] + step * STEP_BYTES)
+                                                           : (uint4)0;
+}
+
+INLINE void store_a(const uint4 chunks[A_CHUNKS], local uint4 *tile)
+{
+    const uint item = get_local_id(0);
+    UNROLLED
+    for (int i = 0; i < A_CHUNKS; i++) tile[swizzled(item / 8, item % 8) / 16 + i * GROUP_SIZE] = chunks[i];
+}
+
+#if B_IS_QUANTIZED
+typedef struct {
+    column_cursor column;
+    float factor;
+} b_step;
+
+/* A line of a tile holds the column that layout.cl trades it with. */
+INLINE b_step open_b(const packed_weights w, const matmul_params p, const tile_place place)
+{
+    const int traded = (OWN_LINE & ~30u) | (OWN_LINE >> 2 & 6) | (OWN_LINE << 2 & 24);
+    const int column = min(place.column * TILE_N + traded, p.n - 1);
+    const uint scale = ((global const uint *)(w.data + w.layout.column_scales_at))[column];
+    const b_step b = {open_column(w, column, place.k_begin, p.k), as_float(RECIPROCAL_BITS - scale)};
+    return b;
+}
+
+INLINE void fetch_b(b_step *b, const copier *from, int step, int terms_left)
+{
+    fetch_column(&b->column, STEP_TERMS, terms_left);
+}
+
+INLINE uint halves_of(const b_step *b, int term)
+{
+    uint pair;
+    __asm__("{.reg .b16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high};}"
+            : "=r"(pair)
+            : "f"(fetched_weight(&b->column, term) * b->factor),
+              "f"(fetched_weight(&b->column, term + 1) * b->factor));
+    return pair;
+}
+
+INLINE local uint4 *chunk_of(local uint4 *tile, uint term)
+{
+    return tile + swizzled(OWN_LINE, (OWN_FIRST_TERM + term) / 8) / 16;
+}
+
+INLINE void store_b(const b_step *b, local uint4 *tile)
+{
+    UNROLLED
+    for (int t = 0; t < COLUMN_TERMS; t += 8)
+        *chunk_of(tile, t) =
+            (uint4)(halves_of(b, t), halves_of(b, t + 2), halves_of(b, t + 4), halves_of(b, t + 6));
+    NOT_UNROLLED
+    for (int byte = 2 * max(b->column.terms_left, 0); byte < 2 * COLUMN_TERMS; byte++)
+        ((local char *)chunk_of(tile, byte / 2))[byte % 16] = 0;
+}
+#else
+typedef struct {
+    uint4 chunks[B_CHUNKS];
+} b_step;
+
+INLINE void fetch_b(b_step *b, const copier *from, int step, int terms_left)
+{
+    UNROLLED
+    for (int i = 0; i < B_CHUNKS; i++) {
+        const int byte = i * GROUP_SIZE * 16;
+        b->chunks[i] = read_chunk(from->b[byte / BLOCK_BYTES] + step * STRIP_STEP_BYTES + byte % BLOCK_BYTES);
+    }
+}
+
+INLINE void store_b(const b_step *b, local uint4 *tile)
+{
+    UNROLLED
+    for (int i = 0; i < B_CHUNKS; i++) tile[get_local_id(0) + i * GROUP_SIZE] = b->chunks[i];
+}
+#endif
+
+KERNEL multiply_turing(MATMUL_ARGUMENTS)
+{
+    local uint4 memory[BUFFER_BYTES / 16] __attribute__((aligned(128)));
+    const uint warp = get_local_id(0) / 32;
+    const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
+    const uint own_a = LOCAL_ADDRESS(memory) + warp_row * STEP_BYTES;
+    const uint own_b = LOCAL_ADDRESS(memory) + A_BYTES + warp_column * STEP_BYTES;
+    const tile_place place = place_tile(p, GROUP_INDEX);
+    const batch_offsets offsets = BATCH_OFFSETS(place.batch);
+    const copier from = COPIER_OPEN(place, offsets);
+    uint4 a[A_CHUNKS];
+#if B_IS_QUANTIZED
+    b_step b = open_b(WEIGHTS_OPEN(), p, place);
+#else
+    b_step b;
+#endif
+
+    SUM_T sums[SUM_COUNT] = {0};
+    int terms_left = place.k_end - place.k_begin;
+    fetch_a(a, &from, 0);
+    fetch_b(&b, &from, 0, terms_left);
+    NOT_UNROLLED
+    for (int next = 1; terms_left > 0; next++) {
+        store_a(a, memory);
+        store_b(&b, memory + A_BYTES / 16);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        terms_left -= STEP_TERMS;
+        if (terms_left > 0) {
+            fetch_a(a, &from, next);
+            fetch_b(&b, &from, next, terms_left);
+        }
+        UNROLLED
+        for (int quarter = 0; quarter < 4; quarter++) multiply_quarter(sums, own_a, own_b, quarter);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+
+    const epilogue ep = EPILOGUE_OPEN(place, offsets);
+    store_sums(&ep, place.row * TILE_M + warp_row, place.column * TILE_N + warp_column, sums);
+}
