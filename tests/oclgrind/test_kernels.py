@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import re
 
 import numpy as np
 import pytest
@@ -69,9 +70,11 @@ def test_float_products(rng, kernel, dtype):
         assert_same(run(op, a, b, c, place=place), a @ b + c)
 
 
-@pytest.mark.parametrize(
-    ("kernel", "orders"), in_turn(variants("gemmlowp", "uint8"), "CC", "FF", "CF", "FC", "CC")
-)
+# Tiles of bytes are slow to simulate, and those that read a packed b differ in nothing else.
+INTEGER_KERNELS = [k for k in variants("gemmlowp", "uint8") if not re.match("tiled_(?!32x).*packed", k.name)]
+
+
+@pytest.mark.parametrize(("kernel", "orders"), in_turn(INTEGER_KERNELS, "CC", "FF", "CF", "FC", "CC"))
 def test_integer_products_with_sums(rng, kernel, orders):
     for (m, n, k), place in shapes(kernel):
         a, b = random(rng, (m, k), "uint8").copy(orders[0]), random(rng, (k, n), "int8").copy(orders[1])
@@ -181,7 +184,7 @@ def resident(q):
     [("int8", 4, 0, 32, "float32"), ("uint8", 8, 1, None, "float16"), ("int16", 9, 0, 7, "float32")],
 )
 def test_weight_only_products(rng, dtype, bits, axis, block, x_dtype):
-    """Few rows take the fused kernel where the blocks allow it. More rows expand the weights first."""
+    """Few rows decode in registers where the blocks allow it, and more rows into local memory."""
     for k, n, row_counts in [(531, 19, [1, 3]), (37, 35, [70])]:
         params = exact_params(rng, np.ones((k, n), "float32"), dtype, bits=bits, axis=axis, block=block)
         w = quant.QuantizedArray(rng.integers(params.qmin, params.qmax + 1, (k, n)).astype(dtype), params)
@@ -209,6 +212,22 @@ def test_weight_kernels(rng, kernel, name):
     x, w = random(rng, (3, 75), "float32"), quantized_as(random(rng, (75, 19), "float32"), name)
     result = quant.linear(at_the_end(x), resident(w), kernel=kernel)
     np.testing.assert_allclose(result, x @ w.dequantize(), atol=1e-4)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="the other pose runs it")
+@pytest.mark.parametrize(
+    ("kernel", "name", "quantize_x"),
+    [
+        ("tiled_128x128x8", "q5_0", None),
+        ("tiled_16x128x16", "nvfp4", None),
+        ("dots_4x256", "q5_0", "int8"),
+        ("dots_tiled_64x64", "q4_1", "int8"),
+    ],
+)
+def test_weights_in_tiles_and_in_dot_products(rng, kernel, name, quantize_x):
+    x, w = random(rng, (3, 75), "float32"), quantized_as(random(rng, (75, 19), "float32"), name)
+    result = quant.linear(at_the_end(x), resident(w), quantize_x=quantize_x, kernel=f"{kernel}/1")
+    assert reference.relative_error(result, x @ w.dequantize()) < (0.02 if quantize_x else 1e-6)
 
 
 @pytest.mark.parametrize("quantize_x", ["int8", "fp8_e4m3"])

@@ -73,6 +73,14 @@ def plan(built):
         ({"dtype": "float32", "precision": HIGH, "device": "without_wgmma"}, "tiled_256x128x8_packed"),
         ({"dtype": "int8", "device": "without_large_local"}, "mma_64x64"),
         ({"dtype": "int8", "device": "without_mma"}, "tiled_256x128x8_packed"),
+        ({"dtype": "int8", "device": "t4"}, "turing_128x128"),
+        ({"dtype": "float16", "device": "t4", "format": "nf4"}, "turing_128x128"),
+        ({"dtype": "float16", "device": "t4", "format": "nf4", "spread": 2**40}, "tiled_256x128x8"),
+        ({"dtype": "bfloat16", "device": "t4"}, "tiled_256x128x8_packed"),
+        ({"device": "pascal", "format": "q4_0", "quantize_x": 1}, "dots_tiled_128x64"),
+        ({"device": "sdot4", "format": "q8_0", "quantize_x": 1, "m": 1}, "dots_1x256"),
+        ({"device": "sdot4", "format": "q4_0", "quantize_x": 2}, "tiled_256x128x8"),
+        ({"device": "generic", "format": "q4_0", "quantize_x": 1}, "tiled_256x128x8"),
         ({"dtype": "float16", "device": "generic", "prepared": 0}, "tiled_256x128x8"),
         ({"dtype": "float32", "device": "tiny", "prepared": 0}, "blocks_4x8x4"),
     ],
@@ -122,6 +130,17 @@ def test_a_layer_holds_only_its_rows_and_partial_sums(plan, device, name):
     for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "bfloat16"], [0, 1]):
         layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
         rows, sums = quantize_x * 2 * (m + 127) * k, 4 * m * n * layer.splits * (layer.splits > 1)
+        assert layer.workspace <= rows + sums + (64 << 10) and "expand_weights" not in layer.entries
+
+
+@pytest.mark.parametrize("device", ["t4", "pascal", "sudot4", "generic"])
+@pytest.mark.parametrize("name", ["int4", "nf4", "nvfp4", "q5_0", "mxfp8", "int8"])
+def test_ordinary_gpus_expand_nothing(plan, device, name):
+    """Rows that no kernel multiplies as codes are kept as the float32 that those stand for."""
+    n, k = 11008, 4096
+    for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "float32"], [0, 1]):
+        layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
+        rows, sums = quantize_x * 4 * m * k, 4 * m * n * layer.splits * (layer.splits > 1)
         assert layer.workspace <= rows + sums + (64 << 10) and "expand_weights" not in layer.entries
 
 
@@ -190,6 +209,9 @@ def test_topk_choices(plan, rows, n, k, kernel):
             {"kernel": kernel, "dtype": "float16", "window": 3, "m": 8, "k": 64}
             for kernel in ["wgmma_native_64x64", "mma_64x64"]
         ),
+        {"device": "t4", "kernel": "turing_64x64", "dtype": "uint8", "every_term": 1, "n": 64},
+        {"device": "t4", "kernel": "turing_32x64/1", "dtype": "float16", "format": "q5_0"},
+        {"device": "t4", "kernel": "tiled_32x32x16/1", "dtype": "int8", "prepared": 0},
     ],
     ids=lambda arguments: "-".join(map(str, arguments.values())),
 )
@@ -202,8 +224,9 @@ def test_ptx_assembles(plan, tmp_path, arguments):
         ptx = subprocess.check_output(
             ["clang-15", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
         )
-        # Unless a case names the H100, everything but wgmma must stay within compute capability 8.0.
-        target = "sm_90a" if entry.endswith("wgmma") or arguments.get("device") == "h100" else "sm_80"
+        # Unless a case names its device, everything but wgmma must stay within compute capability 8.0.
+        named = {"h100": "sm_90a", "t4": "sm_75"}.get(arguments.get("device"), "sm_80")
+        target = "sm_90a" if entry.endswith("wgmma") else named
         ptx = re.sub(
             r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", "")
         )
@@ -232,3 +255,37 @@ def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kerne
     options = "-x cl -cl-std=CL1.2 -O1 -S -w -target x86_64-linux-gnu -march=sapphirerapids -o-"
     source = tmp_path / f"{steps.index('multiply_on_cpu')}.cl"
     assert re.search(instruction, subprocess.check_output(["clang", *options.split(), source], text=True))
+
+
+# PoCL brings clang 15, which is the first that knows gfx1100.
+CLANG = shutil.which("clang-15") or shutil.which("clang")
+AMD = "-target amdgcn-amd-amdhsa -nogpulib -mcpu="
+ARM_DECLARATIONS = """
+int __attribute__((overloadable)) arm_dot_acc(char4, char4, int);
+uint __attribute__((overloadable)) arm_dot_acc(uchar4, uchar4, uint);
+"""
+
+
+@pytest.mark.skipif(not CLANG, reason="missing clang")
+@pytest.mark.parametrize(
+    "product",
+    [{"kernel": "tiled_32x32x16/1", "dtype": "uint8"}, {"format": "q5_0", "quantize_x": 1}],
+    ids=["bytes", "blocks"],
+)
+@pytest.mark.parametrize(
+    ("device", "target", "instruction"),
+    [
+        ("pascal", "-target nvptx64-nvidia-nvcl -march=sm_61 -nogpulib", "dp4a"),
+        ("sdot4", AMD + "gfx1030", "v_dot4c?_(i32_i8|u32_u8)"),
+        ("sudot4", AMD + "gfx1100", "v_dot4_i32_iu8"),
+        ("khronos_dot", "-target spir64 -emit-llvm", "call .*dot_4x8packed"),
+        ("arm_dot", "-target spir64 -emit-llvm", "call .*arm_dot_acc"),
+    ],
+    ids=["dp4a", "sdot4", "sudot4", "khronos", "arm_dot_acc"],
+)
+def test_each_dot_product_is_emitted(plan, tmp_path, product, device, target, instruction):
+    """Only Arm's own compiler has its function, so that is declared as its extension specifies."""
+    steps = plan(device=device, m=1, n=64, k=64, programs=tmp_path, **product).entries
+    source = ARM_DECLARATIONS + (tmp_path / f"{len(steps) - 1}.cl").read_text()
+    options = f"-x cl -cl-std=CL1.2 -O1 -S -w {target} -o- -"
+    assert re.search(instruction, subprocess.check_output([CLANG, *options.split()], input=source, text=True))

@@ -73,7 +73,15 @@ def test_every_code_is_decoded_on_either_side(dtype, kernel):
         assert_same(result.ravel(), codes.astype(result.dtype))
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), variants("gemmlowp", ["uint8"]))
+# On a CPU, the GPU kernel's largest tile takes longer than all its others, and packing changes none of them.
+@pytest.mark.parametrize(
+    ("dtype", "kernel"),
+    [
+        case
+        for case in variants("gemmlowp", ["uint8"])
+        if ON_GPU or not re.search("tiled_(256|128.*packed)", case.id)
+    ],
+)
 def test_integer_edges(rng, dtype, kernel):
     for m, n, k in edge_shapes(kernel):
         a, b, bias = random(rng, (2, m, k), dtype), random(rng, (2, k, n), "int8"), rng.integers(-99, 99, n)
@@ -128,7 +136,7 @@ def test_split_k_is_exact_and_repeatable(rng, kernel, splits):
     op = clgemm.GemmLowp(a, b, a_zero_point=9, b_zero_point=4, kernel=f"{kernel}/{splits}")
     assert op.workspace_bytes >= 2 * op.result.nbytes, "K is split"
     assert_same(run_guarded(op, a, b), integer_product(a, b, 0, 9, 4))
-    if kernel not in THOROUGH_FOR_FLOATS:
+    if kernel not in THOROUGH_FOR_FLOATS or kernel.startswith("turing"):
         return
     x, y = random(rng, (20, 1500), "float32"), random(rng, (1500, 70), "float32")
     first, second = (clgemm.gemm(x, y, kernel=f"{kernel}/{splits}", precision="fast") for _ in range(2))
@@ -139,7 +147,7 @@ def test_split_k_is_exact_and_repeatable(rng, kernel, splits):
 def on_tensor_cores(operation, dtypes, native=False, **options):
     """On a device that has none, another variant stands in for theirs."""
     cases = [c for c in variants(operation, dtypes, **options) if (c.values[1].family == "native") == native]
-    return [case for case in cases if re.search("mma|few_rows", case.id)] or cases[:1]
+    return [case for case in cases if re.search("mma|few_rows|turing", case.id)] or cases[:1]
 
 
 def by_columns(x):
