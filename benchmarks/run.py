@@ -12,10 +12,11 @@ import convolution
 import cpu_products as cpu
 import limits
 import methods
+import ordinary_gpus
 import overheads
 import selection
 import weight_only
-from method import compares_with_torch
+from method import compares_with_torch, on_gpu
 from report import exit_if_any_failed, surviving_failure
 from threadpoolctl import threadpool_info
 
@@ -32,6 +33,8 @@ def _sections() -> dict[str, Callable[[], Any]]:
         limits.growth,
         limits.interruption,
     ]
+    if on_gpu():
+        first.append(ordinary_gpus.ordinary_gpus)
     if not compares_with_torch():
         products = [cpu.float32, cpu.layouts, cpu.random_layouts, cpu.float64, cpu.uint8, cpu.uint8_by_int8]
         products += [any_dtype.matmul, weight_only.block_dots, convolution.convolution]
