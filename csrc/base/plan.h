@@ -6,6 +6,7 @@
 #include "base/sources.h"
 #include "clgemm/operator.h"
 #include "common/params.h"
+#include "search/params.h"
 
 /* The spans of clg_run_args and clg_parameters, and the operator's own constants. */
 typedef enum {
@@ -43,6 +44,9 @@ typedef union {
     convert_params convert;
     rows_params rows;
     topk_params topk;
+    move_params move;
+    range_params range;
+    rescore_params rescore;
 } clg_params;
 
 /* Every device takes 1024 bytes of arguments. */

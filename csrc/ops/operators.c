@@ -1,11 +1,13 @@
 /* The public life cycle of every operation. Validate and configure make the same plan. */
+#include "ops/operators.h"
+
 #include "ops/self_check.h"
 #include "plan/planners.h"
 #include "runtime/context.h"
 #include "runtime/executor.h"
 
-static clg_status validate(const clg_planner *planner, clg_context *ctx, const void *desc,
-                           clg_summary *summary, clg_error *err)
+clg_status clg_validate(const clg_planner *planner, clg_context *ctx, const void *desc, clg_summary *summary,
+                        clg_error *err)
 {
     const clg_device_facts facts = ctx ? clg_context_facts(ctx) : (clg_device_facts){0};
     clg_plan *plan;
@@ -17,8 +19,8 @@ static clg_status validate(const clg_planner *planner, clg_context *ctx, const v
 
 /* Two things show only now: a capability that fails its check, and a built kernel that allows smaller
  * work-groups than the device does. Either makes the facts poorer, and the plan is made again from those. */
-static clg_status configure(const clg_planner *planner, clg_context *ctx, const void *desc,
-                            clg_operator **out, clg_error *err)
+clg_status clg_configure(const clg_planner *planner, clg_context *ctx, const void *desc, clg_operator **out,
+                         clg_error *err)
 {
     *out = NULL;
     for (clg_device_facts facts = clg_context_facts(ctx);;) {
@@ -46,12 +48,12 @@ static clg_status configure(const clg_planner *planner, clg_context *ctx, const 
     clg_status clg_##name##_validate(clg_context *ctx, const clg_##name##_desc *desc, clg_summary *summary,  \
                                      clg_error *err)                                                         \
     {                                                                                                        \
-        return validate(&clg_##name##_planner, ctx, desc, summary, err);                                     \
+        return clg_validate(&clg_##name##_planner, ctx, desc, summary, err);                                 \
     }                                                                                                        \
     clg_status clg_##name##_configure(clg_context *ctx, const clg_##name##_desc *desc, clg_operator **out,   \
                                       clg_error *err)                                                        \
     {                                                                                                        \
-        return configure(&clg_##name##_planner, ctx, desc, out, err);                                        \
+        return clg_configure(&clg_##name##_planner, ctx, desc, out, err);                                    \
     }
 DEFINE_OPERATION(gemm)
 DEFINE_OPERATION(gemmlowp)

@@ -171,6 +171,9 @@ int make_parameters_dense(call *self);
 int add_linear(PyObject *module);
 extern const operation linear_operation;
 
+/* index.c */
+int add_index(PyObject *module);
+
 /* conv.c */
 int add_conv(PyObject *module);
 extern const operation conv2d_operation, quant_conv2d_operation;

@@ -1,5 +1,14 @@
 /* Where a product's results go. This is the only code that addresses or writes dst. Rows and columns past the
- * edge may be passed to sink_store() and sink_item(), which drop them. */
+ * edge may be passed to sink_store() and sink_item(), which drop them.
+ *
+ * Compile time: CHUNK_COLUMNS, for a search. Then dst gets only the best score of each *chunk* of so many
+ *               adjacent columns. That is one run or, under PTX, the runs of four adjacent lanes, which then
+ *               reach the sink together. A score is the scaled sum plus c or, with C_IS_FACTOR, times c.
+ *               What is stored for a chunk that the edge cuts has no meaning. */
+
+#ifndef CHUNK_COLUMNS
+#define CHUNK_COLUMNS 0
+#endif
 
 #if STAGE >= STAGE_EVEN
 #define TO_DST CONVERT(DST_T, EPILOGUE_WIDTH)
@@ -19,6 +28,74 @@ INLINE bool sink_is_inside(const epilogue *ep, int end_row, int end_column)
            (ep->dst_is_aligned || !ALIGNED_ACCESS);
 }
 
+#if CHUNK_COLUMNS
+/* Each is one instruction on its kind of device. A search does not rely on scores that can be NaN. */
+#if ALIGNED_ACCESS
+#define LARGER fmax
+#else
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#endif
+
+INLINE REAL_T largest_of_1(REAL_T x) { return x; }
+#define DEFINE_LARGEST(n, part)                                                                              \
+    INLINE REAL_T largest_of_##n(VECTOR(REAL_T, n) x) { return largest_of_##part(LARGER(x.lo, x.hi)); }
+DEFINE_LARGEST(2, 1)
+DEFINE_LARGEST(4, 2)
+DEFINE_LARGEST(8, 4)
+DEFINE_LARGEST(16, 8)
+
+/* A row's scale is positive, so unless something is added it can wait until the best is known. */
+INLINE REAL_T best_score(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                         sum_run sums)
+{
+#if STAGE == STAGE_DEQUANTIZE
+    const real_run x = to_floats(epilogue_total(ep, row, columns, sums));
+#else
+    const real_run x = sums;
+#endif
+    const REAL_T row_scale = SCALES_ROWS ? row->scale : 1;
+    real_run factors =
+        STAGE_TERM ? CONVERT(REAL_T, EPILOGUE_WIDTH)(as_floats(columns->stage_values[VALUE_MULTIPLIER]))
+                   : (real_run)1;
+#if C_TERM && !C_IS_FACTOR
+    return JOIN(largest_of_, EPILOGUE_WIDTH)(x * (factors * row_scale) + columns->c);
+#else
+#if C_TERM
+    factors *= columns->c;
+#endif
+    return JOIN(largest_of_, EPILOGUE_WIDTH)(x * factors) * row_scale;
+#endif
+}
+
+#if CHUNK_COLUMNS > EPILOGUE_WIDTH
+/* What the lane passes whose number differs from this one's in `bit`. */
+INLINE float from_partner(float value, int bit)
+{
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xffffffff;" : "+f"(value) : "r"(bit));
+    return value;
+}
+#endif
+
+INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              sum_run sums)
+{
+    ep->dst[row->index * ep->e.dst_row_stride + (uint)columns->first / CHUNK_COLUMNS] =
+        best_score(ep, row, columns, sums);
+}
+
+INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                       sum_run sums)
+{
+    REAL_T best = best_score(ep, row, columns, sums);
+#if CHUNK_COLUMNS > EPILOGUE_WIDTH
+    best = fmax(best, from_partner(best, 1));
+    best = fmax(best, from_partner(best, 2));
+    if (columns->first % CHUNK_COLUMNS) return;
+#endif
+    if (row->index < ep->m && columns->first < ep->n)
+        ep->dst[row->index * ep->e.dst_row_stride + (uint)columns->first / CHUNK_COLUMNS] = best;
+}
+#else
 INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               sum_run sums)
 {
@@ -73,6 +150,7 @@ INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilog
     for (int i = 0; i < EPILOGUE_WIDTH; i++)
         if (i < count) dst[i * stride] = items[i];
 }
+#endif
 
 /* A place in dst that moves down its column, which saves working out each address. */
 typedef struct {

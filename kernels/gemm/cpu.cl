@@ -135,7 +135,8 @@ INLINE sum_run corrected(sum_run sums, uint row_sum, local const sum_run *column
 }
 
 /* Only then do the guards take much of its time, and only then is it quick to compile once for each row. */
-#if STAGE == STAGE_RAW || (STAGE == STAGE_FLOAT && defined(ACTIVATION_IDENTITY) && DST_BYTES >= 4 && !C_TERM)
+#if CHUNK_COLUMNS || STAGE == STAGE_RAW ||                                                                   \
+    (STAGE == STAGE_FLOAT && defined(ACTIVATION_IDENTITY) && DST_BYTES >= 4 && !C_TERM)
 #define EPILOGUE_IS_SHORT 1
 #else
 #define EPILOGUE_IS_SHORT 0
@@ -233,7 +234,8 @@ INLINE void aim_lookaheads(lookahead ahead[LOOKAHEADS], int j, const block of, c
                                               min(of.depth, b.terms) * PANEL_COLUMNS * sizeof(B_T), turns)
                                     : look_at_operand(b, strip * PANEL_COLUMNS, of.depth, turns);
     }
-    if (TILE_ROWS > 1 && range.is_last && ep->e.dst_column_stride == 1 && j % DST_STRIP_PANELS == 0) {
+    if (!CHUNK_COLUMNS && TILE_ROWS > 1 && range.is_last && ep->e.dst_column_stride == 1 &&
+        j % DST_STRIP_PANELS == 0) {
         const int next = j + DST_STRIP_PANELS;
         ahead[NEXT_DST] =
             look_at((global const char *)sink_address(ep, first_row, first_column + next * PANEL_COLUMNS),

@@ -222,6 +222,9 @@ INLINE void multiply_tiles(ring at, local uint *memory, uint warp, const epilogu
 
             local const uint *row_sums = ROW_SUMS(turn) + warp_row;
             if (ROW_SUMS_FUSED) HAND_OVER_ROW_SUMS(warpgroup);
+#if CHUNK_COLUMNS
+            store_maxima(&ep, row, column, sums, row_sums);
+#else
             if (corner.matrix >= 0 && bias_is_safe(&ep, column, min(TILE_N, p.n - column))) {
                 store_in_boxes(&out, &ep, corner, sums, row_sums);
                 continue;
@@ -230,6 +233,7 @@ INLINE void multiply_tiles(ring at, local uint *memory, uint warp, const epilogu
             const tile_place again = place_turn(p, round, turn);
             const epilogue whole = EPILOGUE_OPEN(again, BATCH_OFFSETS(again.batch));
             store_with_guards(&out, &whole, row, column, sums, row_sums);
+#endif
         }
     }
     send_held_parcel(&out);

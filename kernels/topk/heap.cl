@@ -4,34 +4,6 @@
  * Run time: with top_level 1 the maxima are in the workspace, and with 0 they are computed here. A
  *           work-group takes rows_per_group rows, and has part_length entries of workspace for its heaps. */
 
-/* A heap keeps its worst entry first. This replaces that one. */
-INLINE void replace_worst(global entry *heap, index_t size, entry newcomer)
-{
-    index_t hole = 0;
-    while (hole < size / 2) {
-        index_t child = 2 * hole + 1;
-        child += child + 1 < size && beats(heap[child], heap[child + 1]);
-        if (!beats(newcomer, heap[child])) break;
-        heap[hole] = heap[child];
-        hole = child;
-    }
-    heap[hole] = newcomer;
-}
-
-INLINE void clear_heap(global entry *heap, index_t size)
-{
-    for (index_t i = 0; i < size; i++) heap[i] = NO_ENTRY;
-}
-
-INLINE void sort_best_first(global entry *heap, index_t size)
-{
-    while (--size) {
-        const entry worst = heap[0];
-        replace_worst(heap, size, heap[size]);
-        heap[size] = worst;
-    }
-}
-
 /* Keys below `least` are known to lose. */
 INLINE void offer_range(global entry *heap, index_t size, const key_row x, index_t first, index_t end,
                         KEY_T least)

@@ -4,16 +4,8 @@
  * With levels of maxima (see maxima.cl) it works down from the top. The k best of one level name the chunks
  * to read in the level below, and the last of them is the threshold there.
  *
- * Compile time: LOCAL_CAPACITY, the entries that local memory holds; 0 keeps them in the workspace.
+ * Compile time: those of bitonic_sort.cl.
  * Run time:     capacity is a power of two, at least 2 * RUN and GROUP_SIZE, and at least 2k or n. */
-
-#if LOCAL_CAPACITY
-#define SHARED local
-#define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
-#else
-#define SHARED global
-#define SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#endif
 
 /* Runs that a work-item loads before it looks at any, to hide the latency of memory. */
 #define BURST 4
@@ -33,26 +25,6 @@ INLINE index_t start_of_run(const candidates from, index_t run)
     if (from.is_whole) return position;
     return from.chunks[position >> from.chunk_shift] << from.chunk_shift |
            (position & (((index_t)1 << from.chunk_shift) - 1));
-}
-
-INLINE uint power_of_two_from(uint count) { return count <= 1 ? count : 1u << (32 - clz(count - 1)); }
-
-/* Sorts best first, by a bitonic network whose comparisons all point one way, so that the places past
- * `count` need not exist. */
-INLINE void sort_entries(SHARED entry *entries, uint count)
-{
-    const uint size = power_of_two_from(count);
-    for (uint merged = 2; merged <= size; merged *= 2)
-        for (uint gap = merged / 2; gap > 0; gap /= 2) {
-            for (uint pair = get_local_id(0); pair < size / 2; pair += GROUP_SIZE) {
-                const uint low = 2 * pair - (pair & (gap - 1));
-                const uint high = gap == merged / 2 ? low ^ (merged - 1) : low + gap;
-                if (high >= count) continue;
-                const entry a = entries[low], b = entries[high];
-                if (beats(b, a)) entries[low] = b, entries[high] = a;
-            }
-            SYNC();
-        }
 }
 
 /* The k-th best among the bests of `slots` interleaved shares of the row. With no slots, none. */

@@ -26,6 +26,7 @@ from clgemm._core import (
     to_device,
     topk,
 )
+from clgemm._index import Index
 from clgemm._kernels import Kernel, LhsInfo, RhsInfo, kernels
 from clgemm._operators import Gemm, GemmLowp, Status, TopK
 from clgemm._packed import Packed, prepare, reshape_lhs, reshape_rhs
@@ -45,6 +46,7 @@ __all__ = [
     "FixedPoint",
     "Gemm",
     "GemmLowp",
+    "Index",
     "IntegerScale",
     "Kernel",
     "LhsInfo",

@@ -20,6 +20,7 @@ __all__ = [
     "InputMethod",
     "KernelFamily",
     "Layout",
+    "Metric",
     "OnHost",
     "Overflow",
     "Padding",
@@ -54,6 +55,7 @@ Precision: TypeAlias = Literal["highest", "high", "fast"]
 Overflow: TypeAlias = Literal["raise", "wrap"]
 Rounding: TypeAlias = Literal["even", "away", "double", "single", "float64"]
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
+Metric: TypeAlias = Literal["dot", "cosine", "l2"]
 Padding: TypeAlias = int | Sequence[int] | Literal["same", "valid"]
 KernelFamily: TypeAlias = Literal["native", "reshaped", "reshaped_only_rhs", "single", "select", "radix_sort"]
 ActivationName: TypeAlias = Literal[

@@ -18,6 +18,7 @@
 #include "clgemm/operator.h"
 #include "clgemm/pack.h"
 #include "clgemm/quantize.h"
+#include "clgemm/search.h"
 #include "clgemm/status.h"
 #include "clgemm/tensor.h"
 #include "clgemm/topk.h"

@@ -94,3 +94,18 @@ void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int
     clg_define_int(dispatch, "ROW_SUMS_FUSED", clg_kernel_sums_rows(product));
     clg_define(dispatch, activation_defines[epilogue->activation], "");
 }
+
+void clg_place_maxima(clg_plan *plan, clg_dispatch *dispatch, const clg_product *product, int width)
+{
+    /* The skew keeps the rows in different sets of a CPU's cache. */
+    enum { WIDEST_TILE = 256, SKEW = 16 };
+    clg_maxima *maxima = product->epilogue.maxima;
+    maxima->chunk_columns = width * (int)clg_max(maxima->joined_runs, 1);
+    maxima->row_stride = clg_round_up(product->n, WIDEST_TILE) / maxima->chunk_columns + SKEW;
+    maxima->data = clg_reserve_workspace(
+        plan, clg_mul(product->m, maxima->row_stride * clg_item_bytes(product->dst.dtype)));
+    dispatch->launch.buffers[MATMUL_DST] = maxima->data;
+    dispatch->launch.params.matmul.epilogue.dst_row_stride = maxima->row_stride;
+    clg_define_int(dispatch, "CHUNK_COLUMNS", maxima->chunk_columns);
+    clg_define_int(dispatch, "C_IS_FACTOR", maxima->c_is_factor);
+}

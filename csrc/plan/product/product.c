@@ -132,6 +132,7 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     clg_define_type(dispatch, "A_T", product->a.dtype);
     clg_define_type(dispatch, "B_T", product->b.dtype);
     clg_define_epilogue(dispatch, product, epilogue_width);
+    if (product->epilogue.maxima) clg_place_maxima(plan, dispatch, product, epilogue_width);
     return dispatch;
 }
 

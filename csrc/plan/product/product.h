@@ -4,6 +4,17 @@
 
 #include "plan/matrix.h"
 
+/* The sink of a search, which keeps the best score of each chunk of columns; see sink.cl. */
+typedef struct {
+    bool c_is_factor;
+    bool wants_long_chunks; /* where the kernel has a choice */
+    int joined_runs;        /* set by an engine whose chunks are longer than its runs */
+    /* Set once the product is planned. */
+    int chunk_columns;
+    int64_t row_stride;
+    clg_ref data;
+} clg_maxima;
+
 /* The structure that epilogue.cl is compiled for, and the values that it runs with. */
 typedef struct {
     int stage;                                /* STAGE_* */
@@ -14,6 +25,7 @@ typedef struct {
     clg_dtype a_zero_dtype;
     clg_ref column_values; /* that the params' offsets count from */
     clg_activation_kind activation;
+    clg_maxima *maxima; /* optional: they take the place of dst */
     epilogue_params params;
 } clg_epilogue;
 

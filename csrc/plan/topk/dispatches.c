@@ -1,16 +1,18 @@
 /* Launching the kernels under kernels/topk/. */
 #include "plan/topk/topk.h"
 
-#define SOURCE(entry, file)                                                                                  \
+#define SOURCE(entry, ...)                                                                                   \
     {                                                                                                        \
-        entry, {"topk/keys.cl", "topk/" file}, false                                                         \
+        entry, {"topk/keys.cl", __VA_ARGS__}, false                                                          \
     }
-static const clg_kernel_source maxima_source = SOURCE("chunk_maxima", "maxima.cl");
-static const clg_kernel_source heap_source = SOURCE("select_with_heaps", "heap.cl");
-static const clg_kernel_source threshold_source = SOURCE("select_by_threshold", "threshold.cl");
-static const clg_kernel_source count_source = SOURCE("count_digits", "radix_sort.cl");
-static const clg_kernel_source scan_source = SOURCE("scan_counts", "radix_sort.cl");
-static const clg_kernel_source reorder_source = SOURCE("reorder", "radix_sort.cl");
+static const clg_kernel_source maxima_source = SOURCE("chunk_maxima", "topk/maxima.cl");
+static const clg_kernel_source heap_source =
+    SOURCE("select_with_heaps", "topk/binary_heap.cl", "topk/heap.cl");
+static const clg_kernel_source threshold_source =
+    SOURCE("select_by_threshold", "topk/bitonic_sort.cl", "topk/threshold.cl");
+static const clg_kernel_source count_source = SOURCE("count_digits", "topk/radix_sort.cl");
+static const clg_kernel_source scan_source = SOURCE("scan_counts", "topk/radix_sort.cl");
+static const clg_kernel_source reorder_source = SOURCE("reorder", "topk/radix_sort.cl");
 
 enum { DIGITS = 256, DIGITS_PER_SCAN = 8, TEAM = 8 };
 
@@ -41,28 +43,35 @@ static int64_t reserve_per_row(const clg_topk_job *job, int64_t count, int64_t i
         .offset_bytes;
 }
 
+void clg_define_keys(clg_dispatch *dispatch, clg_dtype dtype, bool has_wide_entries, int run_length)
+{
+    clg_define(dispatch, "KEY_T", clg_dtype_bits_in_kernels(dtype));
+    const clg_traits *traits = clg_traits_of(dtype);
+    clg_define_int(dispatch, "IS_SIGNED", traits->kind == CLG_KIND_SIGNED);
+    clg_define_int(dispatch, "VALUE_BITS", traits->bits);
+    if (traits->kind == CLG_KIND_FLOAT) clg_define_int(dispatch, "LAST_CODE", (int64_t)traits->last_code);
+    clg_define_int(dispatch, "WIDE_ENTRIES", has_wide_entries);
+    clg_define_int(dispatch, "RUN", run_length);
+}
+
 /* A dispatch that takes the job's parameters as they are now. */
 static clg_dispatch *add_dispatch(const clg_topk_job *job, const clg_kernel_source *source, int64_t groups,
                                   int group_size)
 {
     clg_dispatch *dispatch = clg_add_dispatch(job->plan, job->facts, source, groups, group_size);
     clg_launch *launch = &dispatch->launch;
-    const clg_slot slots[TOPK_BUFFERS] = {CLG_SLOT_A, CLG_SLOT_DST, CLG_SLOT_INDICES, CLG_SLOT_WORKSPACE,
-                                          CLG_SLOT_CONSTANTS};
-    for (int i = 0; i < TOPK_BUFFERS; i++) launch->buffers[i].slot = slots[i];
+    launch->buffers[TOPK_X] = job->x;
+    launch->buffers[TOPK_VALUES] = job->values;
+    launch->buffers[TOPK_INDICES] = job->indices;
+    launch->buffers[TOPK_WORKSPACE].slot = CLG_SLOT_WORKSPACE;
+    launch->buffers[TOPK_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
     launch->buffer_count = TOPK_BUFFERS;
     launch->params_bytes = sizeof(topk_params);
     launch->params.topk = job->params;
     /* As if each dispatch passed over all the values. */
     launch->rough_ns =
         job->params.rows * job->params.n / job->facts->info.compute_units / (is_serial(job) ? 1 : 4);
-    clg_define(dispatch, "KEY_T", clg_dtype_bits_in_kernels(job->dtype));
-    const clg_traits *traits = clg_traits_of(job->dtype);
-    clg_define_int(dispatch, "IS_SIGNED", traits->kind == CLG_KIND_SIGNED);
-    clg_define_int(dispatch, "VALUE_BITS", traits->bits);
-    if (traits->kind == CLG_KIND_FLOAT) clg_define_int(dispatch, "LAST_CODE", (int64_t)traits->last_code);
-    clg_define_int(dispatch, "WIDE_ENTRIES", has_wide_entries(job));
-    clg_define_int(dispatch, "RUN", run_length(job));
+    clg_define_keys(dispatch, job->dtype, has_wide_entries(job), run_length(job));
     return dispatch;
 }
 

@@ -112,6 +112,35 @@ static clg_status use_dense_result(clg_plan *plan, clg_slot slot, clg_dtype dtyp
     return described->dtype ? clg_check_row_major(described, "out", err) : CLG_OK;
 }
 
+static void add_dispatches(clg_topk_job *job, const topk_variant *variant)
+{
+    job->in_groups = variant->in_groups;
+    if (variant->family == CLG_TOPK_RADIX_SORT)
+        clg_plan_radix_sort(job);
+    else if (variant->in_groups)
+        clg_plan_threshold_selection(job, variant->family == CLG_TOPK_SELECT);
+    else
+        clg_plan_heap_selection(job, variant->family == CLG_TOPK_SELECT);
+}
+
+void clg_plan_largest(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x, int64_t k,
+                      clg_ref values, clg_ref indices)
+{
+    const clg_tensor_info *info = &x->info;
+    const int64_t item_bytes = clg_item_bytes(info->dtype);
+    const topk_params params = {
+        .batch.outer_strides = {[TOPK_X] = info->strides_bytes[0] / item_bytes, [TOPK_VALUES] = k},
+        .rows = info->shape[0],
+        .n = info->shape[1],
+        .k = k,
+        .x_stride = info->strides_bytes[1] / item_bytes,
+        .result_stride = 1,
+        .level_length = {info->shape[1]}};
+    clg_topk_job job = {plan, facts, info->dtype, false, params, x->data, values, indices};
+    const topk_variant *variant;
+    if (choose(&job, &(clg_kernel){0}, &variant, NULL) == CLG_OK) add_dispatches(&job, variant);
+}
+
 static clg_status plan_topk(const clg_device_facts *facts, const void *description, clg_plan *plan,
                             clg_error *err)
 {
@@ -142,20 +171,17 @@ static clg_status plan_topk(const clg_device_facts *facts, const void *descripti
                          .x_stride = x_strides[axis],
                          .result_stride = result_strides[axis],
                          .key_flip = desc->smallest ? -1 : 0,
-                         .level_length = {x->shape[axis]}}};
+                         .level_length = {x->shape[axis]}},
+                        {CLG_SLOT_A, 0},
+                        {CLG_SLOT_DST, 0},
+                        {CLG_SLOT_INDICES, 0}};
     const topk_variant *variant;
     CLG_TRY(choose(&job, &desc->kernel, &variant, err));
     summary->kernel = describe(variant);
-    job.in_groups = variant->in_groups;
     if (!clg_has_work(plan)) return CLG_OK;
     const int64_t *const strides[BATCH_TENSORS] = {[TOPK_X] = x_strides, [TOPK_VALUES] = result_strides};
     job.params.batch = clg_map_batches(plan, &rows, strides);
-    if (variant->family == CLG_TOPK_RADIX_SORT)
-        clg_plan_radix_sort(&job);
-    else if (variant->in_groups)
-        clg_plan_threshold_selection(&job, variant->family == CLG_TOPK_SELECT);
-    else
-        clg_plan_heap_selection(&job, variant->family == CLG_TOPK_SELECT);
+    add_dispatches(&job, variant);
     return CLG_OK;
 }
 

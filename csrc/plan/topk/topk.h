@@ -11,7 +11,15 @@ typedef struct {
     clg_dtype dtype;
     bool in_groups;     /* work-items cooperate, as suits a GPU */
     topk_params params; /* as far as they are the same for every dispatch */
+    clg_ref x, values, indices;
 } clg_topk_job;
+
+/* The k largest values in each row of a plain matrix, and their indices, into row-major tensors. */
+void clg_plan_largest(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x, int64_t k,
+                      clg_ref values, clg_ref indices);
+
+/* The defines of keys.cl. */
+void clg_define_keys(clg_dispatch *dispatch, clg_dtype dtype, bool has_wide_entries, int run_length);
 
 /* The most that a work-group selects from its local memory, and from the workspace. */
 int64_t clg_topk_local_capacity(const clg_topk_job *job);

@@ -13,12 +13,12 @@ static const clg_kernel_source few_rows_source = {
 static const clg_kernel_source wgmma_source = {"multiply_wgmma",
                                                {TENSOR_CORE_FILES, PATCH_FILES, "nvidia/hopper.cl",
                                                 "nvidia/ring.cl", "nvidia/feeders.cl", "nvidia/staging.cl",
-                                                "nvidia/wgmma.cl"},
+                                                "nvidia/maxima.cl", "nvidia/wgmma.cl"},
                                                true};
 
 enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128, TENSOR_MAP_BYTES = 128 };
 /* The adjacent columns that a lane has sums for, by the layout of b: see fragments.cl. */
-enum { RUN_IN_TILES = 8, RUN_OTHERWISE = 2 };
+enum { RUN_IN_TILES = 8, RUN_OTHERWISE = 2, LANES_OF_A_ROW = 4 };
 /* The kernels count the bytes of a row in 32 bits. */
 enum { MAX_K = 1 << 27 };
 
@@ -76,6 +76,8 @@ static clg_dispatch *add_tensor_core_dispatch(clg_plan *plan, const clg_device_f
                                               const clg_kernel_source *source, int warps)
 {
     const int run = choice->variant.family == CLG_NATIVE ? RUN_OTHERWISE : RUN_IN_TILES;
+    clg_maxima *maxima = product->epilogue.maxima;
+    if (maxima && maxima->wants_long_chunks && run == RUN_IN_TILES) maxima->joined_runs = LANES_OF_A_ROW;
     clg_dispatch *dispatch = add_ring_dispatch(plan, facts, product, choice, source, warps, run);
     clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
     const bool widens =

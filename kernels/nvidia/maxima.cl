@@ -1,0 +1,77 @@
+/* From a warp's sums to the sink of a search, which keeps one score in CHUNK_COLUMNS. So little is written
+ * that it needs no staging.
+ *
+ * Compile time: those of staging.cl and sink.cl.
+ * Run time:     the rows of dst are aligned, and padded to whole tiles of 256 columns. */
+#if CHUNK_COLUMNS
+
+/* Columns past the edge repeat the last run, in chunks that mean nothing. So the loads need no branches. */
+INLINE epilogue_columns load_group_columns(const epilogue *ep, int column)
+{
+    const epilogue unguarded = epilogue_without_guards(*ep);
+    return epilogue_load_columns(&unguarded, min(column, (ep->n - 1) & -EPILOGUE_WIDTH));
+}
+
+#if CHUNK_COLUMNS > EPILOGUE_WIDTH
+#define HALF_GROUPS ((ROW_GROUPS + 1) / 2)
+
+/* Two lanes that both have `a` and `b` end up with the best `a` in the one, and the best `b` in the other. */
+INLINE float trade(float a, float b, int bit)
+{
+    const bool keeps_b = get_local_id(0) & bit;
+    return fmax(keeps_b ? b : a, from_partner(keeps_b ? a : b, bit));
+}
+
+/* Each of the four lanes that share two rows is left with half the chunks of one row. */
+INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T *sums)
+{
+    float best[2 * HALF_GROUPS] = {0};
+    UNROLLED
+    for (int group = 0; group < ROW_GROUPS; group++) {
+        const epilogue_columns columns = load_group_columns(ep, first_column + 32 * group + run_column(0));
+        best[group] = trade(best_score(ep, &rows[0], &columns, fragment_run(sums + 16 * group, 0)),
+                            best_score(ep, &rows[1], &columns, fragment_run(sums + 16 * group, 1)), 1);
+    }
+    UNROLLED
+    for (int i = 0; i < HALF_GROUPS; i++) best[i] = trade(best[i], best[HALF_GROUPS + i], 2);
+
+    const int row = rows[0].index + get_local_id(0) % 2 * 8;
+    const int first = get_local_id(0) / 2 % 2 * HALF_GROUPS;
+    global float *dst = ep->dst + row * ep->e.dst_row_stride + (uint)first_column / CHUNK_COLUMNS + first;
+    if (row >= ep->m) return;
+#if ROW_GROUPS == 8
+    WRITE_ALIGNED(float, 4, vload4(0, best), dst);
+#elif ROW_GROUPS == 4
+    WRITE_ALIGNED(float, 2, vload2(0, best), dst);
+#else
+    UNROLLED
+    for (int i = 0; i < HALF_GROUPS; i++)
+        if (first + i < ROW_GROUPS && first_column + 32 * (first + i) < ep->n) dst[i] = best[i];
+#endif
+}
+#else
+INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T *sums)
+{
+    UNROLLED
+    for (int run = 0; run < ROW_GROUPS * GROUP_RUNS; run++) {
+        const int column = first_column + run / GROUP_RUNS * 32 + run_column(run % GROUP_RUNS);
+        epilogue_columns columns = load_group_columns(ep, column);
+        columns.first = column;
+        UNROLLED
+        for (int lower = 0; lower < 2; lower++)
+            sink_store(ep, &rows[lower], &columns, fragment_run(sums + 2 * EPILOGUE_WIDTH * run, lower));
+    }
+}
+#endif
+
+INLINE void store_maxima(const epilogue *ep, int first_row, int first_column, const SUM_T *sums,
+                         local const uint *row_sums)
+{
+    UNROLLED
+    for (int slab = 0; slab < SLABS; slab++) {
+        epilogue_row rows[2];
+        load_fragment_rows(ep, first_row + 64 * slab, row_sums + 64 * slab, rows);
+        store_slab(ep, rows, first_column, sums + slab * 16 * ROW_GROUPS);
+    }
+}
+#endif

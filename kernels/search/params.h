@@ -1,0 +1,65 @@
+/* The run-time parameters of the kernels in this folder. It follows common/params.h, and its rules. */
+#ifndef CLG_SEARCH_PARAMS_H
+#define CLG_SEARCH_PARAMS_H
+
+#define METRIC_DOT 0
+#define METRIC_COSINE 1
+#define METRIC_L2 2
+
+/* How a store holds its vectors, which are the columns of a product's b. */
+#define STORED_AS_FLOATS 0
+#define STORED_AS_BYTES 1   /* integers, with a scale and a zero point for each vector */
+#define STORED_AS_WEIGHTS 2 /* see quant/weights.cl */
+
+/* Places are in bytes. A vector's *length term* is the reciprocal of its length for METRIC_COSINE, and minus
+ * half its square for METRIC_L2. */
+typedef struct {
+    matrix_layout elements;
+    weights_layout weights; /* of which bytes use column_scales_at */
+    clg_long zero_points_at, length_terms_at;
+    int count, depth, metric, unused;
+} store_layout;
+
+/* With no item_bytes, it copies `depth` adjacent words of 8 bytes. A work-item takes item_terms of a line. */
+typedef struct {
+    clg_long at[PACK_BUFFERS];
+    matrix_layout src, dst;
+    int dst_first, lines, depth, item_bytes, item_terms, src_first;
+} move_params;
+
+/* For the kernels that take a store's vectors from `first` on, item_vectors to a work-item. */
+enum { RANGE_STORE, RANGE_DST, RANGE_CONSTANTS, RANGE_BUFFERS };
+typedef struct {
+    clg_long at[RANGE_BUFFERS];
+    store_layout store;
+    int first, item_vectors;
+} range_params;
+
+/* A query's terms are padded with zeros to a multiple of this. */
+#define QUERY_PADDING 16
+
+enum {
+    RESCORE_QUERIES,
+    RESCORE_STORE,
+    RESCORE_VALUES,
+    RESCORE_INDICES,
+    RESCORE_WORKSPACE,
+    RESCORE_CONSTANTS,
+    RESCORE_BUFFERS
+};
+typedef struct {
+    clg_long at[RESCORE_BUFFERS];
+    store_layout store;
+    clg_long query_stride, term_stride;
+    clg_long k, earlier; /* the second counts the vectors before these, whose best the results hold */
+    /* In the workspace, for each query: the scale of its codes, its terms, the maxima of all chunks, the
+     * indices of the best chunks, and room for entries. */
+    clg_long scales_at, terms_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
+    clg_long shortest_bits, longest_bits; /* of the lengths that are not 0 */
+    int chunk_shift, listed;              /* with no chunks listed, there are no maxima either */
+    /* Bounds on a product's error, as shares of the product of two lengths: from summing, and from rounding
+     * its operands. */
+    float sum_error, operand_error;
+} rescore_params;
+
+#endif

@@ -1,0 +1,264 @@
+/* The last step of a search, with a work-group for each query: scores the vectors of the most promising
+ * chunks directly, and ranks them together with the results of earlier steps.
+ *
+ * The product has left the best score of every chunk, and the k best vectors lie in the k best chunks (see
+ * topk/maxima.cl). Those are *listed*, with a few to spare. That settles it where the product is about as
+ * exact as a direct sum. It is not if it rounds its operands, or overflows, or if a distance is much smaller
+ * than the squares that it is the difference of. Then a *sweep* follows, over every other chunk that the
+ * product's error could have hidden a winner in.
+ *
+ * A *score* is greater for a better vector: a dot product, a cosine, or a squared distance negated. In its
+ * place the product has q.x, q.x / |x|, or q.x - |x|^2 / 2.
+ *
+ * Compile time: those of vectors.cl and winners.cl; QUERY_T. For bytes, queries are codes with a scale each.
+ */
+
+#define WORKSPACE_ROW(type, offset, stride)                                                                  \
+    ((global type *)(workspace_buffer + p.at[RESCORE_WORKSPACE] + (offset)) + get_group_id(0) * (stride))
+
+#define PADDED_DEPTH ((p.store.depth + QUERY_PADDING - 1) & -QUERY_PADDING)
+
+/* The chunks that are looked at together. */
+#define BATCH GROUP_SIZE
+/* The expanded formula of a distance is trusted if it loses no more than this factor to cancellation. */
+#define MOST_CANCELLATION 64
+
+#if GROUP_SIZE == 1
+#define FOR_EACH_PIECE NOT_UNROLLED
+#define SYNC_ALL()
+#else
+#define SYNC_ALL() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define PRAGMA_NOW(x) _Pragma(#x)
+#define PRAGMA(x) PRAGMA_NOW(x)
+#define FOR_EACH_PIECE PRAGMA(unroll PIECES_AHEAD)
+#endif
+
+typedef struct {
+    global const REAL_T *terms; /* real numbers for METRIC_L2, and otherwise multiples of `unit` */
+    REAL_T unit, length;
+} query;
+
+/* A length is summed in so many interleaved shares, however many work-items there are. */
+#define SHARES 32
+#define FOR_EACH_SHARE(share) for (int share = get_local_id(0); share < SHARES; share += GROUP_SIZE)
+
+INLINE query read_query(global REAL_T *terms, global const QUERY_T *given, REAL_T unit,
+                        local REAL_T shares[2 * SHARES], const rescore_params p)
+{
+    const int depth = p.store.depth;
+    const REAL_T factor = p.store.metric == METRIC_L2 ? unit : 1;
+    for (int k = get_local_id(0); k < PADDED_DEPTH; k += GROUP_SIZE)
+        terms[k] = k < depth ? WIDEN(QUERY_T, REAL_T, 1, given[k * p.term_stride]) * factor : 0;
+    SYNC_ALL();
+    FOR_EACH_SHARE(share)
+    {
+        REAL_T largest = 0;
+        FOR_EACH_PIECE
+            for (int k = share; k < depth; k += SHARES) largest = fmax(largest, fabs(terms[k]));
+        shares[share] = largest;
+    }
+    SYNC_ALL();
+    REAL_T largest = 0, total = 0;
+    for (int share = 0; share < SHARES; share++) largest = fmax(largest, shares[share]);
+    const REAL_T lift = LIFT_FOR(1, largest);
+    FOR_EACH_SHARE(share)
+    {
+        REAL_T squares = 0;
+        FOR_EACH_PIECE
+            for (int k = share; k < depth; k += SHARES) squares += terms[k] * lift * (terms[k] * lift);
+        shares[SHARES + share] = squares;
+    }
+    SYNC_ALL();
+    for (int share = 0; share < SHARES; share++) total += shares[SHARES + share];
+    if (p.store.metric == METRIC_L2) unit = 1;
+    const query q = {terms, unit, sqrt(total) / lift * unit};
+    return q;
+}
+
+INLINE real_lanes scale_exactly(real_lanes levels, real_lanes factors)
+{
+#pragma OPENCL FP_CONTRACT OFF
+    return levels * factors;
+}
+
+/* Of the products of two terms, or with `subtracts` of their squared differences. */
+INLINE real_lanes sum_terms(const store *from, uint first, real_lanes factors, const query q, bool subtracts)
+{
+    real_lanes sum = 0;
+    FOR_EACH_PIECE
+        for (uint k = 0; k < from->layout.depth; k += PIECE_TERMS) {
+            real_lanes levels[PIECE_TERMS];
+            REAL_T terms[PIECE_TERMS];
+            read_piece(levels, from, first, k);
+            VSTORE(PIECE_TERMS)(READ_ALIGNED(REAL_T, PIECE_TERMS, q.terms + k), 0, terms);
+            UNROLLED
+            for (int t = 0; t < PIECE_TERMS; t++) {
+                const real_lanes x = scale_exactly(levels[t], factors), difference = x - terms[t];
+                if (!subtracts)
+                    sum += x * terms[t];
+                else if (is_term(from, k + t))
+                    sum += difference * difference;
+            }
+        }
+    return sum;
+}
+
+/* Levels are summed as they are, or times a power of two, so that sums of small integers are exact. */
+INLINE real_lanes score_vectors(const store *from, uint first, const query q)
+{
+    const int metric = from->layout.metric;
+    const real_lanes units = units_of(from, first);
+    if (metric == METRIC_L2) return -sum_terms(from, first, units, q, true);
+    const real_lanes inverses =
+        metric == METRIC_DOT ? (real_lanes)1 : OF_VECTORS(REAL_T, from, from->layout.length_terms_at, first);
+    const bool lifts = STORED_AS != STORED_AS_BYTES;
+    const real_lanes sums =
+        sum_terms(from, first, lifts ? POWER_OF_TWO_BELOW(LANES, inverses) : (real_lanes)1, q, false);
+    if (metric == METRIC_DOT) return sums * (units * q.unit);
+    if (q.length < LEAST_NORMAL) return 0;
+    const real_lanes cosines =
+        sums * (lifts ? MANTISSA(LANES, inverses) : units * inverses) / (q.length / q.unit);
+    return fmin(fmax(cosines, (REAL_T)-1), (REAL_T)1);
+}
+
+INLINE entry entry_of(REAL_T score, index_t index)
+{
+    return make_entry(order_of(AS(KEY_T, 1)(score)), index);
+}
+INLINE REAL_T score_of(entry e)
+{
+    const KEY_T key = key_of(e);
+    return AS(REAL_T, 1)(key >= SIGN_BIT ? key - SIGN_BIT : (SIGN_BIT - key) | SIGN_BIT);
+}
+
+/* What the product can tell about the vectors that may still win. */
+typedef struct {
+    REAL_T least;     /* no chunk with a lower maximum holds one */
+    uint end;         /* nor does any chunk from this one on */
+    bool keeps_order; /* it ranks about as exactly as it sums */
+} prospect;
+
+INLINE prospect judge(const query q, entry worst, const rescore_params p)
+{
+    const REAL_T shortest = REAL_OF(p.shortest_bits), longest = REAL_OF(p.longest_bits),
+                 score = score_of(worst);
+    const int metric = p.store.metric;
+    const bool is_in_range = fmax(fmax(q.length, longest), q.length * longest) < EXTREME &&
+                             (metric != METRIC_L2 || longest * longest < EXTREME) &&
+                             (metric != METRIC_COSINE || q.length == 0 || q.length * shortest > 1 / EXTREME);
+    prospect seen = {-INFINITY, ((p.store.count - 1) >> p.chunk_shift) + 1, false};
+    if (!is_in_range || !beats(worst, NO_ENTRY)) return seen;
+    const REAL_T error = 2 * p.sum_error + p.operand_error;
+    seen.keeps_order = p.operand_error == 0 || q.length == 0;
+    if (metric == METRIC_DOT) seen.least = score - error * q.length * longest;
+    if (metric == METRIC_COSINE) seen.least = (score - error) * q.length;
+    if (metric != METRIC_L2) return seen;
+
+    const REAL_T farthest = fmin(longest, q.length + sqrt(-score));
+    const REAL_T cancelled = (q.length + farthest) * (q.length + farthest);
+    seen.least = (q.length * q.length + score) / 2 - p.sum_error / 2 * cancelled -
+                 p.operand_error * q.length * farthest;
+    seen.keeps_order &= cancelled <= -score * MOST_CANCELLATION;
+    /* Only a lower index beats a distance of 0. */
+    if (score == 0)
+        seen.end = index_of(worst) < p.earlier ? 0 : ((index_of(worst) - p.earlier) >> p.chunk_shift) + 1;
+    return seen;
+}
+
+INLINE void offer_lanes(winners *best, real_lanes scores, uint first, const rescore_params p)
+{
+    REAL_T each[LANES];
+    VSTORE(LANES)(scores, 0, each);
+    NOT_UNROLLED
+    for (uint i = 0; i < min((uint)LANES, p.store.count - first); i++)
+        offer(best, entry_of(each[i], p.earlier + first + i));
+}
+
+INLINE void score_chunks(winners *best, local const uint *chunks, uint count, const store *from,
+                         const query q, const rescore_params p)
+{
+    for (uint done = 0; done < count << p.chunk_shift; done += GROUP_SIZE * LANES) {
+        const uint place = done + get_local_id(0) * LANES, chunk = place >> p.chunk_shift;
+        const uint first = chunk < count ? (chunks[chunk] << p.chunk_shift) + place - (chunk << p.chunk_shift)
+                                         : p.store.count;
+        if (first < p.store.count) offer_lanes(best, score_vectors(from, first, q), first, p);
+        settle(best, false);
+    }
+}
+
+KERNEL rescore(global const char *queries_buffer, global const char *restrict store_buffer,
+               global char *values_buffer, global char *indices_buffer, global char *workspace_buffer,
+               global const char *constants_buffer, const rescore_params p)
+{
+    local uint entry_count, chunk_count, chunks[BATCH];
+    local REAL_T shares[2 * SHARES];
+#if LOCAL_CAPACITY
+    local entry entries[LOCAL_CAPACITY];
+#else
+    global entry *entries = WORKSPACE_ROW(entry, p.entries_at, p.capacity);
+#endif
+    const long row = get_group_id(0);
+    const uint item = get_local_id(0);
+    const REAL_T sign = p.store.metric == METRIC_L2 ? -1 : 1;
+    global REAL_T *values = (global REAL_T *)(values_buffer + p.at[RESCORE_VALUES]) + row * p.k;
+    global long *indices = (global long *)(indices_buffer + p.at[RESCORE_INDICES]) + row * p.k;
+    global const REAL_T *maxima = WORKSPACE_ROW(const REAL_T, p.maxima_at, p.maxima_stride);
+    global const long *listed = WORKSPACE_ROW(const long, p.listed_at, p.listed);
+    const store from =
+        open_store(store_buffer + p.at[RESCORE_STORE], constants_buffer + p.at[RESCORE_CONSTANTS], p.store);
+    const query q =
+        read_query(WORKSPACE_ROW(REAL_T, p.terms_at, PADDED_DEPTH),
+                   (global const QUERY_T *)(queries_buffer + p.at[RESCORE_QUERIES]) + row * p.query_stride,
+                   STORED_AS == STORED_AS_BYTES ? *WORKSPACE_ROW(const float, p.scales_at, 1) : 1, shares, p);
+    const bool is_finite = q.length < INFINITY;
+
+    winners best = {entries, &entry_count, NO_ENTRY, p.k, p.capacity};
+    const index_t known = min(p.k, p.earlier);
+    clear_winners(&best);
+    for (index_t first = 0; first < known; first += GROUP_SIZE) {
+        if (first + item < known) offer(&best, entry_of(sign * values[first + item], indices[first + item]));
+        settle(&best, first + GROUP_SIZE >= known);
+    }
+
+    /* The first round takes the listed chunks, and the one that the edge cuts, which has no maximum. */
+    const uint whole = p.store.count >> p.chunk_shift, last_listed = p.listed ? listed[p.listed - 1] : 0;
+    const entry cut = p.listed ? entry_of(maxima[last_listed], last_listed) : NO_ENTRY;
+    for (int sweeps = 0; sweeps < 2; sweeps++) {
+        const prospect before = judge(q, best.worst, p);
+        const bool is_settled = p.listed && (before.keeps_order || score_of(cut) < before.least);
+        const uint end = !is_finite ? 0 : !sweeps ? p.listed + 1 : is_settled ? 0 : min(whole, before.end);
+        for (uint first = 0; first < end; first += BATCH) {
+            const prospect now = judge(q, best.worst, p);
+            const uint place = min(first + item, end - 1), chunk = sweeps             ? place
+                                                                   : place < p.listed ? listed[place]
+                                                                                      : whole;
+            bool is_wanted = first + item < end && chunk < now.end;
+            if (p.listed && chunk < whole) {
+                const entry own = entry_of(maxima[chunk], chunk);
+                /* Chunks whose maxima are the very same hold copies, and those with the lower indices are
+                 * listed. */
+                const bool is_unseen = beats(cut, own) && !(now.keeps_order && key_of(own) == key_of(cut));
+                is_wanted &= !(score_of(own) < now.least) && (!sweeps || is_unseen);
+            }
+#if GROUP_SIZE == 1
+            chunks[0] = chunk;
+            const uint count = is_wanted;
+#else
+            if (item == 0) chunk_count = 0;
+            SYNC();
+            if (is_wanted) chunks[atomic_inc(&chunk_count)] = chunk;
+            SYNC();
+            const uint count = chunk_count;
+            SYNC();
+#endif
+            score_chunks(&best, chunks, count, &from, q, p);
+        }
+        if (end) settle(&best, true);
+    }
+
+    rank_winners(&best);
+    for (index_t rank = item; rank < min(p.k, p.earlier + p.store.count); rank += GROUP_SIZE) {
+        values[rank] = is_finite ? sign * score_of(entries[rank]) + 0 : NAN;
+        indices[rank] = is_finite ? index_of(entries[rank]) : rank;
+    }
+}

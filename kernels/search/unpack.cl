@@ -1,0 +1,19 @@
+/* Undoes quant/pack_weights.cl for the values: each vector becomes a row of dst.
+ *
+ * Compile time: those of weights.cl, with one lane. */
+
+KERNEL unpack_values(global const char *store_buffer, global char *dst_buffer,
+                     global const char *constants_buffer, const range_params p)
+{
+    const int least = (VALUE_T)-1 < 0 ? -(1 << (LOW_BITS + HIGH_BITS - 1)) : 0;
+    const long start = p.first + ((long)get_group_id(0) * GROUP_SIZE + get_local_id(0)) * p.item_vectors;
+    for (long vector = start; vector < min(start + p.item_vectors, (long)p.store.count); vector++) {
+        global VALUE_T *row =
+            (global VALUE_T *)(dst_buffer + p.at[RANGE_DST]) + (vector - p.first) * p.store.depth;
+        for (uint k = 0; k < p.store.depth; k++) {
+            const uint word =
+                read_words(store_buffer + p.at[RANGE_STORE], p.store.weights, k / WORD_TERMS, vector);
+            row[k] = (int)(word >> term_shift(k % WORD_TERMS) & CODE_MASK) + least;
+        }
+    }
+}
