@@ -10,7 +10,8 @@
  * A *score* is greater for a better vector: a dot product, a cosine, or a squared distance negated. In its
  * place the product has q.x, q.x / |x|, or q.x - |x|^2 / 2.
  *
- * Compile time: those of vectors.cl and winners.cl; QUERY_T. For bytes, queries are codes with a scale each.
+ * Compile time: those of vectors.cl and winners.cl; QUERY_T; BURST. For bytes, queries are codes with a scale
+ * each.
  */
 
 #define WORKSPACE_ROW(type, offset, stride)                                                                  \
@@ -24,13 +25,9 @@
 #define MOST_CANCELLATION 64
 
 #if GROUP_SIZE == 1
-#define FOR_EACH_PIECE NOT_UNROLLED
 #define SYNC_ALL()
 #else
 #define SYNC_ALL() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define PRAGMA_NOW(x) _Pragma(#x)
-#define PRAGMA(x) PRAGMA_NOW(x)
-#define FOR_EACH_PIECE PRAGMA(unroll PIECES_AHEAD)
 #endif
 
 typedef struct {
@@ -53,8 +50,7 @@ INLINE query read_query(global REAL_T *terms, global const QUERY_T *given, REAL_
     FOR_EACH_SHARE(share)
     {
         REAL_T largest = 0;
-        FOR_EACH_PIECE
-            for (int k = share; k < depth; k += SHARES) largest = fmax(largest, fabs(terms[k]));
+        for (int k = share; k < depth; k += SHARES) largest = fmax(largest, fabs(terms[k]));
         shares[share] = largest;
     }
     SYNC_ALL();
@@ -64,8 +60,7 @@ INLINE query read_query(global REAL_T *terms, global const QUERY_T *given, REAL_
     FOR_EACH_SHARE(share)
     {
         REAL_T squares = 0;
-        FOR_EACH_PIECE
-            for (int k = share; k < depth; k += SHARES) squares += terms[k] * lift * (terms[k] * lift);
+        for (int k = share; k < depth; k += SHARES) squares += terms[k] * lift * (terms[k] * lift);
         shares[SHARES + share] = squares;
     }
     SYNC_ALL();
@@ -81,25 +76,41 @@ INLINE real_lanes scale_exactly(real_lanes levels, real_lanes factors)
     return levels * factors;
 }
 
-/* Of the products of two terms, or with `subtracts` of their squared differences. */
+/* Adds the products of two terms, or with `subtracts` their squared differences. */
+INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint k, real_lanes factors,
+                            const query q, bool subtracts)
+{
+    real_lanes levels[PIECE_TERMS];
+    REAL_T terms[PIECE_TERMS];
+    read_piece(levels, from, first, k);
+    VSTORE(PIECE_TERMS)(READ_ALIGNED(REAL_T, PIECE_TERMS, q.terms + k), 0, terms);
+    UNROLLED
+    for (int t = 0; t < PIECE_TERMS; t++) {
+        const real_lanes x = scale_exactly(levels[t], factors), difference = x - terms[t];
+        if (!subtracts)
+            sum += x * terms[t];
+        else if (is_term(from, k + t))
+            sum += difference * difference;
+    }
+    return sum;
+}
+
+/* On a GPU, loading a burst of pieces at once hides the latency of memory. */
 INLINE real_lanes sum_terms(const store *from, uint first, real_lanes factors, const query q, bool subtracts)
 {
     real_lanes sum = 0;
-    FOR_EACH_PIECE
-        for (uint k = 0; k < from->layout.depth; k += PIECE_TERMS) {
-            real_lanes levels[PIECE_TERMS];
-            REAL_T terms[PIECE_TERMS];
-            read_piece(levels, from, first, k);
-            VSTORE(PIECE_TERMS)(READ_ALIGNED(REAL_T, PIECE_TERMS, q.terms + k), 0, terms);
-            UNROLLED
-            for (int t = 0; t < PIECE_TERMS; t++) {
-                const real_lanes x = scale_exactly(levels[t], factors), difference = x - terms[t];
-                if (!subtracts)
-                    sum += x * terms[t];
-                else if (is_term(from, k + t))
-                    sum += difference * difference;
-            }
-        }
+    uint k = 0;
+#if BURST > 1
+    NOT_UNROLLED
+    for (; k + BURST * PIECE_TERMS <= from->layout.depth; k += BURST * PIECE_TERMS) {
+        UNROLLED
+        for (int i = 0; i < BURST; i++)
+            sum = add_piece(sum, from, first, k + i * PIECE_TERMS, factors, q, subtracts);
+    }
+#endif
+    NOT_UNROLLED
+    for (; k < from->layout.depth; k += PIECE_TERMS)
+        sum = add_piece(sum, from, first, k, factors, q, subtracts);
     return sum;
 }
 

@@ -78,7 +78,8 @@ INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint f
 #elif PIECE_TERMS == 1
     levels[0] = WIDEN(ELEMENT_T, REAL_T, LANES, READ_ALIGNED(ELEMENT_T, LANES, piece));
 #else
-    const VECTOR(uint, LANES) words = CONVERT(uint, LANES)(READ_ALIGNED(WORD_T, LANES, (global const WORD_T *)piece));
+    const VECTOR(uint, LANES) words =
+        CONVERT(uint, LANES)(READ_ALIGNED(WORD_T, LANES, (global const WORD_T *)piece));
     UNROLLED
     for (int t = 0; t < PIECE_TERMS; t++)
         levels[t] = (ELEMENT_T)-1 < 0 ? CONVERT(float, LANES)(AS(int, LANES)(words << (24 - 8 * t)) >> 24)

@@ -101,20 +101,23 @@ static clg_tensor_info matrices(clg_dtype dtype, int64_t batches, int64_t rows, 
     return info;
 }
 
-/* For the `best` of n vectors of k terms, by the metric of the number `search`. Without that, it fills a store. */
-static clg_status plan_search(const clg_device_facts *facts, clg_dtype dtype, clg_kernel kernel, clg_plan **plan,
-                              clg_error *err)
+/* For the `best` of n vectors of k terms, by the metric of the number `search`. Without that, it fills a
+ * store. */
+static clg_status plan_search(const clg_device_facts *facts, clg_dtype dtype, clg_kernel kernel,
+                              clg_plan **plan, clg_error *err)
 {
     const int64_t m = number("m", "1"), n = number("n", "1"), k = number("k", "1");
     clg_vectors vectors = {0};
     if (text("format", NULL)) vectors.format = format_named(text("format", ""));
     vectors.format.axis = 1 - vectors.format.axis;
-    vectors.values = clg_tensor_dense(vectors.format.dtype ? vectors.format.dtype : dtype, 2, (int64_t[]){n, k});
+    vectors.values =
+        clg_tensor_dense(vectors.format.dtype ? vectors.format.dtype : dtype, 2, (int64_t[]){n, k});
     clg_store store;
     CLG_TRY(clg_describe_store(facts, (clg_metric)number("search", "0"), &vectors, &store, err));
     clg_set_capacity(&store, store.count = n);
     if (!text("best", NULL))
-        return clg_plan_create(&clg_store_fill_planner, facts, &(clg_store_fill_desc){&store, vectors.values}, plan, err);
+        return clg_plan_create(&clg_store_fill_planner, facts, &(clg_store_fill_desc){&store, vectors.values},
+                               plan, err);
     const clg_search_step_desc desc = {.store = &store,
                                        .queries = clg_tensor_dense(dtype, 2, (int64_t[]){m, k}),
                                        .queries_are_aligned = true,

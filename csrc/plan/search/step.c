@@ -175,7 +175,7 @@ static void rescore(step *self)
     clg_define_type(dispatch, "QUERY_T", queries->info.dtype);
     clg_define_keys(dispatch, real, is_wide, 4);
     clg_define_int(dispatch, "LOCAL_CAPACITY", place_entries(self, group_size, is_wide ? 16 : 8));
-    clg_define_int(dispatch, "PIECES_AHEAD", knob("SEARCH_AHEAD", 8));
+    clg_define_int(dispatch, "BURST", group_size == 1 ? 1 : knob("SEARCH_AHEAD", 8));
 
     const clg_matrix rows = clg_matrix_of(queries, false, &(clg_batches){0});
     params->store = clg_define_store(self->plan, dispatch, store, lanes);
