@@ -29,6 +29,7 @@ TIERS_OF_FOLDERS = {
     "docs": "unsanitized",
     "quant": "sweep",
     "quant/checkpoints": "unsanitized",
+    "search": "sweep",
     "variants": "sweep",
 }
 

@@ -287,6 +287,37 @@ static void test_a_quantized_convolution(clg_context *ctx)
     expect(clg_quant_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "cannot quantize");
 }
 
+static void test_a_search(clg_context *ctx)
+{
+    clg_index *index;
+    expect(clg_index_create(ctx, (clg_metric)3, &index, &err), CLG_INVALID, "metric 3 is unknown");
+    expect(clg_index_create(ctx, CLG_METRIC_L2, &index, &err), CLG_OK, "");
+    if (failures) return;
+    const clg_search_desc desc = {.queries = clg_tensor_dense(CLG_FLOAT32, 1, (int64_t[]){2}), .k = 2};
+    expect(clg_search_validate(index, &desc, NULL, &err), CLG_INVALID, "clg_index_add() has not been called");
+    clg_vectors vectors = {.values = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){3, 2}),
+                           .data = upload(ctx, (float[]){0, 0, 3, 4, 1, 1}, 24)};
+    clg_run_args args = {
+        .a = vectors.data, .dst = upload(ctx, (float[2]){0}, 8), .indices = upload(ctx, (int64_t[2]){0}, 16)};
+    expect(clg_index_add(index, &vectors, &err), CLG_OK, "");
+    expect(clg_search_run(index, &desc, &args, &err), CLG_OK, "");
+    float values[2] = {0};
+    int64_t indices[2] = {0};
+    expect(clg_buffer_read(ctx, args.dst, values, &err), CLG_OK, "");
+    expect(clg_buffer_read(ctx, args.indices, indices, &err), CLG_OK, "");
+    check(values[0] == 0 && values[1] == 2 && indices[0] == 0 && indices[1] == 2, "the search is right");
+
+    vectors.values.shape[0] = 4;
+    expect(clg_index_add(index, &vectors, &err), CLG_INVALID, "vectors has 24 bytes, but needs 32");
+    expect(clg_index_read(index, 2, 2, args.dst, &err), CLG_INVALID, "but the index has 3");
+    expect(clg_search_run(index, &desc, &(clg_run_args){.a = args.a, .dst = args.dst}, &err), CLG_INVALID,
+           "has 0 bytes");
+    clg_index_truncate(index, 1);
+    expect(clg_search_run(index, &desc, &args, &err), CLG_INVALID, "k is 2, but must be from 0 to 1");
+    clg_index_destroy(index);
+    clg_buffer_free(ctx, args.a), clg_buffer_free(ctx, args.dst), clg_buffer_free(ctx, args.indices);
+}
+
 static void test_descriptions(clg_context *ctx, const clg_gemm_desc *good)
 {
     EXPECT_REFUSAL(desc.a.dtype = (clg_dtype)99, CLG_INVALID_TYPE, "a has no valid dtype");
@@ -316,6 +347,7 @@ int main(void)
     test_matmul_and_cast(ctx);
     test_a_convolution(ctx);
     test_a_quantized_convolution(ctx);
+    test_a_search(ctx);
     test_an_interrupt(ctx);
     clg_context_destroy(ctx);
     return failures;

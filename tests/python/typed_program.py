@@ -113,6 +113,15 @@ def convolutions(x: Host, d: DeviceArray, w: quant.QuantizedArray, params: quant
     quant.conv2d(x, w, output=params).sum()  # wrong
 
 
+def searches(x: Host, d: DeviceArray, w: quant.QuantizedArray) -> None:
+    index = clgemm.Index(w, "cosine", device="cpu")
+    index.add(d)
+    assert_type(index.search(x, 3).indices, Host)
+    assert_type(index.search(d, len(index)).values, DeviceArray)
+    clgemm.Index(x, "euclidean")  # wrong
+    index.search(x, 3).values.numpy()  # wrong
+
+
 def models(x: Host, d: DeviceArray) -> None:
     model = clgemm.onnx.Model("model.onnx", device="cpu")
     q = model.quantize([{"x": x}, {"x": d}], weights={"bits": 4}, activations=None, rounding="double")

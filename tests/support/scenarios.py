@@ -123,6 +123,19 @@ def selection():
 
 
 @scenario
+def search():
+    """The second add makes the index grow."""
+    x = np.arange(130, dtype=np.float32).reshape(-1, 1)
+
+    def call():
+        index = clgemm.Index(x[:128])
+        index.add(x[128:])
+        return list(index.search(x[2], 1))
+
+    return call, [[258], [129]]
+
+
+@scenario
 def quantized_weights():
     w = counting((32, 6), "float32")
     x, params = counting((70, 32), "float32"), quant.QParams(1.0, bits=4)

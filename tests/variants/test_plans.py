@@ -163,6 +163,14 @@ def test_topk_choices(plan, rows, n, k, kernel):
     assert plan(topk=1, m=rows, n=n, k=k).kernel == kernel
 
 
+@pytest.mark.parametrize("kind", [{"dtype": "float16"}, {"dtype": "float16", "format": "symmetric"}])
+def test_a_search_on_tensor_cores_keeps_one_score_in_32(plan, kind):
+    search = plan(search=0, best=10, m=1024, n=1_000_000, k=384, **kind)
+    assert (
+        search.kernel.startswith("wgmma") and "pack" not in search.entries and search.workspace <= 128 << 20
+    )
+
+
 @pytest.mark.skipif(
     not (shutil.which("clang-15") and shutil.which("ptxas") and LIBCLC.exists()),
     reason="missing clang-15, ptxas or libclc",
@@ -189,6 +197,8 @@ def test_topk_choices(plan, rows, n, k, kernel):
         *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
         {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
         {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
+        {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
+        {"dtype": "float16", "search": 1, "best": 1, "n": 1 << 20, "k": 64, "m": 1, "format": "int8"},
         {"dtype": "int64", "matmul": "int8", "prepared": 0},
         {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
         *(

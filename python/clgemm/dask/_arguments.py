@@ -17,18 +17,20 @@ def checked(operation: str, arrays: dict[str, Any], options: dict[str, Any]) -> 
     """Raise what the plain function would, or return the arguments for tasks and the result's description."""
     # No Packed enters a graph: opening its pickle takes a device, which a scheduler need not have.
     arrays = {name: indexable(adopt(x, f"{operation}: {name}")) for name, x in arrays.items()}
-    described = {name: _described(operation, name, x) for name, x in arrays.items()}
-    result, _ = _core.check(operation, (), described | options)
+    infos = {name: described(operation, name, x) for name, x in arrays.items()}
+    result, _ = _core.check(operation, (), infos | options)
     arguments = options | {
         name: x if x is None or isinstance(x, da.Array) else np.asarray(x) for name, x in arrays.items()
     }
-    # Each worker resolves an index among its own devices.
-    if isinstance(options["device"], _core.Device):
-        arguments["device"] = _core.devices().index(options["device"])
-    return arguments, result
+    return arguments | {"device": for_workers(options["device"])}, result
 
 
-def _described(operation: str, name: str, x: Any) -> Any:
+def for_workers(device: Any) -> Any:
+    """Each worker resolves an index among its own devices."""
+    return _core.devices().index(device) if isinstance(device, _core.Device) else device
+
+
+def described(operation: str, name: str, x: Any) -> Any:
     if isinstance(x, TensorInfo):
         raise TypeError(f"{operation}: {name} is a TensorInfo, which holds no data")
     if not isinstance(x, da.Array):

@@ -14,7 +14,7 @@ from clgemm._core import TopKResult
 from clgemm._kernels import Kernel
 from clgemm._splitting import Call, K, Varying, Winners, labelled, merge_winners, select
 from clgemm.dask._arguments import checked
-from clgemm.dask._graph import chunked, common_chunks, map_chunks, merge_chunks
+from clgemm.dask._graph import Grid, chunked, common_chunks, map_chunks, merge_chunks
 from clgemm.typing import (
     AnyArray,
     DeviceLike,
@@ -46,14 +46,21 @@ def topk(
     operand = labelled(options.pop("x"), axis)
     grid = {label: common_chunks([operand], label) for label in operand.axes}
 
-    starts = Varying(da.from_array(np.cumsum((0, *grid[K][:-1])), 1), (K,))
-    call = chunked(Call(select, {"x": operand, **options}), grid).given(start=starts)
+    call = chunked(Call(select, {"x": operand, **options}), grid).given(start=chunk_starts(grid[K]))
     winners = map_chunks("topk", call, grid, dtype)
     merged = merge_chunks("merge", partial(merge_winners, **options), winners, axis, keepdims=True)
-    field = Call(_field, {"winners": Varying(merged, operand.axes)})
-    grid = grid | {K: (shape[axis],)}
+    return as_result(merged, grid | {K: (shape[axis],)})
+
+
+def chunk_starts(chunks: tuple[int, ...]) -> Varying:
+    return Varying(da.from_array(np.cumsum((0, *chunks[:-1])), 1), (K,))
+
+
+def as_result(winners: da.Array, grid: Grid) -> TopKResult:
+    """Take apart an array whose chunks are Winners."""
+    field = Call(_field, {"winners": Varying(winners, tuple(grid))})
     return TopKResult(
-        map_chunks("values", field.given(index=0), grid, dtype),
+        map_chunks("values", field.given(index=0), grid, winners.dtype),
         map_chunks("indices", field.given(index=1), grid, np.int64),
     )
 
