@@ -14,6 +14,7 @@ import limits
 import methods
 import ordinary_gpus
 import overheads
+import searching
 import selection
 import weight_only
 from method import compares_with_torch, on_gpu
@@ -25,9 +26,16 @@ import clgemm
 
 def _sections() -> dict[str, Callable[[], Any]]:
     """A GPU is compared with CUDA's libraries if PyTorch can use it, and any other device with the CPU's."""
-    first = [weight_only.weight_only, weight_only.schemes, weight_only.formats, selection.topk]
+    first = [
+        weight_only.weight_only,
+        weight_only.schemes,
+        weight_only.formats,
+        selection.topk,
+        searching.search,
+    ]
     last = [
         selection.topk_data,
+        searching.search_data,
         overheads.overheads,
         overheads.heuristics,
         limits.growth,

@@ -45,7 +45,7 @@ class _Case(NamedTuple):
         return f"{self.rows}, {self.n}, {self.k}"
 
 
-def _normal(rows: int, n: int) -> Array:
+def normal(rows: int, n: int) -> Array:
     """Unlike the operands of products, these do not repeat, since ties change the work."""
     x = np.empty((rows, n), np.float32)
 
@@ -80,14 +80,14 @@ def topk() -> None:
     peer = "torch.topk" if compares_with_torch() else "argpartition"
 
     def contenders(case: _Case) -> Contenders:
-        x = _normal(case.rows, case.n)
+        x = normal(case.rows, case.n)
         return {"clgemm": _ours(x, case.k), peer: _peer(x, case.k)}
 
     compare("Top-k of float32: rows, n, k", _cases(), contenders, [SpeedUp("clgemm", [peer])])
 
 
 def _slowdowns(case: _Case) -> list[str]:
-    x = _normal(case.rows, case.n)
+    x = normal(case.rows, case.n)
     with ThreadPoolExecutor() as pool:
         others = dict(zip(DISTRIBUTIONS, pool.map(lambda make: make(x), DISTRIBUTIONS.values()), strict=True))
     timings = race({name: _ours(data, case.k) for name, data in {"random": x, **others}.items()}, 3)
@@ -100,5 +100,5 @@ def topk_data() -> None:
     print_header("Top-k's time for other data, over that for random data", columns)
     for case in _cases():
         print_row([case, *_slowdowns(case)])
-    lengths = {f"2^{bits}": _ours(_normal(1, 2**bits), 100) for bits in (22, 24, 26, 28)}
+    lengths = {f"2^{bits}": _ours(normal(1, 2**bits), 100) for bits in (22, 24, 26, 28)}
     print_table("Top 100 of one row, by its length", [list(lengths), list(race(lengths, 3).values())])

@@ -62,7 +62,7 @@ def assert_same_results(a, b):
 @pytest.mark.parametrize("name", STORES)
 def test_every_format_however_it_is_added(rng, name):
     convert, metric = STORES[name]
-    x, queries = normal(rng, 403, 70), normal(rng, 5, 70)
+    x, queries = normal(rng, 403, 125), normal(rng, 5, 125)
     x[7] = queries[1] = 0
     vectors = convert(x)
     index = added_in_parts(vectors, metric, 1, 2, 37, 37, 300)
