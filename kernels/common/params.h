@@ -2,7 +2,8 @@
  *
  * A kernel takes its buffers and then one of these structs by value. Each struct starts with `at`, the
  * byte offset of each buffer in argument order, which the executor fills in. Wide members come first and
- * sizes are multiples of 8, so every compiler lays them out alike. Strides count elements. */
+ * sizes are multiples of 8 without padding, so every compiler lays them out alike. None holds an array of
+ * arrays, whose size Mesa gets wrong. Strides count elements. */
 #ifndef CLG_PARAMS_H
 #define CLG_PARAMS_H
 
@@ -209,10 +210,14 @@ typedef struct {
     int multiplies; /* by the scales, when it encodes */
 } codec_params;
 
+typedef struct {
+    clg_long down, across;
+} plain_strides;
+
 /* For packing and for expanding quantized weights. */
 typedef struct {
     clg_long at[QUANT_BUFFERS];
-    clg_long strides[QUANT_BUFFERS][2]; /* down and across, of those that are plain */
+    plain_strides strides[QUANT_BUFFERS];
     weights_layout layout;
     codec_params codec;
     clg_long given_block_n, column_zeros_at;
@@ -267,6 +272,7 @@ typedef struct {
     clg_long parts, part_length;                          /* how a row is shared out */
     int chunk_shift[TOPK_MAX_LEVELS];
     int top_level, capacity, digit_shift, rows_per_group;
+    int first_group, unused; /* the first of this launch, where the grid is launched in parts */
 } topk_params;
 
 #endif

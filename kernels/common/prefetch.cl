@@ -2,10 +2,11 @@
 
 #define CACHE_LINE_BYTES 64
 
-/* OpenCL's own prefetch() does nothing on PoCL. An address past the end of a buffer is harmless. */
+/* OpenCL's own prefetch() does nothing on PoCL. An address past the end of a buffer is harmless.
+ * __has_builtin speaks only for Clang: a translator to SPIR-V ends the process at what it does not know. */
 INLINE void prefetch_lines(global const void *first, long spacing_bytes, int count)
 {
-#if !ALIGNED_ACCESS && __has_builtin(__builtin_prefetch)
+#if !ALIGNED_ACCESS && (defined(__x86_64__) || defined(__aarch64__)) && __has_builtin(__builtin_prefetch)
     for (int i = 0; i < count; i++)
         __builtin_prefetch((const void *)((size_t)first + i * spacing_bytes), 0, 2);
 #endif

@@ -29,7 +29,8 @@ INLINE void write_terms(global DST_T *dst, const weights_params p, int k, int co
 #else
     UNROLLED
     for (int t = 0; t < WORD_TERMS; t++) {
-        WRITE_ALIGNED(DST_T, 8, NARROW(DST_T, 8, terms[t]), dst + (k + t) * p.strides[QUANT_DST][0] + column);
+        WRITE_ALIGNED(DST_T, 8, NARROW(DST_T, 8, terms[t]),
+                      dst + (k + t) * p.strides[QUANT_DST].down + column);
     }
 #endif
 }

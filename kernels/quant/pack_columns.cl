@@ -5,7 +5,7 @@
  *
  * Compile time: VALUE_T, SCALE_T, AS_BYTES. */
 
-#define GIVEN(array, buffer) (array)[down * p.strides[buffer][0] + across * p.strides[buffer][1]]
+#define GIVEN(array, buffer) (array)[down * p.strides[buffer].down + across * p.strides[buffer].across]
 #define GIVEN_REAL(array, buffer) WIDEN(SCALE_T, float, 1, GIVEN(array, buffer))
 
 KERNEL pack_columns(QUANT_ARGUMENTS, const weights_params p)

@@ -3,8 +3,8 @@
  *
  * Compile time: those of weights.cl; COLUMNS. */
 
-#define GIVEN(array, buffer, down, across)                                                                   \
-    (array)[(down)*p.strides[buffer][0] + (across)*p.strides[buffer][1]]
+#define GIVEN(array, buffer, row, column)                                                                    \
+    (array)[(row)*p.strides[buffer].down + (column)*p.strides[buffer].across]
 
 INLINE uint biased(VALUE_T value)
 {

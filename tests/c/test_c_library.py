@@ -47,6 +47,16 @@ def test_opencl_declarations_match_khronos():
     assert subprocess.run(command, capture_output=True, text=True).stderr == ""
 
 
+def test_every_compiler_gives_the_parameters_one_size():
+    """Mesa leaves out a struct's trailing padding, and all but one length of an array of arrays."""
+    header = CSRC.parent / "kernels" / "common" / "params.h"
+    command = ["env", "LC_ALL=C", "cc", "-Wpadded", "-fsyntax-only", "-xc", header]
+    assert not re.findall(
+        r".*padding (?:struct )?size.*", subprocess.run(command, capture_output=True, text=True).stderr
+    )
+    assert "][" not in header.read_text()
+
+
 @pytest.mark.parametrize(
     ("layer", "allowed"),
     [

@@ -31,7 +31,10 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
     plan->extents[CLG_SLOT_DST].alignment_bytes = CLG_SPAN_ALIGNMENT;
     if (!clg_has_work(plan)) return CLG_OK;
 
-    weights_params params = {.strides = {[QUANT_SCALES] = {scale_strides[0], scale_strides[1]},
+    int64_t value_strides[2];
+    clg_broadcast_strides(values, 2, values->shape, value_strides);
+    weights_params params = {.strides = {[QUANT_SRC] = {value_strides[0], value_strides[1]},
+                                         [QUANT_SCALES] = {scale_strides[0], scale_strides[1]},
                                          [QUANT_OFFSETS] = {scale_strides[0], scale_strides[1]},
                                          [QUANT_ZEROS] = {zero_strides[0], zero_strides[1]}},
                              .layout = w->layout,
@@ -41,7 +44,6 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
                              .k = (int)w->k,
                              .n = (int)w->n,
                              .largest_level = (float)clg_largest_level(&w->format)};
-    clg_broadcast_strides(values, 2, values->shape, params.strides[QUANT_SRC]);
     clg_dispatch *dispatch =
         add_dispatch(plan, facts, &columns_source, given, &params, 1, w->padded_n + COLUMN_PADDING);
     clg_define_type(dispatch, "VALUE_T", w->format.has_zero_points ? w->format.dtype : CLG_INT8);
