@@ -61,8 +61,9 @@ typedef struct {
     clg_params params;
     /* Its time to within a factor of a few, on the long side; 0 for a dispatch that only serves another. */
     int64_t rough_ns;
-    bool is_divisible; /* ranges of its work-groups can be launched apart, through matmul.first_group */
-    bool takes_ticket; /* in matmul.ticket */
+    bool is_divisible;     /* ranges of its work-groups can be launched apart */
+    size_t first_group_at; /* the offset in `params` of the int that says where such a range starts */
+    bool takes_ticket;     /* in matmul.ticket */
 } clg_launch;
 
 typedef struct {

@@ -66,6 +66,7 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 {
     clg_dispatch *dispatch = &plan->dispatches[plan->dispatch_count++];
     *dispatch = (clg_dispatch){.source = source, .launch = {.groups = groups, .group_size = group_size}};
+    dispatch->launch.first_group_at = offsetof(matmul_params, first_group);
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
     clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
     if (facts->capabilities & facts->target->prelude_needs) {

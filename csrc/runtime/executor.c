@@ -141,7 +141,8 @@ static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *d
     const clg_launch *launch = &dispatch->launch;
     cl_kernel kernel = dispatch->program->kernel;
     clg_params params = launch->params;
-    if (launch->is_divisible) params.matmul.first_group = (int)first;
+    if (launch->is_divisible)
+        memcpy((char *)&params + launch->first_group_at, &(int){(int)first}, sizeof(int));
     if (launch->takes_ticket) params.matmul.ticket = new_ticket();
     for (int i = 0; i < launch->buffer_count; i++) {
         const clg_span *span = &spans[launch->buffers[i].slot];

@@ -27,13 +27,13 @@ typedef struct {
 } row_part;
 
 #define OPEN_PART()                                                                                          \
-    open_part(p, OPEN_ROW(get_group_id(0) / (uint)p.parts), WORKSPACE(entry, p.entries_at),                  \
+    open_part(p, OPEN_ROW(TOPK_GROUP / (uint)p.parts), WORKSPACE(entry, p.entries_at),                       \
               WORKSPACE(index_t, p.counts_at))
 INLINE row_part open_part(const topk_params p, const topk_row row, global const entry *entries,
                           global index_t *counts)
 {
-    const long begin = get_group_id(0) % (uint)p.parts * p.part_length;
-    const row_part part = {row, entries + row.index * p.n, counts + get_group_id(0) * DIGITS, begin,
+    const long begin = TOPK_GROUP % (uint)p.parts * p.part_length;
+    const row_part part = {row, entries + row.index * p.n, counts + TOPK_GROUP * DIGITS, begin,
                            min(begin + p.part_length, p.n)};
     return part;
 }

@@ -75,6 +75,14 @@ static clg_dispatch *add_dispatch(const clg_topk_job *job, const clg_kernel_sour
     return dispatch;
 }
 
+/* For a kernel that uses TOPK_GROUP, and spends up to `ns` on each value. */
+static void allow_parts(clg_dispatch *dispatch, int ns)
+{
+    dispatch->launch.is_divisible = true;
+    dispatch->launch.first_group_at = offsetof(topk_params, first_group);
+    dispatch->launch.rough_ns *= ns;
+}
+
 /* Adds a level of maxima, one for every 2^shift entries of the top level. */
 static void add_level(clg_topk_job *job, int shift)
 {
@@ -110,7 +118,7 @@ void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
     params->entries_at =
         clg_reserve_workspace(job->plan, clg_mul(groups, clg_mul(params->part_length, entry_bytes(job))))
             .offset_bytes;
-    add_dispatch(job, &heap_source, groups, 1);
+    allow_parts(add_dispatch(job, &heap_source, groups, 1), params->k > params->n / 1024 ? 32 : 1);
 }
 
 /* An entry, and half an index for the list of chunks. */
@@ -170,7 +178,8 @@ void clg_plan_radix_sort(clg_topk_job *job)
     const int group_size = job->in_groups ? 32 : 1, passes = (int)clg_item_bytes(job->dtype);
     const int64_t parts_wanted =
         clg_ceil_div(job->facts->info.compute_units * (is_serial(job) ? 4L : 32L), params->rows);
-    params->part_length = clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, 1 << 30);
+    /* Ctrl-C waits for a part. */
+    params->part_length = clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, 1 << 20);
     params->parts = clg_ceil_div(params->n, params->part_length);
     params->counts_at = reserve_per_row(job, params->parts * DIGITS, index_bytes(job));
     params->totals_at = reserve_per_row(job, DIGITS, index_bytes(job));
@@ -179,10 +188,10 @@ void clg_plan_radix_sort(clg_topk_job *job)
     const int64_t groups = clg_mul(params->rows, params->parts);
     for (int pass = 0; pass < passes; pass++) {
         params->digit_shift = 8 * pass;
-        add_dispatch(job, &count_source, groups, group_size);
+        allow_parts(add_dispatch(job, &count_source, groups, group_size), 2);
         add_dispatch(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
                      is_serial(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
-        add_dispatch(job, &reorder_source, groups, group_size);
+        allow_parts(add_dispatch(job, &reorder_source, groups, group_size), 32);
         const clg_long written = params->sorted_at;
         params->sorted_at = params->entries_at;
         params->entries_at = written;
