@@ -150,6 +150,10 @@ $(BUILD)/test_api: tests/c/test_api.c $(BUILD)/libclgemm.so
 $(BUILD)/plan_tool: tests/c/plan_tool.c $(call objects,$(PLANNER))
 	$(CC) $(C_FLAGS) $(INCLUDES) $^ -o $@ -lm
 
+$(BUILD)/libmock_driver.so: tests/c/mock_driver.c csrc/runtime/opencl.h
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) $(INCLUDES) -shared -fPIC $< -o $@ -ldl
+
 $(BUILD)/libshim.so: $(wildcard tests/support/shim/*.[ch]) $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(INCLUDES) $(call python_includes,$(PYTHON)) -shared -fPIC -pthread $(filter %.c,$^) -o $@ -ldl

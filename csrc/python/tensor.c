@@ -131,8 +131,19 @@ bool same_tensor(const clg_tensor_info *a, const clg_tensor_info *b)
     return true;
 }
 
+/* Asking for the limit reads files, which only a large array outlasts. */
+static int check_host_holds(size_t bytes)
+{
+    if (bytes < (size_t)128 << 20) return 0;
+    const unsigned long long limit = clg_host_memory_bytes();
+    if (bytes <= limit) return 0;
+    return fail(PyExc_MemoryError, "an array needs %zu bytes, but the host's memory holds %llu", bytes,
+                limit);
+}
+
 PyArrayObject *new_host_array(const clg_tensor_info *info)
 {
+    if (check_host_holds(clg_tensor_extent_bytes(info)) < 0) return NULL;
     npy_intp shape[CLG_MAX_RANK], strides[CLG_MAX_RANK];
     for (int d = 0; d < info->rank; d++) shape[d] = info->shape[d], strides[d] = info->strides_bytes[d];
     return (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, dtype_to_numpy(info->dtype), info->rank,
@@ -156,9 +167,8 @@ PyArrayObject *as_host_array(PyObject *object, const char *operation, const char
     if (array && !PyArray_CheckExact(array)) Py_SETREF(array, PyArray_FROM_O(array));
     const int masked = array ? is_masked(array) : -1;
     if (masked > 0)
-        PyErr_Format(PyExc_TypeError,
-                     "%s: %s is a masked array, whose mask would be ignored; pass %s.filled(value)",
-                     operation, name, name);
+        PyErr_Format(PyExc_TypeError, "%s: %s is a masked array, whose mask would be ignored; pass its %s",
+                     operation, name, strncmp(name, "out", 3) == 0 ? "data" : "filled(value)");
     if (masked) Py_CLEAR(array);
     return (PyArrayObject *)array;
 }

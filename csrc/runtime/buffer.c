@@ -66,8 +66,10 @@ static clg_status use_huge_pages(const clg_context *ctx, cl_mem mem, size_t byte
 
 static clg_status create_buffer(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err)
 {
+    /* Otherwise PoCL allocates at the buffer's first use, and aborts if it cannot. */
+    const cl_ulong at_once = ctx->device.facts.info.shares_host_memory ? CL_MEM_ALLOC_HOST_PTR : 0;
     cl_int code;
-    *mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
+    *mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | at_once, bytes, NULL, &code);
     CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
     const clg_status status = use_huge_pages(ctx, *mem, bytes, err);
     if (status != CLG_OK) ctx->device.cl.clReleaseMemObject(*mem);

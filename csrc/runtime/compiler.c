@@ -75,6 +75,18 @@ static clg_status retarget(clg_context *ctx, cl_program *program, const clg_disp
     return status == CLG_OK ? compile(ctx, *program, dispatch, err) : status;
 }
 
+/* PoCL reports a damaged or unwritable cache as a fault of the program. */
+static void mention_cache(const clg_context *ctx, clg_error *err)
+{
+    if (!err || strcmp(ctx->device.facts.info.platform, CLG_POCL) != 0) return;
+    const clg_error failure = *err;
+    clg_set_message(
+        err,
+        "%.3600s\nPoCL's cache may be damaged, full or read-only. Empty it (it is ~/.cache/pocl by "
+        "default), or set POCL_CACHE_DIR to another folder.",
+        failure.message);
+}
+
 clg_status clg_build_kernel(clg_context *ctx, const clg_dispatch *dispatch, cl_kernel *kernel, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
@@ -91,6 +103,7 @@ clg_status clg_build_kernel(clg_context *ctx, const clg_dispatch *dispatch, cl_k
         *kernel = cl->clCreateKernel(program, dispatch->source->entry, &code);
         status = clg_check_cl(code, "clCreateKernel", err);
     }
+    if (status == CLG_DEVICE_ERROR) mention_cache(ctx, err);
     /* The kernel keeps its program alive. */
     if (program) cl->clReleaseProgram(program);
     return status;

@@ -61,7 +61,8 @@ clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg
     *out = NULL;
     CLG_TRY(clg_check_not_forked(err));
     if (!queue) return clg_fail(err, CLG_INVALID, "the queue is NULL");
-    const clg_opencl cl = clg_opencl_for(queue);
+    clg_opencl cl;
+    CLG_TRY(clg_opencl_for(queue, &cl, err));
     cl_context context;
     cl_device_id id;
     cl_ulong properties;
@@ -77,9 +78,7 @@ clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg
     clg_device device;
     clg_context *ctx;
     CLG_TRY(clg_inspect_device(&cl, id, &device, err));
-    if (!device.is_usable)
-        return clg_fail(err, CLG_INVALID, "%s is unavailable, big-endian or without a compiler",
-                        device.facts.info.name);
+    if (device.defect) return clg_fail(err, CLG_INVALID, "%s %s", device.facts.info.name, device.defect);
     CLG_TRY(new_context(&device, &ctx, err));
     return hand_over(ctx, share_queue(ctx, context, queue, err), out);
 }

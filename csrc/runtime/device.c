@@ -11,7 +11,6 @@
 #include "base/checked.h"
 #include "targets/dot_products.h"
 
-#define POCL "Portable Computing Language"
 enum { MAX_TEXT = 1024, MAX_EXTENSIONS = 16384, MAX_DIMENSIONS = 16 };
 
 typedef struct {
@@ -106,7 +105,7 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
 #ifdef __x86_64__
     enum { FEATURES = 7, AVX512_VNNI_IN_ECX = 1 << 11, AVX_VNNI_IN_EAX = 1 << 4 };
     unsigned eax, ebx, ecx, edx;
-    if (strcmp(facts->info.platform, POCL) != 0 && !calls_vnni(facts)) return 0;
+    if (strcmp(facts->info.platform, CLG_POCL) != 0 && !calls_vnni(facts)) return 0;
     if (facts->vector_bytes == 64 && __get_cpuid_count(FEATURES, 0, &eax, &ebx, &ecx, &edx) &&
         ecx & AVX512_VNNI_IN_ECX)
         capabilities |= CLG_CAP_VNNI_512;
@@ -136,7 +135,7 @@ static int byte_vector_bytes(const clg_device_facts *facts)
 static bool shares_host_memory(const clg_device_info *info)
 {
     return info->type == CLG_DEVICE_CPU &&
-           (strcmp(info->platform, POCL) == 0 || strncmp(info->platform, "Intel", 5) == 0);
+           (strcmp(info->platform, CLG_POCL) == 0 || strncmp(info->platform, "Intel", 5) == 0);
 }
 
 /* Every grid has one dimension, which has a limit of its own. */
@@ -148,6 +147,47 @@ static int max_group_size(inspection *of)
                           1, 1024);
 }
 
+/* PoCL keeps all of a work-group's private memory on one thread's stack. The kernels that come in groups
+ * take up to 9 KiB for each work-item. */
+static int fit_group_to_stack(int size)
+{
+    const size_t items = clg_thread_stack_bytes() / (16 << 10);
+    while (size > 1 && (size_t)size > items) size /= 2;
+    return size;
+}
+
+static bool starts_with(inspection *of, cl_uint property, const char *start)
+{
+    char text[MAX_TEXT] = "";
+    query(of, property, text, sizeof text);
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static const char *find_defect(inspection *of)
+{
+    if (starts_with(of, CL_DEVICE_VERSION, "OpenCL 1.") && !starts_with(of, CL_DEVICE_VERSION, "OpenCL 1.2"))
+        return "has a driver older than OpenCL 1.2";
+    if (!query_uint(of, CL_DEVICE_AVAILABLE)) return "is unavailable";
+    if (!query_uint(of, CL_DEVICE_COMPILER_AVAILABLE)) return "has no compiler";
+    return query_uint(of, CL_DEVICE_ENDIAN_LITTLE) ? NULL : "is big-endian";
+}
+
+/* Mesa's runs on the host's processor, but in the manner of a GPU. It also ends a work-item's loops after
+ * 65,535 turns in all, which the CPU's kernels reach in ordinary products. */
+static bool is_llvmpipe(const clg_device_info *info) { return strncmp(info->name, "llvmpipe", 8) == 0; }
+
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* CPU runtimes report the machine's memory even in a container. */
+static void query_memory(inspection *of)
+{
+    clg_device_info *info = &of->device->facts.info;
+    info->shares_host_memory = shares_host_memory(info);
+    const uint64_t limit = info->shares_host_memory ? clg_host_memory_bytes() : UINT64_MAX;
+    info->memory_bytes = least(query_ulong(of, CL_DEVICE_GLOBAL_MEM_SIZE), limit);
+    info->max_buffer_bytes = least(query_ulong(of, CL_DEVICE_MAX_MEM_ALLOC_SIZE), limit);
+}
+
 clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device *device, clg_error *err)
 {
     *device = (clg_device){.cl = *cl, .id = id};
@@ -155,21 +195,21 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
     clg_device_facts *facts = &device->facts;
     clg_device_info *info = &facts->info;
     query_names(of);
-    device->is_usable = query_uint(of, CL_DEVICE_AVAILABLE) && query_uint(of, CL_DEVICE_COMPILER_AVAILABLE) &&
-                        query_uint(of, CL_DEVICE_ENDIAN_LITTLE);
+    device->defect = find_defect(of);
     const cl_ulong type = query_ulong(of, CL_DEVICE_TYPE);
     info->type = type & CL_DEVICE_TYPE_GPU   ? CLG_DEVICE_GPU
                  : type & CL_DEVICE_TYPE_CPU ? CLG_DEVICE_CPU
                                              : CLG_DEVICE_OTHER;
     info->compute_units = (int)clg_max(query_uint(of, CL_DEVICE_MAX_COMPUTE_UNITS), 1);
-    info->memory_bytes = query_ulong(of, CL_DEVICE_GLOBAL_MEM_SIZE);
-    info->max_buffer_bytes = query_ulong(of, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    query_memory(of);
     info->has_float64 = query_ulong(of, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
-    info->shares_host_memory = shares_host_memory(info);
+    device->is_last_resort = is_llvmpipe(info) || strcmp(info->platform, "Oclgrind") == 0 ||
+                             starts_with(of, CL_DEVICE_PROFILE, "EMBEDDED");
+    facts->longest_loop = is_llvmpipe(info) ? 1 << 15 : 0;
     facts->max_group_size = max_group_size(of);
     facts->local_bytes = (int64_t)query_ulong(of, CL_DEVICE_LOCAL_MEM_SIZE);
     facts->target = &clg_generic_target;
-    if (info->type == CLG_DEVICE_CPU) {
+    if (info->type == CLG_DEVICE_CPU && !is_llvmpipe(info)) {
         facts->target = &clg_cpu_target;
         facts->vector_bytes =
             (int)clg_clamp(4L * query_uint(of, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16, 64);
@@ -177,7 +217,9 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         facts->capabilities = cpu_capabilities(facts);
         facts->byte_vector_bytes = byte_vector_bytes(facts);
         /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
-        facts->mishandles_barrier_loops = strcmp(info->platform, POCL) == 0;
+        facts->mishandles_barrier_loops = strcmp(info->platform, CLG_POCL) == 0;
+        if (strcmp(info->platform, CLG_POCL) == 0)
+            facts->max_group_size = fit_group_to_stack(facts->max_group_size);
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {
         facts->capabilities = nvidia_capabilities(of);
         const bool is_turing = (facts->capabilities & (CLG_CAP_TURING | CLG_CAP_MMA)) == CLG_CAP_TURING;

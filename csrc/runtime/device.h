@@ -5,13 +5,16 @@
 #include "base/device_facts.h"
 #include "runtime/loader.h"
 
+#define CLG_POCL "Portable Computing Language"
+
 typedef struct {
     clg_opencl cl;
     cl_platform_id platform;
     cl_device_id id;
     clg_device_facts facts;
-    bool is_usable;
-    double strength; /* orders devices of one type */
+    const char *defect;  /* ends a sentence that starts with its name; NULL if it is usable */
+    bool is_last_resort; /* an emulator, or a device whose floats need not be IEEE 754's */
+    double strength;     /* orders devices of one type */
 } clg_device;
 
 clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device *device, clg_error *err);

@@ -10,10 +10,26 @@ enum { MAX_DEVICES = 64 };
 
 /* The rest never changes once is_listed is set. */
 static clg_mutex list_lock = CLG_MUTEX_INIT;
-static bool is_listed;
+static bool is_listed, has_idle_pocl;
 static clg_platform_list platforms;
 static clg_device devices[MAX_DEVICES];
 static int device_count;
+
+static clg_status note_empty_platform(const clg_platform *platform, clg_error *err)
+{
+    char name[256] = "";
+    const cl_int code =
+        platform->cl.clGetPlatformInfo(platform->id, CL_PLATFORM_NAME, sizeof name, name, NULL);
+    if (code != CL_SUCCESS) return clg_check_shortage(code, "clGetPlatformInfo", err);
+    if (strcmp(name, CLG_POCL) != 0) {
+        clg_note_omission(&platforms, " The driver %s is installed, but offers no device.", name);
+        return CLG_OK;
+    }
+    has_idle_pocl = true;
+    clg_note_omission(&platforms, " PoCL is installed, but offers no device, as when it cannot write its "
+                                  "cache: set POCL_CACHE_DIR to a folder that can be written.");
+    return CLG_OK;
+}
 
 static clg_status add_devices_of(const clg_platform *platform, clg_error *err)
 {
@@ -21,10 +37,15 @@ static clg_status add_devices_of(const clg_platform *platform, clg_error *err)
     cl_device_id ids[MAX_DEVICES];
     cl_uint count = 0;
     const cl_int code = platform->cl.clGetDeviceIDs(platform->id, types, MAX_DEVICES, ids, &count);
-    if (code != CL_SUCCESS) return clg_check_shortage(code, "clGetDeviceIDs", err);
+    CLG_TRY(clg_check_shortage(code, "clGetDeviceIDs", err));
+    if (code != CL_SUCCESS || count == 0) return note_empty_platform(platform, err);
     for (cl_uint i = 0; i < count && i < MAX_DEVICES && device_count < MAX_DEVICES; i++) {
-        CLG_TRY(clg_inspect_device(&platform->cl, ids[i], &devices[device_count], err));
-        device_count += devices[device_count].is_usable;
+        clg_device *device = &devices[device_count];
+        CLG_TRY(clg_inspect_device(&platform->cl, ids[i], device, err));
+        if (device->defect)
+            clg_note_omission(&platforms, " %s %s.", device->facts.info.name, device->defect);
+        else
+            device_count++;
     }
     return CLG_OK;
 }
@@ -53,12 +74,12 @@ static clg_status require_a_device(clg_error *err)
     int count;
     CLG_TRY(clg_device_count(&count, err));
     if (count > 0) return CLG_OK;
-    return clg_fail(
-        err, CLG_NO_DEVICE,
-        "no OpenCL device was found. Install your GPU's driver, or a runtime for the CPU: on x86-64 Linux "
-        "`pip install intel-opencl-rt intel-cmplr-lib-rt` (clgemm's \"cpu\" extra), and elsewhere PoCL, "
-        "as in `apt install pocl-opencl-icd`. %s",
-        platforms.failure);
+    static const char advice[] =
+        " Install your GPU's driver, or a runtime for the CPU: on x86-64 Linux `pip install intel-opencl-rt "
+        "intel-cmplr-lib-rt` (clgemm's \"cpu\" extra), and elsewhere PoCL, as in `apt install "
+        "pocl-opencl-icd`.";
+    return clg_fail(err, CLG_NO_DEVICE, "no OpenCL device was found.%s%s", platforms.omissions,
+                    has_idle_pocl ? "" : advice);
 }
 
 static clg_status no_such_device(const char *selector, clg_error *err)
@@ -69,7 +90,8 @@ static clg_status no_such_device(const char *selector, clg_error *err)
         snprintf(listing + length, sizeof listing - length, "%s%d: %s (%s)", i ? ", " : "", i,
                  devices[i].facts.info.name, devices[i].facts.info.platform);
     }
-    return clg_fail(err, CLG_INVALID, "no device matches '%s'; the devices are %s", selector, listing);
+    return clg_fail(err, CLG_INVALID, "no device matches '%s'; the devices are %s%s%s", selector, listing,
+                    platforms.omissions[0] ? "." : "", platforms.omissions);
 }
 
 clg_status clg_device_at(int index, const clg_device **device, clg_error *err)
@@ -120,6 +142,7 @@ static bool matches(int index, const char *selector)
 
 static bool is_preferred(const clg_device *a, const clg_device *b)
 {
+    if (a->is_last_resort != b->is_last_resort) return b->is_last_resort;
     const clg_device_type a_type = a->facts.info.type, b_type = b->facts.info.type;
     return a_type != b_type ? a_type < b_type : a->strength > b->strength;
 }

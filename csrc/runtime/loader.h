@@ -14,13 +14,16 @@ typedef struct {
 typedef struct {
     int count;
     clg_platform platforms[16];
-    char failure[512]; /* why the last added driver that exists did not load, or empty */
+    char omissions[1536]; /* a sentence for each driver or device that is there, but of no use */
 } clg_platform_list;
 
-/* The system's platforms, then NVIDIA's if it is not registered, then those of added drivers. */
+void clg_note_omission(clg_platform_list *list, const char *format, ...) CLG_PRINTF(2);
+
+/* The system's platforms, then NVIDIA's if it is not registered, then those of added drivers. A library
+ * that was preloaded in place of the system's loader gives them all. */
 clg_status clg_list_platforms(clg_platform_list *list, clg_error *err);
 /* The functions that work on an OpenCL object of the caller's. */
-clg_opencl clg_opencl_for(const void *object);
+clg_status clg_opencl_for(const void *object, clg_opencl *cl, clg_error *err);
 
 /* OpenCL hangs in a process that was forked after it was loaded. Check before taking any lock. */
 bool clg_is_forked(void);

@@ -37,6 +37,8 @@ typedef struct {
 bool clg_start_thread(clg_thread *thread);
 void clg_join_thread(clg_thread *thread);
 int clg_processor_count(void);
+/* UINT64_MAX on a system that never grants more memory than it has. */
+uint64_t clg_physical_memory_bytes(void);
 
 /* From a fixed but arbitrary start. */
 int64_t clg_now_ns(void);
@@ -45,6 +47,10 @@ void clg_sleep_ns(int64_t ns);
 
 /* NULL on failure, with the reason in `failure`. A library stays open. */
 void *clg_open_library(const char *path, char *failure, size_t failure_bytes);
+/* The program itself, with the libraries that it was linked with or had preloaded. May be NULL. */
+void *clg_open_program(void);
+/* Whether a library with the file name of `path` is loaded, and is another file. */
+bool clg_is_namesake_loaded(const char *path);
 /* Stores into the function pointer that `function` points to. */
 bool clg_find_function(void *library, const char *name, void *function);
 bool clg_file_exists(const char *path);

@@ -29,6 +29,11 @@ bool clg_start_thread(clg_thread *thread)
 void clg_join_thread(clg_thread *thread) { pthread_join(thread->handle, NULL); }
 int clg_processor_count(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
 
+uint64_t clg_physical_memory_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGE_SIZE);
+}
+
 int64_t clg_now_ns(void)
 {
     struct timespec now;
@@ -46,6 +51,16 @@ void *clg_open_library(const char *path, char *failure, size_t failure_bytes)
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) snprintf(failure, failure_bytes, "%s", dlerror());
     return library;
+}
+
+void *clg_open_program(void) { return dlopen(NULL, RTLD_NOW); }
+
+static bool is_loaded(const char *path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD) != NULL; }
+
+bool clg_is_namesake_loaded(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash && is_loaded(slash + 1) && !is_loaded(path);
 }
 
 bool clg_find_function(void *library, const char *name, void *function)

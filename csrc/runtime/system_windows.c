@@ -33,6 +33,7 @@ void clg_join_thread(clg_thread *thread)
 }
 
 int clg_processor_count(void) { return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
+uint64_t clg_physical_memory_bytes(void) { return UINT64_MAX; }
 
 int64_t clg_now_ns(void)
 {
@@ -49,6 +50,14 @@ void *clg_open_library(const char *path, char *failure, size_t failure_bytes)
     HMODULE library = LoadLibraryA(path);
     if (!library) snprintf(failure, failure_bytes, "error %lu", GetLastError());
     return library;
+}
+
+void *clg_open_program(void) { return NULL; }
+
+bool clg_is_namesake_loaded(const char *path)
+{
+    (void)path;
+    return false;
 }
 
 bool clg_find_function(void *library, const char *name, void *function)

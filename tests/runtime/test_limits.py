@@ -1,5 +1,7 @@
 """Work that is larger than the device, and work that is longer than the user's patience."""
 
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -160,6 +162,63 @@ def test_a_result_that_no_memory_holds_is_refused():
         clgemm.gemm(column, column.T)
 
 
+def test_a_layers_result_that_no_memory_holds_is_refused():
+    x, w = np.broadcast_to(np.float32(1), (2**24, 4)), clgemm.quant.quantize(np.ones((4, 10**5), "f"))
+    with pytest.raises(MemoryError, match="cannot hold the result either"):
+        clgemm.quant.linear(x, w)
+
+
+LIMIT = 150_000_000
+CONTROL_GROUPS = {
+    "an ancestor's": {
+        "proc/self/cgroup": "0::/pod/job\n",
+        "sys/fs/cgroup/pod/job/memory.max": "max\n",
+        "sys/fs/cgroup/pod/memory.max": f"{LIMIT}\n",
+    },
+    "version 1, mounted at the group": {
+        "proc/self/cgroup": "5:cpu:/memory\n4:blkio,memory:/docker/f00\n0::/\n",
+        "sys/fs/cgroup/memory/memory/memory.limit_in_bytes": "1\n",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{LIMIT}\n",
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("groups", "pose", "resident"),
+    list(zip(CONTROL_GROUPS, ["cpu", "gpu"], ["refused", "taken"], strict=True)),
+)
+def test_a_containers_memory_limit(run_with_shim, tmp_path, groups, pose, resident):
+    if not ON_POCL:
+        pytest.skip("a card's memory is its own")
+    for name, text in CONTROL_GROUPS[groups].items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert run_with_shim("in_container.py", pose, SHIM_ROOT=str(tmp_path)) == [
+        str(LIMIT),
+        "refused",
+        resident,
+    ]
+
+
+LITTLE_ADDRESS_SPACE = """
+import clgemm, mmap, pytest, resource
+clgemm.to_device([1]).numpy()
+used = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
+resource.setrlimit(resource.RLIMIT_AS, (used + 100_000_000,) * 2)
+with pytest.raises(MemoryError):
+    clgemm.empty(2**28, "f4").numpy()
+print(clgemm.to_device([1]).numpy())
+"""
+
+
+@pytest.mark.intel
+@pytest.mark.unsanitized
+@pytest.mark.skipif(ON_GPU or sys.platform != "linux", reason="limits the host's memory, through /proc")
+def test_a_limit_on_the_address_space(run_python):
+    result = run_python("-c", LITTLE_ADDRESS_SPACE)
+    assert (result.stdout, result.stderr) == ("[1]\n", "")
+
+
 def test_a_product_that_goes_in_parts_has_the_bits_of_a_whole_one(rng):
     m = 16384 if ON_GPU else 700 * clgemm.default_device()._details["compute_units"]
     a, b = random(rng, (m, 2048), "float32"), random(rng, (2048, 1000 if ON_GPU else 200), "float32")
@@ -209,3 +268,12 @@ def test_a_long_product_is_interrupted_and_the_next_call_works(run_python):
 
 def test_waiting_for_resident_work_is_interrupted(run_python):
     assert run_python("-c", INTERRUPTED_WAIT).stdout == "interrupted\n" * 4
+
+
+@pytest.mark.parametrize(("shape", "k"), [((2**23,), 2**22), ((512, 2**15), 64)], ids=["sorted", "in heaps"])
+def test_top_k_in_parts(rng, shape, k):
+    """Each compute unit adds to the length from which work goes in parts."""
+    units = min(clgemm.default_device()._details["compute_units"], 4)
+    x = rng.integers(0, 256, (shape[0] * units, *shape[1:]), np.uint8)
+    expected = np.argsort(~x, kind="stable")[..., :k]
+    assert np.array_equal(clgemm.topk(x, k).indices, expected)

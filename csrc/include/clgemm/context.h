@@ -28,8 +28,13 @@ CLG_API clg_status clg_device_count(int *count, clg_error *err);
 CLG_API clg_status clg_device_describe(int index, clg_device_info *info, clg_error *err);
 
 /* selector: an index in decimal, "gpu", "cpu", or part of a device's or platform's name in either case.
- * NULL reads CLGEMM_DEVICE, and without that takes the strongest GPU, else a CPU. */
+ * NULL reads CLGEMM_DEVICE, and without that takes the strongest GPU, else a CPU. Emulators and devices of
+ * the embedded profile come last. */
 CLG_API clg_status clg_device_find(const char *selector, int *index, clg_error *err);
+
+/* The host's physical memory, or the limit of the process's container if that is less. A device that shares
+ * the host's memory reports no more. */
+CLG_API uint64_t clg_host_memory_bytes(void);
 
 /* One device, one in-order queue, and the programs and pools that go with them. */
 typedef struct clg_context clg_context;

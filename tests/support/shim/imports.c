@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <link.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -49,6 +50,14 @@ static int fallible_pthread_create(pthread_t *thread, const pthread_attr_t *attr
                                    void *(*start)(void *), void *argument)
 {
     return shim_fails("pthread_create") ? EAGAIN : pthread_create(thread, attributes, start, argument);
+}
+
+/* With SHIM_ROOT set, the system's files are looked for under that folder. */
+static FILE *rooted_fopen(const char *path, const char *mode)
+{
+    char rooted[8192];
+    snprintf(rooted, sizeof rooted, "%s%s", getenv("SHIM_ROOT") ? getenv("SHIM_ROOT") : "", path);
+    return fopen(rooted, mode);
 }
 
 static void *wrapping_dlsym(void *library, const char *name)
@@ -101,6 +110,7 @@ void shim_attach_to_clgemm(const char *path)
                                    {"free", counted_free},
                                    {"pthread_create", fallible_pthread_create},
                                    {"dlsym", wrapping_dlsym},
+                                   {"fopen", rooted_fopen},
                                    {0}});
 }
 

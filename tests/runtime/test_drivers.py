@@ -1,0 +1,91 @@
+"""Finding drivers, choosing among them, and the advice when one is of no use."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import shim
+
+import clgemm
+
+pytestmark = [pytest.mark.unsanitized, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
+
+POCL = "Portable Computing Language"
+only_pocl = pytest.mark.skipif(
+    any(d.platform != POCL for d in clgemm.devices()), reason="takes PoCL for the only runtime"
+)
+PRODUCT = "import numpy as np, clgemm\nprint(clgemm.gemm(np.ones(4, 'f'), np.ones(4, 'f')))\n"
+ASK_FOR_AN_ABACUS = "clgemm.set_default_device('abacus')"
+
+
+@pytest.fixture
+def run_with_mock(built, run_python):
+    if not shim.can_wrap_a_device():
+        pytest.skip("missing a runtime that is registered with the system's loader")
+    prelude = f"import clgemm\nclgemm._core.add_driver({str(built('libmock_driver.so'))!r})\n"
+    return lambda script, **variables: run_python(
+        "-c", prelude + script, **{"MOCK_NAME": "mock", "CLGEMM_DEVICE": "", **variables}
+    )
+
+
+def test_a_driver_of_icd_2_is_asked_for_its_functions(run_with_mock):
+    result = run_with_mock(PRODUCT, CLGEMM_DEVICE="mock")
+    assert (result.stdout, result.stderr) == ("4.0\n", "")
+    result = run_with_mock(ASK_FOR_AN_ABACUS, MOCK_LACKS="clFinish")
+    assert "libmock_driver.so lacks a function" in result.stderr and ": mock (" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"MOCK_VERSION": "OpenCL 1.2 Mesa"}, "listed default"),
+        ({"MOCK_VERSION": "OpenCL 1.1 Mesa"}, ""),
+        ({"MOCK_PROFILE": "EMBEDDED_PROFILE"}, "listed"),
+        ({"MOCK_NAME": "llvmpipe (mock)"}, "listed"),
+    ],
+    ids=["1.2", "1.1", "embedded", "emulated"],
+)
+def test_only_a_sound_gpu_outranks_a_working_device(run_with_mock, variables, expected):
+    script = "print(*['listed' + ' default' * (d is clgemm.default_device())"
+    script += " for d in clgemm.devices() if 'mock' in d.name])\n"
+    result = run_with_mock(script + ASK_FOR_AN_ABACUS, MOCK_IS_GPU="1", **variables)
+    assert result.stdout.strip() == expected
+    assert ("mock has a driver older than OpenCL 1.2" in result.stderr) == (not expected)
+
+
+@only_pocl
+def test_a_second_copy_of_a_runtime_is_left_out_by_name(run_python, built, tmp_path):
+    copy = shutil.copy(built("libmock_driver.so"), tmp_path / "libpocl.so.2")
+    result = run_python("-c", f"import clgemm\nclgemm._core.add_driver({str(copy)!r})\n{ASK_FOR_AN_ABACUS}")
+    assert f"{copy} cannot be loaded beside the system's copy" in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="missing Oclgrind")
+def test_a_preloaded_opencl_takes_the_loaders_place():
+    script = "import clgemm\nprint(*{d.platform for d in clgemm.devices()}, clgemm.to_device([7]).numpy())"
+    command = ["env", "CLGEMM_DEVICE=", "oclgrind", sys.executable, "-c", script]
+    assert subprocess.check_output(command, text=True) == "Oclgrind [7]\n"
+
+
+@only_pocl
+def test_a_home_that_cannot_be_written(run_python, monkeypatch, tmp_path):
+    for name in ("POCL_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "file").touch()
+    message = run_python("-c", PRODUCT, HOME=str(tmp_path / "file")).stderr
+    assert "NoDeviceError" in message and "POCL_CACHE_DIR" in message and "apt install" not in message
+
+
+@only_pocl
+def test_a_failed_build_names_pocls_cache(run_python, tmp_path):
+    script = "import numpy as np, clgemm\nclgemm.TopK(np.ones(4, 'f'), 1)"
+    variables = {"POCL_CACHE_DIR": str(tmp_path), "POCL_EXTRA_BUILD_FLAGS": "-cl-opt-disable"}
+    assert run_python("-c", script, **variables).returncode == 0
+    (program,) = Path(tmp_path).rglob("program.bc")
+    program.write_bytes(b"")
+    result = run_python("-c", script, **variables)
+    if result.returncode <= 0:
+        pytest.skip("this PoCL repairs the file, or aborts")
+    assert "DeviceError" in result.stderr and "set POCL_CACHE_DIR" in result.stderr
