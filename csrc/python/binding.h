@@ -134,6 +134,11 @@ void empty_host_pool(void);
 int add_options(PyObject *module);
 /* The place of a string among `names`, in which NULL entries are skipped. */
 int parse_choice(PyObject *object, const char *name, const char *const *names, int count, int *choice);
+/* These three take only NULL as "not given". A number beyond `limit`, on either side, is refused here, so
+ * that no later message quotes another in its place. */
+int parse_integer(PyObject *object, const char *name, int64_t limit, int64_t *integer);
+int parse_real(PyObject *object, const char *name, double *real);
+int parse_flag(PyObject *object, const char *name, bool *flag);
 int parse_precision(PyObject *object, clg_precision *precision);
 int parse_activation(PyObject *object, clg_activation *activation);
 int parse_kernel(PyObject *object, clg_kernel *kernel);

@@ -15,8 +15,11 @@ static int parse_number(PyObject *object, const char *caller, const window_optio
         (PyArray_Check(object) && !PyArray_ISINTEGER((PyArrayObject *)object)))
         return fail(PyExc_TypeError, "%s: %s holds %R, but takes only integers", caller, option->name,
                     object);
-    /* One that is far out of range stays out of range, which the planner reports. */
     *number = PyNumber_AsSsize_t(object, NULL);
+    /* The planner reports a large number, but would misquote one that was clipped. */
+    if (*number == PY_SSIZE_T_MAX)
+        return fail(PyExc_ValueError, "%s: %s holds %R, which is far out of range", caller, option->name,
+                    object);
     if (*number >= option->least) return 0;
     return PyErr_Occurred() ? -1
                             : fail(PyExc_ValueError, "%s: %s holds %R, but must be at least %d", caller,

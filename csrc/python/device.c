@@ -53,11 +53,11 @@ static Device *find_device(PyObject *selector)
                      "device must be a Device, an index, 'gpu', 'cpu' or part of a name, not %R", selector);
         return NULL;
     }
-    const Py_ssize_t index = PyNumber_AsSsize_t(selector, NULL);
+    int64_t index;
     clg_device_info info;
     clg_error err;
-    if ((index == -1 && PyErr_Occurred()) || list_devices() < 0 ||
-        check(clg_device_describe((int)Py_MAX(Py_MIN(index, INT_MAX), INT_MIN), &info, &err), &err) < 0)
+    if (parse_integer(selector, "device", INT_MAX, &index) < 0 || list_devices() < 0 ||
+        check(clg_device_describe((int)index, &info, &err), &err) < 0)
         return NULL;
     return (Device *)PyTuple_GET_ITEM(all_devices, index);
 }
@@ -193,6 +193,11 @@ static PyObject *add_driver(PyObject *Py_UNUSED(module), PyObject *path)
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *host_memory_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return PyLong_FromUnsignedLongLong(clg_host_memory_bytes());
+}
+
 /* Takes the address of an in-order cl_command_queue. */
 static PyObject *device_on_queue(PyObject *Py_UNUSED(module), PyObject *address)
 {
@@ -254,6 +259,7 @@ static PyMethodDef functions[] = {
                    "release_memory()"),
     {"device_on_queue", device_on_queue, METH_O, NULL},
     {"add_driver", add_driver, METH_O, NULL},
+    {"host_memory_bytes", host_memory_bytes, METH_NOARGS, NULL},
     {"drain_queues", drain_queues, METH_NOARGS, NULL},
     {0},
 };

@@ -15,12 +15,14 @@ static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
     static char *keywords[] = {"a",         "b",         "c",   "alpha",  "beta",   "activation",
                                "precision", "out_dtype", "out", "kernel", "device", NULL};
     clg_gemm_desc *desc = &self->request.desc.gemm;
-    PyObject *activation = NULL, *precision = NULL, *out_dtype = NULL, *kernel = NULL;
+    PyObject *alpha = NULL, *beta = NULL, *activation = NULL, *precision = NULL, *out_dtype = NULL,
+             *kernel = NULL;
     desc->alpha = desc->beta = 1;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ddOOOOOO:gemm", keywords, &self->arguments[INPUT_A],
-                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &desc->alpha,
-                                     &desc->beta, &activation, &precision, &out_dtype, &self->arguments[OUT],
-                                     &kernel, &self->device_argument))
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OOOOOOOO:gemm", keywords, &self->arguments[INPUT_A],
+                                     &self->arguments[INPUT_B], &self->arguments[INPUT_C], &alpha, &beta,
+                                     &activation, &precision, &out_dtype, &self->arguments[OUT], &kernel,
+                                     &self->device_argument) ||
+        parse_real(alpha, "gemm: alpha", &desc->alpha) < 0 || parse_real(beta, "gemm: beta", &desc->beta) < 0)
         return -1;
     if (is_given(out_dtype) && parse_dtype(out_dtype, "gemm: out_dtype", &desc->dst_dtype) < 0) return -1;
     if (parse_activation(activation, &desc->activation) < 0 ||
@@ -115,31 +117,23 @@ static int adjust_requantize(call *self)
     return narrow_to_int32(self, INPUT_A) < 0 ? -1 : narrow_to_int32(self, INPUT_C);
 }
 
-/* An integer of any size. One that is far out of range stays out of range. */
-static int parse_index(PyObject *object, const char *name, Py_ssize_t *index)
-{
-    if (!PyIndex_Check(object) || PyBool_Check(object))
-        return fail(PyExc_TypeError, "topk: %s must be an integer, not %s", name, Py_TYPE(object)->tp_name);
-    *index = PyNumber_AsSsize_t(object, NULL);
-    return *index == -1 && PyErr_Occurred() ? -1 : 0;
-}
-
 /* Sorted results are one of the orders that sorted=False allows, and sorting k winners costs little. */
 static int parse_topk(call *self, PyObject *args, PyObject *kwargs)
 {
     static char *keywords[] = {"x", "k", "axis", "largest", "sorted", "kernel", "device", NULL};
     clg_topk_desc *desc = &self->request.desc.topk;
-    PyObject *k_object, *axis_object = NULL, *kernel = NULL;
-    int largest = 1, sorted = 1;
-    Py_ssize_t k, axis = -1;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$ppOO:topk", keywords, &self->arguments[INPUT_A],
-                                     &k_object, &axis_object, &largest, &sorted, &kernel,
-                                     &self->device_argument) ||
-        parse_index(k_object, "k", &k) < 0 || (axis_object && parse_index(axis_object, "axis", &axis) < 0))
+    PyObject *k, *axis_object = NULL, *largest = NULL, *sorted = NULL, *kernel = NULL;
+    bool is_largest = true, is_sorted;
+    int64_t axis = -1;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O$OOOO:topk", keywords, &self->arguments[INPUT_A], &k,
+                                     &axis_object, &largest, &sorted, &kernel, &self->device_argument) ||
+        parse_integer(k, "topk: k", INT64_MAX, &desc->k) < 0 ||
+        parse_integer(axis_object, "topk: axis", INT_MAX, &axis) < 0 ||
+        parse_flag(largest, "topk: largest", &is_largest) < 0 ||
+        parse_flag(sorted, "topk: sorted", &is_sorted) < 0)
         return -1;
-    desc->k = k;
-    desc->axis = (int)Py_MAX(Py_MIN(axis, INT_MAX), INT_MIN);
-    desc->smallest = !largest;
+    desc->axis = (int)axis;
+    desc->smallest = !is_largest;
     return parse_kernel(kernel, &desc->kernel);
 }
 

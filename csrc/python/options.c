@@ -1,4 +1,4 @@
-/* Options that are names or small objects: precision, activations, kernels and layouts. */
+/* Options that are numbers, names or small objects: precision, activations, kernels and layouts. */
 #include <math.h>
 
 #include "binding.h"
@@ -49,6 +49,49 @@ int parse_choice(PyObject *object, const char *name, const char *const *names, i
     }
     return fail(PyUnicode_Check(object) ? PyExc_ValueError : PyExc_TypeError,
                 "%s is %R, but must be one of %s", name, object, listing);
+}
+
+static int fail_far_out(PyObject *object, const char *name)
+{
+    PyErr_Clear();
+    return fail(PyExc_ValueError, "%s is %R, which is far out of range", name, object);
+}
+
+static int fail_wrong_type(PyObject *object, const char *name, const char *wanted)
+{
+    PyErr_Clear();
+    return fail(PyExc_TypeError, "%s must be %s, not %.80R", name, wanted, object);
+}
+
+int parse_integer(PyObject *object, const char *name, int64_t limit, int64_t *integer)
+{
+    if (!object) return 0;
+    if (!PyIndex_Check(object) || PyBool_Check(object)) return fail_wrong_type(object, name, "an integer");
+    int overflow;
+    *integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (*integer == -1 && PyErr_Occurred())
+        return PyErr_ExceptionMatches(PyExc_TypeError) ? fail_wrong_type(object, name, "an integer") : -1;
+    return overflow || *integer > limit || *integer < -limit ? fail_far_out(object, name) : 0;
+}
+
+int parse_real(PyObject *object, const char *name, double *real)
+{
+    if (!object) return 0;
+    *real = PyFloat_AsDouble(object);
+    if (*real != -1 || !PyErr_Occurred()) return 0;
+    if (PyErr_ExceptionMatches(PyExc_OverflowError)) return fail_far_out(object, name);
+    return PyErr_ExceptionMatches(PyExc_TypeError) ? fail_wrong_type(object, name, "a real number") : -1;
+}
+
+int parse_flag(PyObject *object, const char *name, bool *flag)
+{
+    if (!object) return 0;
+    /* "no" and "False" would be true. */
+    if (PyUnicode_Check(object) || PyBytes_Check(object))
+        return fail_wrong_type(object, name, "True or False");
+    const int truth = PyObject_IsTrue(object);
+    *flag = truth > 0;
+    return truth < 0 ? -1 : 0;
 }
 
 int parse_precision(PyObject *object, clg_precision *precision)

@@ -1,4 +1,5 @@
 /* Zero points, output stages and quantize_multiplier(). */
+#include <float.h>
 #include <math.h>
 
 #include "binding.h"
@@ -46,10 +47,9 @@ int parse_values(PyObject *object, const char *name, bool wants_integers, clg_va
 {
     if (!object) return 0;
     if (PyLong_CheckExact(object)) {
-        int overflow;
-        values->value = (double)PyLong_AsLongLongAndOverflow(object, &overflow);
-        if (overflow) values->value = overflow * HUGE_VAL;
-        return 0;
+        int64_t exact;
+        if (wants_integers && parse_integer(object, name, (int64_t)1 << DBL_MANT_DIG, &exact) < 0) return -1;
+        return parse_real(object, name, &values->value);
     }
     PyArrayObject *copy = copy_as_doubles(object, name, wants_integers);
     if (!copy) return -1;

@@ -43,7 +43,12 @@ class Activation(Option):
         for key, value in parameters.items():
             if key not in values:
                 raise TypeError(f"{name} has no parameter {key!r}; it takes {', '.join(values) or 'none'}")
-            values[key] = float(value)
+            try:
+                values[key] = float(value)
+            except TypeError:
+                raise TypeError(f"{name}: {key} must be a real number, not {value!r}") from None
+            except (ValueError, OverflowError) as error:
+                raise ValueError(f"{name}: {key} must be a real number: {error}") from None
         self._freeze(
             {"name": name, **values},
             parameters=MappingProxyType(values),

@@ -26,7 +26,11 @@ class _BlockInfo(Option):
         sizes = {name: operator.index(size) for name, size in sizes.items()}
         if any(abs(size) >= 2**31 for size in sizes.values()):
             raise ValueError(f"{type(self).__name__} has a size far out of range: {sizes}")
-        flags = {"transpose": bool(transpose), "interleave": bool(interleave)}
+        flags = {"transpose": transpose, "interleave": interleave}
+        for name, flag in flags.items():
+            if isinstance(flag, (str, bytes)):
+                raise TypeError(f"{type(self).__name__}: {name} must be True or False, not {flag!r}")
+            flags[name] = bool(flag)
         self._freeze({**sizes, **flags}, _layout=(kind, *sizes.values(), *flags.values(), 0))
         _core.storage_of(((0, 0), "uint8", None, self._layout), type(self).__name__)
 

@@ -118,6 +118,16 @@ def unpacked(x: Any) -> Any:
     return _core.pack(x, None).numpy() if isinstance(x, Packed) else x
 
 
+def _pack(x: Any, layout: Any, device: DeviceLike | None, caller: str, name: str) -> DeviceArray:
+    """One operator serves three functions, and its messages know neither their names nor their arguments'."""
+    try:
+        return _core.pack(x, layout, device=device)
+    except (TypeError, ValueError, MemoryError, _core.DeviceError) as error:
+        if str(error).startswith("pack: "):
+            error.args = (str(error).replace("pack", caller, 1).replace(": the matrix", f": {name}", 1),)
+        raise
+
+
 def prepare(
     b: AnyArray | Packed,
     *,
@@ -137,7 +147,7 @@ def prepare(
     if device is None and not isinstance(source, np.ndarray):
         device = source.device
     layout = _core.prepared_layout(source.dtype, precision, device)
-    packed = Packed._holding(_core.pack(source, layout, device=device), None)
+    packed = Packed._holding(_pack(source, layout, device, "prepare", "b"), None)
     packed._precision = precision
     return packed
 
@@ -149,7 +159,7 @@ def reshape_lhs(a: AnyArray | Packed, info: LhsInfo, *, device: DeviceLike | Non
     array([[1, 3, 2, 4]])
     """
     require_type(info, LhsInfo, "reshape_lhs: info")
-    return Packed._holding(_core.pack(a, info._layout, device=device), info)
+    return Packed._holding(_pack(a, info._layout, device, "reshape_lhs", "a"), info)
 
 
 def reshape_rhs(b: AnyArray | Packed, info: RhsInfo, *, device: DeviceLike | None = None) -> Packed:
@@ -160,4 +170,4 @@ def reshape_rhs(b: AnyArray | Packed, info: RhsInfo, *, device: DeviceLike | Non
            [2, 4]])
     """
     require_type(info, RhsInfo, "reshape_rhs: info")
-    return Packed._holding(_core.pack(b, info._layout, device=device), info)
+    return Packed._holding(_pack(b, info._layout, device, "reshape_rhs", "b"), info)

@@ -5,8 +5,6 @@ halved, and each half goes back to the extension, which comes here again if that
 """
 
 import math
-import os
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -71,13 +69,6 @@ def retry(
     return TopKResult(*answers) if operation == "topk" else answers[0] if out is None else out
 
 
-def _host_memory_bytes() -> int:
-    """Unlike Windows, other systems may grant more than they have, and kill the process that uses it."""
-    return (
-        sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    )
-
-
 def _may_overlap(x: Any, out: NDArray[Any] | DeviceArray) -> bool:
     if isinstance(out, DeviceArray):
         return isinstance(x, DeviceArray) and x._memory[0] == out._memory[0]
@@ -103,8 +94,8 @@ class _Result:
         self._out = out
         can_be_cut = isinstance(out, np.ndarray) or (takes_views and out is not None)
         self._is_direct = can_be_cut and not any(_may_overlap(x, out) for x in inputs)
-        if not self._is_direct and size > _host_memory_bytes():
-            raise _Indivisible(f", and the host's {_host_memory_bytes()} cannot hold the result either")
+        if not self._is_direct and size > _core.host_memory_bytes():
+            raise _Indivisible(f", and the host's {_core.host_memory_bytes()} cannot hold the result either")
         plain_out = np.asarray(out) if isinstance(out, np.ndarray) else out
         self.target: Any = plain_out if self._is_direct else np.empty(shape, dtype)
 

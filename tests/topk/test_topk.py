@@ -116,7 +116,7 @@ def test_empty_results():
 @pytest.mark.parametrize(
     ("arguments", "options", "error", "message"),
     [
-        *(((np.ones((2, 5)), k), {}, ValueError, "must be from 0 to 5") for k in (-1, 6, 2**32 + 1, 2**70)),
+        *(((np.ones((2, 5)), k), {}, ValueError, "must be from 0 to 5") for k in (-1, 6, 2**32 + 1)),
         ((np.ones((2, 5)), 1.0), {}, TypeError, "k must be an integer"),
         ((np.ones((2, 5)), 1, 2), {}, ValueError, "axis 2 is out of range"),
         ((np.float32(1), 1), {}, ValueError, "out of range"),

@@ -17,6 +17,10 @@ static clg_status check_operand(const clg_tensor_info *info, const char *name, b
     return CLG_OK;
 }
 
+/* T would reverse the batches too. */
+#define DID_YOU_MEAN_TRANSPOSED(x)                                                                           \
+    ((x)->rank > 2 ? " (did you mean " #x ".mT?)" : " (did you mean " #x ".T?)")
+
 clg_status clg_product_set_operands(clg_product *product, const clg_tensor *left, const clg_tensor *right,
                                     clg_error *err)
 {
@@ -27,8 +31,8 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor *left
     if (lhs.depth != rhs.depth)
         return clg_fail(err, CLG_INVALID, "a has %" PRId64 " columns but b has %" PRId64 " rows%s", lhs.depth,
                         rhs.depth,
-                        b->rank > 1 && rhs.lines == lhs.depth   ? " (did you mean b.T?)"
-                        : a->rank > 1 && lhs.lines == rhs.depth ? " (did you mean a.T?)"
+                        b->rank > 1 && rhs.lines == lhs.depth   ? DID_YOU_MEAN_TRANSPOSED(b)
+                        : a->rank > 1 && lhs.lines == rhs.depth ? DID_YOU_MEAN_TRANSPOSED(a)
                                                                 : "");
     product->m = lhs.lines, product->n = rhs.lines, product->k = lhs.depth;
     clg_batches *batches = &product->batches;
