@@ -4,13 +4,38 @@ Stored pickles name `restore` in this module, so neither may move. An object is 
 that holds it, so that older releases read what they can, and refuse the rest by name.
 """
 
+import os
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 # The classes whose format 2 holds arrays as packed bytes.
 _PACKED = ("quant.QParams", "quant.QuantizedArray")
 # All others have only format 1.
 _HAVE_FORMAT_2 = (*_PACKED, "DeviceArray")
+_IMPORTING_PROCESS = os.getpid()
+
+
+class _Stranded:
+    """Stands for an object that a forked worker could not put on a device, and raises why at any use.
+
+    A pool's worker that fails while it unpickles a task dies, and its parent then waits for ever.
+    """
+
+    def __init__(self, error: Exception, pickled: tuple[Any, ...]) -> None:
+        self._error, self._pickled = error, pickled
+
+    def _fail(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise type(self._error)(*self._error.args)
+
+    __getattr__ = __array__ = __array_ufunc__ = __dlpack__ = __call__ = __getitem__ = __len__ = _fail
+    __matmul__ = __rmatmul__ = __eq__ = __float__ = __int__ = _fail
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, self._pickled
+
+    def __repr__(self) -> str:
+        return f"<clgemm.{self._pickled[1]} on no device: {self._error}>"
 
 
 def reduce(name: str, state: dict[str, Any], version: int = 1) -> tuple[Any, ...]:
@@ -27,4 +52,9 @@ def restore(version: int, name: str, state: dict[str, Any]) -> Any:
             f"reads formats up to {newest}; upgrade clgemm"
         )
     cls = attrgetter(name)(clgemm)
-    return cls._from_packed_state(state) if version == 2 and name in _PACKED else cls._from_state(state)
+    try:
+        return cls._from_packed_state(state) if version == 2 and name in _PACKED else cls._from_state(state)
+    except clgemm.DeviceError as error:
+        if os.getpid() == _IMPORTING_PROCESS:
+            raise
+        return _Stranded(error, (version, name, state))
