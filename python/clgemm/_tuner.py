@@ -223,6 +223,23 @@ def _is_multiplied(dtype: str) -> bool:
     return True
 
 
+def _check_fits(shape: Sequence[int], dtype: str, weight_bits: int, device: Device) -> None:
+    """The operands are made on the host, which a shape that the device cannot take would only fill."""
+    m, n, k, batches = shape
+    item = np.dtype(dtype).itemsize
+    b_bytes = k * n * (1 if weight_bits <= 8 else 2) if weight_bits else batches * k * n * item
+    sizes = (batches * m * k * item, b_bytes, batches * m * n * (4 if item == 1 else item))
+    for needed, holder, limit in [
+        (max(sizes), f"a buffer on {device.name}", device._details["max_buffer_bytes"]),
+        (sum(sizes), device.name, device._details["memory_bytes"]),
+        (2 * sum(sizes), "the host's memory", _core.host_memory_bytes()),
+    ]:
+        if needed > limit:
+            raise MemoryError(
+                f"tune: the shape {tuple(shape)} needs {needed} bytes, but {holder} holds {limit}"
+            )
+
+
 def tune(
     shapes: Iterable[Sequence[int]],
     dtype: DTypeLike,
@@ -256,6 +273,11 @@ def tune(
     has_levels = not bits and (name == "float32" or name.startswith("float8"))
     precision = precision if has_levels else "highest"
     forms = (True,) if bits else (False, True)
+    for shape in all_shapes:
+        _check_fits(shape, name, bits, chosen)
+    if all_shapes:
+        # A file that cannot be written is found now, rather than after the measuring.
+        _tuning_file.store(chosen, [])
     results, bar = [], _ProgressBar(len(forms) * len(all_shapes), progress)
     try:
         for m, n, k, batches in all_shapes:

@@ -5,11 +5,18 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from clgemm import _core
 from clgemm._core import Device
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 FORMAT_VERSION = 1
 
@@ -82,24 +89,50 @@ def load(device: Device) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Keep other writers out. The lock ends with its process; readers need none."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = path.with_suffix(".lock").open("ab")
+    except OSError as error:
+        advice = "set CLGEMM_CACHE_DIR to a folder that can be written"
+        raise OSError(
+            error.errno, f"tune cannot store in {path.parent} ({error.strerror}); {advice}"
+        ) from None
+    with lock:
+        if sys.platform == "win32":
+            msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+        else:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def store(device: Device, new_choices: list[Choice]) -> None:
     """Add to the device's file, atomically, and put the result into effect. A damaged file is set aside."""
     path = path_of(device)
+    with _locked(path):
+        _write(device, path, _kept_choices(device, path) + new_choices)
+
+
+def _kept_choices(device: Device, path: Path) -> list[Choice]:
     try:
-        stored = _read(device)
+        return _read(device)
     except NewerFormatError as error:
         raise ValueError(f"tune: {path} is left as it is, because {error}") from None
     except ValueError:
-        stored = []
         path.replace(path.with_suffix(".damaged"))
-    choices = sorted({choice._replace(kernel=""): choice for choice in stored + new_choices}.values())
+        return []
+
+
+def _write(device: Device, path: Path, oldest_first: list[Choice]) -> None:
+    choices = sorted({choice._replace(kernel=""): choice for choice in oldest_first}.values())
     _core.set_tuning(device, list(choices))
     entries = [
         {name: value for name, value in c._asdict().items() if value or name != "weight_bits"}
         for c in choices
     ]
     document = {"version": FORMAT_VERSION, **_identity(device), "choices": entries}
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
         draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")

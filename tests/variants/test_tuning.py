@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -67,9 +69,10 @@ def test_a_kernel_that_no_longer_exists_leaves_the_choice_to_the_rules(path, run
         json.dumps({**FORMAT_1, "version": 2}),
         json.dumps({**FORMAT_1, "choices": [CHOICE, {**CHOICE, "m": "100"}]}),
         json.dumps({**FORMAT_1, "choices": [CHOICE, {**CHOICE, "dtype": "floot"}]}),
+        json.dumps({**FORMAT_1, "choices": [{**CHOICE, "dtype": "float32,,"}]}),
         json.dumps({**FORMAT_1, "choices": [{"m": 1}]}),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_damaged_file_gives_one_warning_and_the_rules(path, run_python, text):
     path.write_text(text)
@@ -89,7 +92,7 @@ def test_tune_stores_winners_and_keeps_the_rest(path, few_variants, capsys, dtyp
         plain.kernel,
         prepared.kernel,
     ]
-    assert list(path.parent.iterdir()) == [path]
+    assert set(path.parent.iterdir()) == {path, path.with_suffix(".lock")}
     operator = clgemm.Gemm if dtype == "float32" else clgemm.GemmLowp
     op = operator(clgemm.TensorInfo((2, 30, 50), dtype), clgemm.TensorInfo((2, 50, 40), dtype))
     assert op.kernel.name == plain.kernel.partition("/")[0]
@@ -155,6 +158,43 @@ def test_tune_loses_no_file(path, few_variants):
 def test_refusals(path, shapes, dtype, error):
     with pytest.raises(error, match="tune: "):
         clgemm.tune(shapes, dtype)
+
+
+def test_nothing_is_measured_that_cannot_end_well(path, monkeypatch):
+    monkeypatch.setattr(_tuner, "measure", lambda *arguments: pytest.fail("a shape was measured"))
+    for options in [{}, {"weight_bits": 4}]:
+        with pytest.raises(
+            MemoryError, match=r"tune: the shape \(1000000, 1000000, 1, 1\) needs 4000000000000"
+        ):
+            clgemm.tune([(8, 8, 8), (10**6, 10**6, 1)], "float32", **options)
+    path.touch()
+    monkeypatch.setenv("CLGEMM_CACHE_DIR", str(path / "under a file"))
+    with pytest.raises(OSError, match="set CLGEMM_CACHE_DIR"):
+        clgemm.tune([(8, 8, 8)], "float32")
+
+
+STORE_MANY = """
+import sys, clgemm
+from clgemm._tuning_file import Choice, store
+device = clgemm._core.open_device(None)
+print(flush=True)
+sys.stdin.read()
+for m in range(1, 51):
+    store(device, [Choice("float32", "highest", False, m, int(sys.argv[1]), 1, 1, "blocks_4x8x4")])
+"""
+
+
+@pytest.mark.unsanitized
+def test_processes_that_store_at_once_lose_nothing(path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", STORE_MANY, n], **pipes) for n in "12"]
+    for writer in writers:
+        writer.stdout.readline()
+        writer.stdout.close()
+    for writer in writers:
+        writer.stdin.close()
+    assert [writer.wait() for writer in writers] == [0, 0]
+    assert len(json.loads(path.read_text())["choices"]) == 100
 
 
 @pytest.mark.unsanitized
