@@ -22,7 +22,8 @@ BINDING := $(wildcard csrc/python/*.c)
 PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py python/clgemm/*/*/*.py)
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1)) $(BUILD)/embedded_kernels.o
 INCLUDES := -Icsrc/include -Icsrc -Ikernels
-C_FLAGS := -std=gnu11 -Wall -Wextra -Wno-missing-field-initializers $(CFLAGS)
+C_FLAGS := -std=gnu11 -Wall -Wextra -Wno-missing-field-initializers -Werror=implicit-function-declaration $(CFLAGS)
+STABLE_ABI := -DPy_LIMITED_API=0x030A0000
 python_includes = $(shell $(1) -c "import numpy, sysconfig; \
     print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
 
@@ -80,7 +81,7 @@ lint: $(VENV)/.with-lint
 	$(IN_VENV) -m mypy
 	clang-format --dry-run --Werror $(HEADERS) $(CORE) $(BINDING) $(KERNELS) $(shell find tests -name "*.[ch]") examples/*.c
 	printf '%s\n' $(CORE) $(BINDING) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- $(C_FLAGS) $(INCLUDES) \
-	    -fno-caret-diagnostics $(call python_includes,$(IN_VENV))
+	    -fno-caret-diagnostics $(STABLE_ABI) $(call python_includes,$(IN_VENV))
 
 $(IN_VENV):
 	@echo "Creating the virtual environment $(VENV)"
@@ -128,7 +129,7 @@ $(BUILD)/embedded_kernels.o: $(BUILD)/embedded_kernels.c
 
 $(BUILD)/csrc/python/%.o: csrc/python/%.c $(HEADERS)
 	@mkdir -p $(@D)
-	$(COMPILE) $(call python_includes,$(PYTHON))
+	$(COMPILE) $(STABLE_ABI) $(call python_includes,$(PYTHON))
 
 $(BUILD)/csrc/%.o: csrc/%.c $(HEADERS)
 	@mkdir -p $(@D)

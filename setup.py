@@ -4,6 +4,7 @@ import os
 import runpy
 import shlex
 import sys
+import sysconfig
 from glob import glob
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 UNIX_FLAGS = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-pthread"]
+# One wheel serves CPython 3.10 and later. Free-threaded builds have no stable ABI.
+IS_STABLE = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 class BuildWithKernels(build_ext):
@@ -25,6 +28,9 @@ class BuildWithKernels(build_ext):
             ext.extra_compile_args = [*UNIX_FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
             ext.extra_link_args = ["-pthread"]
             ext.libraries = ["dl", "m"] if sys.platform == "linux" else []
+        # An earlier build's file for one version of Python would be imported in place of this one.
+        for stale in Path(self.get_ext_fullpath(ext.name)).parent.glob("_core.cp*"):
+            stale.unlink()
         sources, ext.sources = ext.sources, [*ext.sources, str(embedded)]
         super().build_extension(ext)
         ext.sources = sources
@@ -37,6 +43,12 @@ core = Extension(
         glob("csrc/**/*.h", recursive=True) + glob("kernels/**/*.cl", recursive=True) + glob("kernels/*/*.h")
     ),
     include_dirs=["csrc/include", "csrc", "kernels", np.get_include()],
+    define_macros=[("Py_LIMITED_API", "0x030A0000")] if IS_STABLE else [],
+    py_limited_api=IS_STABLE,
 )
 
-setup(ext_modules=[core], cmdclass={"build_ext": BuildWithKernels})
+setup(
+    ext_modules=[core],
+    cmdclass={"build_ext": BuildWithKernels},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if IS_STABLE else {},
+)

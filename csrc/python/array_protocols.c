@@ -7,10 +7,10 @@ static PyObject *forward(const char *name, PyObject *self, PyObject *args, PyObj
     static PyObject *module;
     if (!module && !(module = PyImport_ImportModule("clgemm._array"))) return NULL;
     PyObject *function = PyObject_GetAttrString(module, name);
-    if (function && self) Py_SETREF(function, PyMethod_New(function, self));
-    PyObject *answer = !function ? NULL
-                       : args    ? PyObject_Call(function, args, kwargs)
-                                 : PyObject_CallNoArgs(function);
+    PyObject *all = !function ? NULL : PyTuple_Pack(self ? 1 : 0, self);
+    if (all && args) Py_SETREF(all, PySequence_Concat(all, args));
+    PyObject *answer = all ? PyObject_Call(function, all, kwargs) : NULL;
+    Py_XDECREF(all);
     Py_XDECREF(function);
     return answer;
 }
@@ -81,15 +81,10 @@ static PyObject *array_compare(PyObject *self, PyObject *other, int comparison)
     return answer;
 }
 
-static Py_hash_t array_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
-
-static PyNumberMethods as_number = {.nb_bool = array_bool,
-                                    .nb_int = array_to_int,
-                                    .nb_float = array_to_float,
-                                    .nb_matrix_multiply = array_multiply,
-                                    .nb_inplace_matrix_multiply = array_multiply_in_place};
-static PySequenceMethods as_sequence = {.sq_contains = array_has};
-static PyMappingMethods as_mapping = {.mp_length = (lenfunc)array_length, .mp_subscript = array_index};
+static Py_hash_t array_hash(PyObject *self)
+{
+    return ((hashfunc)PyType_GetSlot(&PyBaseObject_Type, Py_tp_hash))(self);
+}
 
 static PyGetSetDef properties[] = {
     {"mT", get_matrix_transpose, NULL, "A view with the last two axes swapped.", NULL},
@@ -122,17 +117,22 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-PyTypeObject ArrayProtocolsType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm._core.ArrayProtocols",
-    .tp_basicsize = sizeof(DeviceArray),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_repr = array_describe,
-    .tp_as_number = &as_number,
-    .tp_as_sequence = &as_sequence,
-    .tp_as_mapping = &as_mapping,
-    .tp_hash = array_hash,
-    .tp_richcompare = array_compare,
-    .tp_iter = array_iterate,
-    .tp_getset = properties,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_repr, array_describe},
+    {Py_nb_bool, array_bool},
+    {Py_nb_int, array_to_int},
+    {Py_nb_float, array_to_float},
+    {Py_nb_matrix_multiply, array_multiply},
+    {Py_nb_inplace_matrix_multiply, array_multiply_in_place},
+    {Py_sq_contains, array_has},
+    {Py_mp_length, array_length},
+    {Py_mp_subscript, array_index},
+    {Py_tp_hash, array_hash},
+    {Py_tp_richcompare, array_compare},
+    {Py_tp_iter, array_iterate},
+    {Py_tp_getset, properties},
+    {Py_tp_methods, methods},
+    {0},
 };
+const PyType_Spec array_protocols_spec = {"clgemm._core.ArrayProtocols", sizeof(DeviceArray),
+                                          .flags = Py_TPFLAGS_BASETYPE, .slots = slots};

@@ -4,8 +4,7 @@
 #ifndef CLGEMM_BINDING_H
 #define CLGEMM_BINDING_H
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "stable_abi.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
 #define NPY_TARGET_VERSION NPY_1_22_API_VERSION
@@ -40,6 +39,16 @@ int check(clg_status status, const clg_error *err);
         (status) = check(outcome, &err);                                                                     \
     } while (0)
 
+/* types.c. A type cannot be changed, and can be called only if it has Py_tp_new. `base` may be NULL. */
+int add_type(PyObject *module, const PyType_Spec *spec, PyTypeObject *base, PyTypeObject **type);
+/* Ends a Py_tp_dealloc. */
+void free_object(void *self);
+typedef struct {
+    char text[96];
+} short_text;
+/* For a message, as in fail(..., "not %s", type_name(x).text). */
+short_text type_name(PyObject *object);
+
 /* device.c. There is one object for each device, and one for each context of PyOpenCL's that it is met in.
  * They live as long as the process. */
 typedef struct {
@@ -72,7 +81,7 @@ typedef struct DeviceArray {
     clg_tensor_info info;
     uint32_t reversed_axes; /* bit d: axis d runs against its stride, which the library keeps positive */
 } DeviceArray;
-extern PyTypeObject DeviceArrayType;
+extern PyTypeObject *device_array_type;
 int add_device_arrays(PyObject *module);
 DeviceArray *new_device_array(Device *device, const clg_tensor_info *info);
 static inline DeviceArray *owner_of(DeviceArray *array) { return array->owner ? array->owner : array; }
@@ -100,8 +109,8 @@ int tell_link(DeviceArray *array, const char *event);
 /* dlpack.c */
 int add_dlpack(PyObject *module);
 
-/* array_protocols.c: the base of DeviceArrayType, whose methods are written in Python. */
-extern PyTypeObject ArrayProtocolsType;
+/* array_protocols.c: the base of DeviceArray, whose methods are written in Python. */
+extern const PyType_Spec array_protocols_spec;
 
 /* tensor.c: between NumPy's descriptions and the library's. */
 int add_dtypes(PyObject *module);

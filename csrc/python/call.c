@@ -61,7 +61,7 @@ static int open_argument(call *self, int array)
     if (array < OUT) return 0;
     if ((opened->host && !PyArray_Check(argument)) || opened->info.layout.kind != CLG_PLAIN)
         return fail(PyExc_TypeError, "%s: %s must be a NumPy array or a DeviceArray, not %s", operation, name,
-                    Py_TYPE(argument)->tp_name);
+                    type_name(argument).text);
     if (opened->host && !PyArray_ISWRITEABLE(opened->host))
         return fail(PyExc_ValueError, "%s: %s is read-only", operation, name);
     return 0;
@@ -114,7 +114,7 @@ static int choose_workspace(const call *self, const Operator *preferred, const O
     const DeviceArray *workspace = (const DeviceArray *)self->workspace_argument;
     const char *name = self->request.operation->name;
     if (!is_given(self->workspace_argument)) return 0;
-    if (!Py_IS_TYPE(self->workspace_argument, &DeviceArrayType) || workspace->info.dtype != CLG_UINT8)
+    if (!Py_IS_TYPE(self->workspace_argument, device_array_type) || workspace->info.dtype != CLG_UINT8)
         return fail(PyExc_TypeError,
                     "%s: workspace must be a uint8 DeviceArray, as from empty(op.workspace_bytes, 'uint8')",
                     name);

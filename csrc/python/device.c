@@ -1,7 +1,7 @@
 /* Device, and the functions that list, choose and wait for devices. */
 #include "binding.h"
 
-static PyTypeObject DeviceType;
+static PyTypeObject *device_type;
 static PyObject *all_devices;     /* a tuple, once listed */
 static PyObject *foreign_devices; /* a list of those in PyOpenCL's contexts */
 static Device *default_device;
@@ -16,7 +16,7 @@ static int list_devices(void)
     WITHOUT_GIL(status, clg_device_count(&count, &err));
     PyObject *devices = status < 0 ? NULL : PyTuple_New(count);
     for (int i = 0; devices && i < count; i++) {
-        Device *device = (Device *)PyType_GenericAlloc(&DeviceType, 0);
+        Device *device = (Device *)PyType_GenericAlloc(device_type, 0);
         PyTuple_SET_ITEM(devices, i, (PyObject *)device);
         clg_error err;
         if (device) device->index = i;
@@ -43,7 +43,7 @@ static Device *find_device(PyObject *selector)
 {
     if (!is_given(selector))
         return default_device ? default_device : (default_device = device_matching(NULL));
-    if (Py_IS_TYPE(selector, &DeviceType)) return (Device *)selector;
+    if (Py_IS_TYPE(selector, device_type)) return (Device *)selector;
     if (PyUnicode_Check(selector)) {
         const char *text;
         return PyArg_Parse(selector, "s", &text) ? device_matching(text) : NULL;
@@ -127,14 +127,13 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
-static PyTypeObject DeviceType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm.Device",
-    .tp_doc = "An OpenCL device, as devices() lists it.",
-    .tp_basicsize = sizeof(Device),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_repr = (reprfunc)device_repr,
-    .tp_getset = properties,
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "An OpenCL device, as devices() lists it."},
+    {Py_tp_repr, device_repr},
+    {Py_tp_getset, properties},
+    {0},
 };
+static const PyType_Spec spec = {"clgemm.Device", sizeof(Device), .slots = slots};
 
 static PyObject *devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
@@ -188,7 +187,7 @@ static PyObject *add_driver(PyObject *Py_UNUSED(module), PyObject *path)
     PyObject *bytes;
     if (!PyUnicode_FSConverter(path, &bytes)) return NULL;
     clg_error err;
-    const int status = check(clg_add_driver(PyBytes_AS_STRING(bytes), &err), &err);
+    const int status = check(clg_add_driver(PyBytes_AsString(bytes), &err), &err);
     Py_DECREF(bytes);
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
@@ -207,7 +206,7 @@ static PyObject *device_on_queue(PyObject *Py_UNUSED(module), PyObject *address)
     int status;
     WITHOUT_GIL(status, clg_context_from_queue(queue, &ctx, &err));
     if (status < 0) return NULL;
-    Device *device = (Device *)PyType_GenericAlloc(&DeviceType, 0);
+    Device *device = (Device *)PyType_GenericAlloc(device_type, 0);
     if (!device || PyList_Append(foreign_devices, (PyObject *)device) < 0) {
         clg_context_destroy(ctx);
         Py_XDECREF(device);
@@ -220,10 +219,10 @@ static PyObject *device_on_queue(PyObject *Py_UNUSED(module), PyObject *address)
     return (PyObject *)device;
 }
 
-static void finish_each(PyObject *devices)
+static void finish_each(PyObject *devices, PyObject *(*item)(PyObject *, Py_ssize_t))
 {
-    for (Py_ssize_t i = 0; devices && i < PySequence_Fast_GET_SIZE(devices); i++) {
-        clg_context *ctx = ((Device *)PySequence_Fast_GET_ITEM(devices, i))->ctx;
+    for (Py_ssize_t i = 0; devices && i < PySequence_Size(devices); i++) {
+        clg_context *ctx = ((Device *)item(devices, i))->ctx;
         if (ctx) clg_context_finish(ctx, NULL);
     }
 }
@@ -231,8 +230,8 @@ static void finish_each(PyObject *devices)
 /* A CPU runtime that is still compiling or running a kernel crashes when its library is torn down. */
 static PyObject *drain_queues(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
-    finish_each(all_devices);
-    finish_each(foreign_devices);
+    finish_each(all_devices, PyTuple_GetItem);
+    finish_each(foreign_devices, PyList_GetItem);
     Py_RETURN_NONE;
 }
 
@@ -267,6 +266,6 @@ static PyMethodDef functions[] = {
 int add_devices(PyObject *module)
 {
     foreign_devices = PyList_New(0);
-    if (!foreign_devices || PyModule_AddType(module, &DeviceType) < 0) return -1;
+    if (!foreign_devices || add_type(module, &spec, NULL, &device_type) < 0) return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -1,9 +1,11 @@
 /* DeviceArray's memory and shape, to_device() and empty(). */
 #include "call.h"
 
+PyTypeObject *device_array_type;
+
 DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
 {
-    DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(&DeviceArrayType, 0);
+    DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
     if (!self) return NULL;
     self->device = device;
     self->info = *info;
@@ -18,7 +20,7 @@ static void array_dealloc(DeviceArray *self)
     if (!self->owner && !self->link) clg_buffer_free(self->device->ctx, self->span);
     Py_XDECREF(self->owner);
     Py_XDECREF(self->link);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static size_t count_elements(const clg_tensor_info *info)
@@ -198,21 +200,20 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-PyTypeObject DeviceArrayType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm.DeviceArray",
-    .tp_doc = "An array in a device's memory, from to_device(), empty() or an operation on one.\n\n"
-              "Basic indexing gives views, and @ runs matmul(). Whatever needs the values, such as numpy(),\n"
-              "float() or ==, waits for them and downloads them.\n\n"
-              ">>> d = to_device([[1, 2], [3, 4]])\n"
-              ">>> (d[::-1] @ d[:, 0]).numpy()\n"
-              "array([15,  7])",
-    .tp_base = &ArrayProtocolsType,
-    .tp_basicsize = sizeof(DeviceArray),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = (destructor)array_dealloc,
-    .tp_getset = properties,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_doc,
+     "An array in a device's memory, from to_device(), empty() or an operation on one.\n\n"
+     "Basic indexing gives views, and @ runs matmul(). Whatever needs the values, such as numpy(),\n"
+     "float() or ==, waits for them and downloads them.\n\n"
+     ">>> d = to_device([[1, 2], [3, 4]])\n"
+     ">>> (d[::-1] @ d[:, 0]).numpy()\n"
+     "array([15,  7])"},
+    {Py_tp_dealloc, array_dealloc},
+    {Py_tp_getset, properties},
+    {Py_tp_methods, methods},
+    {0},
 };
+static const PyType_Spec spec = {"clgemm.DeviceArray", sizeof(DeviceArray), .slots = slots};
 
 static PyObject *upload(PyObject *object, Device *device)
 {
@@ -220,7 +221,7 @@ static PyObject *upload(PyObject *object, Device *device)
     DeviceArray *array = NULL;
     int status = open_operand(&source, object, "to_device", "x");
     if (status == 0 && !source.host)
-        status = fail(PyExc_TypeError, "to_device: x must be an array, not %s", Py_TYPE(object)->tp_name);
+        status = fail(PyExc_TypeError, "to_device: x must be an array, not %s", type_name(object).text);
     if (status == 0) {
         make_operand_dense(&source);
         array = new_device_array(device, &source.info);
@@ -236,7 +237,7 @@ static PyObject *upload(PyObject *object, Device *device)
 
 static PyObject *move_to(PyObject *object, PyObject *selector)
 {
-    DeviceArray *resident = Py_IS_TYPE(object, &DeviceArrayType) ? (DeviceArray *)object : NULL;
+    DeviceArray *resident = Py_IS_TYPE(object, device_array_type) ? (DeviceArray *)object : NULL;
     Device *device = resident && !is_given(selector) ? resident->device : open_device(selector);
     if (!device) return NULL;
     if (resident && resident->device == device) return Py_NewRef(object);
@@ -286,5 +287,8 @@ static PyMethodDef functions[] = {
 
 int add_device_arrays(PyObject *module)
 {
-    return PyModule_AddType(module, &DeviceArrayType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    static PyTypeObject *base;
+    if (add_type(module, &array_protocols_spec, NULL, &base) < 0) return -1;
+    return add_type(module, &spec, base, &device_array_type) < 0 ? -1
+                                                                 : PyModule_AddFunctions(module, functions);
 }

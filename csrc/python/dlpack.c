@@ -154,7 +154,7 @@ static void close_device_capsule(PyObject *capsule)
 static int describe_export(exported *self, dl_tensor *tensor)
 {
     clg_tensor_info *info = &self->info;
-    if (Py_IS_TYPE(self->array, &DeviceArrayType)) {
+    if (Py_IS_TYPE(self->array, device_array_type)) {
         const DeviceArray *array = (DeviceArray *)self->array;
         *info = signed_info(array);
         tensor->data = array->span.mem;

@@ -19,7 +19,7 @@ typedef struct {
     operator_cache cache;
 } Layer;
 
-static PyTypeObject LayerType;
+static PyTypeObject *layer_type;
 
 /* The array must be row-major and aligned, and outlive the values. */
 static void point_to(clg_values *values, PyArrayObject *array)
@@ -46,10 +46,10 @@ static PyObject *layer_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     long long k, n;
     if (!PyArg_ParseTuple(args, "OO(LL)OOO", &weights, &values, &k, &n, &format, &input_scale, &input_order))
         return NULL;
-    Layer *self = (Layer *)type->tp_alloc(type, 0);
+    Layer *self = (Layer *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->weights = Py_NewRef(weights);
-    self->values = Py_IS_TYPE(values, &DeviceArrayType) ? Py_NewRef(values) : NULL;
+    self->values = Py_IS_TYPE(values, device_array_type) ? Py_NewRef(values) : NULL;
     self->cache = (operator_cache){self->operators, CALLS_KEPT, 0};
     clg_linear_desc *desc = &self->desc;
     desc->k = k, desc->n = n;
@@ -67,16 +67,15 @@ static void layer_dealloc(Layer *self)
     Py_XDECREF(self->weights);
     Py_XDECREF(self->values);
     Py_XDECREF(self->owners);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
-static PyTypeObject LayerType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm._core.Layer",
-    .tp_basicsize = sizeof(Layer),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = layer_new,
-    .tp_dealloc = (destructor)layer_dealloc,
+static PyType_Slot slots[] = {
+    {Py_tp_new, layer_new},
+    {Py_tp_dealloc, layer_dealloc},
+    {0},
 };
+static const PyType_Spec spec = {"clgemm._core.Layer", sizeof(Layer), .slots = slots};
 
 /* Only an integer-only layer needs them, and finding the dead columns reads all of w. */
 static int learn_columns(Layer *self)
@@ -143,7 +142,7 @@ static int parse_linear(call *self, PyObject *args, PyObject *kwargs)
     PyObject **arrays = self->arguments;
     Layer *layer;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO!|OOOOOOOOOOOO:linear", keywords, &arrays[INPUT_A],
-                                     &LayerType, &layer, &arrays[INPUT_C], &activation, &rounding,
+                                     layer_type, &layer, &arrays[INPUT_C], &activation, &rounding,
                                      &quantize_x, &output, &arrays[OUT], &kernel, &self->device_argument,
                                      &x_format, &arrays[INPUT_SCALES], &arrays[INPUT_ZERO_POINTS],
                                      &arrays[INPUT_OFFSETS]) ||
@@ -238,5 +237,5 @@ static PyMethodDef functions[] = {
 
 int add_linear(PyObject *module)
 {
-    return PyModule_AddType(module, &LayerType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    return add_type(module, &spec, NULL, &layer_type) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -9,7 +9,7 @@ static int open_host(operand *self, PyObject *object, const char *operation, con
     const bool is_foreign = info->dtype == CLG_NO_DTYPE;
     if (is_foreign && !self->takes_any_dtype)
         return fail(PyExc_TypeError, "%s: %s (a %s) has dtype %S, which clgemm does not support", operation,
-                    name, Py_TYPE(object)->tp_name, PyArray_DESCR(array));
+                    name, type_name(object).text, PyArray_DESCR(array));
     if (PyArray_NDIM(array) > CLG_MAX_RANK)
         return fail(PyExc_ValueError, "%s: %s has %d dimensions, but the most is %d", operation, name,
                     PyArray_NDIM(array), CLG_MAX_RANK);
@@ -25,11 +25,11 @@ static int open_host(operand *self, PyObject *object, const char *operation, con
 int open_operand(operand *self, PyObject *object, const char *operation, const char *name)
 {
     if (PyArray_Check(object)) return open_host(self, object, operation, name);
-    PyObject *tensor = Py_IS_TYPE(object, &DeviceArrayType) ? Py_NewRef(object)
-                                                            : private_attribute(object, "_clgemm_tensor");
+    PyObject *tensor = Py_IS_TYPE(object, device_array_type) ? Py_NewRef(object)
+                                                             : private_attribute(object, "_clgemm_tensor");
     const bool is_ours = tensor != NULL;
     if (!tensor && (PyErr_Occurred() || !(tensor = adopt(object, operation, name)))) return -1;
-    if (Py_IS_TYPE(tensor, &DeviceArrayType)) {
+    if (Py_IS_TYPE(tensor, device_array_type)) {
         self->resident = (DeviceArray *)tensor;
         self->info = self->resident->info;
         self->needs_copy = self->resident->reversed_axes != 0;

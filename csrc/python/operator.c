@@ -4,7 +4,7 @@
 static Operator *shared_entries[128];
 static operator_cache shared_cache = {shared_entries, COUNT(shared_entries), 0};
 
-static PyTypeObject OperatorType;
+static PyTypeObject *operator_type;
 
 bool same_request(const request *a, const request *b)
 {
@@ -14,7 +14,7 @@ bool same_request(const request *a, const request *b)
 
 static Operator *new_operator(const call *source)
 {
-    Operator *self = (Operator *)PyType_GenericAlloc(&OperatorType, 0);
+    Operator *self = (Operator *)PyType_GenericAlloc(operator_type, 0);
     if (!self) return NULL;
     const request *wanted = memcpy(&self->request, &source->request, sizeof self->request);
     self->owners = Py_XNewRef(source->owners);
@@ -62,7 +62,7 @@ static void operator_dealloc(Operator *self)
 {
     clg_operator_destroy(self->op);
     Py_XDECREF(self->owners);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static int check_same_input(const operation *operation, int input, const clg_tensor_info *given,
@@ -127,13 +127,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyTypeObject OperatorType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm._core.Operator",
-    .tp_basicsize = sizeof(Operator),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = (destructor)operator_dealloc,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, operator_dealloc},
+    {Py_tp_methods, methods},
+    {0},
 };
+static const PyType_Spec spec = {"clgemm._core.Operator", sizeof(Operator), .slots = slots};
 
 /* An `out` is checked here, but is no part of the operator: each run brings its own. */
 static int validate_call(const call *self, clg_summary *summary)
@@ -182,5 +181,5 @@ static PyMethodDef functions[] = {
 
 int add_operators(PyObject *module)
 {
-    return PyModule_AddType(module, &OperatorType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    return add_type(module, &spec, NULL, &operator_type) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -23,7 +23,7 @@ int parse_format(PyObject *object, clg_format *format, PyObject **owners)
     if (!is_given(codebook)) return 0;
     format->codebook = (const float *)PyBytes_AsString(codebook);
     if (!format->codebook) return -1;
-    format->codebook_size = (int)(PyBytes_GET_SIZE(codebook) / (Py_ssize_t)sizeof(float));
+    format->codebook_size = (int)(PyBytes_Size(codebook) / (Py_ssize_t)sizeof(float));
     return keep(codebook, owners);
 }
 

@@ -4,7 +4,7 @@
 PyObject *adopt(PyObject *object, const char *operation, const char *name)
 {
     if (PyArray_Check(object) || PyArray_IsAnyScalar(object) || PyList_CheckExact(object) ||
-        Py_IS_TYPE(object, &DeviceArrayType))
+        Py_IS_TYPE(object, device_array_type))
         return Py_NewRef(object);
     PyObject *module = PyImport_ImportModule("clgemm._foreign");
     PyObject *adopted = module ? PyObject_CallMethod(module, "adopt", "(ON)", object,
@@ -39,7 +39,7 @@ static PyObject *borrow_memory(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "OOnO", &selector, &address, &bytes, &link)) return NULL;
     Device *device = open_device(selector);
     void *mem = device ? PyLong_AsVoidPtr(address) : NULL;
-    DeviceArray *self = PyErr_Occurred() ? NULL : (DeviceArray *)PyType_GenericAlloc(&DeviceArrayType, 0);
+    DeviceArray *self = PyErr_Occurred() ? NULL : (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
     if (!self) return NULL;
     self->device = device;
     self->link = Py_NewRef(link);
@@ -54,7 +54,7 @@ static PyObject *lend_memory(PyObject *Py_UNUSED(module), PyObject *args)
 {
     DeviceArray *array;
     PyObject *link;
-    if (!PyArg_ParseTuple(args, "O!O", &DeviceArrayType, &array, &link)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!O", device_array_type, &array, &link)) return NULL;
     DeviceArray *owner = owner_of(array);
     if (!owner->link) {
         owner->link = Py_NewRef(link);

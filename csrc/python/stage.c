@@ -11,7 +11,7 @@ typedef struct {
     PyObject *owners;
 } Stage;
 
-static PyTypeObject StageType;
+static PyTypeObject *stage_type;
 
 int keep(PyObject *object, PyObject **owners)
 {
@@ -73,7 +73,7 @@ int parse_stage(PyObject *object, clg_output_stage *stage, PyObject **owners)
     if (!is_given(object)) return 0;
     PyObject *checked = private_attribute(object, "_clgemm_stage");
     int status = -1;
-    if (checked && Py_IS_TYPE(checked, &StageType)) {
+    if (checked && Py_IS_TYPE(checked, stage_type)) {
         memcpy(stage, &((Stage *)checked)->stage, sizeof *stage);
         status = ((Stage *)checked)->owners ? keep(checked, owners) : 0;
     } else if (!PyErr_Occurred()) {
@@ -87,7 +87,7 @@ int parse_stage(PyObject *object, clg_output_stage *stage, PyObject **owners)
 /* Gives the name of a field of the stage, in `label`. */
 static const char *field_label(char label[64], PyObject *kind, const char *field)
 {
-    snprintf(label, 64, "%s: %s", PyUnicode_AsUTF8(kind), field);
+    snprintf(label, 64, "%s: %s", PyUnicode_AsUTF8AndSize(kind, NULL), field);
     return label;
 }
 
@@ -149,7 +149,7 @@ static int parse_fields(Stage *self, PyObject *args, PyObject *kwargs)
 
 static PyObject *stage_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
 {
-    Stage *self = (Stage *)type->tp_alloc(type, 0);
+    Stage *self = (Stage *)PyType_GenericAlloc(type, 0);
     clg_error err;
     if (self &&
         (parse_fields(self, args, kwargs) < 0 || check(clg_output_stage_check(&self->stage, &err), &err) < 0))
@@ -160,16 +160,15 @@ static PyObject *stage_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
 static void stage_dealloc(Stage *self)
 {
     Py_XDECREF(self->owners);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
-static PyTypeObject StageType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm._core.Stage",
-    .tp_basicsize = sizeof(Stage),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = stage_new,
-    .tp_dealloc = (destructor)stage_dealloc,
+static PyType_Slot slots[] = {
+    {Py_tp_new, stage_new},
+    {Py_tp_dealloc, stage_dealloc},
+    {0},
 };
+static const PyType_Spec spec = {"clgemm._core.Stage", sizeof(Stage), .slots = slots};
 
 static PyObject *quantize_multiplier(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kwargs)
 {
@@ -210,5 +209,5 @@ static PyMethodDef functions[] = {
 
 int add_stages(PyObject *module)
 {
-    return PyModule_AddType(module, &StageType) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    return add_type(module, &spec, NULL, &stage_type) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -54,12 +54,11 @@ int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype)
 /* Gives the count. */
 static int parse_sizes(PyObject *object, int64_t sizes[CLG_MAX_RANK])
 {
-    PyArray_Dims dims;
-    if (!PyArray_IntpConverter(object, &dims)) return -1;
-    for (int d = 0; d < dims.len && d < CLG_MAX_RANK; d++) sizes[d] = dims.ptr[d];
-    PyDimMem_FREE(dims.ptr);
-    if (dims.len <= CLG_MAX_RANK) return dims.len;
-    return fail(PyExc_ValueError, "%R has %d dimensions, but the most is %d", object, dims.len, CLG_MAX_RANK);
+    npy_intp given[CLG_MAX_RANK];
+    const int count = PyArray_IntpFromSequence(object, given, CLG_MAX_RANK);
+    for (int d = 0; d < count && d < CLG_MAX_RANK; d++) sizes[d] = given[d];
+    if (count <= CLG_MAX_RANK) return count;
+    return fail(PyExc_ValueError, "%R has %d dimensions, but the most is %d", object, count, CLG_MAX_RANK);
 }
 
 int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info)

@@ -6,7 +6,7 @@ static PyObject *loader;
 int load_tuning(Device *device)
 {
     if (!loader) return 0;
-    PyObject *result = PyObject_CallOneArg(loader, (PyObject *)device);
+    PyObject *result = PyObject_CallFunctionObjArgs(loader, device, NULL);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }

@@ -53,7 +53,7 @@ static int place_view(DeviceArray *view, int64_t first_bytes)
 
 PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_bytes)
 {
-    DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(&DeviceArrayType, 0);
+    DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
     if (!self) return NULL;
     self->device = of->device;
     self->owner = (DeviceArray *)Py_NewRef((PyObject *)owner_of(of));
