@@ -1,6 +1,6 @@
 # make demo | test | lint | notebooks | bench   set up a virtual environment as far as each needs, then run
-# make faults | leaks | sanitize | oclgrind | test-intel   the checkers of docs/testing.md
-# make library | example            the C library, and a program that uses it
+# make faults | leaks | sanitize | oclgrind | test-intel | test-rusticl   the checkers of docs/testing.md
+# make library | example | install | uninstall   the C library, and a program that uses it
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/c
@@ -8,6 +8,16 @@ CFLAGS ?= -O2
 PACKAGE ?= .
 PYTEST_ARGS ?= -n auto --dist worksteal
 OCLGRIND_ICD ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
+RUSTICL_ICD ?= libRusticlOpenCL.so.1
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+
+VERSION_PARTS := $(shell sed -n 's/^.define CLG_VERSION_[A-Z]* //p' csrc/include/clgemm/version.h)
+# Binary compatibility ends with each minor version.
+BINARY_VERSION := $(word 1,$(VERSION_PARTS)).$(word 2,$(VERSION_PARTS))
+VERSION := $(BINARY_VERSION).$(word 3,$(VERSION_PARTS))
+SONAME := libclgemm.so.$(BINARY_VERSION)
 
 IN_VENV := $(VENV)/bin/python
 INSTALL := $(IN_VENV) -m pip install --quiet --disable-pip-version-check --no-compile
@@ -27,7 +37,8 @@ STABLE_ABI := -DPy_LIMITED_API=0x030A0000
 python_includes = $(shell $(1) -c "import numpy, sysconfig; \
     print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
 
-.PHONY: demo test faults leaks sanitize oclgrind test-intel lint notebooks bench extras library example clean
+.PHONY: demo test faults leaks sanitize oclgrind test-intel test-rusticl lint notebooks bench extras
+.PHONY: library example install uninstall clean
 
 demo: $(VENV)/.with-demo
 	$(IN_VENV) examples/digits.py
@@ -68,6 +79,10 @@ test-intel: $(VENV)/.with-test $(VENV)/intel
 
 $(VENV)/intel: | $(VENV)/.installed
 	rm -rf $@.part && $(INSTALL) --prefix $@.part "clgemm[cpu]" && mv $@.part $@
+
+# Mesa's runtime, from Debian's mesa-opencl-icd, on its emulated GPU.
+test-rusticl: $(VENV)/.with-test
+	OCL_ICD_VENDORS=$(RUSTICL_ICD) RUSTICL_ENABLE=llvmpipe CLGEMM_DEVICE=llvmpipe $(PYTEST)
 
 notebooks: $(VENV)/.with-notebooks
 	$(IN_VENV) -m jupyter execute examples/*.ipynb
@@ -114,7 +129,24 @@ extras: $(VENV)/.installed
 	$(INSTALL) "clgemm[$(EXTRAS)]"
 	@for extra in $$(echo $(EXTRAS) | tr , ' '); do touch $(VENV)/.with-$$extra; done
 
-library: $(BUILD)/libclgemm.so
+library: $(BUILD)/libclgemm.so $(BUILD)/libclgemm.so.$(VERSION) $(BUILD)/libclgemm.a
+
+FILL_IN = sed $(foreach name,PREFIX LIBDIR INCLUDEDIR VERSION SONAME,-e 's|@$(name)@|$($(name))|g')
+PACKAGE_FILES := pkgconfig/clgemm.pc cmake/clgemm/clgemm-config.cmake cmake/clgemm/clgemm-config-version.cmake
+install: library
+	install -d "$(DESTDIR)$(INCLUDEDIR)/clgemm" "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(LIBDIR)/cmake/clgemm"
+	install -m 644 csrc/include/clgemm/*.h "$(DESTDIR)$(INCLUDEDIR)/clgemm"
+	install -m 644 $(BUILD)/libclgemm.a "$(DESTDIR)$(LIBDIR)"
+	install -m 755 $(BUILD)/libclgemm.so.$(VERSION) "$(DESTDIR)$(LIBDIR)"
+	ln -sf libclgemm.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
+	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libclgemm.so"
+	umask 022; for file in $(PACKAGE_FILES); do \
+	    $(FILL_IN) packaging/$$(basename $$file).in >"$(DESTDIR)$(LIBDIR)/$$file" || exit; \
+	done
+
+uninstall:
+	cd "$(DESTDIR)$(LIBDIR)" && rm -f libclgemm.a libclgemm.so $(SONAME) libclgemm.so.$(VERSION) $(PACKAGE_FILES)
+	rm -rf "$(DESTDIR)$(INCLUDEDIR)/clgemm" "$(DESTDIR)$(LIBDIR)/cmake/clgemm"
 
 example: $(BUILD)/quantized_layer
 	$<
@@ -135,10 +167,18 @@ $(BUILD)/csrc/%.o: csrc/%.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE)
 
-$(BUILD)/libclgemm.so: $(call objects,$(CORE))
+$(BUILD)/libclgemm.so $(BUILD)/libclgemm.so.$(VERSION) $(BUILD)/libclgemm.a: $(call objects,$(CORE))
 $(BUILD)/_core.so: $(call objects,$(CORE) $(BINDING))
+LINK_SHARED = $(CC) $(C_FLAGS) $(LDFLAGS) -shared -pthread $^ -o $@ -ldl -lm
 $(BUILD)/libclgemm.so $(BUILD)/_core.so:
-	$(CC) $(C_FLAGS) -shared -pthread $^ -o $@ -ldl -lm
+	$(LINK_SHARED)
+
+$(BUILD)/libclgemm.so.$(VERSION):
+	$(LINK_SHARED) -Xlinker $(if $(filter Darwin,$(shell uname)),-install_name -Xlinker @rpath/,-soname=)$(SONAME)
+
+# Appending keeps apart the objects of different folders that share a name.
+$(BUILD)/libclgemm.a:
+	rm -f $@ && $(AR) qcs $@ $^
 
 LINK_LIBRARY = -Icsrc/include -L$(BUILD) -Wl,-rpath,$(abspath $(BUILD)) -lclgemm
 

@@ -40,6 +40,19 @@ def test_only_the_public_functions_are_exported(built):
     assert set(re.findall(r" (clg_\w+)", symbols)) == declared
 
 
+def test_the_static_library_keeps_to_its_prefix(built):
+    symbols = subprocess.check_output(["nm", "-g", "--defined-only", built("libclgemm.a")], text=True)
+    names = re.findall(r"^\w+ \w (\w+)$", symbols, re.M)
+    assert names and [name for name in names if not name.startswith("clg_")] == []
+
+
+def test_the_headers_have_the_packages_version():
+    source = '#include "clgemm/clgemm.h"\nCLG_VERSION_MAJOR.CLG_VERSION_MINOR.CLG_VERSION_PATCH'
+    command = ["cc", "-E", "-P", f"-I{CSRC}/include", "-"]
+    expanded = subprocess.check_output(command, input=source, text=True).splitlines()[-1]
+    assert expanded.replace(" ", "") == clgemm.__version__
+
+
 @needs_khronos_headers
 def test_opencl_declarations_match_khronos():
     source = Path(__file__).parent / "check_opencl_header.c"

@@ -22,6 +22,7 @@
 #include "clgemm/status.h"
 #include "clgemm/tensor.h"
 #include "clgemm/topk.h"
+#include "clgemm/version.h"
 #include "clgemm/views.h"
 #include "clgemm/weight_only.h"
 
