@@ -37,6 +37,8 @@ typedef struct {
 bool clg_start_thread(clg_thread *thread);
 void clg_join_thread(clg_thread *thread);
 int clg_processor_count(void);
+/* The stack of a thread whose maker names no size. */
+size_t clg_thread_stack_bytes(void);
 /* UINT64_MAX on a system that never grants more memory than it has. */
 uint64_t clg_physical_memory_bytes(void);
 

@@ -29,6 +29,16 @@ bool clg_start_thread(clg_thread *thread)
 void clg_join_thread(clg_thread *thread) { pthread_join(thread->handle, NULL); }
 int clg_processor_count(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
 
+size_t clg_thread_stack_bytes(void)
+{
+    pthread_attr_t defaults;
+    size_t bytes = 0;
+    if (pthread_attr_init(&defaults) != 0) return 0;
+    pthread_attr_getstacksize(&defaults, &bytes);
+    pthread_attr_destroy(&defaults);
+    return bytes;
+}
+
 uint64_t clg_physical_memory_bytes(void)
 {
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGE_SIZE);

@@ -33,6 +33,7 @@ void clg_join_thread(clg_thread *thread)
 }
 
 int clg_processor_count(void) { return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
+size_t clg_thread_stack_bytes(void) { return 1 << 20; }
 uint64_t clg_physical_memory_bytes(void) { return UINT64_MAX; }
 
 int64_t clg_now_ns(void)

@@ -1,5 +1,7 @@
 """Devices, processes and threads."""
 
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -208,6 +210,21 @@ for call in [lambda: clgemm.Gemm(ones, ones), lambda: clgemm.gemm(big, big)]:
 """
     )
     assert run_python("-c", script).stdout.split() == ["main", "main"]
+
+
+SMALL_STACKS = """
+import numpy as np, clgemm
+a, b = np.ones((300, 70), 'f4'), np.ones((70, 300), 'f4')
+print((clgemm.gemm(a, b) == 70).all(), clgemm.Gemm.validate(a, b, kernel='tiled_256x128x8').message)
+"""
+
+
+@needs_pocl
+@pytest.mark.unsanitized
+def test_threads_with_small_stacks():
+    command = ["sh", "-c", 'ulimit -s 256 && exec "$@"', "sh", sys.executable, "-c", SMALL_STACKS]
+    output = subprocess.check_output(command, env={**os.environ, "CLGEMM_DEVICE": POCL}, text=True)
+    assert output.startswith("True ") and "work-group is too large" in output
 
 
 @needs_pocl
