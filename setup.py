@@ -48,6 +48,9 @@ core = Extension(
 )
 
 setup(
+    # Here, rather than in pyproject.toml, so that a system's setuptools older than 77 still builds.
+    license_expression="Apache-2.0",
+    license="Apache-2.0",
     ext_modules=[core],
     cmdclass={"build_ext": BuildWithKernels},
     options={"bdist_wheel": {"py_limited_api": "cp310"}} if IS_STABLE else {},
