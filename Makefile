@@ -1,5 +1,5 @@
 # make demo | test | lint | notebooks | bench   set up a virtual environment as far as each needs, then run
-# make faults | leaks | sanitize | oclgrind | test-intel | test-rusticl   the checkers of docs/testing.md
+# make faults | leaks | stacks | sanitize | oclgrind | test-intel | test-rusticl   the checkers of docs/testing.md
 # make library | example | install | uninstall   the C library, and a program that uses it
 PYTHON ?= python3
 VENV ?= .venv
@@ -37,7 +37,7 @@ STABLE_ABI := -DPy_LIMITED_API=0x030A0000
 python_includes = $(shell $(1) -c "import numpy, sysconfig; \
     print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
 
-.PHONY: demo test faults leaks sanitize oclgrind test-intel test-rusticl lint notebooks bench extras
+.PHONY: demo test faults leaks stacks sanitize oclgrind test-intel test-rusticl lint notebooks bench extras
 .PHONY: library example install uninstall clean
 
 demo: $(VENV)/.with-demo
@@ -51,6 +51,9 @@ faults: $(VENV)/.with-test
 
 leaks: $(VENV)/.with-test
 	$(PYTEST) --require-tools tests/runtime/test_memory.py
+
+stacks: $(VENV)/.installed
+	$(IN_VENV) tests/support/stack_sizes.py $<
 
 # The interpreter and the drivers never free everything, so leaks are left to the shim's counts.
 # PoCL's compiler installs a signal stack of its own, which the sanitizer would try to free.

@@ -83,6 +83,18 @@ def fail_if_a_tool_is_missing(report, config):
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Mesa's llvmpipe has work-groups of only 32, and no float64. It is right to refuse what needs more."""
+    try:
+        return (yield)
+    except (ValueError, TypeError) as error:
+        is_beyond = re.search("work-group is too large for the device|has no float64", str(error))
+        if is_beyond and clgemm.default_device().name.startswith("llvmpipe"):
+            pytest.skip(f"llvmpipe: {is_beyond[0]}")
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return fail_if_a_tool_is_missing((yield), item.config)
 
