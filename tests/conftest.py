@@ -84,11 +84,11 @@ def fail_if_a_tool_is_missing(report, config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """Mesa's llvmpipe has work-groups of only 32, and no float64. It is right to refuse what needs more."""
+    """Mesa's llvmpipe has small work-groups, short loops and no float64. What needs more is refused."""
     try:
         return (yield)
     except (ValueError, TypeError) as error:
-        is_beyond = re.search("work-group is too large for the device|has no float64", str(error))
+        is_beyond = re.search("work-group is too large for the device|long loops|has no float64", str(error))
         if is_beyond and clgemm.default_device().name.startswith("llvmpipe"):
             pytest.skip(f"llvmpipe: {is_beyond[0]}")
         raise

@@ -12,6 +12,7 @@ typedef struct {
     int byte_vector_bytes;         /* of those in which x86 multiplies bytes, or 0 */
     bool calls_intrinsics;         /* kernels may call LLVM's intrinsics by name */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
+    int64_t longest_loop;          /* beyond which the device may stop one early; 0 for none */
     int max_group_size;
     int64_t local_bytes;
     const clg_tuned_product *tuned;

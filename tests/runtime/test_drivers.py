@@ -55,6 +55,13 @@ def test_only_a_sound_gpu_outranks_a_working_device(run_with_mock, variables, ex
     assert ("mock has a driver older than OpenCL 1.2" in result.stderr) == (not expected)
 
 
+def test_llvmpipe_refuses_loops_that_it_would_cut_short(run_with_mock):
+    script = """x = clgemm.TensorInfo((2**15 + 1,), "float32")
+print(clgemm.Gemm.validate(x, x).message, clgemm.TopK.validate(x, 1, kernel="single_item").message)"""
+    result = run_with_mock(script, MOCK_NAME="llvmpipe (mock)", CLGEMM_DEVICE="mock")
+    assert result.stdout.count("llvmpipe (mock) cuts long loops short") == 2, result.stderr
+
+
 @only_pocl
 def test_a_second_copy_of_a_runtime_is_left_out_by_name(run_python, built, tmp_path):
     copy = shutil.copy(built("libmock_driver.so"), tmp_path / "libpocl.so.2")

@@ -67,6 +67,9 @@ static clg_status choose(const clg_topk_job *job, const clg_kernel *request, con
             err, CLG_INVALID,
             "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
             (int)sizeof request->name, request->name);
+    if (job->facts->longest_loop && job->params.n > job->facts->longest_loop && !(*chosen)->in_groups)
+        return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s cuts long loops short",
+                        (*chosen)->name, job->facts->info.name);
     const char *reason = job->plan->checks_only ? NULL : why_unfit(*chosen, job->facts, job->params.k);
     if (reason && !request->name[0] && !request->family)
         *chosen = &variants[0];

@@ -1,5 +1,6 @@
 #include "plan/variants/select.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,10 @@ clg_status clg_check_arithmetic(const clg_device_facts *facts, const clg_product
     if (product->a_dtype == CLG_FLOAT64 && !facts->info.has_float64)
         return clg_fail(err, CLG_INVALID_TYPE, "%s has no float64; convert the operands to float32",
                         facts->info.name);
+    if (facts->longest_loop && product->k > facts->longest_loop)
+        return clg_fail(err, CLG_INVALID,
+                        "K is %" PRId64 ", but %s cuts long loops short, and takes at most %" PRId64,
+                        product->k, facts->info.name, facts->longest_loop);
     if (!clg_product_arithmetic(product, product->precision))
         return clg_fail(err, CLG_INVALID_TYPE, "no kernel multiplies %s by %s",
                         clg_dtype_name(product->a_dtype), clg_dtype_name(product->b_dtype));
