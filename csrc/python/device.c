@@ -192,6 +192,14 @@ static PyObject *add_driver(PyObject *Py_UNUSED(module), PyObject *path)
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *omissions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    const char *text;
+    int status;
+    WITHOUT_GIL(status, clg_device_omissions(&text, &err));
+    return status < 0 ? NULL : PyUnicode_FromFormat("%s", text);
+}
+
 static PyObject *host_memory_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     return PyLong_FromUnsignedLongLong(clg_host_memory_bytes());
@@ -258,6 +266,7 @@ static PyMethodDef functions[] = {
                    "release_memory()"),
     {"device_on_queue", device_on_queue, METH_O, NULL},
     {"add_driver", add_driver, METH_O, NULL},
+    {"omissions", omissions, METH_NOARGS, NULL},
     {"host_memory_bytes", host_memory_bytes, METH_NOARGS, NULL},
     {"drain_queues", drain_queues, METH_NOARGS, NULL},
     {0},

@@ -69,6 +69,14 @@ clg_status clg_device_count(int *count, clg_error *err)
     return status;
 }
 
+clg_status clg_device_omissions(const char **text, clg_error *err)
+{
+    int count;
+    CLG_TRY(clg_device_count(&count, err));
+    *text = platforms.omissions + strspn(platforms.omissions, " ");
+    return CLG_OK;
+}
+
 static clg_status require_a_device(clg_error *err)
 {
     int count;

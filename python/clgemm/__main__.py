@@ -5,7 +5,7 @@ import re
 import sys
 
 import clgemm
-from clgemm import _bench, _tuning_file
+from clgemm import _bench, _core, _tuning_file
 
 
 def _print_info() -> None:
@@ -20,6 +20,8 @@ def _print_info() -> None:
             f"({details['max_buffer_bytes'] / 2**30:.1f} GiB a buffer), "
             f"{'with' if details['has_float64'] else 'no'} float64"
         )
+    if omissions := _core.omissions():
+        print(f"Left out: {omissions}")
 
 
 def _print_tuning(options: argparse.Namespace) -> None:

@@ -65,8 +65,9 @@ print(clgemm.Gemm.validate(x, x).message, clgemm.TopK.validate(x, 1, kernel="sin
 @only_pocl
 def test_a_second_copy_of_a_runtime_is_left_out_by_name(run_python, built, tmp_path):
     copy = shutil.copy(built("libmock_driver.so"), tmp_path / "libpocl.so.2")
-    result = run_python("-c", f"import clgemm\nclgemm._core.add_driver({str(copy)!r})\n{ASK_FOR_AN_ABACUS}")
-    assert f"{copy} cannot be loaded beside the system's copy" in result.stderr
+    script = f"import clgemm, runpy\nclgemm._core.add_driver({str(copy)!r})\n"
+    result = run_python("-c", script + "runpy.run_module('clgemm', run_name='__main__')", "info")
+    assert f"Left out: {copy} cannot be loaded beside the system's copy" in result.stdout
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="missing Oclgrind")

@@ -26,6 +26,9 @@ CLG_API clg_status clg_add_driver(const char *path, clg_error *err);
 /* The first call loads OpenCL and fixes the list, which may be empty. */
 CLG_API clg_status clg_device_count(int *count, clg_error *err);
 CLG_API clg_status clg_device_describe(int index, clg_device_info *info, clg_error *err);
+/* A sentence for each driver or device that is installed but left out of the list, or "". It is never freed.
+ */
+CLG_API clg_status clg_device_omissions(const char **text, clg_error *err);
 
 /* selector: an index in decimal, "gpu", "cpu", or part of a device's or platform's name in either case.
  * NULL reads CLGEMM_DEVICE, and without that takes the strongest GPU, else a CPU. Emulators and devices of
