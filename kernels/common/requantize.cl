@@ -109,7 +109,9 @@ INLINE int_run scale_float64(int_run x, int_run high_bits, int_run low_bits, int
     const long_run half_unit = (long_run)(1L << 32) >> min(clz(high + (low >> LOW_SCALE_BITS)), 63L);
     const long_run product = high + ((low + half_unit) >> LOW_SCALE_BITS);
     const long_run magnitude = ((product >> to_longs(shift + 30)) + 1L) >> 1;
-    return finish_64(to_longs(x) < 0L ? -magnitude : magnitude, e);
+    /* Mesa 22 loses the sign in a choice between the magnitude and its negative. */
+    const long_run sign = to_longs(x >> 31);
+    return finish_64((magnitude ^ sign) - sign, e);
 }
 
 INLINE int_run requantize(int_run x, const int_run values[STAGE_VALUES], const epilogue_params e)
