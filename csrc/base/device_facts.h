@@ -4,7 +4,7 @@
 
 #include "base/target.h"
 
-typedef struct {
+typedef struct clg_device_facts {
     clg_device_info info;
     const clg_target *target;
     unsigned capabilities;
@@ -17,6 +17,8 @@ typedef struct {
     int64_t local_bytes;
     const clg_tuned_product *tuned;
     int tuned_count;
+    /* The facts before a failed check or a built kernel made them poorer, or NULL if these are they. */
+    const struct clg_device_facts *as_listed;
 } clg_device_facts;
 
 #endif

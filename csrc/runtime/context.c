@@ -110,6 +110,7 @@ cl_command_queue clg_context_queue(const clg_context *ctx) { return ctx->queue; 
 clg_device_facts clg_context_facts(clg_context *ctx)
 {
     clg_device_facts facts = ctx->device.facts;
+    facts.as_listed = &ctx->device.facts;
     facts.capabilities &= ~atomic_load(&ctx->failed_capabilities);
     const clg_tuning *tuning = atomic_load(&ctx->tuning);
     if (tuning) facts.tuned = tuning->products, facts.tuned_count = tuning->count;

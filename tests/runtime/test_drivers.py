@@ -97,3 +97,9 @@ def test_a_failed_build_names_pocls_cache(run_python, tmp_path):
     if result.returncode <= 0:
         pytest.skip("this PoCL repairs the file, or aborts")
     assert "DeviceError" in result.stderr and "set POCL_CACHE_DIR" in result.stderr
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("pose", ["few_registers", "h100"])
+def test_packed_weights_outlast_a_change_of_plan(run_with_shim, pose):
+    assert run_with_shim("replanned_layer.py", pose) == ["True"] * 2

@@ -95,7 +95,9 @@ clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t
     if (!clg_byte_arithmetic(format) || w->layout.blocks_down > 1)
         return clg_fail(err, CLG_INVALID,
                         "a product of bytes takes 8-bit integers or FP8, with one scale per column");
-    CLG_TRY(clg_choose_prepared_layout(facts, format->dtype, CLG_FAST, &values.layout, err));
+    /* The plan that packs and those that multiply must agree, whatever each has found out. */
+    const clg_device_facts *lasting = facts->as_listed ? facts->as_listed : facts;
+    CLG_TRY(clg_choose_prepared_layout(lasting, format->dtype, CLG_FAST, &values.layout, err));
     w->prepared = values;
     w->layout.column_scales_at = clg_round_up((int64_t)clg_tensor_extent_bytes(&values), CLG_SPAN_ALIGNMENT);
     w->column_zeros_at = w->layout.column_scales_at + column_array_bytes(w);

@@ -15,6 +15,7 @@ POSES = {
     # Small work-groups lead to the kernels that a CPU runtime builds fastest.
     "small_gpu": {"device_type": GPU, "max_group_size": 16},
     "rdna2": {"device_type": GPU, "device_name": b"gfx1030"},
+    "few_registers": {"device_type": GPU, "kernel_group_size": 16},
     "h100": {"device_type": GPU, "poses_as_h100": True},
 }
 
@@ -33,6 +34,7 @@ class State(ctypes.Structure):
                 "max_group_size",
                 "floats_per_vector",
                 "compute_units",
+                "kernel_group_size",
                 "poses_as_h100",
                 "builds_one_program",
                 "live_objects",

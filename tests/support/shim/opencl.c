@@ -29,7 +29,8 @@ static uintptr_t value(const call *c, int index) { return c->arguments[index].va
 
 static bool has_ptx(const char *source)
 {
-    return strstr(source, "#define PTX 1") || strstr(source, "#define DOT4 DOT4_DP4A");
+    return strstr(source, "#define PTX 1") || strstr(source, "#define DOT4 DOT4_DP4A") ||
+           strstr(source, ".sync.aligned");
 }
 
 static void forget(const call *c, uintptr_t object)
@@ -168,6 +169,15 @@ static cl_int pose_device(cl_device_id device, cl_uint property, size_t bytes, v
     return code;
 }
 
+static cl_int pose_kernel(cl_kernel kernel, cl_device_id device, cl_uint property, size_t bytes, void *out,
+                          size_t *bytes_out)
+{
+    const cl_int code = driver.clGetKernelWorkGroupInfo(kernel, device, property, bytes, out, bytes_out);
+    if (shim.kernel_group_size && property == CL_KERNEL_WORK_GROUP_SIZE)
+        *(size_t *)out = (size_t)shim.kernel_group_size;
+    return code;
+}
+
 static cl_int pose_platform(cl_platform_id id, cl_uint property, size_t bytes, void *out, size_t *bytes_out)
 {
     const cl_int code = driver.clGetPlatformInfo(id, property, bytes, out, bytes_out);
@@ -212,6 +222,7 @@ void *shim_wrap_opencl(const char *name, void *symbol)
     real = driver;
     real.clGetDeviceInfo = pose_device;
     real.clGetPlatformInfo = pose_platform;
+    real.clGetKernelWorkGroupInfo = pose_kernel;
     real.clCreateProgramWithSource = pose_source;
     real.clReleaseProgram = pose_release;
     real.clBuildProgram = pose_compiler;

@@ -15,6 +15,7 @@ typedef struct {
     int64_t device_type;                      /* replaces the driver's answer, unless 0 */
     int64_t max_buffer_bytes, max_group_size; /* likewise */
     int64_t floats_per_vector, compute_units; /* likewise */
+    int64_t kernel_group_size;                /* likewise, for each built kernel */
     int64_t poses_as_h100;                    /* with a compiler that refuses PTX */
     int64_t builds_one_program;               /* and hands it out for every source, so nothing may be run */
     int64_t live_objects, live_buffer_bytes, live_blocks;
