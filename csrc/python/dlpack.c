@@ -192,7 +192,7 @@ static PyObject *to_dlpack(PyObject *Py_UNUSED(module), PyObject *args)
     exported *self = malloc(sizeof *self);
     if (!self) return PyErr_NoMemory();
     self->array = Py_NewRef(array);
-    const bool is_resident = Py_IS_TYPE(array, &DeviceArrayType);
+    const bool is_resident = Py_IS_TYPE(array, device_array_type);
     const int status = describe_export(self, &tensor);
     if (is_versioned)
         self->versioned =

@@ -32,7 +32,7 @@ static PyObject *vectors_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
         parse_choice(name, "Index: metric", metrics, COUNT(metrics), &metric) < 0)
         return NULL;
     Device *device = open_device(selector);
-    Vectors *self = device ? (Vectors *)type->tp_alloc(type, 0) : NULL;
+    Vectors *self = device ? (Vectors *)PyType_GenericAlloc(type, 0) : NULL;
     if (!self) return NULL;
     self->device = device;
     clg_error err;
@@ -44,7 +44,7 @@ static PyObject *vectors_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 static void vectors_dealloc(Vectors *self)
 {
     clg_index_destroy(self->index);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static int check_is_idle(const Vectors *self)
@@ -240,22 +240,29 @@ static PyObject *get_nbytes(Vectors *self, void *Py_UNUSED(closure))
 
 static PyObject *get_device(Vectors *self, void *Py_UNUSED(closure)) { return Py_NewRef(self->device); }
 
-static PyTypeObject VectorsType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "clgemm._core.Vectors",
-    .tp_basicsize = sizeof(Vectors),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = vectors_new,
-    .tp_dealloc = (destructor)vectors_dealloc,
-    .tp_methods = (PyMethodDef[]){{"add", (PyCFunction)vectors_add, METH_VARARGS, NULL},
-                                  {"search", (PyCFunction)vectors_search, METH_VARARGS, NULL},
-                                  {"summary", (PyCFunction)vectors_summary, METH_VARARGS, NULL},
-                                  {"read", (PyCFunction)vectors_read, METH_VARARGS, NULL},
-                                  {"truncate", (PyCFunction)vectors_truncate, METH_O, NULL},
-                                  {0}},
-    .tp_getset = (PyGetSetDef[]){{"count", (getter)get_count, NULL, NULL, NULL},
-                                 {"nbytes", (getter)get_nbytes, NULL, NULL, NULL},
-                                 {"device", (getter)get_device, NULL, NULL, NULL},
-                                 {0}},
+static PyMethodDef methods[] = {
+    {"add", (PyCFunction)vectors_add, METH_VARARGS, NULL},
+    {"search", (PyCFunction)vectors_search, METH_VARARGS, NULL},
+    {"summary", (PyCFunction)vectors_summary, METH_VARARGS, NULL},
+    {"read", (PyCFunction)vectors_read, METH_VARARGS, NULL},
+    {"truncate", (PyCFunction)vectors_truncate, METH_O, NULL},
+    {0},
 };
 
-int add_index(PyObject *module) { return PyModule_AddType(module, &VectorsType); }
+static PyGetSetDef properties[] = {
+    {"count", (getter)get_count, NULL, NULL, NULL},
+    {"nbytes", (getter)get_nbytes, NULL, NULL, NULL},
+    {"device", (getter)get_device, NULL, NULL, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, vectors_new}, {Py_tp_dealloc, vectors_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0},
+};
+static const PyType_Spec spec = {"clgemm._core.Vectors", sizeof(Vectors), .slots = slots};
+
+int add_index(PyObject *module)
+{
+    static PyTypeObject *vectors_type;
+    return add_type(module, &spec, NULL, &vectors_type);
+}
