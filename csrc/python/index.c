@@ -257,7 +257,11 @@ static PyGetSetDef properties[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, vectors_new}, {Py_tp_dealloc, vectors_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0},
+    {Py_tp_new, vectors_new},
+    {Py_tp_dealloc, vectors_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0},
 };
 static const PyType_Spec spec = {"clgemm._core.Vectors", sizeof(Vectors), .slots = slots};
 

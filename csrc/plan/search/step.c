@@ -1,17 +1,11 @@
 /* One step of a search, as a chain: make the queries ready, multiply into the maxima of chunks, list the best
  * chunks, and score their vectors directly. kernels/search/rescore.cl explains it. */
 #include <math.h>
-#include <stdlib.h> /*KNOB*/
 
 #include "plan/product/epilogue.h"
 #include "plan/quant/rows.h"
 #include "plan/search/store.h"
 #include "plan/topk/topk.h"
-
-static int64_t knob(const char *name, int64_t usual)
-{
-    return getenv(name) ? atol(getenv(name)) : usual;
-} /*KNOB*/
 
 static const clg_kernel_source rescore_sources[2] =
     CLG_STORE_SOURCES("rescore", "topk/keys.cl", "topk/binary_heap.cl", "topk/bitonic_sort.cl",
@@ -19,6 +13,8 @@ static const clg_kernel_source rescore_sources[2] =
 
 /* The longest chunks: where no engine joins runs, and where one does. */
 enum { SHORT_CHUNK = 16, LONG_CHUNK = 32 };
+/* How many of a vector's pieces a GPU's work-item loads before it uses the first. */
+enum { BURST_PIECES = 8 };
 
 typedef struct {
     clg_plan *plan;
@@ -120,7 +116,7 @@ static clg_ref reserve_per_query(const step *self, int64_t count, clg_dtype dtyp
 static bool wants_long_chunks(const clg_store *store, int64_t listed)
 {
     const int64_t vector_bytes = store->bytes / store->capacity;
-    return knob("SEARCH_LONG", listed * LONG_CHUNK * clg_max(vector_bytes, 4) <= 2 * store->count);
+    return listed * LONG_CHUNK * clg_max(vector_bytes, 4) <= 2 * store->count;
 }
 
 static clg_status list_chunks(step *self, int64_t listed, clg_error *err)
@@ -130,7 +126,6 @@ static clg_status list_chunks(step *self, int64_t listed, clg_error *err)
     rescore_params *params = &self->params;
     self->maxima.wants_long_chunks = wants_long_chunks(self->store, listed);
     CLG_TRY(multiply(self, err));
-    if (knob("SEARCH_STOP", 0) == 1) return CLG_OK; /*KNOB*/
     clg_tensor whole_chunks = {
         clg_tensor_dense(real, 2, (int64_t[]){self->rows, self->store->count / maxima->chunk_columns}),
         maxima->data};
@@ -166,8 +161,7 @@ static void rescore(step *self)
     const clg_dtype real = clg_score_dtype(store);
     const clg_tensor *queries = &self->queries.values;
     rescore_params *params = &self->params;
-    const int group_size =
-        facts->mishandles_barrier_loops ? 1 : (int)knob("SEARCH_GROUP", clg_default_group_size(facts));
+    const int group_size = facts->mishandles_barrier_loops ? 1 : clg_default_group_size(facts);
     const int lanes = clg_store_lanes(facts, store, 1 << params->chunk_shift);
     const bool is_wide = real == CLG_FLOAT64 || params->earlier + store->count > INT32_MAX;
     clg_dispatch *dispatch =
@@ -175,7 +169,7 @@ static void rescore(step *self)
     clg_define_type(dispatch, "QUERY_T", queries->info.dtype);
     clg_define_keys(dispatch, real, is_wide, 4);
     clg_define_int(dispatch, "LOCAL_CAPACITY", place_entries(self, group_size, is_wide ? 16 : 8));
-    clg_define_int(dispatch, "BURST", group_size == 1 ? 1 : knob("SEARCH_AHEAD", 8));
+    clg_define_int(dispatch, "BURST", group_size == 1 ? 1 : BURST_PIECES);
 
     const clg_matrix rows = clg_matrix_of(queries, false, &(clg_batches){0});
     params->store = clg_define_store(self->plan, dispatch, store, lanes);
@@ -230,7 +224,6 @@ static clg_status plan_step(const clg_device_facts *facts, const void *descripti
     /* A product pays only if it rules most vectors out. */
     const int64_t listed = rounds ? 2 * desc->k + SPARE_FOR_ROUNDING : desc->k + SPARE_CHUNKS;
     if (2 * listed * SHORT_CHUNK <= store->count) CLG_TRY(list_chunks(&self, listed, err));
-    if (knob("SEARCH_STOP", 0)) return CLG_OK; /*KNOB*/
     rescore(&self);
     return CLG_OK;
 }
