@@ -74,9 +74,10 @@ def test_every_compiler_gives_the_parameters_one_size():
     ("layer", "allowed"),
     [
         ("include", {"clgemm"}),
-        ("base", {"clgemm", "base", "common"}),
+        ("base", {"clgemm", "base", "common", "search"}),
         ("plan", {"clgemm", "base", "plan"}),
-        ("runtime", {"clgemm", "base", "runtime"}),
+        ("targets", {"clgemm", "base", "targets"}),
+        ("runtime", {"clgemm", "base", "targets", "runtime"}),
         ("ops", {"clgemm", "base", "plan", "runtime", "ops"}),
         ("python", {"clgemm"}),
     ],

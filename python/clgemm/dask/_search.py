@@ -41,9 +41,9 @@ def search(
     options = {"k": k, "device": for_workers(device)}
     rows = Varying(asked if asked.ndim == 2 else asked[np.newaxis], (ROWS, COLUMNS))
     if isinstance(base, QuantizedArray):
-        dtype, cuts = np.float32, base.shape[:1]
+        dtype, cuts = "float32", base.shape[:1]
     else:
-        dtype = np.float64 if base.dtype.name == "float64" else np.float32
+        dtype = "float64" if base.dtype.name == "float64" else "float32"
         base = Varying(base, (K, COLUMNS))
         cuts = common_chunks([base], K)
 
