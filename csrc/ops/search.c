@@ -8,8 +8,8 @@
 
 struct clg_search {
     clg_search_desc desc;
-    bool is_aligned;     /* the first query is */
-    int64_t rows, block; /* the queries, and those of one step */
+    bool is_aligned;           /* the first query is */
+    int64_t rows, block, rest; /* the queries, those of one step, and those of a shorter last one */
     clg_summary summary;
     int64_t op_count;
     clg_operator *ops[]; /* for each segment: that of a whole block, and that of a shorter last one */
@@ -63,7 +63,7 @@ static clg_search_step_desc describe_step(const clg_search *search, const clg_st
 
 static int64_t step_rows(const clg_search *search, int64_t op)
 {
-    return op % 2 ? search->rows % search->block : search->block;
+    return op % 2 ? search->rest : search->block;
 }
 
 /* Plans every step for the summary, and with `builds` configures it. */
@@ -102,6 +102,7 @@ static clg_status choose_block(const clg_index *index, clg_search *search, clg_e
         const int64_t unit = most >= TILE_ROWS ? TILE_ROWS : 1,
                       blocks = clg_ceil_div(search->rows, most / unit * unit);
         search->block = clg_min(clg_round_up(clg_ceil_div(search->rows, blocks), unit), search->rows);
+        search->rest = search->rows % search->block;
         const clg_status status = plan_steps(index, search, false, err);
         const int64_t bytes = status == CLG_OK ? (int64_t)search->summary.workspace_bytes : 2 * allowed_bytes;
         if ((status != CLG_OK && status != CLG_NO_MEMORY) || bytes <= allowed_bytes || search->block == 1)
