@@ -95,12 +95,12 @@ static int parse_conv2d(call *self, PyObject *args, PyObject *kwargs)
 static int parse_quant_conv2d(call *self, PyObject *args, PyObject *kwargs)
 {
     clg_quant_conv2d_desc *desc = &self->request.desc.quant_conv2d;
-    PyObject *own = kwargs ? PyDict_GetItemString(kwargs, "convolution") : NULL, *window;
+    PyObject *own = PyMapping_GetItemString(kwargs, "convolution"), *window;
     int gives_sums;
-    if (!own) return fail(PyExc_TypeError, "quant.conv2d: the keyword `convolution` is missing");
-    if (!PyArg_Parse(own, "(Op)", &window, &gives_sums) ||
-        parse_window(window, self->request.operation->name, &desc->window) < 0)
-        return -1;
+    const bool is_parsed = own && PyArg_Parse(own, "(Op)", &window, &gives_sums) &&
+                           parse_window(window, self->request.operation->name, &desc->window) == 0;
+    Py_XDECREF(own);
+    if (!is_parsed) return -1;
     desc->gives_sums = gives_sums;
     PyObject *rest = PyDict_Copy(kwargs);
     const int status = rest && PyDict_DelItemString(rest, "convolution") == 0

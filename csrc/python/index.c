@@ -89,7 +89,10 @@ static clg_status execute(job *self, clg_error *err)
     if (status == CLG_OK) status = self->run(self, err);
     for (int i = OUT; i < ARRAYS && status == CLG_OK; i++)
         status = fetch_operand(&self->arrays[i], device, err);
-    if (status != CLG_OK) clg_context_finish(device->ctx, NULL);
+    if (status != CLG_OK)
+        clg_context_finish(device->ctx, NULL);
+    else if (self->arrays[INPUT_A].host && !self->arrays[OUT].host)
+        status = clg_context_finish(device->ctx, err);
     for (int i = 0; i < ARRAYS; i++)
         if (self->arrays[i].host) unplace_operand(&self->arrays[i], device);
     return status;
