@@ -25,7 +25,9 @@ static clg_status open_queue(clg_context *ctx, clg_error *err)
     ctx->context = device->cl.clCreateContext(properties, 1, &device->id, NULL, NULL, &code);
     CLG_TRY(clg_check_cl(code, "clCreateContext", err));
     ctx->queue = device->cl.clCreateCommandQueue(ctx->context, device->id, 0, &code);
-    return clg_check_cl(code, "clCreateCommandQueue", err);
+    CLG_TRY(clg_check_cl(code, "clCreateCommandQueue", err));
+    clg_pin_workers(ctx);
+    return CLG_OK;
 }
 
 static clg_status share_queue(clg_context *ctx, cl_context context, cl_command_queue queue, clg_error *err)

@@ -59,6 +59,9 @@ clg_status clg_ask_to_stop(const clg_interrupt *interrupt, clg_error *err);
 /* A blocking call has returned that began when ctx->enqueued_ns had this value. */
 void clg_note_finished(clg_context *ctx, int64_t enqueued_ns);
 
+/* Only for speed, so it may do nothing, and reports nothing. */
+void clg_pin_workers(const clg_context *ctx);
+
 void clg_empty_pool(clg_context *ctx);
 /* A driver may put off allocating until a buffer's first use, and fail only then. Emptying the pool gives the
  * next attempt its memory. Returns `status`. */

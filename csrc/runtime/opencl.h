@@ -94,6 +94,8 @@ typedef struct _cl_event *cl_event;
     X(clEnqueueUnmapMemObject, 58, cl_int, cl_command_queue, cl_mem, void *, cl_uint, const cl_event *, cl_event *) \
     X(clEnqueueNDRangeKernel, 59, cl_int, cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *, \
       const size_t *, cl_uint, const cl_event *, cl_event *) \
+    X(clEnqueueNativeKernel, 61, cl_int, cl_command_queue, void (*)(void *), void *, size_t, cl_uint, const cl_mem *, \
+      const void **, cl_uint, const cl_event *, cl_event *) \
     X(clEnqueueMarkerWithWaitList, 105, cl_int, cl_command_queue, cl_uint, const cl_event *, cl_event *)
 /* clang-format on */
 

@@ -37,6 +37,10 @@ typedef struct {
 bool clg_start_thread(clg_thread *thread);
 void clg_join_thread(clg_thread *thread);
 int clg_processor_count(void);
+/* How many the calling thread may run on, or 0 where threads are not pinned. */
+int clg_pinnable_processors(void);
+/* Keeps the calling thread on one of those, counted from 0. */
+void clg_pin_thread(int place);
 /* The stack of a thread whose maker names no size. */
 size_t clg_thread_stack_bytes(void);
 /* UINT64_MAX on a system that never grants more memory than it has. */

@@ -1,7 +1,9 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include "runtime/system.h"
 
 #ifndef _WIN32
 #include <dlfcn.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -28,6 +30,26 @@ bool clg_start_thread(clg_thread *thread)
 }
 void clg_join_thread(clg_thread *thread) { pthread_join(thread->handle, NULL); }
 int clg_processor_count(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
+
+#ifdef __linux__
+int clg_pinnable_processors(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
+}
+
+void clg_pin_thread(int place)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    for (int processor = 0; processor < CPU_SETSIZE; processor++)
+        if (CPU_ISSET(processor, &allowed) && place-- != 0) CPU_CLR(processor, &allowed);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int clg_pinnable_processors(void) { return 0; }
+void clg_pin_thread(int place) { (void)place; }
+#endif
 
 size_t clg_thread_stack_bytes(void)
 {

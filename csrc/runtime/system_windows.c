@@ -33,6 +33,8 @@ void clg_join_thread(clg_thread *thread)
 }
 
 int clg_processor_count(void) { return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
+int clg_pinnable_processors(void) { return 0; }
+void clg_pin_thread(int place) { (void)place; }
 size_t clg_thread_stack_bytes(void) { return 1 << 20; }
 uint64_t clg_physical_memory_bytes(void) { return UINT64_MAX; }
 

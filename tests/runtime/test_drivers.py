@@ -1,5 +1,6 @@
 """Finding drivers, choosing among them, and the advice when one is of no use."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -103,3 +104,21 @@ def test_a_failed_build_names_pocls_cache(run_python, tmp_path):
 @pytest.mark.parametrize("pose", ["few_registers", "h100"])
 def test_packed_weights_outlast_a_change_of_plan(run_with_shim, pose):
     assert run_with_shim("replanned_layer.py", pose) == ["True"] * 2
+
+
+PROCESSORS_OF_THREADS = """import os
+masks = {int(thread): os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")}
+print(len(masks[os.getpid()]), *sorted(min(mask) for mask in masks.values() if len(mask) == 1))"""
+
+
+@only_pocl
+@pytest.mark.parametrize("variable", [None, "POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT"])
+def test_pocls_workers_are_pinned_unless_the_user_has_chosen(run_python, monkeypatch, variable):
+    monkeypatch.delenv("POCL_AFFINITY", raising=False)
+    allowed = sorted(os.sched_getaffinity(0))
+    if not 1 < len(allowed) == clgemm.default_device()._details["compute_units"]:
+        pytest.skip("PoCL does not have one worker for each of several processors")
+    if variable:
+        monkeypatch.setenv(variable, "0" if variable == "POCL_AFFINITY" else "1")
+    _, found = run_python("-c", PRODUCT + PROCESSORS_OF_THREADS).stdout.splitlines()
+    assert list(map(int, found.split())) == [len(allowed), *([] if variable else allowed)]
