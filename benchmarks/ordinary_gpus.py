@@ -28,8 +28,9 @@ def _fastest(
     function: Callable[..., Any], arguments: list[tuple[Any, ...]], kernels: Iterable[str]
 ) -> Contender:
     contenders = [Contender(functools.partial(function, kernel=kernel), arguments) for kernel in kernels]
+    # A first call builds its kernel, and packs its copy of the weights.
     for contender in contenders:
-        contender.result()
+        contender.sample(len(arguments))
     return fastest_first(contenders)[0]
 
 
