@@ -69,6 +69,7 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     dispatch->launch.first_group_at = offsetof(matmul_params, first_group);
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
     clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
+    if (facts->calls_llvm_prefetch) clg_define_int(dispatch, "CALLS_LLVM_PREFETCH", 1);
     if (facts->capabilities & facts->target->prelude_needs) {
         dispatch->preamble[0] = facts->target->prelude;
         clg_define(dispatch, "HAS_PRELUDE", "");

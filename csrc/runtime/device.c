@@ -214,6 +214,8 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         facts->vector_bytes =
             (int)clg_clamp(4L * query_uint(of, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16, 64);
         facts->calls_intrinsics = calls_intrinsics(info);
+        facts->calls_llvm_prefetch =
+            facts->calls_intrinsics && strtol(info->driver_version, NULL, 10) >= 2026;
         facts->capabilities = cpu_capabilities(facts);
         facts->byte_vector_bytes = byte_vector_bytes(facts);
         /* It depends on the LLVM that PoCL was built with. Ubuntu's PoCL 5.0 crashes. */
