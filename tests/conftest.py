@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmpipe
 import numpy as np
 import pytest
 import shim
@@ -83,8 +84,10 @@ def fail_if_a_tool_is_missing(report, config):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
+def pytest_runtest_call(item):
     """Mesa's llvmpipe has small work-groups, short loops and no float64. What needs more is refused."""
+    if (why := llvmpipe.why_unfit(item.name)) and clgemm.default_device().name.startswith("llvmpipe"):
+        pytest.skip(f"llvmpipe: {why}")
     try:
         return (yield)
     except (ValueError, TypeError) as error:

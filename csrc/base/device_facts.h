@@ -13,7 +13,7 @@ typedef struct clg_device_facts {
     bool calls_intrinsics;         /* kernels may call LLVM's intrinsics by name */
     bool calls_llvm_prefetch;      /* whose name depends on the version of LLVM */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
-    int64_t longest_loop;          /* beyond which the device may stop one early; 0 for none */
+    int64_t longest_loop;          /* turns of a work-item's loops, after which they may end early; or 0 */
     int max_group_size;
     int64_t local_bytes;
     const clg_tuned_product *tuned;

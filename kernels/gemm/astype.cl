@@ -59,14 +59,15 @@ INLINE bits_run from_integers(bits_run bits, const cast_params p)
     return BITS_OF(to_floats(p.dst_type == CAST_FLOAT32 ? magnitude : keep_24_bits(magnitude))) | sign << 31;
 }
 
-/* Towards zero. Between -2^63 and 2^64, what the type cannot hold then wraps. */
-#define TO_INTEGERS(x, is_huge) (is_huge ? to_bits(x) : as_bits(to_longs(x)))
+/* Towards zero. Between -2^63 and 2^64, what the type cannot hold then wraps. Mesa's conversion to ulong
+ * is wrong from 2^63 on. */
+#define TO_INTEGERS(x) as_bits(to_longs(x >= 0x1p63f ? x - 0x1p64f : x))
 
 INLINE bits_run from_floats(bits_run bits, const cast_params p)
 {
     const floats x = decode(p.src_type, bits);
     if (p.dst_type == CAST_BOOL) return min(BITS_OF(x) << 33, 1UL);
-    if (p.dst_type < CAST_FLOAT32) return TO_INTEGERS(x, to_longs(x >= 0x1p63f));
+    if (p.dst_type < CAST_FLOAT32) return TO_INTEGERS(x);
 #if HAS_FLOAT64
     if (p.dst_type == CAST_FLOAT64) return as_bits(to_doubles(x));
 #endif
@@ -78,7 +79,7 @@ INLINE bits_run from_doubles(bits_run bits, const cast_params p)
 {
     const doubles x = as_doubles(bits);
     if (p.dst_type == CAST_BOOL) return min(bits << 1, 1UL);
-    if (p.dst_type < CAST_FLOAT32) return TO_INTEGERS(x, x >= 0x1p63);
+    if (p.dst_type < CAST_FLOAT32) return TO_INTEGERS(x);
     if (p.dst_type == CAST_FLOAT64) return bits;
     const floats nearest = to_floats(x);
     if (p.dst_type == CAST_FLOAT32) return BITS_OF(nearest);

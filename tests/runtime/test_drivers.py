@@ -63,6 +63,13 @@ print(clgemm.Gemm.validate(x, x).message, clgemm.TopK.validate(x, 1, kernel="sin
     assert result.stdout.count("llvmpipe (mock) cuts long loops short") == 2, result.stderr
 
 
+def test_llvmpipe_sorts_where_a_selection_could_be_cut_short(run_with_mock):
+    script = """x = clgemm.TensorInfo((10_000,), "float32")
+print(clgemm.TopK.validate(x, 200, kernel="select").message, clgemm.TopK(x, 200).kernel.name)"""
+    result = run_with_mock(script, MOCK_NAME="llvmpipe (mock)", CLGEMM_DEVICE="mock")
+    assert result.stdout.endswith("cuts long loops short radix_sort_group\n"), result.stderr
+
+
 @only_pocl
 def test_a_second_copy_of_a_runtime_is_left_out_by_name(run_python, built, tmp_path):
     copy = shutil.copy(built("libmock_driver.so"), tmp_path / "libpocl.so.2")

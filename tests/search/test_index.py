@@ -233,3 +233,10 @@ def test_format_1_opens():
     index = restore(1, "Index", {"metric": "l2", "parts": [("float32", (2, 1), 32, b"\0\0\x80?\0\0\x80@")]})
     assert repr(index) == f"<Index (2, 1) float32, by l2, on {index.device.name}>"
     assert_same_results(index.search(np.float32([3]), 2), [np.float32([1, 4]), np.int64([1, 0])])
+
+
+def test_a_large_k_where_every_vector_beats_all_before_it():
+    vectors = np.arange(30_000, 0, -1, dtype=np.float32)[:, None]
+    found = clgemm.Index(vectors, "l2").search([0], 1000)
+    assert found.indices.tolist() == list(range(29_999, 28_999, -1))
+    assert found.values.tolist() == [i * i for i in range(1, 1001)]

@@ -1,5 +1,6 @@
 /* One step of a search, as a chain: make the queries ready, multiply into the maxima of chunks, list the best
  * chunks, and score their vectors directly. kernels/search/rescore.cl explains it. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "plan/product/epilogue.h"
@@ -219,6 +220,11 @@ static clg_status plan_step(const clg_device_facts *facts, const void *descripti
         .chunk_shift = clg_ceil_log2(SHORT_CHUNK),
         .sum_error = ldexpf((float)(store->depth + ROUNDINGS_BESIDE_SUMS), -clg_traits_of(real)->digits),
         .operand_error = rounds ? ldexpf(ROUNDINGS, -clg_traits_of(CLG_BFLOAT16)->digits) : 0};
+    const int64_t most = facts->longest_loop / 32;
+    if (most && clg_max(desc->k, store->depth) > most)
+        return clg_fail(err, CLG_INVALID,
+                        "%s cuts long loops short, and takes a k and a d of at most %" PRId64,
+                        facts->info.name, most);
     CLG_TRY(use_tensors(&self, err));
     prepare_queries(&self);
     /* A product pays only if it rules most vectors out. */

@@ -116,6 +116,10 @@ int64_t clg_largest_capacity(const clg_device_facts *facts, const clg_store *sto
     if (store->kind == STORED_AS_WEIGHTS && !facts->target->is_serial &&
         !clg_suits_tensor_cores(facts, store))
         most = clg_min(most, EXPANDED_BYTES / (clg_round_up(store->depth, 64) * (int64_t)sizeof(float)));
+    /* A work-item may have to score and sort its share of all the vectors. How small its group is
+     * shows only once the kernel is built. */
+    enum { SORTING_TURNS = 128, FEWEST_ITEMS = 16 };
+    if (facts->longest_loop) most = facts->longest_loop / (store->depth + SORTING_TURNS) * FEWEST_ITEMS;
     clg_store unit = *store;
     clg_set_capacity(&unit, CLG_STORE_UNIT);
     const int64_t room_bytes = clg_min((int64_t)facts->info.max_buffer_bytes, (int64_t)8 << 30);

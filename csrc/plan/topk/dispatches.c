@@ -99,6 +99,13 @@ static void add_level(clg_topk_job *job, int shift)
                    "TEAM", team);
 }
 
+int64_t clg_topk_rows_per_item(const clg_topk_job *job)
+{
+    const int64_t groups_wanted = job->facts->info.compute_units * (is_serial(job) ? 8L : 64L);
+    const int64_t rows_worth_a_group = is_serial(job) ? clg_ceil_div(1 << 14, job->params.n) : 1;
+    return clg_max(clg_ceil_div(job->params.rows, groups_wanted), rows_worth_a_group);
+}
+
 void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
 {
     topk_params *params = &job->params;
@@ -107,10 +114,7 @@ void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
     params->chunk_shift[0] = shift;
     params->level_length[1] = clg_ceil_div(params->n, (int64_t)1 << shift);
     if (spreads) add_level(job, shift);
-    const int64_t units = job->facts->info.compute_units;
-    const int64_t rows_worth_a_group = is_serial(job) ? clg_ceil_div(1 << 14, params->n) : 1;
-    const int64_t rows_per_group =
-        clg_max(clg_ceil_div(params->rows, units * (is_serial(job) ? 8 : 64)), rows_worth_a_group);
+    const int64_t rows_per_group = clg_topk_rows_per_item(job);
     const int64_t groups = clg_ceil_div(params->rows, rows_per_group);
     params->rows_per_group = (int)clg_min(rows_per_group, INT32_MAX);
     /* Whole cache lines, and one between neighbours, so that cores do not contend for their heaps. */
@@ -179,7 +183,9 @@ void clg_plan_radix_sort(clg_topk_job *job)
     const int64_t parts_wanted =
         clg_ceil_div(job->facts->info.compute_units * (is_serial(job) ? 4L : 32L), params->rows);
     /* Ctrl-C waits for a part. */
-    params->part_length = clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, 1 << 20);
+    const int64_t longest_part = job->facts->longest_loop ? job->facts->longest_loop : 1 << 20;
+    params->part_length =
+        clg_clamp(clg_round_up(clg_ceil_div(params->n, parts_wanted), 256), 1024, longest_part);
     params->parts = clg_ceil_div(params->n, params->part_length);
     params->counts_at = reserve_per_row(job, params->parts * DIGITS, index_bytes(job));
     params->totals_at = reserve_per_row(job, DIGITS, index_bytes(job));

@@ -42,6 +42,18 @@ static clg_family best_family(const clg_topk_job *job)
     return n <= 8192 || k > n / 32 ? CLG_TOPK_SINGLE : CLG_TOPK_SELECT;
 }
 
+/* Whether the loops of a work-item could, all together, take more turns than the device allows. A group's
+ * sort never does, since its parts are bounded. */
+static bool may_loop_too_long(const topk_variant *variant, const clg_topk_job *job)
+{
+    const topk_params *params = &job->params;
+    if (!job->facts->longest_loop || (variant->in_groups && variant->family == CLG_TOPK_RADIX_SORT))
+        return false;
+    const int64_t rows = variant->in_groups ? 1 : clg_topk_rows_per_item(job);
+    const int turns_per_value = 2 * clg_ceil_log2(clg_max(params->k, 1)) + 6;
+    return clg_mul(clg_mul(rows, params->n), turns_per_value) > job->facts->longest_loop;
+}
+
 static clg_status choose(const clg_topk_job *job, const clg_kernel *request, const topk_variant **chosen,
                          clg_error *err)
 {
@@ -67,11 +79,14 @@ static clg_status choose(const clg_topk_job *job, const clg_kernel *request, con
             err, CLG_INVALID,
             "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
             (int)sizeof request->name, request->name);
-    if (job->facts->longest_loop && job->params.n > job->facts->longest_loop && !(*chosen)->in_groups)
+    const bool is_forced = request->name[0] || request->family;
+    if (may_loop_too_long(*chosen, job) && !is_forced)
+        return choose(job, &(clg_kernel){.family = CLG_TOPK_RADIX_SORT}, chosen, err);
+    if (may_loop_too_long(*chosen, job))
         return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s cuts long loops short",
                         (*chosen)->name, job->facts->info.name);
     const char *reason = job->plan->checks_only ? NULL : why_unfit(*chosen, job->facts, job->params.k);
-    if (reason && !request->name[0] && !request->family)
+    if (reason && !is_forced)
         *chosen = &variants[0];
     else if (reason)
         return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s", (*chosen)->name, reason);
