@@ -8,6 +8,7 @@ UNFIT = {
     "it takes no product that is long enough": """test_spans_and_descriptions test_long_work
         test_a_long_product_is_interrupted""",
     "it flushes subnormal numbers": "test_rows_are_quantized_bit_for_bit",
+    "it keeps an index in many small buffers": "test_adding_one_at_a_time_seldom_copies",
     "it is a last resort itself": "test_only_a_sound_gpu_outranks_a_working_device",
     "its driver keeps references, and has codes, of its own": """test_a_limit_on_the_address_space
         test_our_pool_leaves_exported_memory_alone""",
