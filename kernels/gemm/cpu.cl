@@ -6,9 +6,10 @@
  * it fetches what it will need next.
  *
  * Compile time: those of cache_blocks.cl, patch_words.cl and store_down.cl; B_IN_PLACE; ROOM_BYTES, for the
- * copies and the sums. Run time:     A's strides; B's, which for packed panels two vectors wide lead only to
- * a panel's rows; the block's size, in whole steps of K. Edges:        terms past the last read as zero. Rows
- * and columns past the last are dropped. */
+ *               copies and the sums.
+ * Run time:     A's strides; B's, which for packed panels two vectors wide lead only to a panel's rows; the
+ *               block's size, in whole steps of K.
+ * Edges:        terms past the last read as zero. Rows and columns past the last are dropped. */
 
 /* For the last rows of a block. */
 #define SHORT_TILE_ROWS 4

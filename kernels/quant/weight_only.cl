@@ -3,7 +3,8 @@
  * turn; their sums are added in a fixed order at the end. On a CPU one work-item takes all the steps.
  *
  * Compile time: those of float_steps.cl or code_steps.cl; STEP_TERMS, which lie in one block; ITEMS_ACROSS,
- * the work-items that take the same steps. Edges:        rows clamp to m - 1, and the weights are padded. */
+ *               the work-items that take the same steps.
+ * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #define SLICES (GROUP_SIZE / ITEMS_ACROSS)
 
