@@ -1,6 +1,6 @@
 /* Launching the tensor-core kernels under kernels/nvidia/. */
 #include "plan/conv/conv.h"
-#include "plan/variants/variants.h"
+#include "plan/variants/portable.h"
 
 #define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "nvidia/ptx.cl", "nvidia/fragments.cl"
 #define PATCH_FILES "conv/patches.cl", "nvidia/patch_chunks.cl"
@@ -10,6 +10,12 @@ static const clg_kernel_source doubles_source = {
     "multiply_mma", {TENSOR_CORE_FILES, "nvidia/mma_doubles.cl", "nvidia/mma.cl"}, false};
 static const clg_kernel_source few_rows_source = {
     "multiply_few_rows", {TENSOR_CORE_FILES, "nvidia/few_rows.cl"}, false};
+#define TURING_FILES                                                                                         \
+    "nvidia/ptx.cl", "nvidia/turing_mma.cl", "nvidia/fragments.cl", "nvidia/mma_chunks.cl", "nvidia/mma.cl", \
+        "nvidia/turing.cl"
+static const clg_kernel_source turing_source = {"multiply_turing", {CLG_PRODUCT_FILES, TURING_FILES}, false};
+static const clg_kernel_source turing_weights_source = {
+    "multiply_turing", {CLG_WEIGHTS_FILES, "quant/column_cursor.cl", TURING_FILES}, false};
 static const clg_kernel_source wgmma_source = {"multiply_wgmma",
                                                {TENSOR_CORE_FILES, PATCH_FILES, "nvidia/hopper.cl",
                                                 "nvidia/ring.cl", "nvidia/feeders.cl", "nvidia/staging.cl",
@@ -165,7 +171,7 @@ const clg_engine clg_doubles_engine = {.fit_tile = fit_step,
                                        .add_dispatch = add_doubles_dispatch,
                                        .unit = CLG_WORK_GROUPS};
 
-static bool few_rows_reads_a(const clg_product *product)
+static bool rows_are_whole_chunks(const clg_product *product)
 {
     return rows_are_aligned(product) && is_whole_chunks(&product->a, product->k);
 }
@@ -178,12 +184,61 @@ static void add_few_rows_dispatch(clg_plan *plan, const clg_device_facts *facts,
 
 const clg_engine clg_few_rows_engine = {.fit_tile = fit_step,
                                         .b_layout = tile_b_layout,
-                                        .reads_a = few_rows_reads_a,
+                                        .reads_a = rows_are_whole_chunks,
                                         .reads_b = reads_tiles,
                                         .sums_rows = true,
                                         .add_dispatch = add_few_rows_dispatch,
                                         .unit = CLG_TENSOR_CORES,
                                         .max_k = MAX_K};
+
+static const char *turing_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                    const clg_product *product)
+{
+    (void)variant, (void)facts;
+    const clg_weights *w = product->b.quantized;
+    if (product->a_dtype == CLG_BFLOAT16) return "it does not take this dtype";
+    if (w && !w->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
+    return w && !clg_can_expand(w, product->b_dtype)
+               ? "the weights of a column span more than x's dtype holds"
+               : NULL;
+}
+
+static bool turing_rounds_weights(const clg_variant *variant, const clg_product *product)
+{
+    (void)variant;
+    return product->b.quantized != NULL;
+}
+
+static void add_turing_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    const clg_weights *w = product->b.quantized;
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, choice, w ? &turing_weights_source : &turing_source,
+                              WARP * variant->items_m * variant->items_n, RUN_IN_TILES);
+    clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
+    clg_define_int(dispatch, "TILE_M", variant->tile_m);
+    clg_define_int(dispatch, "TILE_N", variant->tile_n);
+    define_warps(dispatch, variant);
+    clg_define(dispatch, "A_PTX", clg_traits_of(product->a_dtype)->in_ptx);
+    clg_define(dispatch, "B_PTX", clg_traits_of(product->b_dtype)->in_ptx);
+    clg_define_int(dispatch, "MMA_IS_FLOAT", clg_is_float(product->a_dtype));
+    clg_define_int(dispatch, "B_HAS_PAIRS", false);
+    clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
+    if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, variant->tile_k);
+}
+
+const clg_engine clg_turing_engine = {.why_unfit = turing_why_unfit,
+                                      .fit_tile = fit_step,
+                                      .b_layout = tile_b_layout,
+                                      .reads_a = rows_are_whole_chunks,
+                                      .reads_b = reads_tiles,
+                                      .add_dispatch = add_turing_dispatch,
+                                      .rounds_weights = turing_rounds_weights,
+                                      .unit = CLG_TENSOR_CORES,
+                                      .also_weights = true,
+                                      .max_k = MAX_K};
 
 /* The rows from the first of A's first batch to the last of its last, or -1 if they are not evenly spaced. */
 static int64_t rows_spanned(const clg_product *product)
