@@ -173,26 +173,19 @@ static int make_result(const call *self, const Operator *op, int array, operand 
     return result->host || result->resident ? 0 : -1;
 }
 
-/* Needs no GIL. When it returns, the device has finished with all host memory, even after a failure. */
-static clg_status execute(call *self, const clg_operator *op, clg_span workspace, operand results[RESULTS],
-                          clg_error *err)
+clg_status execute(const Device *device, operand inputs[INPUTS], operand results[RESULTS], device_work *work,
+                   const void *opaque, clg_error *err)
 {
-    const Device *device = self->request.device;
-    clg_run_args args = {.workspace = workspace};
-    clg_parameters parameters = {0};
-    clg_span *const spans[ARRAYS] = {
-        &args.a,   &args.b,      &args.c, &parameters.scales, &parameters.zero_points, &parameters.offsets,
-        &args.dst, &args.indices};
     operand *operands[ARRAYS];
-    for (int i = 0; i < ARRAYS; i++) operands[i] = i < INPUTS ? &self->arrays[i] : &results[i - INPUTS];
-    if (has_to_wait(self)) args.interrupt = on_signal;
+    for (int i = 0; i < ARRAYS; i++) operands[i] = i < INPUTS ? &inputs[i] : &results[i - INPUTS];
+    clg_span spans[ARRAYS] = {0};
     clg_status status = CLG_OK;
     bool is_lending = false;
     for (int i = 0; i < COUNT(operands) && status == CLG_OK; i++) {
-        status = place_operand(operands[i], device, i >= INPUTS, spans[i], err);
+        status = place_operand(operands[i], device, i >= INPUTS, &spans[i], err);
         is_lending |= operands[i]->is_borrowed;
     }
-    if (status == CLG_OK) status = clg_operator_run_with(op, &args, &parameters, err);
+    if (status == CLG_OK) status = work(opaque, spans, err);
     for (int i = 0; i < RESULTS && status == CLG_OK; i++) status = fetch_operand(&results[i], device, err);
     if (status != CLG_OK)
         clg_context_finish(device->ctx, NULL);
@@ -201,6 +194,26 @@ static clg_status execute(call *self, const clg_operator *op, clg_span workspace
     for (int i = 0; i < COUNT(operands); i++)
         if (operands[i]->host) unplace_operand(operands[i], device);
     return status;
+}
+
+typedef struct {
+    const call *call;
+    const clg_operator *op;
+    clg_span workspace;
+} operator_run;
+
+static clg_status run_operator(const void *opaque, const clg_span spans[ARRAYS], clg_error *err)
+{
+    const operator_run *run = opaque;
+    clg_run_args args = {.a = spans[INPUT_A],
+                         .b = spans[INPUT_B],
+                         .c = spans[INPUT_C],
+                         .dst = spans[OUT],
+                         .indices = spans[OUT_INDICES],
+                         .workspace = run->workspace};
+    const clg_parameters parameters = parameters_in(spans);
+    if (has_to_wait(run->call)) args.interrupt = on_signal;
+    return clg_operator_run_with(run->op, &args, &parameters, err);
 }
 
 static PyObject *deliver_result(const call *self, int array, const operand *result)
@@ -243,15 +256,16 @@ PyObject *run_call(call *self, Operator *preferred)
     if (!chosen) return NULL;
     if (self->skips_c) close_operand(&self->arrays[INPUT_C]);
     operand results[RESULTS] = {0};
-    clg_span workspace = {0};
+    operator_run run = {.call = self, .op = chosen->op};
     const char *warning = clg_operator_warning(chosen->op);
     if (warning) status = PyErr_WarnEx(PyExc_RuntimeWarning, warning, 2);
     if (status == 0) status = check_workspace_size(self, chosen);
-    if (status == 0 && preferred) status = choose_workspace(self, preferred, chosen, &workspace);
+    if (status == 0 && preferred) status = choose_workspace(self, preferred, chosen, &run.workspace);
     for (int i = 0; i < INPUTS && status == 0; i++) status = copy_operand(&self->arrays[i]);
     for (int i = 0; i < RESULTS && status == 0; i++) status = make_result(self, chosen, OUT + i, &results[i]);
     if (status == 0) status = tell_links(self, BEFORE_USE);
-    if (status == 0) WITHOUT_GIL(status, execute(self, chosen->op, workspace, results, &err));
+    if (status == 0)
+        WITHOUT_GIL(status, execute(self->request.device, self->arrays, results, run_operator, &run, &err));
     if (status == 0) status = tell_links(self, AFTER_USE);
     PyObject *answer = status == 0 ? deliver(self, results) : NULL;
     for (int i = 0; i < RESULTS; i++) close_operand(&results[i]);

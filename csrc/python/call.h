@@ -125,7 +125,19 @@ struct call {
     operand arrays[ARRAYS];
 };
 
+/* What a call enqueues, given where its arrays lie on the device. */
+typedef clg_status device_work(const void *opaque, const clg_span spans[ARRAYS], clg_error *err);
+
+static inline clg_parameters parameters_in(const clg_span spans[ARRAYS])
+{
+    return (clg_parameters){spans[INPUT_SCALES], spans[INPUT_ZERO_POINTS], spans[INPUT_OFFSETS]};
+}
+
 /* call.c */
+/* Places the arrays, does the work and fetches the results. Needs no GIL. When it returns, the device has
+ * finished with all host memory, even after a failure. */
+clg_status execute(const Device *device, operand inputs[INPUTS], operand results[RESULTS], device_work *work,
+                   const void *opaque, clg_error *err);
 /* Opens the arguments, picks the device, and describes the inputs in the request. */
 int describe_call(call *self);
 /* Runs a described call, on `preferred` if that is configured for exactly these arrays. */

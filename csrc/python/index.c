@@ -12,9 +12,7 @@ typedef struct {
 typedef struct {
     Vectors *vectors;
     operand arrays[ARRAYS];
-    clg_span spans[ARRAYS];
     PyObject *owners;
-    clg_status (*run)(const void *self, clg_error *err);
     union {
         clg_vectors added;
         clg_search_desc search;
@@ -79,26 +77,7 @@ static int make_result(job *self, int array, const clg_tensor_info *info, bool i
     return result->host || result->resident ? 0 : -1;
 }
 
-/* Needs no GIL. When it returns, the device has finished with all host memory, even after a failure. */
-static clg_status execute(job *self, clg_error *err)
-{
-    const Device *device = self->vectors->device;
-    clg_status status = CLG_OK;
-    for (int i = 0; i < ARRAYS && status == CLG_OK; i++)
-        status = place_operand(&self->arrays[i], device, i >= INPUTS, &self->spans[i], err);
-    if (status == CLG_OK) status = self->run(self, err);
-    for (int i = OUT; i < ARRAYS && status == CLG_OK; i++)
-        status = fetch_operand(&self->arrays[i], device, err);
-    if (status != CLG_OK)
-        clg_context_finish(device->ctx, NULL);
-    else if (self->arrays[INPUT_A].host && !self->arrays[OUT].host)
-        status = clg_context_finish(device->ctx, err);
-    for (int i = 0; i < ARRAYS; i++)
-        if (self->arrays[i].host) unplace_operand(&self->arrays[i], device);
-    return status;
-}
-
-static int run_job(job *self, bool waits)
+static int run_job(job *self, device_work *work, bool waits)
 {
     if (waits && await_long_work(self->vectors->device) < 0) return -1;
     for (int i = 0; i < INPUTS; i++)
@@ -106,7 +85,9 @@ static int run_job(job *self, bool waits)
     DeviceArray *input = self->arrays[INPUT_A].resident;
     int status = tell_link(input, BEFORE_USE);
     self->vectors->is_busy = true;
-    if (status == 0) WITHOUT_GIL(status, execute(self, &err));
+    if (status == 0)
+        WITHOUT_GIL(status,
+                    execute(self->vectors->device, self->arrays, &self->arrays[OUT], work, self, &err));
     self->vectors->is_busy = false;
     return status < 0 ? -1 : tell_link(input, AFTER_USE);
 }
@@ -124,20 +105,19 @@ static PyObject *close_job(job *self, PyObject *answer)
     return answer;
 }
 
-static clg_status run_add(const void *opaque, clg_error *err)
+static clg_status run_add(const void *opaque, const clg_span spans[ARRAYS], clg_error *err)
 {
     const job *self = opaque;
-    const clg_span *spans = self->spans;
     clg_vectors added = self->desc.added;
     added.values = self->arrays[INPUT_A].info;
     added.data = spans[INPUT_A];
-    added.parameters = (clg_parameters){spans[INPUT_SCALES], spans[INPUT_ZERO_POINTS], spans[INPUT_OFFSETS]};
+    added.parameters = parameters_in(spans);
     return clg_index_add(self->vectors->index, &added, err);
 }
 
 static PyObject *vectors_add(Vectors *vectors, PyObject *args)
 {
-    job self = {.vectors = vectors, .run = run_add};
+    job self = {.vectors = vectors};
     PyObject *values, *format, *parameters[3];
     int repeats;
     long long more;
@@ -151,15 +131,14 @@ static PyObject *vectors_add(Vectors *vectors, PyObject *args)
     if (status == 0) status = open_input(&self, INPUT_A, values, "add", "vectors");
     for (int i = 0; i < COUNT(parameters) && status == 0; i++)
         status = open_input(&self, INPUT_SCALES + i, parameters[i], "add", "a parameter");
-    if (status == 0) status = run_job(&self, true);
+    if (status == 0) status = run_job(&self, run_add, true);
     return close_job(&self, status == 0 ? Py_NewRef(Py_None) : NULL);
 }
 
-static clg_status run_search(const void *opaque, clg_error *err)
+static clg_status run_search(const void *opaque, const clg_span spans[ARRAYS], clg_error *err)
 {
     const job *self = opaque;
-    clg_run_args args = {
-        .a = self->spans[INPUT_A], .dst = self->spans[OUT], .indices = self->spans[OUT_INDICES]};
+    clg_run_args args = {.a = spans[INPUT_A], .dst = spans[OUT], .indices = spans[OUT_INDICES]};
     if (self->arrays[OUT].host) args.interrupt = on_signal;
     return clg_search_run(self->vectors->index, &self->desc.search, &args, err);
 }
@@ -172,8 +151,7 @@ static int describe_search(job *self, PyObject *args, clg_summary *summary)
         open_input(self, INPUT_A, queries, "search", "queries") < 0)
         return -1;
     operand *input = &self->arrays[INPUT_A];
-    if (input->host && input->info.dtype == CLG_FLOAT64 && !self->vectors->device->info.has_float64)
-        convert_operand(input, CLG_FLOAT32);
+    narrow_float64(input, self->vectors->device);
     clg_search_desc *desc = &self->desc.search;
     *desc = (clg_search_desc){.queries = input->info, .k = k};
     clg_error err;
@@ -183,13 +161,13 @@ static int describe_search(job *self, PyObject *args, clg_summary *summary)
 
 static PyObject *vectors_search(Vectors *vectors, PyObject *args)
 {
-    job self = {.vectors = vectors, .run = run_search};
+    job self = {.vectors = vectors};
     clg_summary summary;
     if (describe_search(&self, args, &summary) < 0) return close_job(&self, NULL);
     const bool is_resident = self.arrays[INPUT_A].resident != NULL;
     if (make_result(&self, OUT, &summary.dst, is_resident) < 0 ||
         make_result(&self, OUT_INDICES, &summary.indices, is_resident) < 0 ||
-        run_job(&self, !is_resident) < 0)
+        run_job(&self, run_search, !is_resident) < 0)
         return close_job(&self, NULL);
     return close_job(&self, new_topk_result(result_of(&self, OUT), result_of(&self, OUT_INDICES)));
 }
@@ -202,16 +180,16 @@ static PyObject *vectors_summary(Vectors *vectors, PyObject *args)
     return close_job(&self, Py_BuildValue("sn", summary.kernel.name, (Py_ssize_t)summary.workspace_bytes));
 }
 
-static clg_status run_read(const void *opaque, clg_error *err)
+static clg_status run_read(const void *opaque, const clg_span spans[ARRAYS], clg_error *err)
 {
     const job *self = opaque;
-    return clg_index_read(self->vectors->index, self->desc.first, self->arrays[OUT].info.shape[0],
-                          self->spans[OUT], err);
+    return clg_index_read(self->vectors->index, self->desc.first, self->arrays[OUT].info.shape[0], spans[OUT],
+                          err);
 }
 
 static PyObject *vectors_read(Vectors *vectors, PyObject *args)
 {
-    job self = {.vectors = vectors, .run = run_read};
+    job self = {.vectors = vectors};
     PyObject *shape, *dtype;
     long long first;
     clg_tensor_info info = {0};
@@ -219,7 +197,7 @@ static PyObject *vectors_read(Vectors *vectors, PyObject *args)
         parse_dense_tensor(shape, dtype, &info) < 0)
         return NULL;
     self.desc.first = first;
-    const bool is_read = make_result(&self, OUT, &info, false) == 0 && run_job(&self, true) == 0;
+    const bool is_read = make_result(&self, OUT, &info, false) == 0 && run_job(&self, run_read, true) == 0;
     return close_job(&self, is_read ? Py_NewRef(result_of(&self, OUT)) : NULL);
 }
 

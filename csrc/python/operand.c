@@ -53,6 +53,12 @@ void make_operand_dense(operand *self)
     if (self->needs_copy || !same_tensor(&self->info, &dense)) convert_operand(self, dense.dtype);
 }
 
+void narrow_float64(operand *self, const Device *device)
+{
+    if (!self->resident && self->info.dtype == CLG_FLOAT64 && device && !device->info.has_float64)
+        convert_operand(self, CLG_FLOAT32);
+}
+
 void fit_operand(operand *self, const Device *device)
 {
     clg_tensor_info *info = &self->info;

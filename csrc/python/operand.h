@@ -26,6 +26,8 @@ void fit_operand(operand *self, const Device *device);
 void convert_operand(operand *self, clg_dtype dtype);
 /* The same, unless the array is dense already. */
 void make_operand_dense(operand *self);
+/* A Python float or list is float64, which a device need not have just to combine it with float32. */
+void narrow_float64(operand *self, const Device *device);
 /* Makes the copy, if one is needed. */
 int copy_operand(operand *self);
 bool operands_overlap(const operand *a, const operand *b);

@@ -33,11 +33,7 @@ static int parse_gemm(call *self, PyObject *args, PyObject *kwargs)
 
 int narrow_float64_c(call *self)
 {
-    /* A Python float or list is float64, which a device need not have just to add it to float32. */
-    operand *c = &self->arrays[INPUT_C];
-    const Device *device = self->request.device;
-    if (!c->resident && c->info.dtype == CLG_FLOAT64 && device && !device->info.has_float64)
-        convert_operand(c, CLG_FLOAT32);
+    narrow_float64(&self->arrays[INPUT_C], self->request.device);
     return 0;
 }
 

@@ -95,10 +95,10 @@ class Index:
             raise ValueError(f"{caller}: vectors has shape {values.shape}, but must be (n, d)")
         return values, params
 
-    def _pieces(self, first: int, end: int, row_bytes: int) -> Iterator[slice]:
+    def _pieces(self, rows: int, row_bytes: int) -> Iterator[slice]:
         """There is at least one, so that the core checks even an empty array."""
         step = max(self._piece_bytes // max(row_bytes, 1), 1)
-        return (slice(start, min(start + step, end)) for start in range(first, max(end, first + 1), step))
+        return (slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step))
 
     def _add(self, values: Array | DeviceArray, params: QParams | None) -> None:
         before, count = len(self), len(values)
@@ -108,7 +108,7 @@ class Index:
         # Blocks across the vectors become a scale for each value.
         value_bytes = 16 if params and params.block and params.axis in (0, -2) else values.dtype.itemsize
         try:
-            for rows in self._pieces(0, count, values.shape[1] * value_bytes):
+            for rows in self._pieces(count, values.shape[1] * value_bytes):
                 piece = values[rows], *_format_of(params, rows)
                 self._vectors.add(*piece, repeats or rows.start > 0, count - rows.stop)
             if repeats:
@@ -165,7 +165,7 @@ class Index:
             return self._vectors.search(queries, k)
         empty = self._vectors.search(queries[:0], k)
         values, indices = (np.empty((len(queries), k), part.dtype) for part in empty)
-        for rows in self._pieces(0, len(queries), row_bytes):
+        for rows in self._pieces(len(queries), row_bytes):
             values[rows], indices[rows] = self._vectors.search(queries[rows], k)
         return TopKResult(values, indices)
 
@@ -192,7 +192,7 @@ class Index:
 
     def _read(self, first: int, length: int) -> Array:
         values = np.empty((length, self._depth), self._dtype)
-        for rows in self._pieces(0, length, self._depth * values.itemsize):
+        for rows in self._pieces(length, self._depth * values.itemsize):
             values[rows] = self._vectors.read(first + rows.start, values[rows].shape, self._dtype)
         return values
 
