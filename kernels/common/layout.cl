@@ -8,10 +8,13 @@
  *   q columns 2q and 2q + 1 of each 8; after the trade, four such pairs are 8 adjacent columns of the result.
  * - The 16-byte chunks of stored line r are XORed with r % 8, which spares local memory bank conflicts. */
 
+/* The line of a tensor-core tile that `line` trades places with. */
+INLINE uint traded_line(uint line) { return (line & ~30u) | (line >> 2 & 6) | (line << 2 & 24); }
+
 INLINE long layout_offset(const matrix_layout layout, uint line, uint k)
 {
     if (layout.flags & LAYOUT_SWIZZLED) {
-        line = (line & ~30u) | (line >> 2 & 6) | (line << 2 & 24);
+        line = traded_line(line);
         k ^= line % 8 * (layout.depth / 8);
     }
     const uint width = layout.width, depth = layout.depth, group = layout.group, block = line / width;

@@ -37,7 +37,7 @@ typedef struct {
 /* A line of a tile holds the column that layout.cl trades it with. */
 INLINE b_step open_b(const packed_weights w, const matmul_params p, const tile_place place)
 {
-    const int traded = (OWN_LINE & ~30u) | (OWN_LINE >> 2 & 6) | (OWN_LINE << 2 & 24);
+    const int traded = traded_line(OWN_LINE);
     const int column = min(place.column * TILE_N + traded, p.n - 1);
     const uint scale = ((global const uint *)(w.data + w.layout.column_scales_at))[column];
     const b_step b = {open_column(w, column, place.k_begin, p.k), as_float(RECIPROCAL_BITS - scale)};

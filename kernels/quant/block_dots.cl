@@ -42,8 +42,7 @@ INLINE void add_words(dot_run dots[ROWS][RUNS], const tile_rows a, const word_cu
         partials[i / RUNS][i % RUNS] = __builtin_astype((word_run)0, partial_run);
 #pragma unroll 4
     for (uint word = first_word; word < first_word + PARTIAL_WORDS; word++) {
-        const word_cursor at = {first.low + word / rows_sharing(LOW_BITS) * ROW_BYTES,
-                                first.high + word / rows_sharing(HIGH_BITS) * ROW_BYTES};
+        const word_cursor at = words_below(first, word);
         UNROLLED
         for (int line = 0; line < RUNS * LANES / 16; line++)
             prefetch_lines(at.low + AHEAD_BYTES + line * CACHE_LINE_BYTES, 0, 1);

@@ -36,8 +36,7 @@ INLINE decoder open_decoder(void)
     const uint lane = get_local_id(0) % 32, half_panel = get_local_id(0) / 32 % PANEL_WARPS;
     const uint column =
         own_panel() * WEIGHT_PANEL + 16 * half_panel + lane % 8 * 2 * FRAGMENTS + lane / 8 % 2;
-    /* As layout.cl trades them. */
-    return (column & ~30u) | (column >> 2 & 6) | (column << 2 & 24);
+    return traded_line(column);
 }
 
 typedef struct {
