@@ -9,9 +9,9 @@ int parse_format(PyObject *object, clg_format *format, PyObject **owners)
     PyObject *dtype, *codebook, *axis, *scale_dtype;
     int is_narrow, has_zero_points, has_offsets;
     long long block;
-    if (!PyArg_Parse(object, "(OipOOLOppfiff)", &dtype, &format->bits, &is_narrow, &codebook, &axis, &block,
+    if (!PyArg_Parse(object, "(OipOOLOppfifff)", &dtype, &format->bits, &is_narrow, &codebook, &axis, &block,
                      &scale_dtype, &has_zero_points, &has_offsets, &format->scale, &format->zero_point,
-                     &format->offset, &format->scale_spread) ||
+                     &format->offset, &format->scale_spread, &format->largest_scale) ||
         parse_dtype(dtype, "the format's dtype", &format->dtype) < 0 ||
         (is_given(scale_dtype) && parse_dtype(scale_dtype, "the scales' dtype", &format->scale_dtype) < 0) ||
         (is_given(axis) && !PyArg_Parse(axis, "i", &format->axis)))

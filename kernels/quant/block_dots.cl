@@ -106,30 +106,6 @@ INLINE void multiply_tile(sum_run results[ROWS][RUNS], const tile_rows a, const 
     }
 }
 
-/* As mend_overflow(), since a step's sum times huge weights' scale can overflow before a tiny row's applies.
- */
-INLINE sum_run mend_steps(sum_run sums, step_pointer row, const packed_weights w, const tile_place place,
-                          uint column)
-{
-    if (all(isfinite(sums))) return sums;
-    sum_run again = 0;
-    NOT_UNROLLED
-    for (uint word = place.k_begin / WORD_TERMS; word * WORD_TERMS < place.k_end; word++) {
-        const step_pointer step = row + word / STEP_WORDS;
-        if (isnan(step->scale)) return sums;
-        const code_run codes = read_words(w.data, w.layout, word, column);
-        const weight_blocks blocks =
-            read_blocks(w.data, w.layout, word * WORD_TERMS / w.layout.block_k, column);
-        NOT_UNROLLED
-        for (int t = 0; t < WORD_TERMS; t++) {
-            const int shift = term_shift(t);
-            const char term = step->quads[word % STEP_WORDS * WORD_QUADS + shift % 8 / 4] >> shift / 8 * 8;
-            again += term * step->scale * term_weights(codes, t, blocks, w.book);
-        }
-    }
-    return isfinite(sums) ? sums : again;
-}
-
 KERNEL multiply_block_dots(MATMUL_ARGUMENTS)
 {
     const tile_place place = place_tile(p, GROUP_INDEX);
@@ -168,9 +144,7 @@ KERNEL multiply_block_dots(MATMUL_ARGUMENTS)
                 NOT_UNROLLED
                 for (int i = 0; i < taken; i++) {
                     const epilogue_row line = epilogue_load_row(&ep, first_row + row + i, 0);
-                    sink_store(&ep, &line, &values,
-                               mend_steps(results[i][j], steps + (row + i) * row_steps, w, place,
-                                          column + j * LANES));
+                    sink_store(&ep, &line, &values, results[i][j]);
                 }
             }
         }

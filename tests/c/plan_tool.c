@@ -154,6 +154,7 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         clg_linear_desc desc = {
             .x = a, .k = k, .n = n, .w_format = format_named(text("format", "")), .kernel = kernel};
         desc.w_format.scale_spread = (float)number("spread", "1");
+        desc.w_format.largest_scale = (float)number("largest_scale", "1");
         const int64_t quantize_x = number("quantize_x", "0"); /* 1 for int8, and 2 for FP8 */
         if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;
         desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};

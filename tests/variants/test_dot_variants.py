@@ -115,12 +115,18 @@ def test_extreme_scales(rng, x_size, w_size):
         assert relative_error(linear(x, w, quantize_x="int8"), x.astype(np.float64) @ w.dequantize()) < 2e-6
 
 
-@pytest.mark.parametrize(("bits", "block"), [(4, 16), (6, 128)])
-@pytest.mark.parametrize("kernel", ["dots256_4", "dots_vnni512_4"], indirect=True)
-def test_huge_weights_times_tiny_rows(rng, kernel, bits, block):
-    x, small = exact_rows(rng, 5, 203, block), exact_weights(rng, 203, 40, bits, block)
-    scales = small.params.scale * 2.0 ** np.repeat([119, 100], 20)
+@pytest.mark.parametrize(("bits", "block", "rows"), [(4, 16, 5), (4, 32, 1), (6, 128, 70)])
+@pytest.mark.parametrize("exponent", [105, 119])
+def test_huge_weights_times_tiny_rows(rng, bits, block, rows, exponent):
+    x, small = exact_rows(rng, rows, 203, block), exact_weights(rng, 203, 40, bits, block)
+    scales = small.params.scale * 2.0 ** np.repeat([exponent, 0], 20)
     params = QParams(scales, small.params.zero_point, "uint8", bits=bits, axis=0, block=block)
     w = QuantizedArray(small.values, params)
     x *= np.float32(2.0**-110)
-    assert_same(linear(x, w, quantize_x="int8", kernel=kernel), x @ w.dequantize())
+    assert_same(linear(x, w, quantize_x="int8"), x @ w.dequantize())
+
+
+def test_a_kernel_whose_sums_would_overflow_is_refused():
+    w = QuantizedArray(np.ones((64, 2), int), QParams(np.full((2, 2), 1e36), bits=4, axis=0, block=32))
+    with pytest.raises(ValueError, match="a block's sum overflows"):
+        linear(np.ones((1, 64), "f"), w, quantize_x="int8", kernel="dots_1x256")

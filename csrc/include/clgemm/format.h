@@ -34,6 +34,9 @@ typedef struct {
     /* Optional, for weights: a bound on the ratio of any two scales of a column that are not zero. Without
      * it, float16 rows take slower kernels, which any ratio suits. */
     float scale_spread;
+    /* Optional, for weights: a bound on the magnitudes of their scales and offsets. Without it, rows that are
+     * quantized in blocks may take slower kernels, which any magnitude suits. */
+    float largest_scale;
 } clg_format;
 
 /* The arrays that a format asks of a run: row-major, without gaps. */

@@ -130,11 +130,12 @@ static int choose_block_rows(const clg_device_facts *facts, const clg_linear_des
     const int form = named ? named->engine->block_rows : clg_block_rows_form(facts);
     if (!form || !clg_is_symmetric(job) || (form == ROWS_OF_DOT_STEPS && job->format->dtype != CLG_INT8))
         return ROWS_OF_FLOATS;
-    clg_product probe = {
-        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = job->format->dtype, .block_rows = form};
+    if (named) return form;
     if (!desc->kernel.name[0] && job->block % LONG_BLOCK && job->block < desc->k &&
         clg_rows_of(job) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
         return ROWS_OF_FLOATS;
+    clg_product probe = {
+        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = job->format->dtype, .block_rows = form};
     clg_multiply_by_weights(&probe, facts, job->w);
     clg_choice choice;
     return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK ? probe.block_rows

@@ -1,4 +1,6 @@
 /* Whether a variant suits a product, and with which tile. */
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "plan/conv/conv.h"
@@ -11,6 +13,18 @@ const clg_variant *clg_find_variant(const char *name, size_t length)
         if (strncmp(clg_variants[i].name, name, length) == 0 && !clg_variants[i].name[length])
             return &clg_variants[i];
     return NULL;
+}
+
+/* The dots kernels multiply the sum of up to 128 terms by the weights' scale before the row's. */
+static bool block_sums_can_overflow(const clg_product *product)
+{
+    const clg_format *format = &product->b.quantized->format;
+    const double of_dtype = format->scale_dtype ? clg_traits_of(format->scale_dtype)->largest : 1;
+    const double scale = format->largest_scale > 0
+                             ? format->largest_scale
+                             : of_dtype * fmaxf(fabsf(format->scale), 1) + fabsf(format->offset);
+    const double code = clg_largest_level(&(clg_format){.dtype = product->a.dtype});
+    return 128 * code * (clg_largest_level(format) + 1) * scale > FLT_MAX;
 }
 
 const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
@@ -33,6 +47,8 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it takes only the quantized weights of linear";
     if (engine->block_rows != product->block_rows)
         return "only the dots kernels take the rows of quantize_x in blocks, and they take no others";
+    if (product->block_rows && block_sums_can_overflow(product))
+        return "the weights' scales may be so large that a block's sum overflows";
     if (product->b.quantized && !engine->also_weights &&
         (!engine->reads_weights || clg_rounds_weights(variant, product)) &&
         !clg_can_expand(product->b.quantized, product->b_dtype))

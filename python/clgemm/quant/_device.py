@@ -29,6 +29,7 @@ class Format(NamedTuple):
     zero_point: int
     offset: float
     scale_spread: float = 0
+    largest_scale: float = 0
 
 
 class Described(NamedTuple):

@@ -53,13 +53,20 @@ def _scale_spread(params: "QParams") -> float:
     return min(float(spreads.max(initial=1)), 1e38)
 
 
+def _largest_scale(params: "QParams") -> float:
+    parts = (params.scale,) if params.offset is None else (params.scale, params.offset)
+    return max(float(np.abs(part).max(initial=0)) for part in parts)
+
+
 def as_layer(w: "QuantizedArray", for_groups: bool = False) -> _core.Layer:
     if len(w.shape) != 2:
         raise ValueError(f"linear: w has shape {w.shape}, but must be a matrix, (K, N)")
     if w._input_axis != 0:
         raise ValueError("linear: w's inputs run along axis 1, as in a checkpoint; pass w.T")
     weights = _Weights(w.values, w.params, for_groups)
-    format = weights.described.format._replace(scale_spread=_scale_spread(w.params))
+    format = weights.described.format._replace(
+        scale_spread=_scale_spread(w.params), largest_scale=_largest_scale(w.params)
+    )
     return _core.Layer(weights, w.values, w.shape, format, w.input_scale, w._input_order)
 
 
