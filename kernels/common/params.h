@@ -118,10 +118,10 @@ typedef struct {
     int dilation_y, dilation_x;
     unsigned down_offset, across_offset; /* from one pixel of the window to the next */
 } patch_chunks;
-enum { MAX_CHUNKED_SIDE = 1 << 14, MAX_PATCH_CHUNKS = 1 << 15 };
+enum { MAX_CHUNKED_SIDE = 1 << 14, MAX_PATCH_CHUNKS = 1 << 15, PADDING_BYTES = 128 };
 typedef struct {
     clg_long image_stride, y_stride, x_stride, channel_stride, extent;
-    clg_long terms_at; /* K of patch_term, in the constants buffer */
+    clg_long terms_at; /* in the constants buffer: K of patch_term, after PADDING_BYTES of pad_value */
     int height, width, dst_height, dst_width;
     int step_y, step_x, pad_top, pad_left;
     int pad_value, pixels; /* the second of dst, in all images */

@@ -4,9 +4,9 @@
  * A term's place is worked out and not loaded, since a load would wait behind the copies that are on their
  * way. A *place* is y and x in the halves of one word. Each has a guard bit, set where it is not negative.
  *
- * Compile time: TILE_M; PATCH_COPIERS, the work-items that call these; those of patches.cl and ptx.cl.
- * Run time:     the patches have `chunks`.
- * Edges:        rows clamp to the last. Terms past K read as padding. */
+ * Compile time: TILE_M; PATCH_COPIERS, the work-items that call these; PADS_WITH_ZEROS; those of patches.cl
+ * and ptx.cl. Run time:     the patches have `chunks`. Edges:        rows clamp to the last. Terms past K
+ * read as padding. */
 #if READS_PATCHES
 
 #define PATCH_COPIER ((uint)get_local_id(0) % PATCH_COPIERS)
@@ -17,7 +17,7 @@
 _Static_assert(OWN_PATCHES >= 1 && OWN_PATCHES <= 8, "the lanes of a row must have a corner each at most");
 
 typedef struct {
-    global const uint4 *x;
+    global const uint4 *x, *padding;
     uint offsets[OWN_PATCHES], places[OWN_PATCHES]; /* of the corners; the first in chunks, modulo 2^32 */
 } patch_copier;
 
@@ -28,7 +28,10 @@ INLINE patch_copier open_patch_copier(const patch_reader a, int first_row)
         patches_corner(&a, first_row + PATCH_COPIER / 8 + PATCH_COPIER % 8 * (PATCH_COPIERS / 8));
     const uint offset = (ulong)corner.offset / CHUNK_TERMS;
     const uint place = GUARD_BITS + ((uint)corner.y << 16) + corner.x;
-    patch_copier from = {(global const uint4 *)a.first};
+    /* Lanes that copy the same chunk are served one after another, so each has its own of the padding. */
+    global const char *padding = (global const char *)a.terms - PADDING_BYTES +
+                                 swizzled(PATCH_COPIER / 8, PATCH_COPIER % 8) % PADDING_BYTES;
+    patch_copier from = {(global const uint4 *)a.first, (global const uint4 *)padding};
     UNROLLED
     for (int i = 0; i < OWN_PATCHES; i++) {
         from.offsets[i] = from_lane(offset, (PATCH_COPIER & 24) + i);
@@ -37,14 +40,11 @@ INLINE patch_copier open_patch_copier(const patch_reader a, int first_row)
     return from;
 }
 
-/* A zero point is stored at once, and not by an asynchronous copy. */
-INLINE void copy_or_pad(uint to, global const uint4 *from, bool is_inside, int pad_value)
+/* A zero point is copied too, since ordinary stores among the copies slow them down. */
+INLINE void copy_or_pad(uint to, global const uint4 *from, bool is_inside, global const uint4 *padding)
 {
-#if A_ZERO_TERM
-    __asm__ volatile("{.reg .pred inside; setp.ne.u32 inside, %2, 0;"
-                     " @inside cp.async.ca.shared.global [%0], [%1], 16;"
-                     " @!inside st.shared.v4.u32 [%0], {%3,%3,%3,%3};}" ::"r"(to),
-                     "l"(from), "r"((uint)is_inside), "r"((pad_value & 0xFF) * 0x01010101u)
+#if !PADS_WITH_ZEROS
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(to), "l"(is_inside ? from : padding)
                      : "memory");
 #else
     __asm__ volatile("{.reg .pred outside; setp.eq.u32 outside, %2, 0;"
@@ -69,7 +69,7 @@ INLINE void copy_patches(uint tile, const patch_copier *from, const matmul_param
         copy_or_pad(tile + swizzled(PATCH_COPIER / 8, PATCH_COPIER % 8) + i * PATCH_COPIERS * 16,
                     from->x + (from->offsets[i] + offset),
                     (~((from->places[i] + place) & (last - from->places[i])) & GUARD_BITS) == 0,
-                    p.patches.pad_value);
+                    from->padding);
 }
 
 #endif

@@ -39,14 +39,14 @@ def test_floats(rng, kernel):
 @pytest.mark.parametrize("kernel", readers("gemmlowp", "int8")[::2])
 @pytest.mark.parametrize(("dtype", "zero_point"), [("uint8", 201), ("int8", -3), ("int8", 0)])
 def test_integers_are_padded_with_their_zero_point(rng, kernel, dtype, zero_point):
-    for case in CASES:
+    for case, splits in [*((case, 1) for case in CASES), (CASES[1], 3)]:
         x, w = random(rng, case.x, dtype), random(rng, case.w, "int8")
         sums = quant.conv2d(
             quant.QuantizedArray(to_layout(x, "NHWC"), quant.QParams(1.0, zero_point, dtype)),
             quant.QuantizedArray(to_layout(w, "NHWC"), quant.QParams(1.0)),
             layout="NHWC",
             output="int32",
-            kernel=f"{kernel}/1",
+            kernel=f"{kernel}/{splits}",
             **case.options,
         )
         assert_same(sums, np.int32(to_layout(convolve(x.astype(int) - zero_point, w, case), "NHWC")))

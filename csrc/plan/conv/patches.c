@@ -1,4 +1,6 @@
 /* From the product of one patch to that of all of them. */
+#include <string.h>
+
 #include "plan/conv/conv.h"
 #include "plan/quant/weights.h"
 #include "plan/variants/select.h"
@@ -181,8 +183,12 @@ static patches_layout lay_out_patches(clg_plan *plan, const clg_convolution *con
         .filters_per_group = (int)(conv->dst.channels / window->groups)};
     if (conv->k == 0) return patches;
     patches.chunks = count_chunks(conv, &patches, x->dtype);
-    patch_term *terms = clg_reserve_constants(plan, conv->k * (int64_t)sizeof *terms, &patches.terms_at);
-    if (terms) store_terms(terms, conv, strides);
+    char *constants =
+        clg_reserve_constants(plan, PADDING_BYTES + conv->k * (int64_t)sizeof(patch_term), &patches.terms_at);
+    if (!constants) return patches;
+    memset(constants, pad_value, PADDING_BYTES);
+    store_terms((patch_term *)(constants + PADDING_BYTES), conv, strides);
+    patches.terms_at += PADDING_BYTES;
     return patches;
 }
 

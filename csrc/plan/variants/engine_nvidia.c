@@ -120,6 +120,7 @@ static void define_patches(clg_dispatch *dispatch, const clg_product *product, i
 {
     clg_define_patches(dispatch, product);
     clg_define_int(dispatch, "PATCH_COPIERS", (int64_t)WARP * copying_warps);
+    clg_define_int(dispatch, "PADS_WITH_ZEROS", !product->patches || !product->patches->pad_value);
 }
 
 static void define_warps(clg_dispatch *dispatch, const clg_variant *variant)
