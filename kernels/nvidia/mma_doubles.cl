@@ -1,23 +1,30 @@
-/* mma.cl's operands, for float64. Its tensor cores are slow enough that elements can be copied one by one, so
- * any strides will do, and local memory gets swizzled lines whichever way they lay.
+/* mma.cl's operands, for float64, with any strides. They are copied in pairs where those are aligned chunks,
+ * and otherwise one by one.
+ *
+ * In local memory an operand is swizzled *strings* of 16 elements, which run the way that they lie closest in
+ * global memory: each is a line's terms, or one term of 16 lines.
  *
  * Compile time: A_ALONG_K and B_ALONG_K, where terms are closer together than lines; HAS_WIDE_DOUBLES, on
  *               compute capability 9.0.
  * Run time:     A is plain; B is plain, or in panels that no tile straddles.
  * Edges:        both read as zero past their last line and past K. */
 
-/* The line and the term of a step's i-th copy. Any 16 in a row read whole sectors, and fill every bank. */
-INLINE int2 copied_place(uint i, uint lines, bool along_k)
+_Static_assert(256 % (2 * GROUP_SIZE) == 0, "a turn of copies must lie within 16 strings");
+
+/* The line and the term of a step's i-th element. */
+INLINE int2 element_place(uint i, bool along_k)
 {
-    if (along_k) return (int2)(i / STEP_TERMS, i % STEP_TERMS);
-    return (int2)(i / 16 * 8 % lines + i % 8, i / (2 * lines) * 2 + i / 8 % 2);
+    return along_k ? (int2)(i / 16, i % 16) : (int2)(i / 256 * 16 + i % 16, i / 16 % 16);
 }
+
+INLINE uint element_address(uint string, uint place) { return swizzled(string, place / 2) + place % 2 * 8; }
 
 /* All from the work-item's own first element. */
 typedef struct {
     global const double *first;
     long line_stride, term_stride;
     int lines_left, terms_left;
+    bool has_pairs;
 } operand;
 
 typedef struct {
@@ -25,10 +32,18 @@ typedef struct {
 } copier;
 
 INLINE operand open_operand(global const double *corner, const matrix_layout layout, int lines_left,
-                            int terms_left, int2 own)
+                            int terms_left, bool along_k)
 {
+    const long near = along_k ? layout.block_stride : layout.line_stride,
+               far = along_k ? layout.line_stride : layout.block_stride;
+    const bool has_pairs = near == 1 && IS_ALIGNED((size_t)corner | far * sizeof(double), 16);
+    const int2 own = element_place(get_local_id(0) << has_pairs, along_k);
     const operand from = {corner + own.x * layout.line_stride + own.y * layout.block_stride,
-                          layout.line_stride, layout.block_stride, lines_left - own.x, terms_left - own.y};
+                          layout.line_stride,
+                          layout.block_stride,
+                          lines_left - own.x,
+                          terms_left - own.y,
+                          has_pairs};
     return from;
 }
 
@@ -37,39 +52,52 @@ INLINE operand open_operand(global const double *corner, const matrix_layout lay
 INLINE copier open_copier(const reader a, global const double *b, const matmul_params p, tile_place place)
 {
     const int row = place.row * TILE_M, column = place.column * TILE_N, terms = p.k - place.k_begin;
-    const copier from = {open_operand(reader_element(&a, row, place.k_begin), p.a, p.m - row, terms,
-                                      copied_place(get_local_id(0), TILE_M, A_ALONG_K)),
-                         open_operand(b + layout_offset(p.b, column, place.k_begin), p.b, p.n - column, terms,
-                                      copied_place(get_local_id(0), TILE_N, B_ALONG_K))};
+    const copier from = {
+        open_operand(reader_element(&a, row, place.k_begin), p.a, p.m - row, terms, A_ALONG_K),
+        open_operand(b + layout_offset(p.b, column, place.k_begin), p.b, p.n - column, terms, B_ALONG_K)};
     return from;
 }
 
-INLINE void copy_elements(const operand *from, int step, uint tile, uint lines, bool along_k, bool all_exist)
+/* A copy takes `width` elements. */
+INLINE void copy_elements(const operand *from, int step, uint tile, uint lines, bool along_k, int width,
+                          bool all_exist)
 {
-    const int2 own = copied_place(get_local_id(0), lines, along_k);
+    const uint own = get_local_id(0) * width;
     global const double *first = from->first + step * STEP_TERMS * from->term_stride;
     UNROLLED
-    for (int i = 0; i < lines * STEP_TERMS; i += GROUP_SIZE) {
-        const int2 further = copied_place(i, lines, along_k);
-        const uint chunk = swizzled(own.x + further.x % 8, (own.y + further.y) / 2);
-        const bool exists =
-            all_exist || (further.x < from->lines_left && further.y < from->terms_left - step * STEP_TERMS);
-        __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(
-                             tile + further.x / 8 * 8 * STEP_BYTES + chunk + own.y % 2 * 8),
-                         "l"(first + further.x * from->line_stride + further.y * from->term_stride),
-                         "r"(exists ? 8 : 0)
-                         : "memory");
+    for (int i = 0; i < lines * STEP_TERMS; i += GROUP_SIZE * width) {
+        const int2 further = element_place(i, along_k);
+        const int2 left = (int2)(from->lines_left, from->terms_left - step * STEP_TERMS) - further;
+        const int count = all_exist                  ? width
+                          : min(left.x, left.y) <= 0 ? 0
+                                                     : min(along_k ? left.y : left.x, width);
+        const uint to = tile + i / 128 * 8 * STEP_BYTES + element_address(own / 16 + i / 16 % 8, own % 16);
+        global const double *elements = first + further.x * from->line_stride + further.y * from->term_stride;
+        if (width == 2)
+            copy_async(to, (global const char *)elements, 8 * count);
+        else
+            __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(elements),
+                             "r"(8 * count)
+                             : "memory");
     }
 }
 
 /* The guards would take more instructions than the copies. */
+INLINE void copy_in_widths(const operand *from, int step, uint tile, uint lines, bool along_k, int width)
+{
+    const int2 last = element_place(lines * STEP_TERMS - GROUP_SIZE * width + width - 1, along_k);
+    if (last.x < from->lines_left && last.y < from->terms_left - step * STEP_TERMS)
+        copy_elements(from, step, tile, lines, along_k, width, true);
+    else
+        copy_elements(from, step, tile, lines, along_k, width, false);
+}
+
 INLINE void copy_operand(const operand *from, int step, uint tile, uint lines, bool along_k)
 {
-    const int2 last = copied_place(lines * STEP_TERMS - GROUP_SIZE, lines, along_k);
-    if (last.x < from->lines_left && last.y < from->terms_left - step * STEP_TERMS)
-        copy_elements(from, step, tile, lines, along_k, true);
+    if (from->has_pairs)
+        copy_in_widths(from, step, tile, lines, along_k, 2);
     else
-        copy_elements(from, step, tile, lines, along_k, false);
+        copy_in_widths(from, step, tile, lines, along_k, 1);
 }
 
 INLINE void copy_step(const copier *from, const matmul_params p, int step, uint a, uint b)
@@ -78,10 +106,16 @@ INLINE void copy_step(const copier *from, const matmul_params p, int step, uint 
     copy_operand(&from->b, step, b, TILE_N, B_ALONG_K);
 }
 
-INLINE double load_term(uint address)
+/* A lane's term of a quarter, in its line of the `eighth`-th 8. Four lanes' terms are such that they lie in
+ * different banks, whichever way the strings run. */
+INLINE double load_term(uint tile, int eighth, int quarter, bool along_k)
 {
+    const uint lane = get_local_id(0) % 32, term = (lane & 2) * 4 + (lane % 4 ^ quarter) * 2 + lane % 2;
+    const uint address =
+        along_k ? eighth * 8 * STEP_BYTES + element_address(lane / 4, term)
+                : eighth / 2 * 16 * STEP_BYTES + element_address(term, eighth % 2 * 8 + lane / 4);
     double x;
-    __asm__ volatile("ld.shared.f64 %0, [%1];" : "=d"(x) : "r"(address) : "memory");
+    __asm__ volatile("ld.shared.f64 %0, [%1];" : "=d"(x) : "r"(tile + address) : "memory");
     return x;
 }
 
@@ -102,19 +136,16 @@ INLINE void mma_doubles(double sums[4], double upper, double lower, double b)
 #endif
 }
 
-/* Multiplies a quarter of a step's terms: those of two chunks, which are 4 apart so that lanes read different
- * banks. a and b are this warp's lines in local memory. */
+/* Multiplies a quarter of a step's terms. a and b are this warp's lines in local memory. */
 INLINE void multiply_quarter(double *sums, uint a, uint b, int quarter)
 {
-    const uint lane = get_local_id(0) % 32,
-               own = swizzled(lane / 4, lane % 4 / 2 * 4 + quarter) + lane % 2 * 8;
     double columns[WARP_COLUMNS / 8];
     UNROLLED
-    for (int j = 0; j < WARP_COLUMNS / 8; j++) columns[j] = load_term(b + own + j * 8 * STEP_BYTES);
+    for (int j = 0; j < WARP_COLUMNS / 8; j++) columns[j] = load_term(b, j, quarter, B_ALONG_K);
     UNROLLED
     for (int i = 0; i < WARP_ROWS / 16; i++) {
-        const double upper = load_term(a + own + i * 16 * STEP_BYTES);
-        const double lower = load_term(a + own + (i * 16 + 8) * STEP_BYTES);
+        const double upper = load_term(a, 2 * i, quarter, A_ALONG_K);
+        const double lower = load_term(a, 2 * i + 1, quarter, A_ALONG_K);
         UNROLLED
         for (int j = 0; j < WARP_COLUMNS / 8; j++)
             mma_doubles(sums + i * WARP_COLUMNS / 2 + 4 * j, upper, lower, columns[j]);
