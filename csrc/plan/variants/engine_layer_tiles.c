@@ -223,7 +223,9 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_define_int(dispatch, "FRAGMENTS", 2 / variant->items_n);
     clg_define_int(dispatch, "SPAN_TERMS", span_terms(variant, w));
     clg_define_int(dispatch, "SCALES_SUMS", scales);
-    clg_define_int(dispatch, "WGMMA_N", scales ? clg_min(variant->tile_m, TALLEST_BAND) : variant->tile_m);
+    /* Against blocks of codes, two bands are in registers at once. */
+    const int band = has_wgmma && product->block_rows ? TALLEST_BAND / 2 : TALLEST_BAND;
+    clg_define_int(dispatch, "WGMMA_N", scales ? clg_min(variant->tile_m, band) : variant->tile_m);
     clg_define_int(dispatch, "BUFFER_BYTES", ring.buffer_bytes);
     clg_define_int(dispatch, "RING_DEPTH", ring.depth);
     clg_define_int(dispatch, "TABLE_COPIES", ring.table_copies);

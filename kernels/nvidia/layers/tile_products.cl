@@ -7,6 +7,9 @@
 
 #define SUM_COUNT (TILE_M / 2)
 #define BAND_SUMS (WGMMA_N / 2)
+#define BANDS (TILE_M / WGMMA_N)
+/* With codes in blocks, scaling takes as long as multiplying, so the next band is multiplied meanwhile. */
+#define BANDS_AHEAD (USES_WGMMA && CODE_SPANS && BANDS > 1)
 #define SPAN_DEPTH (SPAN_TERMS / FRAGMENT_TERMS)
 
 INLINE uint byte_of_term(int term) { return term / STEP_TERMS * A_BYTES + term % STEP_TERMS * sizeof(A_T); }
@@ -42,9 +45,13 @@ INLINE void start_products(MMA_SUM_T sums[][BAND_SUMS], int count, uint4 fragmen
     if (adds) WGMMA_WAIT(2);
 }
 
-INLINE void await_products(MMA_SUM_T sums[][BAND_SUMS], int count)
+/* With `goes_on`, the products that were started last are not awaited. */
+INLINE void await_products(MMA_SUM_T sums[][BAND_SUMS], int count, bool goes_on)
 {
-    WGMMA_WAIT(0);
+    if (goes_on)
+        WGMMA_WAIT(1);
+    else
+        WGMMA_WAIT(0);
     SETTLE(sums[0], BAND_SUMS);
     SETTLE(sums[count - 1], BAND_SUMS);
 }
@@ -81,7 +88,7 @@ INLINE void start_products(MMA_SUM_T sums[][BAND_SUMS], int count, uint4 fragmen
     }
 }
 
-INLINE void await_products(MMA_SUM_T sums[][BAND_SUMS], int count) {}
+INLINE void await_products(MMA_SUM_T sums[][BAND_SUMS], int count, bool goes_on) {}
 #endif
 
 #if SCALES_SUMS
@@ -118,16 +125,19 @@ INLINE void multiply_span(float sums[FRAGMENTS][SUM_COUNT], local const char *bu
             decode_fragments(fragments[i], buffer, span * SPAN_TERMS + i * FRAGMENT_TERMS, &blocks, d);
             fragments[i][0] = fragments[i][first];
         }
+        MMA_SUM_T span_sums[1 + BANDS_AHEAD][TOGETHER][BAND_SUMS];
         UNROLLED
-        for (int row = 0; row < TILE_M; row += WGMMA_N) {
-            MMA_SUM_T span_sums[TOGETHER][BAND_SUMS];
-            start_products(span_sums, TOGETHER, fragments, SPAN_DEPTH, buffer + row * STEP_BYTES,
-                           span * SPAN_TERMS, false);
-            await_products(span_sums, TOGETHER);
+        for (int band = -BANDS_AHEAD; band < BANDS; band++) {
+            const int next = band + BANDS_AHEAD, own = band & BANDS_AHEAD;
+            if (next < BANDS)
+                start_products(span_sums[next & BANDS_AHEAD], TOGETHER, fragments, SPAN_DEPTH,
+                               buffer + next * WGMMA_N * STEP_BYTES, span * SPAN_TERMS, false);
+            if (band < 0) continue;
+            await_products(span_sums[own], TOGETHER, BANDS_AHEAD && next < BANDS);
             UNROLLED
             for (int f = first; f < first + TOGETHER; f++)
-                add_scaled(sums[f] + row / 2, span_sums[f - first], f ? blocks.scales.hi : blocks.scales.lo,
-                           buffer, span, row);
+                add_scaled(sums[f] + band * BAND_SUMS, span_sums[own][f - first],
+                           f ? blocks.scales.hi : blocks.scales.lo, buffer, span, band * WGMMA_N);
         }
     }
 }
@@ -146,6 +156,6 @@ INLINE void multiply_span(SUM_T sums[FRAGMENTS][SUM_COUNT], local const char *bu
             decode_fragments(fragments[i], buffer, term + i * FRAGMENT_TERMS, &blocks, d);
         start_products(sums, FRAGMENTS, fragments, depth, buffer, term, true);
     }
-    if (span == SPANS - 1) await_products(sums, FRAGMENTS);
+    if (span == SPANS - 1) await_products(sums, FRAGMENTS, false);
 }
 #endif

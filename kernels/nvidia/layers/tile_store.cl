@@ -11,8 +11,7 @@ INLINE sum_run sums_across(const SUM_T sums[FRAGMENTS][SUM_COUNT], int i)
 }
 
 #if SLICES == 1
-INLINE void store_tile(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT], local SUM_T *shares,
-                       tile_place place)
+INLINE void store_panel(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT], tile_place place)
 {
     const epilogue_columns columns =
         epilogue_load_columns(ep, place.column * TILE_N + own_panel() * WEIGHT_PANEL + own_column() / 4 * 4);
@@ -36,6 +35,17 @@ INLINE void store_tile(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT
         UNROLLED
         for (int r = 0; r < FRAGMENTS; r++) sink_store(ep, &rows[i / 4][r], &columns, r ? lower : upper);
     }
+}
+
+/* No layer that comes here has an integer bias. */
+INLINE void store_tile(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT], local SUM_T *shares,
+                       tile_place place)
+{
+    const epilogue unguarded = epilogue_without_guards(*ep);
+    if (epilogue_is_simple(ep, place.column * TILE_N + TILE_N))
+        store_panel(&unguarded, sums, place);
+    else
+        store_panel(ep, sums, place);
 }
 #else
 INLINE void store_tile(const epilogue *ep, const SUM_T sums[FRAGMENTS][SUM_COUNT], local SUM_T *shares,
