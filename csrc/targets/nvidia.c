@@ -10,7 +10,7 @@
     {TIMED("mma_doubles_32x32" suffix, CLG_DOUBLE, 6, 142, 330, 800)}
 #define WGMMA_RULES(prefix, types) \
     {TIMED(prefix "128x256", types, 1, 590, 590, 895)}, \
-    {TIMED(prefix "128x192", types, 1, 453, 453, 624)}, \
+    {TIMED(prefix "128x192", types, 1, 453, 453, 660)}, \
     {TIMED(prefix "128x128", types, 1, 312, 312, 547)}, \
     {TIMED(prefix "64x128", types, 1, 230, 230, 284)}, \
     {TIMED(prefix "64x64", types, 2, 163, 225, 144)}
@@ -72,8 +72,9 @@ static const clg_rule rules[] = {
     {TIMED("wgmma_64x128", CLG_FP8_CORE, 1, 299, 299, 1522), .max_m = 32},
     {TIMED("wgmma_64x64", CLG_FP8_CORE, 2, 225, 225, 832), .max_m = 32},
 
-    /* Reading b sets the pace here, of which the estimate knows nothing. */
-    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
+    /* Reading b sets the pace here, of which the estimate knows nothing. Over many columns, resident
+     * work-groups read it faster. */
+    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 512},
 
     PATCH_RULES("wgmma_", CLG_WGMMA),
     WGMMA_RULES("wgmma_", CLG_WGMMA),

@@ -67,15 +67,6 @@ INLINE REAL_T best_score(const epilogue *ep, const epilogue_row *row, const epil
 #endif
 }
 
-#if CHUNK_COLUMNS > EPILOGUE_WIDTH
-/* What the lane passes whose number differs from this one's in `bit`. */
-INLINE float from_partner(float value, int bit)
-{
-    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xffffffff;" : "+f"(value) : "r"(bit));
-    return value;
-}
-#endif
-
 INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               sum_run sums)
 {

@@ -109,17 +109,24 @@ INLINE void feed_strips(ring at, global const char *b_buffer, const matmul_param
                 if (!is_elected()) continue;
                 barrier_expect(filled(at), PARTS * B_BYTES);
                 UNROLLED
-                for (int i = 0; i < PARTS * PIECES; i++)
-                    copy_bulk(buffer_address(at) + i % PARTS * PART_BYTES + A_BYTES + i / PARTS * PIECE_BYTES,
-                              pieces[i / PARTS] + step * STRIP_STEP_BYTES + i % PARTS * BLOCK_BYTES,
-                              PIECE_BYTES, filled(at));
+                for (int i = 0; i < PARTS * PIECES; i++) {
+                    const uint to =
+                        buffer_address(at) + i % PARTS * PART_BYTES + A_BYTES + i / PARTS * PIECE_BYTES;
+                    global const char *from =
+                        pieces[i / PARTS] + step * STRIP_STEP_BYTES + i % PARTS * BLOCK_BYTES;
+                    /* With one short tile of rows, B is read once, and sets the pace. */
+                    if (TILE_M == 64 && p.tiles_m == 1)
+                        copy_bulk_streaming(to, from, PIECE_BYTES, filled(at));
+                    else
+                        copy_bulk(to, from, PIECE_BYTES, filled(at));
+                }
             }
         }
     }
 }
 
 #if READS_PATCHES
-/* Each work-item's copies arrive, and then each warp, which makes its padding visible. */
+/* Each work-item's copies arrive, and then each warp, for its share of B. */
 #define FILLERS (PATCH_COPIERS + 4)
 
 /* For a whole warpgroup. Its warps also share the pieces of B, or the first loads a plain one. */
@@ -137,7 +144,6 @@ INLINE void feed_patches(ring at, global const char *b_map, uint mapped, uint wa
             barrier_wait(drained(at), at.lap ^ 1);
             copy_patches(buffer_address(at), &patches, p, step);
             barrier_arrive_after_copies(filled(at));
-            sync_warp();
             if (B_IS_PLAIN && warp == 0) barrier_wait(mapped, 0);
             if (!is_elected()) continue;
             barrier_expect(filled(at), b_bytes);

@@ -46,6 +46,16 @@ INLINE long ptx_multiply_wide(int x, int multiplier, long addend)
     return addend;
 }
 
+/* What the lane passes whose number differs from this one's in `bit`. A *team* is so many adjacent lanes, a
+ * power of two, which must all come here together. */
+INLINE float from_teammate(float value, int bit, uint team)
+{
+    const uint lanes = 0xFFFFFFFFu >> (32 - team) << (get_local_id(0) % 32 & -team);
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, %2;" : "+f"(value) : "r"(bit), "r"(lanes));
+    return value;
+}
+INLINE float from_partner(float value, int bit) { return from_teammate(value, bit, 32); }
+
 /* NVIDIA's compiler moves at most four elements at once, so longer runs of narrow ones go as words. */
 #define GOES_AS_WORDS(type, n) (n >= 8 && sizeof(type) * n <= 16)
 #define RUN_AS_WORDS(type, n)                                                                                \

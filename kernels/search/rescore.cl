@@ -10,9 +10,9 @@
  * A *score* is greater for a better vector: a dot product, a cosine, or a squared distance negated. In its
  * place the product has q.x, q.x / |x|, or q.x - |x|^2 / 2.
  *
- * Compile time: those of vectors.cl and winners.cl; QUERY_T; BURST. For bytes, queries are codes with a scale
- * each.
- */
+ * Compile time: those of vectors.cl and winners.cl; QUERY_T; BURST; TEAM, the work-items that share a vector,
+ *               which is 1 or, under PTX, BURST.
+ * Run time:     for bytes, queries are codes with a scale each. */
 
 #define WORKSPACE_ROW(type, offset, stride)                                                                  \
     ((global type *)(workspace_buffer + p.at[RESCORE_WORKSPACE] + (offset)) + get_group_id(0) * (stride))
@@ -95,19 +95,34 @@ INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint 
     return sum;
 }
 
-/* On a GPU, loading a burst of pieces at once hides the latency of memory. */
+#define TEAMMATE ((uint)get_local_id(0) % TEAM)
+#define OWN_PIECES (BURST / TEAM)
+
+/* For a whole team. On a GPU, loading a burst of pieces at once hides the latency of memory. Each place in a
+ * burst has a sum of its own, so the result is the same with a team as without. */
 INLINE real_lanes sum_terms(const store *from, uint first, real_lanes factors, const query q, bool subtracts)
 {
-    real_lanes sum = 0;
+    real_lanes sums[OWN_PIECES] = {0};
     uint k = 0;
 #if BURST > 1
     NOT_UNROLLED
     for (; k + BURST * PIECE_TERMS <= from->layout.depth; k += BURST * PIECE_TERMS) {
         UNROLLED
-        for (int i = 0; i < BURST; i++)
-            sum = add_piece(sum, from, first, k + i * PIECE_TERMS, factors, q, subtracts);
+        for (int i = 0; i < OWN_PIECES; i++)
+            sums[i] =
+                add_piece(sums[i], from, first, k + (TEAMMATE + i) * PIECE_TERMS, factors, q, subtracts);
+    }
+    UNROLLED
+    for (int gap = 1; gap < BURST; gap *= 2) {
+#if TEAM > 1
+        sums[0] += from_teammate(sums[0], gap, TEAM);
+#else
+        UNROLLED
+        for (int i = 0; i < BURST; i += 2 * gap) sums[i] += sums[i + gap];
+#endif
     }
 #endif
+    real_lanes sum = sums[0];
     NOT_UNROLLED
     for (; k < from->layout.depth; k += PIECE_TERMS)
         sum = add_piece(sum, from, first, k, factors, q, subtracts);
@@ -189,10 +204,17 @@ INLINE void score_chunks(winners *best, local const uint *chunks, uint count, co
                          const query q, const rescore_params p)
 {
     for (uint done = 0; done < count << p.chunk_shift; done += GROUP_SIZE * LANES) {
-        const uint place = done + get_local_id(0) * LANES, chunk = place >> p.chunk_shift;
-        const uint first = chunk < count ? (chunks[chunk] << p.chunk_shift) + place - (chunk << p.chunk_shift)
-                                         : p.store.count;
-        if (first < p.store.count) offer_lanes(best, score_vectors(from, first, q), first, p);
+        NOT_UNROLLED
+        for (uint turn = 0; turn < TEAM; turn++) {
+            const uint place = done + (turn * GROUP_SIZE + get_local_id(0)) / TEAM * LANES,
+                       chunk = place >> p.chunk_shift;
+            const uint first = chunk < count
+                                   ? (chunks[chunk] << p.chunk_shift) + place - (chunk << p.chunk_shift)
+                                   : p.store.count;
+            if (first >= p.store.count) continue;
+            const real_lanes scores = score_vectors(from, first, q);
+            if (TEAMMATE == 0) offer_lanes(best, scores, first, p);
+        }
         settle(best, false);
     }
 }
@@ -215,6 +237,8 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
     global long *indices = (global long *)(indices_buffer + p.at[RESCORE_INDICES]) + row * p.k;
     global const REAL_T *maxima = WORKSPACE_ROW(const REAL_T, p.maxima_at, p.maxima_stride);
     global const long *listed = WORKSPACE_ROW(const long, p.listed_at, p.listed);
+    const uint whole = p.store.count >> p.chunk_shift, last_listed = p.listed ? listed[p.listed - 1] : 0;
+    const entry cut = p.listed ? entry_of(maxima[last_listed], last_listed) : NO_ENTRY;
     const store from =
         open_store(store_buffer + p.at[RESCORE_STORE], constants_buffer + p.at[RESCORE_CONSTANTS], p.store);
     const query q =
@@ -232,8 +256,6 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
     }
 
     /* The first round takes the listed chunks, and the one that the edge cuts, which has no maximum. */
-    const uint whole = p.store.count >> p.chunk_shift, last_listed = p.listed ? listed[p.listed - 1] : 0;
-    const entry cut = p.listed ? entry_of(maxima[last_listed], last_listed) : NO_ENTRY;
     for (int sweeps = 0; sweeps < 2; sweeps++) {
         const prospect before = judge(q, best.worst, p);
         const bool is_settled = p.listed && (before.keeps_order || score_of(cut) < before.least);

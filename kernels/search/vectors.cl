@@ -67,11 +67,31 @@ INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint f
     }
 }
 #else
-INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint first, uint k)
+INLINE global const ELEMENT_T *find_piece(const store *from, uint first, uint k)
 {
     matrix_layout layout = from->layout.elements;
     layout.width = LAYOUT_WIDTH, layout.depth = LAYOUT_DEPTH, layout.group = 1, layout.flags = LAYOUT_FLAGS;
-    global const ELEMENT_T *piece = (global const ELEMENT_T *)from->data + layout_offset(layout, first, k);
+    return (global const ELEMENT_T *)from->data + layout_offset(layout, first, k);
+}
+
+#if STORED_AS == STORED_AS_BYTES && LANES == 1 && PIECE_TERMS == 16
+/* GPUs convert integers slowly. Under the exponent of 2^23, an unsigned byte's bits count ones. */
+INLINE void read_piece(float levels[PIECE_TERMS], const store *from, uint first, uint k)
+{
+    const int bias = (ELEMENT_T)-1 < 0 ? 0x80 : 0;
+    const float zero =
+        as_float(as_int(0x1p23f) + bias + OF_VECTORS(int, from, from->layout.zero_points_at, first));
+    uint words[4];
+    vstore4(READ_ALIGNED(uint, 4, (global const uint *)find_piece(from, first, k)) ^ bias * 0x01010101u, 0,
+            words);
+    UNROLLED
+    for (int t = 0; t < PIECE_TERMS; t++)
+        levels[t] = as_float((words[t / 4] >> t % 4 * 8 & 255) | as_uint(0x1p23f)) - zero;
+}
+#else
+INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint first, uint k)
+{
+    global const ELEMENT_T *piece = find_piece(from, first, k);
 #if LANES == 1
     VSTORE(PIECE_TERMS)
     (WIDEN(ELEMENT_T, REAL_T, PIECE_TERMS, READ_ALIGNED(ELEMENT_T, PIECE_TERMS, piece)), 0, levels);
@@ -91,6 +111,7 @@ INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint f
     for (int t = 0; t < PIECE_TERMS; t++) levels[t] -= zeros;
 #endif
 }
+#endif
 #endif
 
 /* Whether a term of a piece counts. Past the last, floats are zeros, but codes need not stand for 0. */

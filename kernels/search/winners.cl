@@ -1,7 +1,7 @@
 /* The k best entries that a work-group has been offered: in a heap if it is one work-item, and otherwise in a
  * list that is sorted and cut whenever it could overflow.
  *
- * Each work-item may offer one entry between two calls of settle(), or any number if it is alone.
+ * A group may offer GROUP_SIZE entries between two calls of settle(), and a lone work-item any number.
  *
  * Compile time: those of keys.cl and bitonic_sort.cl.
  * Run time:     in a group, the capacity is at least k + GROUP_SIZE. */

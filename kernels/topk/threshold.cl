@@ -130,7 +130,8 @@ KERNEL select_by_threshold(TOPK_ARGUMENTS)
     from.runs = (from.row.length + RUN - 1) / RUN;
 
     /* A threshold pays only where it spares a sort that is much larger than its own. */
-    const uint slots = max(power_of_two_from(2 * k), min((uint)GROUP_SIZE, 256u));
+    const uint readers = from.runs <= 64 * BURST ? 64 : 256;
+    const uint slots = max(power_of_two_from(2 * k), min((uint)GROUP_SIZE, readers));
     const bool sorts_everything = from.row.length <= min(2 * slots, capacity);
     entry threshold = first_threshold(entries, from.row, sorts_everything ? 0 : slots, k);
 

@@ -62,12 +62,11 @@ def test_opencl_declarations_match_khronos():
 
 def test_every_compiler_gives_the_parameters_one_size():
     """Mesa leaves out a struct's trailing padding, and all but one length of an array of arrays."""
-    header = CSRC.parent / "kernels" / "common" / "params.h"
-    command = ["env", "LC_ALL=C", "cc", "-Wpadded", "-fsyntax-only", "-xc", header]
-    assert not re.findall(
-        r".*padding (?:struct )?size.*", subprocess.run(command, capture_output=True, text=True).stderr
-    )
-    assert "][" not in header.read_text()
+    text = "".join((CSRC.parent / "kernels" / part / "params.h").read_text() for part in ("common", "search"))
+    command = ["env", "LC_ALL=C", "cc", "-Wpadded", "-fsyntax-only", "-xc", "-"]
+    warnings = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stderr
+    assert not re.findall(r".*padding (?:struct )?size.*", warnings)
+    assert "][" not in text
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,16 @@ def test_every_format_however_it_is_added(rng, name):
         assert_same_results(pickle.loads(pickle.dumps(index)).search(queries, k), found)
 
 
+@pytest.mark.parametrize("name", ["float16", "uint8", "bfloat16"])
+def test_a_result_does_not_depend_on_the_other_queries(rng, name):
+    convert, metric = STORES[name]
+    vectors, queries = convert(normal(rng, 700, 300)), normal(rng, 500, 300)
+    index = Index(vectors, metric)
+    few = index.search(queries[:2], 4)
+    check_search(few, vectors, queries[:2], metric)
+    assert_same_results([part[:2] for part in index.search(queries, 4)], few)
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_any_shape_and_k(rng, metric):
     for n, d, m in [(1, 1, 2), (17, 3, 2), (1000, 1, 3), (1531, 33, 14), (200, 600, 2)]:

@@ -16,6 +16,8 @@ static const clg_kernel_source rescore_sources[2] =
 enum { SHORT_CHUNK = 16, LONG_CHUNK = 32 };
 /* How many of a vector's pieces a GPU's work-item loads before it uses the first. */
 enum { BURST_PIECES = 8 };
+/* The most work-items of an NVIDIA group, and the registers that each can then have. */
+enum { LARGEST_GROUP = 1024, REGISTERS = 64 };
 
 typedef struct {
     clg_plan *plan;
@@ -113,11 +115,15 @@ static clg_ref reserve_per_query(const step *self, int64_t count, clg_dtype dtyp
     return clg_reserve_workspace(self->plan, clg_mul(self->rows, clg_mul(count, clg_item_bytes(dtype))));
 }
 
-/* Long chunks save memory traffic for the maxima, and cost it for the vectors that are scored again. */
-static bool wants_long_chunks(const clg_store *store, int64_t listed)
+/* Long chunks save memory traffic for the maxima, and cost it for the vectors that are scored again. With few
+ * scores, the time that one work-group takes over those counts for more. */
+static bool wants_long_chunks(const step *self, int64_t listed)
 {
+    enum { FEW_SCORES = 1 << 23 };
+    const clg_store *store = self->store;
     const int64_t vector_bytes = store->bytes / store->capacity;
-    return listed * LONG_CHUNK * clg_max(vector_bytes, 4) <= 2 * store->count;
+    return self->rows * store->count > FEW_SCORES &&
+           listed * LONG_CHUNK * clg_max(vector_bytes, 4) <= 2 * store->count;
 }
 
 static clg_status list_chunks(step *self, int64_t listed, clg_error *err)
@@ -125,7 +131,7 @@ static clg_status list_chunks(step *self, int64_t listed, clg_error *err)
     const clg_dtype real = clg_score_dtype(self->store);
     const clg_maxima *maxima = &self->maxima;
     rescore_params *params = &self->params;
-    self->maxima.wants_long_chunks = wants_long_chunks(self->store, listed);
+    self->maxima.wants_long_chunks = wants_long_chunks(self, listed);
     CLG_TRY(multiply(self, err));
     clg_tensor whole_chunks = {
         clg_tensor_dense(real, 2, (int64_t[]){self->rows, self->store->count / maxima->chunk_columns}),
@@ -162,7 +168,14 @@ static void rescore(step *self)
     const clg_dtype real = clg_score_dtype(store);
     const clg_tensor *queries = &self->queries.values;
     rescore_params *params = &self->params;
-    const int group_size = facts->mishandles_barrier_loops ? 1 : clg_default_group_size(facts);
+    /* With a compute unit for each query, latency sets the time, and teams shorten it. */
+    const bool reads_tiles =
+                   facts->capabilities & CLG_CAP_PTX && store->layout.private_flags & LAYOUT_SWIZZLED,
+               has_teams = reads_tiles && self->rows <= facts->info.compute_units &&
+                           facts->max_group_size >= LARGEST_GROUP;
+    const int group_size = facts->mishandles_barrier_loops ? 1
+                           : has_teams                     ? LARGEST_GROUP
+                                                           : clg_default_group_size(facts);
     const int lanes = clg_store_lanes(facts, store, 1 << params->chunk_shift);
     const bool is_wide = real == CLG_FLOAT64 || params->earlier + store->count > INT32_MAX;
     clg_dispatch *dispatch =
@@ -171,6 +184,8 @@ static void rescore(step *self)
     clg_define_keys(dispatch, real, is_wide, 4);
     clg_define_int(dispatch, "LOCAL_CAPACITY", place_entries(self, group_size, is_wide ? 16 : 8));
     clg_define_int(dispatch, "BURST", group_size == 1 ? 1 : BURST_PIECES);
+    clg_define_int(dispatch, "TEAM", has_teams ? BURST_PIECES : 1);
+    if (reads_tiles) dispatch->max_registers = REGISTERS;
 
     const clg_matrix rows = clg_matrix_of(queries, false, &(clg_batches){0});
     params->store = clg_define_store(self->plan, dispatch, store, lanes);

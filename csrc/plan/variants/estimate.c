@@ -78,7 +78,9 @@ double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts
 bool clg_has_light_epilogue(const clg_product *product)
 {
     const clg_epilogue *epilogue = &product->epilogue;
-    if (epilogue->maxima) return !epilogue->b_zero_term;
+    /* A search's sink takes longer than a second step of K would hide. */
+    if (epilogue->maxima)
+        return !epilogue->b_zero_term && product->k * clg_item_bytes(product->a_dtype) <= 128;
     const bool has_column_values = epilogue->column_values.slot || product->c.dtype != CLG_NO_DTYPE;
     const bool has_zero_points = epilogue->a_zero_term || epilogue->b_zero_term;
     return (epilogue->stage == STAGE_FLOAT || epilogue->stage == STAGE_EVEN) && !has_column_values &&
