@@ -9,6 +9,7 @@
 #endif
 
 #include "base/checked.h"
+#include "runtime/system.h"
 #include "targets/dot_products.h"
 
 enum { MAX_TEXT = 1024, MAX_EXTENSIONS = 16384, MAX_DIMENSIONS = 16 };
@@ -103,12 +104,14 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
 {
     unsigned capabilities = 0;
 #ifdef __x86_64__
-    enum { FEATURES = 7, AVX512_VNNI_IN_ECX = 1 << 11, AVX_VNNI_IN_EAX = 1 << 4 };
+    enum { FEATURES = 7, AVX512_VNNI_IN_ECX = 1 << 11, AVX_VNNI_IN_EAX = 1 << 4, AMX_INT8_IN_EDX = 1 << 25 };
     unsigned eax, ebx, ecx, edx;
     if (strcmp(facts->info.platform, CLG_POCL) != 0 && !calls_vnni(facts)) return 0;
     if (facts->vector_bytes == 64 && __get_cpuid_count(FEATURES, 0, &eax, &ebx, &ecx, &edx) &&
         ecx & AVX512_VNNI_IN_ECX)
         capabilities |= CLG_CAP_VNNI_512;
+    if (capabilities && !facts->calls_intrinsics && edx & AMX_INT8_IN_EDX && clg_enable_amx())
+        capabilities |= CLG_CAP_AMX;
     if (facts->vector_bytes >= 32 && __get_cpuid_count(FEATURES, 1, &eax, &ebx, &ecx, &edx) &&
         eax & AVX_VNNI_IN_EAX)
         capabilities |= CLG_CAP_VNNI_256;

@@ -41,6 +41,8 @@ int clg_processor_count(void);
 int clg_pinnable_processors(void);
 /* Keeps the calling thread on one of those, counted from 0. */
 void clg_pin_thread(int place);
+/* Whether all the process's threads may now use x86's AMX registers. */
+bool clg_enable_amx(void);
 /* The stack of a thread whose maker names no size. */
 size_t clg_thread_stack_bytes(void);
 /* UINT64_MAX on a system that never grants more memory than it has. */

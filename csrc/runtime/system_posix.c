@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -104,6 +105,16 @@ bool clg_find_function(void *library, const char *name, void *function)
 
 bool clg_file_exists(const char *path) { return access(path, F_OK) == 0; }
 void clg_after_fork(void (*handler)(void)) { pthread_atfork(NULL, NULL, handler); }
+
+bool clg_enable_amx(void)
+{
+#ifdef SYS_arch_prctl
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
+}
 
 #ifdef MADV_HUGEPAGE
 size_t clg_huge_page_bytes(void) { return (size_t)2 << 20; }

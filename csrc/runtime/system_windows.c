@@ -72,6 +72,7 @@ bool clg_find_function(void *library, const char *name, void *function)
 
 bool clg_file_exists(const char *path) { return GetFileAttributesA(path) != INVALID_FILE_ATTRIBUTES; }
 void clg_after_fork(void (*handler)(void)) { (void)handler; }
+bool clg_enable_amx(void) { return false; }
 size_t clg_huge_page_bytes(void) { return 0; }
 void clg_ask_for_huge_pages(void *first, size_t bytes) { (void)first, (void)bytes; }
 #endif

@@ -4,6 +4,9 @@
 
 /* clang-format off */
 #define ONE_ROW(name) {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}
+#define FEW_ROWS(name) \
+    {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 4}, \
+    {.variant = name "_packed", .arithmetic = CLG_ORDINARY, .max_m = 4}
 /* Packing b pays once several blocks of rows will read it, unless it is narrow. */
 #define MANY_ROWS(name) \
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1024}, \
@@ -22,7 +25,7 @@ static const clg_rule rules[] = {
     /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
     WEIGHTS(512), WEIGHTS(256), WEIGHTS(128),
     ONE_ROW("cpu512_1"), ONE_ROW("vnni512_1_packed"), ONE_ROW("cpu512_1_packed"),
-    MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
+    FEW_ROWS("vnni512_12"), MANY_ROWS("amx512_32"), MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
     ONE_ROW("cpu256_1"), ONE_ROW("vnni256_1_packed"), ONE_ROW("cpu256_1_packed"),
     MANY_ROWS("vnni256_6"), MANY_ROWS("cpu256_6"),
     ONE_ROW("cpu128_1"), ONE_ROW("cpu128_1_packed"), MANY_ROWS("cpu128_6"),
@@ -32,7 +35,10 @@ static const clg_rule rules[] = {
 
 const clg_target clg_cpu_target = {
     .rules = rules,
-    .proofs = (const clg_proof[]){{CLG_CAP_VNNI_256, "vnni256_6"}, {CLG_CAP_VNNI_512, "vnni512_12"}, {0}},
+    .proofs = (const clg_proof[]){{CLG_CAP_VNNI_256, "vnni256_6"},
+                                  {CLG_CAP_VNNI_512, "vnni512_12"},
+                                  {CLG_CAP_AMX, "amx512_32"},
+                                  {0}},
     .is_serial = true,
     .multiplies_per_ns = {[CLG_LONE_ITEMS] = 1, [CLG_WORK_GROUPS] = 1, [CLG_VECTORS] = 16},
 };

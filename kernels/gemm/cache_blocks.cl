@@ -3,10 +3,12 @@
  * A's copy is tile by tile, in each tile step by step along K, and in each step row by row. So a tile reads
  * it in order, at constant offsets, however deep it is. B's copy is one panel, word by word.
  *
- * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED;
+ * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED, B_IN_PLACE;
  *               B_IS_QUANTIZED, with those of weights.cl and WORDS_SHARE_BLOCKS. */
 
 #define PANEL_COLUMNS (2 * LANES)
+/* A tile's sums lie row by row. */
+#define TILE_RUNS (2 * TILE_ROWS)
 #define STEP_RUNS (STEP_WORDS / LANES)
 #define STEP_TERMS (STEP_WORDS * TERMS_PER_WORD)
 
@@ -84,6 +86,24 @@ INLINE void copy_a(const a_copy copy, const operand a, int rows, int words)
 INLINE sum_run packed_words(const operand panel, long word, int side)
 {
     return adjacent_words(panel, panel.first + (2 * word + side) * (LANES * TERMS_PER_WORD * sizeof(B_T)));
+}
+
+typedef struct {
+    operand in_place;
+    local sum_run *copy;
+    int words;
+} b_panel;
+
+INLINE sum_run panel_words(const b_panel panel, long word, int side)
+{
+    return B_IN_PLACE ? packed_words(panel.in_place, word, side) : panel.copy[2 * word + side];
+}
+
+INLINE b_panel panel_after(b_panel panel, int words)
+{
+    panel.in_place.first += words * (PANEL_COLUMNS * TERMS_PER_WORD * sizeof(B_T));
+    panel.copy += 2 * words;
+    return panel;
 }
 
 INLINE void copy_packed_b(local sum_run *copy, const operand panel, int words)

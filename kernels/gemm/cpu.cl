@@ -1,100 +1,21 @@
 /* The CPU kernel. One work-item, with no barriers, computes a block of results that suits a core's
- * second-level cache, in register tiles of TILE_ROWS rows by two vectors.
+ * second-level cache, in tiles of TILE_ROWS rows by two vectors, which vector_tiles.cl or amx_tiles.cl
+ * multiplies.
  *
  * For each range of K it copies its rows of A, which may be a convolution's patches, then one panel of B at a
  * time (see cache_blocks.cl). With B_IN_PLACE it reads a packed B where it lies instead. While it multiplies,
  * it fetches what it will need next.
  *
- * Compile time: those of cache_blocks.cl, patch_words.cl and store_down.cl; B_IN_PLACE; ROOM_BYTES, for the
+ * Compile time: those of cache_blocks.cl, patch_words.cl and store_down.cl; ROOM_BYTES, for the
  *               copies and the sums.
  * Run time:     A's strides; B's, which for packed panels two vectors wide lead only to a panel's rows; the
  *               block's size, in whole steps of K.
  * Edges:        terms past the last read as zero. Rows and columns past the last are dropped. */
 
-/* For the last rows of a block. */
-#define SHORT_TILE_ROWS 4
 #define B_STRIP_WORDS 1024 /* the depths of its panels together */
 #define DST_STRIP_PANELS 2
-/* A tile's sums lie row by row. */
-#define TILE_RUNS (2 * TILE_ROWS)
 #define SUMS_ROWS (B_SHIFT || ROW_SUMS_FUSED)
 #define READS_ONE_ROW (TILE_ROWS == 1 && !B_IS_PACKED && !B_IS_QUANTIZED && TERMS_PER_WORD < 4)
-
-typedef struct {
-    operand in_place;
-    local sum_run *copy;
-    int words;
-} b_panel;
-
-INLINE sum_run panel_words(const b_panel panel, long word, int side)
-{
-    return B_IN_PLACE ? packed_words(panel.in_place, word, side) : panel.copy[2 * word + side];
-}
-
-INLINE b_panel panel_after(b_panel panel, int words)
-{
-    panel.in_place.first += words * (PANEL_COLUMNS * TERMS_PER_WORD * sizeof(B_T));
-    panel.copy += 2 * words;
-    return panel;
-}
-
-enum { NEXT_A, NEXT_B, NEXT_DST, LOOKAHEADS };
-
-/* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
-INLINE void multiply_tile(local sum_run *tile, int first_row, int rows, int sides, bool is_first,
-                          local const sum_run *a_tile, b_panel panel, lookahead ahead[LOOKAHEADS])
-{
-    local const SUM_T *a = (local const SUM_T *)a_tile + first_row * STEP_WORDS;
-    sum_run sums[TILE_RUNS] = {0};
-    NOT_UNROLLED
-    for (int left = panel.words; left > 0; left -= STEP_WORDS, a += (TILE_ROWS - 1) * STEP_WORDS) {
-        UNROLLED
-        for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
-        local const SUM_T *const end = a + min(left, STEP_WORDS);
-        /* Unrolling would let the compiler regroup integer sums, which takes more registers than there are.
-         */
-        NOT_UNROLLED
-        for (; a != end; a++, panel = panel_after(panel, 1)) {
-            const sum_run b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
-            UNROLLED
-            for (int i = 0; i < TILE_RUNS; i++)
-                if (i / 2 < rows && i % 2 < sides)
-                    sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS], b[i % 2]);
-        }
-    }
-    local sum_run *kept = tile + 2 * first_row;
-    if (!is_first) {
-        UNROLLED
-        for (int i = 0; i < TILE_RUNS; i++)
-            if (i / 2 < rows && i % 2 < sides) sums[i] += kept[i];
-    }
-    UNROLLED
-    for (int i = 0; i < TILE_RUNS; i++)
-        if (i / 2 < rows && i % 2 < sides) kept[i] = sums[i];
-}
-
-/* The short tiles that `rows` last rows take, or 0 where a whole one is as quick. */
-INLINE int short_tiles_for(int rows)
-{
-    return TILE_ROWS > SHORT_TILE_ROWS && rows <= (TILE_ROWS - 1) / SHORT_TILE_ROWS * SHORT_TILE_ROWS
-               ? (rows + SHORT_TILE_ROWS - 1) / SHORT_TILE_ROWS
-               : 0;
-}
-
-/* Leaves out much of what lies past the last row or column. */
-INLINE void multiply_part_of_tile(local sum_run *tile, int rows, bool is_first, local const sum_run *a_tile,
-                                  const b_panel panel, lookahead ahead[LOOKAHEADS])
-{
-    if (panel.in_place.lines <= LANES) {
-        multiply_tile(tile, 0, TILE_ROWS, 1, is_first, a_tile, panel, ahead);
-    } else if (short_tiles_for(rows)) {
-        NOT_UNROLLED
-        for (int row = 0; row < rows; row += SHORT_TILE_ROWS)
-            multiply_tile(tile, row, SHORT_TILE_ROWS, 2, is_first, a_tile, panel, ahead);
-    } else {
-        multiply_tile(tile, 0, TILE_ROWS, 2, is_first, a_tile, panel, ahead);
-    }
-}
 
 /* Adds each row's terms to its sum, if B's zero points or its shift call for that. */
 INLINE void sum_rows(local uint *row_sums, bool is_first, const a_copy a, int rows, int words)
@@ -106,7 +27,11 @@ INLINE void sum_rows(local uint *row_sums, bool is_first, const a_copy a, int ro
     for (int row = 0; SUMS_ROWS && row < rows; row++) {
         sum_run sums = 0;
         NOT_UNROLLED
-        for (int w = 0; w < words; w += LANES) sums = multiply_add(sums, *run_of(row_of(a, row), w), ones);
+        for (int w = 0; w < words; w += LANES) {
+            const sum_run terms = *run_of(row_of(a, row), w);
+            sums =
+                (A_T)-1 < 0 && !A_SHIFT ? multiply_add(sums, ones, terms) : multiply_add(sums, terms, ones);
+        }
         uint shares[LANES], sum = 0;
         VSTORE(LANES)(sums, 0, shares);
         for (int i = 0; i < LANES; i++) sum += shares[i];
@@ -274,6 +199,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     local sum_run *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
     local uint *const row_sums = (local uint *)room + ROOM_BYTES / sizeof(uint) - padded_rows;
 
+    open_tiles();
     NOT_UNROLLED
     for (int k = place.k_begin; k < place.k_end;) {
         const k_range range = range_from(k, own, place);
@@ -319,4 +245,5 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
         }
         k += range.terms;
     }
+    close_tiles();
 }

@@ -8,6 +8,8 @@ typedef struct {
     int pace; /* in cache lines for each turn */
 } lookahead;
 
+enum { NEXT_A, NEXT_B, NEXT_DST, LOOKAHEADS };
+
 /* One that is through after `turns`. */
 INLINE lookahead look_at(global const char *first, long stride, int stretches, int bytes, int turns)
 {

@@ -1,12 +1,12 @@
 /* What a CPU multiplies, and how it reads that from either operand. A *word* fills one lane of a vector: one
  * wide term, two consecutive 8-bit terms as a pair of shorts, or with VNNI four of them as bytes.
  *
- * Compile time: those of dot_products.cl; A_T, B_T, TERMS_PER_WORD. */
+ * Compile time: those of dot_products.cl; A_T, B_T, TERMS_PER_WORD; HAS_AMX. */
 
 /* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128,
- * and the kernel takes the difference out of the sums again. */
-#define A_SHIFT (TERMS_PER_WORD == 4 && (A_T)-1 < 0 ? 128 : 0)
-#define B_SHIFT (TERMS_PER_WORD == 4 && (B_T)-1 > 0 ? 128 : 0)
+ * and the kernel takes the difference out of the sums again. AMX takes either sign. */
+#define A_SHIFT (TERMS_PER_WORD == 4 && !HAS_AMX && (A_T)-1 < 0 ? 128 : 0)
+#define B_SHIFT (TERMS_PER_WORD == 4 && !HAS_AMX && (B_T)-1 > 0 ? 128 : 0)
 #define EVERY_BYTE 0x01010101u
 
 INLINE sum_run multiply_add(sum_run sums, sum_run a, sum_run b)

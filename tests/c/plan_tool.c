@@ -47,6 +47,7 @@ static const clg_device_facts devices[] = {
     {GENERIC("arm_dot"), .capabilities = CLG_CAP_ARM_DOT},
     {GPU("tiny", 2, 1), .target = &clg_generic_target, .max_group_size = 16, .local_bytes = 1 << 10},
     {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
+    {CPU("amx"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_512 | CLG_CAP_AMX},
 };
 
 static char **arguments;

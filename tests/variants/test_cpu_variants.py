@@ -11,7 +11,7 @@ from clgemm.quant import QParams, QuantizedArray, linear
 
 def native_kernels(operation, dtype):
     kernels = clgemm.kernels(operation, dtype)
-    return [k.name for k in kernels if k.name.startswith(("cpu", "vnni")) and k.family == "native"]
+    return [k.name for k in kernels if k.name.startswith(("cpu", "vnni", "amx")) and k.family == "native"]
 
 
 FLOAT_KERNELS = native_kernels("gemm", "float32")

@@ -257,11 +257,14 @@ def test_ptx_assembles(plan, tmp_path, arguments):
         ("vnni512_12", "uint8", "vpdpbusd.*zmm"),
         ("vnni512_12_packed", "int8", "vpdpbusd.*zmm"),
         ("vnni256_6_packed", "uint8", "vpdpbusd.*ymm"),
+        ("amx512_32", "int8", "tdpbssd"),
+        ("amx512_32_packed", "uint8", "tdpbuud"),
         ("cpu512_12", "int8", "(vpmaddwd|vpdpwssd).*zmm"),
     ],
 )
 def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kernel, dtype, instruction):
-    steps = plan(device="avx512", kernel=kernel, dtype=dtype, m=99, n=99, k=99, programs=tmp_path).entries
+    device = "amx" if "amx" in kernel else "avx512"
+    steps = plan(device=device, kernel=kernel, dtype=dtype, m=99, n=99, k=99, programs=tmp_path).entries
     options = "-x cl -cl-std=CL1.2 -O1 -S -w -target x86_64-linux-gnu -march=sapphirerapids -o-"
     source = tmp_path / f"{steps.index('multiply_on_cpu')}.cl"
     assert re.search(instruction, subprocess.check_output(["clang", *options.split(), source], text=True))

@@ -106,9 +106,11 @@ def test_extreme_terms_up_to_the_largest_safe_k(dtype, kernel):
 THOROUGH = [
     kernel.name
     for kernel in clgemm.kernels("gemmlowp", "int8")
-    if ON_GPU or kernel.name.endswith(("32x32x16", "128_6", "4x8x4_both_packed")) or "vnni" in kernel.name
+    if ON_GPU
+    or kernel.name.endswith(("32x32x16", "128_6", "4x8x4_both_packed"))
+    or kernel.name.startswith(("vnni", "amx"))
 ]
-THOROUGH_FOR_FLOATS = [name for name in THOROUGH if "vnni" not in name]
+THOROUGH_FOR_FLOATS = [name for name in THOROUGH if not name.startswith(("vnni", "amx"))]
 
 
 @pytest.mark.parametrize("kernel", THOROUGH)
@@ -167,6 +169,16 @@ def test_operands_are_read_in_place_either_way_round(rng, dtype, kernel):
             left, right = left[..., :k], right[..., :k, :]
             op = clgemm.Gemm(left, right, kernel=f"{kernel.name}/1")
             assert_same(run_guarded(op, left, right), (left.astype(np.float64) @ right).astype(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemm", ["float64"], native=True))
+def test_views_may_cut_aligned_pairs_at_either_end(rng, dtype, kernel):
+    a, b = small_integers(rng, (134, 50), dtype), small_integers(rng, (50, 70), dtype)
+    for view in np.s_[:-1, :-1], np.s_[1:, 1:]:
+        for left, right in itertools.product(
+            *([clgemm.to_device(x), clgemm.to_device(x.T).T] for x in (a, b))
+        ):
+            assert_same(clgemm.gemm(left[view], right[view], kernel=f"{kernel.name}/1"), a[view] @ b[view])
 
 
 @pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemmlowp", ["int8"]))

@@ -5,12 +5,17 @@
 #include "plan/quant/weights.h"
 #include "plan/variants/cpu_blocks.h"
 
-#define CPU_FILES                                                                                            \
+#define CPU_FILES(tiles)                                                                                     \
     "common/prefetch.cl", "common/transpose.cl", "gemm/dot_products.cl", "gemm/words.cl",                    \
-        "gemm/lookahead.cl", "gemm/cache_blocks.cl", CLG_CPU_PATCH_FILES, "gemm/one_row.cl", "gemm/cpu.cl"
+        "gemm/lookahead.cl", "gemm/cache_blocks.cl", CLG_CPU_PATCH_FILES, "gemm/one_row.cl", tiles,          \
+        "gemm/cpu.cl"
 
-static const clg_kernel_source cpu_source = {"multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES}, false};
-static const clg_kernel_source decoding_source = {"multiply_on_cpu", {CLG_WEIGHTS_FILES, CPU_FILES}, false};
+static const clg_kernel_source cpu_source = {
+    "multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES("gemm/vector_tiles.cl")}, false};
+static const clg_kernel_source amx_source = {
+    "multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES("gemm/amx_tiles.cl")}, false};
+static const clg_kernel_source decoding_source = {
+    "multiply_on_cpu", {CLG_WEIGHTS_FILES, CPU_FILES("gemm/vector_tiles.cl")}, false};
 
 /* Depths along K, in words. A panel of TILE_WORDS to MOST_WORDS stays in the first-level cache, but a K of up
  * to ONE_RANGE_WORDS gains more by keeping no sums. */
@@ -26,6 +31,7 @@ enum {
     MOST_ROOM_BYTES = 1 << 20
 };
 
+static bool uses_amx(const clg_variant *variant) { return variant->needs & CLG_CAP_AMX; }
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->sum); }
 static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
 {
@@ -58,9 +64,11 @@ static bool reads_packed_b(const clg_variant *variant, const clg_product *produc
     return variant->family != CLG_NATIVE && !product->b.quantized;
 }
 
-/* Decoding a small float for every tile would cost more than a copy does. */
+/* Decoding a small float for every tile would cost more than a copy does. AMX would read past a last,
+ * partial step. */
 static bool reads_b_in_place(const clg_variant *variant, const clg_product *product)
 {
+    if (uses_amx(variant) && clg_ceil_div(product->k, 4) % STEP_WORDS) return false;
     return reads_packed_b(variant, product) &&
            (!clg_traits_of(product->b.dtype)->decoder || product->m <= variant->tile_m);
 }
@@ -151,6 +159,7 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
                           const clg_product *product)
 {
     clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
+    clg_define_int(dispatch, "HAS_AMX", uses_amx(variant));
     clg_define_int(dispatch, "STEP_WORDS", STEP_WORDS);
     clg_define_int(dispatch, "TERMS_PER_WORD", terms_per_word(variant, product->a_dtype));
     clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);
@@ -172,7 +181,10 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     const clg_weights *w = product.b.quantized;
     const int lanes = variant->tile_n / 2;
     clg_dispatch *dispatch = clg_add_cpu_dispatch(plan, facts, &product, &turned,
-                                                  w ? &decoding_source : &cpu_source, block.tiles, 1, lanes);
+                                                  w                   ? &decoding_source
+                                                  : uses_amx(variant) ? &amx_source
+                                                                      : &cpu_source,
+                                                  block.tiles, 1, lanes);
     matmul_params *params = &dispatch->launch.params.matmul;
     params->b = clg_matrix_strides(&product.b, variant->tile_n, 1);
     if (reads_packed_b(variant, &product))

@@ -137,6 +137,8 @@ const clg_variant clg_variants[] = {
     MMA_DOUBLES(32, 32, 0, .items_m = 2, .items_n = 1, .ring_depth = 4, .max_registers = 128),
     TURING(128, 128, 4, ), TURING(64, 64, 2, .max_registers = 128), TURING(32, 64, 2, .max_registers = 128),
 
+    NATIVE_AND_PACKED("amx512_32", .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8,
+                      .needs = CLG_CAP_AMX | CLG_CAP_VNNI_512, .vector_bytes = 64, .tile_m = 32),
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
     CPU(512, 12), CPU(512, 1),
     CPU(256, 6), CPU(256, 1),
