@@ -74,13 +74,14 @@ static const clg_rule rules[] = {
 
     /* Reading b sets the pace here, of which the estimate knows nothing. Over many columns, resident
      * work-groups read it faster. */
-    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 512},
+    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 76},
 
     PATCH_RULES("wgmma_", CLG_WGMMA),
     WGMMA_RULES("wgmma_", CLG_WGMMA),
     {TIMED("wgmma_128x224", CLG_WGMMA, 1, 520, 520, 969)},
     {TIMED("wgmma_128x160", CLG_WGMMA, 1, 382, 382, 723)},
     {TIMED("wgmma_turns_128x192", CLG_WGMMA, 1, 444, 444, 600), .only_light_epilogue = true},
+    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
 
     /* These split float32 in registers, so they read b in tiles of either kind, and only once. */
     {TIMED("mma_split_16x128", CLG_TF32X3, 3, 345, 500, 800), .max_m = 64},
