@@ -7,6 +7,9 @@
  * than the squares that it is the difference of. Then a *sweep* follows, over every other chunk that the
  * product's error could have hidden a winner in.
  *
+ * Most vectors of a listed chunk lose, and ranking them costs as much as scoring them. So only those above a
+ * *bar* are ranked at first, and the others only if that leaves fewer than k.
+ *
  * A *score* is greater for a better vector: a dot product, a cosine, or a squared distance negated. In its
  * place the product has q.x, q.x / |x|, or q.x - |x|^2 / 2.
  *
@@ -191,17 +194,33 @@ INLINE prospect judge(const query q, entry worst, const rescore_params p)
     return seen;
 }
 
-INLINE void offer_lanes(winners *best, real_lanes scores, uint first, const rescore_params p)
+/* A little under the score that a maximum stands for. Only speed depends on how close it is. */
+INLINE REAL_T bar_for(REAL_T maximum, const query q, const rescore_params p)
+{
+    const REAL_T longest = REAL_OF(p.longest_bits), error = 2 * p.sum_error;
+    if (p.store.metric == METRIC_DOT) return maximum - error * q.length * longest;
+    if (p.store.metric == METRIC_COSINE) return maximum / q.length - error;
+    return 2 * maximum - q.length * q.length - error * (q.length + longest) * (q.length + longest);
+}
+
+/* The scores that a round ranks. */
+typedef struct {
+    REAL_T bar;
+    bool is_below;
+} side;
+
+INLINE void offer_lanes(winners *best, real_lanes scores, uint first, const side ranked,
+                        const rescore_params p)
 {
     REAL_T each[LANES];
     VSTORE(LANES)(scores, 0, each);
     NOT_UNROLLED
     for (uint i = 0; i < min((uint)LANES, p.store.count - first); i++)
-        offer(best, entry_of(each[i], p.earlier + first + i));
+        if ((each[i] < ranked.bar) == ranked.is_below) offer(best, entry_of(each[i], p.earlier + first + i));
 }
 
 INLINE void score_chunks(winners *best, local const uint *chunks, uint count, const store *from,
-                         const query q, const rescore_params p)
+                         const query q, const side ranked, const rescore_params p)
 {
     for (uint done = 0; done < count << p.chunk_shift; done += GROUP_SIZE * LANES) {
         NOT_UNROLLED
@@ -213,7 +232,7 @@ INLINE void score_chunks(winners *best, local const uint *chunks, uint count, co
                                    : p.store.count;
             if (first >= p.store.count) continue;
             const real_lanes scores = score_vectors(from, first, q);
-            if (TEAMMATE == 0) offer_lanes(best, scores, first, p);
+            if (TEAMMATE == 0) offer_lanes(best, scores, first, ranked, p);
         }
         settle(best, false);
     }
@@ -255,11 +274,18 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
         settle(&best, first + GROUP_SIZE >= known);
     }
 
-    /* The first round takes the listed chunks, and the one that the edge cuts, which has no maximum. */
-    for (int sweeps = 0; sweeps < 2; sweeps++) {
+    /* The rounds before the sweep take the listed chunks, and the one that the edge cuts, which has no
+     * maximum. */
+    enum { ABOVE_BAR, BELOW_BAR, SWEEP };
+    const REAL_T bar = p.listed ? bar_for(score_of(cut), q, p) : -INFINITY;
+    for (int round = ABOVE_BAR; round <= SWEEP; round++) {
+        const bool sweeps = round == SWEEP;
+        const side ranked = {sweeps ? -INFINITY : bar, round == BELOW_BAR};
         const prospect before = judge(q, best.worst, p);
-        const bool is_settled = p.listed && (before.keeps_order || score_of(cut) < before.least);
-        const uint end = !is_finite ? 0 : !sweeps ? p.listed + 1 : is_settled ? 0 : min(whole, before.end);
+        const bool is_settled = p.listed && (before.keeps_order || score_of(cut) < before.least),
+                   has_enough = !p.listed || (beats(best.worst, NO_ENTRY) && !(score_of(best.worst) < bar));
+        const bool is_needed = is_finite && !(sweeps ? is_settled : ranked.is_below && has_enough);
+        const uint end = !is_needed ? 0 : sweeps ? min(whole, before.end) : p.listed + 1;
         for (uint first = 0; first < end; first += BATCH) {
             const prospect now = judge(q, best.worst, p);
             const uint place = min(first + item, end - 1), chunk = sweeps             ? place
@@ -276,6 +302,8 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
 #if GROUP_SIZE == 1
             chunks[0] = chunk;
             const uint count = is_wanted;
+            if (!sweeps && place + 1 < p.listed)
+                prefetch_vectors(&from, listed[place + 1] << p.chunk_shift, 1 << p.chunk_shift);
 #else
             if (item == 0) chunk_count = 0;
             SYNC();
@@ -284,7 +312,7 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
             const uint count = chunk_count;
             SYNC();
 #endif
-            score_chunks(&best, chunks, count, &from, q, p);
+            score_chunks(&best, chunks, count, &from, q, ranked, p);
         }
         if (end) settle(&best, true);
     }

@@ -114,6 +114,15 @@ INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint f
 #endif
 #endif
 
+INLINE void prefetch_vectors(const store *from, uint first, uint count)
+{
+#if STORED_AS != STORED_AS_WEIGHTS
+    for (uint vector = first; vector < first + count; vector += LANES)
+        for (uint k = 0; k < from->layout.depth; k += PIECE_TERMS)
+            prefetch_lines(find_piece(from, vector, k), 0, 1);
+#endif
+}
+
 /* Whether a term of a piece counts. Past the last, floats are zeros, but codes need not stand for 0. */
 INLINE bool is_term(const store *from, uint k)
 {

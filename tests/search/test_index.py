@@ -92,6 +92,12 @@ def test_any_shape_and_k(rng, metric):
             check_search(index.search(queries, k), x, queries, metric)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_large_k_that_still_rules_chunks_out(rng, metric):
+    x, queries = normal(rng, 24_001, 9), normal(rng, 3, 9)
+    check_search(Index(x, metric).search(queries, 700), x, queries, metric)
+
+
 @pytest.mark.parametrize("metric", ["dot", "l2"])
 def test_ties_go_to_the_lower_index(rng, metric):
     few = np.float32(rng.integers(-1, 2, (2000, 4)))

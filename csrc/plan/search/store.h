@@ -47,7 +47,9 @@ void clg_use_store(clg_plan *plan, clg_slot slot, const clg_store *store);
 /* The files before a kernel that reads a store, for each kind of store. */
 #define CLG_STORE_SOURCES(entry, ...)                                                                        \
     {                                                                                                        \
-        {entry, {"search/params.h", "common/layout.cl", "search/vectors.cl", __VA_ARGS__}, false},           \
+        {entry,                                                                                              \
+         {"search/params.h", "common/layout.cl", "common/prefetch.cl", "search/vectors.cl", __VA_ARGS__},    \
+         false},                                                                                             \
         {                                                                                                    \
             entry,                                                                                           \
                 {"search/params.h", "formats/levels.cl", "quant/weights.cl", "search/vectors.cl",            \

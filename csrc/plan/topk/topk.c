@@ -32,7 +32,9 @@ static clg_family best_family(const clg_topk_job *job)
 {
     const int64_t rows = job->params.rows, n = job->params.n, k = job->params.k;
     if (job->facts->target->is_serial) {
-        if (k > 256 && k > n / 32) return CLG_TOPK_RADIX_SORT;
+        /* A heap is one thread's work, and is quicker while it stays in the nearest cache. */
+        const bool suits_heaps = k <= 4096 && rows >= job->facts->info.compute_units;
+        if (k > 256 && k > n / (suits_heaps ? 8 : 32)) return CLG_TOPK_RADIX_SORT;
         return rows >= 4 * (int64_t)job->facts->info.compute_units || n < 1 << 16 ? CLG_TOPK_SINGLE
                                                                                   : CLG_TOPK_SELECT;
     }
