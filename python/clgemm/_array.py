@@ -97,7 +97,7 @@ def to_text(array: DeviceArray, specification: str) -> str:
 
 
 def reduce(array: DeviceArray) -> tuple[Any, ...]:
-    return _pickling.reduce("DeviceArray", {"data": array.numpy()}, 2)
+    return _pickling.reduce("DeviceArray", {"data": array.numpy()})
 
 
 def from_state(state: dict[str, Any]) -> DeviceArray:

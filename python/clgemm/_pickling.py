@@ -1,17 +1,15 @@
 """The pickle format: a version, a public class's name within clgemm, and values that no device is part of.
 
-Stored pickles name `restore` in this module, so neither may move. An object is written in the oldest format
-that holds it, so that older releases read what they can, and refuse the rest by name.
+Stored pickles name `restore` in this module, so neither may move.
 """
 
 import os
 from operator import attrgetter
 from typing import Any, NoReturn
 
-# The classes whose format 2 holds arrays as packed bytes.
-_PACKED = ("quant.QParams", "quant.QuantizedArray")
-# All others have only format 1.
-_HAVE_FORMAT_2 = (*_PACKED, "DeviceArray")
+VERSION = 2
+# Version 1 held the arguments of these classes' constructors. The others' states have not changed.
+_MADE_BY_CONSTRUCTOR = {(1, "quant.QParams"), (1, "quant.QuantizedArray")}
 _IMPORTING_PROCESS = os.getpid()
 
 
@@ -38,22 +36,21 @@ class _Stranded:
         return f"<clgemm.{self._pickled[1]} on no device: {self._error}>"
 
 
-def reduce(name: str, state: dict[str, Any], version: int = 1) -> tuple[Any, ...]:
-    return restore, (version, name, state)
+def reduce(name: str, state: dict[str, Any]) -> tuple[Any, ...]:
+    return restore, (VERSION, name, state)
 
 
 def restore(version: int, name: str, state: dict[str, Any]) -> Any:
     import clgemm
 
-    newest = 2 if name in _HAVE_FORMAT_2 else 1
-    if version > newest:
+    if version > VERSION:
         raise ValueError(
             f"this {name} was pickled in format {version}, but clgemm {clgemm.__version__} "
-            f"reads formats up to {newest}; upgrade clgemm"
+            f"reads formats up to {VERSION}; upgrade clgemm"
         )
     cls = attrgetter(name)(clgemm)
     try:
-        return cls._from_packed_state(state) if version == 2 and name in _PACKED else cls._from_state(state)
+        return cls(**state) if (version, name) in _MADE_BY_CONSTRUCTOR else cls._from_state(state)
     except clgemm.DeviceError as error:
         if os.getpid() == _IMPORTING_PROCESS:
             raise

@@ -5,6 +5,7 @@ import pytest
 from reference import assert_same
 
 import clgemm
+from clgemm import _pickling
 
 OPTIONS = [
     clgemm.Activation("tanh", scale=2),
@@ -23,6 +24,7 @@ WEIGHTS = np.arange(6, dtype=np.int8).reshape(2, 3)
 )
 def test_options_round_trip(option):
     copy = pickle.loads(pickle.dumps(option))
+    assert option.__reduce__()[1][0] == _pickling.VERSION
     assert copy == option and hash(copy) == hash(option) and repr(copy) == repr(option)
 
 
@@ -80,4 +82,4 @@ def test_format_1_opens():
     packed = restore(1, "Packed", {"data": WEIGHTS, "shape": (2, 3), "info": None, "precision": "highest"})
     assert_same(packed.numpy(), WEIGHTS)
     with pytest.raises(ValueError, match="upgrade clgemm"):
-        restore(2, "Activation", {})
+        restore(_pickling.VERSION + 1, "Activation", {})

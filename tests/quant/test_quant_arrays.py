@@ -320,15 +320,6 @@ def test_format_2_opens():
         restore(3, "quant.QuantizedArray", state)
 
 
-def test_pickles_are_in_the_oldest_format_that_holds_them():
-    def version(x):
-        return x.__reduce__()[1][0]
-
-    assert version(QParams(1, bits=4)) == version(quantize([[1, 2]], axis=1)) == 1
-    newer = [QParams(0), QParams(-1), QParams(1, offset=0), QParams(1, narrow=True), quantize([1], bits=4)]
-    assert {version(x) for x in newer} == {2}
-
-
 def test_long_pickles_are_packed_in_pieces(rng):
     values = rng.integers(-4, 4, 2**20 + 11, np.int8)
     assert_same(pickle.loads(pickle.dumps(QuantizedArray(values, QParams(1, bits=3)))).values, values)

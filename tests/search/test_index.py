@@ -236,7 +236,7 @@ X = np.ones((3, 2), np.float32)
         (lambda: Index(X).search(X * 1j, 1), TypeError, "real numbers"),
         (lambda: Index(X).search(np.float32([[1, 1], [1, np.nan]]), 1), ValueError, "query 1 .* NaN"),
         (lambda: Index(np.float16(X)).search([1e6, 0], 1), ValueError, "overflows"),
-        (lambda: restore(2, "Index", {}), ValueError, "upgrade clgemm"),
+        (lambda: restore(99, "Index", {}), ValueError, "upgrade clgemm"),
     ],
 )
 def test_bad_arguments(call, error, message):

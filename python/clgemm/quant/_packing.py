@@ -1,4 +1,4 @@
-"""Arrays as pickles of format 2 hold them: plain bytes, each value in its own number of bits."""
+"""Arrays as pickles hold them: plain bytes, each value in its own number of bits."""
 
 import math
 from typing import Any

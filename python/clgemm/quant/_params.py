@@ -317,27 +317,16 @@ class QParams(Option):
             parts.append(f"offset {_span(self.offset, '.4g')}")
         return ", ".join(parts)
 
-    @property
-    def _fits_format_1(self) -> bool:
-        """Whether a pickle of format 1 holds these parameters, in no more than their packed size."""
-        is_plain = self._element.is_integer and not self.narrow and self.offset is None and not self.format
-        is_full_width = self.bits == 8 * self.dtype.itemsize or not collapsed(self.zero_point).ndim
-        is_float32 = self._stored_scale[0] is self.scale
-        return is_plain and is_full_width and is_float32 and bool((self.scale > 0).all())
-
     def __reduce__(self) -> tuple[Any, ...]:
-        zero_point = collapsed(self.zero_point)
-        if self._fits_format_1:
-            state = {name: self._arguments[name] for name in ("scale", "dtype", "bits", "axis", "block")}
-            return _pickling.reduce("quant.QParams", state | {"zero_point": zero_point})
         parts = self._parts()
         if self.offset is not None:
             parts["offset"] = self.offset.astype(parts["stored_scale"].dtype)
         state = {name: pack(part) if isinstance(part, np.ndarray) else part for name, part in parts.items()}
-        return _pickling.reduce("quant.QParams", state | {"zero_point": pack(zero_point, self.bits)}, 2)
+        state["zero_point"] = pack(collapsed(self.zero_point), self.bits)
+        return _pickling.reduce("quant.QParams", state)
 
     @classmethod
-    def _from_packed_state(cls, state: dict[str, Any]) -> QParams:
+    def _from_state(cls, state: dict[str, Any]) -> QParams:
         parts: dict[str, Any] = {
             name: unpack(part) if isinstance(part, tuple) else part for name, part in state.items()
         }

@@ -254,24 +254,17 @@ class QuantizedArray(Generic[Values]):
         return self._holding(np.asarray(self._values), self._params, *inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        values, params = np.asarray(self._values), self._params
-        if params._fits_format_1 and params.bits == 8 * values.itemsize and not self._per_input:
-            return _pickling.reduce("quant.QuantizedArray", {"values": values, "params": params})
         state = {
-            "values": pack(values, params.bits),
-            "params": params._for_decoding(),
+            "values": pack(np.asarray(self._values), self._params.bits),
+            "params": self._params._for_decoding(),
             "input_scale": None if self._input_scale is None else pack(self._input_scale),
             "input_order": None if self._input_order is None else pack(self._input_order),
             "input_axis": self._input_axis,
         }
-        return _pickling.reduce("quant.QuantizedArray", state, 2)
+        return _pickling.reduce("quant.QuantizedArray", state)
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> QuantizedArray:
-        return cls(**state)
-
-    @classmethod
-    def _from_packed_state(cls, state: dict[str, Any]) -> QuantizedArray:
         made = cls(unpack(state["values"]), state["params"])
         scale, order = (state[name] and unpack(state[name]) for name in ("input_scale", "input_order"))
         made._set_inputs(scale, order, state["input_axis"])
