@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from clgemm import _core
 from clgemm._core import Device
+from clgemm._staging import replace_files
 
 if sys.platform == "win32":
     import msvcrt
@@ -133,9 +134,4 @@ def _write(device: Device, path: Path, oldest_first: list[Choice]) -> None:
         for c in choices
     ]
     document = {"version": FORMAT_VERSION, **_identity(device), "choices": entries}
-    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
-    try:
-        draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_files(path.parent, {path.name: (json.dumps(document, indent=2) + "\n").encode()})

@@ -6,8 +6,8 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto, helper, numpy_helper
 
+from clgemm._staging import replace_files
 from clgemm.onnx._graph import PRIVATE, Graph, attributes
-from clgemm.quant._checkpoints._staging import replace_files
 
 # A protobuf message holds under 2 GiB. Beyond this, constants go into a file beside the model.
 MOST_INLINE_BYTES = 2**31 - 2**27

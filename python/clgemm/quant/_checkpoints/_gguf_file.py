@@ -11,13 +11,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from clgemm._staging import replace_files
 from clgemm.quant._arguments import Array
 from clgemm.quant._checkpoints import _gguf_blocks
 from clgemm.quant._checkpoints._bits import as_array
 from clgemm.quant._checkpoints._contents import Contents, Entry, Tensor
 from clgemm.quant._checkpoints._errors import about, cut_short
 from clgemm.quant._checkpoints._packages import package
-from clgemm.quant._checkpoints._staging import replace_files
 
 _PLAIN_TYPES = {
     "BF16": np.dtype(ml_dtypes.bfloat16),

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from clgemm._staging import replace_files
 from clgemm.quant._checkpoints import (
     _bitsandbytes,
     _compressed_tensors,
@@ -35,7 +36,6 @@ from clgemm.quant._checkpoints._settings import (
     read_json,
     section,
 )
-from clgemm.quant._checkpoints._staging import replace_files
 from clgemm.quant._quantized import QuantizedArray
 
 # The key of a header's own copy of the settings. With it a file stays whole, whatever happens beside it.
