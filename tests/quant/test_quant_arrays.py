@@ -193,6 +193,22 @@ def test_input_scales_and_order_are_undone_and_kept():
         QuantizedArray._holding(values, params, None, np.array([0, 0, 1]))
 
 
+@pytest.mark.parametrize("params", [QParams([0.5], [1], axis=1), QParams(0.5, 1, axis=1)], ids=repr)
+def test_one_scale_serves_any_array_as_in_onnx(params):
+    expected = np.int8([[3, 5, -5]])
+    assert_same(quantize([[1, 2, -3]], params).values, expected)
+    assert_same(quantize(clgemm.to_device(np.float32([1, 2, -3])), params).values, expected[0])
+    given = QuantizedArray(expected, params)
+    assert given.params == QParams(0.5, 1)
+    assert_same(given.dequantize(), np.float32([[1, 2, -3]]))
+    identity = QuantizedArray(np.eye(3, dtype=np.int8), QParams(1))
+    assert_same(clgemm.quant.linear(given, identity, output=params).values, expected)
+
+
+def test_one_scale_for_an_axis_of_one_index_keeps_its_axis():
+    assert quantize([[1], [2]], QParams([0.5], axis=1)).params.axis == 1
+
+
 def test_reprs():
     assert repr(QParams(1 / 255, 3, "uint8")) == "<QParams uint8 per tensor, scale 0.003922, zero point 3>"
     assert repr(quantize([[7, 14], [0, 0]], bits=4, symmetric=True, axis=0, block=2)) == (
@@ -208,7 +224,7 @@ def test_reprs():
         (lambda: QParams(1e60), ValueError, "finite in float32"),
         (lambda: QParams("1"), TypeError, "real numbers"),
         (lambda: QParams([1, 2]), ValueError, "need an axis"),
-        (lambda: QParams(1, axis=0), ValueError, "1-D scale"),
+        (lambda: QParams([[1]], axis=0), ValueError, "1-D scale"),
         (lambda: QParams([1, 2], block=2), ValueError, "needs the axis"),
         (lambda: QParams([1, 2], axis=1, block=2), ValueError, "as many dimensions"),
         (lambda: QParams([1], axis=0, block=-1), ValueError, "block is -1"),

@@ -227,8 +227,30 @@ def test_round_trips_are_finite_and_keep_zeros(rng, options, method):
         w = np.float32(size) * rng.uniform(-1, 1, (33, 4)).astype(np.float32)
         w[0], w[1, 0], w[:, 3] = -size, size, size
         for x in (w, -w, np.abs(w), np.float32([[-size, 1, 2]]).T.repeat(2, 1)):
-            assert np.isfinite(quantize(x, method=method, **options).dequantize()).all(), size
+            try:
+                assert np.isfinite(quantize(x, method=method, **options).dequantize()).all(), size
+            except ValueError as error:
+                assert "float16 scales" in str(error) and not 1e-4 < size < 65504
     assert not quantize(np.zeros((3, 2)), method=method, **options).dequantize().any()
+
+
+@pytest.mark.parametrize("place", [np.asarray, clgemm.to_device])
+@pytest.mark.parametrize("method", ["minmax", "mse", "gptq", "awq", "smoothquant"])
+@pytest.mark.parametrize(
+    ("name", "reach"), [("q8_0", 65504 * 127), ("q4_0", 65504 * 8), ("q5_0", 65504 * 16), ("q4_1", 65504)]
+)
+def test_what_float16_scales_cannot_express_is_refused(rng, name, reach, method, place):
+    w = rng.uniform(-1, 1, (64, 2)).astype(np.float32)
+    w[3, 1] = -1
+    options = {"format": name, "axis": 0, "method": method}
+    if method not in ("minmax", "mse"):
+        options["inputs"] = rng.standard_normal((200, 64)) * np.geomspace(1, 3, 64)
+    largest = w * np.float32(reach)
+    error = np.asarray(quantize(place(largest), **options).dequantize()) - largest
+    assert np.linalg.norm(error) < 0.2 * np.linalg.norm(largest)
+    for size in (1.01 * reach, 1e-9):
+        with pytest.raises(ValueError, match=f"float16 scales of {name} cannot"):
+            quantize(place(w * np.float32(size)), **options)
 
 
 @each(SCHEMES)

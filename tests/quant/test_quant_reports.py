@@ -2,6 +2,7 @@ import io
 import math
 import pickle
 import sys
+import tracemalloc
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -157,6 +158,32 @@ def test_ratios_do_not_depend_on_magnitude(size):
     assert compare([size], [1.1 * size]).sqnr_db == pytest.approx(20)
     assert compare([0], [size]).sqnr_db == -math.inf
     assert compare([0], [0]).sqnr_db == compare([size], [size]).sqnr_db == math.inf
+
+
+@pytest.mark.parametrize("shape", [(), (700,), (70, 33), (5, 70, 3)], ids=str)
+def test_figures_do_not_depend_on_the_tiles(rng, monkeypatch, shape):
+    x = rng.standard_t(3, shape)
+    blocks = {"axis": len(shape) // 3, "block": 16} if shape else {}
+    results = [x + 0.1, quantize(x, bits=3, method="mse", **blocks)]
+    if len(shape) == 2:
+        results.append(quantize(x, axis=1, method="smoothquant", inputs=rng.lognormal(size=(3, 70))))
+    whole = [compare(x, result) for result in results]
+    monkeypatch.setattr("clgemm.quant._measures._TILE_VALUES", 20)
+    for result, expected in zip(results, whole, strict=True):
+        report = compare(x, result)
+        assert repr(report) == repr(expected) and report.sqnr_db == pytest.approx(expected.sqnr_db)
+        np.testing.assert_equal(report._details[:4], expected._details[:4])
+
+
+def test_memory_is_of_the_arrays_order(rng):
+    x = rng.standard_normal((2048, 2048), np.float32)
+    result = quantize(x, format="q4_0", axis=0)
+    tracemalloc.start()
+    try:
+        compare(x, result)
+        assert tracemalloc.get_traced_memory()[1] < 2.5 * x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_mappings():

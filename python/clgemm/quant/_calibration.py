@@ -143,4 +143,5 @@ def calibrate(
                 for values in (join(parts, -1) for parts in zip(*batches, strict=True))
             )
             kept = join_ranges(parts, scheme.axis)
+        scheme.require_in_range(kept if method == "percentile" else full, "calibrate: x")
         return scheme.params(scheme.fit(kept, full))

@@ -18,9 +18,11 @@ _SEARCHED_COLUMNS = 512
 _WIDEST = 2.0**30
 
 
-def _usable(scale: Array, row_peaks: Array) -> Array:
+def _usable(scale: Array, row_peaks: Array, scheme: Scheme) -> Array:
     """Return float32 scales with which the weights stay finite, there and back."""
     scale = np.clip(scale, 1 / _WIDEST, _WIDEST)
+    if scheme.scale_dtype == np.float16:
+        scale = np.minimum(scale, np.maximum(float(np.finfo(np.float16).max) / row_peaks, 1))
     if (row_peaks * scale).max() / min(scale.min(), 1) > FLOAT32_MAX / 4:
         scale = np.maximum(np.minimum(scale, FLOAT32_MAX / 2 / row_peaks), 1)
     return scale.astype(np.float32)
@@ -30,13 +32,13 @@ def _centre(scale: Array) -> float:
     return float(np.sqrt(scale.max()) * np.sqrt(scale.min()))
 
 
-def smoothquant_scale(w: Array, input_peaks: Array, alpha: float) -> Array:
+def smoothquant_scale(w: Array, scheme: Scheme, input_peaks: Array, alpha: float) -> Array:
     row_peaks = range_of(w).magnitude
     scale = revived(input_peaks) ** alpha / revived(row_peaks) ** (1 - alpha)
     # A common factor changes nothing, except that a large one pushes float16 scales out of their range.
     if not 2**-8 < _centre(scale) < 2**8:
         scale /= _centre(scale)
-    return _usable(scale, row_peaks)
+    return _usable(scale, row_peaks, scheme)
 
 
 def _searched_columns(w: Array, scheme: Scheme) -> Array:
@@ -50,7 +52,8 @@ def awq_scale(w: Array, scheme: Scheme, input_means: Array, hessian: Array, alph
     """Without `alpha`, return the scale whose rounded weights cost least."""
     rows, sizes = range_of(w), revived(input_means)
     sizes /= _centre(sizes)
-    scales = [_usable(sizes**power, rows.magnitude) for power in (_ALPHAS if alpha is None else [alpha])]
+    powers = _ALPHAS if alpha is None else [alpha]
+    scales = [_usable(sizes**power, rows.magnitude, scheme) for power in powers]
     if len(scales) == 1:
         return scales[0]
     sample, unit = _searched_columns(w, scheme), unit_of(rows)

@@ -16,7 +16,6 @@ from clgemm._activation import Activation
 from clgemm._core import DeviceArray
 from clgemm._kernels import Kernel
 from clgemm.quant._arguments import host_array
-from clgemm.quant._device import Format
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray, quantize
 from clgemm.typing import (
@@ -44,12 +43,12 @@ class _Options(TypedDict, total=False):
     device: DeviceLike | None
 
 
-def _one_scale(params: Any, name: str, advice: str) -> Format:
+def _one_scale(params: Any, name: str, advice: str) -> QParams:
     if not isinstance(params, QParams):
         raise TypeError(f"{name} must be a QParams, as from calibrate(), not {params!r}")
-    if params.axis is not None:
+    if (per_tensor := params._per_tensor()) is None:
         raise ValueError(f"{name} has scales {params._granularity()}, but must have one; {advice}")
-    return params._described.format
+    return per_tensor
 
 
 @overload
@@ -174,12 +173,11 @@ def run_layer(
         options["quantize_x"] = (
             quantize_x
             if is_name
-            else _one_scale(quantize_x, f"{name}: quantize_x", 'use "int8" for one per row')
+            else _one_scale(quantize_x, f"{name}: quantize_x", 'use "int8" for one per row')._described.format
         )
     if output is not None:
-        options["output"] = _one_scale(
-            output, f"{name}: output", "leave it out and quantize() the float result"
-        )
+        output = _one_scale(output, f"{name}: output", "leave it out and quantize() the float result")
+        options["output"] = output._described.format
         if out is not None:
             raise TypeError(f"{name}: out cannot go with output, whose result is an immutable QuantizedArray")
     if out is not None or kernel is not None or device is not None:

@@ -1,5 +1,8 @@
 """The arithmetic of compare(). Everything is summarized here, so that a report keeps no array alive."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +12,8 @@ from clgemm.quant._grid import Grid
 from clgemm.quant._quantized import QuantizedArray
 
 _BINS = 100
+# The arithmetic is in float64 and has a dozen temporaries, so it takes this many values at a time.
+_TILE_VALUES = 1 << 16
 # Half a step is only rounding. The rest allows for the float32 scale.
 _CLIPPED_STEPS = 0.51
 # A row is lost if its error has half the power of the row itself.
@@ -41,34 +46,67 @@ class Details(NamedTuple):
     channels: Channels | None
 
 
-def _histogram(values: Array, also_covering: tuple[float, float] | None) -> Histogram:
-    ends = [values.min(), values.max(), *(also_covering or ())]
-    low, high = float(min(ends)), float(max(ends))
+Tile = tuple[slice, ...]
+
+
+def tiles(shape: tuple[int, ...]) -> Iterator[Tile]:
+    """Yield indices that cover an array in C order."""
+    steps = [max(_TILE_VALUES // math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
+    return itertools.product(
+        *(
+            [slice(i, min(i + step, n)) for i in range(0, n, step)]
+            for n, step in zip(shape, steps, strict=True)
+        )
+    )
+
+
+def _empty_histogram(ends: list[float]) -> Histogram:
+    low, high = min(ends), max(ends)
     # The bins of nearly constant data must still be wider than its precision.
     margin = max(abs(low), abs(high)) * 1e-9 or 0.5
-    return Histogram(*np.histogram(values.ravel("K"), _BINS, (low - margin, high + margin)))
+    return Histogram(*np.histogram([], _BINS, (low - margin, high + margin)))
+
+
+def _count(histogram: Histogram, values: Array) -> None:
+    histogram.counts[:] += np.histogram(values, _BINS, (histogram.edges[0], histogram.edges[-1]))[0]
 
 
 def _decibels(signal: Array, noise: Array) -> Array:
     return np.where(noise == 0, np.inf, 10 * np.log10(signal / noise))
 
 
-def _per_channel(reduction: np.ufunc, x: Array, shape: tuple[int, ...], axis: int | None) -> Array:
-    """Reduce x, which broadcasts to `shape`, over every axis but the channels'."""
-    x = np.reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
-    reduced = reduction.reduce(x, tuple(other for other in range(len(shape)) if other != axis))
-    return np.broadcast_to(reduced, () if axis is None else shape[axis])
+class _PerChannel:
+    """A reduction over every axis but the channels', a tile at a time."""
+
+    def __init__(self, reduction: np.ufunc, start: float, shape: tuple[int, ...], axis: int | None) -> None:
+        self._reduction, self._axis = reduction, axis
+        self.values = np.full(1 if axis is None else shape[axis], start, np.float64)
+
+    def add(self, tile: Tile, x: Array) -> None:
+        """x broadcasts to the tile."""
+        x = np.reshape(x, (1,) * (len(tile) - x.ndim) + x.shape)
+        reduced = self._reduction.reduce(x, tuple(other for other in range(x.ndim) if other != self._axis))
+        channels = self.values if self._axis is None else self.values[tile[self._axis]]
+        self._reduction(channels, reduced, out=channels)
 
 
-def _grid_of(quantized: QuantizedArray) -> Grid:
-    """Return the grid in float64 as the dequantized array has it: input scales and order undone."""
-    shape, axis = quantized.shape, quantized._input_axis
-    grid = quantized.params._spread(shape).map(lambda part: part.astype(np.float64))
+def _grid_of(quantized: QuantizedArray, tile: Tile) -> Grid:
+    """Return a tile's grid in float64 as the dequantized array has it: input scales and order undone."""
+    params, axis = quantized.params, quantized._input_axis
+    indices = [np.arange(part.start, part.stop) for part in tile]
     if quantized._input_order is not None:
-        position = np.argsort(quantized._input_order)
-        grid = grid.map(lambda part: np.broadcast_to(part, shape).take(position, axis))
+        indices[axis] = np.argsort(quantized._input_order)[tile[axis]]
+    of_scales = list(np.ix_(*indices))
+    if params.axis is None:
+        of_scales = []
+    elif params.block is None:
+        of_scales = [of_scales[params.axis]]
+    else:
+        of_scales[params.axis] = of_scales[params.axis] // params.block
+    grid = Grid(params.scale, params.zero_point, params.offset)
+    grid = grid.map(lambda part: np.asarray(part[tuple(of_scales)], np.float64))
     if quantized.input_scale is not None:
-        divisor = np.expand_dims(quantized.input_scale, 1 - axis)
+        divisor = np.expand_dims(quantized.input_scale[tile[axis]], 1 - axis)
         offset = None if grid.offset is None else grid.offset / divisor
         grid = grid._replace(scale=grid.scale / divisor, offset=offset)
     return grid
@@ -95,53 +133,96 @@ def _row_figures(signal: Array, noise: Array) -> dict[str, Any]:
     }
 
 
-def _zeroed(reference: Array, result: Array) -> float:
-    is_signal = reference != 0
-    return int(np.count_nonzero(is_signal & (result == 0))) / max(int(np.count_nonzero(is_signal)), 1)
+class _Compared(NamedTuple):
+    """One tile, in float64. `shown` and `shown_error` are what the histograms count."""
+
+    reference: Array
+    error: Array
+    shown: Array
+    shown_error: Array
+    clipped: int = 0
+    ends: tuple[Array, ...] = ()
+    """What the lowest and the highest level stand for."""
+
+
+def _compare_tile(reference: Array, result: Array, quantized: QuantizedArray | None, tile: Tile) -> _Compared:
+    expected = np.array(reference[tile], np.float64, ndmin=1)
+    error = np.asarray(result[tile], np.float64) - expected
+    if quantized is None:
+        return _Compared(expected, error, expected, error)
+    grid, levels = _grid_of(quantized, tile), quantized.params._element.all_levels
+    lowest, highest = float(levels[0]), float(levels[-1])
+    unrounded = grid.steps(expected) + grid.zero_point
+    step = _step_at(unrounded, quantized)
+    is_outside = np.maximum(lowest - unrounded, unrounded - highest) > _CLIPPED_STEPS * step
+    offset = 0 if grid.offset is None else grid.offset
+    # A zero scale has no steps, and a range of one number.
+    return _Compared(
+        expected,
+        error,
+        unrounded if grid.scale.ndim else expected,
+        np.where(grid.scale == 0, 0, error / np.abs(grid.scale) / step),
+        int(np.count_nonzero(np.where(grid.scale == 0, error != 0, is_outside))),
+        tuple((level - grid.zero_point) * grid.scale + offset for level in (lowest, highest)),
+    )
 
 
 def measure(
     reference: Array, result: Array, quantized: QuantizedArray | None, axis: int | None
 ) -> tuple[dict[str, Any], Details]:
-    """Return Report's figures and details.
+    """Return Report's figures and details. The arrays are finite reals of one shape, and not empty."""
+    shape = reference.shape
+    low, floor = (_PerChannel(np.minimum, np.inf, shape, axis) for _ in range(2))
+    high, ceiling = (_PerChannel(np.maximum, -np.inf, shape, axis) for _ in range(2))
+    shown_ends, error_ends, max_error, mean_error = [], [], 0.0, 0.0
+    clipped = zeroed = non_zero = 0
+    for tile in tiles(shape):
+        part = _compare_tile(reference, result, quantized, tile)
+        low.add(tile, part.reference)
+        high.add(tile, part.reference)
+        for end in part.ends:
+            floor.add(tile, end)
+            ceiling.add(tile, end)
+        shown_ends += [float(part.shown.min()), float(part.shown.max())]
+        error_ends += [float(part.shown_error.min()), float(part.shown_error.max())]
+        sizes = np.abs(part.error)
+        max_error, mean_error = max(max_error, sizes.max()), mean_error + (sizes / reference.size).sum()
+        clipped += part.clipped
+        non_zero += int(np.count_nonzero(part.reference))
+        zeroed += int(np.count_nonzero((part.reference != 0) & (result[tile] == 0)))
 
-    The arrays are finite float64 of one shape, and not empty. `result` is overwritten.
-    """
-    shape, scratch = reference.shape, np.empty_like(reference)
-    figures: dict[str, Any] = {"zeroed": _zeroed(reference, result), "clipped": None}
-    error = np.subtract(result, reference, out=result)
-    sizes = np.abs(error, out=scratch)
-    figures |= {"max_error": float(sizes.max()), "mean_error": float(sizes.mean())}
-    low, high = (_per_channel(extreme, reference, shape, axis) for extreme in (np.minimum, np.maximum))
-    # Squares are taken relative to the peak, so that they neither overflow nor vanish.
-    peak = max(-low.min(), high.max(), sizes.max()) or 1.0
-
-    def powers(x: Array) -> tuple[Array, Array]:
-        squares = np.square(np.divide(x, peak, out=scratch), out=scratch)
-        return _per_channel(np.add, squares, shape, axis), np.atleast_2d(squares).sum(-1)
-
-    (signal, row_signal), (noise, row_noise) = powers(reference), powers(error)
-    figures["sqnr_db"] = float(_decibels(signal.sum(), noise.sum()))
-    figures |= _row_figures(row_signal, row_noise)
-
-    shown, limits, floor, ceiling = reference, None, None, None
+    limits, are_values_real = None, part.shown is part.reference
     if quantized is not None:
-        grid, levels = _grid_of(quantized), quantized.params._element.all_levels
-        lowest, highest = float(levels[0]), float(levels[-1])
-        unrounded = grid.steps(reference)
-        unrounded += grid.zero_point
-        step = _step_at(unrounded, quantized)
-        is_outside = np.maximum(lowest - unrounded, unrounded - highest) > _CLIPPED_STEPS * step
-        # A zero scale has no steps, and a range of one number.
-        figures["clipped"] = float(np.mean(np.where(grid.scale == 0, error != 0, is_outside)))
-        error = np.where(grid.scale == 0, 0, error / np.abs(grid.scale) / step)
-        offset = 0 if grid.offset is None else grid.offset
-        ends = [(level - grid.zero_point) * grid.scale + offset for level in (lowest, highest)]
-        floor, ceiling = (_per_channel(end, end(*ends), shape, axis) for end in (np.minimum, np.maximum))
-        if grid.scale.ndim:
-            shown, limits = unrounded, (lowest, highest)
-        else:
-            limits = float(floor.min()), float(ceiling.max())
-    channels = None if axis is None else Channels(axis, _decibels(signal, noise), low, high, floor, ceiling)
-    errors = _histogram(error, None if quantized is None else (-0.5, 0.5))
-    return figures, Details(_histogram(shown, limits), shown is reference, limits, errors, channels)
+        levels = quantized.params._element.all_levels
+        ends = (floor.values.min(), ceiling.values.max()) if are_values_real else (levels[0], levels[-1])
+        limits = float(ends[0]), float(ends[1])
+        shown_ends += limits
+        error_ends += [-0.5, 0.5]
+    values, errors = _empty_histogram(shown_ends), _empty_histogram(error_ends)
+
+    # Squares are taken relative to the peak, so that they neither overflow nor vanish.
+    peak = max(-low.values.min(), high.values.max(), max_error) or 1.0
+    signal, noise = (_PerChannel(np.add, 0, shape, axis) for _ in range(2))
+    row_signal, row_noise = np.zeros((2, *shape[:-1], 1))
+    for tile in tiles(shape):
+        part = _compare_tile(reference, result, quantized, tile)
+        for x, of_channels, of_rows in ((part.reference, signal, row_signal), (part.error, noise, row_noise)):
+            squares = np.square(x / peak)
+            of_channels.add(tile, squares)
+            of_rows[tile[:-1]] += squares.sum(-1, keepdims=True)
+        _count(values, part.shown)
+        _count(errors, part.shown_error)
+
+    figures = {
+        "sqnr_db": float(_decibels(signal.values.sum(), noise.values.sum())),
+        "max_error": float(max_error),
+        "mean_error": float(mean_error),
+        "clipped": None if quantized is None else clipped / reference.size,
+        "zeroed": zeroed / max(non_zero, 1),
+        **_row_figures(row_signal, row_noise),
+    }
+    channels = None
+    if axis is not None:
+        bounds = (None, None) if quantized is None else (floor.values, ceiling.values)
+        channels = Channels(axis, _decibels(signal.values, noise.values), low.values, high.values, *bounds)
+    return figures, Details(values, are_values_real, limits, errors, channels)

@@ -33,6 +33,7 @@ def _scaled(w: Array, scheme: Scheme, scale: Array, of_inputs: Array | None) -> 
     """Given the inputs' Hessian, which it overwrites, this also searches for the best clipping."""
     w = w * scale[:, None]
     kept = full = ranges(w, scheme.axis, scheme.block)
+    scheme.require_in_range(full, "quantize: x, times input_scale,")
     scheme = scheme.for_tensor(full)
     if of_inputs is not None:
         of_inputs /= scale
@@ -56,6 +57,9 @@ def adjust(weights: Array | DeviceArray, method: str, inputs: Any, alpha: Any, *
         alpha = number_within(alpha, 0, 1, "quantize: alpha")
     w = np.ascontiguousarray(float32(np.asarray(weights)))
     full = finite_ranges(w, scheme.axis, scheme.block, "quantize: x")
+
+    with np.errstate(all="ignore"):
+        scheme.require_in_range(full, "quantize: x")
     statistics = gather(inputs, len(w), with_gram=method != "smoothquant")
 
     with np.errstate(all="ignore"):
@@ -63,7 +67,7 @@ def adjust(weights: Array | DeviceArray, method: str, inputs: Any, alpha: Any, *
             scale = None if method == "gptq" else np.ones(len(w), np.float32)
             return Adjusted(w, scheme.params(scheme.fit(full, full)), scale)
         if method == "smoothquant":
-            scale = smoothquant_scale(w, statistics.peak, 0.5 if alpha is None else alpha)
+            scale = smoothquant_scale(w, scheme, statistics.peak, 0.5 if alpha is None else alpha)
             return _scaled(w, scheme, scale, None)
         of_inputs = hessian(statistics)
         if method == "gptq":

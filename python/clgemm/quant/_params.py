@@ -183,6 +183,8 @@ class QParams(Option):
         element = element_of(dtype, bits, codebook, narrow, "QParams")
         axis, block = granularity(axis, block, "QParams")
         given = host_array(scale, "QParams: scale")
+        if not given.ndim and block is None:
+            axis = None
         scales = read_only(_checked_scale(given, axis, block))
         offsets = None
         if offset is not None:
@@ -283,13 +285,32 @@ class QParams(Option):
         kind = self.dtype, self.bits, self.narrow, self.format
         return (self.scale.shape, *numbers, self.zero_point.tobytes(), *kind, self.axis, self.block)
 
-    def _check_fits(self, shape: tuple[int, ...], name: str) -> None:
+    def _per_tensor(self) -> QParams | None:
+        """Return these parameters without an axis if they have one scale, which ONNX lets serve any array."""
+        if self.axis is None:
+            return self
+        if self.block or self.scale.size != 1:
+            return None
+        parts: dict[str, Any] = {
+            name: part.reshape(()) if isinstance(part, np.ndarray) and name != "codebook" else part
+            for name, part in self._parts().items()
+        }
+        return self._from_stored(**parts | {"axis": None})
+
+    def _fitted(self, shape: tuple[int, ...], name: str) -> QParams:
+        """Return the parameters for an array of `shape`, or say why they do not fit it."""
+        has_one_index = (
+            self.axis is not None and -len(shape) <= self.axis < len(shape) and shape[self.axis] == 1
+        )
+        if not has_one_index and (per_tensor := self._per_tensor()):
+            return per_tensor
         needed = scale_shape(shape, self.axis, self.block, name)
         if needed != self.scale.shape:
             raise ValueError(
                 f"{name} has shape {shape}, so scales {self._granularity()} must have shape {needed}, "
                 f"but params.scale has shape {self.scale.shape}"
             )
+        return self
 
     def _spread(
         self, shape: tuple[int, ...], multiplier: Array | None = None, unrounded_offset: Array | None = None

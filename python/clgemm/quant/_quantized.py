@@ -145,8 +145,8 @@ class QuantizedArray(Generic[Values]):
     ) -> None: ...
     def __init__(self, values: AnyArray, params: QParams, *, input_scale: AnyArray | None = None) -> None:
         _require_params(params, "QuantizedArray")
-        self._values, self._params = _snapshot(values, params), params
-        params._check_fits(self.shape, "QuantizedArray: values")
+        self._values = _snapshot(values, params)
+        self._params = params._fitted(self.shape, "QuantizedArray: values")
         self._set_inputs(input_scale, None, 0)
 
     @classmethod
@@ -344,7 +344,7 @@ def quantize(
         raise TypeError(
             f"quantize: params is already calibrated; drop it, or drop {', '.join(calibrate_options)}"
         )
-    params._check_fits(real.shape, "quantize: x")
+    params = params._fitted(real.shape, "quantize: x")
     if isinstance(real, DeviceArray):
         _device.require_no_nan(real)
     else:

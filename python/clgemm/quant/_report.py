@@ -10,7 +10,7 @@ import numpy as np
 
 from clgemm.quant import _plots, _tables
 from clgemm.quant._arguments import Array, axis_index, first_index, host_array, integer
-from clgemm.quant._measures import Details, measure
+from clgemm.quant._measures import Details, measure, tiles
 from clgemm.quant._quantized import QuantizedArray
 from clgemm.typing import (
     AnyArray,
@@ -131,19 +131,20 @@ class LayerReports(Mapping[Any, Report]):
 
 def _finite_reals(x: Any, name: str) -> Array:
     array = host_array(x._on_host().dequantize() if isinstance(x, QuantizedArray) else x, name)
-    reals = array.astype(np.float64)
-    is_bad = ~np.isfinite(reals)
-    if is_bad.any():
-        index = first_index(is_bad)
-        raise ValueError(f"{name} holds {reals[index]} at {index}, but errors are measured on finite values")
-    return reals
+    if array.dtype == np.longdouble:
+        array = array.astype(np.float64)
+    if not np.isfinite(array).all():
+        index = first_index(~np.isfinite(array))
+        raise ValueError(f"{name} holds {array[index]} at {index}, but errors are measured on finite values")
+    return array
 
 
 def _storage_figures(result: Any) -> dict[str, Any]:
     if not isinstance(result, QuantizedArray):
         return {"levels_used": None, "_levels": None, "_scheme": str(getattr(result, "dtype", "array"))}
     element, codes = result.params._element, result.values.ravel("K").view(f"u{result.values.itemsize}")
-    used = np.flatnonzero(np.bincount(codes)).astype(codes.dtype).view(element.dtype)
+    counts = sum(np.bincount(codes[tile], minlength=256**codes.itemsize) for tile in tiles(codes.shape))
+    used = np.flatnonzero(counts).astype(codes.dtype).view(element.dtype)
     return {
         "levels_used": np.unique(element.levels(used)).size,
         "bits_per_value": 8 * result.nbytes / codes.size,

@@ -49,6 +49,18 @@ class Scheme:
             return self
         return replace(self, tensor_scale=self.rule.tensor_scale(self, full.magnitude.max(initial=0)))
 
+    def require_in_range(self, span: Range, name: str) -> None:
+        """Refuse values that float16 scales would clip, or turn all into zeros."""
+        if self.scale_dtype != np.float16:
+            return
+        grid = self.rule.fit(self, span)
+        parts = np.array([grid.scale] if grid.offset is None else [grid.scale, grid.offset])
+        if not np.isfinite(parts).all() or (span.peak.any() and not parts.any()):
+            raise ValueError(
+                f"{name} has a greatest magnitude of {span.magnitude.max():.3g}, which the float16 scales of "
+                f"{self.format} cannot express; rescale it, or use bits and block, for float32 scales"
+            )
+
     def fit(self, kept: Range, full: Range) -> Grid:
         """Return the grid that spans `kept`, on which all values within `full` come back finite."""
         grid = self.rule.fit(self, kept)
@@ -133,14 +145,8 @@ def two_level_tensor_scale(scheme: Scheme, magnitude: np.float32) -> np.float32:
     return np.float32(shared)
 
 
-def _saturated(x: Array, dtype: Any) -> Array:
-    """Leave x as it is where `dtype` has a finite number for it."""
-    return np.where(np.isinf(x.astype(dtype)), np.copysign(np.float32(np.finfo(dtype).max), x), x)
-
-
 def _gguf(scheme: Scheme, scale: Array) -> Grid:
     """GGUF's encoders multiply by the reciprocal of the scale as it was before it was rounded."""
-    scale = _saturated(scale, scheme.scale_dtype)
     multiplier = np.where(np.abs(scale) < _TINY, _ZERO, np.float32(1) / scale)
     return Grid(scale.astype(scheme.scale_dtype).astype(np.float32), _ZERO, multiplier=multiplier)
 
@@ -155,6 +161,6 @@ def gguf_signed(scheme: Scheme, span: Range) -> Grid:
 
 
 def gguf_offset(scheme: Scheme, span: Range) -> Grid:
-    low = _saturated(span.low, scheme.scale_dtype)
-    grid = _gguf(scheme, (span.high - low) / np.float32(scheme.element.qmax))
-    return grid._replace(offset=low.astype(scheme.scale_dtype).astype(np.float32), unrounded_offset=low)
+    grid = _gguf(scheme, (span.high - span.low) / np.float32(scheme.element.qmax))
+    offset = span.low.astype(scheme.scale_dtype).astype(np.float32)
+    return grid._replace(offset=offset, unrounded_offset=span.low)
