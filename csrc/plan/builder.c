@@ -137,19 +137,6 @@ clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *
     return CLG_OK;
 }
 
-clg_status clg_use_exactly(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
-                           const clg_tensor_info *expected, clg_error *err)
-{
-    CLG_TRY(clg_use_tensor(plan, slot, info, name, err));
-    if (info->dtype != expected->dtype || info->layout.kind != CLG_PLAIN)
-        return clg_fail(err, CLG_INVALID_TYPE, "%s is %s, but must be plain %s", name,
-                        clg_dtype_name(info->dtype), clg_dtype_name(expected->dtype));
-    if (!clg_same_shape(info, expected))
-        return clg_fail(err, CLG_INVALID, "%s has shape %s, but must have %s", name, CLG_SHAPE(info),
-                        CLG_SHAPE(expected));
-    return CLG_OK;
-}
-
 /* True if each dimension steps over all that the smaller strides reach, so no two elements coincide. */
 static bool elements_are_distinct(const clg_tensor_info *info)
 {

@@ -54,9 +54,6 @@ clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, cl
 /* Checks a tensor, and records that a run takes it in `slot`. */
 clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
                           clg_error *err);
-/* As clg_use_tensor(), for one that must be plain, with the dtype and the shape of `expected`. */
-clg_status clg_use_exactly(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,
-                           const clg_tensor_info *expected, clg_error *err);
 /* Makes `expected` the result in `slot`, or `described` if that has a dtype and agrees with it. */
 clg_status clg_use_result(clg_plan *plan, clg_slot slot, const clg_tensor_info *expected,
                           const clg_tensor_info *described, clg_error *err);

@@ -14,9 +14,8 @@ typedef struct {
 /* Each takes the description of the same name. */
 extern const clg_planner clg_flip_planner;
 extern const clg_planner clg_gemm_planner, clg_gemmlowp_planner, clg_requantize_planner, clg_pack_planner,
-    clg_topk_planner, clg_quantize_planner, clg_pack_weights_planner, clg_weight_only_planner,
-    clg_convert_planner, clg_prepare_weights_planner, clg_linear_planner, clg_matmul_planner,
-    clg_cast_planner, clg_conv2d_planner, clg_quant_conv2d_planner;
+    clg_topk_planner, clg_convert_planner, clg_prepare_weights_planner, clg_linear_planner,
+    clg_matmul_planner, clg_cast_planner, clg_conv2d_planner, clg_quant_conv2d_planner;
 
 /* Plans, then checks the plan against the device's limits. Without facts it only checks the description. */
 clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,

@@ -88,9 +88,9 @@ static PyObject *build_named_format(const clg_named_format *named)
         PyTuple_SET_ITEM(codebook, i, PyFloat_FromDouble(format->codebook[i]));
         if (!PyTuple_GET_ITEM(codebook, i)) Py_CLEAR(codebook);
     }
-    return Py_BuildValue("(sNiLNNNN)", named->name, dtype_to_numpy(format->dtype), format->bits,
+    return Py_BuildValue("(sNiLNNN)", named->name, dtype_to_numpy(format->dtype), format->bits,
                          (long long)format->block, dtype_to_numpy(format->scale_dtype),
-                         PyBool_FromLong(format->has_offsets), codebook, dtype_to_numpy(named->pairs_with));
+                         PyBool_FromLong(format->has_offsets), codebook);
 }
 
 static PyObject *formats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))

@@ -119,31 +119,17 @@ clg_device_facts clg_context_facts(clg_context *ctx)
     return facts;
 }
 
-/* Takes its entries from `products` or, where that is NULL, from `choices`. */
-static clg_status replace_tuning(clg_context *ctx, const clg_tuned_product *products,
-                                 const clg_tuned_choice *choices, int count, clg_error *err)
-{
-    if (count < 0) return clg_fail(err, CLG_INVALID, "the count of tuned choices is %d", count);
-    if (count && !products && !choices) return clg_fail(err, CLG_INVALID, "the tuned choices are NULL");
-    clg_tuning *tuning = malloc(sizeof *tuning + (size_t)count * sizeof *products);
-    if (!tuning) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the tuned choices");
-    tuning->count = count;
-    for (int i = 0; i < count; i++)
-        tuning->products[i] = products ? products[i] : (clg_tuned_product){choices[i], 0};
-    tuning->replaced = atomic_exchange(&ctx->tuning, tuning);
-    return CLG_OK;
-}
-
-clg_status clg_context_set_tuning(clg_context *ctx, const clg_tuned_choice *choices, int count,
-                                  clg_error *err)
-{
-    return replace_tuning(ctx, NULL, choices, count, err);
-}
-
 clg_status clg_context_set_tuned_products(clg_context *ctx, const clg_tuned_product *products, int count,
                                           clg_error *err)
 {
-    return replace_tuning(ctx, products, NULL, count, err);
+    if (count < 0) return clg_fail(err, CLG_INVALID, "the count of tuned choices is %d", count);
+    if (count && !products) return clg_fail(err, CLG_INVALID, "the tuned choices are NULL");
+    clg_tuning *tuning = malloc(sizeof *tuning + (size_t)count * sizeof *products);
+    if (!tuning) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the tuned choices");
+    tuning->count = count;
+    for (int i = 0; i < count; i++) tuning->products[i] = products[i];
+    tuning->replaced = atomic_exchange(&ctx->tuning, tuning);
+    return CLG_OK;
 }
 
 void clg_context_release_memory(clg_context *ctx)

@@ -77,38 +77,32 @@ static clg_span run_once(clg_context *ctx, clg_operator *op, clg_run_args args)
 static void test_quantized_weights(clg_context *ctx)
 {
     const clg_tensor_info square = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 2});
-    const clg_span x = upload(ctx, (float[]){1, 2, -3, 100}, 16), scale = upload(ctx, &(float){0.5f}, 4),
-                   zero_point = upload(ctx, &(int8_t){1}, 1);
-    const clg_quantize_desc quantize = {.src = square,
-                                        .scale = clg_tensor_dense(CLG_FLOAT32, 0, NULL),
-                                        .zero_point = clg_tensor_dense(CLG_INT8, 0, NULL),
-                                        .bits = 4};
+    const clg_span x = upload(ctx, (float[]){1, 2, -3, 100}, 16);
+    const clg_parameters given = {upload(ctx, &(float){0.5f}, 4), upload(ctx, &(int8_t){1}, 1)};
+    const clg_format format = {
+        .dtype = CLG_INT8, .bits = 4, .scale_dtype = CLG_FLOAT32, .has_zero_points = true, .scale = 1};
+    const clg_convert_desc encode = {.src = square, .format = format, .conversion = CLG_ENCODE};
     clg_operator *op;
-    expect(clg_quantize_configure(ctx, &quantize, &op, &err), CLG_OK, "");
-    const clg_span values = run_once(ctx, op, (clg_run_args){.a = x, .b = scale, .c = zero_point});
+    expect(clg_convert_configure(ctx, &encode, &op, &err), CLG_OK, "");
+    const clg_span values = run_with(ctx, op, (clg_run_args){.a = x}, given);
 
-    const clg_pack_weights_desc pack = {.values = clg_tensor_dense(CLG_INT8, 2, square.shape),
-                                        .scales = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){1, 1}),
-                                        .zero_points = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){1, 1}),
-                                        .format = {.k = 2, .n = 2, .block_k = 2, .block_n = 2, .bits = 4}};
-    clg_summary packed;
-    expect(clg_pack_weights_validate(ctx, &pack, &packed, &err), CLG_OK, "");
-    expect(clg_pack_weights_configure(ctx, &pack, &op, &err), CLG_OK, "");
-    const clg_span weights = run_once(ctx, op, (clg_run_args){.a = values, .b = scale, .c = zero_point});
+    const clg_prepare_weights_desc pack = {.values = clg_tensor_dense(CLG_INT8, 2, square.shape),
+                                           .format = format};
+    expect(clg_prepare_weights_configure(ctx, &pack, &op, &err), CLG_OK, "");
+    const clg_span weights = run_with(ctx, op, (clg_run_args){.a = values}, given);
 
-    clg_weight_only_desc product = {.a = square, .weights = packed.dst, .format = pack.format};
-    expect(clg_weight_only_configure(ctx, &product, &op, &err), CLG_OK, "");
+    clg_linear_desc layer = {.x = square, .k = 2, .n = 2, .w_format = format};
+    expect(clg_linear_configure(ctx, &layer, &op, &err), CLG_OK, "");
+    const clg_run_args cut_short = {.a = x, .b = {weights.mem, 0, weights.size_bytes - 1}, .dst = values};
+    if (op) expect(clg_operator_run(op, &cut_short, &err), CLG_INVALID, "w has");
     const clg_span result = run_once(ctx, op, (clg_run_args){.a = x, .b = weights});
     float sums[4] = {0};
     expect(clg_buffer_read(ctx, result, sums, &err), CLG_OK, "");
     check(sums[0] == -5 && sums[1] == 8 && sums[2] == -303 && sums[3] == 294, "100 saturates to 3");
 
-    product.format.block_k = 0;
-    expect(clg_weight_only_validate(ctx, &product, NULL, &err), CLG_INVALID, "block");
-    product.format = pack.format;
-    product.weights.shape[0]--;
-    expect(clg_weight_only_validate(ctx, &product, NULL, &err), CLG_INVALID, "weights has shape");
-    const clg_span spans[] = {x, scale, zero_point, values, weights, result};
+    layer.w_format.granularity = CLG_PER_BLOCK;
+    expect(clg_linear_validate(ctx, &layer, NULL, &err), CLG_INVALID, "block");
+    const clg_span spans[] = {x, given.scales, given.zero_points, values, weights, result};
     for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
 }
 

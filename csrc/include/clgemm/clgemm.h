@@ -24,6 +24,5 @@
 #include "clgemm/topk.h"
 #include "clgemm/version.h"
 #include "clgemm/views.h"
-#include "clgemm/weight_only.h"
 
 #endif

@@ -50,8 +50,7 @@ CLG_API clg_status clg_operator_run_with(const clg_operator *op, const clg_run_a
 
 typedef struct {
     const char *name;
-    clg_format format;    /* with blocks along axis 0, as those of (K, N) weights are */
-    clg_dtype pairs_with; /* the activations that it is made for */
+    clg_format format; /* with blocks along axis 0, as those of (K, N) weights are */
 } clg_named_format;
 
 /* NULL past the last. */

@@ -50,17 +50,13 @@ typedef struct {
     char kernel[64];
 } clg_tuned_choice;
 
-/* Copies the choices, which replace any earlier ones. Operators configured from now on take the nearest
- * whose sizes are all within a factor of 1.5 of their own, if its kernel fits, before the built-in rules. */
-CLG_API clg_status clg_context_set_tuning(clg_context *ctx, const clg_tuned_choice *choices, int count,
-                                          clg_error *err);
-
 typedef struct {
     clg_tuned_choice choice;
     int weight_bits; /* of a layer's quantized weights, with x's dtype in `choice`; 0 for gemm and gemmlowp */
 } clg_tuned_product;
 
-/* The same, for layers too. */
+/* Copies the choices, which replace any earlier ones. Operators configured from now on take the nearest
+ * whose sizes are all within a factor of 1.5 of their own, if its kernel fits, before the built-in rules. */
 CLG_API clg_status clg_context_set_tuned_products(clg_context *ctx, const clg_tuned_product *products,
                                                   int count, clg_error *err);
 

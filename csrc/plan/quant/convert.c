@@ -60,30 +60,6 @@ void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_t
     clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
 }
 
-/* `given` holds src, which a run takes as `a`, in place of its values. */
-static clg_status convert(clg_plan *plan, const clg_device_facts *facts, clg_quantized given,
-                          clg_conversion conversion, bool multiplies, const clg_tensor_info *described,
-                          clg_error *err)
-{
-    const clg_tensor src = given.values;
-    const clg_dtype dtype = src.info.dtype, values = given.format.dtype;
-    const bool encodes = conversion != CLG_DECODE;
-    if (encodes ? !clg_is_float(dtype) || (dtype == CLG_FLOAT64 && !facts->info.has_float64)
-                : dtype != values)
-        return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be %s", clg_dtype_name(dtype),
-                        encodes ? "a float that the device has" : clg_dtype_name(values));
-    const clg_tensor_info expected =
-        clg_tensor_dense(encodes ? values : CLG_FLOAT32, src.info.rank, src.info.shape);
-    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, described, err));
-    if (!clg_has_work(plan)) return CLG_OK;
-    CLG_TRY(clg_check_row_major(&src.info, "x", err));
-    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
-    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &expected);
-    if (encodes) given.values = dst;
-    clg_plan_convert(plan, facts, encodes ? &src : &dst, &given, conversion, multiplies);
-    return CLG_OK;
-}
-
 static clg_status plan_convert(const clg_device_facts *facts, const void *description, clg_plan *plan,
                                clg_error *err)
 {
@@ -92,39 +68,23 @@ static clg_status plan_convert(const clg_device_facts *facts, const void *descri
     if ((unsigned)desc->conversion > CLG_ENCODE_HALF_UP)
         return clg_fail(err, CLG_INVALID, "conversion %d is unknown", (int)desc->conversion);
     CLG_TRY(clg_use_quantized(plan, &desc->src, &desc->format, "x", &given, err));
-    return convert(plan, facts, given, desc->conversion, desc->multiplies, &desc->dst, err);
-}
-
-static clg_status plan_quantize(const clg_device_facts *facts, const void *description, clg_plan *plan,
-                                clg_error *err)
-{
-    const clg_quantize_desc *desc = description;
-    const clg_format format = {.dtype = desc->zero_point.dtype,
-                               .bits = desc->bits,
-                               .granularity = desc->scale.rank == 0 ? CLG_PER_TENSOR
-                                              : desc->block         ? CLG_PER_BLOCK
-                                                                    : CLG_PER_INDEX,
-                               .axis = desc->axis,
-                               .block = desc->block,
-                               .scale_dtype = CLG_FLOAT32,
-                               .has_zero_points = true,
-                               .scale = 1};
-    const clg_quantized given = {
-        clg_tensor_in(CLG_SLOT_A, &desc->src), format, {CLG_SLOT_B, 0}, {CLG_SLOT_C, 0}};
-    int axis;
-    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->src, "x", err));
-    CLG_TRY(clg_check_format(&format, "zero_point", err));
-    CLG_TRY(clg_format_axis(&format, &desc->src, "x", &axis, err));
-    clg_tensor_info expected = clg_scales_of(&format, &desc->src);
-    CLG_TRY(clg_use_exactly(plan, CLG_SLOT_B, &desc->scale, "scale", &expected, err));
-    expected.dtype = format.dtype;
-    CLG_TRY(clg_use_exactly(plan, CLG_SLOT_C, &desc->zero_point, "zero_point", &expected, err));
-    CLG_TRY(convert(plan, facts, given, clg_is_float(desc->src.dtype) ? CLG_ENCODE : CLG_DECODE, false,
-                    &desc->dst, err));
+    const clg_tensor src = given.values;
+    const clg_dtype dtype = src.info.dtype, values = given.format.dtype;
+    const bool encodes = desc->conversion != CLG_DECODE;
+    if (encodes ? !clg_is_float(dtype) || (dtype == CLG_FLOAT64 && !facts->info.has_float64)
+                : dtype != values)
+        return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be %s", clg_dtype_name(dtype),
+                        encodes ? "a float that the device has" : clg_dtype_name(values));
+    const clg_tensor_info expected =
+        clg_tensor_dense(encodes ? values : CLG_FLOAT32, src.info.rank, src.info.shape);
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, &desc->dst, err));
     if (!clg_has_work(plan)) return CLG_OK;
-    CLG_TRY(clg_check_row_major(&desc->scale, "scale", err));
-    return clg_check_row_major(&desc->zero_point, "zero_point", err);
+    CLG_TRY(clg_check_row_major(&src.info, "x", err));
+    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &expected);
+    if (encodes) given.values = dst;
+    clg_plan_convert(plan, facts, encodes ? &src : &dst, &given, desc->conversion, desc->multiplies);
+    return CLG_OK;
 }
 
 const clg_planner clg_convert_planner = {"quantize", plan_convert};
-const clg_planner clg_quantize_planner = {"quantize", plan_quantize};

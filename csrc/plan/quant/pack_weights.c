@@ -22,8 +22,7 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
 
 clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
                                  const clg_quantized *given, const int64_t scale_strides[2],
-                                 const int64_t zero_strides[2], const clg_tensor_info *described,
-                                 clg_error *err)
+                                 const clg_tensor_info *described, clg_error *err)
 {
     const clg_tensor_info bytes = clg_tensor_dense(CLG_UINT8, 1, &w->bytes), *values = &given->values.info;
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &bytes, described, err));
@@ -36,7 +35,7 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
     weights_params params = {.strides = {[QUANT_SRC] = {value_strides[0], value_strides[1]},
                                          [QUANT_SCALES] = {scale_strides[0], scale_strides[1]},
                                          [QUANT_OFFSETS] = {scale_strides[0], scale_strides[1]},
-                                         [QUANT_ZEROS] = {zero_strides[0], zero_strides[1]}},
+                                         [QUANT_ZEROS] = {scale_strides[0], scale_strides[1]}},
                              .layout = w->layout,
                              .codec = clg_codec_of(&w->format),
                              .given_block_n = w->given_block_n,
@@ -79,7 +78,7 @@ static clg_status plan_prepare_weights(const clg_device_facts *facts, const void
     CLG_TRY(clg_lay_out_weights(facts, values->shape[0], values->shape[1], format, desc->as_bytes, &w, err));
     if (desc->for_groups) clg_lay_out_for_groups(&w);
     const int64_t strides[2] = {clg_ceil_div(w.n, w.given_block_n), 1};
-    return clg_plan_pack_weights(plan, facts, &w, &given, strides, strides, &desc->dst, err);
+    return clg_plan_pack_weights(plan, facts, &w, &given, strides, &desc->dst, err);
 }
 
 const clg_planner clg_prepare_weights_planner = {"prepare_weights", plan_prepare_weights};

@@ -75,7 +75,6 @@ void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_produ
 /* pack_weights.c. The parameters are (blocks along K, blocks along N), with these strides in elements. */
 clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
                                  const clg_quantized *given, const int64_t scale_strides[2],
-                                 const int64_t zero_strides[2], const clg_tensor_info *described,
-                                 clg_error *err);
+                                 const clg_tensor_info *described, clg_error *err);
 
 #endif

@@ -101,7 +101,7 @@ def formats() -> Formats:
     return Formats(
         [
             Format(name, dtype, bits, block or None, scale_dtype, has_offsets, codebook)
-            for name, dtype, bits, block, scale_dtype, has_offsets, codebook, *_ in _core.formats()
+            for name, dtype, bits, block, scale_dtype, has_offsets, codebook in _core.formats()
         ]
     )
 
