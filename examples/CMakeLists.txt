@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.13)
 project(clgemm_examples C)
 
-find_package(clgemm 0.1 REQUIRED)
+find_package(clgemm 0.2 REQUIRED)
 # The example makes a queue of its own. clgemm itself links no OpenCL.
 find_package(OpenCL REQUIRED)
 

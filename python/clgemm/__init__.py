@@ -1,4 +1,4 @@
-"""Float GEMM, quantized 8-bit GEMM and top-k on any OpenCL device."""
+"""Float and quantized products, convolutions, top-k and search on any OpenCL device."""
 
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -35,7 +35,7 @@ from clgemm._stages import Dequantize, FixedPoint, IntegerScale, Requantize
 from clgemm._tensor_info import TensorInfo
 from clgemm._tuner import TuningResult, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Activation",

@@ -1,4 +1,4 @@
-/* clgemm: float GEMM, quantized 8-bit GEMM and top-k on OpenCL devices.
+/* clgemm: float and quantized GEMM, convolutions, top-k and search on OpenCL devices.
  *
  * Describe an operation, configure an operator from the description, then run it on device memory.
  * Zero-initialise every struct and name the fields you set: later versions may add fields, and zero

@@ -3,7 +3,7 @@
 #define CLGEMM_VERSION_H
 
 #define CLG_VERSION_MAJOR 0
-#define CLG_VERSION_MINOR 1
+#define CLG_VERSION_MINOR 2
 #define CLG_VERSION_PATCH 0
 
 /* One number for comparisons: 1.2.3 is 10203. */

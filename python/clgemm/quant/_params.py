@@ -295,7 +295,8 @@ class QParams(Option):
             name: part.reshape(()) if isinstance(part, np.ndarray) and name != "codebook" else part
             for name, part in self._parts().items()
         }
-        return self._from_stored(**parts | {"axis": None})
+        parts["axis"] = None
+        return self._from_stored(**parts)
 
     def _fitted(self, shape: tuple[int, ...], name: str) -> QParams:
         """Return the parameters for an array of `shape`, or say why they do not fit it."""
