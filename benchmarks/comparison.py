@@ -36,10 +36,14 @@ class SpeedUp(NamedTuple):
 
 
 def _means(speed_up: SpeedUp, rows: Iterable[Timings]) -> list[str]:
-    """Over all cases, the large ones, and those less the best, which shows if one case carries a mean."""
+    """The worst, then the means of all cases, of the large ones, and of those less the best.
+
+    The last shows if one case carries a mean.
+    """
     found = sorted((ratio, speed_up.is_large(row)) for row in rows if (ratio := speed_up.of(row)))
     large = [ratio for ratio, is_large in found if is_large]
-    groups = [ratio for ratio, _ in found], large, large[:-1]
+    every = [ratio for ratio, _ in found]
+    groups = every[:1], every, large, large[:-1]
     return [f"**{geometric_mean(ratios):.2f}**" if ratios else "" for ratios in groups]
 
 
@@ -67,6 +71,7 @@ def compare(
             print_row([case, *(timings.get(name, "") for name in names), *ratios])
     if means and len(results) > 1:
         labels = (
+            "Worst",
             "Geometric mean",
             f"Where the peer takes over {LARGE_SECONDS * 1e6:.0f} µs",
             "Those less the best",

@@ -12,7 +12,7 @@ from operands import TOLERANCES, Array, require_within, sampled_error
 from resident import SCALE, requantized
 
 
-def _best(
+def best(
     name: str, graphs: Iterable[Graph], error_of: Callable[[Array], float], tolerance: float
 ) -> dict[str, Contender | None]:
     """The fastest graph whose result is right, or None if there are no graphs."""
@@ -30,11 +30,11 @@ def int8(a: Array, b: Array, with_triton: bool = False) -> dict[str, Contender |
     placed = layouts(a, b)
     check = functools.partial(sampled_error, a=a, b=b, finish=requantized), 0.01
     graphs = [cublaslt.algorithms("int8", pairs, by_columns, SCALE) for by_columns, pairs in placed.items()]
-    peers = _best("cuBLASLt", graphs[0] + graphs[1], *check)
+    peers = best("cuBLASLt", graphs[0] + graphs[1], *check)
     if with_triton:
         fits = a.ndim == 2 and a.shape[0] > 16 and all(side % 16 == 0 for side in b.shape)
         multiply = functools.partial(triton_int8.multiply, scale=SCALE)
-        peers |= _best("Triton", [Graph(multiply, placed[True])] if fits else [], *check)
+        peers |= best("Triton", [Graph(multiply, placed[True])] if fits else [], *check)
     return peers
 
 
@@ -43,8 +43,8 @@ def floats(a: Array, b: Array, tf32: bool = False) -> dict[str, Contender | None
     arithmetic, placed = "tf32" if tf32 else a.dtype.name, layouts(a, b)
     check = functools.partial(sampled_error, a=a, b=b), 4 * TOLERANCES[arithmetic]
     graphs = [cublaslt.algorithms(arithmetic, pairs, by_columns) for by_columns, pairs in placed.items()]
-    peers = _best("cuBLASLt", graphs[0] + graphs[1], *check)
+    peers = best("cuBLASLt", graphs[0] + graphs[1], *check)
     if a.itemsize > 1:
         torch.backends.cuda.matmul.allow_tf32 = tf32
-        peers |= _best("PyTorch", [Graph(torch.matmul, pairs) for pairs in placed.values()], *check)
+        peers |= best("PyTorch", [Graph(torch.matmul, pairs) for pairs in placed.values()], *check)
     return peers

@@ -48,10 +48,13 @@ def _sections() -> dict[str, Callable[[], Any]]:
         products += [any_dtype.matmul, weight_only.block_dots, convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
     import gpu_convolution
+    import gpu_layers
     import gpu_products as gpu
 
     suite = [gpu.int8, gpu.float16, gpu.bfloat16, gpu.fp8, gpu.float32, gpu.tf32, gpu.float64]
     others = [
+        gpu_layers.dedicated,
+        gpu_layers.model_layers,
         gpu.oblong,
         gpu.unprepared,
         gpu.high,
@@ -69,10 +72,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help="which tables to print (default: all)")
     parser.add_argument("--chart", type=Path, help="where to draw the int8 chart, on an NVIDIA GPU")
-    parser.add_argument("--schemes-chart", type=Path, help="where to draw the speed-up of each scheme")
+    parser.add_argument(
+        "--schemes-chart", type=Path, help="where to draw the chart of quantized layers, likewise"
+    )
     options = parser.parse_args()
-    sections, charts = _sections(), {"int8": options.chart, "schemes": options.schemes_chart}
-    if not sections.keys() >= set(options.sections):
+    sections, results = _sections(), {}
+    charts = [
+        (options.chart, "draw_int8", ["int8"]),
+        (options.schemes_chart, "draw_schemes", ["dedicated", "model_layers"]),
+    ]
+    charted = [name for path, _, names in charts if path for name in names]
+    chosen = dict.fromkeys([*(options.sections or sections), *charted])
+    if not sections.keys() >= chosen.keys():
         parser.error(f"the sections for this device are {', '.join(sections)}")
     device = clgemm.default_device()
     print(f"{device.name}, {device.platform} {device._details['driver_version']}")
@@ -83,15 +94,16 @@ def main() -> None:
                     **{"architecture": "", **pool}
                 )
             )
-    for name in options.sections or sections:
+    for name in chosen:
         start = time.perf_counter()
         with surviving_failure(name):
-            results = sections[name]()
-            if path := charts.get(name):
-                import chart
-
-                (chart.draw_int8 if name == "int8" else chart.draw_schemes)(results, device.name, path)
+            results[name] = sections[name]()
         print(f"\n({name} took {time.perf_counter() - start:.0f} s)", file=sys.stderr, flush=True)
+    for path, draw, names in charts:
+        if path and results.keys() >= set(names):
+            import chart
+
+            getattr(chart, draw)(*map(results.get, names), device.name, path)
     exit_if_any_failed()
 
 

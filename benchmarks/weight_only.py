@@ -1,13 +1,15 @@
 """Quantized layers, beside the float product that they replace."""
 
 import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import peers
 import resident
-from comparison import Contenders, SpeedUp, Timings, compare
+from comparison import Contenders, SpeedUp, compare
 from method import Contender, compares_with_torch, fastest_first, on_gpu
-from operands import Shape, operands, random
+from operands import Array, Shape, operands, random
 
 import clgemm
 from clgemm import quant
@@ -23,14 +25,15 @@ ON_GPU = [
 ON_CPU = [Shape(1, 11008, 4096), *(Shape(m, 4096, 4096) for m in (1, 16, 512))]
 
 
+def _layer(x: Array, w: resident.Weights, quantize_x: str | None, place: Any) -> Contender:
+    if quantize_x:
+        return resident.quantizing_layer(x, w, quantize_x, place)
+    return resident.weight_only(x, w, place)
+
+
 def _ours(shape: Shape, w: resident.Weights, quantize_x: str | None = None) -> Contender:
     dtype, place = ("float16", clgemm.to_device) if on_gpu() else ("float32", np.copy)
-    x = random((shape.m, shape.k), dtype)
-    return (
-        resident.quantizing_layer(x, w, quantize_x, place)
-        if quantize_x
-        else resident.weight_only(x, w, place)
-    )
+    return _layer(random((shape.m, shape.k), dtype), w, quantize_x, place)
 
 
 def _peer_name() -> str:
@@ -73,16 +76,33 @@ def _in_format(name: str, n: int, k: int) -> resident.Weights:
     return resident.repeated(few, n, quant.QParams._from_stored(**parts))
 
 
-def schemes() -> dict[Shape, Timings]:
+def job(
+    n: int, k: int, rows: Sequence[int], dtype: str, quantize_x: str | None = None, **scheme: Any
+) -> dict[int, Callable[[], Contender]]:
+    """clgemm's layer, as a job for workers.py. `scheme` is a format, or quantize()'s options for integers."""
+    w = _in_format(scheme["format"], n, k) if "format" in scheme else resident.weights(n, k, **scheme)
+
+    def compiled(m: int) -> Callable[[], Contender]:
+        x = random((m, k), dtype)
+        # All copies of the weights share the activations, as the peers' do.
+        shared = clgemm.to_device(x)
+        contender = _layer(x, w, quantize_x, lambda x: shared)
+        contender.sample(len(w.copies))
+        return lambda: contender
+
+    return {m: compiled(m) for m in rows}
+
+
+def schemes() -> None:
     n, k = 14336 if on_gpu() else 4096, 4096
     four_bits = resident.weights(n, k, bits=4, axis=0, block=128)
     layers = {
-        "4 bits": (four_bits, None),
+        "4-bit weights": (four_bits, None),
         "nf4": (_in_format("nf4", n, k), None),
         "mxfp4": (_in_format("mxfp4", n, k), None),
-        "4 bits, int8 rows": (four_bits, "int8"),
-        "int8, int8 rows": (resident.weights(n, k, symmetric=True, axis=1), "int8"),
-        "FP8, FP8 rows": (_in_format("fp8_e4m3", n, k), "fp8_e4m3"),
+        "W4A8": (four_bits, "int8"),
+        "W8A8": (resident.weights(n, k, symmetric=True, axis=1), "int8"),
+        "FP8": (_in_format("fp8_e4m3", n, k), "fp8_e4m3"),
     }
 
     def contenders(shape: Shape) -> Contenders:
@@ -90,7 +110,7 @@ def schemes() -> dict[Shape, Timings]:
 
     shapes = [Shape(m, n, k) for m in ((1, 4, 16, 32, 64, 128, 256, 512, 2048) if on_gpu() else (1, 16, 512))]
     speed_ups = [SpeedUp(name, [_peer_name()]) for name in layers]
-    return compare("Schemes", shapes, contenders, speed_ups, rounds=lambda shape: 5, means=False)
+    compare("Schemes", shapes, contenders, speed_ups, rounds=lambda shape: 5, means=False)
 
 
 def block_dots() -> None:
@@ -105,7 +125,7 @@ def block_dots() -> None:
 
     shapes = [*(Shape(m, 8192, 4096) for m in (1, 4, 16, 128, 512)), *(Shape(m, 1536, 576) for m in (1, 50))]
     speed_ups = [SpeedUp("clgemm", ["MatMulNBits", "llama.cpp"]), SpeedUp("clgemm", [_peer_name()])]
-    compare("q4_0 weights, with rows quantized to int8", shapes, contenders, speed_ups)
+    compare("q4_0 weights, with activations quantized to int8", shapes, contenders, speed_ups)
 
 
 def formats() -> None:
