@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cublaslt
 import gpu_peers
 import torch
 import triton
@@ -41,6 +42,8 @@ class Layer(NamedTuple):
     """Ways to multiply x and a copy's parts. The fastest that is right is timed."""
     tolerance: float = 0.01
     dtype: str = "float16"
+    more_graphs: Callable[[Tensor], list[Graph]] = lambda x: []
+    """Further ways, which depend on the shape of x."""
 
 
 def job(
@@ -61,9 +64,11 @@ def job(
             raise RuntimeError(f"{peer.__name__} has no kernel that runs")
         torch.cuda.synchronize()
 
+        @functools.cache
         def fastest() -> Contender:
             torch.cuda.empty_cache()
             graphs = [Graph(call, [(on_gpu, *parts) for parts in layer.copies]) for call in working]
+            graphs += layer.more_graphs(on_gpu)
             error_of = functools.partial(sampled_error, a=x, b=columns)
             return gpu_peers.best(peer.__name__, graphs, error_of, layer.tolerance)[peer.__name__]
 
@@ -145,12 +150,17 @@ def _vllm() -> Any:
 
 
 def cublas(n: int, k: int, rows: Sequence[int], dtype: str) -> Layer:
-    """Through PyTorch, as an unquantized model calls it, on the faster layout of the weights."""
+    """PyTorch's choice and each of cuBLASLt's algorithms, on both layouts of the weights."""
     columns = _few_columns(k).to(getattr(torch, dtype))
     w = _widened(columns, n)
     both = [(w.clone(), w.T.contiguous().T) for _ in copies(w.nbytes)]
     calls = [lambda x, by_rows, by_columns: x @ by_rows, lambda x, by_rows, by_columns: x @ by_columns]
-    return Layer(both, columns, calls, dtype=dtype)
+
+    def algorithms(x: Tensor) -> list[Graph]:
+        by_rows, by_columns = ([(x, w) for w in layout] for layout in zip(*both, strict=True))
+        return cublaslt.algorithms(dtype, by_rows, False) + cublaslt.algorithms(dtype, by_columns, True)
+
+    return Layer(both, columns, calls, dtype=dtype, more_graphs=algorithms)
 
 
 def tinygemm(n: int, k: int, rows: Sequence[int]) -> Layer:
