@@ -9,6 +9,7 @@ from pathlib import Path
 
 import llvmpipe
 import numpy as np
+import planning
 import pytest
 import shim
 
@@ -157,6 +158,11 @@ def make_target(target):
 @pytest.fixture(scope="session")
 def built():
     return functools.cache(make_target)
+
+
+@pytest.fixture
+def plan(built):
+    return functools.partial(planning.make_plan, built("plan_tool"))
 
 
 @pytest.fixture

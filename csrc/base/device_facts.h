@@ -13,11 +13,12 @@ typedef struct clg_device_facts {
     bool calls_intrinsics;         /* kernels may call LLVM's intrinsics by name */
     bool calls_llvm_prefetch;      /* whose name depends on the version of LLVM */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
-    int64_t longest_loop;          /* turns of a work-item's loops, after which they may end early; or 0 */
-    int max_group_size;
+    bool has_watchdog;    /* the system may reset it during a long launch, as it does a display's GPU */
+    int64_t longest_loop; /* turns of a work-item's loops, after which they may end early; or 0 */
     int64_t local_bytes;
-    const clg_tuned_product *tuned;
+    int max_group_size;
     int tuned_count;
+    const clg_tuned_product *tuned;
     /* The facts before a failed check or a built kernel made them poorer, or NULL if these are they. */
     const struct clg_device_facts *as_listed;
 } clg_device_facts;

@@ -52,8 +52,12 @@ typedef union {
 /* Every device takes 1024 bytes of arguments. */
 _Static_assert(sizeof(clg_params) + MATMUL_BUFFERS * sizeof(void *) <= 1024, "the arguments are too large");
 
+/* The rough time of a launch on a device with a watchdog: a twentieth of what Windows allows. */
+#define CLG_WATCHED_LAUNCH_NS 100000000
+
 typedef struct {
     int64_t groups;
+    int64_t most_groups; /* in one launch; less than `groups` only if it is divisible */
     int group_size;
     int buffer_count;
     clg_ref buffers[MATMUL_BUFFERS];

@@ -7,7 +7,7 @@
 /* Features beyond the OpenCL standard. Each is checked against known values before its first use. */
 enum {
     CLG_CAP_PTX = 1,         /* inline PTX of compute capability 8.0 */
-    CLG_CAP_MMA = 2,         /* mma.sync, ldmatrix and cp.async */
+    CLG_CAP_MMA = 2,         /* mma.sync, ldmatrix and cp.async, with PTX 7.5 */
     CLG_CAP_LARGE_LOCAL = 4, /* 96 KiB of local memory, whatever the device reports */
     CLG_CAP_WGMMA = 8,       /* the sm_90a instructions, with 227 KiB of local memory */
     CLG_CAP_VNNI_256 = 16,   /* x86's vpdpbusd through inline assembly: AVX-VNNI */

@@ -26,11 +26,6 @@ static clg_status check_limits(const clg_plan *plan, const clg_device_facts *fac
                         total_bytes, facts->info.name, facts->info.memory_bytes);
     if (plan->out_of_memory)
         return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the per-row values");
-    for (int i = 0; i < plan->dispatch_count; i++)
-        if (plan->dispatches[i].launch.groups > INT32_MAX)
-            return clg_fail(err, CLG_INVALID,
-                            "the work needs %" PRId64 " work-groups, but a launch has at most %d",
-                            plan->dispatches[i].launch.groups, INT32_MAX);
     return CLG_OK;
 }
 
@@ -47,6 +42,7 @@ clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *f
     plan->checks_only = !facts;
     clg_status status = planner->plan(facts ? facts : &any_device, desc, plan, err);
     if (status == CLG_OK && facts) status = check_limits(plan, facts, err);
+    if (status == CLG_OK && facts) status = clg_limit_launches(plan, facts, err);
     plan->summary.workspace_bytes = (size_t)plan->extents[CLG_SLOT_WORKSPACE].bytes;
     if (status == CLG_OK)
         *out = plan;
@@ -66,7 +62,6 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 {
     clg_dispatch *dispatch = &plan->dispatches[plan->dispatch_count++];
     *dispatch = (clg_dispatch){.source = source, .launch = {.groups = groups, .group_size = group_size}};
-    dispatch->launch.first_group_at = offsetof(matmul_params, first_group);
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
     clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
     if (facts->calls_llvm_prefetch) clg_define_int(dispatch, "CALLS_LLVM_PREFETCH", 1);

@@ -28,6 +28,15 @@ static inline bool clg_has_work(const clg_plan *plan)
 /* A new dispatch, with no buffers yet and zeroed parameters. */
 clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_kernel_source *source,
                                int64_t groups, int group_size);
+/* For a kernel that finds its work by GROUP_INDEX, given the offset of first_group in its parameters. */
+static inline void clg_allow_parts(clg_launch *launch, size_t first_group_at)
+{
+    launch->is_divisible = true;
+    launch->first_group_at = first_group_at;
+}
+/* Sets most_groups in each dispatch of a finished plan, or refuses work that no launch can take. */
+clg_status clg_limit_launches(clg_plan *plan, const clg_device_facts *facts, clg_error *err);
+
 /* Only the library's own words and numbers become defines; nothing that a user wrote does. */
 void clg_define(clg_dispatch *dispatch, const char *name, const char *value);
 void clg_define_int(clg_dispatch *dispatch, const char *name, int64_t value);

@@ -149,6 +149,7 @@ void clg_plan_cast(clg_plan *plan, const clg_device_facts *facts, const clg_batc
                                 &src->elements, &written, groups, &params.batch);
     dispatch->launch.params_bytes = sizeof params;
     dispatch->launch.params.cast = params;
+    clg_allow_parts(&dispatch->launch, offsetof(cast_params, first_group));
     clg_define_int(dispatch, "RUN", run);
     clg_define_int(dispatch, "CONVERTS", converts);
     clg_define(dispatch, "ITEM_T", clg_dtype_bits_in_kernels(converts ? CLG_UINT64 : real));

@@ -134,6 +134,7 @@ static clg_dispatch *add_matrix_dispatch(clg_plan *plan, const clg_device_facts 
         clg_add_matrix_dispatch(plan, facts, source, batches, &src->elements, dst, groups, &params.batch);
     dispatch->launch.params_bytes = sizeof params;
     dispatch->launch.params.pack = params;
+    clg_allow_parts(&dispatch->launch, offsetof(pack_params, first_group));
     return dispatch;
 }
 

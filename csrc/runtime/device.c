@@ -212,6 +212,8 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
     facts->max_group_size = max_group_size(of);
     facts->local_bytes = (int64_t)query_ulong(of, CL_DEVICE_LOCAL_MEM_SIZE);
     facts->target = &clg_generic_target;
+    /* Only NVIDIA's driver tells. */
+    facts->has_watchdog = info->type == CLG_DEVICE_GPU;
     if (info->type == CLG_DEVICE_CPU && !is_llvmpipe(info)) {
         facts->target = &clg_cpu_target;
         facts->vector_bytes =
@@ -227,6 +229,7 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
             facts->max_group_size = fit_group_to_stack(facts->max_group_size);
     } else if (strcmp(info->platform, "NVIDIA CUDA") == 0) {
         facts->capabilities = nvidia_capabilities(of);
+        facts->has_watchdog = query_uint(of, CL_DEVICE_KERNEL_EXEC_TIMEOUT_NV);
         const bool is_turing = (facts->capabilities & (CLG_CAP_TURING | CLG_CAP_MMA)) == CLG_CAP_TURING;
         facts->target = is_turing ? &clg_turing_target : &clg_nvidia_target;
     }

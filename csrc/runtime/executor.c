@@ -170,13 +170,29 @@ static int64_t groups_per_part(const clg_context *ctx, const clg_launch *launch,
     return groups >= (double)launch->groups ? launch->groups : clg_round_up((int64_t)groups + 1, turn);
 }
 
+/* A watchdog times all that a driver submits together, so each launch that is not brief is flushed. */
+static clg_status enqueue_dispatch(const clg_context *ctx, const built_dispatch *dispatch,
+                                   const clg_span *spans, clg_error *err)
+{
+    enum { BRIEF_NS = 1000000 };
+    const clg_launch *launch = &dispatch->launch;
+    const bool flushes = ctx->device.facts.has_watchdog &&
+                         (launch->rough_ns > BRIEF_NS || launch->groups > launch->most_groups);
+    for (int64_t first = 0; first < launch->groups; first += launch->most_groups) {
+        const int64_t count = clg_min(launch->most_groups, launch->groups - first);
+        CLG_TRY(enqueue_groups(ctx, dispatch, spans, first, count, err));
+        if (flushes) CLG_TRY(CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue));
+    }
+    return CLG_OK;
+}
+
 static clg_status enqueue_all(const clg_operator *op, const clg_span *spans, clg_error *err)
 {
     clg_context *ctx = op->ctx;
     clg_status status = CLG_OK;
     clg_lock(&ctx->launch_lock);
     for (int i = 0; i < op->dispatch_count && status == CLG_OK; i++)
-        status = enqueue_groups(ctx, &op->dispatches[i], spans, 0, op->dispatches[i].launch.groups, err);
+        status = enqueue_dispatch(ctx, &op->dispatches[i], spans, err);
     atomic_fetch_add(&ctx->enqueued_ns, op->rough_ns);
     clg_unlock(&ctx->launch_lock);
     if (status != CLG_OK || ctx->device.facts.target->needs_no_flush) return status;
@@ -192,7 +208,7 @@ static clg_status run_in_parts(clg_context *ctx, const built_dispatch *dispatch,
     int64_t count = groups_per_part(ctx, launch, launch->groups, launch->rough_ns);
     for (int64_t first = 0; first < launch->groups;) {
         CLG_TRY(clg_ask_to_stop(interrupt, err));
-        count = clg_min(count, launch->groups - first);
+        count = clg_min(clg_min(count, launch->most_groups), launch->groups - first);
         const int64_t start_ns = clg_now_ns();
         clg_lock(&ctx->launch_lock);
         const clg_status status = enqueue_groups(ctx, dispatch, spans, first, count, err);

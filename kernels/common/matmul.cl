@@ -25,7 +25,6 @@
     a_buffer, b_buffer, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer, constants_buffer,         \
         scratch_buffer, PASSED_LINE_VALUES p
 
-#define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
 #define BATCH_OFFSETS(index) locate_batch(p.batch, constants_buffer + p.at[MATMUL_CONSTANTS], index)
 #define OPERAND_B(offsets) ((global const B_T *)(b_buffer + p.at[MATMUL_B]) + (offsets).of[MATMUL_B])
 

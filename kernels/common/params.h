@@ -3,7 +3,9 @@
  * A kernel takes its buffers and then one of these structs by value. Each struct starts with `at`, the
  * byte offset of each buffer in argument order, which the executor fills in. Wide members come first and
  * sizes are multiples of 8 without padding, so every compiler lays them out alike. None holds an array of
- * arrays, whose size Mesa gets wrong. Strides count elements. */
+ * arrays, whose size Mesa gets wrong. Strides count elements.
+ *
+ * A grid may be launched in parts. The executor then sets `first_group` to where each starts. */
 #ifndef CLG_PARAMS_H
 #define CLG_PARAMS_H
 
@@ -156,7 +158,7 @@ typedef struct {
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
     int splits, split_depth; /* K is cut into `splits` ranges, which are summed afterwards */
     int block_rows, block_columns, block_depth; /* the CPU kernel's cache blocks */
-    int first_group;                            /* of this launch, where the grid is launched in parts */
+    int first_group;
     int quantizing_groups; /* for fused_rows.cl, with the level that a block's largest magnitude becomes */
     float largest_level;
     int unused;
@@ -171,6 +173,7 @@ typedef struct {
     matrix_layout src, dst;
     int lines, depth, padded_lines, padded_depth;
     int patches_lines, patches_depth; /* work-groups over one matrix */
+    int first_group, unused;
 } pack_params;
 
 /* How cast.cl reads and writes a real number. A float with a decoder is CAST_CODED plus its dtype. */
@@ -190,7 +193,7 @@ typedef struct {
     clg_long second_value_at; /* or 0: a TF32 remainder, or an imaginary part on its way to bool */
     int src_type, src_bytes, dst_type, dst_bytes;
     int src_is_complex, parts, first_line, lines, depth;
-    int runs_along_k, run_length, unused;
+    int runs_along_k, run_length, first_group;
     int padded_along, padded_across, patch_runs_log2, patch_across, patches_along, patches_across;
 } cast_params;
 
@@ -223,6 +226,7 @@ typedef struct {
     clg_long given_block_n, column_zeros_at;
     int k, n, items_across;
     float largest_level;
+    int first_group, unused;
 } weights_params;
 
 /* The scales of row r start at r / inner_rows * outer_stride + r % inner_rows / block_rows * inner_stride,
@@ -232,6 +236,7 @@ typedef struct {
     clg_long rows, length, items_per_row;
     clg_long inner_rows, block_rows, block_length, outer_stride, inner_stride;
     codec_params codec;
+    int first_group, unused;
 } convert_params;
 
 /* How a layer's rows reach its product. With the last two, each block of K has its own scale, and the product
@@ -257,6 +262,7 @@ typedef struct {
     int m, k, block, blocks;
     float largest_level; /* that a block's greatest magnitude becomes; 0 keeps the codec's scale */
     int matrix_rows;     /* of the product, whose matrices each start a new code tile */
+    int first_group, unused;
 } rows_params;
 
 #define TOPK_MAX_LEVELS 4
@@ -272,7 +278,7 @@ typedef struct {
     clg_long parts, part_length;                          /* how a row is shared out */
     int chunk_shift[TOPK_MAX_LEVELS];
     int top_level, capacity, digit_shift, rows_per_group;
-    int first_group, unused; /* the first of this launch, where the grid is launched in parts */
+    int first_group, unused;
 } topk_params;
 
 #endif

@@ -15,6 +15,10 @@
 #else
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 #endif
+/* In the whole grid, of which a launch may be a part. */
+#define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
+/* OpenCL C 1.2 has no static assertion, but refuses an array of negative size. */
+#define STATIC_ASSERT(condition, claim) typedef char claim[(condition) ? 1 : -1]
 /* Register arrays stay in registers only if whatever indexes them is inlined and unrolled. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")

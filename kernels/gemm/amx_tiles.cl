@@ -7,7 +7,7 @@
 
 #define HALF_ROWS 16
 
-_Static_assert(TILE_ROWS == 2 * HALF_ROWS && STEP_WORDS == 16 && LANES == 16, "this is no tile for AMX");
+STATIC_ASSERT(TILE_ROWS == 2 * HALF_ROWS && STEP_WORDS == 16 && LANES == 16, the_tile_suits_amx);
 
 #define SIGN_char "s"
 #define SIGN_uchar "u"

@@ -12,7 +12,7 @@
 #define STEP_RUNS (STEP_WORDS / LANES)
 #define STEP_TERMS (STEP_WORDS * TERMS_PER_WORD)
 
-_Static_assert(STEP_WORDS % LANES == 0, "a step must be whole vectors");
+STATIC_ASSERT(STEP_WORDS % LANES == 0, a_step_is_whole_vectors);
 
 typedef struct {
     local sum_run *runs;

@@ -157,7 +157,7 @@ INLINE long find_in_dst(matrix_layout layout, int line, int k)
 KERNEL cast(global const char *restrict src_buffer, global char *restrict dst_buffer,
             global const char *constants_buffer, const cast_params p)
 {
-    const uint group = get_group_id(0), patches = p.patches_along * p.patches_across, patch = group % patches;
+    const uint group = GROUP_INDEX, patches = p.patches_along * p.patches_across, patch = group % patches;
     const batch_offsets offsets =
         locate_batch(p.batch, constants_buffer + p.at[PACK_CONSTANTS], group / patches);
     global const char *src =

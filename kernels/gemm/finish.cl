@@ -9,7 +9,7 @@ DEFINE_GATHER(gather_sums, A_T, EPILOGUE_WIDTH)
 
 KERNEL finish_sums(MATMUL_ARGUMENTS)
 {
-    const ulong item = (ulong)get_group_id(0) * GROUP_SIZE + get_local_id(0), line = item / p.tiles_n;
+    const ulong item = (ulong)GROUP_INDEX * GROUP_SIZE + get_local_id(0), line = item / p.tiles_n;
     if (line >= (ulong)p.batches * p.m) return;
     const tile_place place = {line % p.m, item % p.tiles_n, line / p.m, 0, 0, 0};
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);

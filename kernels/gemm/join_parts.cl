@@ -6,7 +6,7 @@
 KERNEL join_parts(global const char *restrict src_buffer, global char *restrict dst_buffer,
                   global const char *constants_buffer, const pack_params p)
 {
-    const uint group = get_group_id(0);
+    const uint group = GROUP_INDEX;
     const batch_offsets offsets =
         locate_batch(p.batch, constants_buffer + p.at[PACK_CONSTANTS], group / p.patches_lines);
     global const REAL_T *sums = (global const REAL_T *)(src_buffer + p.at[PACK_SRC]) + offsets.of[PACK_SRC];

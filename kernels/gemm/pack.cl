@@ -101,7 +101,7 @@ INLINE void copy_run(global DST_T *dst, const matrix_layout layout, global const
 KERNEL pack(global const char *restrict src_buffer, global char *restrict dst_buffer,
             global const char *constants_buffer, const pack_params p)
 {
-    const uint group = get_group_id(0), patches = p.patches_lines * p.patches_depth, patch = group % patches;
+    const uint group = GROUP_INDEX, patches = p.patches_lines * p.patches_depth, patch = group % patches;
     const batch_offsets offsets =
         locate_batch(p.batch, constants_buffer + p.at[PACK_CONSTANTS], group / patches);
     global const SRC_T *src = (global const SRC_T *)(src_buffer + p.at[PACK_SRC]) + offsets.of[PACK_SRC];

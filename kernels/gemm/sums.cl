@@ -51,7 +51,7 @@ INLINE void sum_share(uint sums[LINES_PER_TEAM], global const SRC_T *src, const 
 KERNEL sum_lines(global const char *restrict src_buffer, global char *restrict dst_buffer,
                  global const char *constants_buffer, const pack_params p)
 {
-    const uint group = get_group_id(0), item = get_local_id(0);
+    const uint group = GROUP_INDEX, item = get_local_id(0);
     const batch_offsets offsets =
         locate_batch(p.batch, constants_buffer + p.at[PACK_CONSTANTS], group / p.patches_lines);
     global const SRC_T *src = (global const SRC_T *)(src_buffer + p.at[PACK_SRC]) + offsets.of[PACK_SRC];

@@ -44,8 +44,8 @@ INLINE operand part_from(operand x, int line, int term)
     return x;
 }
 
-#define OF_TYPE(x, READER, ...) ((x).is_a ? READER(A_T, __VA_ARGS__) : READER(B_T, __VA_ARGS__))
 #define WIDENED(type, to, n, p) WIDEN(type, to, n, READ(type, n, (global const type *)(p)))
+#define READ_WIDENED(x, to, n, p) ((x).is_a ? WIDENED(A_T, to, n, p) : WIDENED(B_T, to, n, p))
 
 INLINE sum_run shifted(const operand x, sum_run words)
 {
@@ -70,16 +70,15 @@ INLINE sum_run with_term(sum_run words, int t, sum_run terms)
 INLINE sum_run adjacent_words(const operand x, global const char *p)
 {
 #if TERMS_PER_WORD == 1
-    return OF_TYPE(x, WIDENED, SUM_T, LANES, p);
+    return READ_WIDENED(x, SUM_T, LANES, p);
 #elif TERMS_PER_WORD == 4
     return shifted(x, READ(uint, LANES, (global const uint *)p));
 #elif LANES == 4
-    return as_uint4(OF_TYPE(x, WIDENED, short, 8, p));
+    return as_uint4(READ_WIDENED(x, short, 8, p));
 #elif LANES == 8
-    return as_uint8(OF_TYPE(x, WIDENED, short, 16, p));
+    return as_uint8(READ_WIDENED(x, short, 16, p));
 #else
-    return (uint16)(as_uint8(OF_TYPE(x, WIDENED, short, 16, p)),
-                    as_uint8(OF_TYPE(x, WIDENED, short, 16, p + 16)));
+    return (uint16)(as_uint8(READ_WIDENED(x, short, 16, p)), as_uint8(READ_WIDENED(x, short, 16, p + 16)));
 #endif
 }
 
@@ -113,7 +112,7 @@ INLINE sum_run words_across(const operand x, long word)
     sum_run words = 0;
     UNROLLED
     for (int t = 0; t < TERMS_PER_WORD; t++)
-        words = with_term(words, t, OF_TYPE(x, WIDENED, SUM_T, LANES, p + t * x.term_stride));
+        words = with_term(words, t, READ_WIDENED(x, SUM_T, LANES, p + t * x.term_stride));
     return shifted(x, words);
 #endif
 }

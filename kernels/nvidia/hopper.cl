@@ -5,18 +5,19 @@
  *
  * Compile time: WGMMA_N (one that has a list of registers below), and those of ptx.cl; optionally, for
  * two-byte floats, A_IS_TRANSPOSED and B_IS_TRANSPOSED, where an operand's lines lie side by side;
- * POLLS_BARRIERS, for compute capability 8, which has mbarriers but cannot sleep at one. */
+ * POLLS_BARRIERS, for compute capability 8, which has mbarriers but cannot sleep at one. What that runs
+ * must keep to the PTX of require_ptx_7_5(), which has no `.shared::cta`. */
 
 #define SM90A(text) "//sm90a " text
 
 INLINE void barrier_init(uint barrier, uint arrivals)
 {
-    __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+    __asm__ volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
 INLINE void barrier_arrive(uint barrier)
 {
-    __asm__ volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+    __asm__ volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 /* Arrives once all of this work-item's copy_async() so far are done. */
@@ -42,7 +43,7 @@ INLINE void barrier_wait(uint barrier, uint parity)
 {
     uint is_over;
     do {
-        __asm__ volatile("{.reg .pred over; " BARRIER_TEST ".parity.shared::cta.b64 over, [%1], %2;"
+        __asm__ volatile("{.reg .pred over; " BARRIER_TEST ".parity.shared.b64 over, [%1], %2;"
                          " selp.u32 %0, 1, 0, over;}"
                          : "=r"(is_over)
                          : "r"(barrier), "r"(parity)

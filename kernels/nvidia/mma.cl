@@ -47,6 +47,7 @@ INLINE void store_sums(const epilogue *ep, int first_row, int first_column, cons
 KERNEL multiply_mma(MATMUL_ARGUMENTS)
 {
     local uint4 memory[RING_DEPTH * BUFFER_BYTES / 16] __attribute__((aligned(128)));
+    require_ptx_7_5();
     const uint ring = LOCAL_ADDRESS(memory), warp = get_local_id(0) / 32;
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
     const tile_place place = place_tile(p, GROUP_INDEX);

@@ -9,7 +9,7 @@
  * Run time:     A is plain; B is plain, or in panels that no tile straddles.
  * Edges:        both read as zero past their last line and past K. */
 
-_Static_assert(256 % (2 * GROUP_SIZE) == 0, "a turn of copies must lie within 16 strings");
+STATIC_ASSERT(256 % (2 * GROUP_SIZE) == 0, a_turn_of_copies_lies_within_16_strings);
 
 /* The line and the term of a step's i-th element. */
 INLINE int2 element_place(uint i, bool along_k)

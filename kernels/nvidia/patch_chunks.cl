@@ -14,7 +14,7 @@
 #define CHUNK_TERMS (16 / (int)sizeof(A_T))
 #define GUARD_BITS 0x80008000u
 
-_Static_assert(OWN_PATCHES >= 1 && OWN_PATCHES <= 8, "the lanes of a row must have a corner each at most");
+STATIC_ASSERT(OWN_PATCHES >= 1 && OWN_PATCHES <= 8, a_lane_has_at_most_one_corner);
 
 typedef struct {
     global const uint4 *x, *padding;

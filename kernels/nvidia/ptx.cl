@@ -128,6 +128,13 @@ INLINE void copy_async(uint dst, global const char *src, uint bytes)
     __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(dst), "l"(src), "r"(bytes)
                      : "memory");
 }
+/* Assembles to nothing, but only on a driver that has the newest PTX of any kernel for compute capability 8.
+ * So an older one fails the self-check, and gets the portable kernels. */
+INLINE void require_ptx_7_5(void)
+{
+    __asm__ volatile("{.reg .pred never; setp.ne.u32 never, 0, 0; .reg .b32 to; .reg .b64 from;"
+                     " @never cp.async.ca.shared.global [to], [from], 16, never;}");
+}
 INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
 #define WAIT_FOR_COPIES(groups_left) __asm__ volatile("cp.async.wait_group %0;" ::"n"(groups_left) : "memory")
 INLINE void wait_for_all_copies(void) { __asm__ volatile("cp.async.wait_all;" ::: "memory"); }

@@ -19,7 +19,7 @@ typedef local const dot_step *step_pointer;
 typedef global const dot_step *step_pointer;
 #endif
 
-_Static_assert(PARTIAL_WORDS > 0 && WEIGHT_PANEL % (RUNS * LANES) == 0, "this is no tile for the kernel");
+STATIC_ASSERT(PARTIAL_WORDS > 0 && WEIGHT_PANEL % (RUNS * LANES) == 0, the_tile_suits_the_kernel);
 
 /* The first `rows` of a tile, which is a constant, at one step. */
 typedef struct {

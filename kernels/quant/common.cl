@@ -13,7 +13,7 @@
 #define DST(type) ((global type *)(dst_buffer + p.at[QUANT_DST]))
 #define CONSTANTS(type, offset) ((global const type *)(constants_buffer + p.at[QUANT_CONSTANTS] + (offset)))
 
-#define ITEM_INDEX ((long)get_group_id(0) * GROUP_SIZE + get_local_id(0))
+#define ITEM_INDEX ((long)GROUP_INDEX * GROUP_SIZE + get_local_id(0))
 
 /* The power of two that, divided out, leaves a magnitude just below 2^15, at the top of float16's range. */
 INLINE float half_range_scale(float largest)

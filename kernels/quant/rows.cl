@@ -137,7 +137,7 @@ KERNEL prepare_rows(QUANT_ARGUMENTS, const rows_params p)
 {
     local uint largest[ROW_BLOCKS + 1];
     /* The usual cases are spared their divisions. */
-    const uint group = get_group_id(0), shares = (p.blocks + ROW_BLOCKS - 1) / ROW_BLOCKS;
+    const uint group = GROUP_INDEX, shares = (p.blocks + ROW_BLOCKS - 1) / ROW_BLOCKS;
     const uint index = shares == 1 ? group : group / shares, batch = index < p.m ? 0 : index / p.m;
     const int first_block = (group - index * shares) * ROW_BLOCKS;
     const row_share share = {first_block, min(p.blocks - first_block, ROW_BLOCKS),

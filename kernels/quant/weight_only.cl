@@ -8,7 +8,7 @@
 
 #define SLICES (GROUP_SIZE / ITEMS_ACROSS)
 
-_Static_assert(WEIGHT_PANEL % (ITEMS_ACROSS * RUNS * LANES) == 0, "a tile must lie in one panel");
+STATIC_ASSERT(WEIGHT_PANEL % (ITEMS_ACROSS * RUNS * LANES) == 0, a_tile_lies_in_one_panel);
 
 KERNEL multiply_weights(MATMUL_ARGUMENTS)
 {

@@ -32,7 +32,7 @@
 #define ZEROS_AT (OFFSETS_AT * (1 + STORES_OFFSETS))
 #define RECORD_BYTES (ZEROS_AT + STORES_ZEROS * WEIGHT_PANEL * sizeof(ZERO_T))
 
-_Static_assert(LOW_BITS + HIGH_BITS <= CODE_BITS && CODE_BITS % LOW_BITS == 0, "the planes must fit a code");
+STATIC_ASSERT(LOW_BITS + HIGH_BITS <= CODE_BITS && CODE_BITS % LOW_BITS == 0, the_planes_fit_a_code);
 
 INLINE int term_shift(int term)
 {

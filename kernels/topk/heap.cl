@@ -25,9 +25,9 @@ KERNEL select_with_heaps(TOPK_ARGUMENTS)
 {
     const int shift = p.chunk_shift[0];
     const index_t k = p.k, chunks = p.level_length[1], chunks_kept = min(k, chunks);
-    global entry *winners = WORKSPACE(entry, p.entries_at) + TOPK_GROUP * p.part_length;
+    global entry *winners = WORKSPACE(entry, p.entries_at) + GROUP_INDEX * p.part_length;
     global entry *best_chunks = winners + k;
-    const long first_row = (long)TOPK_GROUP * p.rows_per_group;
+    const long first_row = (long)GROUP_INDEX * p.rows_per_group;
 
     for (long r = first_row; r < min(first_row + p.rows_per_group, p.rows); r++) {
         const topk_row row = OPEN_ROW(r);

@@ -10,8 +10,6 @@
 #define TOPK_ARGUMENTS                                                                                       \
     global const char *restrict x_buffer, global char *values_buffer, global char *indices_buffer,           \
         global char *workspace_buffer, global const char *constants_buffer, const topk_params p
-/* For a kernel whose grid may be launched in parts. */
-#define TOPK_GROUP (get_group_id(0) + (uint)p.first_group)
 #define WORKSPACE(type, offset) ((global type *)(workspace_buffer + p.at[TOPK_WORKSPACE] + (offset)))
 
 typedef VECTOR(KEY_T, RUN) key_run;

@@ -11,7 +11,7 @@
 
 KERNEL chunk_maxima(TOPK_ARGUMENTS)
 {
-    const uint group = get_group_id(0), parts = p.parts, item = get_local_id(0);
+    const uint group = GROUP_INDEX, parts = p.parts, item = get_local_id(0);
     const topk_row row = OPEN_ROW(group / parts);
     const key_row below = OPEN_LEVEL(row, p.top_level - 1);
     global KEY_T *maxima = MAXIMA(row, p.top_level);

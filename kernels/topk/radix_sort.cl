@@ -27,13 +27,13 @@ typedef struct {
 } row_part;
 
 #define OPEN_PART()                                                                                          \
-    open_part(p, OPEN_ROW(TOPK_GROUP / (uint)p.parts), WORKSPACE(entry, p.entries_at),                       \
+    open_part(p, OPEN_ROW(GROUP_INDEX / (uint)p.parts), WORKSPACE(entry, p.entries_at),                      \
               WORKSPACE(index_t, p.counts_at))
 INLINE row_part open_part(const topk_params p, const topk_row row, global const entry *entries,
                           global index_t *counts)
 {
-    const long begin = TOPK_GROUP % (uint)p.parts * p.part_length;
-    const row_part part = {row, entries + row.index * p.n, counts + TOPK_GROUP * DIGITS, begin,
+    const long begin = GROUP_INDEX % (uint)p.parts * p.part_length;
+    const row_part part = {row, entries + row.index * p.n, counts + (long)GROUP_INDEX * DIGITS, begin,
                            min(begin + p.part_length, p.n)};
     return part;
 }
@@ -76,7 +76,7 @@ KERNEL scan_counts(TOPK_ARGUMENTS)
 {
     local index_t range_sums[GROUP_SIZE];
     const uint item = get_local_id(0), ranges = GROUP_SIZE / DIGITS_PER_SCAN, range = item / DIGITS_PER_SCAN;
-    const ulong row_digit = (ulong)get_group_id(0) * DIGITS_PER_SCAN + item % DIGITS_PER_SCAN;
+    const ulong row_digit = (ulong)GROUP_INDEX * DIGITS_PER_SCAN + item % DIGITS_PER_SCAN;
     global index_t *counts =
         WORKSPACE(index_t, p.counts_at) + row_digit / DIGITS * p.parts * DIGITS + row_digit % DIGITS;
     const uint parts = p.parts, length = (parts + ranges - 1) / ranges;

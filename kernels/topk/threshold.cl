@@ -122,10 +122,10 @@ KERNEL select_by_threshold(TOPK_ARGUMENTS)
     local entry entries[LOCAL_CAPACITY];
     local index_t chunks[LOCAL_CAPACITY / 2];
 #else
-    global entry *entries = WORKSPACE(entry, p.entries_at) + get_group_id(0) * p.part_length;
+    global entry *entries = WORKSPACE(entry, p.entries_at) + GROUP_INDEX * p.part_length;
     global index_t *chunks = (global index_t *)(entries + capacity);
 #endif
-    const topk_row row = OPEN_ROW(get_group_id(0));
+    const topk_row row = OPEN_ROW(GROUP_INDEX);
     candidates from = {OPEN_LEVEL(row, p.top_level), chunks, true, 0, 0};
     from.runs = (from.row.length + RUN - 1) / RUN;
 

@@ -3,7 +3,10 @@
  *     plan_tool device=h100 dtype=int8 m=4096 n=4096 k=4096 prepared=1 [programs=DIRECTORY] ...
  *
  * The first line is the kernel, the workspace's size and the number of splits. Each further line is a step:
- * entry, work-groups, group size, register limit. With `programs`, step i's source is written to i.cl. */
+ * entry, work-groups, group size, register limit, the most work-groups in a launch, rough nanoseconds. With
+ * `programs`, step i's source is written to i.cl. With `list=1` it prints the product kernels' names instead.
+ *
+ * It exits with 1 if the planner refuses, and with 2 for an option or a value that it does not know. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +15,7 @@
 #include "base/dtype.h"
 #include "plan/planners.h"
 #include "plan/search/store.h"
+#include "plan/variants/variants.h"
 
 #define GPU(device_name, units, gibibytes)                                                                   \
     .info = {.name = (device_name),                                                                          \
@@ -46,33 +50,84 @@ static const clg_device_facts devices[] = {
     {GENERIC("khronos_dot"), .capabilities = CLG_CAP_KHRONOS_DOT},
     {GENERIC("arm_dot"), .capabilities = CLG_CAP_ARM_DOT},
     {GPU("tiny", 2, 1), .target = &clg_generic_target, .max_group_size = 16, .local_bytes = 1 << 10},
+    {CPU("sse"), .vector_bytes = 16},
     {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
     {CPU("amx"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_512 | CLG_CAP_AMX},
 };
 
+static const char *const options[] = {"device",
+                                      "watchdog",
+                                      "programs",
+                                      "list",
+                                      "dtype",
+                                      "precision",
+                                      "batches",
+                                      "m",
+                                      "n",
+                                      "k",
+                                      "kernel",
+                                      "search",
+                                      "best",
+                                      "topk",
+                                      "window",
+                                      "groups",
+                                      "a_transposed",
+                                      "b_transposed",
+                                      "format",
+                                      "spread",
+                                      "largest_scale",
+                                      "quantize_x",
+                                      "prepared",
+                                      "prepared_for",
+                                      "matmul",
+                                      "every_term"};
 static char **arguments;
+
+static _Noreturn void refuse(const char *kind, const char *given)
+{
+    fprintf(stderr, "plan_tool: '%s' is no %s\n", given, kind);
+    exit(2);
+}
+
+/* NULL if the argument has another key. */
+static const char *value_in(const char *argument, const char *key)
+{
+    const size_t length = strlen(key);
+    return strncmp(argument, key, length) == 0 && argument[length] == '=' ? argument + length + 1 : NULL;
+}
 
 static const char *text(const char *key, const char *fallback)
 {
-    const size_t length = strlen(key);
     for (char **argument = arguments; *argument; argument++)
-        if (strncmp(*argument, key, length) == 0 && (*argument)[length] == '=') return *argument + length + 1;
+        if (value_in(*argument, key)) return value_in(*argument, key);
     return fallback;
 }
 
 static int64_t number(const char *key, const char *fallback)
 {
-    return strtoll(text(key, fallback), NULL, 10);
+    const char *digits = text(key, fallback);
+    char *end;
+    const int64_t value = strtoll(digits, &end, 10);
+    if (end == digits || *end || value < 0) refuse("count", digits);
+    return value;
+}
+
+/* A number from 0, the default, to `last`. */
+static int choice(const char *key, int last)
+{
+    if (number(key, "0") > last) refuse(key, text(key, ""));
+    return (int)number(key, "0");
 }
 
 static clg_dtype dtype_named(const char *name)
 {
     clg_dtype dtype = CLG_NO_DTYPE + 1;
     while (clg_dtype_bytes(dtype) && strcmp(clg_dtype_name(dtype), name) != 0) dtype++;
+    if (!clg_dtype_bytes(dtype)) refuse("dtype", name);
     return dtype;
 }
 
-/* Any other name gives int8 with a scale and a zero point for each column. */
+/* Besides the named ones: "int4" in blocks, and "int8" and "symmetric" with a scale for each column. */
 static clg_format format_named(const char *name)
 {
     for (int i = 0; clg_named_format_at(i); i++)
@@ -85,6 +140,7 @@ static clg_format format_named(const char *name)
                             .scale_dtype = CLG_FLOAT32,
                             .has_zero_points = true,
                             .scale = 1};
+    if (strcmp(name, "int8") != 0 && strcmp(name, "symmetric") != 0) refuse("format", name);
     return (clg_format){.dtype = CLG_INT8,
                         .granularity = CLG_PER_INDEX,
                         .axis = 1,
@@ -114,7 +170,7 @@ static clg_status plan_search(const clg_device_facts *facts, clg_dtype dtype, cl
     vectors.values =
         clg_tensor_dense(vectors.format.dtype ? vectors.format.dtype : dtype, 2, (int64_t[]){n, k});
     clg_store store;
-    CLG_TRY(clg_describe_store(facts, (clg_metric)number("search", "0"), &vectors, &store, err));
+    CLG_TRY(clg_describe_store(facts, (clg_metric)choice("search", CLG_METRIC_L2), &vectors, &store, err));
     clg_set_capacity(&store, store.count = n);
     if (!text("best", NULL))
         return clg_plan_create(&clg_store_fill_planner, facts, &(clg_store_fill_desc){&store, vectors.values},
@@ -130,13 +186,13 @@ static clg_status plan_search(const clg_device_facts *facts, clg_dtype dtype, cl
 static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_error *err)
 {
     const clg_dtype dtype = dtype_named(text("dtype", "float32"));
-    const clg_precision precision = (clg_precision)number("precision", "0");
+    const clg_precision precision = (clg_precision)choice("precision", CLG_FAST);
     const int64_t batches = number("batches", "1"), m = number("m", "1"), n = number("n", "1"),
                   k = number("k", "1");
     clg_kernel kernel = {0};
     snprintf(kernel.name, sizeof kernel.name, "%s", text("kernel", ""));
     if (text("search", NULL)) return plan_search(facts, dtype, kernel, plan, err);
-    if (number("topk", "0")) {
+    if (choice("topk", 1)) {
         const clg_topk_desc desc = {
             .x = clg_tensor_dense(dtype, 2, (int64_t[]){m, n}), .k = k, .axis = -1, .kernel = kernel};
         return clg_plan_create(&clg_topk_planner, facts, &desc, plan, err);
@@ -150,20 +206,21 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
             .kernel = kernel};
         return clg_plan_create(&clg_conv2d_planner, facts, &desc, plan, err);
     }
-    const clg_tensor_info a = matrices(dtype, batches, m, k, number("a_transposed", "0"));
+    const clg_tensor_info a = matrices(dtype, batches, m, k, choice("a_transposed", 1));
     if (text("format", NULL)) {
         clg_linear_desc desc = {
             .x = a, .k = k, .n = n, .w_format = format_named(text("format", "")), .kernel = kernel};
         desc.w_format.scale_spread = (float)number("spread", "1");
         desc.w_format.largest_scale = (float)number("largest_scale", "1");
-        const int64_t quantize_x = number("quantize_x", "0"); /* 1 for int8, and 2 for FP8 */
+        const int quantize_x = choice("quantize_x", 2); /* 1 for int8, and 2 for FP8 */
         if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;
         desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};
         return clg_plan_create(&clg_linear_planner, facts, &desc, plan, err);
     }
-    clg_tensor_info b = matrices(dtype, batches, k, n, number("b_transposed", "0"));
-    const clg_precision prepared_for = (clg_precision)number("prepared_for", text("precision", "0"));
-    if (number("prepared", "0")) clg_choose_prepared_layout(facts, dtype, prepared_for, &b.layout, err);
+    clg_tensor_info b = matrices(dtype, batches, k, n, choice("b_transposed", 1));
+    const clg_precision prepared_for =
+        text("prepared_for", NULL) ? (clg_precision)choice("prepared_for", CLG_FAST) : precision;
+    if (choice("prepared", 1)) clg_choose_prepared_layout(facts, dtype, prepared_for, &b.layout, err);
     if (text("matmul", NULL)) {
         const clg_matmul_desc desc = {
             .a = a, .b = b, .dtype = dtype_named(text("matmul", "")), .kernel = kernel};
@@ -178,7 +235,7 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         .b = b,
         .kernel = kernel,
         .output = {.kind = CLG_STAGE_REQUANTIZE, .dtype = CLG_INT8, .scale.value = 0.001}};
-    if (number("every_term", "0")) {
+    if (choice("every_term", 1)) {
         desc.a_zero_point.value = desc.b_zero_point.value = 3;
         desc.bias = clg_tensor_dense(CLG_INT32, 1, &n);
         desc.output.rounding = CLG_ROUND_DOUBLE;
@@ -202,12 +259,21 @@ static void write_program(const clg_dispatch *dispatch, const char *directory, i
 int main(int argc, char **argv)
 {
     arguments = argv + (argc > 0);
-    const clg_device_facts *facts = devices;
-    while (strcmp(facts->info.name, text("device", "h100")) != 0)
-        if (++facts == devices + CLG_COUNT(devices)) return 2;
+    for (char **argument = arguments; *argument; argument++)
+        for (int i = 0; !value_in(*argument, options[i]);)
+            if (++i == CLG_COUNT(options)) refuse("option", *argument);
+    if (choice("list", 1)) {
+        for (int i = 0; i < clg_variant_count; i++) puts(clg_variants[i].name);
+        return 0;
+    }
+    const clg_device_facts *recorded = devices;
+    while (strcmp(recorded->info.name, text("device", "h100")) != 0)
+        if (++recorded == devices + CLG_COUNT(devices)) refuse("device", text("device", ""));
+    clg_device_facts facts = *recorded;
+    facts.has_watchdog = choice("watchdog", 1);
     clg_plan *plan;
     clg_error err;
-    if (make_plan(facts, &plan, &err) != CLG_OK) {
+    if (make_plan(&facts, &plan, &err) != CLG_OK) {
         fprintf(stderr, "%s\n", err.message);
         return 1;
     }
@@ -217,8 +283,9 @@ int main(int argc, char **argv)
            is_split ? last->launch.params.matmul.splits : 1);
     for (int i = 0; i < plan->dispatch_count; i++) {
         const clg_dispatch *dispatch = &plan->dispatches[i];
-        printf("%s %lld %d %d\n", dispatch->source->entry, (long long)dispatch->launch.groups,
-               dispatch->launch.group_size, dispatch->max_registers);
+        printf("%s %lld %d %d %lld %lld\n", dispatch->source->entry, (long long)dispatch->launch.groups,
+               dispatch->launch.group_size, dispatch->max_registers, (long long)dispatch->launch.most_groups,
+               (long long)dispatch->launch.rough_ns);
         if (text("programs", NULL)) write_program(dispatch, text("programs", NULL), i);
     }
     clg_plan_destroy(plan);

@@ -1,34 +1,10 @@
 """Plans for devices that are not here, from recorded facts: see c/plan_tool.c."""
 
 import itertools
-import re
-import shutil
-import subprocess
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-
-CUBE = {"m": 4096, "n": 4096, "k": 4096, "prepared": 1}
-HIGH, FAST = 1, 2
-LIBCLC = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
-
-
-@pytest.fixture
-def plan(built):
-    def make(**arguments):
-        command = [built("plan_tool"), *(f"{key}={value}" for key, value in arguments.items())]
-        head, *steps = (line.split() for line in subprocess.check_output(command, text=True).splitlines())
-        return SimpleNamespace(
-            kernel=head[0],
-            workspace=int(head[1]),
-            splits=int(head[2]),
-            entries=[step[0] for step in steps],
-            steps=steps,
-        )
-
-    return make
+from planning import CUBE, FAST, HIGH, Refused, Unknown
 
 
 @pytest.mark.parametrize(
@@ -175,134 +151,32 @@ def test_a_search_on_tensor_cores_keeps_one_score_in_32(plan, kind):
     )
 
 
-@pytest.mark.skipif(
-    not (shutil.which("clang-15") and shutil.which("ptxas") and LIBCLC.exists()),
-    reason="missing clang-15, ptxas or libclc",
-)
 @pytest.mark.parametrize(
-    "arguments",
+    "mistake",
     [
-        *(
-            {"kernel": kernel, **kind}
-            for kernel in ["wgmma_128x256", "mma_128x128", "few_rows_16x32"]
-            for kind in [
-                {"dtype": "uint8", "every_term": 1, "m": 256},
-                {"dtype": "float16"},
-                {"dtype": "float32", "precision": FAST},
-            ]
-        ),
-        *(
-            {"kernel": kernel, "dtype": "int8"}
-            for kernel in ["wgmma_128x224", "wgmma_turns_128x192", "wgmma_64x128", "mma_64x128", "mma_64x64"]
-        ),
-        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "mma_split_16x128"]),
-        {"kernel": "wgmma_native_128x128", "dtype": "float16", "prepared": 0, "a_transposed": 1},
-        *({"dtype": "float64", "m": 32, "device": device} for device in ["h100", "without_wgmma"]),
-        *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
-        {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
-        {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
-        {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
-        {"dtype": "float16", "search": 1, "best": 1, "n": 1 << 20, "k": 64, "m": 1, "format": "int8"},
-        {"dtype": "int64", "matmul": "int8", "prepared": 0},
-        {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
-        *(
-            {"format": name, "dtype": dtype, "m": m, "quantize_x": quantize_x, "device": device}
-            for name, dtype, m, quantize_x, device in [
-                ("q4_1", "float16", 1, 0, "h100"),
-                ("nf4", "bfloat16", 1, 0, "h100"),
-                ("int4", "float16", 128, 0, "h100"),
-                ("q5_0", "bfloat16", 64, 0, "h100"),
-                ("int4", "float16", 16, 1, "h100"),
-                ("symmetric", "float16", 16, 1, "h100"),
-                ("mxfp6", "float16", 16, 0, "without_wgmma"),
-                ("nf4", "float16", 32, 0, "without_large_local"),
-                ("q4_0", "float16", 16, 1, "without_wgmma"),
-            ]
-        ),
-        *(
-            {"kernel": kernel, "dtype": "float16", "window": 3, "m": 8, "k": 64}
-            for kernel in ["wgmma_native_64x64", "mma_64x64"]
-        ),
-        {"device": "t4", "kernel": "turing_64x64", "dtype": "uint8", "every_term": 1, "n": 64},
-        {"device": "t4", "kernel": "turing_32x64/1", "dtype": "float16", "format": "q5_0"},
-        {"device": "t4", "kernel": "tiled_32x32x16/1", "dtype": "int8", "prepared": 0},
-    ],
-    ids=lambda arguments: "-".join(map(str, arguments.values())),
-)
-def test_ptx_assembles(plan, tmp_path, arguments):
-    """Another compiler than NVIDIA's writes the PTX, but the inline instructions are the same."""
-    for index, (entry, _, _, registers) in enumerate(plan(**{**CUBE, **arguments}, programs=tmp_path).steps):
-        options = "-x cl -cl-std=CL1.2 -cl-no-stdinc -include opencl-c.h -O1 -S"
-        options += " -target nvptx64-nvidia-nvcl -march=sm_80"
-        library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBCLC]
-        ptx = subprocess.check_output(
-            ["clang-15", *options.split(), "-w", *library, tmp_path / f"{index}.cl", "-o-"], text=True
-        )
-        # Unless a case names its device, everything but wgmma must stay within compute capability 8.0.
-        named = {"h100": "sm_90a", "t4": "sm_75"}.get(arguments.get("device"), "sm_80")
-        target = "sm_90a" if entry.endswith("wgmma") else named
-        ptx = re.sub(
-            r"\.version .*\n\.target .*", f".version 8.5\n.target {target}", ptx.replace("//sm90a", "")
-        )
-        # Only the driver's own assembler accepts static local arrays above 48 KiB.
-        ptx = re.sub(r"(\.shared .*\[)\d{5,}", r"\g<1>1024", ptx)
-        (tmp_path / "step.ptx").write_text(ptx)
-        limit = ["-maxrregcount", registers] if int(registers) else []
-        assembled = subprocess.run(
-            ["ptxas", "-arch", target, *limit, "step.ptx"], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert assembled.returncode == 0, assembled.stderr
-
-
-@pytest.mark.skipif(not shutil.which("clang"), reason="missing clang")
-@pytest.mark.parametrize(
-    ("kernel", "dtype", "instruction"),
-    [
-        ("vnni512_12", "uint8", "vpdpbusd.*zmm"),
-        ("vnni512_12_packed", "int8", "vpdpbusd.*zmm"),
-        ("vnni256_6_packed", "uint8", "vpdpbusd.*ymm"),
-        ("amx512_32", "int8", "tdpbssd"),
-        ("amx512_32_packed", "uint8", "tdpbuud"),
-        ("cpu512_12", "int8", "(vpmaddwd|vpdpwssd).*zmm"),
+        "format=q4_2",
+        "dtype=half",
+        "matmul=half",
+        "device=a100",
+        "fromat=q4_0",
+        "m=4k",
+        "m=",
+        "precision=3",
+        "topk=2",
+        "prepared=2",
+        "search=3",
     ],
 )
-def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kernel, dtype, instruction):
-    device = "amx" if "amx" in kernel else "avx512"
-    steps = plan(device=device, kernel=kernel, dtype=dtype, m=99, n=99, k=99, programs=tmp_path).entries
-    options = "-x cl -cl-std=CL1.2 -O1 -S -w -target x86_64-linux-gnu -march=sapphirerapids -o-"
-    source = tmp_path / f"{steps.index('multiply_on_cpu')}.cl"
-    assert re.search(instruction, subprocess.check_output(["clang", *options.split(), source], text=True))
+def test_the_tool_refuses_what_it_does_not_know(plan, mistake):
+    with pytest.raises(Unknown):
+        plan(**dict([mistake.split("=")]))
 
 
-# PoCL brings clang 15, which is the first that knows gfx1100.
-CLANG = shutil.which("clang-15") or shutil.which("clang")
-AMD = "-target amdgcn-amd-amdhsa -nogpulib -mcpu="
-ARM_DECLARATIONS = """
-int __attribute__((overloadable)) arm_dot_acc(char4, char4, int);
-uint __attribute__((overloadable)) arm_dot_acc(uchar4, uchar4, uint);
-"""
-
-
-@pytest.mark.skipif(not CLANG, reason="missing clang")
-@pytest.mark.parametrize(
-    "product",
-    [{"kernel": "tiled_32x32x16/1", "dtype": "uint8"}, {"format": "q5_0", "quantize_x": 1}],
-    ids=["bytes", "blocks"],
-)
-@pytest.mark.parametrize(
-    ("device", "target", "instruction"),
-    [
-        ("pascal", "-target nvptx64-nvidia-nvcl -march=sm_61 -nogpulib", "dp4a"),
-        ("sdot4", AMD + "gfx1030", "v_dot4c?_(i32_i8|u32_u8)"),
-        ("sudot4", AMD + "gfx1100", "v_dot4_i32_iu8"),
-        ("khronos_dot", "-target spir64 -emit-llvm", "call .*dot_4x8packed"),
-        ("arm_dot", "-target spir64 -emit-llvm", "call .*arm_dot_acc"),
-    ],
-    ids=["dp4a", "sdot4", "sudot4", "khronos", "arm_dot_acc"],
-)
-def test_each_dot_product_is_emitted(plan, tmp_path, product, device, target, instruction):
-    """Only Arm's own compiler has its function, so that is declared as its extension specifies."""
-    steps = plan(device=device, m=1, n=64, k=64, programs=tmp_path, **product).entries
-    source = ARM_DECLARATIONS + (tmp_path / f"{len(steps) - 1}.cl").read_text()
-    options = f"-x cl -cl-std=CL1.2 -O1 -S -w {target} -o- -"
-    assert re.search(instruction, subprocess.check_output([CLANG, *options.split()], input=source, text=True))
+@pytest.mark.parametrize("spread", [0, 2**26], ids=["unknown", "too wide"])
+def test_weights_are_rounded_to_float16_only_if_their_scales_fit(plan, spread):
+    """float16's normal numbers span 2^30, less two bits of room, and 4-bit levels take four."""
+    layer = {"device": "avx512", "format": "q4_0", "kernel": "blocks_4x8x4", "n": 64, "k": 64}
+    assert "expand_weights" in plan(dtype="float16", spread=2**23, **layer).entries
+    assert "expand_weights" in plan(dtype="bfloat16", spread=spread, **layer).entries
+    with pytest.raises(Refused, match="span more than x's dtype holds"):
+        plan(dtype="float16", spread=spread, **layer)

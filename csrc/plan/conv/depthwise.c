@@ -40,7 +40,7 @@ clg_status clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, clg
                                  .tile_k = 1};
     const clg_choice choice = {.variant = variant, .splits = 1};
     plan->summary.kernel = clg_describe_variant(&variant);
-    const int group_size = (int)clg_min(clg_default_group_size(facts), 64);
+    const int group_size = (int)clg_min(clg_default_group_size(facts), CLG_BLOCK_ITEMS);
     clg_dispatch *dispatch =
         clg_add_tile_dispatch(plan, facts, product, &choice, &depthwise_source, group_size, item.lanes);
     dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);

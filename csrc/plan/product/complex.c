@@ -137,6 +137,7 @@ static void plan_join(clg_plan *plan, const clg_device_facts *facts, const clg_p
                                 &product->dst.elements, groups, &params.batch);
     dispatch->launch.params_bytes = sizeof params;
     dispatch->launch.params.pack = params;
+    clg_allow_parts(&dispatch->launch, offsetof(pack_params, first_group));
     clg_define_type(dispatch, "REAL_T", sums->dtype);
     clg_define_int(dispatch, "RESULTS_PER_GROUP", per_group);
 }

@@ -96,6 +96,10 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     const clg_variant *variant = &choice.variant;
     plan->summary.kernel = clg_describe_variant(variant);
     if (is_empty) return CLG_OK;
+    /* Only a kernel that takes all of K can sum a convolution's rows. */
+    const int64_t least_splits =
+        product->patches && product->epilogue.b_zero_term ? 1 : clg_least_splits(variant, facts, product);
+    if (least_splits > choice.splits) clg_split_depth(&choice, product, least_splits);
     const int64_t batches = clg_batch_count(&product->batches);
     if (clg_mul(batches, clg_mul(clg_ceil_div(product->m, variant->tile_m), choice.splits)) > INT32_MAX)
         return clg_fail(err, CLG_INVALID, "%" PRId64 " batches are more than one launch can hold", batches);

@@ -116,6 +116,7 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     launch->buffer_count = reads_line_values ? MATMUL_BUFFERS : MATMUL_ROW_ZEROS;
     clg_define_int(dispatch, "READS_LINE_VALUES", reads_line_values);
     launch->params_bytes = sizeof(matmul_params);
+    clg_allow_parts(launch, offsetof(matmul_params, first_group));
     matmul_params *params = &launch->params.matmul;
     *params = (matmul_params){.batch = clg_map_batches(plan, &product->batches, strides),
                               .a = clg_matrix_strides(&product->a, 1, 1),

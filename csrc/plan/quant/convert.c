@@ -53,6 +53,7 @@ void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_t
     params.codec.codebook_at = clg_define_levels(plan, dispatch, format, 8);
     dispatch->launch.params.convert = params;
     dispatch->launch.params_bytes = sizeof params;
+    clg_allow_parts(&dispatch->launch, offsetof(convert_params, first_group));
     clg_define_type(dispatch, "SRC_T", src->info.dtype);
     clg_define_type(dispatch, "DST_T", dst->info.dtype);
     clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));

@@ -46,6 +46,7 @@ void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_produ
         clg_add_quant_dispatch(plan, facts, &expand_source, w->layout.words_down * items_across, packed,
                                &(clg_quantized){0}, b->elements.data);
     dispatch->launch.params_bytes = sizeof(weights_params);
+    clg_allow_parts(&dispatch->launch, offsetof(weights_params, first_group));
     dispatch->launch.params.weights = (weights_params){.strides[QUANT_DST].down = w->padded_n,
                                                        .layout = clg_define_weights(plan, dispatch, w, 8),
                                                        .k = (int)w->k,

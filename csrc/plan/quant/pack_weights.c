@@ -15,6 +15,7 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     clg_dispatch *dispatch = clg_add_quant_dispatch(plan, facts, source, rows * items_across,
                                                     given->values.data, given, (clg_ref){CLG_SLOT_DST, 0});
     dispatch->launch.params_bytes = sizeof *params;
+    clg_allow_parts(&dispatch->launch, offsetof(weights_params, first_group));
     dispatch->launch.params.weights = *params;
     dispatch->launch.params.weights.items_across = (int)items_across;
     return dispatch;

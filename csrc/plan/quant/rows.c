@@ -114,6 +114,7 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     params.codec.codebook_at = clg_define_levels(plan, dispatch, codec, RUN_TERMS);
     dispatch->launch.params.rows = params;
     dispatch->launch.params_bytes = sizeof params;
+    clg_allow_parts(&dispatch->launch, offsetof(rows_params, first_group));
     const bool needs_alignment = !facts->target->is_serial, gathers = !has_whole_pieces(job, needs_alignment),
                is_symmetric = clg_is_symmetric(job);
     if (needs_alignment && !gathers) require_aligned_runs(plan, job);

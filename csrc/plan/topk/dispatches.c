@@ -54,6 +54,14 @@ void clg_define_keys(clg_dispatch *dispatch, clg_dtype dtype, bool has_wide_entr
     clg_define_int(dispatch, "RUN", run_length);
 }
 
+/* For a pass over so many values of each row. */
+static int64_t passing_ns(const clg_topk_job *job, int64_t values)
+{
+    const int64_t least = is_serial(job) ? 0 : 1024; /* that starting a work-group is worth */
+    return job->params.rows * clg_max(values, least) / job->facts->info.compute_units /
+           (is_serial(job) ? 1 : 4);
+}
+
 /* A dispatch that takes the job's parameters as they are now. */
 static clg_dispatch *add_dispatch(const clg_topk_job *job, const clg_kernel_source *source, int64_t groups,
                                   int group_size)
@@ -68,20 +76,15 @@ static clg_dispatch *add_dispatch(const clg_topk_job *job, const clg_kernel_sour
     launch->buffer_count = TOPK_BUFFERS;
     launch->params_bytes = sizeof(topk_params);
     launch->params.topk = job->params;
+    clg_allow_parts(launch, offsetof(topk_params, first_group));
     /* As if each dispatch passed over all the values. */
-    launch->rough_ns =
-        job->params.rows * job->params.n / job->facts->info.compute_units / (is_serial(job) ? 1 : 4);
+    launch->rough_ns = passing_ns(job, job->params.n);
     clg_define_keys(dispatch, job->dtype, has_wide_entries(job), run_length(job));
     return dispatch;
 }
 
-/* For a kernel that uses TOPK_GROUP, and spends up to `ns` on each value. */
-static void allow_parts(clg_dispatch *dispatch, int ns)
-{
-    dispatch->launch.is_divisible = true;
-    dispatch->launch.first_group_at = offsetof(topk_params, first_group);
-    dispatch->launch.rough_ns *= ns;
-}
+/* For a kernel that spends up to `ns` on each value. */
+static void weigh(clg_dispatch *dispatch, int ns) { dispatch->launch.rough_ns *= ns; }
 
 /* Adds a level of maxima, one for every 2^shift entries of the top level. */
 static void add_level(clg_topk_job *job, int shift)
@@ -122,7 +125,7 @@ void clg_plan_heap_selection(clg_topk_job *job, bool spreads)
     params->entries_at =
         clg_reserve_workspace(job->plan, clg_mul(groups, clg_mul(params->part_length, entry_bytes(job))))
             .offset_bytes;
-    allow_parts(add_dispatch(job, &heap_source, groups, 1), params->k > params->n / 1024 ? 32 : 1);
+    weigh(add_dispatch(job, &heap_source, groups, 1), params->k > params->n / 1024 ? 32 : 1);
 }
 
 /* An entry, and half an index for the list of chunks. */
@@ -172,8 +175,9 @@ void clg_plan_threshold_selection(clg_topk_job *job, bool spreads)
         params->part_length = params->capacity * bytes_per_place(job) / entry_bytes(job);
         params->entries_at = reserve_per_row(job, params->part_length, entry_bytes(job));
     }
-    clg_define_int(add_dispatch(job, &threshold_source, params->rows, group_size), "LOCAL_CAPACITY",
-                   local_capacity);
+    clg_dispatch *dispatch = add_dispatch(job, &threshold_source, params->rows, group_size);
+    clg_define_int(dispatch, "LOCAL_CAPACITY", local_capacity);
+    dispatch->launch.rough_ns = passing_ns(job, clg_min(to_read, params->n));
 }
 
 void clg_plan_radix_sort(clg_topk_job *job)
@@ -194,10 +198,12 @@ void clg_plan_radix_sort(clg_topk_job *job)
     const int64_t groups = clg_mul(params->rows, params->parts);
     for (int pass = 0; pass < passes; pass++) {
         params->digit_shift = 8 * pass;
-        allow_parts(add_dispatch(job, &count_source, groups, group_size), 2);
-        add_dispatch(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
-                     is_serial(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
-        allow_parts(add_dispatch(job, &reorder_source, groups, group_size), 32);
+        weigh(add_dispatch(job, &count_source, groups, group_size), 2);
+        clg_dispatch *scan =
+            add_dispatch(job, &scan_source, clg_mul(params->rows, DIGITS / DIGITS_PER_SCAN),
+                         is_serial(job) && !job->in_groups ? DIGITS_PER_SCAN : allowed_group_size(job, 256));
+        scan->launch.rough_ns = passing_ns(job, params->parts * DIGITS);
+        weigh(add_dispatch(job, &reorder_source, groups, group_size), 32);
         const clg_long written = params->sorted_at;
         params->sorted_at = params->entries_at;
         params->entries_at = written;

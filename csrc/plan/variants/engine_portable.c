@@ -38,7 +38,6 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
     params->splits = choice->splits;
     params->split_depth = (int)choice->split_depth;
     dispatch->launch.rough_ns = clg_rough_ns(variant, facts, product);
-    dispatch->launch.is_divisible = true;
     clg_limit_registers(dispatch, facts, variant->max_registers);
     return dispatch;
 }
@@ -53,7 +52,7 @@ static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, co
                                const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
-    const int group_size = (int)clg_min(clg_default_group_size(facts), 64);
+    const int group_size = (int)clg_min(clg_default_group_size(facts), CLG_BLOCK_ITEMS);
     clg_dispatch *dispatch =
         clg_add_tile_dispatch(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
     /* Here a tile is the work of one work-item. */

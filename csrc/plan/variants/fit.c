@@ -54,7 +54,18 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         !clg_can_expand(product->b.quantized, product->b_dtype))
         return "the weights of a column span more than x's dtype holds";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
+    if (facts->has_watchdog && variant->needs & CLG_CAP_WGMMA &&
+        clg_rough_ns(variant, facts, product) > CLG_WATCHED_LAUNCH_NS)
+        return "its one launch would be too long for the device's watchdog";
     return engine->why_unfit ? engine->why_unfit(variant, facts, product) : NULL;
+}
+
+void clg_split_depth(clg_choice *choice, const clg_product *product, int64_t splits)
+{
+    const int64_t steps = clg_max(clg_ceil_div(product->k, choice->variant.tile_k), 1),
+                  steps_each = clg_ceil_div(steps, splits);
+    choice->splits = (int)clg_ceil_div(steps, steps_each);
+    choice->split_depth = steps_each * choice->variant.tile_k;
 }
 
 clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits)
@@ -62,9 +73,6 @@ clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *produc
     clg_choice choice = {.variant = *variant};
     if (variant->engine->fit_tile) variant->engine->fit_tile(&choice.variant, product->a_dtype);
     if (product->patches) splits = clg_min(splits, clg_most_convolution_splits(product));
-    const int64_t steps = clg_max(clg_ceil_div(product->k, choice.variant.tile_k), 1),
-                  steps_each = clg_ceil_div(steps, splits);
-    choice.splits = (int)clg_ceil_div(steps, steps_each);
-    choice.split_depth = steps_each * choice.variant.tile_k;
+    clg_split_depth(&choice, product, splits);
     return choice;
 }

@@ -83,6 +83,9 @@ clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product,
 bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
 bool clg_copies_operands(const clg_variant *variant, const clg_product *product);
 
+/* The most work-items in a group of the block engine, each of which has a tile. */
+#define CLG_BLOCK_ITEMS 64
+
 /* A product dispatch with one work-group for each tile and split. */
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                     const clg_choice *choice, const clg_kernel_source *source, int group_size,
@@ -109,6 +112,8 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
 #define CLG_MAX_SPLITS 64
 /* The variant with its tile for this product, and K split into at most `splits` ranges of whole steps. */
 clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits);
+/* Splits K anew, for a choice whose tile is fitted. */
+void clg_split_depth(clg_choice *choice, const clg_product *product, int64_t splits);
 
 /* The time that a rule with timings foresees. */
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
@@ -122,5 +127,8 @@ bool clg_has_light_epilogue(const clg_product *product);
 
 /* For any variant, and for a launch's rough_ns. */
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);
+/* The splits of K that keep each work-group short enough for the device's watchdog. */
+int64_t clg_least_splits(const clg_variant *variant, const clg_device_facts *facts,
+                         const clg_product *product);
 
 #endif

@@ -17,7 +17,7 @@
 #define TEAMMATE ((uint)get_local_id(0) % TEAM_SIZE)
 #define MOST_POLLS 1024
 
-_Static_assert(TILE_M <= TEAM_SIZE, "a team waits with one work-item for each row");
+STATIC_ASSERT(TILE_M <= TEAM_SIZE, a_team_has_an_item_for_each_row);
 
 #define STAMPS(tiles) ((global ulong *)((tiles)-FUSED_HEADER_BYTES))
 #define WHOLE_ROW_SCALES(tiles) ((global float *)((tiles)-FUSED_HEADER_BYTES + FUSED_SCALES_AT))

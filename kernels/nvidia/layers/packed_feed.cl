@@ -10,7 +10,7 @@
 #define RECORD_CHUNKS (PANELS * SPANS * RECORD_BYTES / 16)
 #define WEIGHT_FEEDERS FEEDERS
 
-_Static_assert(RECORDS_AT + 16 * RECORD_CHUNKS <= BUFFER_BYTES, "a buffer must hold its terms");
+STATIC_ASSERT(RECORDS_AT + 16 * RECORD_CHUNKS <= BUFFER_BYTES, a_buffer_holds_its_terms);
 
 /* Where lanes take runs, those of a quad read the same columns of four. This keeps them in different banks.
  */

@@ -8,8 +8,8 @@
 /* A copy takes a while to issue, so each strip has its own warp. */
 #define WEIGHT_FEEDERS STRIPS
 
-_Static_assert(ROWS_BYTES + STRIPS * BLOCK_BYTES <= BUFFER_BYTES && TILE_K == STEP_TERMS,
-               "a buffer must hold its terms");
+STATIC_ASSERT(ROWS_BYTES + STRIPS * BLOCK_BYTES <= BUFFER_BYTES && TILE_K == STEP_TERMS,
+              a_buffer_holds_its_terms);
 
 typedef global const char *weight_feed;
 

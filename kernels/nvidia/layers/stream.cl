@@ -21,7 +21,7 @@
 #define PAIRS 2
 #endif
 
-_Static_assert(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2, "this is no tile for the kernel");
+STATIC_ASSERT(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2, the_tile_suits_the_kernel);
 
 /* As they were loaded, so that nothing waits for them before their step. */
 typedef struct {

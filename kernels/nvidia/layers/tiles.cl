@@ -16,10 +16,10 @@
 /* That starts the copy engine on the rows. */
 #define ROW_FEEDER (FEEDERS - 32)
 
-_Static_assert(RING_DEPTH % SLICES == 0 && MULTIPLIERS % FEEDERS == 0 &&
-                   (!IS_RESIDENT || (SLICES == 1 && !FUSES_ROWS)) &&
-                   (!USES_WGMMA || (SLICE_WARPS % 4 == 0 && BUFFER_BYTES % SWIZZLE_ALIGNMENT == 0)),
-               "this is no tile for the kernel");
+STATIC_ASSERT(RING_DEPTH % SLICES == 0 && MULTIPLIERS % FEEDERS == 0 &&
+                  (!IS_RESIDENT || (SLICES == 1 && !FUSES_ROWS)) &&
+                  (!USES_WGMMA || (SLICE_WARPS % 4 == 0 && BUFFER_BYTES % SWIZZLE_ALIGNMENT == 0)),
+              the_tile_suits_the_kernel);
 
 INLINE uint buffer_address(ring at) { return at.base + at.buffer * BUFFER_BYTES; }
 

@@ -14,6 +14,7 @@ POSES = {
     "gpu": {"device_type": GPU},
     # Small work-groups lead to the kernels that a CPU runtime builds fastest.
     "small_gpu": {"device_type": GPU, "max_group_size": 16},
+    "one_unit_gpu": {"device_type": GPU, "max_group_size": 16, "compute_units": 1},
     "rdna2": {"device_type": GPU, "device_name": b"gfx1030"},
     "few_registers": {"device_type": GPU, "kernel_group_size": 16},
     "h100": {"device_type": GPU, "poses_as_h100": True},
@@ -41,6 +42,8 @@ class State(ctypes.Structure):
                 "live_buffer_bytes",
                 "live_blocks",
                 "is_using_host_memory",
+                "launches",
+                "waits",
             ]
         ),
         ("failed_call", ctypes.c_char_p),

@@ -92,6 +92,8 @@ static void note_success(const call *c, uintptr_t result)
         shim_add(&ptx_programs, &ptx_count, result, 1);
     if (is(c, "clEnqueueNDRangeKernel") && lent_count > 0) shim.is_using_host_memory = true;
     if (waits(c)) shim.is_using_host_memory = false;
+    shim.launches += is(c, "clEnqueueNDRangeKernel");
+    shim.waits += waits(c);
 }
 
 static intptr_t end(const call *c, bool was_called, intptr_t result)

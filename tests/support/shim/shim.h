@@ -20,6 +20,7 @@ typedef struct {
     int64_t builds_one_program;               /* and hands it out for every source, so nothing may be run */
     int64_t live_objects, live_buffer_bytes, live_blocks;
     int64_t is_using_host_memory; /* a kernel that may touch the caller's memory was not waited for */
+    int64_t launches, waits;      /* that succeeded, so far */
     const char *failed_call;      /* the first, since this was cleared */
     const char *misused_call;     /* the last that was given an object that is not alive */
     const char *device_name;      /* replaces the driver's answer, unless NULL */

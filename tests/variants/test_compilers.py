@@ -1,0 +1,265 @@
+"""Kernels for devices that are not here, through the compilers and assemblers that are."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from planning import CUBE, FAST, HIGH, Refused, run_tool
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+LIBCLC = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
+needs_ptxas = pytest.mark.skipif(
+    not (shutil.which("clang-15") and shutil.which("ptxas") and LIBCLC.exists()),
+    reason="missing clang-15, ptxas or libclc",
+)
+
+# The oldest PTX of a driver that passes each target's self-check. For sm_90 the target alone decides.
+OLDEST_PTX = {"sm_75": "6.5", "sm_80": "7.5", "sm_90": "7.8", "sm_90a": "8.3"}
+
+
+def compile_to_ptx(source, target):
+    """Another compiler than NVIDIA's writes the PTX, but the inline instructions are the same."""
+    options = "-x cl -cl-std=CL1.2 -cl-no-stdinc -include opencl-c.h -O1 -S -w -target nvptx64-nvidia-nvcl"
+    library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBCLC]
+    command = ["clang-15", *options.split(), f"-march={min(target, 'sm_80')}", *library, source, "-o-"]
+    ptx = subprocess.check_output(command, text=True).replace("//sm90a", "")
+    # Only the driver's own assembler accepts static local arrays above 48 KiB.
+    return re.sub(r"(\.shared .*\[)\d{5,}", r"\g<1>1024", ptx)
+
+
+def assemble(ptx, target, version, folder, registers=0):
+    """Return the assembler's errors."""
+    (folder / "step.ptx").write_text(
+        re.sub(r"\.version .*\n\.target .*", f".version {version}\n.target {target}", ptx)
+    )
+    limit = ["-maxrregcount", str(registers)] if registers else []
+    result = subprocess.run(
+        ["ptxas", "-arch", target, *limit, "step.ptx"], cwd=folder, capture_output=True, text=True
+    )
+    return result.stderr if result.returncode else ""
+
+
+def assert_assembles(step, source, device):
+    target = (
+        "sm_90a"
+        if "#define USES_WGMMA 1" in source.read_text() or step.entry.endswith("wgmma")
+        else {"h100": "sm_90", "t4": "sm_75"}.get(device, "sm_80")
+    )
+    assert (
+        assemble(compile_to_ptx(source, target), target, OLDEST_PTX[target], source.parent, step.registers)
+        == ""
+    )
+
+
+@needs_ptxas
+@pytest.mark.parametrize(
+    ("device", "proof", "target", "older"),
+    [
+        ("t4", "turing_64x64", "sm_75", "6.4"),
+        ("without_wgmma", "mma_64x64", "sm_80", "7.4"),
+        ("h100", "wgmma_128x256", "sm_90a", "8.2"),
+    ],
+)
+def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, target, older):
+    steps = plan(
+        device=device, kernel=f"{proof}/1", dtype="int8", m=136, n=264, k=656, programs=tmp_path
+    ).steps
+    ptx = compile_to_ptx(tmp_path / f"{len(steps) - 1}.cl", target)
+    assert f"requires PTX ISA .version {OLDEST_PTX[target]}" in assemble(
+        ptx, target, older, tmp_path, steps[-1].registers
+    )
+
+
+@needs_ptxas
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(
+            {"kernel": kernel, **kind}
+            for kernel in ["wgmma_128x256", "mma_128x128", "few_rows_16x32"]
+            for kind in [
+                {"dtype": "uint8", "every_term": 1, "m": 256},
+                {"dtype": "float16"},
+                {"dtype": "float32", "precision": FAST},
+            ]
+        ),
+        *(
+            {"kernel": kernel, "dtype": "int8"}
+            for kernel in ["wgmma_128x224", "wgmma_turns_128x192", "wgmma_64x128", "mma_64x128", "mma_64x64"]
+        ),
+        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "mma_split_16x128"]),
+        {"kernel": "wgmma_native_128x128", "dtype": "float16", "prepared": 0, "a_transposed": 1},
+        *({"dtype": "float64", "m": 32, "device": device} for device in ["h100", "without_wgmma"]),
+        *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
+        {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
+        {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
+        {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
+        {"dtype": "float16", "search": 1, "best": 1, "n": 1 << 20, "k": 64, "m": 1, "format": "int8"},
+        {"dtype": "int64", "matmul": "int8", "prepared": 0},
+        {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
+        *(
+            {"format": name, "dtype": dtype, "m": m, "quantize_x": quantize_x, "device": device}
+            for name, dtype, m, quantize_x, device in [
+                ("q4_1", "float16", 1, 0, "h100"),
+                ("nf4", "bfloat16", 1, 0, "h100"),
+                ("int4", "float16", 128, 0, "h100"),
+                ("q5_0", "bfloat16", 64, 0, "h100"),
+                ("int4", "float16", 16, 1, "h100"),
+                ("symmetric", "float16", 16, 1, "h100"),
+                ("mxfp6", "float16", 16, 0, "without_wgmma"),
+                ("nf4", "float16", 32, 0, "without_large_local"),
+                ("q4_0", "float16", 16, 1, "without_wgmma"),
+            ]
+        ),
+        *(
+            {"kernel": kernel, "dtype": "float16", "window": 3, "m": 8, "k": 64}
+            for kernel in ["wgmma_native_64x64", "mma_64x64"]
+        ),
+        {"device": "without_wgmma", "kernel": "mma_64x64", "dtype": "bfloat16", "window": 3, "m": 8, "k": 64},
+        {"device": "t4", "kernel": "turing_64x64", "dtype": "uint8", "every_term": 1, "n": 64},
+        {"device": "t4", "kernel": "turing_32x64/1", "dtype": "float16", "format": "q5_0"},
+        {"device": "t4", "kernel": "tiled_32x32x16/1", "dtype": "int8", "prepared": 0},
+    ],
+    ids=lambda arguments: "-".join(map(str, arguments.values())),
+)
+def test_ptx_assembles(plan, tmp_path, arguments):
+    """Unless a case names its device, everything but wgmma must stay within compute capability 8.0."""
+    for index, step in enumerate(plan(**{**CUBE, **arguments}, programs=tmp_path).steps):
+        assert_assembles(step, tmp_path / f"{index}.cl", arguments.get("device"))
+
+
+PRODUCTS = [
+    {"dtype": "float16", "format": "nf4", "m": 16},
+    {"dtype": "float16", "format": "int4", "quantize_x": 1, "m": 16},
+    {"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 16},
+    {"dtype": "float16", "window": 3, "m": 8},
+    {"dtype": "int8"},
+    {"dtype": "float16"},
+    {"dtype": "float32", "precision": HIGH},
+    {"dtype": "float64"},
+]
+
+
+@needs_ptxas
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("device", "engines"),
+    [
+        ("t4", "turing"),
+        ("without_wgmma", "(?!.*(wgmma|split)).*(mma|few_rows|stream)"),
+        ("h100", ".*(wgmma|split)"),
+    ],
+    ids=["sm_75", "sm_80", "sm_90"],
+)
+def test_every_variant_assembles(built, plan, tmp_path, device, engines):
+    for name in filter(re.compile(engines).match, run_tool(built("plan_tool"), list=1)):
+        takes_layers, assembled = name.startswith(("weights", "dots", "bytes")), 0
+        for product in (each for each in PRODUCTS if ("format" in each) == takes_layers):
+            try:
+                steps = plan(
+                    **{"m": 256, **product},
+                    n=256,
+                    k=256,
+                    device=device,
+                    kernel=f"{name}/1",
+                    programs=tmp_path,
+                ).steps
+            except Refused:
+                continue
+            assert_assembles(steps[-1], tmp_path / f"{len(steps) - 1}.cl", device)
+            assembled += 1
+        assert assembled, name
+
+
+def test_no_kernel_has_what_opencl_c_1_2_lacks():
+    """This also covers NVIDIA's files, and lines that a program's defines leave out."""
+    lacking = re.compile(r"__VA_ARGS__|\.\.\.\s*\)|_Static_assert|_Generic|_Alignas|_Alignof")
+    texts = {path.name: re.sub(r"(?s)/\*.*?\*/", "", path.read_text()) for path in KERNELS.rglob("*.[ch]*")}
+    assert texts and [name for name, text in texts.items() if lacking.search(text)] == []
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="missing clang")
+@pytest.mark.parametrize("device", ["generic", "tiny", "sse"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"dtype": "float16", "m": 2, "n": 2, "k": 65536, "kernel": "blocks_4x8x4_both_packed/2"},
+        {"dtype": "uint8", "every_term": 1},
+        {"dtype": "float8_e4m3fn"},
+        {"dtype": "complex64", "matmul": "complex64", "m": 1},
+        {"dtype": "int64", "matmul": "int8"},
+        {"dtype": "bfloat16", "format": "nf4", "m": 1},
+        {"dtype": "float16", "format": "mxfp6", "quantize_x": 1},
+        {"format": "q4_1", "kernel": "blocks_4x8x4"},
+        {"window": 3, "m": 8},
+        {"window": 3, "m": 8, "groups": 256},
+        {"topk": 1, "n": 1 << 20, "k": 9},
+        {"topk": 1, "n": 1 << 16, "k": 1 << 15},
+        {"search": 2, "best": 1, "n": 1 << 16},
+        {"search": 1},
+    ],
+    ids=lambda arguments: "-".join(map(str, arguments.values())),
+)
+def test_portable_kernels_are_strict_opencl_c_1_2(plan, tmp_path, device, arguments):
+    plan(**{"m": 256, "n": 256, "k": 256, **arguments}, device=device, programs=tmp_path)
+    options = "-x cl -cl-std=CL1.2 -pedantic-errors -fsyntax-only -target spir"
+    result = subprocess.run(
+        ["clang", *options.split(), *tmp_path.glob("*.cl")], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="missing clang")
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "instruction"),
+    [
+        ("vnni512_12", "uint8", "vpdpbusd.*zmm"),
+        ("vnni512_12_packed", "int8", "vpdpbusd.*zmm"),
+        ("vnni256_6_packed", "uint8", "vpdpbusd.*ymm"),
+        ("amx512_32", "int8", "tdpbssd"),
+        ("amx512_32_packed", "uint8", "tdpbuud"),
+        ("cpu512_12", "int8", "(vpmaddwd|vpdpwssd).*zmm"),
+    ],
+)
+def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kernel, dtype, instruction):
+    device = "amx" if "amx" in kernel else "avx512"
+    steps = plan(device=device, kernel=kernel, dtype=dtype, m=99, n=99, k=99, programs=tmp_path).entries
+    options = "-x cl -cl-std=CL1.2 -O1 -S -w -target x86_64-linux-gnu -march=sapphirerapids -o-"
+    source = tmp_path / f"{steps.index('multiply_on_cpu')}.cl"
+    assert re.search(instruction, subprocess.check_output(["clang", *options.split(), source], text=True))
+
+
+# PoCL brings clang 15, which is the first that knows gfx1100.
+CLANG = shutil.which("clang-15") or shutil.which("clang")
+AMD = "-target amdgcn-amd-amdhsa -nogpulib -mcpu="
+ARM_DECLARATIONS = """
+int __attribute__((overloadable)) arm_dot_acc(char4, char4, int);
+uint __attribute__((overloadable)) arm_dot_acc(uchar4, uchar4, uint);
+"""
+
+
+@pytest.mark.skipif(not CLANG, reason="missing clang")
+@pytest.mark.parametrize(
+    "product",
+    [{"kernel": "tiled_32x32x16/1", "dtype": "uint8"}, {"format": "q5_0", "quantize_x": 1}],
+    ids=["bytes", "blocks"],
+)
+@pytest.mark.parametrize(
+    ("device", "target", "instruction"),
+    [
+        ("pascal", "-target nvptx64-nvidia-nvcl -march=sm_61 -nogpulib", "dp4a"),
+        ("sdot4", AMD + "gfx1030", "v_dot4c?_(i32_i8|u32_u8)"),
+        ("sudot4", AMD + "gfx1100", "v_dot4_i32_iu8"),
+        ("khronos_dot", "-target spir64 -emit-llvm", "call .*dot_4x8packed"),
+        ("arm_dot", "-target spir64 -emit-llvm", "call .*arm_dot_acc"),
+    ],
+    ids=["dp4a", "sdot4", "sudot4", "khronos", "arm_dot_acc"],
+)
+def test_each_dot_product_is_emitted(plan, tmp_path, product, device, target, instruction):
+    """Only Arm's own compiler has its function, so that is declared as its extension specifies."""
+    steps = plan(device=device, m=1, n=64, k=64, programs=tmp_path, **product).entries
+    source = ARM_DECLARATIONS + (tmp_path / f"{len(steps) - 1}.cl").read_text()
+    options = f"-x cl -cl-std=CL1.2 -O1 -S -w {target} -o- -"
+    assert re.search(instruction, subprocess.check_output([CLANG, *options.split()], input=source, text=True))
