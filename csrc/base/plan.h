@@ -66,6 +66,7 @@ typedef struct {
     /* Its time to within a factor of a few, on the long side; 0 for a dispatch that only serves another. */
     int64_t rough_ns;
     bool is_divisible;     /* ranges of its work-groups can be launched apart */
+    bool is_uneven;        /* rough_ns is its worst case, which any of those ranges may meet */
     size_t first_group_at; /* the offset in `params` of the int that says where such a range starts */
     bool takes_ticket;     /* in matmul.ticket */
 } clg_launch;

@@ -206,9 +206,10 @@ static clg_status run_in_parts(clg_context *ctx, const built_dispatch *dispatch,
     enum { MOST_GROWTH = 8 };
     const clg_launch *launch = &dispatch->launch;
     int64_t count = groups_per_part(ctx, launch, launch->groups, launch->rough_ns);
+    const int64_t most = clg_min(launch->is_uneven ? count : launch->groups, launch->most_groups);
     for (int64_t first = 0; first < launch->groups;) {
         CLG_TRY(clg_ask_to_stop(interrupt, err));
-        count = clg_min(clg_min(count, launch->most_groups), launch->groups - first);
+        count = clg_min(clg_min(count, most), launch->groups - first);
         const int64_t start_ns = clg_now_ns();
         clg_lock(&ctx->launch_lock);
         const clg_status status = enqueue_groups(ctx, dispatch, spans, first, count, err);
