@@ -203,12 +203,12 @@ static clg_status check_alike(const clg_store *held, const clg_store *added, clg
     if (added->depth != held->depth)
         return clg_fail(err, CLG_INVALID, "vectors has %" PRId64 " columns, but the index has %" PRId64,
                         added->depth, held->depth);
-    if (added->dtype != held->dtype || a->dtype != b->dtype)
+    if (added->dtype != held->dtype || added->is_plain != held->is_plain)
         return clg_fail(err, CLG_INVALID_TYPE,
                         "vectors is %s%s, but the index holds %s%s; convert them first",
-                        b->dtype ? "quantized " : "", clg_dtype_name(added->dtype),
-                        a->dtype ? "quantized " : "", clg_dtype_name(held->dtype));
-    if (!a->dtype) return CLG_OK;
+                        added->is_plain ? "" : "quantized ", clg_dtype_name(added->dtype),
+                        held->is_plain ? "" : "quantized ", clg_dtype_name(held->dtype));
+    if (held->is_plain) return CLG_OK;
     if (clg_format_bits(a) != clg_format_bits(b) || held->block_terms != added->block_terms)
         return clg_fail(err, CLG_INVALID,
                         "vectors has %d bits and a scale for every %" PRId64

@@ -52,14 +52,15 @@ typedef struct {
     store_layout store;
     clg_long query_stride, term_stride;
     clg_long k, earlier; /* the second counts the vectors before these, whose best the results hold */
-    /* In the workspace, for each query: the scale of its codes, its terms, the maxima of all chunks, the
-     * indices of the best chunks, and room for entries. */
-    clg_long scales_at, terms_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
+    /* In the workspace, for each query: its rounded terms and their scale, its terms, the maxima of all
+     * chunks, the indices of the best chunks, and room for entries. */
+    clg_long rounded_at, scales_at, terms_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
     clg_long shortest_bits, longest_bits; /* of the lengths that are not 0 */
     int chunk_shift, listed;              /* with no chunks listed, there are no maxima either */
+    int leading, first_group;             /* the first counts the listed chunks that are not spares */
     /* Bounds on a product's error, as shares of the product of two lengths: from summing, and from rounding
-     * its operands. */
-    float sum_error, operand_error;
+     * the vectors. */
+    float sum_error, vector_error;
 } rescore_params;
 
 #endif

@@ -2,76 +2,25 @@
  * chunks directly, and ranks them together with the results of earlier steps.
  *
  * The product has left the best score of every chunk, and the k best vectors lie in the k best chunks (see
- * topk/maxima.cl). Those are *listed*, with a few to spare. That settles it where the product is about as
- * exact as a direct sum. It is not if it rounds its operands, or overflows, or if a distance is much smaller
- * than the squares that it is the difference of. Then a *sweep* follows, over every other chunk that the
- * product's error could have hidden a winner in.
+ * topk/maxima.cl). The best chunks are *listed*, and the *leading* ones, a few more than k, are scored. That
+ * settles it where the product is about as exact as a direct sum. It is not if it rounds its operands, or
+ * overflows, or if a distance is much smaller than the squares that it is the difference of. Then every other
+ * chunk that its error could have hidden a winner in follows: first among the *spares*, which are the rest of
+ * the list, and if those run out, in a *sweep* over all. Scores are always those of the query as given.
  *
- * Most vectors of a listed chunk lose, and ranking them costs as much as scoring them. So only those above a
+ * Most vectors of a leading chunk lose, and ranking them costs as much as scoring them. So only those above a
  * *bar* are ranked at first, and the others only if that leaves fewer than k.
  *
  * A *score* is greater for a better vector: a dot product, a cosine, or a squared distance negated. In its
  * place the product has q.x, q.x / |x|, or q.x - |x|^2 / 2.
  *
- * Compile time: those of vectors.cl and winners.cl; QUERY_T; BURST; TEAM, the work-items that share a vector,
- *               which is 1 or, under PTX, BURST.
- * Run time:     for bytes, queries are codes with a scale each. */
-
-#define WORKSPACE_ROW(type, offset, stride)                                                                  \
-    ((global type *)(workspace_buffer + p.at[RESCORE_WORKSPACE] + (offset)) + get_group_id(0) * (stride))
-
-#define PADDED_DEPTH ((p.store.depth + QUERY_PADDING - 1) & -QUERY_PADDING)
+ * Compile time: those of query.cl and winners.cl; BURST; TEAM, the work-items that share a vector, which is 1
+ *               or, under PTX, BURST. */
 
 /* The chunks that are looked at together. */
 #define BATCH GROUP_SIZE
 /* The expanded formula of a distance is trusted if it loses no more than this factor to cancellation. */
 #define MOST_CANCELLATION 64
-
-#if GROUP_SIZE == 1
-#define SYNC_ALL()
-#else
-#define SYNC_ALL() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#endif
-
-typedef struct {
-    global const REAL_T *terms; /* real numbers for METRIC_L2, and otherwise multiples of `unit` */
-    REAL_T unit, length;
-} query;
-
-/* A length is summed in so many interleaved shares, however many work-items there are. */
-#define SHARES 32
-#define FOR_EACH_SHARE(share) for (int share = get_local_id(0); share < SHARES; share += GROUP_SIZE)
-
-INLINE query read_query(global REAL_T *terms, global const QUERY_T *given, REAL_T unit,
-                        local REAL_T shares[2 * SHARES], const rescore_params p)
-{
-    const int depth = p.store.depth;
-    const REAL_T factor = p.store.metric == METRIC_L2 ? unit : 1;
-    for (int k = get_local_id(0); k < PADDED_DEPTH; k += GROUP_SIZE)
-        terms[k] = k < depth ? WIDEN(QUERY_T, REAL_T, 1, given[k * p.term_stride]) * factor : 0;
-    SYNC_ALL();
-    FOR_EACH_SHARE(share)
-    {
-        REAL_T largest = 0;
-        for (int k = share; k < depth; k += SHARES) largest = fmax(largest, fabs(terms[k]));
-        shares[share] = largest;
-    }
-    SYNC_ALL();
-    REAL_T largest = 0, total = 0;
-    for (int share = 0; share < SHARES; share++) largest = fmax(largest, shares[share]);
-    const REAL_T lift = LIFT_FOR(1, largest);
-    FOR_EACH_SHARE(share)
-    {
-        REAL_T squares = 0;
-        for (int k = share; k < depth; k += SHARES) squares += terms[k] * lift * (terms[k] * lift);
-        shares[SHARES + share] = squares;
-    }
-    SYNC_ALL();
-    for (int share = 0; share < SHARES; share++) total += shares[SHARES + share];
-    if (p.store.metric == METRIC_L2) unit = 1;
-    const query q = {terms, unit, sqrt(total) / lift * unit};
-    return q;
-}
 
 INLINE real_lanes scale_exactly(real_lanes levels, real_lanes factors)
 {
@@ -167,26 +116,40 @@ typedef struct {
     bool keeps_order; /* it ranks about as exactly as it sums */
 } prospect;
 
+/* The most that the residual adds to its product with a vector that is at most `farthest` long, and lies
+ * within `radius` of the point that is `centre` far out along the query. */
+INLINE REAL_T residual_bound(const query q, REAL_T farthest, REAL_T centre, REAL_T radius)
+{
+    return fmin(q.residual * farthest, q.along * centre + q.residual * radius);
+}
+
 INLINE prospect judge(const query q, entry worst, const rescore_params p)
 {
     const REAL_T shortest = REAL_OF(p.shortest_bits), longest = REAL_OF(p.longest_bits),
-                 score = score_of(worst);
+                 score = score_of(worst), reach = q.length + q.residual;
     const int metric = p.store.metric;
-    const bool is_in_range = fmax(fmax(q.length, longest), q.length * longest) < EXTREME &&
-                             (metric != METRIC_L2 || longest * longest < EXTREME) &&
+    const bool is_in_range = reach < EXTREME && fmax(longest, reach * longest) < EXTREME &&
+                             (metric != METRIC_L2 || fmax(longest * longest, reach * reach) < EXTREME) &&
                              (metric != METRIC_COSINE || q.length == 0 || q.length * shortest > 1 / EXTREME);
     prospect seen = {-INFINITY, ((p.store.count - 1) >> p.chunk_shift) + 1, false};
     if (!is_in_range || !beats(worst, NO_ENTRY)) return seen;
-    const REAL_T error = 2 * p.sum_error + p.operand_error;
-    seen.keeps_order = p.operand_error == 0 || q.length == 0;
-    if (metric == METRIC_DOT) seen.least = score - error * q.length * longest;
-    if (metric == METRIC_COSINE) seen.least = (score - error) * q.length;
-    if (metric != METRIC_L2) return seen;
+    seen.keeps_order = (p.vector_error == 0 && q.residual == 0) || q.length == 0;
+    if (metric != METRIC_L2) {
+        const REAL_T farthest = metric == METRIC_DOT ? longest : 1,
+                     product = metric == METRIC_DOT ? score : score * q.length;
+        seen.least = product - (2 * p.sum_error + p.vector_error) * reach * farthest;
+        if (q.residual > 0) {
+            const REAL_T cosine = fmin(seen.least / (q.length * farthest), 1);
+            seen.least -= residual_bound(q, farthest, farthest, farthest * sqrt(2 - 2 * cosine));
+        }
+        return seen;
+    }
 
-    const REAL_T farthest = fmin(longest, q.length + sqrt(-score));
-    const REAL_T cancelled = (q.length + farthest) * (q.length + farthest);
+    const REAL_T distance = sqrt(-score), farthest = fmin(longest, q.length + distance);
+    const REAL_T cancelled = (reach + farthest) * (reach + farthest);
     seen.least = (q.length * q.length + score) / 2 - p.sum_error / 2 * cancelled -
-                 p.operand_error * q.length * farthest;
+                 p.vector_error * reach * farthest -
+                 residual_bound(q, farthest, q.length, distance * (1 + p.sum_error));
     seen.keeps_order &= cancelled <= -score * MOST_CANCELLATION;
     /* Only a lower index beats a distance of 0. */
     if (score == 0)
@@ -197,7 +160,10 @@ INLINE prospect judge(const query q, entry worst, const rescore_params p)
 /* A little under the score that a maximum stands for. Only speed depends on how close it is. */
 INLINE REAL_T bar_for(REAL_T maximum, const query q, const rescore_params p)
 {
-    const REAL_T longest = REAL_OF(p.longest_bits), error = 2 * p.sum_error;
+    /* A residual seldom lines up with a vector: this is four standard deviations of their cosine. */
+    const REAL_T longest = REAL_OF(p.longest_bits), likely = 4 * rsqrt((float)p.store.depth);
+    const REAL_T error =
+        2 * p.sum_error + likely * (p.vector_error + (q.residual > 0 ? q.residual / q.length : 0));
     if (p.store.metric == METRIC_DOT) return maximum - error * q.length * longest;
     if (p.store.metric == METRIC_COSINE) return maximum / q.length - error;
     return 2 * maximum - q.length * q.length - error * (q.length + longest) * (q.length + longest);
@@ -243,27 +209,23 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
                global const char *constants_buffer, const rescore_params p)
 {
     local uint entry_count, chunk_count, chunks[BATCH];
-    local REAL_T shares[2 * SHARES];
+    local REAL_T shares[MEASURES][SHARES];
 #if LOCAL_CAPACITY
     local entry entries[LOCAL_CAPACITY];
 #else
     global entry *entries = WORKSPACE_ROW(entry, p.entries_at, p.capacity);
 #endif
-    const long row = get_group_id(0);
     const uint item = get_local_id(0);
     const REAL_T sign = p.store.metric == METRIC_L2 ? -1 : 1;
-    global REAL_T *values = (global REAL_T *)(values_buffer + p.at[RESCORE_VALUES]) + row * p.k;
-    global long *indices = (global long *)(indices_buffer + p.at[RESCORE_INDICES]) + row * p.k;
+    global REAL_T *values = (global REAL_T *)(values_buffer + p.at[RESCORE_VALUES]) + ROW * p.k;
+    global long *indices = (global long *)(indices_buffer + p.at[RESCORE_INDICES]) + ROW * p.k;
     global const REAL_T *maxima = WORKSPACE_ROW(const REAL_T, p.maxima_at, p.maxima_stride);
     global const long *listed = WORKSPACE_ROW(const long, p.listed_at, p.listed);
     const uint whole = p.store.count >> p.chunk_shift, last_listed = p.listed ? listed[p.listed - 1] : 0;
     const entry cut = p.listed ? entry_of(maxima[last_listed], last_listed) : NO_ENTRY;
     const store from =
         open_store(store_buffer + p.at[RESCORE_STORE], constants_buffer + p.at[RESCORE_CONSTANTS], p.store);
-    const query q =
-        read_query(WORKSPACE_ROW(REAL_T, p.terms_at, PADDED_DEPTH),
-                   (global const QUERY_T *)(queries_buffer + p.at[RESCORE_QUERIES]) + row * p.query_stride,
-                   STORED_AS == STORED_AS_BYTES ? *WORKSPACE_ROW(const float, p.scales_at, 1) : 1, shares, p);
+    const query q = read_query(queries_buffer, workspace_buffer, shares, p);
     const bool is_finite = q.length < INFINITY;
 
     winners best = {entries, &entry_count, NO_ENTRY, p.k, p.capacity};
@@ -274,23 +236,24 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
         settle(&best, first + GROUP_SIZE >= known);
     }
 
-    /* The rounds before the sweep take the listed chunks, and the one that the edge cuts, which has no
-     * maximum. */
-    enum { ABOVE_BAR, BELOW_BAR, SWEEP };
-    const REAL_T bar = p.listed ? bar_for(score_of(cut), q, p) : -INFINITY;
+    /* The first two rounds take the leading chunks, and the one that the edge cuts, which has no maximum. */
+    enum { ABOVE_BAR, BELOW_BAR, SPARES, SWEEP };
+    const REAL_T bar = p.listed ? bar_for(maxima[listed[p.leading - 1]], q, p) : -INFINITY;
     for (int round = ABOVE_BAR; round <= SWEEP; round++) {
         const bool sweeps = round == SWEEP;
-        const side ranked = {sweeps ? -INFINITY : bar, round == BELOW_BAR};
-        const prospect before = judge(q, best.worst, p);
-        const bool is_settled = p.listed && (before.keeps_order || score_of(cut) < before.least),
-                   has_enough = !p.listed || (beats(best.worst, NO_ENTRY) && !(score_of(best.worst) < bar));
-        const bool is_needed = is_finite && !(sweeps ? is_settled : ranked.is_below && has_enough);
-        const uint end = !is_needed ? 0 : sweeps ? min(whole, before.end) : p.listed + 1;
-        for (uint first = 0; first < end; first += BATCH) {
-            const prospect now = judge(q, best.worst, p);
-            const uint place = min(first + item, end - 1), chunk = sweeps             ? place
-                                                                   : place < p.listed ? listed[place]
-                                                                                      : whole;
+        const side ranked = {round < SPARES ? bar : -INFINITY, round == BELOW_BAR};
+        prospect now = judge(q, best.worst, p);
+        const uint start = round == SPARES ? p.leading : 0, stop = round == SPARES ? p.listed : p.leading;
+        uint end = sweeps ? min(whole, now.end) : round == SPARES ? stop : stop + 1;
+        if (round == BELOW_BAR &&
+            (!p.listed || (beats(best.worst, NO_ENTRY) && !(score_of(best.worst) < bar))))
+            end = 0;
+        if (round == SPARES && start < stop && maxima[listed[start]] < now.least) end = 0;
+        if (!is_finite || (round >= SPARES && p.listed && now.keeps_order)) end = 0;
+        if (sweeps && p.listed && score_of(cut) < now.least) end = 0;
+        for (uint first = start; first < end; first += BATCH) {
+            const uint place = min(first + item, end - 1);
+            const uint chunk = sweeps ? place : place < stop ? listed[place] : whole;
             bool is_wanted = first + item < end && chunk < now.end;
             if (p.listed && chunk < whole) {
                 const entry own = entry_of(maxima[chunk], chunk);
@@ -302,7 +265,7 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
 #if GROUP_SIZE == 1
             chunks[0] = chunk;
             const uint count = is_wanted;
-            if (!sweeps && place + 1 < p.listed)
+            if (!sweeps && place + 1 < stop && is_wanted)
                 prefetch_vectors(&from, listed[place + 1] << p.chunk_shift, 1 << p.chunk_shift);
 #else
             if (item == 0) chunk_count = 0;
@@ -313,8 +276,9 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
             SYNC();
 #endif
             score_chunks(&best, chunks, count, &from, q, ranked, p);
+            if (count) now = judge(q, best.worst, p);
         }
-        if (end) settle(&best, true);
+        if (start < end) settle(&best, true);
     }
 
     rank_winners(&best);

@@ -15,12 +15,13 @@ from clgemm.quant import quantize
     [
         (None, "l2", 1000),
         ({"axis": 0, "symmetric": False}, "cosine", 0),
+        ({"axis": 0, "symmetric": True}, "l2", 1000),
         ({"axis": 1, "format": "q4_1"}, "dot", 0),
     ],
 )
 def test_search(rng, options, metric, offset):
-    """Far from the origin, the sweep runs too."""
-    x = rng.standard_normal((131, 5), np.float32) + offset
+    """Far from the origin, the spares and the sweep run too."""
+    x = rng.standard_normal((195, 5), np.float32) + offset
     vectors = x if options is None else quantize(x, **options)
     check_search(copy.copy(Index(vectors, metric)).search(x[:2], 2), vectors, x[:2], metric)
 

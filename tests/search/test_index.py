@@ -19,6 +19,7 @@ STORES = {
     "float16": (np.float16, "l2"),
     "bfloat16": (lambda x: x.astype("bfloat16"), "dot"),
     "fp8": (lambda x: x.astype("float8_e4m3fn"), "cosine"),
+    "fp4": (lambda x: x.astype("float4_e2m1fn"), "cosine"),
     "int8": (functools.partial(quantize, axis=0, symmetric=True), "cosine"),
     "uint8": (functools.partial(quantize, axis=0, dtype="uint8", symmetric=False), "l2"),
     "int8 per term": (functools.partial(quantize, axis=1, symmetric=False), "dot"),
@@ -132,6 +133,79 @@ def test_scores_are_ranked_before_any_rounding_to_float16():
     assert Index(x).search([[1, 1]] * 2, 2).indices.tolist() == [[399, 398]] * 2
 
 
+def test_queries_are_not_confined_to_the_range_of_the_vectors(rng):
+    x, queries = normal(rng, 600, 256), normal(rng, 3, 256)
+    queries /= np.linalg.norm(queries, axis=1, keepdims=True)
+    queries[0, 5] = 100
+    for name in ("fp4", "fp8", "float16", "int8"):
+        convert, metric = STORES[name]
+        asked = np.vstack([queries, 1e6 * queries, 1e-9 * queries])
+        check_search(Index(convert(x), metric).search(asked, 3), convert(x), asked, metric)
+
+
+def test_vectors_with_an_offset_term_find_themselves(rng):
+    x = normal(rng, 600, 16)
+    x[:, 3] += 1000
+    vectors = STORES["int8 per term"][0](x)
+    distances, indices = Index(vectors, "l2").search(vectors.dequantize()[:100], 1)
+    assert indices[:, 0].tolist() == list(range(100)) and not distances.any()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "int8", "uint8"])
+def test_what_rounding_takes_from_a_query_can_decide(rng, name, metric):
+    """In the product, the last vector is behind a few, a list's worth, or all of the others."""
+    convert, _ = STORES[name]
+    half_step = {"float16": 2**-5, "bfloat16": 2**-2}.get(name, 0.5)
+    query = np.float32([127, 100 + 0.9 * half_step, 100 - 0.9 * half_step, 2**-7 * half_step])
+    for rivals in (1, 10, 100):
+        x = np.full((3232, 4), -127, np.float32)
+        x[: 32 * rivals : 32] = [127, -100, 100, 50]
+        x[-1] = [127, 100, -100, -50]
+        found = Index(convert(x), metric).search(query, 1)
+        check_search(found, convert(x), query, metric)
+        assert found.indices == [3231]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "int8", "uint8", "fp8", "q8_0"])
+def test_clusters_as_tight_as_the_rounding_of_a_query(rng, name, metric):
+    centres = normal(rng, 4, 32)
+    for spread in (0.003, 0.03, 0.3):
+        x = centres[rng.integers(0, 4, 3000)] + spread * normal(rng, 3000, 32)
+        vectors, queries = STORES[name][0](x), x[:20] + spread * normal(rng, 20, 32)
+        check_search(Index(vectors, metric).search(queries, 4), vectors, queries, metric)
+
+
+INTERRUPTED_SWEEP = """
+import clgemm, itertools, numpy as np, signal
+x = np.random.default_rng(0).standard_normal((16384, 512), "f") + 10_000
+index = clgemm.Index(x, "l2")
+queries = np.resize(x, (600 * index.device._details["compute_units"], 512))
+index.search(queries[:2], 1)
+
+# Signals that arrive during one launch make one call, so this counts the chances to stop.
+chances = itertools.count()
+def handler(number, frame):
+    if next(chances) == 7:
+        raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, handler)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+try:
+    index.search(queries, 1)
+except KeyboardInterrupt:
+    print(index.search(x[7], 1).indices)
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+
+
+@pytest.mark.unsanitized
+def test_a_search_that_scores_every_vector_is_interrupted(run_python):
+    if clgemm.default_device().type == "gpu":
+        pytest.skip("a GPU is done before it is asked")
+    assert run_python("-c", INTERRUPTED_SWEEP).stdout == "[7]\n"
+
+
 def test_a_base_in_several_buffers(rng):
     """A scale for each term, which the vectors of a buffer share, is a cheap way to start another."""
     parts = [
@@ -235,8 +309,8 @@ X = np.ones((3, 2), np.float32)
         (lambda: Index(X).search(X[None], 1), ValueError, r"shape \(1, 3, 2\)"),
         (lambda: Index(X).search(X * 1j, 1), TypeError, "real numbers"),
         (lambda: Index(X).search(np.float32([[1, 1], [1, np.nan]]), 1), ValueError, "query 1 .* NaN"),
-        (lambda: Index(np.float16(X)).search([1e6, 0], 1), ValueError, "overflows"),
         (lambda: restore(99, "Index", {}), ValueError, "upgrade clgemm"),
+        (lambda: Index(X).search([1e39, 0], 1), ValueError, "overflows"),
     ],
 )
 def test_bad_arguments(call, error, message):

@@ -7,24 +7,11 @@ from clgemm.quant import QuantizedArray
 METRICS = ["dot", "cosine", "l2"]
 
 
-def as_int8_rows(queries, block):
-    """The numbers that symmetric int8 codes stand for, with a scale for each block of a row."""
-    parts = []
-    for part in np.split(np.float32(queries), range(block, queries.shape[1], block), axis=1):
-        scale = np.abs(part).max(axis=1, keepdims=True) / np.float32(127)
-        parts.append(np.rint(part / np.where(scale, scale, 1)) * scale)
-    return np.hstack(parts)
-
-
 def searched_values(vectors, queries):
-    """The numbers that are compared, in float64."""
-    queries = np.atleast_2d(queries)
-    if not isinstance(vectors, QuantizedArray):
-        return np.float64(vectors), np.float64(queries.astype(vectors.dtype))
-    params = vectors.params
-    if params.dtype in (np.int8, np.uint8) and params.bits == 8 and params.codebook is None:
-        queries = as_int8_rows(queries, params.block if params.block and params.axis else queries.shape[1])
-    return np.float64(vectors.dequantize()), np.float64(np.float32(queries))
+    """The numbers that are compared, in float64. Queries have the dtype of scores, whatever the vectors'."""
+    x = vectors.dequantize() if isinstance(vectors, QuantizedArray) else vectors
+    real = np.float64 if x.dtype == np.float64 else np.float32
+    return np.float64(x), np.float64(np.atleast_2d(queries).astype(real))
 
 
 def all_scores(vectors, queries, metric):

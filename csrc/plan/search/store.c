@@ -42,11 +42,14 @@ clg_status clg_describe_store(const clg_device_facts *facts, clg_metric metric, 
     CLG_TRY(clg_check_dimension(values->shape[1], "d", err));
     *store = (clg_store){.metric = metric,
                          .dtype = values->dtype,
+                         .is_plain = !vectors->format.dtype,
                          .depth = values->shape[1],
                          .block_terms = values->shape[1],
                          .shortest = INFINITY};
-    if (vectors->format.dtype) {
-        store->format = vectors->format;
+    /* Weights are multiplied by wider floats. A query rounded to a minifloat would rule few vectors out. */
+    const bool is_minifloat = clg_traits_of(values->dtype)->arithmetic[CLG_HIGHEST] == CLG_MINIFLOAT;
+    if (!store->is_plain || is_minifloat) {
+        store->format = store->is_plain ? (clg_format){.dtype = values->dtype, .scale = 1} : vectors->format;
         CLG_TRY(describe_format(values, store, err));
     } else if (!clg_is_float(values->dtype)) {
         return clg_fail(

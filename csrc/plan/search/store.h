@@ -12,6 +12,7 @@ typedef struct {
     int kind; /* STORED_AS_* */
     clg_metric metric;
     clg_dtype dtype;
+    bool is_plain;     /* the vectors came as floats, without a format */
     clg_format format; /* of the (n, d) values, with an axis that is not negative */
     int64_t depth;
     int64_t block_terms; /* that share a scale */
