@@ -402,3 +402,13 @@ def test_a_client_without_a_device_and_with_query_planning(run_python, cluster, 
     result = run_python("-c", CLIENT, cluster.scheduler_address, DASK_ARRAY__QUERY_PLANNING="True", **hidden)
     assert result.stdout == "False\nTrue 204.0 [8. 7.] [8 7]\n", result.stderr
     assert "ValueError: topk: k is 10, but must be from 0 to 9" in result.stderr
+
+
+@pytest.mark.parametrize("k_chunk", [2, 4])
+def test_a_bias_beyond_int32_is_named_by_its_place_in_the_whole(k_chunk):
+    b, bias = (
+        da.ones((4, 6), chunks=(k_chunk, 2), dtype="int8"),
+        da.from_array(np.int64([0, 0, 0, 2**31, 0, 0]), 2),
+    )
+    with pytest.raises(ValueError, match="element 3 of bias"):
+        clgemm.dask.gemmlowp(b.T, b, bias).compute()

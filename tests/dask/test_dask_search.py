@@ -49,3 +49,11 @@ def test_only_candidates_leave_a_chunk(rng):
 def test_bad_arguments_are_refused_while_the_graph_is_built(arguments, error, message):
     with pytest.raises(error, match=message):
         clgemm.dask.search(**{"vectors": da.ones((9, 2)), "queries": np.ones(2), "k": 1, **arguments})
+
+
+@pytest.mark.parametrize("name", ["vector", "query"])
+def test_an_error_counts_from_the_start_of_the_whole_array(name):
+    arrays = {"vector": np.ones((6, 6), np.float32), "query": np.ones((6, 6), np.float32)}
+    arrays[name][3, 1] = np.nan
+    with pytest.raises(ValueError, match=f"^search: {name} 3 .* NaN"):
+        dask.compute(*clgemm.dask.search(*(da.from_array(x, 2) for x in arrays.values()), 1))

@@ -8,7 +8,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from clgemm import _splitting
 from clgemm._activation import Activation
@@ -89,6 +89,8 @@ def _product(
     operation: str, split: Callable[..., Product], arrays: dict[str, Any], options: dict[str, Any]
 ) -> da.Array:
     arguments, (shape, dtype, *_) = checked(operation, arrays, options)
+    if isinstance(arguments.get("bias"), da.Array):
+        arguments["bias"] = _checked_bias(arguments["bias"])
     product = split(shape, dtype, **arguments)
     operands = product.whole.operands
     grid = {axis: common_chunks(operands, axis) for axis in range(-len(shape) - len(product.added_axes), 0)}
@@ -105,6 +107,24 @@ def _product(
         sums = labelled(added_over_k(product.part, product.sum_dtype))
         matrices = map_chunks("finish", chunked(product.finish, grid).given(sums=sums), grid, dtype)
     return matrices[tuple(0 if axis in product.added_axes else slice(None) for axis in grid)]
+
+
+def _checked_bias(bias: da.Array) -> da.Array:
+    """A product that found a value beyond int32 would name its place in a chunk."""
+    if bias.size < 2 or bias.dtype.kind not in "iu" or np.can_cast(bias.dtype, np.int32):
+        return bias
+    whole, places = labelled(bias), labelled(np.arange(bias.size).reshape(bias.shape))
+    grid = {axis: common_chunks([whole], axis) for axis in whole.axes}
+    return map_chunks(
+        "bias", chunked(Call(_as_int32, {"bias": whole, "places": places}), grid), grid, np.int32
+    )
+
+
+def _as_int32(bias: NDArray[Any], places: NDArray[Any]) -> NDArray[np.int32]:
+    narrow = bias.astype(np.int32)
+    if (wrong := places[narrow != bias]).size:
+        raise ValueError(f"gemmlowp: element {wrong[0]} of bias does not fit int32")
+    return narrow
 
 
 def _as_if_sent(multiply: Callable[..., Any], **arguments: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import Any, get_args
 
@@ -49,7 +50,8 @@ def search(
 
     grid = {ROWS: common_chunks([rows], ROWS), K: cuts, COLUMNS: rows.array.shape[1:]}
     call = chunked(Call(_candidates, {"vectors": base, "queries": rows, "metric": metric, **options}), grid)
-    candidates = map_chunks("search", call.given(start=chunk_starts(cuts)), grid, dtype)
+    call = call.given(first_vector=chunk_starts(cuts), first_query=chunk_starts(grid[ROWS], ROWS))
+    candidates = map_chunks("search", call, grid, dtype)
     merge = partial(merge_winners, axis=1, largest=metric != "l2", **options)
     merged = merge_chunks("merge", merge, candidates, 1, keepdims=False)
     found = as_result(merged, {ROWS: grid[ROWS], COLUMNS: (k,)})
@@ -75,7 +77,16 @@ def _check(vectors: Any, queries: Any, k: int, metric: Any) -> None:
         raise ValueError(f"search: k is {k}, but must be from 0 to {count}, the number of vectors")
 
 
-def _candidates(vectors: Any, queries: Any, start: Any, k: int, metric: Metric, device: Any) -> Winners:
-    index = Index(vectors, metric, device=device)
-    values, indices = index.search(np.asarray(queries), min(k, len(index)))
-    return values, indices + start
+def _candidates(
+    vectors: Any, queries: Any, first_vector: Any, first_query: Any, k: int, metric: Metric, device: Any
+) -> Winners:
+    try:
+        index = Index(vectors, metric, device=device)
+        values, indices = index.search(np.asarray(queries), min(k, len(index)))
+    except ValueError as error:
+        # An Index counts from the start of its chunk.
+        if not (named := re.fullmatch(r"\w+: (vector|query) (\d+) (.*)", str(error))):
+            raise
+        first = first_vector if named[1] == "vector" else first_query
+        raise ValueError(f"search: {named[1]} {first.item() + int(named[2])} {named[3]}") from None
+    return values, indices + first_vector

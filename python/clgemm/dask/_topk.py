@@ -52,8 +52,8 @@ def topk(
     return as_result(merged, grid | {K: (shape[axis],)})
 
 
-def chunk_starts(chunks: tuple[int, ...]) -> Varying:
-    return Varying(da.from_array(np.cumsum((0, *chunks[:-1])), 1), (K,))
+def chunk_starts(chunks: tuple[int, ...], axis: int = K) -> Varying:
+    return Varying(da.from_array(np.cumsum((0, *chunks[:-1])), 1), (axis,))
 
 
 def as_result(winners: da.Array, grid: Grid) -> TopKResult:
