@@ -1,11 +1,13 @@
 import fcntl
 import functools
+import importlib.util
 import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import llvmpipe
 import numpy as np
@@ -49,6 +51,21 @@ def pytest_configure(config):
     os.environ["CLGEMM_CACHE_DIR"] = str(ROOT / "build" / "no-tuning")
     if config.option.pose:
         shim.attach(make_target("libshim.so"), config.option.pose)
+    if (variables := variables_for_pyopencl()) and importlib.util.find_spec("pyopencl"):
+        # Its loader reads them once. Everything else must still find the runtime as users' programs do.
+        with mock.patch.dict(os.environ, variables):
+            importlib.import_module("pyopencl").get_platforms()
+
+
+def variables_for_pyopencl():
+    """PyOpenCL has a loader of its own, which does not know the runtime of the `cpu` extra."""
+    runtime = Path(sys.prefix, "lib", "libintelocl.so")
+    return {"OCL_ICD_VENDORS": str(runtime)} if runtime.exists() and not shim.can_wrap_a_device() else {}
+
+
+@pytest.fixture
+def pyopencl_variables():
+    return variables_for_pyopencl()
 
 
 def pytest_ignore_collect(collection_path, config):

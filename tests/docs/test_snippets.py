@@ -36,11 +36,12 @@ def test_snippets_keep_their_lines():
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_snippets_run(page, run_python, tmp_path, monkeypatch):
+def test_snippets_run(page, run_python, tmp_path, monkeypatch, pyopencl_variables):
     """Each page has its own process and folder, since a snippet may tune, save or set the default device."""
     monkeypatch.chdir(tmp_path)
     script = f"exec(compile({script_of(page.read_text('utf-8'))!r}, {str(page)!r}, 'exec'))"
-    result = run_python("-c", script, CLGEMM_CACHE_DIR=str(tmp_path), MPLBACKEND="agg")
+    variables = pyopencl_variables if "import pyopencl" in script else {}
+    result = run_python("-c", script, CLGEMM_CACHE_DIR=str(tmp_path), MPLBACKEND="agg", **variables)
     if absent := re.search(
         r"^ModuleNotFoundError: No module named '(?!clgemm)(.*)'", result.stderr, re.MULTILINE
     ):
