@@ -50,13 +50,16 @@ typedef struct {
 short_text type_name(PyObject *object);
 
 /* device.c. There is one object for each device, and one for each context of PyOpenCL's that it is met in.
- * They live as long as the process. */
-typedef struct {
+ * The former live as long as the process, and the latter as long as something refers to them. */
+typedef struct Device {
     PyObject_HEAD
     int index; /* in devices(), or from -1 down in PyOpenCL's contexts */
     clg_device_info info;
-    clg_context *ctx; /* NULL until open_device() */
+    clg_context *ctx;    /* NULL until open_device() */
+    struct Device *next; /* in PyOpenCL's contexts */
+    PyObject *weak_references;
 } Device;
+static inline Device *hold_device(Device *device) { return (Device *)Py_XNewRef((PyObject *)device); }
 int add_devices(PyObject *module);
 /* The device that `selector` names, or for NULL or None the default, with its context open. Borrowed. */
 Device *open_device(PyObject *selector);

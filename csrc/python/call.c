@@ -26,6 +26,7 @@ static int choose_device(call *self)
         device = array->device, chooser = name_of(self, i);
     }
     self->request.device = device ? device : open_device(NULL);
+    Py_XSETREF(self->held_device, hold_device(self->request.device));
     return self->request.device ? 0 : -1;
 }
 
@@ -277,6 +278,7 @@ void close_call(call *self)
 {
     for (int i = 0; i < ARRAYS; i++) close_operand(&self->arrays[i]);
     Py_CLEAR(self->owners);
+    Py_CLEAR(self->held_device);
 }
 
 /* Hands the call, and the MemoryError that is set, to clgemm._pieces. */
@@ -303,9 +305,11 @@ PyObject *call_operation(const operation *operation, PyObject *args, PyObject *k
     self.request.operation = operation;
     const bool is_valid = operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0;
     PyObject *answer = is_valid ? run_call(&self, NULL) : NULL;
+    Device *device = hold_device(self.held_device);
     close_call(&self);
     if (!answer && is_valid && operation->goes_in_pieces && PyErr_ExceptionMatches(PyExc_MemoryError))
         answer = retry_in_pieces(&self.request, args, kwargs);
     if (answer && operation->finish) Py_SETREF(answer, operation->finish(&self, answer));
+    Py_XDECREF(device);
     return answer;
 }

@@ -100,7 +100,8 @@ static inline clg_tensor_info *tensor_in(request *self, int array)
 typedef struct {
     PyObject_HEAD
     request request;
-    PyObject *owners; /* of the arrays that the request points to, which keeps their addresses unique */
+    PyObject *owners;    /* of the arrays that the request points to, which keeps their addresses unique */
+    Device *held_device; /* NULL in the shared cache, which must keep no device alive */
     clg_operator *op;
 } Operator;
 
@@ -115,6 +116,7 @@ typedef struct {
 struct call {
     request request;
     PyObject *owners;
+    Device *held_device;
     operator_cache *cache; /* NULL for the one that all calls share */
     bool is_one_off;       /* the request points to arrays made for this call, so caching it is pointless */
     bool skips_c, stays_resident;
@@ -160,6 +162,8 @@ Operator *cached_operator(const call *source);
 void empty_cache(operator_cache *cache);
 /* Makes every cache start again. */
 void forget_operators(void);
+/* Takes those of a device that is about to end out of the shared cache. */
+void forget_operators_of(const Device *device);
 
 /* operations.c */
 int add_operations(PyObject *module);

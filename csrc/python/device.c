@@ -1,9 +1,11 @@
 /* Device, and the functions that list, choose and wait for devices. */
-#include "binding.h"
+#include "call.h"
+
+#include <structmember.h>
 
 static PyTypeObject *device_type;
-static PyObject *all_devices;     /* a tuple, once listed */
-static PyObject *foreign_devices; /* a list of those in PyOpenCL's contexts */
+static PyObject *all_devices;   /* a tuple, once listed */
+static Device *foreign_devices; /* the first of those in PyOpenCL's contexts; the list holds no references */
 static Device *default_device;
 
 static const char *const type_names[] = {
@@ -42,7 +44,7 @@ static Device *device_matching(const char *selector)
 static Device *find_device(PyObject *selector)
 {
     if (!is_given(selector))
-        return default_device ? default_device : (default_device = device_matching(NULL));
+        return default_device ? default_device : (default_device = hold_device(device_matching(NULL)));
     if (Py_IS_TYPE(selector, device_type)) return (Device *)selector;
     if (PyUnicode_Check(selector)) {
         const char *text;
@@ -118,6 +120,26 @@ static PyObject *device_repr(Device *self)
                                 type_names[self->info.type], self->info.platform);
 }
 
+static void device_dealloc(Device *self)
+{
+    for (Device **link = &foreign_devices; *link; link = &(*link)->next) {
+        if (*link != self) continue;
+        *link = self->next;
+        break;
+    }
+    if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+    forget_operators_of(self);
+    Py_BEGIN_ALLOW_THREADS
+    clg_context_destroy(self->ctx);
+    Py_END_ALLOW_THREADS
+    free_object(self);
+}
+
+static PyMemberDef members[] = {
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(Device, weak_references), READONLY, NULL},
+    {0},
+};
+
 static PyGetSetDef properties[] = {
     {"name", (getter)get_name, NULL, "The device's own name.", NULL},
     {"platform", (getter)get_platform, NULL, "The name of the OpenCL implementation that runs it.", NULL},
@@ -130,6 +152,8 @@ static PyGetSetDef properties[] = {
 static PyType_Slot slots[] = {
     {Py_tp_doc, "An OpenCL device, as devices() lists it."},
     {Py_tp_repr, device_repr},
+    {Py_tp_dealloc, device_dealloc},
+    {Py_tp_members, members},
     {Py_tp_getset, properties},
     {0},
 };
@@ -154,7 +178,7 @@ static PyObject *set_default_device(PyObject *Py_UNUSED(module), PyObject *args,
         return NULL;
     Device *device = is_given(selector) ? find_device(selector) : device_matching(NULL);
     if (!device) return NULL;
-    default_device = device;
+    Py_XSETREF(default_device, hold_device(device));
     Py_RETURN_NONE;
 }
 
@@ -162,9 +186,10 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 {
     PyObject *selector = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:synchronize", device_keyword, &selector)) return NULL;
-    const Device *device = find_device(selector);
+    Device *device = hold_device(find_device(selector));
     int status = device ? 0 : -1;
     if (device && device->ctx) WITHOUT_GIL(status, clg_context_wait(device->ctx, &on_signal, &err));
+    Py_XDECREF(device);
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
@@ -173,12 +198,13 @@ static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *args, PyO
     PyObject *selector = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:release_memory", device_keyword, &selector))
         return NULL;
-    const Device *device = find_device(selector);
+    Device *device = hold_device(find_device(selector));
     if (!device) return NULL;
     empty_host_pool();
     Py_BEGIN_ALLOW_THREADS
     if (device->ctx) clg_context_release_memory(device->ctx);
     Py_END_ALLOW_THREADS
+    Py_DECREF(device);
     Py_RETURN_NONE;
 }
 
@@ -215,31 +241,29 @@ static PyObject *device_on_queue(PyObject *Py_UNUSED(module), PyObject *address)
     WITHOUT_GIL(status, clg_context_from_queue(queue, &ctx, &err));
     if (status < 0) return NULL;
     Device *device = (Device *)PyType_GenericAlloc(device_type, 0);
-    if (!device || PyList_Append(foreign_devices, (PyObject *)device) < 0) {
+    if (!device) {
         clg_context_destroy(ctx);
-        Py_XDECREF(device);
         return NULL;
     }
-    device->index = -(int)PyList_GET_SIZE(foreign_devices);
+    static int contexts_met;
+    device->index = -++contexts_met;
+    device->next = foreign_devices;
+    foreign_devices = device;
     device->info = *clg_context_device(ctx);
     device->ctx = ctx;
     if (load_tuning(device) < 0) Py_CLEAR(device);
     return (PyObject *)device;
 }
 
-static void finish_each(PyObject *devices, PyObject *(*item)(PyObject *, Py_ssize_t))
-{
-    for (Py_ssize_t i = 0; devices && i < PySequence_Size(devices); i++) {
-        clg_context *ctx = ((Device *)item(devices, i))->ctx;
-        if (ctx) clg_context_finish(ctx, NULL);
-    }
-}
-
 /* A CPU runtime that is still compiling or running a kernel crashes when its library is torn down. */
 static PyObject *drain_queues(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
-    finish_each(all_devices, PyTuple_GetItem);
-    finish_each(foreign_devices, PyList_GetItem);
+    for (Py_ssize_t i = 0; all_devices && i < PyTuple_GET_SIZE(all_devices); i++) {
+        clg_context *ctx = ((Device *)PyTuple_GET_ITEM(all_devices, i))->ctx;
+        if (ctx) clg_context_finish(ctx, NULL);
+    }
+    for (const Device *device = foreign_devices; device; device = device->next)
+        clg_context_finish(device->ctx, NULL);
     Py_RETURN_NONE;
 }
 
@@ -274,7 +298,6 @@ static PyMethodDef functions[] = {
 
 int add_devices(PyObject *module)
 {
-    foreign_devices = PyList_New(0);
-    if (!foreign_devices || add_type(module, &spec, NULL, &device_type) < 0) return -1;
+    if (add_type(module, &spec, NULL, &device_type) < 0) return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -7,7 +7,7 @@ DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
 {
     DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
     if (!self) return NULL;
-    self->device = device;
+    self->device = hold_device(device);
     self->info = *info;
     clg_error err;
     if (check(clg_buffer_alloc(device->ctx, clg_tensor_extent_bytes(info), &self->span, &err), &err) < 0)
@@ -20,6 +20,7 @@ static void array_dealloc(DeviceArray *self)
     if (!self->owner && !self->link) clg_buffer_free(self->device->ctx, self->span);
     Py_XDECREF(self->owner);
     Py_XDECREF(self->link);
+    Py_DECREF(self->device);
     free_object(self);
 }
 
@@ -241,9 +242,11 @@ static PyObject *move_to(PyObject *object, PyObject *selector)
     Device *device = resident && !is_given(selector) ? resident->device : open_device(selector);
     if (!device) return NULL;
     if (resident && resident->device == device) return Py_NewRef(object);
+    Py_INCREF(device);
     PyObject *host = resident ? array_numpy(resident, NULL) : Py_NewRef(object);
     PyObject *array = host ? upload(host, device) : NULL;
     Py_XDECREF(host);
+    Py_DECREF(device);
     return array;
 }
 

@@ -32,7 +32,7 @@ static PyObject *vectors_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     Device *device = open_device(selector);
     Vectors *self = device ? (Vectors *)PyType_GenericAlloc(type, 0) : NULL;
     if (!self) return NULL;
-    self->device = device;
+    self->device = hold_device(device);
     clg_error err;
     if (check(clg_index_create(device->ctx, (clg_metric)metric, &self->index, &err), &err) < 0)
         Py_CLEAR(self);
@@ -42,6 +42,7 @@ static PyObject *vectors_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 static void vectors_dealloc(Vectors *self)
 {
     clg_index_destroy(self->index);
+    Py_DECREF(self->device);
     free_object(self);
 }
 

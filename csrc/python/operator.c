@@ -12,12 +12,13 @@ bool same_request(const request *a, const request *b)
            memcmp(&a->desc, &b->desc, a->operation->desc_bytes) == 0;
 }
 
-static Operator *new_operator(const call *source)
+static Operator *new_operator(const call *source, bool is_shared)
 {
     Operator *self = (Operator *)PyType_GenericAlloc(operator_type, 0);
     if (!self) return NULL;
     const request *wanted = memcpy(&self->request, &source->request, sizeof self->request);
     self->owners = Py_XNewRef(source->owners);
+    if (!is_shared) self->held_device = hold_device(wanted->device);
     int status;
     WITHOUT_GIL(status, wanted->operation->configure(wanted->device->ctx, &wanted->desc, &self->op, &err));
     if (status < 0) Py_CLEAR(self);
@@ -36,9 +37,24 @@ void forget_operators(void)
     empty_cache(&shared_cache);
 }
 
+void forget_operators_of(const Device *device)
+{
+    Operator *dropped[COUNT(shared_entries)];
+    int kept_count = 0, dropped_count = 0;
+    for (int slot = 0; slot < COUNT(shared_entries); slot++) {
+        Operator *entry = shared_entries[slot];
+        shared_entries[slot] = NULL;
+        if (entry && entry->request.device == device)
+            dropped[dropped_count++] = entry;
+        else if (entry)
+            shared_entries[kept_count++] = entry;
+    }
+    for (int i = 0; i < dropped_count; i++) Py_DECREF(dropped[i]);
+}
+
 Operator *cached_operator(const call *source)
 {
-    if (source->is_one_off) return new_operator(source);
+    if (source->is_one_off) return new_operator(source, false);
     operator_cache *cache = source->cache ? source->cache : &shared_cache;
     if (cache->generation != shared_cache.generation) empty_cache(cache);
     Operator **entries = cache->entries;
@@ -47,7 +63,7 @@ Operator *cached_operator(const call *source)
            !same_request(&entries[slot]->request, &source->request))
         slot++;
     const bool is_cached = slot < cache->capacity && entries[slot];
-    Operator *found = is_cached ? entries[slot] : new_operator(source);
+    Operator *found = is_cached ? entries[slot] : new_operator(source, cache == &shared_cache);
     if (!found) return NULL;
     if (!is_cached) slot = cache->capacity - 1;
     Operator *evicted = is_cached ? NULL : entries[slot];
@@ -62,6 +78,7 @@ static void operator_dealloc(Operator *self)
 {
     clg_operator_destroy(self->op);
     Py_XDECREF(self->owners);
+    Py_XDECREF(self->held_device);
     free_object(self);
 }
 
@@ -160,7 +177,7 @@ static PyObject *make_ready(PyObject *arguments, readiness level)
     const operation *operation = self.request.operation = operation_named(name);
     if (operation && operation->parse(&self, args, kwargs) == 0 && describe_call(&self) == 0 &&
         validate_call(&self, &summary) == 0)
-        answer = level == CONFIGURES ? (PyObject *)new_operator(&self) : build_results(&summary);
+        answer = level == CONFIGURES ? (PyObject *)new_operator(&self, false) : build_results(&summary);
     close_call(&self);
     return answer;
 }

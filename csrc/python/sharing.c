@@ -41,7 +41,7 @@ static PyObject *borrow_memory(PyObject *Py_UNUSED(module), PyObject *args)
     void *mem = device ? PyLong_AsVoidPtr(address) : NULL;
     DeviceArray *self = PyErr_Occurred() ? NULL : (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
     if (!self) return NULL;
-    self->device = device;
+    self->device = hold_device(device);
     self->link = Py_NewRef(link);
     self->span = (clg_span){mem, 0, (size_t)bytes};
     self->info = clg_tensor_dense(CLG_UINT8, 1, &(int64_t){bytes});

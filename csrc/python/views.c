@@ -55,7 +55,7 @@ PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_b
 {
     DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
     if (!self) return NULL;
-    self->device = of->device;
+    self->device = hold_device(of->device);
     self->owner = (DeviceArray *)Py_NewRef((PyObject *)owner_of(of));
     self->info = *info;
     if (place_view(self, first_bytes) < 0) Py_CLEAR(self);

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+import threading
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +15,11 @@ from clgemm._core import Device, DeviceArray
 from clgemm.typing import PyOpenCLArray
 
 # By the addresses of a cl_context and a cl_device_id. A Device retains its context, so they stay unique.
-_devices: dict[tuple[int, int], Device] = {}
-_queues: dict[Device, Any] = {}
+_devices: weakref.WeakValueDictionary[tuple[int, int], Device] = weakref.WeakValueDictionary()
+_devices_lock = threading.RLock()
+# Keeps a Device, and so its programs, while PyOpenCL's queues and arrays that it has met live. Each of those
+# holds a Context object. The key is the ids of that and of the Device.
+_users: dict[tuple[int, int], Device] = {}
 
 
 def is_array(x: Any) -> bool:
@@ -26,11 +31,24 @@ def _queue_of(device: Device) -> Any:
     """Return the device's own queue as PyOpenCL's object. Arrays in its context then map to `device`."""
     import pyopencl as cl
 
-    if device not in _queues:
-        queue = cl.CommandQueue.from_int_ptr(device._queue)
+    queue = cl.CommandQueue.from_int_ptr(device._queue)
+    with _devices_lock:
         _devices.setdefault((queue.context.int_ptr, queue.device.int_ptr), device)
-        _queues[device] = queue
-    return _queues[device]
+    return queue
+
+
+def _keep_while_used(device: Device, context: Any) -> None:
+    key = id(context), id(device)
+    if key not in _users and device not in _core.devices():
+        _users[key] = device
+        weakref.finalize(context, _let_go, key).atexit = False
+
+
+def _let_go(key: tuple[int, int]) -> None:
+    """Whatever else holds the Device, such as a layer that once ran on it, need not hold its pool."""
+    device = _users.pop(key, None)
+    if device is not None and device not in list(_users.values()):
+        _core.release_memory(device)
 
 
 def _device_of(array: Any, name: str) -> Device:
@@ -42,11 +60,26 @@ def _device_of(array: Any, name: str) -> Device:
         raise ValueError(f"{name} has no queue, and its context has several devices; use its with_queue()")
     cl_device = context.devices[0] if queue is None else queue.device
     key = context.int_ptr, cl_device.int_ptr
-    if key not in _devices:
-        if queue is None or queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-            queue = cl.CommandQueue(context, cl_device)
-        _devices.setdefault(key, _core.device_on_queue(queue.int_ptr))
-    return _devices[key]
+    with _devices_lock:
+        if (device := _devices.get(key)) is None:
+            if queue is None or queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+                queue = cl.CommandQueue(context, cl_device)
+            device = _devices[key] = _core.device_on_queue(queue.int_ptr)
+    _keep_while_used(device, context)
+    if array.queue is not None:
+        _keep_while_used(device, array.queue.context)
+    return device
+
+
+def _flush_queues_of(events: list[Any], waiting: Any) -> None:
+    """A command may wait for another queue's event only once that queue has been flushed."""
+    import pyopencl as cl
+
+    for event in events:
+        if event.command_execution_status > cl.command_execution_status.COMPLETE:
+            queue = event.command_queue  # None for a user event
+            if queue is not None and queue != waiting:
+                queue.flush()
 
 
 def _whole_buffer(memory: Any) -> tuple[Any, int]:
@@ -76,8 +109,8 @@ class _Link:
         events = list(self.array.events)
         if (other := self._other_queue()) is not None:
             events.append(cl.enqueue_marker(other))
-            other.flush()
         if events:
+            _flush_queues_of(events, self.queue)
             cl.enqueue_barrier(self.queue, wait_for=events)
 
     def after_use(self) -> None:
@@ -87,6 +120,7 @@ class _Link:
         # instead, except those that hold a transfer's host memory.
         events = self.array.events
         earlier = [event for event in events[:] if type(event) is cl.Event]
+        _flush_queues_of(earlier, self.queue)
         done = cl.enqueue_marker(self.queue, wait_for=earlier)
         self.queue.flush()
         if (other := self._other_queue()) is not None:
@@ -140,6 +174,7 @@ def to_pyopencl(array: DeviceArray) -> Any:
     from pyopencl.array import Array
 
     queue = _queue_of(array.device)
+    _keep_while_used(array.device, queue.context)
     if not array.size:
         return Array(queue, array.shape, array.dtype)
     address, first_bytes = array._memory

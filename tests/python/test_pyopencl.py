@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -196,6 +197,63 @@ def test_their_pool_gets_its_memory_back_after_the_last_view(queue):
     assert_same(view, X[2:])
     del view
     assert pool.active_blocks == 0
+
+
+def test_a_context_ends_with_the_last_thing_that_uses_it():
+    context = new_context()
+    unused = context.reference_count
+    queue = cl.CommandQueue(context)
+    device = weakref.ref(clgemm.gemm(cla.to_device(queue, X), X).device)
+    gc.collect()
+    assert device()._details["pooled_bytes"] and device()._details["programs_built"]
+
+    a = cla.to_device(queue, X)
+    holders = [clgemm.gemm(a, a)[1:], clgemm.Gemm(X, X, device=device()), clgemm.gemm(a, a).to_pyopencl()]
+    del a, queue
+    assert_same(holders.pop().get(), X @ X)
+    assert_same(holders.pop()(X, X), X @ X)
+    assert_same(holders.pop(), (X @ X)[1:])
+    assert device() is None and context.reference_count == unused
+
+
+def test_a_device_that_outlives_pyopencls_objects_has_an_empty_pool():
+    context = new_context()
+    queue = cl.CommandQueue(context)
+    device = clgemm.gemm(cla.to_device(queue, X), X).device
+    del queue
+    assert device._details["pooled_bytes"] == 0
+
+
+@pytest.mark.parametrize("is_export", [False, True])
+def test_a_queue_is_flushed_before_another_waits_for_it(queue, monkeypatch, is_export):
+    """The runtimes at hand start work without that, so the calls are watched."""
+    a = cla.to_device(cl.CommandQueue(queue.context), X)
+    d = clgemm.from_pyopencl(a)
+    if is_export:
+        d = d.copy()
+        a = d.to_pyopencl()
+    third, held = cl.CommandQueue(queue.context), cl.UserEvent(queue.context)
+    a.add_event(write_later(third, a, 2 * X, held))
+    unflushed, faults = {third}, []
+
+    def watched(enqueue):
+        def call(own, wait_for=()):
+            pending = [event for event in wait_for if event.command_execution_status]
+            faults.extend({event.command_queue for event in pending} & unflushed - {own})
+            unflushed.add(own)
+            return enqueue(own, wait_for=list(wait_for))
+
+        return call
+
+    flush = cl.CommandQueue.flush
+    monkeypatch.setattr(cl.CommandQueue, "flush", lambda own: (unflushed.discard(own), flush(own)))
+    for name in ("enqueue_marker", "enqueue_barrier"):
+        monkeypatch.setattr(cl, name, watched(getattr(cl, name)))
+    d._link.before_use()
+    d._link.after_use()
+    held.set_status(cl.command_execution_status.COMPLETE)
+    assert not faults
+    assert_same(d, 2 * X)
 
 
 def test_a_sub_buffer_overlaps_its_parent(queue):
