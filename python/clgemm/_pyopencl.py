@@ -76,10 +76,11 @@ def _flush_queues_of(events: list[Any], waiting: Any) -> None:
     import pyopencl as cl
 
     for event in events:
-        if event.command_execution_status > cl.command_execution_status.COMPLETE:
-            queue = event.command_queue  # None for a user event
-            if queue is not None and queue != waiting:
-                queue.flush()
+        if event.command_execution_status == cl.command_execution_status.QUEUED:
+            # Intel's runtime disowns a queue that has been released, which flushed it.
+            with suppress(cl.LogicError):
+                if (queue := event.command_queue) is not None and queue != waiting:
+                    queue.flush()
 
 
 def _whole_buffer(memory: Any) -> tuple[Any, int]:
@@ -159,7 +160,8 @@ def from_pyopencl(array: PyOpenCLArray) -> DeviceArray:
     Each later use is ordered after the array's events and queue, and before what they get next.
 
     >>> import pyopencl.array
-    >>> queue = pyopencl.CommandQueue(pyopencl.create_some_context(interactive=False))
+    >>> context = pyopencl.create_some_context(interactive=False)
+    >>> queue = pyopencl.CommandQueue(context)
     >>> d = from_pyopencl(pyopencl.array.to_device(queue, np.float32([[1, 2], [3, 4]])))
     >>> (d @ d[0]).to_pyopencl().get()
     array([ 5., 11.], dtype=float32)

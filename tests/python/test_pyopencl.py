@@ -234,11 +234,11 @@ def test_a_queue_is_flushed_before_another_waits_for_it(queue, monkeypatch, is_e
         a = d.to_pyopencl()
     third, held = cl.CommandQueue(queue.context), cl.UserEvent(queue.context)
     a.add_event(write_later(third, a, 2 * X, held))
-    unflushed, faults = {third}, []
+    unflushed, faults, queued = {third}, [], cl.command_execution_status.QUEUED
 
     def watched(enqueue):
         def call(own, wait_for=()):
-            pending = [event for event in wait_for if event.command_execution_status]
+            pending = [event for event in wait_for if event.command_execution_status == queued]
             faults.extend({event.command_queue for event in pending} & unflushed - {own})
             unflushed.add(own)
             return enqueue(own, wait_for=list(wait_for))
