@@ -97,6 +97,7 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
         {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
         {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
         {"dtype": "float16", "search": 1, "best": 1, "n": 1 << 20, "k": 64, "m": 1, "format": "int8"},
+        {"dtype": "float4_e2m1fn", "search": 0, "best": 1, "n": 1 << 20, "k": 64, "m": 256, "device": "h100"},
         {"dtype": "int64", "matmul": "int8", "prepared": 0},
         {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
         *(
