@@ -1,10 +1,13 @@
 """The charts of docs/performance.md."""
 
+import itertools
 from pathlib import Path
+from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
 import numpy as np
 from comparison import SpeedUp, Timings
+from matplotlib.axes import Axes
 from operands import Shape
 
 SERIES = {
@@ -12,7 +15,7 @@ SERIES = {
     "cuBLASLt": ("cuBLASLt's best algorithm, in a CUDA graph", "#8a8a8a"),
     "Triton": ("Triton, in a CUDA graph", "#e69f00"),
 }
-COLOURS = ("#0b6fa4", "#56b4e9", "#009e73", "#cc79a7", "#d55e00", "#e69f00")
+COLOURS = ("#0b6fa4", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 
 
 def draw_int8(results: dict[Shape, Timings], device: str, path: Path) -> None:
@@ -29,19 +32,46 @@ def draw_int8(results: dict[Shape, Timings], device: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def draw_schemes(results: dict[Shape, Timings], device: str, path: Path) -> None:
-    """Speed-up against rows. The last contender is the float layer."""
-    shape, (*schemes, peer) = next(iter(results.items()))
-    rows = [shape.m for shape in results]
-    figure, axes = plt.subplots(figsize=(9, 4.2), layout="constrained")
-    for scheme, colour in zip(schemes, COLOURS, strict=True):
-        speed_ups = [SpeedUp(scheme, [peer]).of(timings) for timings in results.values()]
-        axes.plot(rows, speed_ups, marker="o", markersize=4, label=scheme, color=colour)
-    axes.axhline(1, color="#8a8a8a", linestyle="--", label=peer)
-    axes.set_xscale("log", base=2)
-    axes.set_xticks(rows, map(str, rows))
-    title = f"A {shape.k} by {shape.n} layer on {device}"
-    axes.set(xlabel="Rows", ylabel=f"Speed-up over {peer}", ylim=(0, None), title=title)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside right center", title="Scheme")
+def _band(axes: Axes, results: dict[Shape, Timings], names: list[str], label: str, colour: str) -> None:
+    """The speed-up of the fastest of `names` over cuBLAS: its mean over the layers, and its range."""
+    ratios: dict[int, list[float]] = {}
+    for shape, timings in results.items():
+        if slowdown := SpeedUp("cuBLAS", names).of(timings):
+            ratios.setdefault(shape.m, []).append(1 / slowdown)
+    low, mean, high = ([*map(f, ratios.values())] for f in (min, geometric_mean, max))
+    axes.fill_between(list(ratios), low, high, color=colour, alpha=0.18, linewidth=0)
+    axes.plot(list(ratios), mean, marker="o", markersize=3, color=colour, label=label)
+
+
+def draw_schemes(
+    dedicated: dict[str, dict[Shape, Timings]], models: dict[Shape, Timings], device: str, path: Path
+) -> None:
+    """A panel for each scheme beside its dedicated kernels, and a last one for the models' layers."""
+
+    def quantized(results: dict[Shape, Timings]) -> list[str]:
+        return list({name: None for timings in results.values() for name in timings if name != "cuBLAS"})
+
+    panels = [*dedicated.items(), ("Models of 1B to 14B", models)]
+    figure = plt.figure(figsize=(11, 6), layout="constrained")
+    grid = figure.subplots(2, -(-len(panels) // 2), sharey=True).ravel()
+    for axes, (title, results) in zip(grid, panels, strict=False):
+        names = quantized(results)
+        if results is models:
+            for name, colour in zip(names, itertools.cycle(COLOURS[2:])):
+                _band(axes, results, [name], f"clgemm, {name}", colour)
+        else:
+            _band(axes, results, ["clgemm"], "clgemm", COLOURS[0])
+            peers = [name for name in names if name != "clgemm"]
+            _band(axes, results, peers, "Fastest dedicated kernel", COLOURS[1])
+        axes.axhline(1, color="#8a8a8a", linestyle="--", linewidth=1)
+        axes.set(xscale="log", title=f"{title}, {len({(s.n, s.k) for s in results})} layers")
+        axes.set_xticks([1, 16, 128, 2048], ["1", "16", "128", "2048"])
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+        if axes is grid[0] or results is models:
+            axes.legend(frameon=False, fontsize=9, loc="upper right")
+    grid[0].set_ylim(0, 1.15 * grid[0].get_ylim()[1])
+    figure.suptitle(f"Quantized layers on {device}: the geometric mean over layers, and their range")
+    figure.supxlabel("Rows (tokens)", fontsize=11)
+    figure.supylabel("Speed-up over cuBLAS on unquantized weights", fontsize=11)
     figure.savefig(path, dpi=110)
