@@ -24,9 +24,9 @@ INSTALL := $(IN_VENV) -m pip install --quiet --disable-pip-version-check --no-co
 PYTEST := $(IN_VENV) -m pytest $(PYTEST_ARGS)
 HAS_DEVICE := $(IN_VENV) -c "import clgemm; raise SystemExit(not clgemm.devices())"
 
-HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h kernels/*/*.h)
+HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h csrc/*/*/*/*.h kernels/*/*.h)
 KERNELS := $(wildcard kernels/*/*.cl kernels/*/*/*.cl)
-PLANNER := $(wildcard csrc/base/*.c csrc/targets/*.c csrc/plan/*.c csrc/plan/*/*.c)
+PLANNER := $(wildcard csrc/base/*.c csrc/format/*.c csrc/targets/*.c csrc/plan/*.c csrc/plan/*/*.c csrc/plan/*/*/*.c)
 CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c)
 BINDING := $(wildcard csrc/python/*.c)
 PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py python/clgemm/*/*/*.py)

@@ -10,7 +10,7 @@ from operands import Array
 import clgemm
 from clgemm import _tuner
 
-# As in csrc/plan/variants/estimate.c.
+# As in csrc/plan/select/estimate.c.
 SPLIT_FLOOR_NS, SPLIT_LAUNCH_NS, SPLIT_NS_PER_SUM = 13500, 3000, 0.003
 # Between one kernel's end and the next one's start. It is the same for every variant, so no rule holds it.
 GAP_NS = 2000

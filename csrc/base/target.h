@@ -14,7 +14,7 @@ enum {
     CLG_CAP_VNNI_512 = 32,   /* and AVX-512 VNNI */
     CLG_CAP_TURING = 64,     /* the mma.sync and ldmatrix of compute capability 7.5 */
     CLG_CAP_AMX = 4096,      /* x86's tiles of bytes, through inline assembly */
-    /* The forms of gemm/dot4.cl. */
+    /* The forms of portable/dot4.cl. */
     CLG_CAP_DP4A = 128,
     CLG_CAP_SUDOT4 = 256,
     CLG_CAP_SDOT4 = 512,

@@ -3,7 +3,7 @@
 #define CLG_OPS_INDEX_H
 
 #include "ops/operators.h"
-#include "plan/search/store.h"
+#include "plan/op/search/store.h"
 
 typedef struct {
     clg_store store;

@@ -108,12 +108,12 @@ typedef struct {
     int zero_code, unused; /* like `offset`, for weights that store none */
 } weights_layout;
 
-/* A convolution's x; see patches.cl. A term's offset and place count from the corner of the window. */
+/* A convolution's x; see im2col.cl. A term's offset and place count from the corner of the window. */
 typedef struct {
     clg_long offset;
     int y, x;
 } patch_term;
-/* The same places as a formula, in chunks of 16 bytes; see patch_chunks.cl. */
+/* The same places as a formula, in chunks of 16 bytes; see im2col_chunks.cl. */
 typedef struct {
     int run, window_width;
     unsigned per_run, per_window_width; /* 2^31 over those, rounded up */
@@ -159,7 +159,8 @@ typedef struct {
     int splits, split_depth; /* K is cut into `splits` ranges, which are summed afterwards */
     int block_rows, block_columns, block_depth; /* the CPU kernel's cache blocks */
     int first_group;
-    int quantizing_groups; /* for fused_rows.cl, with the level that a block's largest magnitude becomes */
+    int quantizing_groups; /* for fused_quantizer.cl, with the level that a block's largest magnitude becomes
+                            */
     float largest_level;
     int unused;
     int a_total_rows; /* of all batches, for the tensor map */
@@ -243,14 +244,14 @@ typedef struct {
  * is one of float32 for all but its kernel. */
 #define ROWS_OF_FLOATS 0
 #define ROWS_OF_CODES 1
-#define ROWS_OF_DOT_STEPS 2  /* see dot_step.cl */
-#define ROWS_OF_CODE_TILES 3 /* see code_tiles.cl */
+#define ROWS_OF_DOT_STEPS 2  /* see q8_block.cl */
+#define ROWS_OF_CODE_TILES 3 /* see activation_tiles.cl */
 
-/* The stamps and scales of fused_rows.cl. */
+/* The stamps and scales of fused_quantizer.cl. */
 #define FUSED_SCALES_AT 1024
 #define FUSED_HEADER_BYTES 1536
 
-/* The most blocks of a row that a work-group of rows.cl takes. */
+/* The most blocks of a row that a work-group of activations.cl takes. */
 #define ROW_BLOCKS 1024
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* From a warp's sums to the sink of a search, which keeps one score in CHUNK_COLUMNS. So little is written
  * that it needs no staging.
  *
- * Compile time: those of staging.cl and sink.cl.
+ * Compile time: those of tma_store.cl and output.cl.
  * Run time:     the rows of dst are aligned, and padded to whole tiles of 256 columns. */
 #if CHUNK_COLUMNS
 

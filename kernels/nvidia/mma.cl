@@ -1,6 +1,6 @@
 /* Tensor cores through mma.sync, for compute capability 8.0 and later. A work-group computes
  * TILE_M x TILE_N results, while cp.async keeps RING_DEPTH - 1 steps of both
- * operands on their way into local memory. mma_chunks.cl or mma_doubles.cl copies and multiplies them.
+ * operands on their way into local memory. mma_chunks.cl or mma_fp64.cl copies and multiplies them.
  *
  * Compile time: TILE_M, TILE_N; WARP_ROWS and WARP_COLUMNS, a warp's part of them; RING_DEPTH; and those of
  *               ptx.cl. */

@@ -9,7 +9,7 @@
  * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
  * Compile time: RING_DEPTH, MULTIPLIERS, ALTERNATES, PROMOTES_SUMS, SUMMING_WARPS, MULTIPLIER_REGISTERS,
- *               FEEDER_REGISTERS, and those of feeders.cl and staging.cl.
+ *               FEEDER_REGISTERS, and those of producers.cl and tma_store.cl.
  * Run time:     A, and a plain B, are contiguous one way and otherwise have strides of whole chunks; the
  *               scratch buffer holds three tensor maps for each work-group.
  * Edges:        the tensor maps give zeros past K. */

@@ -9,7 +9,7 @@
 /* How a store holds its vectors, which are the columns of a product's b. */
 #define STORED_AS_FLOATS 0
 #define STORED_AS_BYTES 1   /* integers, with a scale and a zero point for each vector */
-#define STORED_AS_WEIGHTS 2 /* see quant/weights.cl */
+#define STORED_AS_WEIGHTS 2 /* see operand/weights.cl */
 
 /* Places are in bytes. A vector's *length term* is the reciprocal of its length for METRIC_COSINE, and minus
  * half its square for METRIC_L2. */

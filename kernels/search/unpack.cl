@@ -1,4 +1,4 @@
-/* Undoes quant/pack_weights.cl for the values: each vector becomes a row of dst.
+/* Undoes portable/prologue/pack_weights.cl for the values: each vector becomes a row of dst.
  *
  * Compile time: those of weights.cl, with one lane. */
 

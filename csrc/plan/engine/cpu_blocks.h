@@ -1,0 +1,24 @@
+/* Sharing a product among a CPU's cores, each of which takes blocks of whole tiles. */
+#ifndef CLG_CPU_BLOCKS_H
+#define CLG_CPU_BLOCKS_H
+
+#include "plan/engine/engine.h"
+
+/* In tiles. */
+typedef struct {
+    int64_t down, across;
+} clg_cpu_block;
+
+/* The size that cuts `whole` into equal parts, as few as `most` allows. */
+static inline int64_t clg_even_part(int64_t whole, int64_t most)
+{
+    return clg_ceil_div(whole, clg_ceil_div(whole, most));
+}
+
+/* A dispatch with one work-item for each block, which is no larger than `largest`. `row_cost` weighs what a
+ * block spends on each of its rows, whatever its width, against what it spends on each column. */
+clg_dispatch *clg_add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                   const clg_choice *choice, const clg_kernel_source *source,
+                                   clg_cpu_block largest, int row_cost, int lanes);
+
+#endif

@@ -1,0 +1,54 @@
+/* Launching depthwise.cl. */
+#include "plan/op/conv.h"
+#include "plan/select/select.h"
+
+static const clg_kernel_source depthwise_source = {
+    "convolve_depthwise",
+    {CLG_PRODUCT_FILES, "common/prefetch.cl", "common/transpose.cl", "operand/im2col.cl",
+     "cpu/im2col_lanes.cl", "cpu/store_transposed.cl", "portable/depthwise.cl"},
+    false};
+
+typedef struct {
+    int rows, lanes; /* that are multiplied at a time */
+    int tile_m, tile_n;
+    bool reads_across;
+} item_shape;
+
+/* Starting a CPU's work-item takes as long as a few vectors do, so it takes many, and most along memory. */
+static item_shape shape_item(const clg_device_facts *facts, const clg_product *product)
+{
+    if (!facts->target->is_serial) return (item_shape){.rows = 4, .lanes = 4, .tile_m = 4, .tile_n = 4};
+    const int lanes = facts->vector_bytes / (int)clg_item_bytes(clg_sum_dtype(product));
+    if (product->patches->channel_stride == 1)
+        return (item_shape){.rows = 4, .lanes = lanes, .tile_m = 64, .tile_n = 256};
+    return (item_shape){
+        .rows = lanes, .lanes = lanes, .tile_m = 512, .tile_n = 2 * lanes, .reads_across = true};
+}
+
+clg_status clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                              clg_error *err)
+{
+    CLG_TRY(clg_check_arithmetic(facts, product, err));
+    clg_fold_batches(product);
+    const item_shape item = shape_item(facts, product);
+    /* Its grid is that of the block engine, with a tile to each work-item. */
+    const clg_variant variant = {.name = "depthwise",
+                                 .engine = &clg_block_engine,
+                                 .family = CLG_NATIVE,
+                                 .tile_m = item.tile_m,
+                                 .tile_n = item.tile_n,
+                                 .tile_k = 1};
+    const clg_choice choice = {.variant = variant, .splits = 1};
+    plan->summary.kernel = clg_describe_variant(&variant);
+    const int group_size = (int)clg_min(clg_default_group_size(facts), CLG_BLOCK_ITEMS);
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, &choice, &depthwise_source, group_size, item.lanes);
+    dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
+    clg_define_patches(dispatch, product);
+    clg_define_int(dispatch, "READS_ACROSS", item.reads_across);
+    clg_define_int(dispatch, "STORES_DOWN", item.reads_across && clg_stores_down(product));
+    clg_define_int(dispatch, "ROWS", item.rows);
+    clg_define_int(dispatch, "TILE_M", item.tile_m);
+    clg_define_int(dispatch, "TILE_N", item.tile_n);
+    return CLG_OK;
+}

@@ -1,0 +1,134 @@
+/* The product kernels that exist, and the rules that choose among them. */
+#ifndef CLG_VARIANTS_H
+#define CLG_VARIANTS_H
+
+#include "plan/operand/product.h"
+
+typedef struct clg_engine clg_engine;
+
+typedef struct {
+    const char *name;
+    const clg_engine *engine;
+    clg_family family;
+    unsigned arithmetic, needs; /* the second of CLG_CAP_* */
+    int tile_m, tile_n, tile_k; /* see the engine for any that depend on the dtype */
+    int items_m, items_n;       /* the work-items, or warps, that share a tile */
+    int ring_depth;             /* the steps of K that local memory holds */
+    int groups_per_unit;        /* of a kernel whose work-groups stay resident */
+    int max_registers;
+    int vector_bytes;
+    clg_layout lhs, rhs; /* the block engine's packed operands */
+} clg_variant;
+
+typedef struct {
+    clg_variant variant;
+    int splits; /* of K, into ranges of split_depth */
+    int64_t split_depth;
+    double ns; /* that its rule foresees; 0 without timings */
+} clg_choice;
+
+/* One kernel file, and how to launch it. The members marked optional may be NULL. */
+struct clg_engine {
+    /* Optional: why the device cannot run the variant on this product, or NULL if it can. */
+    const char *(*why_unfit)(const clg_variant *variant, const clg_device_facts *facts,
+                             const clg_product *product);
+    /* Optional: replaces tile sizes that depend on the dtype. */
+    void (*fit_tile)(clg_variant *variant, clg_dtype dtype);
+    /* Unless it reads weights. */
+    clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
+    /* Optional: whether it can read this plain A in place. */
+    bool (*reads_a)(const clg_product *product);
+    /* Optional: the same for b, if that is not just whether it has the layout above. */
+    bool (*reads_b)(const clg_variant *variant, const clg_product *product);
+    /* Optional: carries out the product's job on its rows, in its own way. */
+    void (*supply_rows)(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                        const clg_variant *variant);
+    void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *choice);
+    /* Optional: whether it rounds the weights to x's dtype, as expanding them does. */
+    bool (*rounds_weights)(const clg_variant *variant, const clg_product *product);
+    clg_unit unit;
+    bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
+    bool also_weights;     /* it reads those too, as well as any other b */
+    int block_rows;        /* that it takes as its A, and then no other */
+    bool decodes_operands; /* of any small float, as it loads them */
+    bool sums_rows;        /* of A as it goes, unless K is split */
+    bool reads_patches;    /* as A, in any dtype, and sums them as it goes */
+    int64_t max_k;         /* 0: no limit of its own */
+};
+
+extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
+    clg_doubles_engine, clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
+    clg_weights_stream_engine, clg_weight_tiles_engine, clg_dot_tiles_engine, clg_byte_tiles_engine,
+    clg_dots_engine, clg_group_dots_engine, clg_tiled_dots_engine, clg_turing_engine;
+
+static inline bool clg_uses_vnni(const clg_variant *variant)
+{
+    return variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
+}
+
+static inline bool clg_rounds_weights(const clg_variant *variant, const clg_product *product)
+{
+    return variant->engine->rounds_weights && variant->engine->rounds_weights(variant, product);
+}
+
+/* Whether both operands are packed as TF32 values and remainders. */
+static inline bool clg_reads_pairs(const clg_variant *variant)
+{
+    return variant->arithmetic == CLG_TF32X3 && variant->family == CLG_RESHAPED;
+}
+
+/* `operand` is the product's own a or b, and holds no quantized weights. */
+clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
+bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
+bool clg_copies_operands(const clg_variant *variant, const clg_product *product);
+
+/* The most work-items in a group of the block engine, each of which has a tile. */
+#define CLG_BLOCK_ITEMS 64
+
+/* A product dispatch with one work-group for each tile and split. */
+clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                                    int epilogue_width);
+
+/* The defines of ptx.cl, for tensor cores that multiply these dtypes. */
+void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
+
+/* For the wgmma kernels. Launches only as many work-groups as stay resident; they take tiles in turn. */
+void clg_keep_resident(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
+/* Whether the copy engine can read a plain A, and a tensor map for each work-group with which it does. */
+bool clg_copy_engine_reads_a(const clg_product *product);
+void clg_map_a(clg_plan *plan, const clg_product *product, clg_dispatch *dispatch);
+
+extern const clg_variant clg_variants[];
+extern const int clg_variant_count;
+
+/* The row whose name is the first `length` characters of `name`, or NULL. */
+const clg_variant *clg_find_variant(const char *name, size_t length);
+/* Why the variant cannot run this product, or NULL. */
+const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                          const clg_product *product);
+
+#define CLG_MAX_SPLITS 64
+/* The variant with its tile for this product, and K split into at most `splits` ranges of whole steps. */
+clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits);
+/* Splits K anew, for a choice whose tile is fitted. */
+void clg_split_depth(clg_choice *choice, const clg_product *product, int64_t splits);
+
+/* The time that a rule with timings foresees. */
+double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
+                       const clg_product *product);
+
+/* A choice's time with the copies that it needs, for comparing choices that differ in those. */
+double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product);
+
+/* Whether a result takes only a few instructions and registers, and at most two bytes. */
+bool clg_has_light_epilogue(const clg_product *product);
+
+/* For any variant, and for a launch's rough_ns. */
+int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);
+/* The splits of K that keep each work-group short enough for the device's watchdog. */
+int64_t clg_least_splits(const clg_variant *variant, const clg_device_facts *facts,
+                         const clg_product *product);
+
+#endif

@@ -1,0 +1,46 @@
+#include "plan/engine/portable.h"
+
+#include "plan/prologue/activations.h"
+
+/* The longest step that one work-item of activations.cl writes, and the shortest that is worth scaling. */
+enum { LONGEST_STEP = 32, SHORTEST_STEP = 16 };
+
+void clg_define_dot4(clg_plan *plan, clg_dispatch *dispatch, const clg_device_facts *facts)
+{
+    /* The best comes first. */
+    static const struct {
+        unsigned capability;
+        const char *name;
+    } forms[] = {{CLG_CAP_DP4A, "DOT4_DP4A"},   {CLG_CAP_SUDOT4, "DOT4_SUDOT4"},
+                 {CLG_CAP_SDOT4, "DOT4_SDOT4"}, {CLG_CAP_KHRONOS_DOT, "DOT4_KHRONOS"},
+                 {CLG_CAP_ARM_DOT, "DOT4_ARM"}, {0, "0"}};
+    int form = 0;
+    while (forms[form].capability & ~facts->capabilities) form++;
+    plan->capabilities |= forms[form].capability;
+    clg_define(dispatch, "DOT4", forms[form].name);
+}
+
+void clg_define_column_cursor(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int tile_n,
+                              int step_terms)
+{
+    const int terms = step_terms * tile_n / dispatch->launch.group_size, block = w->layout.block_k;
+    dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, 1);
+    clg_define_int(dispatch, "COLUMN_TERMS", terms);
+    clg_define_int(dispatch, "BLOCK_TERMS", clg_min(block & -block, terms));
+}
+
+int clg_short_step_terms(const clg_weights *w) { return (int)clg_min(clg_dot_step_terms(w), LONGEST_STEP); }
+
+const char *clg_why_no_step_products(const clg_weights *w)
+{
+    if (!clg_is_integer(w->format.dtype) || w->format.codebook) return "the weights are not integers";
+    if (w->code_bits > 8) return "the weights have too many bits";
+    return clg_dot_step_terms(w) < SHORTEST_STEP ? "the weights' blocks are no multiple of 16 along K" : NULL;
+}
+
+void clg_supply_short_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                            const clg_variant *variant)
+{
+    (void)variant;
+    clg_plan_dot_steps(plan, facts, product, clg_short_step_terms(product->b.quantized));
+}

@@ -1,0 +1,171 @@
+/* Launching blocks.cl and tiled.cl, which run on any device. */
+#include "plan/engine/portable.h"
+#include "plan/op/conv.h"
+
+static const clg_kernel_source block_source = {
+    "multiply_blocks", {CLG_PRODUCT_FILES, "operand/im2col.cl", "portable/blocks.cl"}, false};
+
+#define TILED_SOURCE(shared, slices)                                                                         \
+    {                                                                                                        \
+        "multiply_tiles",                                                                                    \
+            {shared, "operand/im2col.cl", "portable/k_tiles/shape.cl", slices, "portable/tiled.cl"}, false   \
+    }
+#define QUAD_FILES CLG_PRODUCT_FILES, "portable/dot4.cl"
+#define COLUMN_FILES CLG_WEIGHTS_FILES, "operand/column_cursor.cl"
+#define STEP_FILES COLUMN_FILES, "portable/dot4.cl", "portable/q8_block_products.cl"
+static const clg_kernel_source values_source = TILED_SOURCE(CLG_PRODUCT_FILES, "portable/k_tiles/values.cl");
+static const clg_kernel_source quads_source = TILED_SOURCE(QUAD_FILES, "portable/k_tiles/bytes.cl");
+static const clg_kernel_source weights_source = TILED_SOURCE(COLUMN_FILES, "portable/k_tiles/values.cl");
+static const clg_kernel_source dots_source = TILED_SOURCE(STEP_FILES, "portable/k_tiles/w4a8.cl");
+
+enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4, QUAD_TERMS = 4 };
+/* The most words that follow the quads of a slice of dot_steps. */
+enum { STEP_NUMBERS = 3 };
+
+clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                                    int epilogue_width)
+{
+    const clg_variant *variant = &choice->variant;
+    const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m),
+                  tiles_n = clg_ceil_div(product->n, variant->tile_n);
+    const int64_t groups = clg_mul(tiles_m * tiles_n, clg_batch_count(&product->batches) * choice->splits);
+    clg_dispatch *dispatch =
+        clg_add_product_dispatch(plan, facts, product, source, groups, group_size, epilogue_width);
+    matmul_params *params = &dispatch->launch.params.matmul;
+    params->tiles_m = (int)tiles_m;
+    params->tiles_n = (int)tiles_n;
+    params->splits = choice->splits;
+    params->split_depth = (int)choice->split_depth;
+    dispatch->launch.rough_ns = clg_rough_ns(variant, facts, product);
+    clg_limit_registers(dispatch, facts, variant->max_registers);
+    return dispatch;
+}
+
+static clg_layout block_b_layout(const clg_variant *variant, clg_dtype dtype)
+{
+    (void)dtype;
+    return variant->rhs;
+}
+
+static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    const int group_size = (int)clg_min(clg_default_group_size(facts), CLG_BLOCK_ITEMS);
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
+    /* Here a tile is the work of one work-item. */
+    dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
+    dispatch->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
+    dispatch->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
+    clg_define_patches(dispatch, product);
+    clg_define_int(dispatch, "M0", variant->tile_m);
+    clg_define_int(dispatch, "K0", variant->tile_k);
+}
+
+const clg_engine clg_block_engine = {.b_layout = block_b_layout,
+                                     .add_dispatch = add_block_dispatch,
+                                     .unit = CLG_LONE_ITEMS,
+                                     .decodes_operands = true,
+                                     .reads_patches = true};
+
+/* `words` are the height of a slice. */
+static const char *why_slices_are_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                        const clg_product *product, int words)
+{
+    const int64_t word_bytes = clg_item_bytes(clg_sum_dtype(product));
+    if (variant->items_m * variant->items_n > facts->max_group_size)
+        return "its work-group is too large for the device";
+    if (2 * word_bytes * words * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
+        return "it needs more local memory than the device has";
+    return NULL;
+}
+
+static clg_dispatch *add_slices_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                         const clg_product *product, const clg_choice *choice,
+                                         const clg_kernel_source *source, int terms, int words)
+{
+    const clg_variant *variant = &choice->variant;
+    const clg_weights *w = product->b.quantized;
+    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source,
+                                                   variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
+    clg_define_patches(dispatch, product);
+    clg_define_int(dispatch, "TILE_M", variant->tile_m);
+    clg_define_int(dispatch, "TILE_N", variant->tile_n);
+    clg_define_int(dispatch, "SLICE_WORDS", words);
+    clg_define_int(dispatch, "ITEMS_M", variant->items_m);
+    clg_define_int(dispatch, "ITEMS_N", variant->items_n);
+    clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
+    if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, terms);
+    return dispatch;
+}
+
+static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                   const clg_product *product)
+{
+    return why_slices_are_unfit(variant, facts, product, variant->tile_k);
+}
+
+static int terms_per_word(clg_dtype dtype) { return clg_is_integer_8(dtype) ? QUAD_TERMS : 1; }
+
+/* A row gives the words of a slice. */
+static void fit_slice(clg_variant *variant, clg_dtype dtype) { variant->tile_k *= terms_per_word(dtype); }
+
+static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
+{
+    (void)dtype;
+    return variant->family == CLG_NATIVE ? (clg_layout){0} : clg_panel_layout(TILED_PANEL_WIDTH, 1);
+}
+
+static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
+{
+    const bool has_quads = clg_is_integer_8(product->a_dtype);
+    const clg_kernel_source *source = product->b.quantized ? &weights_source
+                                      : has_quads          ? &quads_source
+                                                           : &values_source;
+    const int terms = choice->variant.tile_k;
+    clg_dispatch *dispatch = add_slices_dispatch(plan, facts, product, choice, source, terms,
+                                                 terms / terms_per_word(product->a_dtype));
+    const matmul_params *params = &dispatch->launch.params.matmul;
+    if (has_quads) clg_define_dot4(plan, dispatch, facts);
+    clg_define_int(dispatch, "A_ALONG_K",
+                   product->patches || params->a.depth_stride <= params->a.line_stride);
+    clg_define_int(dispatch, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
+}
+
+const clg_engine clg_tiled_engine = {.why_unfit = tiled_why_unfit,
+                                     .fit_tile = fit_slice,
+                                     .b_layout = tiled_b_layout,
+                                     .add_dispatch = add_tiled_dispatch,
+                                     .unit = CLG_WORK_GROUPS,
+                                     .also_weights = true,
+                                     .decodes_operands = true,
+                                     .reads_patches = true};
+
+static const char *dots_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                  const clg_product *product)
+{
+    const char *reason = clg_why_no_step_products(product->b.quantized);
+    return reason
+               ? reason
+               : why_slices_are_unfit(variant, facts, product, variant->tile_k / QUAD_TERMS + STEP_NUMBERS);
+}
+
+static void add_dots_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                              const clg_choice *choice)
+{
+    const int terms = clg_short_step_terms(product->b.quantized);
+    clg_dispatch *dispatch =
+        add_slices_dispatch(plan, facts, product, choice, &dots_source, terms, terms / QUAD_TERMS);
+    clg_define_dot4(plan, dispatch, facts);
+    clg_define_int(dispatch, "STEP_TERMS", terms);
+}
+
+const clg_engine clg_tiled_dots_engine = {.why_unfit = dots_why_unfit,
+                                          .supply_rows = clg_supply_short_steps,
+                                          .add_dispatch = add_dots_dispatch,
+                                          .unit = CLG_WORK_GROUPS,
+                                          .reads_weights = true,
+                                          .block_rows = ROWS_OF_DOT_STEPS};

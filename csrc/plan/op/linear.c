@@ -1,0 +1,317 @@
+/* A layer as a chain: make x ready, multiply, and bring the result to its dtype. */
+#include "plan/op/linear.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "plan/operand/epilogue.h"
+#include "plan/operand/values.h"
+#include "plan/prologue/activations.h"
+#include "plan/select/select.h"
+
+clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                           clg_quantized *x, clg_error *err)
+{
+    const clg_tensor_info *info = &desc->x;
+    const clg_format *format = &desc->x_format;
+    const char *dtype = clg_dtype_name(info->dtype);
+    if ((unsigned)desc->x_kind > CLG_QUANTIZE_X_BY_ROWS)
+        return clg_fail(err, CLG_INVALID, "x_kind %d is unknown", (int)desc->x_kind);
+    if (desc->x_kind == CLG_X_IS_QUANTIZED) {
+        CLG_TRY(clg_use_quantized(plan, info, format, "x", x, err));
+        if (info->dtype == format->dtype) return CLG_OK;
+        return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but its format has %s", dtype,
+                        clg_dtype_name(format->dtype));
+    }
+    *x = (clg_quantized){.values = clg_tensor_in(CLG_SLOT_A, info)};
+    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, info, "x", err));
+    if (!clg_is_float(info->dtype) || info->layout.kind != CLG_PLAIN)
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "x is %s%s, but must be floats or a QuantizedArray; QuantizedArray(x, params) gives "
+                        "integers their scale",
+                        info->layout.kind == CLG_PLAIN ? "" : "packed ", dtype);
+    if (info->dtype == CLG_FLOAT64 && !facts->info.has_float64)
+        return clg_fail(err, CLG_INVALID_TYPE, "%s has no float64; convert x to float32", facts->info.name);
+    if (desc->x_kind == CLG_X_IS_FLOAT) return CLG_OK;
+    CLG_TRY(clg_check_format(format, "quantize_x", err));
+    if (!clg_is_one_scale(format))
+        return clg_fail(err, CLG_INVALID, "quantize_x must have one scale for the whole tensor");
+    if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS &&
+        (clg_dtype_kind(format->dtype) == CLG_KIND_UNSIGNED || format->zero_point || format->offset != 0))
+        return clg_fail(err, CLG_INVALID,
+                        "scales that are made from x need a signed dtype, without a zero point or an offset");
+    return CLG_OK;
+}
+
+static clg_status check_x_shape(const clg_linear_desc *desc, clg_error *err)
+{
+    const clg_tensor_info *x = &desc->x;
+    if (x->rank == 0)
+        return clg_fail(err, CLG_INVALID, "x has no dimensions, but must have shape (..., %" PRId64 ")",
+                        desc->k);
+    const int64_t columns = x->shape[x->rank - 1];
+    if (columns == desc->k) return CLG_OK;
+    return clg_fail(err, CLG_INVALID, "x has %" PRId64 " columns but w has %" PRId64 " rows%s", columns,
+                    desc->k, columns == desc->n ? " (did you mean w.T?)" : "");
+}
+
+static clg_status check_per_input(const clg_values *values, const char *name, clg_range range, int64_t k,
+                                  clg_error *err)
+{
+    if (!values->data) return CLG_OK;
+    CLG_TRY(clg_check_values(values, name, range, err));
+    if (values->rank == 1 && values->shape[0] == k) return CLG_OK;
+    return clg_fail(err, CLG_INVALID, "%s has shape %s, but must have one value per row of w, (%" PRId64 ",)",
+                    name, CLG_SHAPE(values), k);
+}
+
+static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
+{
+    const clg_values *values = &desc->bias_values;
+    clg_tensor_info bias = desc->bias;
+    if (bias.dtype && values->data)
+        return clg_fail(err, CLG_INVALID, "the bias is given both as a tensor and as values");
+    if (values->data) {
+        CLG_TRY(clg_check_value_array(values, "bias", err));
+        bias = clg_tensor_dense(values->dtype == CLG_INT32 ? CLG_INT32 : CLG_FLOAT32, values->rank,
+                                values->shape);
+    }
+    if (!bias.dtype) return CLG_OK;
+    CLG_TRY(clg_tensor_check(&bias, "bias", err));
+    if (!clg_is_float(bias.dtype) && (route != CLG_IS_INTEGER_ONLY || bias.dtype != CLG_INT32))
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "bias is %s, but must be the float bias; only an integer-only layer also takes one "
+                        "that is int32 already",
+                        clg_dtype_name(bias.dtype));
+    if ((bias.rank == 1 || (bias.rank == 2 && bias.shape[0] == 1)) && bias.shape[bias.rank - 1] == desc->n)
+        return CLG_OK;
+    return clg_fail(err, CLG_INVALID,
+                    "bias has shape %s, but must have one value per column of w, (%" PRId64 ",)",
+                    CLG_SHAPE(&bias), desc->n);
+}
+
+clg_status clg_check_layer_options(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
+{
+    const clg_format *output = &desc->output.format;
+    CLG_TRY(check_per_input(&desc->input_scale, "input_scale",
+                            (clg_range){FLT_MIN, FLT_MAX, false, "positive and finite"}, desc->k, err));
+    CLG_TRY(check_per_input(&desc->input_order, "input_order", clg_integers(0, desc->k - 1), desc->k, err));
+    CLG_TRY(check_bias(desc, route, err));
+    CLG_TRY(clg_activation_check(&desc->activation, err));
+    if (!output->dtype) return CLG_OK;
+    CLG_TRY(clg_check_format(output, "output", err));
+    return clg_is_one_scale(output)
+               ? CLG_OK
+               : clg_fail(err, CLG_INVALID, "output must have one scale for the whole tensor");
+}
+
+clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quantized x)
+{
+    if (clg_check_row_major(&x.values.info, "", NULL) != CLG_OK) {
+        const clg_tensor strided = x.values;
+        x.values = clg_reserve_tensor(plan, strided.info.dtype, &strided.info);
+        clg_plan_tensor_copy(plan, facts, &strided, &x.values, NULL);
+    }
+    const clg_tensor reals = clg_reserve_tensor(plan, CLG_FLOAT32, &x.values.info);
+    clg_plan_convert(plan, facts, &reals, &x, CLG_DECODE, false);
+    return (clg_quantized){.values = reals};
+}
+
+/* On the float route, rows that are quantized in blocks stay codes if a kernel multiplies them as they are.
+ */
+static int choose_block_rows(const clg_device_facts *facts, const clg_linear_desc *desc,
+                             const clg_rows_job *job)
+{
+    /* For many rows, scaling the sums of short blocks takes longer than tensor cores take over floats. */
+    enum { LONG_BLOCK = 64, FEW_ROWS = 64 };
+    const clg_variant *named = clg_named_variant(&desc->kernel);
+    const int form = named ? named->engine->block_rows : clg_block_rows_form(facts);
+    if (!form || !clg_is_symmetric(job) || (form == ROWS_OF_DOT_STEPS && job->format->dtype != CLG_INT8))
+        return ROWS_OF_FLOATS;
+    if (named) return form;
+    if (!desc->kernel.name[0] && job->block % LONG_BLOCK && job->block < desc->k &&
+        clg_rows_of(job) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
+        return ROWS_OF_FLOATS;
+    clg_product probe = {
+        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = job->format->dtype, .block_rows = form};
+    clg_multiply_by_weights(&probe, facts, job->w);
+    clg_choice choice;
+    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK ? probe.block_rows
+                                                                                     : ROWS_OF_FLOATS;
+}
+
+/* Gives the product's a, or where that must wait for its kernel, only a description. Formats that no kernel
+ * multiplies as they are go on as float32. */
+static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                               clg_linear_route route, clg_quantized x, clg_rows_job *job,
+                               clg_product *product)
+{
+    if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = clg_decode(plan, facts, x);
+    job->x = x.values;
+    if (desc->x_kind >= CLG_QUANTIZE_X) {
+        const int64_t block =
+            desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
+        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) job->block = block > 1 ? block : desc->k;
+        job->format = &desc->x_format;
+        if (route == CLG_MULTIPLIES_FLOATS) product->block_rows = choose_block_rows(facts, desc, job);
+        job->form = route == CLG_MULTIPLIES_FLOATS ? product->block_rows : ROWS_OF_CODES;
+    }
+    if (job->form != ROWS_OF_FLOATS) {
+        product->rows = job;
+        return (clg_quantized){.values.info =
+                                   clg_tensor_dense(job->format->dtype, desc->x.rank, desc->x.shape),
+                               .format = *job->format};
+    }
+    return job->format || job->scale->data || job->order->data ? clg_plan_rows(plan, facts, job) : x;
+}
+
+void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
+{
+    product->c = (clg_matrix){
+        .dtype = dtype, .lines = product->m, .depth_stride = 1, .elements.data.slot = CLG_SLOT_CONSTANTS};
+    if (!clg_has_work(plan)) return NULL;
+    return clg_reserve_constants(plan, product->n * clg_item_bytes(dtype),
+                                 &product->c.elements.data.offset_bytes);
+}
+
+static clg_status set_float_bias(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                                 const clg_linear_desc *desc, clg_error *err)
+{
+    if (desc->bias.dtype) {
+        const clg_tensor_info *given = &desc->bias;
+        const clg_tensor_info row = {
+            given->dtype, 1, {desc->n}, {given->strides_bytes[given->rank - 1]}, given->layout};
+        return clg_use_c(plan, facts, product, &row, "bias", err);
+    }
+    const clg_dtype dtype = clg_real_dtype(product);
+    char *stored = desc->bias_values.data ? clg_reserve_bias(plan, product, dtype) : NULL;
+    for (int64_t column = 0; stored && column < desc->n; column++) {
+        /* The bits of a float32 are in the low bytes, and every supported host is little-endian. */
+        const clg_long bits = clg_real_bits(clg_value_at(&desc->bias_values, column), dtype);
+        memcpy(stored + column * clg_item_bytes(dtype), &bits, clg_dtype_bytes(dtype));
+    }
+    return CLG_OK;
+}
+
+/* Every scale and zero point that varies is read from the run's memory. */
+static clg_status dequantize_sums(clg_product *product, const clg_quantized *x, const clg_weights *w,
+                                  const clg_activation *activation, clg_error *err)
+{
+    clg_epilogue *epilogue = &product->epilogue;
+    clg_scale_columns(product, product->b.elements.data, w->layout.column_scales_at);
+    epilogue->params.row_scale = x->format.scale;
+    epilogue->scales_rows = epilogue->c_is_real = true;
+    if (clg_is_float(product->a_dtype)) {
+        product->precision = CLG_FAST;
+        product->promotes_sums = true;
+        return clg_set_float_epilogue(product, 1, 1, activation, err);
+    }
+    epilogue->stage = STAGE_DEQUANTIZE;
+    epilogue->params.a_zero_point = x->format.zero_point;
+    epilogue->params.b_zero_point = w->format.zero_point;
+    epilogue->params.b_zero_points_at = w->column_zeros_at;
+    epilogue->a_zero_dtype = x->format.dtype;
+    if (x->format.has_zero_points || x->format.zero_point) epilogue->a_zero_term = TERM_UNIFORM;
+    epilogue->b_zero_term = w->format.has_zero_points ? TERM_PER_COLUMN
+                            : w->format.zero_point    ? TERM_UNIFORM
+                                                      : TERM_ABSENT;
+    return clg_set_activation(product, activation, err);
+}
+
+clg_status clg_describe_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                              clg_linear_route route, const clg_quantized *x, const clg_weights *w,
+                              clg_product *product, clg_error *err)
+{
+    const bool is_float = route == CLG_MULTIPLIES_FLOATS;
+    const clg_tensor b = {is_float ? clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){w->k, w->n}) : w->prepared,
+                          {CLG_SLOT_B, 0}};
+    product->a_dtype = product->b_dtype = w->format.dtype;
+    CLG_TRY(clg_product_set_operands(product, &x->values, &b, err));
+    product->a.scales = x->scales;
+    product->epilogue.scales_rows = x->scales.slot != CLG_SLOT_NONE;
+    product->a.zero_points = x->zero_points;
+    if (is_float)
+        clg_multiply_by_weights(product, facts, w);
+    else
+        product->a_dtype = x->values.info.dtype;
+    if (route == CLG_IS_INTEGER_ONLY) return clg_set_integer_only(plan, product, desc, err);
+    CLG_TRY(set_float_bias(plan, facts, product, desc, err));
+    return is_float ? clg_set_float_epilogue(product, 1, 1, &desc->activation, err)
+                    : dequantize_sums(product, x, w, &desc->activation, err);
+}
+
+static clg_dtype float_result(const clg_linear_desc *desc)
+{
+    return clg_traits_of(desc->x.dtype)->is_result ? desc->x.dtype : CLG_FLOAT32;
+}
+
+clg_dtype clg_layer_dtype(const clg_linear_desc *desc)
+{
+    return desc->output.format.dtype ? desc->output.format.dtype : float_result(desc);
+}
+
+clg_tensor clg_place_layer_sums(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
+                                const clg_product *product)
+{
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+    const clg_dtype floats = float_result(desc), real = clg_real_dtype(product),
+                    written = clg_traits_of(floats)->sum == real ? floats : real;
+    const bool is_direct = route == CLG_IS_INTEGER_ONLY || written == dst.info.dtype;
+    return is_direct ? dst : clg_reserve_tensor(plan, written, &dst.info);
+}
+
+clg_status clg_finish_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                            const clg_tensor *sums, clg_error *err)
+{
+    const clg_format *output = &desc->output.format;
+    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+    if (sums->data.slot == CLG_SLOT_DST || !clg_has_work(plan)) return CLG_OK;
+    if (!output->dtype) return clg_plan_tensor_copy(plan, facts, sums, &dst, err);
+    CLG_TRY(clg_check_row_major(&dst.info, "out", err));
+    clg_plan_convert(plan, facts, sums, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
+                     false);
+    return CLG_OK;
+}
+
+static clg_status plan_linear(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                              clg_error *err)
+{
+    const clg_linear_desc *desc = description;
+    const clg_linear_route route = clg_linear_route_of(desc);
+    clg_quantized x;
+    clg_weights w;
+    CLG_TRY(clg_use_layer_x(plan, facts, desc, &x, err));
+    CLG_TRY(check_x_shape(desc, err));
+    CLG_TRY(clg_lay_out_weights(facts, desc->k, desc->n, &desc->w_format, route != CLG_MULTIPLIES_FLOATS, &w,
+                                err));
+    CLG_TRY(clg_check_layer_options(desc, route, err));
+    clg_use_weights(plan, &w);
+
+    clg_tensor_info result = desc->x;
+    result.shape[result.rank - 1] = desc->n;
+    result = clg_tensor_dense(clg_layer_dtype(desc), result.rank, result.shape);
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
+
+    clg_product product = {0};
+    clg_rows_job job = {.w = &w, .scale = &desc->input_scale, .order = &desc->input_order};
+    if (clg_has_work(plan) && desc->k > 0) {
+        CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).lines, "M", err));
+        x = prepare_x(plan, facts, desc, route, x, &job, &product);
+    } else if (desc->x_kind != CLG_X_IS_FLOAT) {
+        /* No term is read, so only its dtype matters. */
+        x.format = desc->x_format;
+        x.values.info = clg_tensor_dense(route == CLG_MULTIPLIES_FLOATS ? CLG_FLOAT32 : x.format.dtype,
+                                         desc->x.rank, desc->x.shape);
+        x.scales = (clg_ref){0};
+    }
+    CLG_TRY(clg_describe_layer(plan, facts, desc, route, &x, &w, &product, err));
+
+    const clg_tensor sums = clg_place_layer_sums(plan, desc, route, &product);
+    clg_product_set_dst(&product, &sums);
+    CLG_TRY(clg_plan_product(plan, facts, &product, &desc->kernel, err));
+    return clg_finish_layer(plan, facts, desc, &sums, err);
+}
+
+const clg_planner clg_linear_planner = {"linear", plan_linear};

@@ -1,0 +1,35 @@
+/* What the files of the linear planner share. */
+#ifndef CLG_PLAN_LINEAR_H
+#define CLG_PLAN_LINEAR_H
+
+#include "plan/operand/weights.h"
+
+/* route.c. The bounds of an activation that only clamps; false for any other. */
+bool clg_clamp_of(const clg_activation *activation, double bounds[2]);
+
+/* integer_only.c. Derives the zero points, the bias and the output stage of a product whose operands and dst
+ * are set. The description's shapes are checked. */
+clg_status clg_set_integer_only(clg_plan *plan, clg_product *product, const clg_linear_desc *desc,
+                                clg_error *err);
+
+/* linear.c. Room in the plan's constants for the product's c: one value per column. */
+void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype);
+
+/* The steps of a layer, in order, which a convolution takes too. */
+clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                           clg_quantized *x, clg_error *err);
+clg_status clg_check_layer_options(const clg_linear_desc *desc, clg_linear_route route, clg_error *err);
+clg_dtype clg_layer_dtype(const clg_linear_desc *desc);
+/* Gives x as float32 in the workspace. */
+clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quantized x);
+/* Sets all of the product but its dst. */
+clg_status clg_describe_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                              clg_linear_route route, const clg_quantized *x, const clg_weights *w,
+                              clg_product *product, clg_error *err);
+/* Where the product writes: the plan's result, or floats in the workspace, which the last step converts. */
+clg_tensor clg_place_layer_sums(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
+                                const clg_product *product);
+clg_status clg_finish_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                            const clg_tensor *sums, clg_error *err);
+
+#endif

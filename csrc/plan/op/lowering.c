@@ -1,0 +1,133 @@
+/* The dispatches of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
+#include <inttypes.h>
+
+#include "plan/operand/epilogue.h"
+#include "plan/prologue/activations.h"
+#include "plan/select/select.h"
+
+/* Whether the matrices of dimension d lie as more rows of the first would. */
+static bool continues_rows(const clg_matrix *matrix, int d)
+{
+    return matrix->lines == 1 || matrix->elements.batch_strides[d] == matrix->lines * matrix->line_stride;
+}
+
+static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
+{
+    if (matrix->lines == 1) matrix->line_stride = matrix->elements.batch_strides[d];
+    matrix->lines *= matrices;
+}
+
+void clg_fold_batches(clg_product *product)
+{
+    if (product->epilogue.stage_term == TERM_PER_BATCH || product->epilogue.b_zero_term == TERM_PER_BATCH)
+        return;
+    for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
+        const int d = batches->rank - 1;
+        const int64_t matrices = batches->shape[d];
+        if (matrices == 1) continue;
+        if (product->a.layout.kind != CLG_PLAIN || product->b.elements.batch_strides[d] != 0 ||
+            clg_mul(product->m, matrices) > CLG_MAX_DIMENSION || !continues_rows(&product->a, d) ||
+            !continues_rows(&product->c, d) || !continues_rows(&product->dst, d) ||
+            product->b.sums.batch_strides[d] != 0)
+            return;
+        add_rows(&product->a, d, matrices);
+        add_rows(&product->c, d, matrices);
+        add_rows(&product->dst, d, matrices);
+        product->m *= matrices;
+    }
+}
+
+/* Copies an operand unless the engine can read it where it is. */
+static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                           const clg_variant *variant, clg_matrix *operand)
+{
+    if (clg_reads_in_place(variant, product, operand)) return;
+    const clg_engine *engine = variant->engine;
+    const clg_dtype dtype = clg_dtype_read(variant, product, operand);
+    const clg_layout wanted =
+        operand == &product->a ? variant->lhs : engine->b_layout(variant, product->b_dtype);
+    if (wanted.kind != CLG_PLAIN) {
+        clg_plan_repack(plan, facts, &product->batches, operand, dtype, &wanted);
+        return;
+    }
+    clg_layout rows = clg_row_layout(dtype, clg_reads_pairs(variant));
+    if (engine->reads_weights) rows.depth = variant->tile_k;
+    clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
+}
+
+/* Each split writes raw sums to the workspace, and a second kernel adds them and runs the epilogue. */
+static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_choice *choice)
+{
+    clg_product partial = *product;
+    clg_matrix *sums = &partial.dst;
+    partial.c = (clg_matrix){0};
+    partial.epilogue = (clg_epilogue){.stage = STAGE_PARTIAL};
+    sums->dtype = clg_sum_dtype(product);
+    sums->line_stride = clg_round_up(product->n, COLUMN_PADDING);
+    sums->depth_stride = 1;
+    int64_t elements = product->m * sums->line_stride;
+    for (int d = product->batches.rank - 1; d >= 0; d--) {
+        sums->elements.batch_strides[d] = elements;
+        elements = clg_mul(elements, product->batches.shape[d]);
+    }
+    sums->elements.data =
+        clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(sums->dtype)));
+    partial.epilogue.params.dst_split_stride = elements;
+    choice->variant.engine->add_dispatch(plan, facts, &partial, choice);
+
+    clg_product total = *product;
+    total.a = *sums;
+    total.a.sums = product->a.sums;
+    total.a.scales = product->a.scales;
+    total.a.zero_points = product->a.zero_points;
+    clg_plan_finish(plan, facts, &total, choice->splits, elements);
+}
+
+clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                            const clg_kernel *request, clg_error *err)
+{
+    if (plan->checks_only) return clg_check_request(product, request, err);
+    CLG_TRY(clg_check_product_size(product, err));
+    const bool is_empty = !clg_has_work(plan);
+    if (!is_empty) clg_fold_batches(product);
+    clg_choice choice;
+    CLG_TRY(clg_choose_variant(facts, product, request, &choice, err));
+    const clg_variant *variant = &choice.variant;
+    plan->summary.kernel = clg_describe_variant(variant);
+    if (is_empty) return CLG_OK;
+    /* Only a kernel that takes all of K can sum a convolution's rows. */
+    const int64_t least_splits =
+        product->patches && product->epilogue.b_zero_term ? 1 : clg_least_splits(variant, facts, product);
+    if (least_splits > choice.splits) clg_split_depth(&choice, product, least_splits);
+    const int64_t batches = clg_batch_count(&product->batches);
+    if (clg_mul(batches, clg_mul(clg_ceil_div(product->m, variant->tile_m), choice.splits)) > INT32_MAX)
+        return clg_fail(err, CLG_INVALID, "%" PRId64 " batches are more than one launch can hold", batches);
+    if (product->k == 0) {
+        product->epilogue.a_zero_term = product->epilogue.b_zero_term = TERM_ABSENT;
+        clg_plan_finish(plan, facts, product, 0, 0);
+        return CLG_OK;
+    }
+
+    const clg_engine *engine = variant->engine;
+    plan->capabilities |= variant->needs;
+    if (engine->supply_rows)
+        engine->supply_rows(plan, facts, product, variant);
+    else if (product->rows)
+        clg_plan_row_codes(plan, facts, product);
+    if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
+    if (product->epilogue.b_zero_term && !product->patches && !(engine->sums_rows && choice.splits == 1))
+        clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
+
+    if (!product->block_rows && !engine->supply_rows)
+        supply_operand(plan, facts, product, variant, &product->a);
+    if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
+    if (product->b.quantized && !engine->reads_weights && !engine->also_weights)
+        clg_expand_weights(plan, facts, product);
+    if (!product->b.quantized) supply_operand(plan, facts, product, variant, &product->b);
+    if (choice.splits > 1)
+        plan_split_product(plan, facts, product, &choice);
+    else
+        engine->add_dispatch(plan, facts, product, &choice);
+    return CLG_OK;
+}

@@ -1,0 +1,126 @@
+/* A batch of matrix products with its epilogue: what gemm, gemmlowp and requantize all come down to. */
+#ifndef CLG_PRODUCT_H
+#define CLG_PRODUCT_H
+
+#include "plan/operand/matrix.h"
+
+/* The sink of a search, which keeps the best score of each chunk of columns; see output.cl. */
+typedef struct {
+    bool c_is_factor;
+    bool wants_long_chunks; /* where the kernel has a choice */
+    int joined_runs;        /* set by an engine whose chunks are longer than its runs */
+    /* Set once the product is planned. */
+    int chunk_columns;
+    int64_t row_stride;
+    clg_ref data;
+} clg_maxima;
+
+/* The structure that epilogue.cl is compiled for, and the values that it runs with. */
+typedef struct {
+    int stage;                                /* STAGE_* */
+    int a_zero_term, b_zero_term, stage_term; /* TERM_* */
+    bool c_is_real;                           /* and is added after the scales */
+    bool scales_rows;
+    bool has_groups; /* a batch's column values are as far in as its column sums */
+    clg_dtype a_zero_dtype;
+    clg_ref column_values; /* that the params' offsets count from */
+    clg_activation_kind activation;
+    clg_maxima *maxima; /* optional: they take the place of dst */
+    epilogue_params params;
+} clg_epilogue;
+
+typedef struct clg_rows_job clg_rows_job;
+
+typedef struct {
+    clg_batches batches;
+    int64_t m, n, k;
+    clg_matrix a, b;
+    clg_matrix c, dst;                  /* their lines are rows, and their depth runs along the columns */
+    bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
+    clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
+    clg_precision precision;
+    bool promotes_sums; /* those of FP8 tensor cores move into float32 after every 128 terms */
+    int block_rows;     /* ROWS_OF_* if a has a scale for each block, and otherwise 0 */
+    /* Optional: how a's codes are made. That waits for the choice of a kernel, which may want code tiles. */
+    const clg_rows_job *rows;
+    clg_ref code_tiles;
+    /* Optional: a is a convolution's x, and its rows are these. */
+    const patches_layout *patches;
+    clg_epilogue epilogue;
+} clg_product;
+
+static inline clg_dtype clg_sum_dtype(const clg_product *product)
+{
+    return clg_traits_of(product->a_dtype)->sum;
+}
+
+/* The float type of the epilogue. */
+static inline clg_dtype clg_real_dtype(const clg_product *product)
+{
+    return clg_is_float(product->a_dtype) ? clg_sum_dtype(product) : CLG_FLOAT32;
+}
+
+static inline unsigned clg_product_arithmetic(const clg_product *product, clg_precision precision)
+{
+    return clg_allowed_arithmetic(product->a_dtype, precision) &
+           clg_allowed_arithmetic(product->b_dtype, precision);
+}
+
+static inline bool clg_kernel_sums_rows(const clg_product *product)
+{
+    return product->epilogue.b_zero_term && !product->a.sums.data.slot;
+}
+
+/* Applies numpy.matmul's rules to two valid tensors, and sets the sizes, a and b. */
+clg_status clg_product_set_operands(clg_product *product, const clg_tensor *left, const clg_tensor *right,
+                                    clg_error *err);
+/* The row-major result in this dtype. */
+clg_tensor_info clg_product_result(const clg_product *product, clg_dtype dtype);
+/* For a tensor of that shape. */
+void clg_product_set_dst(clg_product *product, const clg_tensor *dst);
+/* Records the result in the plan, and makes it dst. */
+clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtype dtype,
+                                  const clg_tensor_info *described, clg_error *err);
+/* A plain tensor as rows and columns of the result; false if it does not broadcast to that. */
+bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_matrix *view);
+
+/* Sets the dtypes that are multiplied, and gives that of the result. NumPy's own types follow its rules. */
+clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
+                                clg_error *err);
+/* Makes it a product of floats, with the epilogue activation(alpha * sums + beta * c). */
+clg_status clg_set_float_epilogue(clg_product *product, double alpha, double beta,
+                                  const clg_activation *activation, clg_error *err);
+/* Checks a tensor that a run takes as `c`, and makes it the product's. */
+clg_status clg_use_c(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                     const clg_tensor_info *c, const char *name, clg_error *err);
+
+/* The same for the int32 bias of an 8-bit product. */
+clg_status clg_use_integer_bias(clg_plan *plan, clg_product *product, const clg_tensor_info *bias,
+                                clg_error *err);
+/* Checks host zero points, and that K cannot overflow with them, and moves them into the plan. */
+clg_status clg_set_zero_points(clg_plan *plan, clg_product *product, const clg_values *of_a,
+                               const clg_values *of_b, bool may_wrap, clg_error *err);
+
+/* That kernels can index its sides. */
+clg_status clg_check_product_size(const clg_product *product, clg_error *err);
+
+/* Batches that share one b, and its columns' values, become rows of a single tall product. */
+void clg_fold_batches(clg_product *product);
+/* Chooses a kernel, and adds every dispatch from packing to the epilogue. */
+clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                            const clg_kernel *request, clg_error *err);
+
+/* A dispatch with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
+clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                       const clg_product *product, const clg_kernel_source *source,
+                                       int64_t groups, int group_size, int epilogue_width);
+/* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
+void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
+                     int64_t part_stride);
+
+/* The files that a product kernel follows. */
+#define CLG_PRODUCT_FILES                                                                                    \
+    "common/layout.cl", "common/matmul.cl", "operand/a_view.cl", "operand/activation_functions.cl",          \
+        "operand/requantize.cl", "operand/epilogue.cl", "operand/output.cl"
+
+#endif

@@ -1,0 +1,170 @@
+/* The layout of packed weights, and their place in a product. */
+#include "plan/operand/weights.h"
+
+#include <inttypes.h>
+
+#include "plan/select/select.h"
+
+/* K is padded to a line of a tensor-core tile, which every kernel's step divides. */
+enum { K_PADDING = 64, MOST_WORD_TERMS = 8 };
+
+/* A code is stored as two planes whose widths are powers of two, and three would save too little. */
+static void choose_planes(clg_weights *w)
+{
+    w->bits = clg_format_bits(&w->format);
+    w->code_bits = 1 << clg_ceil_log2(clg_max(w->bits, 4));
+    w->word_terms = 32 / w->code_bits;
+    w->low_bits = (1 << clg_ceil_log2(w->bits + 1)) / 2;
+    w->high_bits = w->bits > w->low_bits ? 1 << clg_ceil_log2(w->bits - w->low_bits) : 0;
+    if (w->high_bits == w->low_bits) w->low_bits *= 2, w->high_bits = 0;
+}
+
+static int64_t column_array_bytes(const clg_weights *w)
+{
+    return clg_round_up((w->padded_n + COLUMN_PADDING) * (int64_t)sizeof(float), CLG_SPAN_ALIGNMENT);
+}
+
+clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
+                              int64_t block_n, clg_weights *w, clg_error *err)
+{
+    if (k < 0 || n < 0)
+        return clg_fail(err, CLG_INVALID, "the weights are (%" PRId64 ", %" PRId64 "), with a negative size",
+                        k, n);
+    CLG_TRY(clg_check_dimension(clg_max(k, n), "a side of the weights", err));
+    *w = (clg_weights){.k = k,
+                       .n = n,
+                       .format = *format,
+                       .given_block_n = clg_clamp(n, 1, block_n),
+                       .padded_n = clg_round_up(n, WEIGHT_PANEL)};
+    choose_planes(w);
+    const int64_t padded_k = clg_round_up(k, K_PADDING);
+    if (block_k >= k) block_k = clg_max(padded_k, K_PADDING);
+    w->words_share_blocks = block_k % MOST_WORD_TERMS == 0;
+    block_n = w->words_share_blocks ? 1 : w->given_block_n;
+
+    const bool is_signed = clg_dtype_kind(format->dtype) == CLG_KIND_SIGNED;
+    weights_layout *layout = &w->layout;
+    *layout =
+        (weights_layout){.words_down = padded_k / w->word_terms,
+                         .blocks_down = clg_ceil_div(k, block_k),
+                         .padded_blocks_across = clg_round_up(clg_ceil_div(n, block_n), WEIGHT_PANEL),
+                         .high_plane_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits),
+                         .records_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits + w->high_bits),
+                         .block_k = (int)block_k,
+                         .block_n = (int)block_n,
+                         .tensor_scale = format->scale,
+                         .offset = format->offset,
+                         .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits)) / 2};
+    w->block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
+                     format->has_zero_points * clg_ceil_div(w->code_bits, 8);
+    const int64_t records_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes);
+    layout->column_scales_at = clg_round_up(clg_add(layout->records_at, records_bytes), CLG_SPAN_ALIGNMENT);
+    w->bytes = k && n ? clg_add(layout->column_scales_at, column_array_bytes(w)) : 0;
+    return CLG_OK;
+}
+
+static bool runs_along(const clg_format *format, int axis)
+{
+    return format->granularity != CLG_PER_TENSOR && (format->axis == axis || format->axis == axis - 2);
+}
+
+static int64_t block_along(const clg_format *format, int axis, int64_t length)
+{
+    const bool has_blocks = format->granularity == CLG_PER_BLOCK;
+    if (runs_along(format, axis)) return has_blocks ? format->block : 1;
+    return has_blocks ? 1 : clg_max(length, 1);
+}
+
+int64_t clg_block_along_k(const clg_format *format, int64_t k) { return block_along(format, 0, k); }
+
+unsigned clg_byte_arithmetic(const clg_format *format)
+{
+    if (format->codebook || format->has_offsets || format->offset != 0) return 0;
+    return clg_allowed_arithmetic(format->dtype, CLG_FAST) & (CLG_INTEGER_8 | CLG_FP8_CORE);
+}
+
+clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
+                               bool as_bytes, clg_weights *w, clg_error *err)
+{
+    clg_tensor_info values = clg_tensor_dense(format->dtype, 2, (int64_t[]){k, n});
+    int axis;
+    CLG_TRY(clg_check_format(format, "w's format", err));
+    CLG_TRY(clg_format_axis(format, &values, "w", &axis, err));
+    CLG_TRY(clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err));
+    if (!as_bytes) return CLG_OK;
+    if (!clg_byte_arithmetic(format) || w->layout.blocks_down > 1)
+        return clg_fail(err, CLG_INVALID,
+                        "a product of bytes takes 8-bit integers or FP8, with one scale per column");
+    /* The plan that packs and those that multiply must agree, whatever each has found out. */
+    const clg_device_facts *lasting = facts->as_listed ? facts->as_listed : facts;
+    CLG_TRY(clg_choose_prepared_layout(lasting, format->dtype, CLG_FAST, &values.layout, err));
+    w->prepared = values;
+    w->layout.column_scales_at = clg_round_up((int64_t)clg_tensor_extent_bytes(&values), CLG_SPAN_ALIGNMENT);
+    w->column_zeros_at = w->layout.column_scales_at + column_array_bytes(w);
+    w->bytes = k && n ? w->column_zeros_at + column_array_bytes(w) : 0;
+    return CLG_OK;
+}
+
+void clg_lay_out_for_groups(clg_weights *w)
+{
+    w->prepared.layout =
+        (clg_layout){.kind = CLG_RHS_BLOCKS,
+                     .width = (int32_t)clg_max(w->n, 1),
+                     .depth = 1,
+                     .group = 1,
+                     .private_flags = w->prepared.layout.private_flags & CLG_LAYOUT_HAS_SUMS};
+}
+
+int clg_dot_step_terms(const clg_weights *w)
+{
+    return (int)clg_min(w->layout.block_k & -w->layout.block_k, CLG_DOT_STEP);
+}
+
+void clg_use_weights(clg_plan *plan, const clg_weights *w)
+{
+    plan->extents[CLG_SLOT_B] = (clg_extent){"w", w->bytes, CLG_SPAN_ALIGNMENT};
+}
+
+void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts, const clg_weights *w)
+{
+    const clg_traits *x = clg_traits_of(product->a.dtype);
+    const bool keeps_dtype = x->is_result && (w->words_share_blocks || clg_can_expand(w, product->a.dtype));
+    const clg_dtype dtype = product->block_rows ? CLG_FLOAT32 : keeps_dtype ? product->a.dtype : x->sum;
+    product->a_dtype = product->b_dtype = product->b.dtype = dtype;
+    product->b.quantized = w;
+    product->b.line_stride = 1;
+    product->b.depth_stride = w->padded_n;
+    if (clg_has_tensor_cores_for(facts, dtype)) product->b.layout = clg_tile_layout(dtype, false);
+}
+
+weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes)
+{
+    const clg_format *format = &w->format;
+    weights_layout layout = w->layout;
+    layout.codebook_at = clg_define_levels(plan, dispatch, format, lanes);
+    clg_define_int(dispatch, "CODE_BITS", w->code_bits);
+    clg_define_int(dispatch, "LOW_BITS", w->low_bits);
+    clg_define_int(dispatch, "HIGH_BITS", w->high_bits);
+    clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
+    clg_define_int(dispatch, "HAS_TENSOR_SCALE", format->scale_dtype && format->scale != 1);
+    clg_define_int(dispatch, "STORES_ZEROS", format->has_zero_points);
+    clg_define_int(dispatch, "STORES_OFFSETS", format->has_offsets);
+    clg_define_int(dispatch, "ADDS_OFFSETS", format->has_offsets || format->offset != 0);
+    return layout;
+}
+
+clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
+                                   int capacity, int *count, clg_error *err)
+{
+    if (!clg_is_float(dtype) && dtype != CLG_INT8)
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "linear's variants are listed for a float x, or for int8 rows, not %s",
+                        clg_dtype_name(dtype));
+    const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
+    clg_product product = {.a.dtype = dtype,
+                           .block_rows = dtype == CLG_INT8 ? clg_block_rows_form(facts) : 0};
+    clg_weights w;
+    CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
+    clg_multiply_by_weights(&product, facts, &w);
+    return clg_list_variants(facts, &product, kernels, capacity, count, err);
+}

@@ -1,0 +1,81 @@
+/* Packed quantized weights. kernels/operand/weights.cl has their layout. */
+#ifndef CLG_PLAN_WEIGHTS_H
+#define CLG_PLAN_WEIGHTS_H
+
+#include "plan/operand/product.h"
+#include "plan/operand/quantized.h"
+
+#define CLG_WEIGHTS_FILES                                                                                    \
+    CLG_PRODUCT_FILES, "formats/levels.cl", "operand/weights.cl", "operand/weight_product.cl"
+
+/* The longest steps of K: of the kernels that read float rows from global memory, and of cpu_w4a8.cl. */
+#define CLG_WEIGHTS_STEP 32
+#define CLG_DOT_STEP 64
+
+struct clg_weights {
+    int64_t k, n;
+    clg_format format;
+    int64_t given_block_n; /* the columns that share one of the caller's scales */
+    int bits, code_bits, low_bits, high_bits, word_terms;
+    bool words_share_blocks;
+    weights_layout layout;
+    int64_t padded_n, block_bytes, bytes;
+
+    /* For a product of bytes they are a prepared tensor instead, followed by each column's scale and zero
+     * point. */
+    clg_tensor_info prepared;
+    int64_t column_zeros_at;
+};
+
+/* weights.c. The format's own granularity is not read. */
+clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
+                              int64_t block_n, clg_weights *w, clg_error *err);
+/* Checks the format too. */
+clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
+                               bool as_bytes, clg_weights *w, clg_error *err);
+/* Puts bytes in plain rows, of which a convolution's groups can each take any range of columns. */
+void clg_lay_out_for_groups(clg_weights *w);
+/* The terms of a column that share a scale. It takes any format. */
+int64_t clg_block_along_k(const clg_format *format, int64_t k);
+/* CLG_INTEGER_8 or CLG_FP8_CORE if its values are such multiples of their scales, and otherwise 0. */
+unsigned clg_byte_arithmetic(const clg_format *format);
+
+/* Whether tensor cores get the levels from a table of pairs. */
+static inline bool clg_looks_up_pairs(const clg_weights *w)
+{
+    return w->code_bits == 4 && (w->format.codebook || clg_is_float(w->format.dtype));
+}
+
+/* How rows with a scale for each block reach the device's kernels. */
+static inline int clg_block_rows_form(const clg_device_facts *facts)
+{
+    return facts->capabilities & CLG_CAP_MMA ? ROWS_OF_CODE_TILES : ROWS_OF_DOT_STEPS;
+}
+
+/* The terms of a dot_step, which lie in one block. */
+int clg_dot_step_terms(const clg_weights *w);
+
+/* Records that a run takes them as `b`. */
+void clg_use_weights(clg_plan *plan, const clg_weights *w);
+/* Makes them the b of a product whose a is floats, and sets the dtypes that are multiplied. */
+void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts, const clg_weights *w);
+
+/* Sets the defines of weights.cl, and returns the layout as kernels take it. */
+weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes);
+
+/* dequantize_weights.c. Whether the dtype keeps the digits of every weight, once each column is brought into
+ * its range.
+ */
+bool clg_can_expand(const clg_weights *w, clg_dtype dtype);
+/* For a product that rounds its weights to its dtype: whether each column is first divided by its column
+ * scale, which this has the epilogue undo. */
+bool clg_normalize_columns(clg_product *product);
+/* Replaces the product's quantized b by floats in the workspace. */
+void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
+
+/* pack_weights.c. The parameters are (blocks along K, blocks along N), with these strides in elements. */
+clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
+                                 const clg_quantized *given, const int64_t scale_strides[2],
+                                 const clg_tensor_info *described, clg_error *err);
+
+#endif

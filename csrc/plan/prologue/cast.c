@@ -1,0 +1,232 @@
+/* Launching cast.cl, and the operator that does only that. */
+#include <stdio.h>
+#include <string.h>
+
+#include "plan/operand/matrix.h"
+
+static const clg_kernel_source moving_source = {
+    "cast", {"common/layout.cl", "portable/prologue/cast.cl"}, false};
+static const clg_kernel_source converting_source = {
+    "cast", {"common/layout.cl", "portable/prologue/astype.cl", "portable/prologue/cast.cl"}, false};
+
+void clg_split_parts(clg_matrix *matrix, int parts)
+{
+    matrix->is_cast = true;
+    matrix->parts = parts;
+    if (parts & PARTS_AS_LINES) matrix->lines *= 2;
+    if (parts & PARTS_AS_TERMS) matrix->depth *= 2;
+}
+
+static int cast_type(clg_dtype real)
+{
+    if (clg_traits_of(real)->decoder) return CAST_CODED + (int)real;
+    if (clg_is_float(real)) return real == CLG_FLOAT64 ? CAST_FLOAT64 : CAST_FLOAT32;
+    return real == CLG_BOOL                          ? CAST_BOOL
+           : clg_dtype_kind(real) == CLG_KIND_SIGNED ? CAST_SIGNED
+                                                     : CAST_UNSIGNED;
+}
+
+static void define_coded_floats(clg_dispatch *dispatch)
+{
+    char list[1024] = "";
+    for (clg_dtype dtype = CLG_NO_DTYPE + 1; clg_dtype_bytes(dtype); dtype++) {
+        if (!clg_traits_of(dtype)->decoder) continue;
+        char name[32];
+        snprintf(name, sizeof name, "CODED_%d", cast_type(dtype));
+        clg_define_type(dispatch, name, dtype);
+        const size_t length = strlen(list);
+        snprintf(list + length, sizeof list - length, "DO(%d, %s, %s) ", cast_type(dtype), name,
+                 clg_dtype_bits_in_kernels(dtype));
+    }
+    clg_define(dispatch, "FOR_EACH_CODED_FLOAT(DO)", list);
+}
+
+/* A plain complex matrix as a real one, with the parts of each element side by side along `parts`. */
+static matrix_layout layout_of_parts(const clg_matrix *matrix, int parts)
+{
+    const int width = parts == PARTS_AS_LINES ? 2 : 1, depth = 3 - width;
+    return (matrix_layout){.strip_stride = 2 * matrix->line_stride,
+                           .line_stride = 1,
+                           .block_stride = 2 * matrix->depth_stride,
+                           .depth_stride = 1,
+                           .width = width,
+                           .depth = depth,
+                           .group = 1};
+}
+
+/* One direction of dst: `side` values that lie `stride` apart, in blocks that lie `block_stride` apart. */
+typedef struct {
+    int64_t padded, side, stride, block_stride;
+    int64_t run_length, run_stride;
+} direction;
+
+static direction find_runs(direction way, int most)
+{
+    if (way.side == 1) way.stride = way.block_stride;
+    way.run_stride = way.stride;
+    way.run_length = most;
+    if (way.side > 1 && way.block_stride != way.side * way.stride)
+        while (way.side % way.run_length) way.run_length--;
+    return way;
+}
+
+/* Runs go the way in which dst is denser, unless there is hardly anything that way. */
+static void choose_runs(cast_params *params, int most)
+{
+    const matrix_layout *to = &params->dst;
+    const bool is_swizzled = to->flags & LAYOUT_SWIZZLED;
+    const direction terms =
+        find_runs((direction){clg_round_up(params->depth, to->depth), is_swizzled ? to->depth / 8 : to->depth,
+                              to->depth_stride, is_swizzled ? 0 : to->block_stride},
+                  most);
+    const direction lines =
+        find_runs((direction){clg_round_up(params->lines, (int64_t)to->width * to->group), to->width,
+                              to->line_stride, to->group > 1 ? 0 : to->strip_stride},
+                  to->width == 1 && to->group > 1 ? 1 : most);
+    const int64_t of_terms = clg_min(terms.run_length, terms.padded),
+                  of_lines = clg_min(lines.run_length, lines.padded);
+    params->runs_along_k = is_swizzled || (terms.run_stride <= lines.run_stride ? 2 * of_terms >= of_lines
+                                                                                : of_terms > 2 * of_lines);
+    const direction *along = params->runs_along_k ? &terms : &lines;
+    params->run_length = (int)along->run_length;
+    params->dst_run_stride = along->run_stride;
+    params->padded_along = (int)along->padded;
+    params->padded_across = (int)(params->runs_along_k ? lines.padded : terms.padded);
+}
+
+/* A patch is long in the direction in which src is denser. */
+static int64_t shape_patches(cast_params *params, const clg_device_facts *facts)
+{
+    const int64_t runs = clg_ceil_div(params->padded_along, params->run_length);
+    const int64_t patch_runs = facts->target->is_serial ? 512 : clg_default_group_size(facts);
+    const bool is_transposed = params->runs_along_k != (params->src.block_stride <= params->src.strip_stride);
+    const int64_t wanted =
+        clg_max(is_transposed ? (facts->target->is_serial ? 2 : 8) : 32, patch_runs / params->padded_across);
+    params->patch_runs_log2 = clg_ceil_log2(clg_min(clg_min(runs, wanted), patch_runs));
+    params->patch_across = (int)clg_min(patch_runs >> params->patch_runs_log2, params->padded_across);
+    params->patches_along = (int)clg_ceil_div(runs, (int64_t)1 << params->patch_runs_log2);
+    params->patches_across = (int)clg_ceil_div(params->padded_across, params->patch_across);
+    return (int64_t)params->patches_along * params->patches_across;
+}
+
+static void describe_source(cast_params *params, const clg_matrix *src, clg_dtype target)
+{
+    clg_matrix stored = *src;
+    if (src->parts & PARTS_AS_TERMS) stored.depth /= 2;
+    params->src = clg_matrix_strides(&stored, 1, 1);
+    params->src_type = cast_type(clg_part_dtype(src->dtype));
+    params->src_bytes = (int)clg_item_bytes(clg_part_dtype(src->dtype));
+    params->src_is_complex = clg_is_complex(src->dtype);
+    params->second_value_at = params->src.flags & LAYOUT_TF32_PAIRS
+                                  ? params->src.width * params->src.depth
+                                  : params->src_is_complex && target == CLG_BOOL;
+    params->parts = src->parts;
+    params->first_line = (int)src->first_line;
+    params->lines = (int)src->lines;
+    params->depth = (int)src->depth;
+}
+
+void clg_plan_cast(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                   const clg_matrix *src, const clg_matrix *dst)
+{
+    const int run = facts->target->is_serial ? 16 : 4;
+    const clg_dtype real = clg_part_dtype(dst->dtype);
+    cast_params params = {.dst = clg_matrix_strides(dst, 1, 1),
+                          .dst_type = cast_type(real),
+                          .dst_bytes = (int)clg_item_bytes(real)};
+    clg_matrix source = *src;
+    clg_batched written = dst->elements;
+    if (real != dst->dtype) {
+        clg_split_parts(&source, dst->line_stride < dst->depth_stride ? PARTS_AS_LINES : PARTS_AS_TERMS);
+        params.dst = layout_of_parts(dst, source.parts);
+        for (int d = 0; d < batches->rank; d++) written.batch_strides[d] *= 2;
+    }
+    describe_source(&params, &source, real);
+    choose_runs(&params, run);
+    const bool converts = real != clg_part_dtype(src->dtype) || params.second_value_at;
+    const int64_t groups = shape_patches(&params, facts);
+    clg_dispatch *dispatch =
+        clg_add_matrix_dispatch(plan, facts, converts ? &converting_source : &moving_source, batches,
+                                &src->elements, &written, groups, &params.batch);
+    dispatch->launch.params_bytes = sizeof params;
+    dispatch->launch.params.cast = params;
+    clg_allow_parts(&dispatch->launch, offsetof(cast_params, first_group));
+    clg_define_int(dispatch, "RUN", run);
+    clg_define_int(dispatch, "CONVERTS", converts);
+    clg_define(dispatch, "ITEM_T", clg_dtype_bits_in_kernels(converts ? CLG_UINT64 : real));
+    if (!converts) return;
+    clg_define_int(dispatch, "HAS_FLOAT64", facts->info.has_float64);
+    define_coded_floats(dispatch);
+}
+
+/* Merges the dimensions that continue each other in both, so that a small last one gives no short runs. */
+static void merge_dimensions(clg_tensor_info *src, clg_tensor_info *dst)
+{
+    int rank = 0;
+    for (int d = 0; d < src->rank; d++) {
+        int64_t size = src->shape[d];
+        if (size == 1) continue;
+        if (rank > 0 && src->strides_bytes[rank - 1] == clg_mul(size, src->strides_bytes[d]) &&
+            dst->strides_bytes[rank - 1] == clg_mul(size, dst->strides_bytes[d]) &&
+            clg_mul(size, src->shape[rank - 1]) <= CLG_MAX_DIMENSION / 2)
+            size *= src->shape[--rank];
+        src->shape[rank] = dst->shape[rank] = size;
+        src->strides_bytes[rank] = src->strides_bytes[d];
+        dst->strides_bytes[rank++] = dst->strides_bytes[d];
+    }
+    src->rank = dst->rank = rank;
+}
+
+/* Axis d is read from its far end, stepping backwards, where bit d of `axes` is set. */
+static void reverse_axes(clg_tensor *tensor, uint32_t axes)
+{
+    for (int d = 0; d < tensor->info.rank; d++) {
+        if (!(axes >> d & 1)) continue;
+        tensor->data.offset_bytes += (tensor->info.shape[d] - 1) * tensor->info.strides_bytes[d];
+        tensor->info.strides_bytes[d] *= -1;
+    }
+}
+
+static clg_status plan_copy(const clg_device_facts *facts, const clg_cast_desc *desc, uint32_t reversed_axes,
+                            clg_plan *plan, clg_error *err)
+{
+    clg_tensor src = clg_tensor_in(CLG_SLOT_A, &desc->src);
+    const clg_dtype dtype = desc->dst_dtype   ? desc->dst_dtype
+                            : desc->dst.dtype ? desc->dst.dtype
+                                              : src.info.dtype;
+    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &src.info, "the array", err));
+    const clg_tensor_info expected = clg_tensor_dense(dtype, src.info.rank, src.info.shape);
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, &desc->dst, err));
+    if (dtype != src.info.dtype) {
+        CLG_TRY(clg_check_device_has(facts, src.info.dtype, "the array", err));
+        CLG_TRY(clg_check_device_has(facts, dtype, "the result", err));
+    }
+    if (!clg_has_work(plan)) return CLG_OK;
+
+    clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
+    reverse_axes(&src, reversed_axes);
+    if (src.info.layout.kind == CLG_PLAIN) merge_dimensions(&src.info, &dst.info);
+    const bool is_rhs = src.info.layout.kind != CLG_LHS_BLOCKS;
+    const clg_batches batches = clg_batches_of(&src.info);
+    const clg_matrix from = clg_matrix_of(&src, is_rhs, &batches), to = clg_matrix_of(&dst, is_rhs, &batches);
+    CLG_TRY(clg_check_dimension(clg_max(to.lines, to.depth) * (clg_is_complex(dtype) ? 2 : 1),
+                                "a side of the matrix", err));
+    clg_plan_cast(plan, facts, &batches, &from, &to);
+    return CLG_OK;
+}
+
+static clg_status plan_cast(const clg_device_facts *facts, const void *desc, clg_plan *plan, clg_error *err)
+{
+    return plan_copy(facts, desc, 0, plan, err);
+}
+
+static clg_status plan_flip(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                            clg_error *err)
+{
+    const clg_flip_desc *desc = description;
+    if (desc->axes && desc->src.layout.kind != CLG_PLAIN)
+        return clg_fail(err, CLG_INVALID, "the axes of a packed array cannot be reversed");
+    return plan_copy(facts, &(clg_cast_desc){.src = desc->src, .dst = desc->dst}, desc->axes, plan, err);
+}
+
+const clg_planner clg_cast_planner = {"cast", plan_cast}, clg_flip_planner = {"copy", plan_flip};

@@ -1,0 +1,61 @@
+/* Dequantizing packed weights into the workspace, for the kernels that multiply floats. */
+#include <math.h>
+
+#include "plan/operand/epilogue.h"
+#include "plan/operand/weights.h"
+
+static const clg_kernel_source expand_source = {"expand_weights",
+                                                {"common/layout.cl", "portable/prologue/quant_arguments.cl",
+                                                 "formats/levels.cl", "operand/weights.cl",
+                                                 "portable/prologue/dequantize_weights.cl"},
+                                                false};
+
+bool clg_can_expand(const clg_weights *w, clg_dtype dtype)
+{
+    if (!clg_has_short_range(dtype)) return true;
+    const clg_traits *traits = clg_traits_of(dtype);
+    const double spread = w->layout.blocks_down == 1 && !w->format.has_offsets && w->format.offset == 0
+                              ? 1
+                              : w->format.scale_spread;
+    const double span = spread * clg_largest_level(&w->format) / clg_least_level(&w->format);
+    /* A column's largest weight may lie as low as a quarter of the dtype's. */
+    return spread > 0 && span <= traits->largest / 4 / ldexp(traits->least, traits->digits - 1);
+}
+
+bool clg_normalize_columns(clg_product *product)
+{
+    const bool normalizes = clg_has_short_range(product->b_dtype);
+    if (normalizes)
+        clg_scale_columns(product, product->b.elements.data, product->b.quantized->layout.column_scales_at);
+    return normalizes;
+}
+
+void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
+{
+    clg_matrix *b = &product->b;
+    const clg_weights *w = b->quantized;
+    const clg_ref packed = b->elements.data;
+    const bool to_tiles = b->layout.kind != CLG_PLAIN, normalizes = clg_normalize_columns(product);
+    const int64_t elements = to_tiles ? clg_layout_elements(&b->layout, w->n, w->k)
+                                      : w->layout.words_down * w->word_terms * w->padded_n;
+    b->elements.data = clg_reserve_workspace(plan, clg_mul(elements, clg_item_bytes(b->dtype)));
+    b->quantized = NULL;
+
+    const int columns = facts->target->is_serial ? WEIGHT_PANEL : 8;
+    const int64_t items_across = w->padded_n / columns;
+    clg_dispatch *dispatch =
+        clg_add_quant_dispatch(plan, facts, &expand_source, w->layout.words_down * items_across, packed,
+                               &(clg_quantized){0}, b->elements.data);
+    dispatch->launch.params_bytes = sizeof(weights_params);
+    clg_allow_parts(&dispatch->launch, offsetof(weights_params, first_group));
+    dispatch->launch.params.weights = (weights_params){.strides[QUANT_DST].down = w->padded_n,
+                                                       .layout = clg_define_weights(plan, dispatch, w, 8),
+                                                       .k = (int)w->k,
+                                                       .n = (int)w->n,
+                                                       .items_across = (int)items_across};
+    clg_define_type(dispatch, "DST_T", b->dtype);
+    clg_define_int(dispatch, "COLUMNS", columns);
+    clg_define_int(dispatch, "TO_TILES", to_tiles);
+    clg_define_int(dispatch, "NORMALIZES", normalizes);
+    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
+}

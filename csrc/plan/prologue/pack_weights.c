@@ -1,0 +1,85 @@
+/* Packing quantized weights. */
+#include "plan/operand/weights.h"
+
+static const clg_kernel_source planes_source = {"pack_weights",
+                                                {"portable/prologue/quant_arguments.cl", "formats/levels.cl",
+                                                 "operand/weights.cl", "portable/prologue/pack_weights.cl"},
+                                                false};
+static const clg_kernel_source columns_source = {
+    "pack_columns", {"portable/prologue/quant_arguments.cl", "portable/prologue/pack_columns.cl"}, false};
+
+static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                  const clg_kernel_source *source, const clg_quantized *given,
+                                  const weights_params *params, int64_t rows, int64_t items_across)
+{
+    clg_dispatch *dispatch = clg_add_quant_dispatch(plan, facts, source, rows * items_across,
+                                                    given->values.data, given, (clg_ref){CLG_SLOT_DST, 0});
+    dispatch->launch.params_bytes = sizeof *params;
+    clg_allow_parts(&dispatch->launch, offsetof(weights_params, first_group));
+    dispatch->launch.params.weights = *params;
+    dispatch->launch.params.weights.items_across = (int)items_across;
+    return dispatch;
+}
+
+clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
+                                 const clg_quantized *given, const int64_t scale_strides[2],
+                                 const clg_tensor_info *described, clg_error *err)
+{
+    const clg_tensor_info bytes = clg_tensor_dense(CLG_UINT8, 1, &w->bytes), *values = &given->values.info;
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &bytes, described, err));
+    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
+    plan->extents[CLG_SLOT_DST].alignment_bytes = CLG_SPAN_ALIGNMENT;
+    if (!clg_has_work(plan)) return CLG_OK;
+
+    int64_t value_strides[2];
+    clg_broadcast_strides(values, 2, values->shape, value_strides);
+    weights_params params = {.strides = {[QUANT_SRC] = {value_strides[0], value_strides[1]},
+                                         [QUANT_SCALES] = {scale_strides[0], scale_strides[1]},
+                                         [QUANT_OFFSETS] = {scale_strides[0], scale_strides[1]},
+                                         [QUANT_ZEROS] = {scale_strides[0], scale_strides[1]}},
+                             .layout = w->layout,
+                             .codec = clg_codec_of(&w->format),
+                             .given_block_n = w->given_block_n,
+                             .column_zeros_at = w->column_zeros_at,
+                             .k = (int)w->k,
+                             .n = (int)w->n,
+                             .largest_level = (float)clg_largest_level(&w->format)};
+    clg_dispatch *dispatch =
+        add_dispatch(plan, facts, &columns_source, given, &params, 1, w->padded_n + COLUMN_PADDING);
+    clg_define_type(dispatch, "VALUE_T", w->format.has_zero_points ? w->format.dtype : CLG_INT8);
+    clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(&w->format));
+    clg_define_int(dispatch, "AS_BYTES", w->prepared.dtype != CLG_NO_DTYPE);
+    if (w->prepared.dtype)
+        return clg_plan_tensor_copy(plan, facts, &given->values,
+                                    &(clg_tensor){w->prepared, {CLG_SLOT_DST, 0}}, err);
+
+    const int columns = facts->target->is_serial ? WEIGHT_PANEL : 1;
+    const int64_t plane_rows = w->layout.words_down * (w->low_bits + w->high_bits) / w->code_bits;
+    dispatch = add_dispatch(plan, facts, &planes_source, given, &params, plane_rows + w->layout.blocks_down,
+                            w->padded_n / columns);
+    clg_define_weights(plan, dispatch, w, 1);
+    clg_define_int(dispatch, "COLUMNS", columns);
+    return CLG_OK;
+}
+
+static clg_status plan_prepare_weights(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                                       clg_error *err)
+{
+    const clg_prepare_weights_desc *desc = description;
+    const clg_tensor_info *values = &desc->values;
+    const clg_format *format = &desc->format;
+    clg_quantized given;
+    clg_weights w;
+    CLG_TRY(clg_use_quantized(plan, values, format, "w", &given, err));
+    if (values->dtype != format->dtype)
+        return clg_fail(err, CLG_INVALID_TYPE, "w is %s, but its format has %s",
+                        clg_dtype_name(values->dtype), clg_dtype_name(format->dtype));
+    if (values->rank != 2)
+        return clg_fail(err, CLG_INVALID, "w has shape %s, but must be a matrix, (K, N)", CLG_SHAPE(values));
+    CLG_TRY(clg_lay_out_weights(facts, values->shape[0], values->shape[1], format, desc->as_bytes, &w, err));
+    if (desc->for_groups) clg_lay_out_for_groups(&w);
+    const int64_t strides[2] = {clg_ceil_div(w.n, w.given_block_n), 1};
+    return clg_plan_pack_weights(plan, facts, &w, &given, strides, &desc->dst, err);
+}
+
+const clg_planner clg_prepare_weights_planner = {"prepare_weights", plan_prepare_weights};

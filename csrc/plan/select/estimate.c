@@ -1,0 +1,139 @@
+/* The time that a product takes. benchmarks/fit_rules.py fits the model of clg_estimate_ns(). */
+#include <math.h>
+
+#include "plan/engine/engine.h"
+
+/* What a split adds: a launch, and writing and reading the partial sums. The host takes longer to enqueue
+ * two kernels than a short product takes to run, which sets a floor. */
+#define SPLIT_FLOOR_NS 13500.0
+#define LAYER_SPLIT_FLOOR_NS 18500.0 /* a quantized layer takes the host longer */
+#define SPLIT_LAUNCH_NS 3000.0
+#define SPLIT_NS_PER_SUM 0.003
+
+/* The bytes that a compute unit streams, and those that it reads and writes to pack a plain operand or one
+ * that is packed already. */
+#define STREAMED_BYTES_PER_NS 20.0
+#define PACKED_BYTES_PER_NS 11.0
+#define REPACKED_BYTES_PER_NS 7.0
+
+/* For a compute unit to finish `tiles` tiles side by side. */
+static double round_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
+{
+    if (tiles == 0) return 0;
+    return (double)steps * fmax(rule->step_ns * (double)tiles, rule->lone_step_ns) +
+           rule->tile_ns * (double)tiles;
+}
+
+/* The busiest compute unit sets the time. It works through its tiles side_by_side at once. */
+double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
+                       const clg_product *product)
+{
+    const clg_variant *variant = &choice->variant;
+    const int64_t matrices = clg_mul(clg_batch_count(&product->batches), choice->splits);
+    const int64_t tiles = clg_mul(
+        clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n), matrices);
+    const int64_t tiles_per_unit = clg_ceil_div(tiles, facts->info.compute_units);
+    const int64_t steps = choice->split_depth / variant->tile_k;
+    const int64_t full_rounds = tiles_per_unit / rule->side_by_side,
+                  rest = tiles_per_unit % rule->side_by_side;
+    const double ns =
+        (double)full_rounds * round_ns(rule, steps, rule->side_by_side) + round_ns(rule, steps, rest);
+    if (choice->splits == 1) return ns;
+    const double sums = (double)matrices * (double)(product->m * product->n);
+    const double split_ns = ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums;
+    const double floor_ns = product->rows || product->b.quantized ? LAYER_SPLIT_FLOOR_NS : SPLIT_FLOOR_NS;
+    /* Of the choices that the floor makes equal, the quickest is the least likely to miss it. */
+    return split_ns >= floor_ns ? split_ns : floor_ns - (floor_ns - split_ns) / 100;
+}
+
+/* Each compute unit's share. */
+static double operand_bytes(const clg_device_facts *facts, const clg_product *product,
+                            const clg_matrix *operand)
+{
+    double bytes = (double)operand->lines * (double)(operand->depth * clg_item_bytes(operand->dtype));
+    for (int d = 0; d < product->batches.rank; d++)
+        if (operand->elements.batch_strides[d]) bytes *= (double)product->batches.shape[d];
+    return bytes / facts->info.compute_units;
+}
+
+double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product)
+{
+    const clg_variant *variant = &choice->variant;
+    const int parts = clg_reads_pairs(variant) ? 2 : 1;
+    const clg_matrix *const operands[] = {&product->a, &product->b};
+    double streaming_ns = 0, copying_ns = 0;
+    int launches = choice->splits > 1 ? 2 : 1;
+    for (int i = 0; i < CLG_COUNT(operands); i++) {
+        const double bytes = operand_bytes(facts, product, operands[i]);
+        streaming_ns += parts * bytes / STREAMED_BYTES_PER_NS;
+        if (clg_reads_in_place(variant, product, operands[i])) continue;
+        const double rate =
+            operands[i]->layout.kind == CLG_PLAIN ? PACKED_BYTES_PER_NS : REPACKED_BYTES_PER_NS;
+        copying_ns += SPLIT_LAUNCH_NS + (1 + parts) * bytes / rate;
+        launches++;
+    }
+    return fmax(fmax(choice->ns, streaming_ns) + copying_ns, launches * SPLIT_FLOOR_NS / 2);
+}
+
+bool clg_has_light_epilogue(const clg_product *product)
+{
+    const clg_epilogue *epilogue = &product->epilogue;
+    /* A search's sink takes longer than a second step of K would hide. */
+    if (epilogue->maxima)
+        return !epilogue->b_zero_term && product->k * clg_item_bytes(product->a_dtype) <= 128;
+    const bool has_column_values = epilogue->column_values.slot || product->c.dtype != CLG_NO_DTYPE;
+    const bool has_zero_points = epilogue->a_zero_term || epilogue->b_zero_term;
+    return (epilogue->stage == STAGE_FLOAT || epilogue->stage == STAGE_EVEN) && !has_column_values &&
+           !has_zero_points && (epilogue->activation == CLG_IDENTITY || epilogue->activation == CLG_RELU) &&
+           clg_item_bytes(product->dst.dtype) <= 2;
+}
+
+/* How much longer a multiplication takes than multiplies_per_ns says. */
+static int slowness(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product)
+{
+    const unsigned arithmetic = clg_product_arithmetic(product, CLG_HIGHEST);
+    if (variant->engine->unit == CLG_TENSOR_CORES)
+        return variant->arithmetic == CLG_TF32X3                 ? 6
+               : arithmetic & CLG_SINGLE && !product->block_rows ? 2
+                                                                 : 1;
+    if (facts->target->is_serial) return arithmetic & CLG_INTEGER_64 ? 4 : arithmetic & CLG_DOUBLE ? 2 : 1;
+    /* Most GPUs have one unit for float64 to 16, 32 or 64 for float32. Those with wgmma have one to two. */
+    if (arithmetic & CLG_DOUBLE) return facts->capabilities & CLG_CAP_WGMMA ? 1 : 32;
+    return arithmetic & CLG_INTEGER_64 ? 16 : arithmetic & CLG_INTEGER_32 ? 4 : 1;
+}
+
+/* Of a compute unit's time, for one term of one result. */
+static double multiply_ns(const clg_variant *variant, const clg_device_facts *facts,
+                          const clg_product *product)
+{
+    return (double)slowness(variant, facts, product) /
+           facts->target->multiplies_per_ns[variant->engine->unit];
+}
+
+/* With fewer rows than this, memory sets the pace. */
+enum { LEAST_ROWS = 8 };
+
+int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product)
+{
+    /* Starting and storing a result takes as long as this many terms do. */
+    enum { EPILOGUE_TERMS = 32 };
+    /* A GPU multiplies whole tiles. A CPU's tiles are cache blocks, and it pads only to its vectors. */
+    const bool is_serial = facts->target->is_serial;
+    const int64_t m = clg_round_up(clg_max(product->m, LEAST_ROWS), is_serial ? 1 : variant->tile_m),
+                  n = clg_round_up(product->n, is_serial ? COLUMN_PADDING : variant->tile_n),
+                  k = clg_round_up(product->k, is_serial ? 1 : clg_max(variant->tile_k, 1)) + EPILOGUE_TERMS;
+    const double multiplies = (double)clg_batch_count(&product->batches) * (double)m * (double)n * (double)k;
+    const double ns = multiplies * multiply_ns(variant, facts, product) / facts->info.compute_units;
+    /* The bound leaves room for sums of such times. */
+    return (int64_t)fmin(ns, 0x1p56);
+}
+
+int64_t clg_least_splits(const clg_variant *variant, const clg_device_facts *facts,
+                         const clg_product *product)
+{
+    if (!facts->has_watchdog) return 1;
+    const int tiles = variant->engine == &clg_block_engine ? CLG_BLOCK_ITEMS : 1;
+    const double results = (double)tiles * (double)clg_max(variant->tile_m, LEAST_ROWS) * variant->tile_n;
+    return 1 + (int64_t)(results * (double)product->k * multiply_ns(variant, facts, product) /
+                         CLG_WATCHED_LAUNCH_NS);
+}

@@ -1,0 +1,78 @@
+/* Whether a variant suits a product, and with which tile. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "plan/engine/engine.h"
+#include "plan/op/conv.h"
+#include "plan/operand/weights.h"
+
+const clg_variant *clg_find_variant(const char *name, size_t length)
+{
+    for (int i = 0; i < clg_variant_count; i++)
+        if (strncmp(clg_variants[i].name, name, length) == 0 && !clg_variants[i].name[length])
+            return &clg_variants[i];
+    return NULL;
+}
+
+/* The dots kernels multiply the sum of up to 128 terms by the weights' scale before the row's. */
+static bool block_sums_can_overflow(const clg_product *product)
+{
+    const clg_format *format = &product->b.quantized->format;
+    const double of_dtype = format->scale_dtype ? clg_traits_of(format->scale_dtype)->largest : 1;
+    const double scale = format->largest_scale > 0
+                             ? format->largest_scale
+                             : of_dtype * fmaxf(fabsf(format->scale), 1) + fabsf(format->offset);
+    const double code = clg_largest_level(&(clg_format){.dtype = product->a.dtype});
+    return 128 * code * (clg_largest_level(format) + 1) * scale > FLT_MAX;
+}
+
+const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                          const clg_product *product)
+{
+    const clg_engine *engine = variant->engine;
+    if (variant->needs & ~facts->capabilities)
+        return "the device lacks its instructions, or they failed the self-check";
+    if (!(variant->arithmetic & clg_product_arithmetic(product, CLG_FAST)))
+        return "it does not take this dtype";
+    if (!(variant->arithmetic & clg_product_arithmetic(product, product->precision)))
+        return "it is less exact than `precision` allows";
+    if (variant->family == CLG_NATIVE && product->b.layout.kind != CLG_PLAIN)
+        return "it reads b as it is, but b is packed";
+    if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
+        return "it reads a as it is, but a is packed";
+    if (product->patches && (!engine->reads_patches || variant->family == CLG_RESHAPED))
+        return "it does not read a convolution's patches";
+    if (engine->reads_weights && !product->b.quantized)
+        return "it takes only the quantized weights of linear";
+    if (engine->block_rows != product->block_rows)
+        return "only the dots kernels take the rows of quantize_x in blocks, and they take no others";
+    if (product->block_rows && block_sums_can_overflow(product))
+        return "the weights' scales may be so large that a block's sum overflows";
+    if (product->b.quantized && !engine->also_weights &&
+        (!engine->reads_weights || clg_rounds_weights(variant, product)) &&
+        !clg_can_expand(product->b.quantized, product->b_dtype))
+        return "the weights of a column span more than x's dtype holds";
+    if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
+    if (facts->has_watchdog && variant->needs & CLG_CAP_WGMMA &&
+        clg_rough_ns(variant, facts, product) > CLG_WATCHED_LAUNCH_NS)
+        return "its one launch would be too long for the device's watchdog";
+    return engine->why_unfit ? engine->why_unfit(variant, facts, product) : NULL;
+}
+
+void clg_split_depth(clg_choice *choice, const clg_product *product, int64_t splits)
+{
+    const int64_t steps = clg_max(clg_ceil_div(product->k, choice->variant.tile_k), 1),
+                  steps_each = clg_ceil_div(steps, splits);
+    choice->splits = (int)clg_ceil_div(steps, steps_each);
+    choice->split_depth = steps_each * choice->variant.tile_k;
+}
+
+clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits)
+{
+    clg_choice choice = {.variant = *variant};
+    if (variant->engine->fit_tile) variant->engine->fit_tile(&choice.variant, product->a_dtype);
+    if (product->patches) splits = clg_min(splits, clg_most_convolution_splits(product));
+    clg_split_depth(&choice, product, splits);
+    return choice;
+}

@@ -1,0 +1,65 @@
+/* Multiplying a tile of cpu_gemm.cl in vector registers.
+ *
+ * Compile time: those of cache_blocks.cl. */
+
+/* For the last rows of a block. */
+#define SHORT_TILE_ROWS 4
+
+INLINE void open_tiles(void) {}
+INLINE void close_tiles(void) {}
+
+/* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
+INLINE void multiply_tile(local sum_run *tile, int first_row, int rows, int sides, bool is_first,
+                          local const sum_run *a_tile, b_panel panel, lookahead ahead[LOOKAHEADS])
+{
+    local const SUM_T *a = (local const SUM_T *)a_tile + first_row * STEP_WORDS;
+    sum_run sums[TILE_RUNS] = {0};
+    NOT_UNROLLED
+    for (int left = panel.words; left > 0; left -= STEP_WORDS, a += (TILE_ROWS - 1) * STEP_WORDS) {
+        UNROLLED
+        for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
+        local const SUM_T *const end = a + min(left, STEP_WORDS);
+        /* Unrolling would let the compiler regroup integer sums, which takes more registers than there are.
+         */
+        NOT_UNROLLED
+        for (; a != end; a++, panel = panel_after(panel, 1)) {
+            const sum_run b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
+            UNROLLED
+            for (int i = 0; i < TILE_RUNS; i++)
+                if (i / 2 < rows && i % 2 < sides)
+                    sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS], b[i % 2]);
+        }
+    }
+    local sum_run *kept = tile + 2 * first_row;
+    if (!is_first) {
+        UNROLLED
+        for (int i = 0; i < TILE_RUNS; i++)
+            if (i / 2 < rows && i % 2 < sides) sums[i] += kept[i];
+    }
+    UNROLLED
+    for (int i = 0; i < TILE_RUNS; i++)
+        if (i / 2 < rows && i % 2 < sides) kept[i] = sums[i];
+}
+
+/* The short tiles that `rows` last rows take, or 0 where a whole one is as quick. */
+INLINE int short_tiles_for(int rows)
+{
+    return TILE_ROWS > SHORT_TILE_ROWS && rows <= (TILE_ROWS - 1) / SHORT_TILE_ROWS * SHORT_TILE_ROWS
+               ? (rows + SHORT_TILE_ROWS - 1) / SHORT_TILE_ROWS
+               : 0;
+}
+
+/* Leaves out much of what lies past the last row or column. */
+INLINE void multiply_part_of_tile(local sum_run *tile, int rows, bool is_first, local const sum_run *a_tile,
+                                  const b_panel panel, lookahead ahead[LOOKAHEADS])
+{
+    if (panel.in_place.lines <= LANES) {
+        multiply_tile(tile, 0, TILE_ROWS, 1, is_first, a_tile, panel, ahead);
+    } else if (short_tiles_for(rows)) {
+        NOT_UNROLLED
+        for (int row = 0; row < rows; row += SHORT_TILE_ROWS)
+            multiply_tile(tile, row, SHORT_TILE_ROWS, 2, is_first, a_tile, panel, ahead);
+    } else {
+        multiply_tile(tile, 0, TILE_ROWS, 2, is_first, a_tile, panel, ahead);
+    }
+}

@@ -1,0 +1,128 @@
+/* From the buffers of weight_producer.cl to fragments. These functions decode four columns, which start with
+ * a lane's own. The compiler drops any that go unused.
+ *
+ * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl;
+ *               SCALES_SUMS, where the levels are multiplied, and not the weights; otherwise
+ *               SCALE_PARTS, the values of A_T that a scale takes, or 0 to dequantize in float32, and
+ *               NORMALIZES, as in dequantize_weights.cl. */
+
+/* From the four aligned columns among which the lane's are. */
+#define OWN_COLUMNS(four) (own_column() % 4 ? (four).zwzw : (four))
+
+INLINE uint4 own_plane_words(local const char *plane, int plane_bits, uint row)
+{
+    const uint byte = row / rows_sharing(plane_bits) * ROW_BYTES + own_column() * sizeof(uint);
+    local const char *words =
+        plane + own_panel() * PLANE_BYTES(plane_bits) + place_in_plane(byte, plane_bits);
+    return FRAGMENTS == 2 ? *(local const uint4 *)words : (*(local const uint2 *)words).xyxy;
+}
+
+INLINE uint4 own_words(local const char *buffer, uint row)
+{
+    return join_planes(own_plane_words(buffer + ROWS_BYTES, LOW_BITS, row),
+                       HIGH_BITS ? own_plane_words(buffer + HIGH_PLANE_AT, HIGH_BITS, row) : 0, row);
+}
+
+/* What a lane needs of the weights besides the buffers. */
+typedef struct {
+    packed_weights w;
+    float4 column_factors;
+    local const uint *pair_table;
+} decoder;
+
+#define DECODER_OPEN(first_column, pair_table) open_decoder(WEIGHTS_OPEN(), p.n, first_column, pair_table)
+
+INLINE decoder open_decoder(const packed_weights w, int n, int first_column, local const uint *pair_table)
+{
+    const int column = min(first_column + (int)(own_panel() * WEIGHT_PANEL + own_column()), n - 1);
+    global const uint4 *scales = (global const uint4 *)(w.data + w.layout.column_scales_at);
+    return (decoder){w, NORMALIZES ? OWN_COLUMNS(as_float4(RECIPROCAL_BITS - scales[column / 4])) : (float4)1,
+                     pair_table};
+}
+
+INLINE weight_blocks own_blocks(local const char *buffer, int span, const decoder *d)
+{
+    local const char *record = buffer + RECORDS_AT + (own_panel() * SPANS + span) * RECORD_BYTES;
+    const uint four = own_column() / 4;
+    stored_blocks stored = {((local const VECTOR(SCALE_T, 4) *)record)[four]};
+    if (STORES_OFFSETS) stored.offsets = ((local const VECTOR(SCALE_T, 4) *)(record + OFFSETS_AT))[four];
+    if (STORES_ZEROS) stored.zeros = ((local const VECTOR(ZERO_T, 4) *)(record + ZEROS_AT))[four];
+    const weight_blocks blocks = decode_blocks(stored, d->w.layout);
+    return (weight_blocks){OWN_COLUMNS(blocks.scales), OWN_COLUMNS(blocks.offsets),
+                           OWN_COLUMNS(blocks.zeros)};
+}
+
+/* The first of a lane's terms in the half of a fragment that starts at `term`. */
+INLINE uint own_term(int term)
+{
+    const uint lane = get_local_id(0) % 4;
+    return TAKES_RUNS ? term / 32 * 32 + 8 * lane + term % 32 / 4 : term + 2 * lane;
+}
+
+#if A_IS_CODES
+/* Four terms as bytes, less their zero points. activations.cl puts the rows' codes in the order that this
+ * gives. */
+INLINE uint4 decode_half(local const char *buffer, int term, const weight_blocks *blocks, const decoder *d)
+{
+    const uint4 words = own_words(buffer, own_term(term) / WORD_TERMS);
+    const uint4 codes = CODE_BITS == 4 ? words >> term % 32 / 4 & 0x0F0F0F0Fu : words;
+    return LEVELS == LEVELS_ARE_FLOATS ? codes : (codes + (0x80 - blocks->zeros) * 0x01010101u) ^ 0x80808080u;
+}
+#else
+/* Four floats, each twice in a register, as a leading part and what that leaves. */
+typedef struct {
+    uint4 leading, rest;
+} doubled_floats;
+
+INLINE doubled_floats double_up(float4 x)
+{
+    const VECTOR(A_T, 8) leading = NARROW(A_T, 8, x.xxyyzzww);
+    const float4 rest = x - WIDEN(A_T, float, 4, leading.even);
+    return (doubled_floats){as_uint4(leading), as_uint4(NARROW(A_T, 8, rest.xxyyzzww))};
+}
+
+/* The weights, rounded to A's type much as if they had been dequantized in float32 first. */
+INLINE uint scale_pair(uint levels, uint scale, uint scale_rest, uint offset, uint offset_rest)
+{
+    const uint nothing = 0x80008000u;
+    if (SCALE_PARTS == 1) return fma_pairs(levels, scale, ADDS_OFFSETS ? offset : nothing);
+    if (!ADDS_OFFSETS) return fma_pairs(levels, scale, fma_pairs(levels, scale_rest, nothing));
+    return fma_pairs(fma_pairs(levels, scale, offset), POWERS_OF_TWO(0),
+                     fma_pairs(levels, scale_rest, offset_rest));
+}
+#define SCALE_PAIR(column)                                                                                   \
+    scale_pair(levels.column, scales.leading.column, scales.rest.column, offsets.leading.column,             \
+               offsets.rest.column)
+
+INLINE uint4 decode_half(local const char *buffer, int term, const weight_blocks *blocks, const decoder *d)
+{
+    const uint first = own_term(term), pair = (TAKES_RUNS ? term % 32 / 4 : first) % WORD_TERMS / 2;
+    const uint4 words = own_words(buffer, first / WORD_TERMS), shifted = words >> term_shift(2 * pair);
+    const weight_blocks scaled = {blocks->scales * d->column_factors, blocks->offsets * d->column_factors,
+                                  blocks->zeros};
+#if !SCALES_SUMS && !SCALE_PARTS
+    float8 weights;
+    weights.even = term_weights(shifted, 0, scaled, d->w.book);
+    weights.odd = term_weights(shifted, 1, scaled, d->w.book);
+    return as_uint4(NARROW(A_T, 8, weights));
+#else
+    /* Only a table takes a pair that is not known when this is compiled. */
+    const bool picks_pair = TABLE_COPIES || TAKES_RUNS;
+    const uint4 levels = level_pairs(picks_pair ? words : shifted, picks_pair ? pair : 0, blocks->zeros,
+                                     d->w.book, d->pair_table);
+    if (SCALES_SUMS) return levels;
+    const doubled_floats scales = double_up(scaled.scales), offsets = double_up(scaled.offsets);
+    return (uint4)(SCALE_PAIR(x), SCALE_PAIR(y), SCALE_PAIR(z), SCALE_PAIR(w));
+#endif
+}
+#endif
+
+/* The fragments of the 32 bytes of K from `term` on. */
+INLINE void decode_fragments(uint4 fragments[2], local const char *buffer, int term,
+                             const weight_blocks *blocks, const decoder *d)
+{
+    const uint4 first = decode_half(buffer, term, blocks, d),
+                second = decode_half(buffer, term + FRAGMENT_TERMS / 2, blocks, d);
+    fragments[0] = (uint4)(first.lo, second.lo);
+    fragments[1] = (uint4)(first.hi, second.hi);
+}
