@@ -78,8 +78,8 @@ def ordinary_gpus() -> None:
     def layers(shape: Shape) -> Contenders:
         rows = min(shape.m, 8)
         few = shape.m <= 64
-        decoding = [f"weights_{rows}x256", "tiled_16x128x16"] if few else TILES
-        dots = [f"dots_{rows}x256" if few else "dots_tiled_128x64", "dots_tiled_64x64"]
+        decoding = [f"w4a16_gemv_{rows}x256", "tiled_16x128x16"] if few else TILES
+        dots = [f"w4a8_gemv_{rows}x256" if few else "w4a8_tiled_128x64", "w4a8_tiled_64x64"]
         return {
             "float32": _product(shape, "float32", ["tiled_16x128x16"] if few else TILES),
             "4 bits": _layer(shape, w, decoding),

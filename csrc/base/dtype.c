@@ -13,7 +13,7 @@
      .least = (smallest), .largest = (greatest), .last_code = (last), __VA_ARGS__}
 #define MINIFLOAT(title, width, stem, significant, smallest, greatest, last, ...) \
     FLOAT(title, width, stem "bits", significant, smallest, greatest, last, .decoder = "formats/" stem ".cl", \
-          .is_small_float = true, .arithmetic[CLG_HIGHEST] = CLG_MINIFLOAT, .sum = CLG_FLOAT32, __VA_ARGS__)
+          .is_small_float = true, .arithmetic[CLG_HIGHEST] = CLG_MINIFLOAT, .accumulator = CLG_FLOAT32, __VA_ARGS__)
 #define FP8_CORE(ptx) .arithmetic[CLG_FAST] = CLG_FP8_CORE, .in_ptx = (ptx)
 
 static const clg_traits dtypes[] = {
@@ -24,24 +24,24 @@ static const clg_traits dtypes[] = {
     [CLG_COMPLEX128] = {.name = "complex128", .kind = CLG_KIND_COMPLEX, .bits = 128, .part = CLG_FLOAT64},
 
     /* Sums are unsigned, so that they wrap. Signed integers of over 8 bits are multiplied as unsigned ones. */
-    [CLG_UINT8] = INTEGER("uint8", UNSIGNED, 8, "uchar", .arithmetic = {CLG_INTEGER_8}, .sum = CLG_UINT32, .in_ptx = "u8"),
-    [CLG_INT8] = INTEGER("int8", SIGNED, 8, "char", .arithmetic = {CLG_INTEGER_8}, .sum = CLG_UINT32, .in_ptx = "s8"),
-    [CLG_UINT16] = INTEGER("uint16", UNSIGNED, 16, "ushort", .arithmetic = {CLG_INTEGER_32}, .sum = CLG_UINT32),
+    [CLG_UINT8] = INTEGER("uint8", UNSIGNED, 8, "uchar", .arithmetic = {CLG_INTEGER_8}, .accumulator = CLG_UINT32, .in_ptx = "u8"),
+    [CLG_INT8] = INTEGER("int8", SIGNED, 8, "char", .arithmetic = {CLG_INTEGER_8}, .accumulator = CLG_UINT32, .in_ptx = "s8"),
+    [CLG_UINT16] = INTEGER("uint16", UNSIGNED, 16, "ushort", .arithmetic = {CLG_INTEGER_32}, .accumulator = CLG_UINT32),
     [CLG_INT16] = INTEGER("int16", SIGNED, 16, "short", ),
-    [CLG_UINT32] = INTEGER("uint32", UNSIGNED, 32, "uint", .arithmetic = {CLG_INTEGER_32}, .sum = CLG_UINT32),
+    [CLG_UINT32] = INTEGER("uint32", UNSIGNED, 32, "uint", .arithmetic = {CLG_INTEGER_32}, .accumulator = CLG_UINT32),
     [CLG_INT32] = INTEGER("int32", SIGNED, 32, "int", ),
-    [CLG_UINT64] = INTEGER("uint64", UNSIGNED, 64, "ulong", .arithmetic = {CLG_INTEGER_64}, .sum = CLG_UINT64),
+    [CLG_UINT64] = INTEGER("uint64", UNSIGNED, 64, "ulong", .arithmetic = {CLG_INTEGER_64}, .accumulator = CLG_UINT64),
     [CLG_INT64] = INTEGER("int64", SIGNED, 64, "long", ),
 
     [CLG_FLOAT16] = FLOAT("float16", 16, "halfbits", 11, 0x1p-24, 65504, 0x7C00, .decoder = "formats/half.cl",
-                          .arithmetic = {CLG_HALF}, .sum = CLG_FLOAT32, .is_result = true, .in_ptx = "f16"),
+                          .arithmetic = {CLG_HALF}, .accumulator = CLG_FLOAT32, .is_result = true, .in_ptx = "f16"),
     [CLG_FLOAT32] = FLOAT("float32", 32, "float", 24, 0x1p-149, FLT_MAX, 0x7F800000,
-                          .arithmetic = {CLG_SINGLE, CLG_TF32X3, CLG_TF32}, .sum = CLG_FLOAT32, .is_result = true,
+                          .arithmetic = {CLG_SINGLE, CLG_3XTF32, CLG_TF32}, .accumulator = CLG_FLOAT32, .is_result = true,
                           .in_ptx = "tf32"),
     [CLG_FLOAT64] = FLOAT("float64", 64, "double", 53, 0x1p-1074, DBL_MAX, 0x7FF0000000000000,
-                          .arithmetic = {CLG_DOUBLE}, .sum = CLG_FLOAT64, .is_result = true),
+                          .arithmetic = {CLG_DOUBLE}, .accumulator = CLG_FLOAT64, .is_result = true),
     [CLG_BFLOAT16] = FLOAT("bfloat16", 16, "bf16bits", 8, 0x1p-133, 0x1.FEp127, 0x7F80, .decoder = "formats/bf16.cl",
-                           .is_small_float = true, .arithmetic = {CLG_HALF}, .sum = CLG_FLOAT32, .is_result = true,
+                           .is_small_float = true, .arithmetic = {CLG_HALF}, .accumulator = CLG_FLOAT32, .is_result = true,
                            .in_ptx = "bf16"),
 
     [CLG_FLOAT8_E4M3FN] = MINIFLOAT("float8_e4m3fn", 8, "e4m3", 4, 0x1p-9, 448, 0x7E, FP8_CORE("e4m3")),

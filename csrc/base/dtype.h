@@ -23,7 +23,7 @@ enum {
     CLG_SINGLE = 8,
     CLG_DOUBLE = 16,
     CLG_TF32 = 32,        /* float32, truncated */
-    CLG_TF32X3 = 64,      /* float32 as three TF32 products */
+    CLG_3XTF32 = 64,      /* float32 as three TF32 products */
     CLG_FP8_CORE = 128,   /* on FP8 tensor cores, whose sums are shorter than float32 */
     CLG_INTEGER_32 = 256, /* modulo 2^32, where the sign makes no difference */
     CLG_INTEGER_64 = 512,
@@ -48,7 +48,7 @@ typedef struct {
     /* The rest is for dtypes that are multiplied as they are. */
     bool is_result;                    /* a float product can be rounded to it */
     unsigned arithmetic[CLG_FAST + 1]; /* what each precision allows besides the more exact ones */
-    clg_dtype sum;
+    clg_dtype accumulator;
     const char *in_ptx; /* as an operand of NVIDIA's tensor cores */
 } clg_traits;
 

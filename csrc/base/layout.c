@@ -10,11 +10,11 @@ enum { MAX_BLOCK_SIDE = 1 << 16 };
 clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs)
 {
     const int rank = info->rank;
-    if (rank < 2) return (clg_matrix_shape){.matrices = 1, .lines = 1, .depth = rank ? info->shape[0] : 1};
+    if (rank < 2) return (clg_matrix_shape){.matrices = 1, .size_mn = 1, .size_k = rank ? info->shape[0] : 1};
     clg_matrix_shape shape = {.batch_rank = rank - 2,
                               .matrices = 1,
-                              .lines = info->shape[is_rhs ? rank - 1 : rank - 2],
-                              .depth = info->shape[is_rhs ? rank - 2 : rank - 1]};
+                              .size_mn = info->shape[is_rhs ? rank - 1 : rank - 2],
+                              .size_k = info->shape[is_rhs ? rank - 2 : rank - 1]};
     for (int d = 0; d < shape.batch_rank; d++) shape.matrices = clg_mul(shape.matrices, info->shape[d]);
     return shape;
 }
@@ -93,41 +93,41 @@ bool clg_layouts_match(const clg_layout *a, const clg_layout *b)
            placement_flags(a) == placement_flags(b);
 }
 
-int64_t clg_layout_strips(const clg_layout *layout, int64_t lines)
+int64_t clg_layout_strips(const clg_layout *layout, int64_t size_mn)
 {
-    return clg_ceil_div(lines, (int64_t)layout->width * layout->group);
+    return clg_ceil_div(size_mn, (int64_t)layout->width * layout->group);
 }
 
-matrix_layout clg_layout_strides(const clg_layout *layout, int64_t depth)
+matrix_layout clg_layout_strides(const clg_layout *layout, int64_t size_k)
 {
     const int64_t block = (int64_t)layout->width * layout->depth;
     const int64_t run = depth_is_fastest(layout) ? layout->depth : layout->width;
     const int64_t between_runs = layout->interleave ? run * layout->group : run;
     matrix_layout strides = {
         .member_stride = layout->interleave ? run : block,
-        .line_stride = depth_is_fastest(layout) ? between_runs : 1,
-        .depth_stride = depth_is_fastest(layout) ? 1 : between_runs,
+        .mn_stride = depth_is_fastest(layout) ? between_runs : 1,
+        .k_stride = depth_is_fastest(layout) ? 1 : between_runs,
         .block_stride = block * layout->group * (layout->private_flags & LAYOUT_TF32_PAIRS ? 2 : 1),
         .width = layout->width,
         .depth = layout->depth,
         .group = layout->group,
         .flags = placement_flags(layout),
     };
-    strides.strip_stride = clg_mul(clg_ceil_div(depth, layout->depth), strides.block_stride);
+    strides.strip_stride = clg_mul(clg_ceil_div(size_k, layout->depth), strides.block_stride);
     return strides;
 }
 
-int64_t clg_layout_elements(const clg_layout *layout, int64_t lines, int64_t depth)
+int64_t clg_layout_elements(const clg_layout *layout, int64_t size_mn, int64_t size_k)
 {
-    return clg_mul(clg_layout_strips(layout, lines), clg_layout_strides(layout, depth).strip_stride);
+    return clg_mul(clg_layout_strips(layout, size_mn), clg_layout_strides(layout, size_k).strip_stride);
 }
 
-int64_t clg_sums_stride(int64_t lines) { return clg_round_up(lines, COLUMN_PADDING) + COLUMN_PADDING; }
+int64_t clg_sums_stride(int64_t size_mn) { return clg_round_up(size_mn, COLUMN_PADDING) + COLUMN_PADDING; }
 
 int64_t clg_sums_offset_bytes(const clg_tensor_info *info)
 {
     const clg_matrix_shape shape = clg_matrix_shape_of(info, true);
     const int64_t elements =
-        clg_mul(shape.matrices, clg_layout_elements(&info->layout, shape.lines, shape.depth));
+        clg_mul(shape.matrices, clg_layout_elements(&info->layout, shape.size_mn, shape.size_k));
     return clg_round_up(clg_mul(elements, clg_item_bytes(info->dtype)), SUMS_ALIGNMENT_BYTES);
 }

@@ -14,7 +14,7 @@
 /* A tensor seen as a batch of matrices. One dimension is a single line. */
 typedef struct {
     int batch_rank;
-    int64_t matrices, lines, depth;
+    int64_t matrices, size_mn, size_k;
 } clg_matrix_shape;
 clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs);
 
@@ -28,13 +28,13 @@ clg_status clg_layout_check(const clg_layout *layout, clg_dtype dtype, const cha
 /* Whether both put every element in the same place. */
 bool clg_layouts_match(const clg_layout *a, const clg_layout *b);
 
-int64_t clg_layout_strips(const clg_layout *layout, int64_t lines);
-matrix_layout clg_layout_strides(const clg_layout *layout, int64_t depth);
+int64_t clg_layout_strips(const clg_layout *layout, int64_t size_mn);
+matrix_layout clg_layout_strides(const clg_layout *layout, int64_t size_k);
 /* Of one matrix, padding included. */
-int64_t clg_layout_elements(const clg_layout *layout, int64_t lines, int64_t depth);
+int64_t clg_layout_elements(const clg_layout *layout, int64_t size_mn, int64_t size_k);
 
 /* The int32 values from one matrix's line sums to the next's. */
-int64_t clg_sums_stride(int64_t lines);
+int64_t clg_sums_stride(int64_t size_mn);
 /* Where the column sums of a prepared tensor start. */
 int64_t clg_sums_offset_bytes(const clg_tensor_info *info);
 

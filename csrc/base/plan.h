@@ -42,7 +42,7 @@ typedef union {
     cast_params cast;
     weights_params weights;
     convert_params convert;
-    rows_params rows;
+    activations_params activations;
     topk_params topk;
     move_params move;
     range_params range;
@@ -68,7 +68,7 @@ typedef struct {
     bool is_divisible;     /* ranges of its work-groups can be launched apart */
     bool is_uneven;        /* rough_ns is its worst case, which any of those ranges may meet */
     size_t first_group_at; /* the offset in `params` of the int that says where such a range starts */
-    bool takes_ticket;     /* in matmul.ticket */
+    bool takes_epoch;      /* in matmul.epoch */
 } clg_launch;
 
 typedef struct {

@@ -36,7 +36,7 @@ typedef struct {
     int64_t max_m, max_n, max_multiplies;
     int max_n_per_unit;       /* columns for each compute unit */
     bool scales_seldom;       /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
-    bool only_patches;        /* of a convolution */
+    bool only_im2col;         /* of a convolution */
     bool only_with_gpu_dot4;  /* a GPU that has an instruction for dot4.cl */
     bool only_light_epilogue; /* unlike the bounds above, this keeps no rule from competing */
     unsigned arithmetic;
@@ -74,13 +74,13 @@ typedef struct {
 /* For few rows and quantized weights, on any GPU. With more than `most_rows`, tiles win by decoding
  * less often. Larger work-groups keep enough loads in flight where each unit has few panels.
  */
-#define CLG_WEIGHTS_RULES(most_rows)                                                                         \
-    {TIMED("weights_1x512", CLG_ORDINARY, 2, 33, 45, 500), .max_m = 1, .max_n_per_unit = 64},                \
-        {TIMED("weights_1x256", CLG_ORDINARY, 4, 33, 78, 300), .max_m = 1},                                  \
-        {TIMED("weights_4x512", CLG_ORDINARY, 2, 58, 58, 500), .max_m = 4, .max_n_per_unit = 64},            \
-        {TIMED("weights_4x256", CLG_ORDINARY, 4, 58, 80, 600), .max_m = 4},                                  \
+#define CLG_W4A16_GEMV_RULES(most_rows)                                                                      \
+    {TIMED("w4a16_gemv_1x512", CLG_ORDINARY, 2, 33, 45, 500), .max_m = 1, .max_n_per_unit = 64},             \
+        {TIMED("w4a16_gemv_1x256", CLG_ORDINARY, 4, 33, 78, 300), .max_m = 1},                               \
+        {TIMED("w4a16_gemv_4x512", CLG_ORDINARY, 2, 58, 58, 500), .max_m = 4, .max_n_per_unit = 64},         \
+        {TIMED("w4a16_gemv_4x256", CLG_ORDINARY, 4, 58, 80, 600), .max_m = 4},                               \
     {                                                                                                        \
-        TIMED("weights_8x256", CLG_ORDINARY, 2, 98, 98, 400), .max_m = (most_rows)                           \
+        TIMED("w4a16_gemv_8x256", CLG_ORDINARY, 2, 98, 98, 400), .max_m = (most_rows)                        \
     }
 
 extern const clg_target clg_generic_target, clg_cpu_target, clg_nvidia_target, clg_turing_target;

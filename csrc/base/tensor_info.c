@@ -23,15 +23,15 @@ clg_tensor_info clg_tensor_storage(const clg_tensor_info *info)
     if (layout->kind == CLG_PLAIN) return *info;
     const clg_matrix_shape matrix = clg_matrix_shape_of(info, layout->kind != CLG_LHS_BLOCKS);
     if (layout->kind == CLG_PREPARED) {
-        const int64_t sums = clg_mul(matrix.matrices, clg_sums_stride(matrix.lines));
+        const int64_t sums = clg_mul(matrix.matrices, clg_sums_stride(matrix.size_mn));
         const int64_t sums_bytes =
             layout->private_flags & CLG_LAYOUT_HAS_SUMS ? clg_mul(sums, sizeof(int32_t)) : 0;
         const int64_t bytes = clg_add(clg_sums_offset_bytes(info), sums_bytes);
         return clg_tensor_dense(CLG_UINT8, 1, &bytes);
     }
     clg_tensor_info storage = *info;
-    storage.shape[matrix.batch_rank] = clg_layout_strips(layout, matrix.lines);
-    storage.shape[matrix.batch_rank + 1] = clg_layout_strides(layout, matrix.depth).strip_stride;
+    storage.shape[matrix.batch_rank] = clg_layout_strips(layout, matrix.size_mn);
+    storage.shape[matrix.batch_rank + 1] = clg_layout_strides(layout, matrix.size_k).strip_stride;
     return clg_tensor_dense(info->dtype, matrix.batch_rank + 2, storage.shape);
 }
 

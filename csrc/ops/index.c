@@ -200,20 +200,20 @@ static clg_status add_pieces(clg_index *index, const clg_vectors *vectors, const
 static clg_status check_alike(const clg_store *held, const clg_store *added, clg_error *err)
 {
     const clg_format *a = &held->format, *b = &added->format;
-    if (added->depth != held->depth)
+    if (added->size_k != held->size_k)
         return clg_fail(err, CLG_INVALID, "vectors has %" PRId64 " columns, but the index has %" PRId64,
-                        added->depth, held->depth);
+                        added->size_k, held->size_k);
     if (added->dtype != held->dtype || added->is_plain != held->is_plain)
         return clg_fail(err, CLG_INVALID_TYPE,
                         "vectors is %s%s, but the index holds %s%s; convert them first",
                         added->is_plain ? "" : "quantized ", clg_dtype_name(added->dtype),
                         held->is_plain ? "" : "quantized ", clg_dtype_name(held->dtype));
     if (held->is_plain) return CLG_OK;
-    if (clg_format_bits(a) != clg_format_bits(b) || held->block_terms != added->block_terms)
+    if (clg_format_bits(a) != clg_format_bits(b) || held->block_k != added->block_k)
         return clg_fail(err, CLG_INVALID,
                         "vectors has %d bits and a scale for every %" PRId64
                         " terms, but the index has %d bits and a scale for every %" PRId64,
-                        clg_format_bits(b), added->block_terms, clg_format_bits(a), held->block_terms);
+                        clg_format_bits(b), added->block_k, clg_format_bits(a), held->block_k);
     if (!a->codebook != !b->codebook ||
         (a->codebook && (a->codebook_size != b->codebook_size ||
                          memcmp(a->codebook, b->codebook, (size_t)a->codebook_size * sizeof(float)) != 0)))
@@ -260,7 +260,7 @@ clg_status clg_index_read(const clg_index *index, int64_t first, int64_t count, 
         if (desc.count)
             CLG_TRY(run_once(index->ctx, &clg_store_read_planner, &desc,
                              (clg_run_args){.a = segment->memory, .dst = dst}, (clg_parameters){0}, err));
-        dst = clg_span_after(dst, desc.count * store->depth * clg_item_bytes(store->dtype));
+        dst = clg_span_after(dst, desc.count * store->size_k * clg_item_bytes(store->dtype));
         first = clg_max(first - store->count, 0), count -= desc.count;
     }
     return CLG_OK;

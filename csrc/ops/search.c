@@ -26,10 +26,10 @@ static clg_status check(const clg_index *index, const clg_search_desc *desc, clg
         return clg_fail(err, CLG_INVALID_TYPE, "queries is %s, but must hold real numbers",
                         clg_dtype_name(queries->dtype));
     CLG_TRY(clg_check_device_has(&facts, queries->dtype, "queries", err));
-    if (queries->rank < 1 || queries->rank > 2 || queries->shape[queries->rank - 1] != index->first.depth)
+    if (queries->rank < 1 || queries->rank > 2 || queries->shape[queries->rank - 1] != index->first.size_k)
         return clg_fail(err, CLG_INVALID,
                         "queries has shape %s, but must be (%" PRId64 ",) or (m, %" PRId64 ")",
-                        CLG_SHAPE(queries), index->first.depth, index->first.depth);
+                        CLG_SHAPE(queries), index->first.size_k, index->first.size_k);
     if (desc->k < 0 || desc->k > index->count)
         return clg_fail(err, CLG_INVALID,
                         "k is %" PRId64 ", but must be from 0 to %" PRId64 ", the number of vectors", desc->k,
@@ -53,7 +53,7 @@ static clg_search_step_desc describe_step(const clg_search *search, const clg_st
         .store = store,
         .queries = {.dtype = queries->dtype,
                     .rank = 2,
-                    .shape = {rows, store->depth},
+                    .shape = {rows, store->size_k},
                     .strides_bytes = {stride_bytes, queries->strides_bytes[queries->rank - 1]}},
         .queries_are_aligned = search->is_aligned && stays_aligned,
         .k = search->desc.k,

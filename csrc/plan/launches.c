@@ -35,15 +35,15 @@ static clg_status limit_launch(const clg_plan *plan, const clg_device_facts *fac
     const int units = facts->info.compute_units;
     const double all_ns = launch->rough_ns ? (double)launch->rough_ns * units : serving_ns(plan, launch);
     const double group_ns = all_ns / (double)launch->groups;
-    const int64_t least_turns = launch->is_divisible ? 1 : clg_ceil_div(launch->groups, units);
-    const double least_ns = group_ns * (double)least_turns;
+    const int64_t least_waves = launch->is_divisible ? 1 : clg_ceil_div(launch->groups, units);
+    const double least_ns = group_ns * (double)least_waves;
     if (launch->rough_ns && least_ns > LONGEST_LAUNCH_NS)
         return clg_fail(err, CLG_INVALID,
                         "the work cannot be cut into launches of less than about %.1f s, and the system may "
                         "reset %s after 2 s; pass less at a time",
                         least_ns / 1e9, facts->info.name);
-    const int64_t turns = clg_max((int64_t)(CLG_WATCHED_LAUNCH_NS / group_ns), least_turns);
-    launch->most_groups = clg_min(launch->most_groups, clg_mul(turns, units));
+    const int64_t waves = clg_max((int64_t)(CLG_WATCHED_LAUNCH_NS / group_ns), least_waves);
+    launch->most_groups = clg_min(launch->most_groups, clg_mul(waves, units));
     return CLG_OK;
 }
 

@@ -127,7 +127,7 @@ static clg_status check_spans(const clg_operator *op, clg_span spans[CLG_SLOT_CO
 }
 
 /* A number that no earlier launch, of any process, has left in memory. The factor sets it apart from data. */
-static clg_long new_ticket(void)
+static clg_long new_epoch(void)
 {
     static atomic_ullong issued;
     return (clg_long)(((uint64_t)clg_now_ns() + atomic_fetch_add(&issued, 1)) * 0x9E3779B97F4A7C15U);
@@ -143,7 +143,7 @@ static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *d
     clg_params params = launch->params;
     if (launch->is_divisible)
         memcpy((char *)&params + launch->first_group_at, &(int){(int)first}, sizeof(int));
-    if (launch->takes_ticket) params.matmul.ticket = new_ticket();
+    if (launch->takes_epoch) params.matmul.epoch = new_epoch();
     for (int i = 0; i < launch->buffer_count; i++) {
         const clg_span *span = &spans[launch->buffers[i].slot];
         params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;

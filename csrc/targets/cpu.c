@@ -3,7 +3,7 @@
 #include "base/target.h"
 
 /* clang-format off */
-#define ONE_ROW(name) {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}
+#define GEMV(name) {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 1}
 #define FEW_ROWS(name) \
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_m = 4}, \
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY, .max_m = 4}
@@ -14,21 +14,21 @@
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_n = 48}, \
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
-#define WEIGHTS(bits) \
-    ONE_ROW("weights" #bits "_1"), {.variant = "weights" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 4}
-#define DOTS(stem) ONE_ROW(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
+#define W4A16(bits) \
+    GEMV("w4a16_gemv" #bits "_1"), {.variant = "w4a16_gemv" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 4}
+#define W4A8(stem) GEMV(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
-    ONE_ROW("dots_vnni512_1"), {.variant = "dots_vnni512_4", .arithmetic = CLG_SINGLE, .max_m = 16},
-    {.variant = "dots_vnni512_6", .arithmetic = CLG_SINGLE},
-    DOTS("dots512"), DOTS("dots_vnni256"), DOTS("dots256"),
+    GEMV("w4a8_vnni512_1"), {.variant = "w4a8_vnni512_4", .arithmetic = CLG_SINGLE, .max_m = 16},
+    {.variant = "w4a8_vnni512_6", .arithmetic = CLG_SINGLE},
+    W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"),
     /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
-    WEIGHTS(512), WEIGHTS(256), WEIGHTS(128),
-    ONE_ROW("cpu512_1"), ONE_ROW("vnni512_1_packed"), ONE_ROW("cpu512_1_packed"),
+    W4A16(512), W4A16(256), W4A16(128),
+    GEMV("cpu512_1"), GEMV("vnni512_1_packed"), GEMV("cpu512_1_packed"),
     FEW_ROWS("vnni512_12"), MANY_ROWS("amx512_32"), MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
-    ONE_ROW("cpu256_1"), ONE_ROW("vnni256_1_packed"), ONE_ROW("cpu256_1_packed"),
+    GEMV("cpu256_1"), GEMV("vnni256_1_packed"), GEMV("cpu256_1_packed"),
     MANY_ROWS("vnni256_6"), MANY_ROWS("cpu256_6"),
-    ONE_ROW("cpu128_1"), ONE_ROW("cpu128_1_packed"), MANY_ROWS("cpu128_6"),
+    GEMV("cpu128_1"), GEMV("cpu128_1_packed"), MANY_ROWS("cpu128_6"),
     {0},
 };
 /* clang-format on */

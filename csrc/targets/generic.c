@@ -17,18 +17,18 @@
 
 static const clg_rule rules[] = {
     /* The timings of these are those of their twins for floats, scaled by their counts of instructions. */
-    {TIMED("dots_1x256", CLG_SINGLE, 4, 20, 60, 300), .max_m = 1, .only_with_gpu_dot4 = true},
-    {TIMED("dots_4x256", CLG_SINGLE, 4, 30, 60, 600), .max_m = 4, .only_with_gpu_dot4 = true},
-    {TIMED("dots_8x256", CLG_SINGLE, 2, 55, 70, 400), .max_m = 32, .only_with_gpu_dot4 = true},
-    {TIMED("dots_tiled_128x64", CLG_SINGLE, 2, 950, 1100, 300), .only_with_gpu_dot4 = true},
-    {TIMED("dots_tiled_64x64", CLG_SINGLE, 4, 540, 650, 450), .only_with_gpu_dot4 = true},
+    {TIMED("w4a8_gemv_1x256", CLG_SINGLE, 4, 20, 60, 300), .max_m = 1, .only_with_gpu_dot4 = true},
+    {TIMED("w4a8_gemv_4x256", CLG_SINGLE, 4, 30, 60, 600), .max_m = 4, .only_with_gpu_dot4 = true},
+    {TIMED("w4a8_gemv_8x256", CLG_SINGLE, 2, 55, 70, 400), .max_m = 32, .only_with_gpu_dot4 = true},
+    {TIMED("w4a8_tiled_128x64", CLG_SINGLE, 2, 950, 1100, 300), .only_with_gpu_dot4 = true},
+    {TIMED("w4a8_tiled_64x64", CLG_SINGLE, 4, 540, 650, 450), .only_with_gpu_dot4 = true},
 
-    CLG_WEIGHTS_RULES(64),
-    {.variant = "weights128_1", .arithmetic = CLG_ORDINARY, .max_m = 1},
-    {.variant = "weights128_4", .arithmetic = CLG_ORDINARY, .max_m = 64},
+    CLG_W4A16_GEMV_RULES(64),
+    {.variant = "w4a16_gemv128_1", .arithmetic = CLG_ORDINARY, .max_m = 1},
+    {.variant = "w4a16_gemv128_4", .arithmetic = CLG_ORDINARY, .max_m = 64},
     TILED_RULES(""),
     TILED_RULES("_packed"),
-    {.variant = "weights128_4", .arithmetic = CLG_ORDINARY},
+    {.variant = "w4a16_gemv128_4", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4_packed", .arithmetic = CLG_ORDINARY},
     {.variant = "blocks_4x8x4_both_packed", .arithmetic = CLG_ORDINARY},

@@ -4,10 +4,10 @@
 
 #define BYTES (CLG_INTEGER_8 | CLG_FP8_CORE)
 /* clang-format off */
-#define DOUBLES_RULES(suffix) \
-    {TIMED("mma_doubles_128x64" suffix, CLG_DOUBLE, 2, 640, 860, 2500)}, \
-    {TIMED("mma_doubles_64x64" suffix, CLG_DOUBLE, 3, 350, 520, 1000)}, \
-    {TIMED("mma_doubles_32x32" suffix, CLG_DOUBLE, 6, 142, 330, 800)}
+#define FP64_RULES(suffix) \
+    {TIMED("mma_fp64_128x64" suffix, CLG_DOUBLE, 2, 640, 860, 2500)}, \
+    {TIMED("mma_fp64_64x64" suffix, CLG_DOUBLE, 3, 350, 520, 1000)}, \
+    {TIMED("mma_fp64_32x32" suffix, CLG_DOUBLE, 6, 142, 330, 800)}
 #define WGMMA_RULES(prefix, types) \
     {TIMED(prefix "128x256", types, 1, 590, 590, 895)}, \
     {TIMED(prefix "128x192", types, 1, 453, 453, 660)}, \
@@ -15,53 +15,53 @@
     {TIMED(prefix "64x128", types, 1, 230, 230, 284)}, \
     {TIMED(prefix "64x64", types, 2, 163, 225, 144)}
 /* Gathering the patches sets the pace of all but the widest tile. */
-#define PATCH_RULES(prefix, types) \
-    {TIMED(prefix "128x256", types, 1, 650, 650, 3500), .only_patches = true}, \
-    {TIMED(prefix "128x128", types, 1, 440, 440, 1100), .only_patches = true}, \
-    {TIMED(prefix "64x128", types, 2, 220, 420, 600), .only_patches = true}, \
-    {TIMED(prefix "64x64", types, 2, 180, 350, 250), .only_patches = true}
+#define IM2COL_RULES(prefix, types) \
+    {TIMED(prefix "128x256", types, 1, 650, 650, 3500), .only_im2col = true}, \
+    {TIMED(prefix "128x128", types, 1, 440, 440, 1100), .only_im2col = true}, \
+    {TIMED(prefix "64x128", types, 2, 220, 420, 600), .only_im2col = true}, \
+    {TIMED(prefix "64x64", types, 2, 180, 350, 250), .only_im2col = true}
 /* clang-format on */
 
 static const clg_rule rules[] = {
-    {TIMED("weights_stream_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
-    {TIMED("weights_stream_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8, .scales_seldom = true},
-    {TIMED("weights_mma_16x128", CLG_HALF, 2, 320, 320, 2000), .max_m = 8, .scales_seldom = true},
-    {TIMED("weights_stream_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
-    {TIMED("weights_mma_16x128", CLG_HALF, 2, 320, 320, 2000)},
-    {TIMED("weights_mma_16x64", CLG_HALF, 1, 210, 210, 2000)},
-    {TIMED("weights_mma_16x32", CLG_HALF, 1, 180, 180, 2000)},
-    {TIMED("weights_mma_32x128", CLG_HALF, 1, 430, 430, 2300)},
-    {TIMED("weights_mma_32x32", CLG_HALF, 1, 255, 255, 2300)},
-    {TIMED("weights_mma_64x256", CLG_HALF, 1, 730, 730, 3000)},
-    {TIMED("weights_wgmma_64x64", CLG_HALF, 1, 360, 360, 3500)},
-    {TIMED("weights_wgmma_64x128", CLG_HALF, 1, 520, 520, 4000)},
-    {TIMED("weights_wgmma_128x64", CLG_HALF, 1, 500, 500, 4000)},
-    {TIMED("weights_wgmma_128x128", CLG_HALF, 1, 790, 790, 3500)},
-    {TIMED("weights_wgmma_256x128", CLG_HALF, 1, 1420, 1420, 3500)},
+    {TIMED("w4a16_mma_gemv_8x16", CLG_HALF, 2, 27, 44, 500), .max_m = 8, .max_n_per_unit = 64},
+    {TIMED("w4a16_mma_gemv_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8, .scales_seldom = true},
+    {TIMED("w4a16_mma_16x128", CLG_HALF, 2, 320, 320, 2000), .max_m = 8, .scales_seldom = true},
+    {TIMED("w4a16_mma_gemv_8x8", CLG_HALF, 4, 27, 85, 300), .max_m = 8},
+    {TIMED("w4a16_mma_16x128", CLG_HALF, 2, 320, 320, 2000)},
+    {TIMED("w4a16_mma_16x64", CLG_HALF, 1, 210, 210, 2000)},
+    {TIMED("w4a16_mma_16x32", CLG_HALF, 1, 180, 180, 2000)},
+    {TIMED("w4a16_mma_32x128", CLG_HALF, 1, 430, 430, 2300)},
+    {TIMED("w4a16_mma_32x32", CLG_HALF, 1, 255, 255, 2300)},
+    {TIMED("w4a16_mma_64x256", CLG_HALF, 1, 730, 730, 3000)},
+    {TIMED("w4a16_wgmma_64x64", CLG_HALF, 1, 360, 360, 3500)},
+    {TIMED("w4a16_wgmma_64x128", CLG_HALF, 1, 520, 520, 4000)},
+    {TIMED("w4a16_wgmma_128x64", CLG_HALF, 1, 500, 500, 4000)},
+    {TIMED("w4a16_wgmma_128x128", CLG_HALF, 1, 790, 790, 3500)},
+    {TIMED("w4a16_wgmma_256x128", CLG_HALF, 1, 1420, 1420, 3500)},
 
     /* A tile that has all the rows also quantizes them, which saves a launch. */
-    {TIMED("dots_wgmma_16x128", CLG_SINGLE, 1, 250, 250, 6000), .max_m = 16},
-    {TIMED("dots_wgmma_16x64", CLG_SINGLE, 1, 180, 180, 5000), .max_m = 16},
-    {TIMED("dots_wgmma_32x128", CLG_SINGLE, 1, 300, 300, 6000), .max_m = 64},
-    {TIMED("dots_wgmma_64x128", CLG_SINGLE, 1, 400, 400, 6000), .max_m = 64},
-    {TIMED("dots_wgmma_64x64", CLG_SINGLE, 1, 300, 300, 5000), .max_m = 64},
-    {TIMED("dots_wgmma_64x64", CLG_SINGLE, 1, 300, 300, 3000)},
-    {TIMED("dots_wgmma_64x128", CLG_SINGLE, 1, 400, 400, 3500)},
-    {TIMED("dots_wgmma_128x128", CLG_SINGLE, 1, 690, 690, 3000)},
-    {TIMED("dots_wgmma_256x128", CLG_SINGLE, 1, 1290, 1290, 3500)},
-    {TIMED("dots_mma_16x128", CLG_SINGLE, 1, 310, 310, 2000)},
-    {TIMED("dots_mma_64x256", CLG_SINGLE, 1, 1020, 1020, 3000)},
-    {TIMED("bytes_wgmma_16x128", BYTES, 1, 560, 560, 4000), .max_m = 128},
-    {TIMED("bytes_wgmma_16x64", BYTES, 1, 290, 290, 4000), .max_m = 128},
-    {TIMED("bytes_wgmma_64x128", BYTES, 1, 570, 570, 4500), .max_m = 128},
-    {TIMED("bytes_wgmma_64x64", BYTES, 1, 320, 320, 4500), .max_m = 128},
-    {TIMED("bytes_wgmma_128x128", BYTES, 1, 600, 600, 5000), .max_m = 128},
-    {TIMED("bytes_wgmma_128x64", BYTES, 1, 380, 380, 5000), .max_m = 128},
-    CLG_WEIGHTS_RULES(64),
+    {TIMED("w4a8_wgmma_16x128", CLG_SINGLE, 1, 250, 250, 6000), .max_m = 16},
+    {TIMED("w4a8_wgmma_16x64", CLG_SINGLE, 1, 180, 180, 5000), .max_m = 16},
+    {TIMED("w4a8_wgmma_32x128", CLG_SINGLE, 1, 300, 300, 6000), .max_m = 64},
+    {TIMED("w4a8_wgmma_64x128", CLG_SINGLE, 1, 400, 400, 6000), .max_m = 64},
+    {TIMED("w4a8_wgmma_64x64", CLG_SINGLE, 1, 300, 300, 5000), .max_m = 64},
+    {TIMED("w4a8_wgmma_64x64", CLG_SINGLE, 1, 300, 300, 3000)},
+    {TIMED("w4a8_wgmma_64x128", CLG_SINGLE, 1, 400, 400, 3500)},
+    {TIMED("w4a8_wgmma_128x128", CLG_SINGLE, 1, 690, 690, 3000)},
+    {TIMED("w4a8_wgmma_256x128", CLG_SINGLE, 1, 1290, 1290, 3500)},
+    {TIMED("w4a8_mma_16x128", CLG_SINGLE, 1, 310, 310, 2000)},
+    {TIMED("w4a8_mma_64x256", CLG_SINGLE, 1, 1020, 1020, 3000)},
+    {TIMED("w8a8_wgmma_16x128", BYTES, 1, 560, 560, 4000), .max_m = 128},
+    {TIMED("w8a8_wgmma_16x64", BYTES, 1, 290, 290, 4000), .max_m = 128},
+    {TIMED("w8a8_wgmma_64x128", BYTES, 1, 570, 570, 4500), .max_m = 128},
+    {TIMED("w8a8_wgmma_64x64", BYTES, 1, 320, 320, 4500), .max_m = 128},
+    {TIMED("w8a8_wgmma_128x128", BYTES, 1, 600, 600, 5000), .max_m = 128},
+    {TIMED("w8a8_wgmma_128x64", BYTES, 1, 380, 380, 5000), .max_m = 128},
+    CLG_W4A16_GEMV_RULES(64),
 
-    DOUBLES_RULES(""),
-    DOUBLES_RULES("_packed"),
-    PATCH_RULES("wgmma_native_", CLG_HALF),
+    FP64_RULES(""),
+    FP64_RULES("_packed"),
+    IM2COL_RULES("wgmma_native_", CLG_HALF),
     WGMMA_RULES("wgmma_native_", CLG_HALF),
 
     /* Where b is not packed yet, packing it takes longer than these products do without tensor cores. */
@@ -74,29 +74,29 @@ static const clg_rule rules[] = {
 
     /* Reading b sets the pace here, of which the estimate knows nothing. Over many columns, resident
      * work-groups read it faster. */
-    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 76},
+    {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 76},
 
-    PATCH_RULES("wgmma_", CLG_WGMMA),
+    IM2COL_RULES("wgmma_", CLG_WGMMA),
     WGMMA_RULES("wgmma_", CLG_WGMMA),
     {TIMED("wgmma_128x224", CLG_WGMMA, 1, 520, 520, 969)},
     {TIMED("wgmma_128x160", CLG_WGMMA, 1, 382, 382, 723)},
-    {TIMED("wgmma_turns_128x192", CLG_WGMMA, 1, 444, 444, 600), .only_light_epilogue = true},
-    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
+    {TIMED("wgmma_pingpong_128x192", CLG_WGMMA, 1, 444, 444, 600), .only_light_epilogue = true},
+    {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
 
     /* These split float32 in registers, so they read b in tiles of either kind, and only once. */
-    {TIMED("mma_split_16x128", CLG_TF32X3, 3, 345, 500, 800), .max_m = 64},
-    {TIMED("mma_split_64x64", CLG_TF32X3, 3, 590, 800, 800), .max_m = 64},
-    {TIMED("wgmma_split_128x128", CLG_TF32X3, 1, 1056, 1056, 2927)},
-    {TIMED("wgmma_split_64x64", CLG_TF32X3, 1, 551, 551, 8)},
+    {TIMED("mma_3xtf32_16x128", CLG_3XTF32, 3, 345, 500, 800), .max_m = 64},
+    {TIMED("mma_3xtf32_64x64", CLG_3XTF32, 3, 590, 800, 800), .max_m = 64},
+    {TIMED("wgmma_3xtf32_128x128", CLG_3XTF32, 1, 1056, 1056, 2927)},
+    {TIMED("wgmma_3xtf32_64x64", CLG_3XTF32, 1, 551, 551, 8)},
 
     {TIMED("mma_128x128", CLG_MMA, 2, 752, 1029, 2849)},
     {TIMED("mma_64x128", CLG_MMA, 6, 460, 670, 2012)},
     {TIMED("mma_64x64", CLG_MMA, 4, 293, 441, 3116)},
-    {TIMED("few_rows_16x32", CLG_MMA, 4, 86, 107, 764)},
-    {TIMED("mma_split_64x64", CLG_TF32X3, 3, 590, 800, 800)},
+    {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764)},
+    {TIMED("mma_3xtf32_64x64", CLG_3XTF32, 3, 590, 800, 800)},
 
     /* For weights that can neither be rounded nor expanded. */
-    {.variant = "weights_stream_8x8", .arithmetic = CLG_HALF},
+    {.variant = "w4a16_mma_gemv_8x8", .arithmetic = CLG_HALF},
     {0},
 };
 

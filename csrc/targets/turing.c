@@ -5,7 +5,7 @@
 #define TYPES (CLG_INTEGER_8 | CLG_HALF)
 
 static const clg_rule rules[] = {
-    CLG_WEIGHTS_RULES(8),
+    CLG_W4A16_GEMV_RULES(8),
     {TIMED("turing_128x128", TYPES, 2, 1200, 1600, 2800)},
     {TIMED("turing_64x64", TYPES, 4, 450, 800, 1200)},
     {TIMED("turing_32x64", TYPES, 4, 300, 700, 800)},

@@ -12,7 +12,7 @@
 #else
 /* PoCL's vload and vstore move a few elements at a time. A packed struct moves at once, at any address. */
 /* clang-format off */
-#define WHOLE(type, n, p) (((global struct __attribute__((packed)) { VECTOR(type, n) run; } *)(p))->run)
+#define WHOLE(type, n, p) (((global struct __attribute__((packed)) { VECTOR(type, n) vec; } *)(p))->vec)
 /* clang-format on */
 #define READ READ_VECTOR
 #endif

@@ -8,17 +8,16 @@
  *   q columns 2q and 2q + 1 of each 8; after the trade, four such pairs are 8 adjacent columns of the result.
  * - The 16-byte chunks of stored line r are XORed with r % 8, which spares local memory bank conflicts. */
 
-/* The line of a tensor-core tile that `line` trades places with. */
-INLINE uint traded_line(uint line) { return (line & ~30u) | (line >> 2 & 6) | (line << 2 & 24); }
+/* The line of a tensor-core tile that `mn` trades places with. */
+INLINE uint permuted_column(uint mn) { return (mn & ~30u) | (mn >> 2 & 6) | (mn << 2 & 24); }
 
-INLINE long layout_offset(const matrix_layout layout, uint line, uint k)
+INLINE long layout_offset(const matrix_layout layout, uint mn, uint k)
 {
     if (layout.flags & LAYOUT_SWIZZLED) {
-        line = traded_line(line);
-        k ^= line % 8 * (layout.depth / 8);
+        mn = permuted_column(mn);
+        k ^= mn % 8 * (layout.depth / 8);
     }
-    const uint width = layout.width, depth = layout.depth, group = layout.group, block = line / width;
+    const uint width = layout.width, depth = layout.depth, group = layout.group, block = mn / width;
     return block / group * layout.strip_stride + block % group * layout.member_stride +
-           line % width * layout.line_stride + k / depth * layout.block_stride +
-           k % depth * layout.depth_stride;
+           mn % width * layout.mn_stride + k / depth * layout.block_stride + k % depth * layout.k_stride;
 }

@@ -33,8 +33,8 @@ typedef struct {
  * of that sum, which they ignore, so that it alone gives the float back. */
 #define TF32_HALF_UNIT 0x1000u
 typedef struct {
-    clg_long strip_stride, member_stride, line_stride;
-    clg_long block_stride, depth_stride;
+    clg_long strip_stride, member_stride, mn_stride;
+    clg_long block_stride, k_stride;
     int width, depth, group, flags;
 } matrix_layout;
 
@@ -101,8 +101,8 @@ typedef struct {
 #define WEIGHT_PANEL 32
 typedef struct {
     clg_long words_down, blocks_down, padded_blocks_across;
-    clg_long high_plane_at, records_at, column_scales_at; /* in bytes */
-    clg_long codebook_at;                                 /* in the constants buffer */
+    clg_long high_plane_at, group_scales_at, column_scales_at; /* in bytes */
+    clg_long codebook_at;                                      /* in the constants buffer */
     int block_k, block_n;
     float tensor_scale, offset;
     int zero_code, unused; /* like `offset`, for weights that store none */
@@ -112,25 +112,25 @@ typedef struct {
 typedef struct {
     clg_long offset;
     int y, x;
-} patch_term;
+} im2col_delta;
 /* The same places as a formula, in chunks of 16 bytes; see im2col_chunks.cl. */
 typedef struct {
-    int run, window_width;
-    unsigned per_run, per_window_width; /* 2^31 over those, rounded up */
+    int contiguous, window_width;
+    unsigned per_contiguous, per_window_width; /* 2^31 over those, rounded up */
     int dilation_y, dilation_x;
     unsigned down_offset, across_offset; /* from one pixel of the window to the next */
-} patch_chunks;
-enum { MAX_CHUNKED_SIDE = 1 << 14, MAX_PATCH_CHUNKS = 1 << 15, PADDING_BYTES = 128 };
+} im2col_chunks;
+enum { MAX_CHUNKED_SIDE = 1 << 14, MAX_IM2COL_CHUNKS = 1 << 15, PADDING_BYTES = 128 };
 typedef struct {
     clg_long image_stride, y_stride, x_stride, channel_stride, extent;
-    clg_long terms_at; /* in the constants buffer: K of patch_term, after PADDING_BYTES of pad_value */
+    clg_long deltas_at; /* in the constants buffer: K of im2col_delta, after PADDING_BYTES of pad_value */
     int height, width, dst_height, dst_width;
     int step_y, step_x, pad_top, pad_left;
     int pad_value, pixels; /* the second of dst, in all images */
-    int run_terms, long_run_terms, filters_per_group;
-    int period;          /* the terms after which their places in the window repeat */
-    patch_chunks chunks; /* its run is 0 where x cannot be read so */
-} patches_layout;
+    int contiguous_k, long_contiguous_k, filters_per_group;
+    int period;           /* the terms after which their places in the window repeat */
+    im2col_chunks chunks; /* `contiguous` is 0 where x cannot be read so */
+} im2col_layout;
 
 enum {
     MATMUL_A,
@@ -151,13 +151,13 @@ typedef struct {
     batch_map batch; /* of the first six buffers */
     matrix_layout a, b;
     weights_layout weights; /* instead of b, where that is quantized */
-    patches_layout patches; /* instead of a, in a convolution */
+    im2col_layout im2col;   /* instead of a, in a convolution */
     epilogue_params epilogue;
-    clg_long ticket; /* that no other launch has, where the launch asks for one */
+    clg_long epoch; /* that no other launch has, where the launch asks for one */
     int m, n, k, batches;
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
-    int splits, split_depth; /* K is cut into `splits` ranges, which are summed afterwards */
-    int block_rows, block_columns, block_depth; /* the CPU kernel's cache blocks */
+    int splits, k_per_split; /* K is cut into `splits` ranges, which are summed afterwards */
+    int block_rows, block_columns, block_k; /* the CPU kernel's cache blocks */
     int first_group;
     int quantizing_groups; /* for fused_quantizer.cl, with the level that a block's largest magnitude becomes
                             */
@@ -172,8 +172,8 @@ typedef struct {
     clg_long at[PACK_BUFFERS];
     batch_map batch;
     matrix_layout src, dst;
-    int lines, depth, padded_lines, padded_depth;
-    int patches_lines, patches_depth; /* work-groups over one matrix */
+    int size_mn, size_k, padded_mn, padded_k;
+    int tiles_mn, tiles_k; /* work-groups over one matrix */
     int first_group, unused;
 } pack_params;
 
@@ -182,20 +182,20 @@ enum { CAST_BOOL, CAST_UNSIGNED, CAST_SIGNED, CAST_FLOAT32, CAST_FLOAT64, CAST_C
 
 /* A complex matrix as a real one: the two parts of each element as two lines, as two terms, or with both
  * flags as the 2 x 2 matrix that multiplies as the element does. With neither, only the real part is seen. */
-#define PARTS_AS_LINES 1
-#define PARTS_AS_TERMS 2
+#define PARTS_ALONG_MN 1
+#define PARTS_ALONG_K 2
 
 typedef struct {
     clg_long at[PACK_BUFFERS];
     batch_map batch;
     matrix_layout src; /* in its own elements; all else counts the real numbers that they are seen as */
     matrix_layout dst;
-    clg_long dst_run_stride;
+    clg_long dst_vector_stride;
     clg_long second_value_at; /* or 0: a TF32 remainder, or an imaginary part on its way to bool */
     int src_type, src_bytes, dst_type, dst_bytes;
-    int src_is_complex, parts, first_line, lines, depth;
-    int runs_along_k, run_length, first_group;
-    int padded_along, padded_across, patch_runs_log2, patch_across, patches_along, patches_across;
+    int src_is_complex, parts, first_mn, size_mn, size_k;
+    int vectors_along_k, vector_width, first_group;
+    int padded_along, padded_across, tile_vectors_log2, tile_across, tiles_along, tiles_across;
 } cast_params;
 
 enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_OFFSETS, QUANT_DST, QUANT_CONSTANTS, QUANT_BUFFERS };
@@ -242,10 +242,10 @@ typedef struct {
 
 /* How a layer's rows reach its product. With the last two, each block of K has its own scale, and the product
  * is one of float32 for all but its kernel. */
-#define ROWS_OF_FLOATS 0
-#define ROWS_OF_CODES 1
-#define ROWS_OF_DOT_STEPS 2  /* see q8_block.cl */
-#define ROWS_OF_CODE_TILES 3 /* see activation_tiles.cl */
+#define ACTIVATIONS_AS_FLOATS 0
+#define ACTIVATIONS_AS_CODES 1
+#define ACTIVATIONS_AS_Q8_BLOCKS 2 /* see q8_block.cl */
+#define ACTIVATIONS_AS_TILES 3     /* see activation_tiles.cl */
 
 /* The stamps and scales of fused_quantizer.cl. */
 #define FUSED_SCALES_AT 1024
@@ -258,13 +258,13 @@ typedef struct {
     clg_long at[QUANT_BUFFERS];
     batch_map batch;
     codec_params codec;
-    clg_long row_stride, term_stride;
+    clg_long row_stride, k_stride;
     clg_long divisors_at, order_at; /* in the constants buffer, or -1 */
     int m, k, block, blocks;
     float largest_level; /* that a block's greatest magnitude becomes; 0 keeps the codec's scale */
     int matrix_rows;     /* of the product, whose matrices each start a new code tile */
     int first_group, unused;
-} rows_params;
+} activations_params;
 
 #define TOPK_MAX_LEVELS 4
 enum { TOPK_X, TOPK_VALUES, TOPK_INDICES, TOPK_WORKSPACE, TOPK_CONSTANTS, TOPK_BUFFERS };

@@ -3,15 +3,15 @@
  * Compile time: EPILOGUE_WIDTH (a vector's lanes). */
 
 /* Each round moves every word's place, as a binary number, round by one bit. */
-INLINE void transpose(sum_run square[EPILOGUE_WIDTH])
+INLINE void transpose(acc_vec square[EPILOGUE_WIDTH])
 {
     NOT_UNROLLED
     for (int round = 1; round < EPILOGUE_WIDTH; round *= 2) {
-        sum_run next[EPILOGUE_WIDTH];
+        acc_vec next[EPILOGUE_WIDTH];
         UNROLLED
         for (int i = 0; i < EPILOGUE_WIDTH / 2; i++) {
-            next[i] = (sum_run)(square[2 * i].even, square[2 * i + 1].even);
-            next[i + EPILOGUE_WIDTH / 2] = (sum_run)(square[2 * i].odd, square[2 * i + 1].odd);
+            next[i] = (acc_vec)(square[2 * i].even, square[2 * i + 1].even);
+            next[i + EPILOGUE_WIDTH / 2] = (acc_vec)(square[2 * i].odd, square[2 * i + 1].odd);
         }
         UNROLLED
         for (int i = 0; i < EPILOGUE_WIDTH; i++) square[i] = next[i];

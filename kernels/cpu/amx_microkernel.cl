@@ -11,11 +11,11 @@ STATIC_ASSERT(TILE_ROWS == 2 * HALF_ROWS && STEP_WORDS == 16 && LANES == 16, the
 
 #define SIGN_char "s"
 #define SIGN_uchar "u"
-#define ADD_PRODUCTS(sums, a, b)                                                                             \
-    __asm__ volatile("tdpb" JOIN(SIGN_, A_T) JOIN(SIGN_, B_T) "d %%tmm" #b ", %%tmm" #a ", %%tmm" #sums::)
-#define CLEAR(sums) __asm__ volatile("tilezero %%tmm" #sums::)
+#define ADD_PRODUCTS(acc, a, b)                                                                              \
+    __asm__ volatile("tdpb" JOIN(SIGN_, A_T) JOIN(SIGN_, B_T) "d %%tmm" #b ", %%tmm" #a ", %%tmm" #acc::)
+#define CLEAR(acc) __asm__ volatile("tilezero %%tmm" #acc::)
 /* `pitch` counts vectors from one row to the next. */
-#define ROWS_AT(first, pitch) "r"((size_t)(first)), "r"((pitch) * sizeof(sum_run)) : "memory"
+#define ROWS_AT(first, pitch) "r"((size_t)(first)), "r"((pitch) * sizeof(acc_vec)) : "memory"
 #define LOAD(to, first, pitch) __asm__ volatile("tileloadd (%0,%1), %%tmm" #to::ROWS_AT(first, pitch))
 /* For rows that should not push B out of the first-level cache. */
 #define STREAM(to, first, pitch) __asm__ volatile("tileloaddt1 (%0,%1), %%tmm" #to::ROWS_AT(first, pitch))
@@ -31,7 +31,7 @@ typedef struct {
 INLINE void open_tiles(void)
 {
     tile_shapes shapes = {.palette = 1};
-    for (int i = 0; i < 8; i++) shapes.row_bytes[i] = sizeof(sum_run), shapes.rows[i] = HALF_ROWS;
+    for (int i = 0; i < 8; i++) shapes.row_bytes[i] = sizeof(acc_vec), shapes.rows[i] = HALF_ROWS;
     __asm__ volatile("ldtilecfg (%0)" ::"r"(&shapes) : "memory");
 }
 
@@ -40,10 +40,10 @@ INLINE void close_tiles(void) { __asm__ volatile("tilerelease" ::); }
 
 INLINE int short_tiles_for(int rows) { return 0; }
 
-INLINE void multiply_part_of_tile(local sum_run *tile, int rows, bool is_first, local const sum_run *a,
+INLINE void multiply_part_of_tile(local acc_vec *tile, int rows, bool is_first, local const acc_vec *a,
                                   b_panel panel, lookahead ahead[LOOKAHEADS])
 {
-    local sum_run *const lower = tile + 2 * HALF_ROWS;
+    local acc_vec *const lower = tile + 2 * HALF_ROWS;
     if (is_first) {
         CLEAR(0);
         CLEAR(1);
@@ -62,7 +62,7 @@ INLINE void multiply_part_of_tile(local sum_run *tile, int rows, bool is_first, 
         STREAM(4, a, 1);
         LOAD(6, b, 2);
         ADD_PRODUCTS(0, 4, 6);
-        LOAD(7, b + sizeof(sum_run), 2);
+        LOAD(7, b + sizeof(acc_vec), 2);
         ADD_PRODUCTS(1, 4, 7);
         if (rows > HALF_ROWS) {
             STREAM(5, a + HALF_ROWS, 1);

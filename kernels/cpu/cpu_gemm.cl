@@ -15,49 +15,49 @@
 #define B_STRIP_WORDS 1024 /* the depths of its panels together */
 #define DST_STRIP_PANELS 2
 #define SUMS_ROWS (B_SHIFT || ROW_SUMS_FUSED)
-#define READS_ONE_ROW (TILE_ROWS == 1 && !B_IS_PACKED && !B_IS_QUANTIZED && TERMS_PER_WORD < 4)
+#define IS_PLAIN_GEMV (TILE_ROWS == 1 && !B_IS_PACKED && !B_IS_QUANTIZED && K_PER_WORD < 4)
 
 /* Adds each row's terms to its sum, if B's zero points or its shift call for that. */
 INLINE void sum_rows(local uint *row_sums, bool is_first, const a_copy a, int rows, int words)
 {
-#if TERMS_PER_WORD > 1
-    const uint ones = TERMS_PER_WORD == 4 ? EVERY_BYTE : 0x00010001u;
-    const int padded_terms = (words + LANES - 1) / LANES * LANES * TERMS_PER_WORD;
+#if K_PER_WORD > 1
+    const uint ones = K_PER_WORD == 4 ? EVERY_BYTE : 0x00010001u;
+    const int padded_k = (words + LANES - 1) / LANES * LANES * K_PER_WORD;
     NOT_UNROLLED
     for (int row = 0; SUMS_ROWS && row < rows; row++) {
-        sum_run sums = 0;
+        acc_vec acc = 0;
         NOT_UNROLLED
         for (int w = 0; w < words; w += LANES) {
-            const sum_run terms = *run_of(row_of(a, row), w);
-            sums =
-                (A_T)-1 < 0 && !A_SHIFT ? multiply_add(sums, ones, terms) : multiply_add(sums, terms, ones);
+            const acc_vec elements = *vector_of(row_of(a, row), w);
+            acc = (A_T)-1 < 0 && !A_SHIFT ? multiply_add(acc, ones, elements)
+                                          : multiply_add(acc, elements, ones);
         }
-        uint shares[LANES], sum = 0;
-        VSTORE(LANES)(sums, 0, shares);
-        for (int i = 0; i < LANES; i++) sum += shares[i];
-        row_sums[row] = (is_first ? 0 : row_sums[row]) + sum - A_SHIFT * padded_terms;
+        uint partials[LANES], sum = 0;
+        VSTORE(LANES)(acc, 0, partials);
+        for (int i = 0; i < LANES; i++) sum += partials[i];
+        row_sums[row] = (is_first ? 0 : row_sums[row]) + sum - A_SHIFT * padded_k;
     }
 #endif
 }
 
 /* ab = (a + A_SHIFT)(b - B_SHIFT) + B_SHIFT a - A_SHIFT (b - B_SHIFT). This sums the last term. */
-INLINE void correct_columns(local sum_run *corrections, bool is_first, const b_panel panel)
+INLINE void correct_columns(local acc_vec *corrections, bool is_first, const b_panel panel)
 {
     if (!A_SHIFT) return;
-    const int last_side = panel.in_place.lines > LANES;
-    sum_run sums[2] = {0};
+    const int last_side = panel.in_place.size_mn > LANES;
+    acc_vec acc[2] = {0};
     NOT_UNROLLED
     for (int w = 0; w < panel.words; w++) {
-        sums[0] = multiply_add(sums[0], A_SHIFT * EVERY_BYTE, panel_words(panel, w, 0));
-        sums[1] = multiply_add(sums[1], A_SHIFT * EVERY_BYTE, panel_words(panel, w, last_side));
+        acc[0] = multiply_add(acc[0], A_SHIFT * EVERY_BYTE, panel_words(panel, w, 0));
+        acc[1] = multiply_add(acc[1], A_SHIFT * EVERY_BYTE, panel_words(panel, w, last_side));
     }
-    for (int side = 0; side < 2; side++) corrections[side] = (is_first ? 0 : corrections[side]) - sums[side];
+    for (int side = 0; side < 2; side++) corrections[side] = (is_first ? 0 : corrections[side]) - acc[side];
 }
 
-INLINE sum_run corrected(sum_run sums, uint row_sum, local const sum_run *column_correction)
+INLINE acc_vec corrected(acc_vec acc, uint row_sum, local const acc_vec *column_correction)
 {
-    if (B_SHIFT) sums += (SUM_T)(B_SHIFT * row_sum);
-    return A_SHIFT ? sums + *column_correction : sums;
+    if (B_SHIFT) acc += (ACC_T)(B_SHIFT * row_sum);
+    return A_SHIFT ? acc + *column_correction : acc;
 }
 
 /* Only then do the guards take much of its time, and only then is it quick to compile once for each row. */
@@ -69,29 +69,29 @@ INLINE sum_run corrected(sum_run sums, uint row_sum, local const sum_run *column
 #endif
 
 /* Storing each tile as it is finished lets its writes overlap the next one's arithmetic. */
-INLINE void store_tile(const epilogue *ep, local const sum_run *tile, int first_row, int first_column,
-                       local const uint *row_sums, local const sum_run *column_corrections)
+INLINE void store_tile(const epilogue *ep, local const acc_vec *tile, int first_row, int first_column,
+                       local const uint *row_sums, local const acc_vec *column_corrections)
 {
     NOT_UNROLLED
     for (int side = 0; side < 2 && first_column + side * LANES < ep->n; side++) {
         const epilogue_columns columns = epilogue_load_columns(ep, first_column + side * LANES);
-#if STORES_DOWN
-        sum_run sums[TILE_ROWS];
+#if STORES_TRANSPOSED
+        acc_vec acc[TILE_ROWS];
         uint own_sums[TILE_ROWS];
         UNROLLED
         for (int i = 0; i < TILE_ROWS; i++) {
             own_sums[i] = SUMS_ROWS ? row_sums[i] : 0;
-            sums[i] = corrected(tile[2 * i + side], own_sums[i], column_corrections + side);
+            acc[i] = corrected(tile[2 * i + side], own_sums[i], column_corrections + side);
         }
-        store_down(ep, &columns, first_row, TILE_ROWS, sums, own_sums);
+        store_transposed(ep, &columns, first_row, TILE_ROWS, acc, own_sums);
 #else
-        if (EPILOGUE_IS_SHORT && sink_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS)) {
+        if (EPILOGUE_IS_SHORT && output_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS)) {
             UNROLLED
             for (int i = 0; i < TILE_ROWS; i++) {
                 const uint row_sum = SUMS_ROWS ? row_sums[i] : 0;
                 const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sum);
-                sink_store_inside(ep, &row, &columns,
-                                  corrected(tile[2 * i + side], row_sum, column_corrections + side));
+                output_store_inside(ep, &row, &columns,
+                                    corrected(tile[2 * i + side], row_sum, column_corrections + side));
             }
             continue;
         }
@@ -99,7 +99,8 @@ INLINE void store_tile(const epilogue *ep, local const sum_run *tile, int first_
         for (int i = 0; i < TILE_ROWS; i++) {
             const uint row_sum = SUMS_ROWS ? row_sums[i] : 0;
             const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sum);
-            sink_store(ep, &row, &columns, corrected(tile[2 * i + side], row_sum, column_corrections + side));
+            output_store(ep, &row, &columns,
+                         corrected(tile[2 * i + side], row_sum, column_corrections + side));
         }
 #endif
     }
@@ -108,29 +109,29 @@ INLINE void store_tile(const epilogue *ep, local const sum_run *tile, int first_
 /* A work-item's share of the product. Its operands start at its first row and column, and at term 0. */
 typedef struct {
     operand a, b;
-    int rows, row_tiles, panels, depth;
+    int rows, row_tiles, panels, size_k;
 } block;
 
 /* Terms from `k` on. After the last range, the next is the first of the next work-group's block, which most
  * likely lies below this one, or else to its right. */
 typedef struct {
-    int k, terms, next_k;
+    int k, size_k, next_k;
     bool is_first, is_last;
     int turns; /* that the lookaheads get during each panel */
 } k_range;
 
 INLINE k_range range_from(int k, const block of, const tile_place place)
 {
-    int terms = min(of.depth, place.k_end - k);
-    if (READS_ONE_ROW && terms > STEP_TERMS) terms -= terms % STEP_TERMS;
-    const bool is_last = k + terms == place.k_end;
+    int size_k = min(of.size_k, place.k_end - k);
+    if (IS_PLAIN_GEMV && size_k > STEP_K) size_k -= size_k % STEP_K;
+    const bool is_last = k + size_k == place.k_end;
     const int passes = of.row_tiles - 1 + max(short_tiles_for(of.rows - (of.row_tiles - 1) * TILE_ROWS), 1);
     const k_range range = {k,
-                           terms,
-                           is_last ? place.k_begin : k + terms,
+                           size_k,
+                           is_last ? place.k_begin : k + size_k,
                            k == place.k_begin,
                            is_last,
-                           passes * ((terms + STEP_TERMS - 1) / STEP_TERMS)};
+                           passes * ((size_k + STEP_K - 1) / STEP_K)};
     return range;
 }
 
@@ -138,7 +139,7 @@ INLINE k_range range_from(int k, const block of, const tile_place place)
 INLINE int2 place_after(int panels, const block of, const k_range range)
 {
     if (panels < of.panels) return (int2)(panels * PANEL_COLUMNS, range.k);
-    const bool goes_right = range.is_last && of.rows == of.a.lines;
+    const bool goes_right = range.is_last && of.rows == of.a.size_mn;
     return (int2)(goes_right ? of.panels * PANEL_COLUMNS : 0, range.next_k);
 }
 
@@ -146,25 +147,24 @@ INLINE int2 place_after(int panels, const block of, const k_range range)
 INLINE void aim_lookaheads(lookahead ahead[LOOKAHEADS], int j, const block of, const k_range range,
                            const epilogue *ep, int first_row, int first_column)
 {
-    if (j == 0 && !READS_PATCHES)
+    if (j == 0 && !READS_IM2COL)
         ahead[NEXT_A] = look_at_operand(part_from(of.a, range.is_last ? of.rows : 0, range.next_k), of.rows,
-                                        of.depth, of.panels * range.turns);
-    const uint strip = B_IS_PACKED || of.b.line_stride != 1
-                           ? 1
-                           : clamp(B_STRIP_WORDS * TERMS_PER_WORD / of.depth, 1, of.panels);
+                                        of.size_k, of.panels * range.turns);
+    const uint strip =
+        B_IS_PACKED || of.b.mn_stride != 1 ? 1 : clamp(B_STRIP_WORDS * K_PER_WORD / of.size_k, 1, of.panels);
     if (!B_IS_QUANTIZED && j % strip == 0) {
         const int panels = min((int)strip, of.panels - j), turns = panels * range.turns;
         const int2 next = place_after(j + panels, of, range);
         const operand b = part_from(of.b, next.x, next.y);
-        ahead[NEXT_B] = B_IS_PACKED ? look_at(b.first, 0, b.lines > 0,
-                                              min(of.depth, b.terms) * PANEL_COLUMNS * sizeof(B_T), turns)
-                                    : look_at_operand(b, strip * PANEL_COLUMNS, of.depth, turns);
+        ahead[NEXT_B] = B_IS_PACKED ? look_at(b.first, 0, b.size_mn > 0,
+                                              min(of.size_k, b.size_k) * PANEL_COLUMNS * sizeof(B_T), turns)
+                                    : look_at_operand(b, strip * PANEL_COLUMNS, of.size_k, turns);
     }
     if (!CHUNK_COLUMNS && TILE_ROWS > 1 && range.is_last && ep->e.dst_column_stride == 1 &&
         j % DST_STRIP_PANELS == 0) {
         const int next = j + DST_STRIP_PANELS;
         ahead[NEXT_DST] =
-            look_at((global const char *)sink_address(ep, first_row, first_column + next * PANEL_COLUMNS),
+            look_at((global const char *)output_address(ep, first_row, first_column + next * PANEL_COLUMNS),
                     ep->e.dst_row_stride * sizeof(DST_T), next < of.panels ? of.rows : 0,
                     DST_STRIP_PANELS * PANEL_COLUMNS * sizeof(DST_T), DST_STRIP_PANELS * range.turns);
     }
@@ -177,53 +177,52 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     const int first_row = place.row * p.block_rows, rows = min(p.block_rows, p.m - first_row);
     const int first_column = place.column * p.block_columns,
               columns = min(p.block_columns, p.n - first_column);
-    const reader rows_of_a = READER_OPEN(offsets);
-    const operand a = {
-        true, (global const char *)reader_row(&rows_of_a, 0), p.a.line_stride, p.a.depth_stride, p.m, p.k};
-    const operand b = {false, (global const char *)OPERAND_B(offsets), p.b.line_stride, p.b.depth_stride, p.n,
+    const a_view rows_of_a = A_VIEW_OPEN(offsets);
+    const operand a = {true, (global const char *)a_view_row(&rows_of_a, 0), p.a.mn_stride, p.a.k_stride, p.m,
                        p.k};
+    const operand b = {false, (global const char *)OPERAND_B(offsets), p.b.mn_stride, p.b.k_stride, p.n, p.k};
     const block own = {part_from(a, first_row, 0),
                        part_from(b, first_column, 0),
                        rows,
                        (rows + TILE_ROWS - 1) / TILE_ROWS,
                        (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS,
-                       p.block_depth};
+                       p.block_k};
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
 
     /* cpu_gemm.c sizes the block so that these fit. */
-    local sum_run room[ROOM_BYTES / sizeof(sum_run)];
-    const int depth_words = own.depth / TERMS_PER_WORD, padded_rows = own.row_tiles * TILE_ROWS;
-    local sum_run *const b_copy = room;
-    const a_copy a_words = {b_copy + (B_IN_PLACE ? 0 : 2 * depth_words), depth_words};
-    local sum_run *const column_corrections = row_of(a_words, padded_rows);
-    local sum_run *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
+    local acc_vec room[ROOM_BYTES / sizeof(acc_vec)];
+    const int k_words = own.size_k / K_PER_WORD, padded_rows = own.row_tiles * TILE_ROWS;
+    local acc_vec *const b_copy = room;
+    const a_copy a_words = {b_copy + (B_IN_PLACE ? 0 : 2 * k_words), k_words};
+    local acc_vec *const column_corrections = row_of(a_words, padded_rows);
+    local acc_vec *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
     local uint *const row_sums = (local uint *)room + ROOM_BYTES / sizeof(uint) - padded_rows;
 
     open_tiles();
     NOT_UNROLLED
     for (int k = place.k_begin; k < place.k_end;) {
         const k_range range = range_from(k, own, place);
-        const int words = words_in(range.terms);
-#if READS_PATCHES
-        const patch_reader patches = PATCHES_OPEN(place, offsets);
-        copy_patches(a_words, &patches, first_row, rows, k, k + range.terms);
+        const int words = words_in(range.size_k);
+#if READS_IM2COL
+        const im2col_view im2col = IM2COL_OPEN(place, offsets);
+        copy_im2col(a_words, &im2col, first_row, rows, k, k + range.size_k);
 #else
         copy_a(a_words, part_from(own.a, 0, k), rows, words);
 #endif
         sum_rows(row_sums, range.is_first, a_words, padded_rows, words);
-        const int panels_done = READS_ONE_ROW ? add_one_row(tiles, range.is_first, a_words,
-                                                            part_from(own.b, 0, k), columns, words)
-                                              : 0;
+        const int panels_done =
+            IS_PLAIN_GEMV ? add_gemv(tiles, range.is_first, a_words, part_from(own.b, 0, k), columns, words)
+                          : 0;
         lookahead ahead[LOOKAHEADS] = {0};
         NOT_UNROLLED
         for (int j = range.is_last ? 0 : panels_done; j < own.panels; j++) {
             const int column = first_column + j * PANEL_COLUMNS;
             const b_panel panel = {part_from(own.b, j * PANEL_COLUMNS, k), b_copy, words};
-            if (!READS_ONE_ROW) aim_lookaheads(ahead, j, own, range, &ep, first_row, first_column);
+            if (!IS_PLAIN_GEMV) aim_lookaheads(ahead, j, own, range, &ep, first_row, first_column);
 #if B_IS_QUANTIZED
             const int2 next = place_after(j + 1, own, range);
-            prefetch_weights(WEIGHTS_OPEN(), first_column + next.x, next.y, range.terms);
-            decode_b(b_copy, WEIGHTS_OPEN(), b, column, k, range.terms);
+            prefetch_weights(WEIGHTS_OPEN(), first_column + next.x, next.y, range.size_k);
+            decode_b(b_copy, WEIGHTS_OPEN(), b, column, k, range.size_k);
 #elif !B_IS_PACKED
             if (j >= panels_done) copy_plain_b(b_copy, panel.in_place, words);
 #elif !B_IN_PLACE
@@ -234,7 +233,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
             for (int i = 0, row = 0; i < own.row_tiles; i++, row += TILE_ROWS) {
                 /* With one range of K, a single tile serves them all and stays in the first-level cache. */
                 const bool is_kept = !range.is_first || !range.is_last || TILE_ROWS == 1;
-                local sum_run *tile = tiles + (is_kept ? j * own.row_tiles + i : 0) * (long)TILE_RUNS;
+                local acc_vec *tile = tiles + (is_kept ? j * own.row_tiles + i : 0) * (long)TILE_VECTORS;
                 if (j >= panels_done)
                     multiply_part_of_tile(tile, rows - row, range.is_first, row_of(a_words, row), panel,
                                           ahead);
@@ -243,7 +242,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
                                column_corrections + 2 * j);
             }
         }
-        k += range.terms;
+        k += range.size_k;
     }
     close_tiles();
 }

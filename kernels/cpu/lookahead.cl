@@ -16,19 +16,19 @@ INLINE lookahead look_at(global const char *first, long stride, int stretches, i
     if (stride == bytes) bytes *= stretches, stretches = min(stretches, 1);
     bytes +=
         stride % CACHE_LINE_BYTES && stretches > 1 ? CACHE_LINE_BYTES - 1 : (size_t)first % CACHE_LINE_BYTES;
-    const uint lines = stretches * ((bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES);
-    const lookahead ahead = {first, stride, stretches, bytes, 0, (lines + turns - 1) / turns};
+    const uint cache_lines = stretches * ((bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES);
+    const lookahead ahead = {first, stride, stretches, bytes, 0, (cache_lines + turns - 1) / turns};
     return ahead;
 }
 
 /* At an operand's first lines and terms, if they are contiguous either way. */
-INLINE lookahead look_at_operand(const operand x, int lines, int terms, int turns)
+INLINE lookahead look_at_operand(const operand x, int size_mn, int size_k, int turns)
 {
-    lines = clamp(x.lines, 0, lines), terms = clamp(x.terms, 0, terms);
-    const bool is_along = x.term_stride == 1;
-    const int stretches = !lines || !terms ? 0 : is_along ? lines : x.line_stride == 1 ? terms : 0;
-    return look_at(x.first, (is_along ? x.line_stride : x.term_stride) * item_bytes(x), stretches,
-                   (is_along ? terms : lines) * item_bytes(x), turns);
+    size_mn = clamp(x.size_mn, 0, size_mn), size_k = clamp(x.size_k, 0, size_k);
+    const bool is_along = x.k_stride == 1;
+    const int stretches = !size_mn || !size_k ? 0 : is_along ? size_mn : x.mn_stride == 1 ? size_k : 0;
+    return look_at(x.first, (is_along ? x.mn_stride : x.k_stride) * item_bytes(x), stretches,
+                   (is_along ? size_k : size_mn) * item_bytes(x), turns);
 }
 
 INLINE void take_turn(lookahead *ahead)

@@ -1,20 +1,20 @@
-/* Quantizes a contiguous row to int8 `dot_step`s inside a CPU's product, bit for bit as activations.cl does.
+/* Quantizes a contiguous row to int8 `q8_block`s inside a CPU's product, bit for bit as activations.cl does.
  *
  * It divides by multiplying with a reciprocal in float64. That errs by under 2^-51, and no quotient of two
  * float32 comes within 2^-49 of a tie between two others, so the float32 that results is correctly rounded.
  *
- * Compile time: those of q8_block.cl; A_T, QUANTIZES_ROWS. */
+ * Compile time: those of q8_block.cl; A_T, FUSES_QUANTIZER. */
 
-#if QUANTIZES_ROWS
+#if FUSES_QUANTIZER
 /* Adding this leaves a float's nearest integer, ties to even, in its low bits. */
 #define ROUNDING_SHIFT 0x1.8p23f
 
-DEFINE_GATHER(gather_terms, A_T, 16)
+DEFINE_GATHER(gather_elements, A_T, 16)
 
 /* The 16 terms from `first` on, with zeros from `k` on. */
-INLINE float16 read_terms(global const A_T *row, int first, int k)
+INLINE float16 read_elements(global const A_T *row, int first, int k)
 {
-    return WIDEN(A_T, float, 16, gather_terms(row + first, 1, k - first));
+    return WIDEN(A_T, float, 16, gather_elements(row + first, 1, k - first));
 }
 
 /* Magnitudes are compared as bits, whose order puts infinity and NaN above every number. */
@@ -23,7 +23,7 @@ INLINE float block_scale(global const A_T *row, int first, int end)
     uint16 sixteen = 0;
     NOT_UNROLLED
     for (; first < end; first += 16)
-        sixteen = max(sixteen, as_uint16(read_terms(row, first, end)) & 0x7FFFFFFFu);
+        sixteen = max(sixteen, as_uint16(read_elements(row, first, end)) & 0x7FFFFFFFu);
     const uint8 eight = max(sixteen.lo, sixteen.hi);
     const uint4 four = max(eight.lo, eight.hi);
     const uint largest = max(max(four.x, four.z), max(four.y, four.w));
@@ -31,17 +31,17 @@ INLINE float block_scale(global const A_T *row, int first, int end)
     return largest >= as_uint(INFINITY) ? NAN : scale < FLT_MIN ? FLT_MIN : scale;
 }
 
-INLINE void quantize_step(local dot_step *step, global const A_T *row, int first, int k)
+INLINE void quantize_q8_block(local q8_block *step, global const A_T *row, int first, int k)
 {
     const double reciprocal = 1.0 / step->scale;
     int16 sixteen = 0;
     UNROLLED
-    for (int i = 0; i < STEP_TERMS / 16; i++) {
+    for (int i = 0; i < STEP_K / 16; i++) {
         const float16 levels =
-            convert_float16(convert_double16(read_terms(row, first + 16 * i, k)) * reciprocal);
+            convert_float16(convert_double16(read_elements(row, first + 16 * i, k)) * reciprocal);
         const int16 codes = as_int16(levels + ROUNDING_SHIFT) - as_int(ROUNDING_SHIFT);
         const char16 bytes = convert_char16(codes);
-        vstore4(as_uint4((char16)(in_word_order(bytes.lo), in_word_order(bytes.hi))), i, step->quads);
+        vstore4(as_uint4((char16)(in_word_order(bytes.lo), in_word_order(bytes.hi))), i, step->bytes4);
         sixteen += codes;
     }
     const int8 eight = sixteen.lo + sixteen.hi;
@@ -51,16 +51,15 @@ INLINE void quantize_step(local dot_step *step, global const A_T *row, int first
 
 /* In two passes, since the processor overlaps short chains of dependent instructions better than long ones.
  */
-INLINE void quantize_row(local dot_step *steps, global const A_T *row, int k, int block_k)
+INLINE void quantize_row(local q8_block *steps, global const A_T *row, int k, int block_k)
 {
     for (int first = 0, end; first < k; first = end) {
         end = first + min(block_k, k - first);
         const float scale = block_scale(row, first, end);
         NOT_UNROLLED
-        for (uint term = first; term < end; term += STEP_TERMS) steps[term / STEP_TERMS].scale = scale;
+        for (uint at_k = first; at_k < end; at_k += STEP_K) steps[at_k / STEP_K].scale = scale;
     }
     NOT_UNROLLED
-    for (uint first = 0; first < k; first += STEP_TERMS)
-        quantize_step(steps + first / STEP_TERMS, row, first, k);
+    for (uint first = 0; first < k; first += STEP_K) quantize_q8_block(steps + first / STEP_K, row, first, k);
 }
 #endif

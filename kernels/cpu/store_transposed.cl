@@ -1,8 +1,8 @@
 /* On a CPU: storing results whose rows are adjacent in dst, as an NCHW image's pixels are. The epilogue works
  * along a row, so its results are transposed, and then go down each column in one piece.
  *
- * Compile time: STORES_DOWN; transpose(). */
-#if STORES_DOWN
+ * Compile time: STORES_TRANSPOSED; transpose(). */
+#if STORES_TRANSPOSED
 
 #if STAGE >= STAGE_EVEN
 #define RESULT_T int
@@ -12,22 +12,22 @@
 
 /* `count` is a constant of at most a vector's lanes. */
 INLINE void store_square(const epilogue *ep, const epilogue_columns *columns, int first_row, int count,
-                         const sum_run *sums, const uint *row_sums)
+                         const acc_vec *acc, const uint *row_sums)
 {
     const int rows = ep->m - first_row;
     if (rows <= 0) return;
-    sum_run square[EPILOGUE_WIDTH];
+    acc_vec square[EPILOGUE_WIDTH];
     NOT_UNROLLED
     for (int i = 0; i < count; i++) {
         const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sums[i]);
-        square[i] = AS(SUM_T, EPILOGUE_WIDTH)(epilogue_apply(ep, &row, columns, sums[i]));
+        square[i] = AS(ACC_T, EPILOGUE_WIDTH)(epilogue_apply(ep, &row, columns, acc[i]));
     }
     for (int i = count; i < EPILOGUE_WIDTH; i++) square[i] = 0;
     transpose(square);
-    global DST_T *dst = sink_address(ep, first_row, columns->first);
+    global DST_T *dst = output_address(ep, first_row, columns->first);
     NOT_UNROLLED
     for (int j = 0; j < min(EPILOGUE_WIDTH, ep->n - columns->first); j++, dst += ep->e.dst_column_stride) {
-        const dst_run results = TO_DST(AS(RESULT_T, EPILOGUE_WIDTH)(square[j]));
+        const dst_vec results = TO_DST(AS(RESULT_T, EPILOGUE_WIDTH)(square[j]));
         prefetch_lines((global char *)dst + 2 * CACHE_LINE_BYTES, 0, 1);
         /* A constant count needs no branches. */
         if (rows >= count)
@@ -38,12 +38,12 @@ INLINE void store_square(const epilogue *ep, const epilogue_columns *columns, in
 }
 
 /* Finishes and stores `count` rows, which is a constant. */
-INLINE void store_down(const epilogue *ep, const epilogue_columns *columns, int first_row, int count,
-                       const sum_run *sums, const uint *row_sums)
+INLINE void store_transposed(const epilogue *ep, const epilogue_columns *columns, int first_row, int count,
+                             const acc_vec *acc, const uint *row_sums)
 {
     UNROLLED
     for (int i = 0; i < count; i += EPILOGUE_WIDTH)
-        store_square(ep, columns, first_row + i, min(count - i, EPILOGUE_WIDTH), sums + i, row_sums + i);
+        store_square(ep, columns, first_row + i, min(count - i, EPILOGUE_WIDTH), acc + i, row_sums + i);
 }
 
 #endif

@@ -9,36 +9,36 @@ INLINE void open_tiles(void) {}
 INLINE void close_tiles(void) {}
 
 /* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
-INLINE void multiply_tile(local sum_run *tile, int first_row, int rows, int sides, bool is_first,
-                          local const sum_run *a_tile, b_panel panel, lookahead ahead[LOOKAHEADS])
+INLINE void multiply_tile(local acc_vec *tile, int first_row, int rows, int sides, bool is_first,
+                          local const acc_vec *a_tile, b_panel panel, lookahead ahead[LOOKAHEADS])
 {
-    local const SUM_T *a = (local const SUM_T *)a_tile + first_row * STEP_WORDS;
-    sum_run sums[TILE_RUNS] = {0};
+    local const ACC_T *a = (local const ACC_T *)a_tile + first_row * STEP_WORDS;
+    acc_vec acc[TILE_VECTORS] = {0};
     NOT_UNROLLED
     for (int left = panel.words; left > 0; left -= STEP_WORDS, a += (TILE_ROWS - 1) * STEP_WORDS) {
         UNROLLED
         for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
-        local const SUM_T *const end = a + min(left, STEP_WORDS);
+        local const ACC_T *const end = a + min(left, STEP_WORDS);
         /* Unrolling would let the compiler regroup integer sums, which takes more registers than there are.
          */
         NOT_UNROLLED
         for (; a != end; a++, panel = panel_after(panel, 1)) {
-            const sum_run b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
+            const acc_vec b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
             UNROLLED
-            for (int i = 0; i < TILE_RUNS; i++)
+            for (int i = 0; i < TILE_VECTORS; i++)
                 if (i / 2 < rows && i % 2 < sides)
-                    sums[i] = multiply_add(sums[i], (sum_run)a[i / 2 * STEP_WORDS], b[i % 2]);
+                    acc[i] = multiply_add(acc[i], (acc_vec)a[i / 2 * STEP_WORDS], b[i % 2]);
         }
     }
-    local sum_run *kept = tile + 2 * first_row;
+    local acc_vec *kept = tile + 2 * first_row;
     if (!is_first) {
         UNROLLED
-        for (int i = 0; i < TILE_RUNS; i++)
-            if (i / 2 < rows && i % 2 < sides) sums[i] += kept[i];
+        for (int i = 0; i < TILE_VECTORS; i++)
+            if (i / 2 < rows && i % 2 < sides) acc[i] += kept[i];
     }
     UNROLLED
-    for (int i = 0; i < TILE_RUNS; i++)
-        if (i / 2 < rows && i % 2 < sides) kept[i] = sums[i];
+    for (int i = 0; i < TILE_VECTORS; i++)
+        if (i / 2 < rows && i % 2 < sides) kept[i] = acc[i];
 }
 
 /* The short tiles that `rows` last rows take, or 0 where a whole one is as quick. */
@@ -50,10 +50,10 @@ INLINE int short_tiles_for(int rows)
 }
 
 /* Leaves out much of what lies past the last row or column. */
-INLINE void multiply_part_of_tile(local sum_run *tile, int rows, bool is_first, local const sum_run *a_tile,
+INLINE void multiply_part_of_tile(local acc_vec *tile, int rows, bool is_first, local const acc_vec *a_tile,
                                   const b_panel panel, lookahead ahead[LOOKAHEADS])
 {
-    if (panel.in_place.lines <= LANES) {
+    if (panel.in_place.size_mn <= LANES) {
         multiply_tile(tile, 0, TILE_ROWS, 1, is_first, a_tile, panel, ahead);
     } else if (short_tiles_for(rows)) {
         NOT_UNROLLED

@@ -2,11 +2,11 @@
  *
  * Compile time: those of levels.cl, with 8 lanes. */
 
-typedef VECTOR(VALUE_T, 8) value_run;
+typedef VECTOR(VALUE_T, 8) value_vec;
 
 typedef struct {
     float8 scales, zeros, offsets;
-} run_parameters;
+} vector_qparams;
 
 INLINE int8 nearest_integers(float8 steps, float8 zeros, const codec_params codec)
 {
@@ -34,7 +34,7 @@ INLINE int8 nearest_entries(float8 steps, global const codebook *book, int last_
 }
 
 /* Where there is no NaN among the values, NaN becomes what 0 does. */
-INLINE value_run encode(float8 x, const run_parameters with, const codec_params codec,
+INLINE value_vec encode(float8 x, const vector_qparams with, const codec_params codec,
                         global const codebook *book)
 {
 #pragma OPENCL FP_CONTRACT OFF
@@ -51,7 +51,7 @@ INLINE value_run encode(float8 x, const run_parameters with, const codec_params 
 #endif
 }
 
-INLINE float8 decode(value_run values, const run_parameters with, global const codebook *book)
+INLINE float8 decode(value_vec values, const vector_qparams with, global const codebook *book)
 {
     const float8 centred = LEVELS == LEVELS_ARE_INTEGERS ? convert_float8(values) - with.zeros
                                                          : levels_of(convert_uint8(values), book);

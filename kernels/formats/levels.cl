@@ -4,8 +4,8 @@
  * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together; CODE_BITS, for
  * weights. */
 
-typedef VECTOR(uint, CODE_LANES) code_run;
-typedef VECTOR(float, CODE_LANES) level_run;
+typedef VECTOR(uint, CODE_LANES) code_vec;
+typedef VECTOR(float, CODE_LANES) level_vec;
 
 /* Sixteen levels fit in registers, where looking one up is a single permutation. */
 #if CODE_BITS == 4 && (CODE_LANES == 16 && defined(__AVX512F__) || CODE_LANES == 8 && defined(__AVX2__))
@@ -24,7 +24,7 @@ INLINE float16 all_levels(global const codebook *book)
 #endif
 
 /* For the formats whose codes are not the integers themselves. */
-INLINE level_run levels_of(code_run codes, global const codebook *book)
+INLINE level_vec levels_of(code_vec codes, global const codebook *book)
 {
 #if PERMUTES_LEVELS && CODE_LANES == 16
     return __builtin_ia32_permvarsf512(all_levels(book), as_int16(codes));
@@ -44,7 +44,7 @@ INLINE level_run levels_of(code_run codes, global const codebook *book)
 }
 
 /* `centred` is a level less its zero point. An offset of -0 changes nothing. */
-INLINE level_run reals_of(level_run centred, level_run scales, level_run offsets)
+INLINE level_vec reals_of(level_vec centred, level_vec scales, level_vec offsets)
 {
 #pragma OPENCL FP_CONTRACT OFF
     return centred * scales + offsets;

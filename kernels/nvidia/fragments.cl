@@ -6,19 +6,19 @@
  *
  * Compile time: EPILOGUE_WIDTH, 8 or 2. */
 
-#define GROUP_RUNS (8 / EPILOGUE_WIDTH)
+#define GROUP_VECTORS (8 / EPILOGUE_WIDTH)
 
 /* Where a lane's run starts in its group. Its sums start at 4 * run. */
-INLINE int run_column(int run) { return 8 * run + get_local_id(0) % 4 * EPILOGUE_WIDTH; }
+INLINE int vector_column(int vec) { return 8 * vec + get_local_id(0) % 4 * EPILOGUE_WIDTH; }
 
 /* A run in the upper or the lower row. */
-INLINE sum_run fragment_run(const SUM_T *sums, int lower)
+INLINE acc_vec fragment_vector(const ACC_T *acc, int lower)
 {
-    const SUM_T *s = sums + 2 * lower;
+    const ACC_T *s = acc + 2 * lower;
 #if EPILOGUE_WIDTH == 8
-    return (sum_run)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]);
+    return (acc_vec)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]);
 #else
-    return (sum_run)(s[0], s[1]);
+    return (acc_vec)(s[0], s[1]);
 #endif
 }
 
@@ -86,9 +86,9 @@ INLINE void load_fragment_rows(const epilogue *ep, int first_row, local const ui
 /* For a loop over the groups, since registers cannot be indexed at run time. The usual tile takes
  * straight-line code, but that code with its guards, once for each group, would outgrow the instruction
  * cache. */
-INLINE void choose_group(SUM_T chosen[16], const SUM_T *sums, int groups, int group)
+INLINE void choose_group(ACC_T chosen[16], const ACC_T *acc, int groups, int group)
 {
     UNROLLED
     for (int i = 0; i < 16 * groups; i++)
-        if (i < 16 || i / 16 == group) chosen[i % 16] = sums[i];
+        if (i < 16 || i / 16 == group) chosen[i % 16] = acc[i];
 }

@@ -51,10 +51,10 @@ INLINE void barrier_wait(uint barrier, uint parity)
     } while (!is_over);
 }
 
-/* Makes this work-item's ordinary stores to local memory visible to the copy engine and to wgmma. */
+/* Makes this work-item's ordinary stores to local memory visible to TMA and to wgmma. */
 INLINE void publish_local_stores(void) { __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/* Before a buffer that ordinary loads read goes back to the copy engine. Arriving at a barrier does not wait
+/* Before a buffer that ordinary loads read goes back to TMA. Arriving at a barrier does not wait
  * for them, and beside wgmma they can take longer than the next copy does. */
 INLINE void finish_local_loads(void) { publish_local_stores(); }
 
@@ -84,7 +84,7 @@ INLINE void arrive_at(uint number, uint items)
     __asm__ volatile("bar.arrive %0, %1;" ::"r"(number), "r"(items) : "memory");
 }
 
-INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier)
+INLINE void tma_load_bulk(uint dst, global const char *src, uint bytes, uint barrier)
 {
     __asm__ volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(dst),
@@ -93,7 +93,7 @@ INLINE void copy_bulk(uint dst, global const char *src, uint bytes, uint barrier
 }
 
 /* The same for data that is read once, and should be the first to leave the second-level cache. */
-INLINE void copy_bulk_streaming(uint dst, global const char *src, uint bytes, uint barrier)
+INLINE void tma_load_bulk_streaming(uint dst, global const char *src, uint bytes, uint barrier)
 {
     __asm__ volatile("{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
                      " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
@@ -103,7 +103,7 @@ INLINE void copy_bulk_streaming(uint dst, global const char *src, uint bytes, ui
 }
 
 /* Copies the box of `map` whose corner is (byte, row), swizzled, with zeros outside the matrix. */
-INLINE void copy_box(uint dst, global const char *map, int byte, int row, uint barrier)
+INLINE void tma_load_2d(uint dst, global const char *map, int byte, int row, uint barrier)
 {
     __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      " [%0], [%1, {%2, %3}], [%4];" ::"r"(dst),
@@ -117,7 +117,7 @@ typedef struct {
 } box_corner;
 #define MATRIX_UNIT_BYTES 16
 
-INLINE void load_box(uint dst, global const char *map, box_corner at, uint barrier)
+INLINE void tma_load(uint dst, global const char *map, box_corner at, uint barrier)
 {
     __asm__ volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(dst),
@@ -126,16 +126,16 @@ INLINE void load_box(uint dst, global const char *map, box_corner at, uint barri
 }
 
 /* Drops what lies outside the matrix. */
-INLINE void store_box(global const char *map, box_corner at, uint src)
+INLINE void tma_store(global const char *map, box_corner at, uint src)
 {
     __asm__ volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(map),
         "r"(at.byte), "r"(at.row), "r"(at.matrix), "r"(src)
         : "memory");
 }
-INLINE void commit_stores(void) { __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+INLINE void tma_store_commit(void) { __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 /* Until this work-item's committed stores have left local memory. */
-INLINE void wait_for_stores(void) { __asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+INLINE void tma_store_wait(void) { __asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 #define TENSOR_MAP_BYTES 128
 #define SET_MAP_FIELD(draft, field, size, operands, constraint, value)                                       \
@@ -150,10 +150,10 @@ typedef struct {
     uint row_bytes, rows;
     ulong pitch_bytes;
     uint box_bytes, box_rows;
-    bool is_batch; /* for load_box() and store_box(), and not for copy_box() */
+    bool is_batch; /* for tma_load() and tma_store(), and not for tma_load_2d() */
 } boxed_matrix;
 
-/* A whole warp describes a matrix to the copy engine, since OpenCL has no call for this on the host. The
+/* A whole warp describes a matrix to TMA, since OpenCL has no call for this on the host. The
  * description is drafted in local memory and published at `map`. */
 INLINE void map_matrix(global char *map, local uint *draft_words, const boxed_matrix matrix)
 {
@@ -190,12 +190,12 @@ INLINE void map_matrix(global char *map, local uint *draft_words, const boxed_ma
                      : "memory");
     __asm__ volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
     /* Some assemblers let the first copy overtake the publication without this. */
-    commit_stores();
-    wait_for_stores();
+    tma_store_commit();
+    tma_store_wait();
     sync_warp();
 }
 
-/* For copy_box(), in boxes of one step by `box_rows`. */
+/* For tma_load_2d(), in boxes of one step by `box_rows`. */
 INLINE void write_tensor_map(global char *map, local uint *draft_words, global const char *matrix,
                              uint row_bytes, uint rows, ulong pitch_bytes, uint box_rows)
 {
@@ -219,7 +219,7 @@ INLINE ulong transposed_descriptor(uint address)
 #define TRANSPOSED_QUARTER (BLOCK_BYTES / 4 / 16)
 
 /* A warpgroup gives registers up (dec), or waits for those that another gave up (inc). */
-#define SET_REGISTERS(direction, count)                                                                      \
+#define SETMAXNREG(direction, count)                                                                         \
     __asm__ volatile(SM90A("setmaxnreg." #direction ".sync.aligned.u32 " TEXT(count) ";"))
 
 INLINE void wgmma_begin(void) { __asm__ volatile(SM90A("wgmma.fence.sync.aligned;")::: "memory"); }
@@ -228,9 +228,9 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
     __asm__ volatile(SM90A("wgmma.wait_group.sync.aligned %0;")::"n"(groups_left) : "memory")
 
 /* wgmma writes its sums after it is issued. This keeps the compiler from using them before a wait. */
-#define SETTLE(sums, count)                                                                                  \
+#define SETTLE(acc, count)                                                                                   \
     UNROLLED                                                                                                 \
-    for (int i = 0; i < count; i++) __asm__ volatile("" : SUM_OPERAND(sums[i])::"memory")
+    for (int i = 0; i < count; i++) __asm__ volatile("" : ACC_OPERAND(acc[i])::"memory")
 
 /* Has a fragment computed by here, and not between the wgmma instructions that follow. */
 INLINE void hold(uint4 *fragment)
@@ -241,50 +241,50 @@ INLINE void hold(uint4 *fragment)
 }
 
 /* clang-format off */
-#define SUMS_8(s, i) FOUR_SUMS(s, i), FOUR_SUMS(s, i + 4)
-#define SUMS_32(s, i) SUMS_8(s, i), SUMS_8(s, i + 8), SUMS_8(s, i + 16), SUMS_8(s, i + 24)
+#define ACCS_8(s, i) FOUR_ACCS(s, i), FOUR_ACCS(s, i + 4)
+#define ACCS_32(s, i) ACCS_8(s, i), ACCS_8(s, i + 8), ACCS_8(s, i + 16), ACCS_8(s, i + 24)
 #define TEN(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens "7,%" \
                   #tens "8,%" #tens "9"
 #define FIRST_8 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define FIRST_30 FIRST_8 ",%8,%9" TEN(1) TEN(2)
 #define FIRST_60 FIRST_30 TEN(3) TEN(4) TEN(5)
 #if WGMMA_N == 16
-#define WGMMA_SUMS(s) SUMS_8(s, 0)
+#define WGMMA_ACCS(s) ACCS_8(s, 0)
 #define WGMMA_REGISTERS FIRST_8
 #elif WGMMA_N == 32
-#define WGMMA_SUMS(s) SUMS_8(s, 0), SUMS_8(s, 8)
+#define WGMMA_ACCS(s) ACCS_8(s, 0), ACCS_8(s, 8)
 #define WGMMA_REGISTERS FIRST_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #elif WGMMA_N == 64
-#define WGMMA_SUMS(s) SUMS_32(s, 0)
+#define WGMMA_ACCS(s) ACCS_32(s, 0)
 #define WGMMA_REGISTERS FIRST_30 ",%30,%31"
 #elif WGMMA_N == 80
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_8(s, 32)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_8(s, 32)
 #define WGMMA_REGISTERS FIRST_30 TEN(3)
 #elif WGMMA_N == 96
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_8(s, 32), SUMS_8(s, 40)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_8(s, 32), ACCS_8(s, 40)
 #define WGMMA_REGISTERS FIRST_30 TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47"
 #elif WGMMA_N == 112
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_8(s, 32), SUMS_8(s, 40), SUMS_8(s, 48)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_8(s, 32), ACCS_8(s, 40), ACCS_8(s, 48)
 #define WGMMA_REGISTERS FIRST_30 TEN(3) TEN(4) ",%50,%51,%52,%53,%54,%55"
 #elif WGMMA_N == 128
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_32(s, 32)
 #define WGMMA_REGISTERS FIRST_60 ",%60,%61,%62,%63"
 #elif WGMMA_N == 160
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_8(s, 64), SUMS_8(s, 72)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_32(s, 32), ACCS_8(s, 64), ACCS_8(s, 72)
 #define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7)
 #elif WGMMA_N == 192
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_32(s, 32), ACCS_32(s, 64)
 #define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
 #elif WGMMA_N == 224
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64), SUMS_8(s, 96), SUMS_8(s, 104)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_32(s, 32), ACCS_32(s, 64), ACCS_8(s, 96), ACCS_8(s, 104)
 #define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) ",%110,%111"
 #elif WGMMA_N == 256
-#define WGMMA_SUMS(s) SUMS_32(s, 0), SUMS_32(s, 32), SUMS_32(s, 64), SUMS_32(s, 96)
+#define WGMMA_ACCS(s) ACCS_32(s, 0), ACCS_32(s, 32), ACCS_32(s, 64), ACCS_32(s, 96)
 #define WGMMA_REGISTERS FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 #endif
 /* clang-format on */
 #define WGMMA_INSTRUCTION                                                                                    \
-    "wgmma.mma_async.sync.aligned.m64n" TEXT(WGMMA_N) "k" TEXT(MMA_K) MMA_SUMS MMA_OPERANDS                  \
+    "wgmma.mma_async.sync.aligned.m64n" TEXT(WGMMA_N) "k" TEXT(MMA_K) MMA_ACC MMA_OPERANDS                   \
         " {" WGMMA_REGISTERS "}, "
 
 /* No negation, and for two-byte floats which operands are transposed. */
@@ -304,19 +304,19 @@ INLINE void hold(uint4 *fragment)
 #endif
 
 /* Four warps start sums (64 x WGMMA_N) = a * b over 32 bytes of K, plus the old sums if `adds`. */
-INLINE void wgmma(MMA_SUM_T sums[WGMMA_N / 2], ulong a, ulong b, uint adds)
+INLINE void wgmma(MMA_ACC_T acc[WGMMA_N / 2], ulong a, ulong b, uint adds)
 {
     __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION
                            "%[a], %[b], adds" WGMMA_OPTIONS ";}")
-                     : WGMMA_SUMS(sums)
+                     : WGMMA_ACCS(acc)
                      : [a] "l"(a), [b] "l"(b), [adds] "r"(adds));
 }
 
 /* The same, for an `a` that is a fragment as mma() takes it. Its registers must not change before a wait. */
-INLINE void wgmma_fragment(MMA_SUM_T sums[WGMMA_N / 2], uint4 a, ulong b, uint adds)
+INLINE void wgmma_fragment(MMA_ACC_T acc[WGMMA_N / 2], uint4 a, ulong b, uint adds)
 {
     __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION
                            "{%[x], %[y], %[z], %[w]}, %[b], adds" FRAGMENT_OPTIONS ";}")
-                     : WGMMA_SUMS(sums)
+                     : WGMMA_ACCS(acc)
                      : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "l"(b), [adds] "r"(adds));
 }

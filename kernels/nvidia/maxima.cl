@@ -23,14 +23,14 @@ INLINE float trade(float a, float b, int bit)
 }
 
 /* Each of the four lanes that share two rows is left with half the chunks of one row. */
-INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T *sums)
+INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const ACC_T *acc)
 {
     float best[2 * HALF_GROUPS] = {0};
     UNROLLED
     for (int group = 0; group < ROW_GROUPS; group++) {
-        const epilogue_columns columns = load_group_columns(ep, first_column + 32 * group + run_column(0));
-        best[group] = trade(best_score(ep, &rows[0], &columns, fragment_run(sums + 16 * group, 0)),
-                            best_score(ep, &rows[1], &columns, fragment_run(sums + 16 * group, 1)), 1);
+        const epilogue_columns columns = load_group_columns(ep, first_column + 32 * group + vector_column(0));
+        best[group] = trade(best_score(ep, &rows[0], &columns, fragment_vector(acc + 16 * group, 0)),
+                            best_score(ep, &rows[1], &columns, fragment_vector(acc + 16 * group, 1)), 1);
     }
     UNROLLED
     for (int i = 0; i < HALF_GROUPS; i++) best[i] = trade(best[i], best[HALF_GROUPS + i], 2);
@@ -50,28 +50,28 @@ INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first
 #endif
 }
 #else
-INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const SUM_T *sums)
+INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const ACC_T *acc)
 {
     UNROLLED
-    for (int run = 0; run < ROW_GROUPS * GROUP_RUNS; run++) {
-        const int column = first_column + run / GROUP_RUNS * 32 + run_column(run % GROUP_RUNS);
+    for (int vec = 0; vec < ROW_GROUPS * GROUP_VECTORS; vec++) {
+        const int column = first_column + vec / GROUP_VECTORS * 32 + vector_column(vec % GROUP_VECTORS);
         epilogue_columns columns = load_group_columns(ep, column);
         columns.first = column;
         UNROLLED
         for (int lower = 0; lower < 2; lower++)
-            sink_store(ep, &rows[lower], &columns, fragment_run(sums + 2 * EPILOGUE_WIDTH * run, lower));
+            output_store(ep, &rows[lower], &columns, fragment_vector(acc + 2 * EPILOGUE_WIDTH * vec, lower));
     }
 }
 #endif
 
-INLINE void store_maxima(const epilogue *ep, int first_row, int first_column, const SUM_T *sums,
+INLINE void store_maxima(const epilogue *ep, int first_row, int first_column, const ACC_T *acc,
                          local const uint *row_sums)
 {
     UNROLLED
     for (int slab = 0; slab < SLABS; slab++) {
         epilogue_row rows[2];
         load_fragment_rows(ep, first_row + 64 * slab, row_sums + 64 * slab, rows);
-        store_slab(ep, rows, first_column, sums + slab * 16 * ROW_GROUPS);
+        store_slab(ep, rows, first_column, acc + slab * 16 * ROW_GROUPS);
     }
 }
 #endif

@@ -16,7 +16,7 @@ typedef struct {
     uint4 a[2][2], b[4][2]; /* [8 lines][half of the step] */
 } step_operands;
 
-INLINE step_operands load_step(const reader a, global const char *b, const matmul_params p, int first_row,
+INLINE step_operands load_step(const a_view a, global const char *b, const matmul_params p, int first_row,
                                int step)
 {
     const uint lane = get_local_id(0) % 32;
@@ -24,7 +24,7 @@ INLINE step_operands load_step(const reader a, global const char *b, const matmu
     UNROLLED
     for (int h = 0; h < 2; h++) {
         const uint chunk = lane % 4 + 4 * h;
-        const int k = step * STEP_TERMS + chunk * (STEP_TERMS / 8);
+        const int k = step * STEP_K + chunk * (STEP_K / 8);
         UNROLLED
         for (int j = 0; j < 4; j++)
             operands.b[j][h] =
@@ -32,14 +32,14 @@ INLINE step_operands load_step(const reader a, global const char *b, const matmu
         UNROLLED
         for (int i = 0; i < 2; i++) {
             const int row = first_row + 8 * i + lane / 4;
-            operands.a[i][h] = row < p.m && k < p.k ? *(global const uint4 *)(reader_row(&a, row) + k) : 0;
+            operands.a[i][h] = row < p.m && k < p.k ? *(global const uint4 *)(a_view_row(&a, row) + k) : 0;
         }
     }
     return operands;
 }
 
 /* The last four sums are against a column of ones. */
-INLINE void multiply_step(SUM_T sums[20], const step_operands *operands)
+INLINE void multiply_step(ACC_T acc[20], const step_operands *operands)
 {
     UNROLLED
     for (int h = 0; h < 2; h++) {
@@ -49,56 +49,56 @@ INLINE void multiply_step(SUM_T sums[20], const step_operands *operands)
         UNROLLED
         for (int j = 0; j < (ROW_SUMS_FUSED ? 5 : 4); j++) {
             const uint4 b = j < 4 ? operands->b[j % 4][h] : ONES;
-            mma(sums + 4 * j, first, b.lo);
-            mma(sums + 4 * j, second, b.hi);
+            mma(acc + 4 * j, first, b.lo);
+            mma(acc + 4 * j, second, b.hi);
         }
     }
 }
 
-KERNEL multiply_few_rows(MATMUL_ARGUMENTS)
+KERNEL multiply_skinny(MATMUL_ARGUMENTS)
 {
     const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * 16, first_column = place.column * 32;
-    const reader a = READER_OPEN(offsets);
+    const a_view a = A_VIEW_OPEN(offsets);
     global const char *b =
-        (global const char *)(OPERAND_B(offsets) + first_column / STRIP_LINES * p.b.strip_stride) +
-        first_column % STRIP_LINES * STEP_BYTES;
-    const int end = (place.k_end + STEP_TERMS - 1) / STEP_TERMS;
+        (global const char *)(OPERAND_B(offsets) + first_column / STRIP_COLUMNS * p.b.strip_stride) +
+        first_column % STRIP_COLUMNS * STEP_BYTES;
+    const int end = (place.k_end + STEP_K - 1) / STEP_K;
 
-    SUM_T sums[20] = {0};
-    int step = place.k_begin / STEP_TERMS + warp;
+    ACC_T acc[20] = {0};
+    int step = place.k_begin / STEP_K + warp;
     NOT_UNROLLED
     for (; step + WARPS < end; step += 2 * WARPS) {
         const step_operands first = load_step(a, b, p, first_row, step);
         const step_operands second = load_step(a, b, p, first_row, step + WARPS);
-        multiply_step(sums, &first);
-        multiply_step(sums, &second);
+        multiply_step(acc, &first);
+        multiply_step(acc, &second);
     }
     if (step < end) {
         const step_operands last = load_step(a, b, p, first_row, step);
-        multiply_step(sums, &last);
+        multiply_step(acc, &last);
     }
 
-    local sum_run shares[WARPS][2][32];
-    local SUM_T row_shares[WARPS][16];
+    local acc_vec partials[WARPS][2][32];
+    local ACC_T row_partials[WARPS][16];
     UNROLLED
     for (int lower = 0; lower < 2; lower++) {
-        shares[warp][lower][lane] = fragment_run(sums, lower);
-        if (ROW_SUMS_FUSED && lane % 4 == 0) row_shares[warp][8 * lower + lane / 4] = sums[16 + 2 * lower];
+        partials[warp][lower][lane] = fragment_vector(acc, lower);
+        if (ROW_SUMS_FUSED && lane % 4 == 0) row_partials[warp][8 * lower + lane / 4] = acc[16 + 2 * lower];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     if (warp >= 2) return;
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
     const epilogue_columns columns = epilogue_load_columns(&ep, first_column + lane % 4 * 8);
-    sum_run total = 0;
-    SUM_T row_total = 0;
+    acc_vec total = 0;
+    ACC_T row_total = 0;
     UNROLLED
     for (int w = 0; w < WARPS; w++) {
-        total += shares[w][warp][lane];
-        if (ROW_SUMS_FUSED) row_total += row_shares[w][8 * warp + lane / 4];
+        total += partials[w][warp][lane];
+        if (ROW_SUMS_FUSED) row_total += row_partials[w][8 * warp + lane / 4];
     }
     const epilogue_row row = epilogue_load_row(&ep, first_row + 8 * warp + lane / 4, row_total);
-    sink_store(&ep, &row, &columns, total);
+    output_store(&ep, &row, &columns, total);
 }

@@ -58,7 +58,7 @@ INLINE float from_partner(float value, int bit) { return from_teammate(value, bi
 
 /* NVIDIA's compiler moves at most four elements at once, so longer runs of narrow ones go as words. */
 #define GOES_AS_WORDS(type, n) (n >= 8 && sizeof(type) * n <= 16)
-#define RUN_AS_WORDS(type, n)                                                                                \
+#define VECTOR_AS_WORDS(type, n)                                                                             \
     union {                                                                                                  \
         type items[n];                                                                                       \
         uint words[4];                                                                                       \
@@ -97,13 +97,13 @@ INLINE uint add_bytes(uint sum, uint4 words, bool is_signed)
 
 #define READ_ALIGNED(type, n, p)                                                                             \
     ({                                                                                                       \
-        RUN_AS_WORDS(type, n) loaded;                                                                        \
+        VECTOR_AS_WORDS(type, n) loaded;                                                                     \
         if (GOES_AS_WORDS(type, n)) load_words(loaded.words, p, sizeof(type) * n);                           \
         GOES_AS_WORDS(type, n) ? VLOAD(n)(0, loaded.items) : READ_VECTOR(type, n, p);                        \
     })
 #define WRITE_ALIGNED(type, n, value, p)                                                                     \
     ({                                                                                                       \
-        RUN_AS_WORDS(type, n) stored;                                                                        \
+        VECTOR_AS_WORDS(type, n) stored;                                                                     \
         VSTORE(n)(value, 0, stored.items);                                                                   \
         GOES_AS_WORDS(type, n) ? store_words(stored.words, p, sizeof(type) * n)                              \
                                : WRITE_VECTOR(type, n, value, p);                                            \

@@ -5,41 +5,44 @@
  *
  * Compile time: A_PTX and B_PTX, the types that are multiplied; MMA_K, the terms of one instruction;
  *               MMA_IS_FLOAT; WIDENS_TO_HALF, where A_T and B_T are minifloats that mma() decodes;
- *               SPLITS_FLOATS, where mma() makes three TF32 products of float32;
- *               B_HAS_PAIRS, where its tiles have LAYOUT_TF32_PAIRS. */
+ *               IS_3XTF32, where mma() makes three TF32 products of float32;
+ *               B_HAS_TF32_PAIRS, where its tiles have LAYOUT_TF32_PAIRS. */
 
 #define STEP_BYTES 128
-#define STEP_TERMS (STEP_BYTES / (int)sizeof(A_T))
-#define STRIP_LINES 64 /* of packed B */
-#define BLOCK_BYTES (STRIP_LINES * STEP_BYTES)
-#define STRIP_STEP_BYTES ((1L + B_HAS_PAIRS) * BLOCK_BYTES) /* from one step of a strip to the next */
+#define STEP_K (STEP_BYTES / (int)sizeof(A_T))
+#define STRIP_COLUMNS 64 /* of packed B */
+#define BLOCK_BYTES (STRIP_COLUMNS * STEP_BYTES)
+#define STRIP_STEP_BYTES ((1L + B_HAS_TF32_PAIRS) * BLOCK_BYTES) /* from one step of a strip to the next */
 
 #define TEXT_NOW(x) #x
 #define TEXT(x) TEXT_NOW(x)
 #define MMA_OPERANDS "." TEXT(A_PTX) "." TEXT(B_PTX)
 #if MMA_IS_FLOAT
-#define MMA_SUM_T float
-#define MMA_SUMS ".f32"
-#define SUM_OPERAND(x) "+f"(x)
+#define MMA_ACC_T float
+#define MMA_ACC ".f32"
+#define ACC_OPERAND(x) "+f"(x)
 #else
-#define MMA_SUM_T uint
-#define MMA_SUMS ".s32"
-#define SUM_OPERAND(x) "+r"(x)
+#define MMA_ACC_T uint
+#define MMA_ACC ".s32"
+#define ACC_OPERAND(x) "+r"(x)
 #endif
-#define FOUR_SUMS(s, i) SUM_OPERAND(s[i]), SUM_OPERAND(s[i + 1]), SUM_OPERAND(s[i + 2]), SUM_OPERAND(s[i + 3])
+#define FOUR_ACCS(s, i) ACC_OPERAND(s[i]), ACC_OPERAND(s[i + 1]), ACC_OPERAND(s[i + 2]), ACC_OPERAND(s[i + 3])
 
 #define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
 
-/* Where chunk `chunk` of line `line` lies in a swizzled tile. */
-INLINE uint swizzled(uint line, uint chunk) { return line * STEP_BYTES + (chunk ^ line % 8) * 16; }
+/* Where chunk `chunk` of line `tile_row` lies in a swizzled tile. */
+INLINE uint swizzled(uint tile_row, uint chunk)
+{
+    return tile_row * STEP_BYTES + (chunk ^ tile_row % 8) * 16;
+}
 
 #ifdef MMA_K /* which float64 lacks */
-INLINE void mma_instruction(MMA_SUM_T sums[4], uint4 a, uint2 b)
+INLINE void mma_instruction(MMA_ACC_T acc[4], uint4 a, uint2 b)
 {
     __asm__ volatile(
-        "mma.sync.aligned.m16n8k" TEXT(MMA_K) ".row.col" MMA_SUMS MMA_OPERANDS MMA_SUMS
+        "mma.sync.aligned.m16n8k" TEXT(MMA_K) ".row.col" MMA_ACC MMA_OPERANDS MMA_ACC
                                               " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : FOUR_SUMS(sums, 0)
+        : FOUR_ACCS(acc, 0)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
@@ -50,7 +53,7 @@ typedef struct {
 } tf32_parts;
 
 /* `is_nudged` where x comes from the first block of a pair, and has TF32_HALF_UNIT added already. */
-INLINE tf32_parts split_floats(uint4 x, bool is_nudged)
+INLINE tf32_parts split_tf32(uint4 x, bool is_nudged)
 {
     const float largest = 0x1.FFCp127f;
     const uint4 high = is_nudged ? x : as_uint4(fmin(fmax(as_float4(x), -largest), largest)) + TF32_HALF_UNIT;
@@ -60,7 +63,7 @@ INLINE tf32_parts split_floats(uint4 x, bool is_nudged)
 }
 
 /* sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8). */
-INLINE void mma(MMA_SUM_T sums[4], uint4 a, uint2 b)
+INLINE void mma(MMA_ACC_T acc[4], uint4 a, uint2 b)
 {
 #if WIDENS_TO_HALF
     /* Even bytes, then odd ones: an order of the terms that is the same for both operands. */
@@ -68,21 +71,21 @@ INLINE void mma(MMA_SUM_T sums[4], uint4 a, uint2 b)
     for (int side = 0; side < 2; side++) {
         const uint upper = side ? a.z : a.x, lower = side ? a.w : a.y, column = side ? b.y : b.x;
         mma_instruction(
-            sums,
+            acc,
             (uint4)(HALVES(A_T, upper), HALVES(A_T, lower), HALVES(A_T, upper >> 8), HALVES(A_T, lower >> 8)),
             (uint2)(HALVES(B_T, column), HALVES(B_T, column >> 8)));
     }
-#elif SPLITS_FLOATS
+#elif IS_3XTF32
     /* Tensor cores truncate as they add, so the products join the sums by an addition that rounds. */
-    const tf32_parts rows = split_floats(a, false), column = split_floats(b.xyxy, B_HAS_PAIRS);
+    const tf32_parts rows = split_tf32(a, false), column = split_tf32(b.xyxy, B_HAS_TF32_PAIRS);
     float products[4] = {0};
     mma_instruction(products, rows.low, column.high.lo);
     mma_instruction(products, rows.high, column.low.lo);
     mma_instruction(products, rows.high, column.high.lo);
     UNROLLED
-    for (int i = 0; i < 4; i++) sums[i] += products[i];
+    for (int i = 0; i < 4; i++) acc[i] += products[i];
 #else
-    mma_instruction(sums, a, b);
+    mma_instruction(acc, a, b);
 #endif
 }
 #endif

@@ -2,11 +2,11 @@
  * both operands lies there, while the next is on its way in registers. Quantized weights are decoded between
  * the two, and each column is divided by its column scale, which the epilogue undoes.
  *
- * Compile time: those of mma.cl, without RING_DEPTH; B_IS_QUANTIZED, and then those of column_cursor.cl.
+ * Compile time: those of mma.cl, without PIPELINE_STAGES; B_IS_QUANTIZED, and then those of column_cursor.cl.
  * Run time:     as for mma_chunks.cl, but the rows of A are whole chunks. */
 
-#define A_CHUNKS (TILE_M / COPY_LINES)
-#define B_CHUNKS (TILE_N / COPY_LINES)
+#define A_CHUNKS (TILE_M / COPY_ROWS)
+#define B_CHUNKS (TILE_N / COPY_ROWS)
 
 INLINE uint4 read_chunk(global const char *first)
 {
@@ -37,41 +37,41 @@ typedef struct {
 /* A line of a tile holds the column that layout.cl trades it with. */
 INLINE b_step open_b(const packed_weights w, const matmul_params p, const tile_place place)
 {
-    const int traded = traded_line(OWN_LINE);
+    const int traded = permuted_column(OWN_COLUMN);
     const int column = min(place.column * TILE_N + traded, p.n - 1);
     const uint scale = ((global const uint *)(w.data + w.layout.column_scales_at))[column];
     const b_step b = {open_column(w, column, place.k_begin, p.k), as_float(RECIPROCAL_BITS - scale)};
     return b;
 }
 
-INLINE void fetch_b(b_step *b, const copier *from, int step, int terms_left)
+INLINE void fetch_b(b_step *b, const copier *from, int step, int k_left)
 {
-    fetch_column(&b->column, STEP_TERMS, terms_left);
+    fetch_column(&b->column, STEP_K, k_left);
 }
 
-INLINE uint halves_of(const b_step *b, int term)
+INLINE uint halves_of(const b_step *b, int k)
 {
     uint pair;
     __asm__("{.reg .b16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high};}"
             : "=r"(pair)
-            : "f"(fetched_weight(&b->column, term) * b->factor),
-              "f"(fetched_weight(&b->column, term + 1) * b->factor));
+            : "f"(fetched_weight(&b->column, k) * b->factor),
+              "f"(fetched_weight(&b->column, k + 1) * b->factor));
     return pair;
 }
 
-INLINE local uint4 *chunk_of(local uint4 *tile, uint term)
+INLINE local uint4 *chunk_of(local uint4 *tile, uint k)
 {
-    return tile + swizzled(OWN_LINE, (OWN_FIRST_TERM + term) / 8) / 16;
+    return tile + swizzled(OWN_COLUMN, (OWN_FIRST_K + k) / 8) / 16;
 }
 
 INLINE void store_b(const b_step *b, local uint4 *tile)
 {
     UNROLLED
-    for (int t = 0; t < COLUMN_TERMS; t += 8)
+    for (int t = 0; t < COLUMN_K; t += 8)
         *chunk_of(tile, t) =
             (uint4)(halves_of(b, t), halves_of(b, t + 2), halves_of(b, t + 4), halves_of(b, t + 6));
     NOT_UNROLLED
-    for (int byte = 2 * max(b->column.terms_left, 0); byte < 2 * COLUMN_TERMS; byte++)
+    for (int byte = 2 * max(b->column.k_left, 0); byte < 2 * COLUMN_K; byte++)
         ((local char *)chunk_of(tile, byte / 2))[byte % 16] = 0;
 }
 #else
@@ -79,7 +79,7 @@ typedef struct {
     uint4 chunks[B_CHUNKS];
 } b_step;
 
-INLINE void fetch_b(b_step *b, const copier *from, int step, int terms_left)
+INLINE void fetch_b(b_step *b, const copier *from, int step, int k_left)
 {
     UNROLLED
     for (int i = 0; i < B_CHUNKS; i++) {
@@ -97,7 +97,7 @@ INLINE void store_b(const b_step *b, local uint4 *tile)
 
 KERNEL multiply_turing(MATMUL_ARGUMENTS)
 {
-    local uint4 memory[BUFFER_BYTES / 16] __attribute__((aligned(128)));
+    local uint4 memory[STAGE_BYTES / 16] __attribute__((aligned(128)));
     const uint warp = get_local_id(0) / 32;
     const int warp_row = warp / WARPS_N * WARP_ROWS, warp_column = warp % WARPS_N * WARP_COLUMNS;
     const uint own_a = LOCAL_ADDRESS(memory) + warp_row * STEP_BYTES;
@@ -112,25 +112,25 @@ KERNEL multiply_turing(MATMUL_ARGUMENTS)
     b_step b;
 #endif
 
-    SUM_T sums[SUM_COUNT] = {0};
-    int terms_left = place.k_end - place.k_begin;
+    ACC_T acc[ACC_COUNT] = {0};
+    int k_left = place.k_end - place.k_begin;
     fetch_a(a, &from, 0);
-    fetch_b(&b, &from, 0, terms_left);
+    fetch_b(&b, &from, 0, k_left);
     NOT_UNROLLED
-    for (int next = 1; terms_left > 0; next++) {
+    for (int next = 1; k_left > 0; next++) {
         store_a(a, memory);
         store_b(&b, memory + A_BYTES / 16);
         barrier(CLK_LOCAL_MEM_FENCE);
-        terms_left -= STEP_TERMS;
-        if (terms_left > 0) {
+        k_left -= STEP_K;
+        if (k_left > 0) {
             fetch_a(a, &from, next);
-            fetch_b(&b, &from, next, terms_left);
+            fetch_b(&b, &from, next, k_left);
         }
         UNROLLED
-        for (int quarter = 0; quarter < 4; quarter++) multiply_quarter(sums, own_a, own_b, quarter);
+        for (int quarter = 0; quarter < 4; quarter++) multiply_quarter(acc, own_a, own_b, quarter);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
-    store_sums(&ep, place.row * TILE_M + warp_row, place.column * TILE_N + warp_column, sums);
+    store_accumulators(&ep, place.row * TILE_M + warp_row, place.column * TILE_N + warp_column, acc);
 }

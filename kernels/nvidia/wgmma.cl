@@ -1,30 +1,29 @@
 /* Tensor cores through wgmma, for compute capability 9.0. Work-groups stay resident and take tiles in
- * turn. In each, two warps feed a ring of RING_DEPTH buffers through the copy engine, and run ahead into the
+ * turn. In each, two warps feed a ring of PIPELINE_STAGES buffers through TMA, and run ahead into the
  * next tile while this one is stored. Where B has a zero point, further warps sum A as it passes.
  *
- * MULTIPLIERS warpgroups of 128 work-items multiply. Either they share each tile, 64 rows apiece, or under
- * ALTERNATES each takes every other tile whole. That leaves registers only for a narrower tile and a
+ * CONSUMERS warpgroups of 128 work-items multiply. Either they share each tile, 64 rows apiece, or under
+ * IS_PINGPONG each takes every other tile whole. That leaves registers only for a narrower tile and a
  * light epilogue, but one stores while the other multiplies, which pays where K is short.
  *
- * With PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
+ * With TF32_PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
  *
- * Compile time: RING_DEPTH, MULTIPLIERS, ALTERNATES, PROMOTES_SUMS, SUMMING_WARPS, MULTIPLIER_REGISTERS,
- *               FEEDER_REGISTERS, and those of producers.cl and tma_store.cl.
- * Run time:     A, and a plain B, are contiguous one way and otherwise have strides of whole chunks; the
- *               scratch buffer holds three tensor maps for each work-group.
- * Edges:        the tensor maps give zeros past K. */
+ * Compile time: PIPELINE_STAGES, CONSUMERS, IS_PINGPONG, PROMOTES_ACCUMULATORS, SUMMING_WARPS,
+ * CONSUMER_REGISTERS, PRODUCER_REGISTERS, and those of producers.cl and tma_store.cl. Run time:     A, and a
+ * plain B, are contiguous one way and otherwise have strides of whole chunks; the scratch buffer holds three
+ * tensor maps for each work-group. Edges:        the tensor maps give zeros past K. */
 
-#define SHARERS (ALTERNATES ? 1 : MULTIPLIERS) /* of a tile */
-#define MULTIPLYING_WARPS (4 * MULTIPLIERS)
-#define SLAB_SUMS (TILE_N / 2)
-#define SUM_COUNT (SLABS * SLAB_SUMS)
+#define COOPERATIVE_WARPGROUPS (IS_PINGPONG ? 1 : CONSUMERS) /* of a tile */
+#define CONSUMER_WARPS (4 * CONSUMERS)
+#define SLAB_ACCS (TILE_N / 2)
+#define ACC_COUNT (SLABS * SLAB_ACCS)
 /* Two for each warpgroup that has tiles of its own, so that one can be written while the other is read. */
-#define ROW_SUM_BUFFERS (2 * MULTIPLIERS / SHARERS)
+#define ROW_SUM_BUFFERS (2 * CONSUMERS / COOPERATIVE_WARPGROUPS)
 
 /* Offsets in local memory, from a base aligned as the swizzle needs. */
-#define STAGING_AT (RING_DEPTH * BUFFER_BYTES)
+#define STAGING_AT (PIPELINE_STAGES * STAGE_BYTES)
 #define STAGING(warp) (memory + (STAGING_AT + (warp)*STAGING_BYTES) / 4)
-#define ROW_SUMS_AT (STAGING_AT + MULTIPLYING_WARPS * STAGING_BYTES)
+#define ROW_SUMS_AT (STAGING_AT + CONSUMER_WARPS * STAGING_BYTES)
 #define BARRIERS_AT (ROW_SUMS_AT + ROW_SUMS_FUSED * ROW_SUM_BUFFERS * TILE_M * 4)
 #define MAPPED_AT (BARRIERS_AT + BARRIERS_BYTES)
 #define LOCAL_BYTES (MAPPED_AT + 8)
@@ -34,63 +33,63 @@ enum { DST_MAP, A_MAP, B_MAP, MAPS = B_MAP + B_IS_PLAIN };
 #define MAP(which) (TENSOR_MAP() + (which)*get_num_groups(0) * TENSOR_MAP_BYTES)
 
 /* For sync_at(). Each warpgroup waits at barriers of its own for the tensor cores, and for the row sums. */
-enum { TURN_BARRIERS = 2, ROW_SUMS_BARRIERS = TURN_BARRIERS + MULTIPLIERS };
+enum { ORDER_BARRIERS = 2, ROW_SUMS_BARRIERS = ORDER_BARRIERS + CONSUMERS };
 
-INLINE ulong a_descriptor(ring at, int part, int slab)
+INLINE ulong a_descriptor(pipeline_state at, int part, int slab)
 {
-    const uint address =
-        buffer_address(at) + part * PART_BYTES + ((uint)get_local_id(0) / 128 % SHARERS + slab) * BLOCK_BYTES;
+    const uint address = stage_address(at) + part * TF32_PART_BYTES +
+                         ((uint)get_local_id(0) / 128 % COOPERATIVE_WARPGROUPS + slab) * BLOCK_BYTES;
     return A_IS_TRANSPOSED ? transposed_descriptor(address) : tile_descriptor(address);
 }
-INLINE ulong b_descriptor(ring at, int part, int column)
+INLINE ulong b_descriptor(pipeline_state at, int part, int column)
 {
-    const uint address = buffer_address(at) + part * PART_BYTES + A_BYTES + column * STEP_BYTES;
+    const uint address = stage_address(at) + part * TF32_PART_BYTES + A_BYTES + column * STEP_BYTES;
     return B_IS_TRANSPOSED ? transposed_descriptor(address) : tile_descriptor(address);
 }
 
-INLINE void multiply_step(SUM_T sums[WGMMA_N / 2], ulong a, ulong b, bool adds)
+INLINE void multiply_step(ACC_T acc[WGMMA_N / 2], ulong a, ulong b, bool adds)
 {
     UNROLLED
     for (int quarter = 0; quarter < 4; quarter++)
-        wgmma(sums, a + quarter * (A_IS_TRANSPOSED ? TRANSPOSED_QUARTER : 2),
+        wgmma(acc, a + quarter * (A_IS_TRANSPOSED ? TRANSPOSED_QUARTER : 2),
               b + quarter * (B_IS_TRANSPOSED ? TRANSPOSED_QUARTER : 2), adds || quarter);
 }
 
-INLINE void release(ring at)
+INLINE void release(pipeline_state at)
 {
-    if (get_local_id(0) % 128 == 0) barrier_arrive(drained(at));
+    if (get_local_id(0) % 128 == 0) barrier_arrive(empty_barrier(at));
 }
 
 /* By this step of a tile, the parcels that the last one sent have left. */
 #define SENDING_STEP 3
 
-#if !PROMOTES_SUMS
-INLINE void start_step(ring at, SUM_T sums[SUM_COUNT], bool adds)
+#if !PROMOTES_ACCUMULATORS
+INLINE void start_step(pipeline_state at, ACC_T acc[ACC_COUNT], bool adds)
 {
-    await_buffer(at);
+    await_stage(at);
     wgmma_begin();
     UNROLLED
     for (int slab = 0; slab < SLABS; slab++)
-        multiply_step(sums + slab * SLAB_SUMS, a_descriptor(at, 0, slab), b_descriptor(at, 0, 0), adds);
+        multiply_step(acc + slab * SLAB_ACCS, a_descriptor(at, 0, slab), b_descriptor(at, 0, 0), adds);
     wgmma_commit();
 }
 
 /* The tensor cores get their first step before anything else is worked out about a tile. */
-INLINE void start_tile(ring at, SUM_T sums[SUM_COUNT]) { start_step(at, sums, false); }
+INLINE void start_tile(pipeline_state at, ACC_T acc[ACC_COUNT]) { start_step(at, acc, false); }
 
 /* One step is always in flight, so a buffer is released a step late. */
-INLINE void add_steps(ring *at, int first, int end, int yielding_step, SUM_T sums[SUM_COUNT])
+INLINE void add_steps(pipeline_state *at, int first, int end, int yielding_step, ACC_T acc[ACC_COUNT])
 {
     NOT_UNROLLED
     for (int step = first; step < end; step++) {
-        const ring previous = *at;
+        const pipeline_state previous = *at;
         advance(at);
         if (step == yielding_step) {
             WGMMA_WAIT(0);
             release(previous);
-            sync_at(TURN_BARRIERS + 1, 256);
+            sync_at(ORDER_BARRIERS + 1, 256);
         }
-        start_step(*at, sums, true);
+        start_step(*at, acc, true);
         WGMMA_WAIT(1);
         if (step != yielding_step) release(previous);
     }
@@ -101,59 +100,61 @@ INLINE void add_steps(ring *at, int first, int end, int yielding_step, SUM_T sum
  * tiles before the second came for one. */
 #define YIELDED_STEPS 2
 
-INLINE void multiply_tile(ring *at, int steps, uint warpgroup, SUM_T sums[SUM_COUNT], outlet *out)
+INLINE void multiply_tile(pipeline_state *at, int steps, uint warpgroup, ACC_T acc[ACC_COUNT],
+                          tma_store_state *out)
 {
-    const bool is_staggered = SHARERS == 2 && steps >= RING_DEPTH;
+    const bool is_staggered = COOPERATIVE_WARPGROUPS == 2 && steps >= PIPELINE_STAGES;
     const int yielding_step = is_staggered && warpgroup == 1 ? steps - YIELDED_STEPS : 0;
-    const int early_steps = HOLDS_PARCEL ? min(steps, SENDING_STEP + 1) : 1;
-    add_steps(at, 1, early_steps, yielding_step, sums);
-    send_held_parcel(out);
-    add_steps(at, early_steps, steps, yielding_step, sums);
-    if (ALTERNATES || (is_staggered && warpgroup == 0)) arrive_at(TURN_BARRIERS + 1 - warpgroup, 256);
+    const int early_steps = HOLDS_SUBTILE ? min(steps, SENDING_STEP + 1) : 1;
+    add_steps(at, 1, early_steps, yielding_step, acc);
+    tma_store_held_subtile(out);
+    add_steps(at, early_steps, steps, yielding_step, acc);
+    if (IS_PINGPONG || (is_staggered && warpgroup == 0)) arrive_at(ORDER_BARRIERS + 1 - warpgroup, 256);
     WGMMA_WAIT(0);
     release(*at);
     advance(at);
-    SETTLE(sums, SUM_COUNT);
+    SETTLE(acc, ACC_COUNT);
 }
 #else
-INLINE void start_tile(ring at, SUM_T sums[SUM_COUNT])
+INLINE void start_tile(pipeline_state at, ACC_T acc[ACC_COUNT])
 {
     UNROLLED
-    for (int i = 0; i < SUM_COUNT; i++) sums[i] = 0;
+    for (int i = 0; i < ACC_COUNT; i++) acc[i] = 0;
 }
 
 /* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its own,
  * small products first, and joins the total by an ordinary addition, which rounds. That takes registers, so
  * it goes WGMMA_N columns at a time. */
-INLINE void multiply_tile(ring *at, int steps, uint warpgroup, SUM_T sums[SUM_COUNT], outlet *out)
+INLINE void multiply_tile(pipeline_state *at, int steps, uint warpgroup, ACC_T acc[ACC_COUNT],
+                          tma_store_state *out)
 {
-    SUM_T step_sums[WGMMA_N / 2];
+    ACC_T step_acc[WGMMA_N / 2];
     NOT_UNROLLED
     for (int step = 0; step < steps; step++, advance(at)) {
-        await_buffer(*at);
+        await_stage(*at);
         UNROLLED
         for (int column = 0; column < TILE_N; column += WGMMA_N) {
             const ulong a = a_descriptor(*at, 0, 0), b = b_descriptor(*at, 0, column);
             wgmma_begin();
-            if (PARTS == 2) {
-                multiply_step(step_sums, a_descriptor(*at, 1, 0), b, false);
-                multiply_step(step_sums, a, b_descriptor(*at, 1, column), true);
+            if (TF32_PARTS == 2) {
+                multiply_step(step_acc, a_descriptor(*at, 1, 0), b, false);
+                multiply_step(step_acc, a, b_descriptor(*at, 1, column), true);
             }
-            multiply_step(step_sums, a, b, PARTS == 2);
+            multiply_step(step_acc, a, b, TF32_PARTS == 2);
             wgmma_commit();
             WGMMA_WAIT(0);
             if (column + WGMMA_N == TILE_N) release(*at);
-            SETTLE(step_sums, WGMMA_N / 2);
+            SETTLE(step_acc, WGMMA_N / 2);
             UNROLLED
-            for (int i = 0; i < WGMMA_N / 2; i++) sums[column / 2 + i] += step_sums[i];
-            SETTLE((sums + column / 2), WGMMA_N / 2);
+            for (int i = 0; i < WGMMA_N / 2; i++) acc[column / 2 + i] += step_acc[i];
+            SETTLE((acc + column / 2), WGMMA_N / 2);
         }
     }
 }
 #endif
 
 /* Row sums change hands at a barrier after each tile. */
-#define ROW_SUMS(turn) (memory + ROW_SUMS_AT / 4 + (turn) % ROW_SUM_BUFFERS * TILE_M)
+#define ROW_SUMS(wave) (memory + ROW_SUMS_AT / 4 + (wave) % ROW_SUM_BUFFERS * TILE_M)
 #define HAND_OVER_ROW_SUMS(warpgroup) sync_at(ROW_SUMS_BARRIERS + (warpgroup), 128 + 32 * SUMMING_WARPS)
 
 #if ROW_SUMS_FUSED
@@ -161,83 +162,84 @@ INLINE void multiply_tile(ring *at, int steps, uint warpgroup, SUM_T sums[SUM_CO
 
 /* Adds up this work-item's rows of A, which lie 32 apart. Lanes start at different chunks of their rows,
  * which keeps them in different banks, and in a sum the swizzle does not matter. */
-INLINE void sum_rows(ring at, local uint *memory, uint warp, const matmul_params p)
+INLINE void sum_rows(pipeline_state at, local uint *memory, uint warp, const matmul_params p)
 {
     const uint lane = get_local_id(0) % 32, first_row = warp * 32 * SUMMED_ROWS + lane;
     NOT_UNROLLED
-    for (uint turn = 0; get_group_id(0) + turn * get_num_groups(0) < tile_count(p); turn++) {
-        uint sums[SUMMED_ROWS] = {0};
+    for (uint wave = 0; get_group_id(0) + wave * get_num_groups(0) < tile_count(p); wave++) {
+        uint acc[SUMMED_ROWS] = {0};
         NOT_UNROLLED
         for (int step = 0; step < steps_to(p.k); step++, advance(&at)) {
-            local const uint4 *chunks = (local const uint4 *)(memory + at.buffer * BUFFER_BYTES / 4);
-            barrier_wait(filled(at), at.lap);
+            local const uint4 *chunks = (local const uint4 *)(memory + at.stage * STAGE_BYTES / 4);
+            barrier_wait(full_barrier(at), at.phase);
             UNROLLED
             for (uint i = 0; i < 8 * SUMMED_ROWS; i++) {
                 const uint row = i % SUMMED_ROWS, chunk = (lane + i / SUMMED_ROWS) % 8;
-                sums[row] = add_bytes(sums[row], chunks[(first_row + 32 * row) * 8 + chunk], (A_T)-1 < 0);
+                acc[row] = add_bytes(acc[row], chunks[(first_row + 32 * row) * 8 + chunk], (A_T)-1 < 0);
             }
             finish_local_loads();
             sync_warp();
-            if (lane == 0) barrier_arrive(drained(at));
+            if (lane == 0) barrier_arrive(empty_barrier(at));
         }
         UNROLLED
-        for (int row = 0; row < SUMMED_ROWS; row++) ROW_SUMS(turn)[first_row + 32 * row] = sums[row];
+        for (int row = 0; row < SUMMED_ROWS; row++) ROW_SUMS(wave)[first_row + 32 * row] = acc[row];
         UNROLLED
-        for (int warpgroup = 0; warpgroup < SHARERS; warpgroup++)
-            HAND_OVER_ROW_SUMS(ALTERNATES ? turn % 2 : warpgroup);
+        for (int warpgroup = 0; warpgroup < COOPERATIVE_WARPGROUPS; warpgroup++)
+            HAND_OVER_ROW_SUMS(IS_PINGPONG ? wave % 2 : warpgroup);
     }
 }
 #endif
 
 /* The life of a multiplying warp. `first` is the epilogue of the first matrix. */
-INLINE void multiply_tiles(ring at, local uint *memory, uint warp, const epilogue first, MATMUL_ARGUMENTS)
+INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, const epilogue first,
+                          MATMUL_ARGUMENTS)
 {
-    const uint warpgroup = warp / 4, warp_row = warp % (4 * SHARERS) * 16;
-    outlet out = {MAP(DST_MAP), STAGING(warp)};
-    SUM_T sums[SUM_COUNT];
-    if (ALTERNATES && warpgroup == 1) arrive_at(TURN_BARRIERS, 256);
-    FOR_EACH_ROUND (round) {
-        const tile_place own = place_turn(p, round, get_local_id(0) % 32);
+    const uint warpgroup = warp / 4, warp_row = warp % (4 * COOPERATIVE_WARPGROUPS) * 16;
+    tma_store_state out = {MAP(DST_MAP), STAGING(warp)};
+    ACC_T acc[ACC_COUNT];
+    if (IS_PINGPONG && warpgroup == 1) arrive_at(ORDER_BARRIERS, 256);
+    FOR_EACH_32_WAVES (first_tile) {
+        const tile_place own = place_in_wave(p, first_tile, get_local_id(0) % 32);
         const epilogue own_ep = EPILOGUE_OPEN(own, BATCH_OFFSETS(own.batch));
         const int own_matrix =
-            goes_in_boxes(&own_ep, &first, own.column * TILE_N) ? matrix_of(&own_ep, &first) : -1;
+            suits_tma_store(&own_ep, &first, own.column * TILE_N) ? matrix_of(&own_ep, &first) : -1;
         const int own_steps = steps_to(own.k_end - own.k_begin);
         barrier_wait(at.base + MAPPED_AT, 0);
-        FOR_EACH_TURN (turn, round) {
-            if (ALTERNATES && turn % 2 != warpgroup) {
-                skip(&at, from_lane(own_steps, turn));
+        FOR_EACH_WAVE (wave, first_tile) {
+            if (IS_PINGPONG && wave % 2 != warpgroup) {
+                skip(&at, from_lane(own_steps, wave));
                 continue;
             }
-            if (ALTERNATES) sync_at(TURN_BARRIERS + warpgroup, 256);
-            start_tile(at, sums);
-            const tile_place place = {from_lane(own.row, turn), from_lane(own.column, turn),
-                                      from_lane(own.batch, turn)};
+            if (IS_PINGPONG) sync_at(ORDER_BARRIERS + warpgroup, 256);
+            start_tile(at, acc);
+            const tile_place place = {from_lane(own.row, wave), from_lane(own.column, wave),
+                                      from_lane(own.batch, wave)};
             const epilogue ep = EPILOGUE_OPEN(place, BATCH_OFFSETS(place.batch));
             const int row = place.row * TILE_M + warp_row, column = place.column * TILE_N;
-            const box_corner corner = {column * DST_BYTES, row, from_lane(own_matrix, turn)};
+            const box_corner corner = {column * DST_BYTES, row, from_lane(own_matrix, wave)};
             if (warp_row == 0) prefetch_columns(&ep, column, TILE_N);
             UNROLLED
             for (int slab = 0; slab < SLABS; slab++) prefetch_rows(&ep, row + 64 * slab);
-            multiply_tile(&at, from_lane(own_steps, turn), warpgroup, sums, &out);
+            multiply_tile(&at, from_lane(own_steps, wave), warpgroup, acc, &out);
 
-            local const uint *row_sums = ROW_SUMS(turn) + warp_row;
+            local const uint *row_sums = ROW_SUMS(wave) + warp_row;
             if (ROW_SUMS_FUSED) HAND_OVER_ROW_SUMS(warpgroup);
 #if CHUNK_COLUMNS
-            store_maxima(&ep, row, column, sums, row_sums);
+            store_maxima(&ep, row, column, acc, row_sums);
 #else
             if (corner.matrix >= 0 && bias_is_safe(&ep, column, min(TILE_N, p.n - column))) {
-                store_in_boxes(&out, &ep, corner, sums, row_sums);
+                tma_store_tile(&out, &ep, corner, acc, row_sums);
                 continue;
             }
             /* Opened again, so that usual tiles need not work out or keep what only this takes. */
-            const tile_place again = place_turn(p, round, turn);
+            const tile_place again = place_in_wave(p, first_tile, wave);
             const epilogue whole = EPILOGUE_OPEN(again, BATCH_OFFSETS(again.batch));
-            store_with_guards(&out, &whole, row, column, sums, row_sums);
+            store_with_guards(&out, &whole, row, column, acc, row_sums);
 #endif
         }
     }
-    send_held_parcel(&out);
-    wait_for_stores();
+    tma_store_held_subtile(&out);
+    tma_store_wait();
 }
 
 KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
@@ -245,34 +247,35 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
     /* By way of a lane, so that the assembler knows it to be the same throughout the warp. */
     const uint warp = from_lane(get_local_id(0) / 32, 0);
-    const ring at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
+    const pipeline_state at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
     const uint mapped = at.base + MAPPED_AT;
     if (get_local_id(0) == 32) barrier_init(mapped, MAPS);
-    if (get_local_id(0) < RING_DEPTH) open_ring(at, FILLERS, SHARERS + SUMMING_WARPS);
+    if (get_local_id(0) < PIPELINE_STAGES)
+        open_pipeline(at, FULL_ARRIVALS, COOPERATIVE_WARPGROUPS + SUMMING_WARPS);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (warp < MULTIPLYING_WARPS) {
+    if (warp < CONSUMER_WARPS) {
         const tile_place origin = {0};
         const batch_offsets no_offsets = {{0}};
         const epilogue first = EPILOGUE_OPEN(origin, no_offsets);
-        const reader a = reader_open(p, a_buffer, 0);
-        if (warp == A_MAP && !READS_PATCHES)
-            map_operand(MAP(A_MAP), STAGING(warp), reader_origin(&a), true, p);
+        const a_view a = a_view_open(p, a_buffer, 0);
+        if (warp == A_MAP && !READS_IM2COL)
+            map_operand(MAP(A_MAP), STAGING(warp), a_view_origin(&a), true, p);
         if (warp == B_MAP && B_IS_PLAIN)
             map_operand(MAP(B_MAP), STAGING(warp), b_buffer + p.at[MATMUL_B], false, p);
         if (warp == DST_MAP) map_results(MAP(DST_MAP), STAGING(warp), &first);
         if (warp < MAPS && get_local_id(0) % 32 == 0) barrier_arrive(mapped);
-        SET_REGISTERS(inc, MULTIPLIER_REGISTERS);
-        multiply_tiles(at, memory, warp, first, PASSED_ARGUMENTS);
+        SETMAXNREG(inc, CONSUMER_REGISTERS);
+        consume_tiles(at, memory, warp, first, PASSED_ARGUMENTS);
     } else {
-        SET_REGISTERS(dec, FEEDER_REGISTERS);
-        const uint role = warp - MULTIPLYING_WARPS;
-#if READS_PATCHES
-        feed_patches(at, MAP(B_MAP), mapped, role, PASSED_ARGUMENTS);
+        SETMAXNREG(dec, PRODUCER_REGISTERS);
+        const uint role = warp - CONSUMER_WARPS;
+#if READS_IM2COL
+        produce_im2col(at, MAP(B_MAP), mapped, role, PASSED_ARGUMENTS);
 #else
-        if (role == 0) feed_boxes(at, MAP(A_MAP), mapped, true, p, constants_buffer);
-        if (role == 1 && B_IS_PLAIN) feed_boxes(at, MAP(B_MAP), mapped, false, p, constants_buffer);
-        if (role == 1 && !B_IS_PLAIN) feed_strips(at, b_buffer, p, constants_buffer);
+        if (role == 0) produce_boxes(at, MAP(A_MAP), mapped, true, p, constants_buffer);
+        if (role == 1 && B_IS_PLAIN) produce_boxes(at, MAP(B_MAP), mapped, false, p, constants_buffer);
+        if (role == 1 && !B_IS_PLAIN) produce_strips(at, b_buffer, p, constants_buffer);
 #endif
 #if ROW_SUMS_FUSED
         if (role - 2 < SUMMING_WARPS) sum_rows(at, memory, role - 2, p);

@@ -32,7 +32,7 @@ INLINE divisor divisor_of(float scale)
 
 /* The codes of codec.cl's encode(), for less work. With a correctly rounded reciprocal, one correction gives
  * the correctly rounded quotient, which is known to be in range. */
-INLINE uchar8 row_codes(float8 x, const divisor by)
+INLINE uchar8 activation_codes(float8 x, const divisor by)
 {
 #pragma OPENCL FP_CONTRACT OFF
     x *= by.lift;

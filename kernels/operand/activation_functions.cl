@@ -3,15 +3,15 @@
  * Compile time: REAL_T, EPILOGUE_WIDTH, and one ACTIVATION_*. */
 #if STAGE == STAGE_FLOAT || STAGE == STAGE_DEQUANTIZE
 
-typedef VECTOR(REAL_T, EPILOGUE_WIDTH) real_run;
+typedef VECTOR(REAL_T, EPILOGUE_WIDTH) real_vec;
 
-INLINE real_run at_least(real_run x, REAL_T bound) { return x < bound ? (real_run)bound : x; }
-INLINE real_run at_most(real_run x, REAL_T bound) { return x > bound ? (real_run)bound : x; }
+INLINE real_vec at_least(real_vec x, REAL_T bound) { return x < bound ? (real_vec)bound : x; }
+INLINE real_vec at_most(real_vec x, REAL_T bound) { return x > bound ? (real_vec)bound : x; }
 
 /* x times a gate that is exactly 0 far to the left. Bounding x keeps -infinity from giving NaN. */
-INLINE real_run gated(real_run x, real_run gate) { return at_least(x, -1000) * gate; }
+INLINE real_vec gated(real_vec x, real_vec gate) { return at_least(x, -1000) * gate; }
 
-INLINE real_run activate(real_run x, REAL_T p, REAL_T q)
+INLINE real_vec activate(real_vec x, REAL_T p, REAL_T q)
 {
 #pragma OPENCL FP_CONTRACT OFF
     const REAL_T zero = 0, one = 1;

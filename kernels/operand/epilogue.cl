@@ -4,7 +4,7 @@
  * and to a row, and hands the sums where the two meet to output.cl. Rows and columns past the edge may be
  * loaded; nothing outside a tensor is read.
  *
- * Compile time: SUM_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_BYTES, STAGE, REAL_T;
+ * Compile time: ACC_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_BYTES, STAGE, REAL_T;
  *               C_TERM and C_T, for gemm's c or the bias, which C_IS_REAL adds after the scales;
  *               A_ZERO_TERM and A_ZERO_T, B_ZERO_TERM and STAGE_TERM; SCALES_ROWS;
  *               ROW_SUMS_FUSED where the kernel sums the rows of A itself;
@@ -17,13 +17,13 @@
 #define READ_COLUMNS READ_ALIGNED
 #endif
 
-typedef VECTOR(SUM_T, EPILOGUE_WIDTH) sum_run;
-typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_run;
+typedef VECTOR(ACC_T, EPILOGUE_WIDTH) acc_vec;
+typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_vec;
 /* Results that fit DST_T. Integers stay 32 bits wide until they are stored, since registers are that wide. */
 #if STAGE >= STAGE_EVEN
-typedef int_run result_run;
+typedef int_vec result_vec;
 #else
-typedef dst_run result_run;
+typedef dst_vec result_vec;
 #endif
 
 typedef struct {
@@ -43,8 +43,8 @@ typedef struct {
 typedef struct {
     int first;
     VECTOR(C_T, EPILOGUE_WIDTH) c;
-    uint_run sums, b_zero_points;
-    int_run stage_values[STAGE_VALUES];
+    uint_vec sums, b_zero_points;
+    int_vec stage_values[STAGE_VALUES];
 } epilogue_columns;
 
 typedef struct {
@@ -55,7 +55,7 @@ typedef struct {
 
 #define EPILOGUE_OPEN(place, offsets)                                                                        \
     epilogue_open(p, place, offsets, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer,              \
-                  LINE_VALUE_BUFFERS)
+                  BROADCAST_BUFFERS)
 
 INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, const batch_offsets offsets,
                               global const char *c, global char *dst, global const char *row_sums,
@@ -68,7 +68,7 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     ep.first_row = (long)place.batch * p.m;
     ep.dst = (global DST_T *)(dst + p.at[MATMUL_DST]) + offsets.of[MATMUL_DST] +
              place.split * p.epilogue.dst_split_stride;
-    ep.dst_is_aligned = IS_ALIGNED((size_t)ep.dst | ep.e.dst_row_stride * sizeof(DST_T), sizeof(dst_run));
+    ep.dst_is_aligned = IS_ALIGNED((size_t)ep.dst | ep.e.dst_row_stride * sizeof(DST_T), sizeof(dst_vec));
     ep.is_unguarded = false;
     ep.c = (global const C_T *)(c + p.at[MATMUL_C]) + offsets.of[MATMUL_C];
     ep.row_sums = (global const int *)(row_sums + p.at[MATMUL_ROW_SUMS]) + offsets.of[MATMUL_ROW_SUMS];
@@ -110,9 +110,9 @@ INLINE global const int *column_ints(const epilogue *ep, long at)
     return (global const int *)(ep->column_values + at);
 }
 
-INLINE int_run column_values(const epilogue *ep, int term, long at, int uniform, int column)
+INLINE int_vec column_values(const epilogue *ep, int term, long at, int uniform, int column)
 {
-    if (term < TERM_PER_COLUMN) return (int_run)uniform;
+    if (term < TERM_PER_COLUMN) return (int_vec)uniform;
     return READ_COLUMNS(int, EPILOGUE_WIDTH, column_ints(ep, at) + column);
 }
 
@@ -153,7 +153,7 @@ INLINE epilogue_row epilogue_load_row(const epilogue *ep, int index, uint fused_
 #define REAL_double(bits) as_double(bits)
 #define REAL(bits) JOIN(REAL_, REAL_T)(bits)
 
-INLINE dst_run activate_and_narrow(const epilogue *ep, real_run x)
+INLINE dst_vec activate_and_narrow(const epilogue *ep, real_vec x)
 {
     x = activate(x, REAL(ep->e.activation_bits[0]), REAL(ep->e.activation_bits[1]));
     return NARROW(DST_T, EPILOGUE_WIDTH, x);
@@ -161,18 +161,18 @@ INLINE dst_run activate_and_narrow(const epilogue *ep, real_run x)
 #endif
 
 #if STAGE == STAGE_PARTIAL
-INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                                 sum_run sums)
+INLINE result_vec epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                                 acc_vec acc)
 {
-    return sums;
+    return acc;
 }
 #elif STAGE == STAGE_FLOAT
-INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                                 sum_run sums)
+INLINE result_vec epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                                 acc_vec acc)
 {
-    real_run x = REAL(ep->e.alpha_bits) * sums;
-    const float_run column_scales =
-        STAGE_TERM ? as_floats(columns->stage_values[VALUE_MULTIPLIER]) : (float_run)1;
+    real_vec x = REAL(ep->e.alpha_bits) * acc;
+    const float_vec column_scales =
+        STAGE_TERM ? as_floats(columns->stage_values[VALUE_MULTIPLIER]) : (float_vec)1;
     if (STAGE_TERM || SCALES_ROWS)
         x *= CONVERT(REAL_T, EPILOGUE_WIDTH)(SCALES_ROWS ? row->scale * column_scales : column_scales);
     if (C_TERM) {
@@ -185,7 +185,7 @@ INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, co
     return activate_and_narrow(ep, x);
 }
 #else
-INLINE int_run add_bias(int_run x, int_run bias)
+INLINE int_vec add_bias(int_vec x, int_vec bias)
 {
 #if ALIGNED_ACCESS
     return add_sat(x, bias);
@@ -196,32 +196,32 @@ INLINE int_run add_bias(int_run x, int_run bias)
 }
 
 /* What the output stage takes: the sums with the zero points and the bias. */
-INLINE int_run epilogue_total(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                              sum_run sums)
+INLINE int_vec epilogue_total(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              acc_vec acc)
 {
     /* sum (a - za)(b - zb) = sum ab - za sum b - zb sum (a - za), which holds modulo 2^32. */
-    uint_run centred = sums;
+    uint_vec centred = acc;
     if (A_ZERO_TERM) centred -= row->a_zero_point * columns->sums;
     if (B_ZERO_TERM) centred -= row->centred_sum * columns->b_zero_points;
-    int_run x = as_ints(centred);
+    int_vec x = as_ints(centred);
 #if C_TERM && !C_IS_REAL
     x = ep->is_unguarded ? x + columns->c : add_bias(x, columns->c);
 #endif
     return x;
 }
 
-INLINE result_run epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                                 sum_run sums)
+INLINE result_vec epilogue_apply(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                                 acc_vec acc)
 {
 #pragma OPENCL FP_CONTRACT OFF
-    const int_run x = epilogue_total(ep, row, columns, sums);
+    const int_vec x = epilogue_total(ep, row, columns, acc);
 #if STAGE == STAGE_RAW
     return x;
 #elif STAGE == STAGE_DEQUANTIZE
-    const float_run scale = row->scale * as_floats(columns->stage_values[VALUE_MULTIPLIER]);
-    const float_run bias = !C_IS_REAL ? as_floats(columns->stage_values[VALUE_OFFSET])
+    const float_vec scale = row->scale * as_floats(columns->stage_values[VALUE_MULTIPLIER]);
+    const float_vec bias = !C_IS_REAL ? as_floats(columns->stage_values[VALUE_OFFSET])
                            : C_TERM   ? WIDEN(C_T, float, EPILOGUE_WIDTH, columns->c)
-                                      : (float_run)0;
+                                      : (float_vec)0;
     return activate_and_narrow(ep, to_floats(x) * scale + bias);
 #else
     return requantize(x, columns->stage_values, ep->e);

@@ -1,5 +1,5 @@
 /* Where a product's results go. This is the only code that addresses or writes dst. Rows and columns past the
- * edge may be passed to sink_store() and sink_item(), which drop them.
+ * edge may be passed to output_store() and output_item(), which drop them.
  *
  * Compile time: CHUNK_COLUMNS, for a search. Then dst gets only the best score of each *chunk* of so many
  *               adjacent columns. That is one run or, under PTX, the runs of four adjacent lanes, which then
@@ -16,13 +16,13 @@
 #define TO_DST
 #endif
 
-INLINE global DST_T *sink_address(const epilogue *ep, int row, int column)
+INLINE global DST_T *output_address(const epilogue *ep, int row, int column)
 {
     return ep->dst + row * ep->e.dst_row_stride + column * ep->e.dst_column_stride;
 }
 
 /* Whether the results above `end_row` and left of `end_column` exist, in runs that can be stored whole. */
-INLINE bool sink_is_inside(const epilogue *ep, int end_row, int end_column)
+INLINE bool output_is_inside(const epilogue *ep, int end_row, int end_column)
 {
     return end_row <= ep->m && end_column <= ep->n && ep->e.dst_column_stride == 1 &&
            (ep->dst_is_aligned || !ALIGNED_ACCESS);
@@ -46,17 +46,17 @@ DEFINE_LARGEST(16, 8)
 
 /* A row's scale is positive, so unless something is added it can wait until the best is known. */
 INLINE REAL_T best_score(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                         sum_run sums)
+                         acc_vec acc)
 {
 #if STAGE == STAGE_DEQUANTIZE
-    const real_run x = to_floats(epilogue_total(ep, row, columns, sums));
+    const real_vec x = to_floats(epilogue_total(ep, row, columns, acc));
 #else
-    const real_run x = sums;
+    const real_vec x = acc;
 #endif
     const REAL_T row_scale = SCALES_ROWS ? row->scale : 1;
-    real_run factors =
+    real_vec factors =
         STAGE_TERM ? CONVERT(REAL_T, EPILOGUE_WIDTH)(as_floats(columns->stage_values[VALUE_MULTIPLIER]))
-                   : (real_run)1;
+                   : (real_vec)1;
 #if C_TERM && !C_IS_FACTOR
     return JOIN(largest_of_, EPILOGUE_WIDTH)(x * (factors * row_scale) + columns->c);
 #else
@@ -67,17 +67,17 @@ INLINE REAL_T best_score(const epilogue *ep, const epilogue_row *row, const epil
 #endif
 }
 
-INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                              sum_run sums)
+INLINE void output_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                                acc_vec acc)
 {
     ep->dst[row->index * ep->e.dst_row_stride + (uint)columns->first / CHUNK_COLUMNS] =
-        best_score(ep, row, columns, sums);
+        best_score(ep, row, columns, acc);
 }
 
-INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                       sum_run sums)
+INLINE void output_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                         acc_vec acc)
 {
-    REAL_T best = best_score(ep, row, columns, sums);
+    REAL_T best = best_score(ep, row, columns, acc);
 #if CHUNK_COLUMNS > EPILOGUE_WIDTH
     best = fmax(best, from_partner(best, 1));
     best = fmax(best, from_partner(best, 2));
@@ -87,10 +87,10 @@ INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilog
         ep->dst[row->index * ep->e.dst_row_stride + (uint)columns->first / CHUNK_COLUMNS] = best;
 }
 #else
-INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                              sum_run sums)
+INLINE void output_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                                acc_vec acc)
 {
-    WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, TO_DST(epilogue_apply(ep, row, columns, sums)),
+    WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, TO_DST(epilogue_apply(ep, row, columns, acc)),
                   ep->dst + row->index * ep->e.dst_row_stride + columns->first);
 }
 
@@ -100,10 +100,10 @@ INLINE void sink_store_inside(const epilogue *ep, const epilogue_row *row, const
     WRITE_VECTOR(DST_T, n, pieces.of_##n[count / n - 1], dst + count / n * n - n)
 
 /* Writes the first `count` results in as few pieces as its bits allow. */
-INLINE void write_first(dst_run results, global DST_T *dst, uint count)
+INLINE void write_first(dst_vec results, global DST_T *dst, uint count)
 {
     const union {
-        dst_run whole;
+        dst_vec whole;
         VECTOR(DST_T, 8) of_8[2];
         VECTOR(DST_T, 4) of_4[4];
         VECTOR(DST_T, 2) of_2[8];
@@ -117,14 +117,14 @@ INLINE void write_first(dst_run results, global DST_T *dst, uint count)
 }
 #endif
 
-INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                       sum_run sums)
+INLINE void output_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                         acc_vec acc)
 {
     const int count = ep->is_unguarded ? EPILOGUE_WIDTH : ep->n - columns->first;
     if (row->index >= ep->m || count <= 0) return;
-    const dst_run result = TO_DST(epilogue_apply(ep, row, columns, sums));
+    const dst_vec result = TO_DST(epilogue_apply(ep, row, columns, acc));
     const long stride = ep->e.dst_column_stride;
-    global DST_T *dst = sink_address(ep, row->index, columns->first);
+    global DST_T *dst = output_address(ep, row->index, columns->first);
     if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {
         WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
         return;
@@ -147,16 +147,16 @@ INLINE void sink_store(const epilogue *ep, const epilogue_row *row, const epilog
 typedef struct {
     global DST_T *address;
     int row, column;
-} sink_cursor;
+} output_cursor;
 
-INLINE sink_cursor sink_cursor_at(const epilogue *ep, int row, int column)
+INLINE output_cursor output_cursor_at(const epilogue *ep, int row, int column)
 {
-    const sink_cursor at = {sink_address(ep, row, column), row, column};
+    const output_cursor at = {output_address(ep, row, column), row, column};
     return at;
 }
 
 /* Stores one finished result, and moves to the next row. */
-INLINE void sink_item(const epilogue *ep, sink_cursor *at, DST_T result)
+INLINE void output_item(const epilogue *ep, output_cursor *at, DST_T result)
 {
     if (at->row < ep->m && at->column < ep->n) *at->address = result;
     at->address += ep->e.dst_row_stride;

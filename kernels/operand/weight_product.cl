@@ -16,18 +16,18 @@ typedef struct {
 /* An engine may sum a row times the levels, and scale afterwards. Such a sum can overflow where the product
  * does not, so any that is not finite is made again here, from dequantized weights. Words lie in one block.
  */
-INLINE level_run mend_overflow(level_run sums, global const A_T *row, const packed_weights w,
+INLINE level_vec mend_overflow(level_vec sums, global const A_T *row, const packed_weights w,
                                const tile_place place, uint column)
 {
     if (all(isfinite(sums))) return sums;
-    level_run again = 0;
+    level_vec again = 0;
     NOT_UNROLLED
-    for (int k = place.k_begin; k < place.k_end; k += WORD_TERMS) {
-        const code_run words = read_words(w.data, w.layout, k / WORD_TERMS, column);
+    for (int k = place.k_begin; k < place.k_end; k += PACK_FACTOR) {
+        const code_vec words = read_words(w.data, w.layout, k / PACK_FACTOR, column);
         const weight_blocks blocks = read_blocks(w.data, w.layout, k / w.layout.block_k, column);
         NOT_UNROLLED
-        for (int t = 0; t < WORD_TERMS; t++)
-            again += WIDEN(A_T, float, 1, row[k + t]) * term_weights(words, t, blocks, w.book);
+        for (int t = 0; t < PACK_FACTOR; t++)
+            again += WIDEN(A_T, float, 1, row[k + t]) * dequantize_code(words, t, blocks, w.book);
     }
     return isfinite(sums) ? sums : again;
 }

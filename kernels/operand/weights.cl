@@ -1,6 +1,6 @@
 /* Quantized weights, which lie alike on every device, and their decoding, which every kernel shares.
  *
- * A *word* is 32 bits that hold the codes of WORD_TERMS consecutive terms of one column. Integers are biased
+ * A *word* is 32 bits that hold the codes of PACK_FACTOR consecutive terms of one column. Integers are biased
  * to be unsigned. Even terms fill its low half and odd terms its high half; but 4-bit codes that are not
  * integers lie in order, so that a byte looks up a pair. A panel is the words of WEIGHT_PANEL columns, row by
  * row, down the whole of K.
@@ -15,10 +15,10 @@
  * Compile time: those of levels.cl; CODE_BITS (4, 8 or 16), LOW_BITS, HIGH_BITS; SCALE_T, HAS_TENSOR_SCALE,
  *               STORES_ZEROS, STORES_OFFSETS, ADDS_OFFSETS. */
 
-#define WORD_TERMS JOIN(WORD_TERMS_, CODE_BITS)
-#define WORD_TERMS_4 8
-#define WORD_TERMS_8 4
-#define WORD_TERMS_16 2
+#define PACK_FACTOR JOIN(PACK_FACTOR_, CODE_BITS)
+#define PACK_FACTOR_4 8
+#define PACK_FACTOR_8 4
+#define PACK_FACTOR_16 2
 #if CODE_BITS == 16
 #define ZERO_T ushort
 #else
@@ -30,13 +30,13 @@
 /* From the start of a record. */
 #define OFFSETS_AT (WEIGHT_PANEL * sizeof(SCALE_T))
 #define ZEROS_AT (OFFSETS_AT * (1 + STORES_OFFSETS))
-#define RECORD_BYTES (ZEROS_AT + STORES_ZEROS * WEIGHT_PANEL * sizeof(ZERO_T))
+#define GROUP_SCALES_BYTES (ZEROS_AT + STORES_ZEROS * WEIGHT_PANEL * sizeof(ZERO_T))
 
 STATIC_ASSERT(LOW_BITS + HIGH_BITS <= CODE_BITS && CODE_BITS % LOW_BITS == 0, the_planes_fit_a_code);
 
-INLINE int term_shift(int term)
+INLINE int code_shift(int k)
 {
-    return CODE_BITS == 4 && LEVELS != LEVELS_ARE_INTEGERS ? 4 * term : term % 2 * 16 + term / 2 * CODE_BITS;
+    return CODE_BITS == 4 && LEVELS != LEVELS_ARE_INTEGERS ? 4 * k : k % 2 * 16 + k / 2 * CODE_BITS;
 }
 
 /* The rows of words that share a stored word. */
@@ -53,12 +53,12 @@ INLINE long plane_offset(const weights_layout layout, int plane_bits, uint row, 
 /* The low `plane_bits` of every code. */
 INLINE uint plane_mask(int plane_bits) { return 0xFFFFFFFFu / CODE_MASK * ((1u << plane_bits) - 1); }
 
-INLINE code_run row_of_plane(code_run stored, int plane_bits, uint row)
+INLINE code_vec row_of_plane(code_vec stored, int plane_bits, uint row)
 {
     return stored >> row % rows_sharing(plane_bits) * plane_bits & plane_mask(plane_bits);
 }
 
-INLINE code_run join_planes(code_run low, code_run high, uint row)
+INLINE code_vec join_planes(code_vec low, code_vec high, uint row)
 {
     return row_of_plane(low, LOW_BITS, row) | row_of_plane(high, HIGH_BITS, row) << LOW_BITS;
 }
@@ -84,24 +84,25 @@ INLINE word_cursor words_below(const word_cursor at, uint rows)
 }
 
 /* The words of `row`, which `at` points to, from `lane` columns on. */
-INLINE code_run load_words_at(const word_cursor at, uint row, int lane)
+INLINE code_vec load_words_at(const word_cursor at, uint row, int lane)
 {
-    const code_run low = READ_ALIGNED(uint, CODE_LANES, (global const uint *)at.low + lane);
+    const code_vec low = READ_ALIGNED(uint, CODE_LANES, (global const uint *)at.low + lane);
     return join_planes(
         low, HIGH_BITS ? READ_ALIGNED(uint, CODE_LANES, (global const uint *)at.high + lane) : low, row);
 }
 
-INLINE code_run read_words(global const char *weights, const weights_layout layout, uint row, uint column)
+INLINE code_vec read_words(global const char *weights, const weights_layout layout, uint row, uint column)
 {
     return load_words_at(find_words(weights, layout, row, column), row, 0);
 }
 
 /* `down` and `across` are a block's place among the blocks. */
-INLINE long record_offset(const weights_layout layout, uint down, uint across)
+INLINE long group_scales_offset(const weights_layout layout, uint down, uint across)
 {
-    return layout.records_at + (across / WEIGHT_PANEL * layout.blocks_down + down) * RECORD_BYTES;
+    return layout.group_scales_at + (across / WEIGHT_PANEL * layout.blocks_down + down) * GROUP_SCALES_BYTES;
 }
-#define IN_RECORD(type, record, at, across) ((global type *)((record) + (at)) + (across) % WEIGHT_PANEL)
+#define IN_GROUP_SCALES(type, group_scales, at, across)                                                      \
+    ((global type *)((group_scales) + (at)) + (across) % WEIGHT_PANEL)
 
 typedef struct {
     VECTOR(SCALE_T, CODE_LANES) scales, offsets;
@@ -109,17 +110,20 @@ typedef struct {
 } stored_blocks;
 
 typedef struct {
-    level_run scales, offsets;
-    code_run zeros;
+    level_vec scales, offsets;
+    code_vec zeros;
 } weight_blocks;
 
-INLINE stored_blocks load_blocks(global const char *record, uint across)
+INLINE stored_blocks load_blocks(global const char *group_scales, uint across)
 {
-    stored_blocks stored = {READ_ALIGNED(SCALE_T, CODE_LANES, IN_RECORD(SCALE_T, record, 0, across))};
+    stored_blocks stored = {
+        READ_ALIGNED(SCALE_T, CODE_LANES, IN_GROUP_SCALES(SCALE_T, group_scales, 0, across))};
     if (STORES_OFFSETS)
-        stored.offsets = READ_ALIGNED(SCALE_T, CODE_LANES, IN_RECORD(SCALE_T, record, OFFSETS_AT, across));
+        stored.offsets =
+            READ_ALIGNED(SCALE_T, CODE_LANES, IN_GROUP_SCALES(SCALE_T, group_scales, OFFSETS_AT, across));
     if (STORES_ZEROS)
-        stored.zeros = READ_ALIGNED(ZERO_T, CODE_LANES, IN_RECORD(ZERO_T, record, ZEROS_AT, across));
+        stored.zeros =
+            READ_ALIGNED(ZERO_T, CODE_LANES, IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, across));
     return stored;
 }
 
@@ -129,22 +133,22 @@ INLINE weight_blocks decode_blocks(const stored_blocks stored, const weights_lay
     blocks.scales =
         WIDEN(SCALE_T, float, CODE_LANES, stored.scales) * (HAS_TENSOR_SCALE ? layout.tensor_scale : 1);
     blocks.offsets = STORES_OFFSETS ? WIDEN(SCALE_T, float, CODE_LANES, stored.offsets)
-                                    : (level_run)(ADDS_OFFSETS ? layout.offset : -0.0f);
-    blocks.zeros = STORES_ZEROS ? CONVERT(uint, CODE_LANES)(stored.zeros) : (code_run)layout.zero_code;
+                                    : (level_vec)(ADDS_OFFSETS ? layout.offset : -0.0f);
+    blocks.zeros = STORES_ZEROS ? CONVERT(uint, CODE_LANES)(stored.zeros) : (code_vec)layout.zero_code;
     return blocks;
 }
 
 INLINE weight_blocks read_blocks(global const char *weights, const weights_layout layout, uint down,
                                  uint across)
 {
-    return decode_blocks(load_blocks(weights + record_offset(layout, down, across), across), layout);
+    return decode_blocks(load_blocks(weights + group_scales_offset(layout, down, across), across), layout);
 }
 
 /* Those of a term and a run of columns, in (k, n) weights whose blocks may have any shape. */
 INLINE weight_blocks blocks_at(global const char *weights, const weights_layout layout, int k, int n,
-                               int term, int column)
+                               int at_k, int column)
 {
-    const uint down = (uint)min(term, k - 1) / layout.block_k;
+    const uint down = (uint)min(at_k, k - 1) / layout.block_k;
 #if WORDS_SHARE_BLOCKS
     return read_blocks(weights, layout, down, column);
 #else
@@ -152,10 +156,10 @@ INLINE weight_blocks blocks_at(global const char *weights, const weights_layout 
     ZERO_T zeros[CODE_LANES];
     for (int i = 0; i < CODE_LANES; i++) {
         const uint across = (uint)min(column + i, n - 1) / layout.block_n;
-        global const char *record = weights + record_offset(layout, down, across);
-        scales[i] = *IN_RECORD(SCALE_T, record, 0, across);
-        offsets[i] = STORES_OFFSETS ? *IN_RECORD(SCALE_T, record, OFFSETS_AT, across) : 0;
-        zeros[i] = STORES_ZEROS ? *IN_RECORD(ZERO_T, record, ZEROS_AT, across) : 0;
+        global const char *group_scales = weights + group_scales_offset(layout, down, across);
+        scales[i] = *IN_GROUP_SCALES(SCALE_T, group_scales, 0, across);
+        offsets[i] = STORES_OFFSETS ? *IN_GROUP_SCALES(SCALE_T, group_scales, OFFSETS_AT, across) : 0;
+        zeros[i] = STORES_ZEROS ? *IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, across) : 0;
     }
     const stored_blocks stored = {VLOAD(CODE_LANES)(0, scales), VLOAD(CODE_LANES)(0, offsets),
                                   VLOAD(CODE_LANES)(0, zeros)};
@@ -164,27 +168,27 @@ INLINE weight_blocks blocks_at(global const char *weights, const weights_layout 
 }
 
 /* A term's level less its zero point, exactly. */
-INLINE level_run centred_levels(code_run words, int term, code_run zeros, global const codebook *book)
+INLINE level_vec centred_levels(code_vec words, int k, code_vec zeros, global const codebook *book)
 {
 #if LEVELS != LEVELS_ARE_INTEGERS
-    return levels_of(words >> term_shift(term) & CODE_MASK, book);
+    return levels_of(words >> code_shift(k) & CODE_MASK, book);
 #elif CODE_BITS == 4 && !ALIGNED_ACCESS
     /* Four terms are centred at once, as signed bytes. That takes the fewest of a CPU's registers. */
-    const int shift = term_shift(term);
-    const code_run bytes = ((words >> shift % 8 & 0x0F0F0F0Fu) + (0x80 - zeros) * 0x01010101u) ^ 0x80808080u;
+    const int shift = code_shift(k);
+    const code_vec bytes = ((words >> shift % 8 & 0x0F0F0F0Fu) + (0x80 - zeros) * 0x01010101u) ^ 0x80808080u;
     return CONVERT(float, CODE_LANES)(AS(int, CODE_LANES)(bytes << (24 - shift / 8 * 8)) >> 24);
 #else
     /* GPUs convert integers slowly. Under the exponent of `base`, a code's bits stand where they count ones.
      */
-    const int shift = term_shift(term) % 16;
+    const int shift = code_shift(k) % 16;
     const float base = 1 << (23 - shift);
-    const code_run bits = ((term % 2 ? words >> 16 : words) & CODE_MASK << shift) | as_uint(base);
+    const code_vec bits = ((k % 2 ? words >> 16 : words) & CODE_MASK << shift) | as_uint(base);
     return AS(float, CODE_LANES)(bits) - AS(float, CODE_LANES)(zeros << shift | as_uint(base));
 #endif
 }
 
-INLINE level_run term_weights(code_run words, int term, const weight_blocks blocks,
-                              global const codebook *book)
+INLINE level_vec dequantize_code(code_vec words, int k, const weight_blocks blocks,
+                                 global const codebook *book)
 {
-    return reals_of(centred_levels(words, term, blocks.zeros, book), blocks.scales, blocks.offsets);
+    return reals_of(centred_levels(words, k, blocks.zeros, book), blocks.scales, blocks.offsets);
 }

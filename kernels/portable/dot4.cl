@@ -46,19 +46,20 @@ INLINE uint add_dot4(uint sum, uint a, bool a_is_signed, uint b, bool b_is_signe
     return a_is_signed ? arm_dot_acc(as_char4(a), as_char4(b), (int)sum)
                        : arm_dot_acc(as_uchar4(a), as_uchar4(b), sum);
 #else
-#define BYTE(quad, i) (quad##_is_signed ? (int)(quad << (24 - 8 * i)) >> 24 : (int)(quad >> 8 * i & 0xFF))
+#define BYTE(bytes4, i)                                                                                      \
+    (bytes4##_is_signed ? (int)(bytes4 << (24 - 8 * i)) >> 24 : (int)(bytes4 >> 8 * i & 0xFF))
     return sum + BYTE(a, 0) * BYTE(b, 0) + BYTE(a, 1) * BYTE(b, 1) + BYTE(a, 2) * BYTE(b, 2) +
            BYTE(a, 3) * BYTE(b, 3);
 #endif
 }
 
 /* The same for one quad with each of four. */
-INLINE uint4 add_dots4(uint4 sums, uint a, bool a_is_signed, uint4 b, bool b_is_signed)
+INLINE uint4 add_dots4(uint4 acc, uint a, bool a_is_signed, uint4 b, bool b_is_signed)
 {
-    return (uint4)(add_dot4(sums.x, a, a_is_signed, b.x, b_is_signed),
-                   add_dot4(sums.y, a, a_is_signed, b.y, b_is_signed),
-                   add_dot4(sums.z, a, a_is_signed, b.z, b_is_signed),
-                   add_dot4(sums.w, a, a_is_signed, b.w, b_is_signed));
+    return (uint4)(add_dot4(acc.x, a, a_is_signed, b.x, b_is_signed),
+                   add_dot4(acc.y, a, a_is_signed, b.y, b_is_signed),
+                   add_dot4(acc.z, a, a_is_signed, b.z, b_is_signed),
+                   add_dot4(acc.w, a, a_is_signed, b.w, b_is_signed));
 }
 
 /* For a loop of dot products, whose code is many times longer without the instruction. A device may offer the

@@ -16,11 +16,11 @@ KERNEL measure_vectors(global char *store_buffer, global char *dst_buffer,
         for (int pass = 0; pass < 2; pass++) {
             lift = LIFT_FOR(LANES, largest), squares = 0;
             NOT_UNROLLED
-            for (uint k = 0; k < p.store.depth; k += PIECE_TERMS) {
-                real_lanes levels[PIECE_TERMS];
+            for (uint k = 0; k < p.store.size_k; k += PIECE_K) {
+                real_lanes levels[PIECE_K];
                 read_piece(levels, &from, first, k);
                 UNROLLED
-                for (int t = 0; t < PIECE_TERMS; t++) {
+                for (int t = 0; t < PIECE_K; t++) {
                     const real_lanes x = is_term(&from, k + t) ? levels[t] * units : (real_lanes)0;
                     largest = fmax(largest, fabs(x));
                     squares += x * lift * (x * lift);
@@ -28,10 +28,10 @@ KERNEL measure_vectors(global char *store_buffer, global char *dst_buffer,
             }
         }
         const real_lanes unlift = 1 / lift, lengths = sqrt(squares) * unlift;
-        const real_lanes terms = p.store.metric == METRIC_L2 ? squares * unlift * unlift / -2
-                                 : lengths < LEAST_NORMAL    ? (real_lanes)0
-                                                             : 1 / lengths;
-        WRITE_ALIGNED(REAL_T, LANES, terms, (global REAL_T *)(data + p.store.length_terms_at) + first);
+        const real_lanes elements = p.store.metric == METRIC_L2 ? squares * unlift * unlift / -2
+                                    : lengths < LEAST_NORMAL    ? (real_lanes)0
+                                                                : 1 / lengths;
+        WRITE_ALIGNED(REAL_T, LANES, elements, (global REAL_T *)(data + p.store.length_terms_at) + first);
 
         REAL_T each[LANES];
         VSTORE(LANES)(lengths, 0, each);

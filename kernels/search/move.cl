@@ -15,10 +15,10 @@ KERNEL move_lines(global const char *restrict src_buffer, global char *restrict 
                   const move_params p)
 {
     const ulong item = (ulong)get_group_id(0) * GROUP_SIZE + get_local_id(0);
-    const uint line_items = ((uint)p.depth + p.item_terms - 1) / p.item_terms;
-    if (item / line_items >= p.lines) return;
-    const uint line = item / line_items, first = item % line_items * p.item_terms;
-    const uint end = min(first + p.item_terms, (uint)p.depth);
+    const uint items_along_k = ((uint)p.size_k + p.item_k - 1) / p.item_k;
+    if (item / items_along_k >= p.size_mn) return;
+    const uint mn = item / items_along_k, first = item % items_along_k * p.item_k;
+    const uint end = min(first + p.item_k, (uint)p.size_k);
     global const char *src = src_buffer + p.at[PACK_SRC];
     global char *dst = dst_buffer + p.at[PACK_DST];
     if (!p.item_bytes) {
@@ -27,6 +27,6 @@ KERNEL move_lines(global const char *restrict src_buffer, global char *restrict 
     }
     NOT_UNROLLED
     for (uint k = first; k < end; k++)
-        move_item(dst + layout_offset(p.dst, p.dst_first + line, k) * p.item_bytes,
-                  src + layout_offset(p.src, p.src_first + line, k) * p.item_bytes, p.item_bytes);
+        move_item(dst + layout_offset(p.dst, p.dst_first + mn, k) * p.item_bytes,
+                  src + layout_offset(p.src, p.src_first + mn, k) * p.item_bytes, p.item_bytes);
 }

@@ -17,14 +17,14 @@ typedef struct {
     matrix_layout elements;
     weights_layout weights; /* of which bytes use column_scales_at */
     clg_long zero_points_at, length_terms_at;
-    int count, depth, metric, unused;
+    int count, size_k, metric, unused;
 } store_layout;
 
-/* With no item_bytes, it copies `depth` adjacent words of 8 bytes. A work-item takes item_terms of a line. */
+/* With no item_bytes, it copies `depth` adjacent words of 8 bytes. A work-item takes item_k of a line. */
 typedef struct {
     clg_long at[PACK_BUFFERS];
     matrix_layout src, dst;
-    int dst_first, lines, depth, item_bytes, item_terms, src_first;
+    int dst_first, size_mn, size_k, item_bytes, item_k, src_first;
 } move_params;
 
 /* For the kernels that take a store's vectors from `first` on, item_vectors to a work-item. */
@@ -50,11 +50,11 @@ enum {
 typedef struct {
     clg_long at[RESCORE_BUFFERS];
     store_layout store;
-    clg_long query_stride, term_stride;
+    clg_long query_stride, element_stride;
     clg_long k, earlier; /* the second counts the vectors before these, whose best the results hold */
     /* In the workspace, for each query: its rounded terms and their scale, its terms, the maxima of all
      * chunks, the indices of the best chunks, and room for entries. */
-    clg_long rounded_at, scales_at, terms_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
+    clg_long rounded_at, scales_at, elements_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
     clg_long shortest_bits, longest_bits; /* of the lengths that are not 0 */
     int chunk_shift, listed;              /* with no chunks listed, there are no maxima either */
     int leading, first_group;             /* the first counts the listed chunks that are not spares */

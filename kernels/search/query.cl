@@ -8,7 +8,7 @@
 #define WORKSPACE_ROW(type, offset, stride)                                                                  \
     ((global type *)(workspace_buffer + p.at[RESCORE_WORKSPACE] + (offset)) + ROW * (stride))
 
-#define PADDED_DEPTH ((p.store.depth + QUERY_PADDING - 1) & -QUERY_PADDING)
+#define PADDED_K ((p.store.size_k + QUERY_PADDING - 1) & -QUERY_PADDING)
 
 #if GROUP_SIZE == 1
 #define SYNC_ALL()
@@ -17,7 +17,7 @@
 #endif
 
 typedef struct {
-    global const REAL_T *terms; /* multiples of `unit`, which is 1 for METRIC_L2 */
+    global const REAL_T *elements; /* multiples of `unit`, which is 1 for METRIC_L2 */
     REAL_T unit, length;
     REAL_T residual, along; /* upper bounds on its length, and on its component along the query */
 } query;
@@ -37,17 +37,17 @@ INLINE REAL_T total_of(local const REAL_T *shares)
 INLINE query read_query(global const char *queries_buffer, global char *workspace_buffer,
                         local REAL_T shares[MEASURES][SHARES], const rescore_params p)
 {
-    const int depth = p.store.depth;
+    const int size_k = p.store.size_k;
     global const QUERY_T *given =
         (global const QUERY_T *)(queries_buffer + p.at[RESCORE_QUERIES]) + ROW * p.query_stride;
-    global REAL_T *terms = WORKSPACE_ROW(REAL_T, p.terms_at, PADDED_DEPTH);
-    for (int k = get_local_id(0); k < PADDED_DEPTH; k += GROUP_SIZE)
-        terms[k] = k < depth ? WIDEN(QUERY_T, REAL_T, 1, given[k * p.term_stride]) : 0;
+    global REAL_T *elements = WORKSPACE_ROW(REAL_T, p.elements_at, PADDED_K);
+    for (int k = get_local_id(0); k < PADDED_K; k += GROUP_SIZE)
+        elements[k] = k < size_k ? WIDEN(QUERY_T, REAL_T, 1, given[k * p.element_stride]) : 0;
     SYNC_ALL();
     FOR_EACH_SHARE(share)
     {
         REAL_T largest = 0;
-        for (int k = share; k < depth; k += SHARES) largest = fmax(largest, fabs(terms[k]));
+        for (int k = share; k < size_k; k += SHARES) largest = fmax(largest, fabs(elements[k]));
         shares[LARGEST][share] = largest;
     }
     SYNC_ALL();
@@ -57,16 +57,16 @@ INLINE query read_query(global const char *queries_buffer, global char *workspac
     FOR_EACH_SHARE(share)
     {
         REAL_T squares = 0, residual_squares = 0, residual_products = 0;
-        for (int k = share; k < depth; k += SHARES) {
-            const REAL_T term = terms[k] * lift;
-            squares += term * term;
+        for (int k = share; k < size_k; k += SHARES) {
+            const REAL_T element = elements[k] * lift;
+            squares += element * element;
 #ifdef ROUNDED_T
             const REAL_T scale = STORED_AS == STORED_AS_BYTES ? *WORKSPACE_ROW(float, p.scales_at, 1) : 1,
                          rounded =
-                             WIDEN(ROUNDED_T, REAL_T, 1, WORKSPACE_ROW(ROUNDED_T, p.rounded_at, depth)[k]),
-                         residual = term - rounded * (scale * lift);
+                             WIDEN(ROUNDED_T, REAL_T, 1, WORKSPACE_ROW(ROUNDED_T, p.rounded_at, size_k)[k]),
+                         residual = element - rounded * (scale * lift);
             residual_squares += residual * residual;
-            residual_products += residual * term;
+            residual_products += residual * element;
 #endif
         }
         shares[SQUARES][share] = squares;
@@ -75,7 +75,7 @@ INLINE query read_query(global const char *queries_buffer, global char *workspac
     }
     SYNC_ALL();
     const REAL_T length = sqrt(total_of(shares[SQUARES]));
-    query q = {terms, 1, length / lift, 0, 0};
+    query q = {elements, 1, length / lift, 0, 0};
 #ifdef ROUNDED_T
     q.residual = sqrt(total_of(shares[RESIDUAL_SQUARES])) / lift * (1 + p.sum_error);
     if (length > 0) q.along = total_of(shares[RESIDUAL_PRODUCTS]) / length / lift + p.sum_error * q.residual;
@@ -83,7 +83,7 @@ INLINE query read_query(global const char *queries_buffer, global char *workspac
 #if STORED_AS == STORED_AS_BYTES
     /* Levels are summed before their scale is applied, which must not overflow. */
     if (p.store.metric != METRIC_L2) q.unit = 1 / lift;
-    for (int k = get_local_id(0); k < depth && q.unit != 1; k += GROUP_SIZE) terms[k] *= lift;
+    for (int k = get_local_id(0); k < size_k && q.unit != 1; k += GROUP_SIZE) elements[k] *= lift;
     SYNC_ALL();
 #endif
     return q;

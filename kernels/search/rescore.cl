@@ -32,15 +32,15 @@ INLINE real_lanes scale_exactly(real_lanes levels, real_lanes factors)
 INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint k, real_lanes factors,
                             const query q, bool subtracts)
 {
-    real_lanes levels[PIECE_TERMS];
-    REAL_T terms[PIECE_TERMS];
+    real_lanes levels[PIECE_K];
+    REAL_T elements[PIECE_K];
     read_piece(levels, from, first, k);
-    VSTORE(PIECE_TERMS)(READ_ALIGNED(REAL_T, PIECE_TERMS, q.terms + k), 0, terms);
+    VSTORE(PIECE_K)(READ_ALIGNED(REAL_T, PIECE_K, q.elements + k), 0, elements);
     UNROLLED
-    for (int t = 0; t < PIECE_TERMS; t++) {
-        const real_lanes x = scale_exactly(levels[t], factors), difference = x - terms[t];
+    for (int t = 0; t < PIECE_K; t++) {
+        const real_lanes x = scale_exactly(levels[t], factors), difference = x - elements[t];
         if (!subtracts)
-            sum += x * terms[t];
+            sum += x * elements[t];
         else if (is_term(from, k + t))
             sum += difference * difference;
     }
@@ -58,11 +58,10 @@ INLINE real_lanes sum_terms(const store *from, uint first, real_lanes factors, c
     uint k = 0;
 #if BURST > 1
     NOT_UNROLLED
-    for (; k + BURST * PIECE_TERMS <= from->layout.depth; k += BURST * PIECE_TERMS) {
+    for (; k + BURST * PIECE_K <= from->layout.size_k; k += BURST * PIECE_K) {
         UNROLLED
         for (int i = 0; i < OWN_PIECES; i++)
-            sums[i] =
-                add_piece(sums[i], from, first, k + (TEAMMATE + i) * PIECE_TERMS, factors, q, subtracts);
+            sums[i] = add_piece(sums[i], from, first, k + (TEAMMATE + i) * PIECE_K, factors, q, subtracts);
     }
     UNROLLED
     for (int gap = 1; gap < BURST; gap *= 2) {
@@ -76,8 +75,7 @@ INLINE real_lanes sum_terms(const store *from, uint first, real_lanes factors, c
 #endif
     real_lanes sum = sums[0];
     NOT_UNROLLED
-    for (; k < from->layout.depth; k += PIECE_TERMS)
-        sum = add_piece(sum, from, first, k, factors, q, subtracts);
+    for (; k < from->layout.size_k; k += PIECE_K) sum = add_piece(sum, from, first, k, factors, q, subtracts);
     return sum;
 }
 
@@ -161,7 +159,7 @@ INLINE prospect judge(const query q, entry worst, const rescore_params p)
 INLINE REAL_T bar_for(REAL_T maximum, const query q, const rescore_params p)
 {
     /* A residual seldom lines up with a vector: this is four standard deviations of their cosine. */
-    const REAL_T longest = REAL_OF(p.longest_bits), likely = 4 * rsqrt((float)p.store.depth);
+    const REAL_T longest = REAL_OF(p.longest_bits), likely = 4 * rsqrt((float)p.store.size_k);
     const REAL_T error =
         2 * p.sum_error + likely * (p.vector_error + (q.residual > 0 ? q.residual / q.length : 0));
     if (p.store.metric == METRIC_DOT) return maximum - error * q.length * longest;

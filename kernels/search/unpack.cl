@@ -9,11 +9,11 @@ KERNEL unpack_values(global const char *store_buffer, global char *dst_buffer,
     const long start = p.first + ((long)get_group_id(0) * GROUP_SIZE + get_local_id(0)) * p.item_vectors;
     for (long vector = start; vector < min(start + p.item_vectors, (long)p.store.count); vector++) {
         global VALUE_T *row =
-            (global VALUE_T *)(dst_buffer + p.at[RANGE_DST]) + (vector - p.first) * p.store.depth;
-        for (uint k = 0; k < p.store.depth; k++) {
+            (global VALUE_T *)(dst_buffer + p.at[RANGE_DST]) + (vector - p.first) * p.store.size_k;
+        for (uint k = 0; k < p.store.size_k; k++) {
             const uint word =
-                read_words(store_buffer + p.at[RANGE_STORE], p.store.weights, k / WORD_TERMS, vector);
-            row[k] = (int)(word >> term_shift(k % WORD_TERMS) & CODE_MASK) + least;
+                read_words(store_buffer + p.at[RANGE_STORE], p.store.weights, k / PACK_FACTOR, vector);
+            row[k] = (int)(word >> code_shift(k % PACK_FACTOR) & CODE_MASK) + least;
         }
     }
 }

@@ -1,7 +1,7 @@
 /* Reading a store's vectors in the order of their terms, LANES vectors at a time. Each lane has a sum of its
  * own, so a sum does not depend on where its vector lies.
  *
- * Compile time: STORED_AS; REAL_T, and REAL_IS_DOUBLE; LANES; PIECE_TERMS, which are read together;
+ * Compile time: STORED_AS; REAL_T, and REAL_IS_DOUBLE; LANES; PIECE_K, which are read together;
  *               for weights, those of weights.cl and WORDS_SHARE_BLOCKS;
  *               otherwise ELEMENT_T, LAYOUT_WIDTH, LAYOUT_DEPTH and LAYOUT_FLAGS; and, with several lanes and
  *               terms, WORD_T, which holds a piece. */
@@ -54,16 +54,16 @@ INLINE real_lanes units_of(const store *from, uint first)
 }
 
 #if STORED_AS == STORED_AS_WEIGHTS
-INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint first, uint k)
+INLINE void read_piece(real_lanes levels[PIECE_K], const store *from, uint first, uint k)
 {
     const weights_layout layout = from->layout.weights;
-    const code_run words = read_words(from->data, layout, k / WORD_TERMS, first);
+    const code_vec words = read_words(from->data, layout, k / PACK_FACTOR, first);
     weight_blocks blocks;
     UNROLLED
-    for (int t = 0; t < PIECE_TERMS; t++) {
+    for (int t = 0; t < PIECE_K; t++) {
         if (t == 0 || !WORDS_SHARE_BLOCKS)
-            blocks = blocks_at(from->data, layout, from->layout.depth, from->layout.count, k + t, first);
-        levels[t] = term_weights(words, t, blocks, from->book);
+            blocks = blocks_at(from->data, layout, from->layout.size_k, from->layout.count, k + t, first);
+        levels[t] = dequantize_code(words, t, blocks, from->book);
     }
 }
 #else
@@ -74,9 +74,9 @@ INLINE global const ELEMENT_T *find_piece(const store *from, uint first, uint k)
     return (global const ELEMENT_T *)from->data + layout_offset(layout, first, k);
 }
 
-#if STORED_AS == STORED_AS_BYTES && LANES == 1 && PIECE_TERMS == 16
+#if STORED_AS == STORED_AS_BYTES && LANES == 1 && PIECE_K == 16
 /* GPUs convert integers slowly. Under the exponent of 2^23, an unsigned byte's bits count ones. */
-INLINE void read_piece(float levels[PIECE_TERMS], const store *from, uint first, uint k)
+INLINE void read_piece(float levels[PIECE_K], const store *from, uint first, uint k)
 {
     const int bias = (ELEMENT_T)-1 < 0 ? 0x80 : 0;
     const float zero =
@@ -85,30 +85,30 @@ INLINE void read_piece(float levels[PIECE_TERMS], const store *from, uint first,
     vstore4(READ_ALIGNED(uint, 4, (global const uint *)find_piece(from, first, k)) ^ bias * 0x01010101u, 0,
             words);
     UNROLLED
-    for (int t = 0; t < PIECE_TERMS; t++)
+    for (int t = 0; t < PIECE_K; t++)
         levels[t] = as_float((words[t / 4] >> t % 4 * 8 & 255) | as_uint(0x1p23f)) - zero;
 }
 #else
-INLINE void read_piece(real_lanes levels[PIECE_TERMS], const store *from, uint first, uint k)
+INLINE void read_piece(real_lanes levels[PIECE_K], const store *from, uint first, uint k)
 {
     global const ELEMENT_T *piece = find_piece(from, first, k);
 #if LANES == 1
-    VSTORE(PIECE_TERMS)
-    (WIDEN(ELEMENT_T, REAL_T, PIECE_TERMS, READ_ALIGNED(ELEMENT_T, PIECE_TERMS, piece)), 0, levels);
-#elif PIECE_TERMS == 1
+    VSTORE(PIECE_K)
+    (WIDEN(ELEMENT_T, REAL_T, PIECE_K, READ_ALIGNED(ELEMENT_T, PIECE_K, piece)), 0, levels);
+#elif PIECE_K == 1
     levels[0] = WIDEN(ELEMENT_T, REAL_T, LANES, READ_ALIGNED(ELEMENT_T, LANES, piece));
 #else
     const VECTOR(uint, LANES) words =
         CONVERT(uint, LANES)(READ_ALIGNED(WORD_T, LANES, (global const WORD_T *)piece));
     UNROLLED
-    for (int t = 0; t < PIECE_TERMS; t++)
+    for (int t = 0; t < PIECE_K; t++)
         levels[t] = (ELEMENT_T)-1 < 0 ? CONVERT(float, LANES)(AS(int, LANES)(words << (24 - 8 * t)) >> 24)
                                       : CONVERT(float, LANES)(AS(int, LANES)(words >> 8 * t & 255));
 #endif
 #if STORED_AS == STORED_AS_BYTES
     const real_lanes zeros = CONVERT(float, LANES)(OF_VECTORS(int, from, from->layout.zero_points_at, first));
     UNROLLED
-    for (int t = 0; t < PIECE_TERMS; t++) levels[t] -= zeros;
+    for (int t = 0; t < PIECE_K; t++) levels[t] -= zeros;
 #endif
 }
 #endif
@@ -118,7 +118,7 @@ INLINE void prefetch_vectors(const store *from, uint first, uint count)
 {
 #if STORED_AS != STORED_AS_WEIGHTS
     for (uint vector = first; vector < first + count; vector += LANES)
-        for (uint k = 0; k < from->layout.depth; k += PIECE_TERMS)
+        for (uint k = 0; k < from->layout.size_k; k += PIECE_K)
             prefetch_lines(find_piece(from, vector, k), 0, 1);
 #endif
 }
@@ -126,5 +126,5 @@ INLINE void prefetch_vectors(const store *from, uint first, uint count)
 /* Whether a term of a piece counts. Past the last, floats are zeros, but codes need not stand for 0. */
 INLINE bool is_term(const store *from, uint k)
 {
-    return STORED_AS == STORED_AS_FLOATS || k < from->layout.depth;
+    return STORED_AS == STORED_AS_FLOATS || k < from->layout.size_k;
 }

@@ -8,13 +8,13 @@
 INLINE void offer_range(global entry *heap, index_t size, const key_row x, index_t first, index_t end,
                         KEY_T least)
 {
-    for (end = min(end, x.length); first < end; first += RUN) {
-        const key_run run = keys_of_run(x, read_run(x, first));
+    for (end = min(end, x.length); first < end; first += VECTOR_WIDTH) {
+        const key_run run = keys_of_run(x, read_vector(x, first));
         least = max(least, key_of(heap[0]));
         if (best_in_run(run) < least) continue;
-        KEY_T keys[RUN];
-        VSTORE(RUN)(run, 0, keys);
-        for (int i = 0; i < min((index_t)RUN, end - first); i++) {
+        KEY_T keys[VECTOR_WIDTH];
+        VSTORE(VECTOR_WIDTH)(run, 0, keys);
+        for (int i = 0; i < min((index_t)VECTOR_WIDTH, end - first); i++) {
             const entry candidate = make_entry(keys[i], first + i);
             if (keys[i] >= least && beats(candidate, heap[0])) replace_worst(heap, size, candidate);
         }

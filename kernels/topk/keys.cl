@@ -5,14 +5,15 @@
  * being better, so no two entries of a row are equal and every algorithm must give the same answer.
  *
  * Compile time: KEY_T and VALUE_BITS; IS_SIGNED or, for floats, LAST_CODE, above which magnitudes are NaN;
- *               WIDE_ENTRIES, where key or index needs 64 bits; RUN, the keys that are loaded together. */
+ *               WIDE_ENTRIES, where key or index needs 64 bits; VECTOR_WIDTH, the keys that are loaded
+ * together. */
 
 #define TOPK_ARGUMENTS                                                                                       \
     global const char *restrict x_buffer, global char *values_buffer, global char *indices_buffer,           \
         global char *workspace_buffer, global const char *constants_buffer, const topk_params p
 #define WORKSPACE(type, offset) ((global type *)(workspace_buffer + p.at[TOPK_WORKSPACE] + (offset)))
 
-typedef VECTOR(KEY_T, RUN) key_run;
+typedef VECTOR(KEY_T, VECTOR_WIDTH) key_run;
 
 #define SIGN_BIT ((KEY_T)((KEY_T)1 << (VALUE_BITS - 1)))
 #if defined(LAST_CODE)
@@ -50,12 +51,12 @@ INLINE bool beats(entry a, entry b) { return a > b; }
 
 INLINE KEY_T best_in_run(key_run keys)
 {
-#if RUN == 16
+#if VECTOR_WIDTH == 16
     const VECTOR(KEY_T, 8) eight = max(keys.lo, keys.hi);
-#elif RUN == 8
+#elif VECTOR_WIDTH == 8
     const VECTOR(KEY_T, 8) eight = keys;
 #endif
-#if RUN >= 8
+#if VECTOR_WIDTH >= 8
     const VECTOR(KEY_T, 4) four = max(eight.lo, eight.hi);
 #else
     const VECTOR(KEY_T, 4) four = keys;
@@ -112,13 +113,14 @@ INLINE KEY_T read_key(const key_row row, index_t index)
 }
 
 /* The stored values from `first` on. Past the end of the row its last value repeats. */
-INLINE key_run read_run(const key_row row, index_t first)
+INLINE key_run read_vector(const key_row row, index_t first)
 {
-    if (row.stride == 1 && first + RUN <= row.length) return READ(KEY_T, RUN, row.first + first);
-    KEY_T items[RUN];
+    if (row.stride == 1 && first + VECTOR_WIDTH <= row.length)
+        return READ(KEY_T, VECTOR_WIDTH, row.first + first);
+    KEY_T items[VECTOR_WIDTH];
     UNROLLED
-    for (int i = 0; i < RUN; i++) items[i] = row.first[min(first + i, row.length - 1) * row.stride];
-    return VLOAD(RUN)(0, items);
+    for (int i = 0; i < VECTOR_WIDTH; i++) items[i] = row.first[min(first + i, row.length - 1) * row.stride];
+    return VLOAD(VECTOR_WIDTH)(0, items);
 }
 
 INLINE key_run keys_of_run(const key_row row, key_run stored)
@@ -129,18 +131,18 @@ INLINE key_run keys_of_run(const key_row row, key_run stored)
 /* The best key among every `spacing`-th run of [first, end). */
 INLINE KEY_T best_in_range(const key_row row, index_t first, index_t end, int spacing)
 {
-    const index_t hop = spacing * RUN;
+    const index_t hop = spacing * VECTOR_WIDTH;
     key_run best = 0;
     end = min(end, row.length);
     /* Four loads at once hide the latency of memory. */
     for (; first + 3 * hop < end; first += 4 * hop) {
         key_run stored[4];
         UNROLLED
-        for (int i = 0; i < 4; i++) stored[i] = read_run(row, first + i * hop);
+        for (int i = 0; i < 4; i++) stored[i] = read_vector(row, first + i * hop);
         UNROLLED
         for (int i = 0; i < 4; i++) best = max(best, keys_of_run(row, stored[i]));
     }
-    for (; first < end; first += hop) best = max(best, keys_of_run(row, read_run(row, first)));
+    for (; first < end; first += hop) best = max(best, keys_of_run(row, read_vector(row, first)));
     return best_in_run(best);
 }
 

@@ -27,7 +27,7 @@ KERNEL chunk_maxima(TOPK_ARGUMENTS)
     local KEY_T shares[TEAM][TEAMS + 1];
     const index_t chunk = first + item / TEAM;
     shares[item % TEAM][item / TEAM] =
-        best_in_range(below, (chunk << shift) + item % TEAM * RUN, (chunk + 1) << shift, TEAM);
+        best_in_range(below, (chunk << shift) + item % TEAM * VECTOR_WIDTH, (chunk + 1) << shift, TEAM);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (first + item < end) {
         KEY_T best = 0;

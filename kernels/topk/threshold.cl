@@ -5,7 +5,8 @@
  * to read in the level below, and the last of them is the threshold there.
  *
  * Compile time: those of bitonic_sort.cl.
- * Run time:     capacity is a power of two, at least 2 * RUN and GROUP_SIZE, and at least 2k or n. */
+ * Run time:     capacity is a power of two, at least 2 * VECTOR_WIDTH and GROUP_SIZE, and at least 2k or n.
+ */
 
 /* Runs that a work-item loads before it looks at any, to hide the latency of memory. */
 #define BURST 4
@@ -21,7 +22,7 @@ typedef struct {
 
 INLINE index_t start_of_run(const candidates from, index_t run)
 {
-    const index_t position = run * RUN;
+    const index_t position = run * VECTOR_WIDTH;
     if (from.is_whole) return position;
     return from.chunks[position >> from.chunk_shift] << from.chunk_shift |
            (position & (((index_t)1 << from.chunk_shift) - 1));
@@ -32,17 +33,19 @@ INLINE entry first_threshold(SHARED entry *entries, const key_row row, uint slot
 {
     for (uint slot = get_local_id(0); slot < slots; slot += GROUP_SIZE) {
         entry best = NO_ENTRY;
-        for (index_t first = slot * RUN; first < row.length; first += BURST * slots * RUN) {
+        for (index_t first = slot * VECTOR_WIDTH; first < row.length; first += BURST * slots * VECTOR_WIDTH) {
             key_run stored[BURST];
             UNROLLED
             for (int i = 0; i < BURST; i++)
-                if (first + i * slots * RUN < row.length) stored[i] = read_run(row, first + i * slots * RUN);
+                if (first + i * slots * VECTOR_WIDTH < row.length)
+                    stored[i] = read_vector(row, first + i * slots * VECTOR_WIDTH);
             UNROLLED
             for (int i = 0; i < BURST; i++) {
                 /* The run's last index ranks no higher than that of its best key, wherever that is. */
-                const index_t start = first + i * slots * RUN;
+                const index_t start = first + i * slots * VECTOR_WIDTH;
                 if (start >= row.length) continue;
-                const entry bound = make_entry(best_in_run(keys_of_run(row, stored[i])), start + RUN - 1);
+                const entry bound =
+                    make_entry(best_in_run(keys_of_run(row, stored[i])), start + VECTOR_WIDTH - 1);
                 if (beats(bound, best)) best = bound;
             }
         }
@@ -66,17 +69,17 @@ INLINE void collect(SHARED entry *entries, volatile local uint *count, uint capa
         for (int i = 0; i < BURST; i++) {
             starts[i] =
                 run + i * GROUP_SIZE < end ? start_of_run(from, run + i * GROUP_SIZE) : from.row.length;
-            if (starts[i] < from.row.length) stored[i] = read_run(from.row, starts[i]);
+            if (starts[i] < from.row.length) stored[i] = read_vector(from.row, starts[i]);
         }
         UNROLLED
         for (int i = 0; i < BURST; i++) {
             if (starts[i] >= from.row.length) continue;
             const key_run run_keys = keys_of_run(from.row, stored[i]);
             if (beats(threshold, make_entry(best_in_run(run_keys), starts[i]))) continue;
-            KEY_T keys[RUN];
-            VSTORE(RUN)(run_keys, 0, keys);
+            KEY_T keys[VECTOR_WIDTH];
+            VSTORE(VECTOR_WIDTH)(run_keys, 0, keys);
             UNROLLED
-            for (int j = 0; j < RUN; j++) {
+            for (int j = 0; j < VECTOR_WIDTH; j++) {
                 const entry candidate = make_entry(keys[j], starts[i] + j);
                 if (starts[i] + j >= from.row.length || beats(threshold, candidate)) continue;
                 const uint place = atomic_inc(count);
@@ -110,7 +113,7 @@ INLINE void select_best(SHARED entry *entries, volatile local uint *count, uint 
         if (sorts) threshold = entries[k - 1];
         kept = has_overflowed ? 0 : sorts ? k : found;
         begin = has_overflowed ? 0 : end;
-        if (has_overflowed && ++overflows == 2) span = capacity / 2 / RUN;
+        if (has_overflowed && ++overflows == 2) span = capacity / 2 / VECTOR_WIDTH;
     } while (begin < from.runs);
 }
 
@@ -127,7 +130,7 @@ KERNEL select_by_threshold(TOPK_ARGUMENTS)
 #endif
     const topk_row row = OPEN_ROW(GROUP_INDEX);
     candidates from = {OPEN_LEVEL(row, p.top_level), chunks, true, 0, 0};
-    from.runs = (from.row.length + RUN - 1) / RUN;
+    from.runs = (from.row.length + VECTOR_WIDTH - 1) / VECTOR_WIDTH;
 
     /* A threshold pays only where it spares a sort that is much larger than its own. */
     const uint readers = from.runs <= 64 * BURST ? 64 : 256;
@@ -142,7 +145,7 @@ KERNEL select_by_threshold(TOPK_ARGUMENTS)
             from.row = OPEN_LEVEL(row, level - 1);
             from.is_whole = false;
             from.chunk_shift = OF_LEVEL(chunk_shift, level - 1);
-            from.runs = ((index_t)k << from.chunk_shift) / RUN;
+            from.runs = ((index_t)k << from.chunk_shift) / VECTOR_WIDTH;
             const entry last = entries[k - 1];
             threshold = make_entry(key_of(last), ((index_of(last) + 1) << from.chunk_shift) - 1);
         }

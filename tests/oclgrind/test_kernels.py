@@ -202,12 +202,12 @@ def quantized_as(x, name):
 @pytest.mark.parametrize(
     ("kernel", "name"),
     in_turn(
-        [kernel for kernel in clgemm.kernels("linear", "float32") if kernel.name.startswith("weights")],
+        [kernel for kernel in clgemm.kernels("linear", "float32") if kernel.name.startswith("w4a16")],
         *("nf4", "mxfp6", "q5_0", "fp8_e4m3", "nvfp4", "q4_1"),
     ),
 )
 def test_weight_kernels(rng, kernel, name):
-    if kernel.name.startswith("weights_") != ON_GPU:
+    if kernel.name.startswith("w4a16_gemv_") != ON_GPU:
         pytest.skip("the other pose runs it")
     x, w = random(rng, (3, 75), "float32"), quantized_as(random(rng, (75, 19), "float32"), name)
     result = quant.linear(at_the_end(x), resident(w), kernel=kernel)
@@ -220,8 +220,8 @@ def test_weight_kernels(rng, kernel, name):
     [
         ("tiled_128x128x8", "q5_0", None),
         ("tiled_16x128x16", "nvfp4", None),
-        ("dots_4x256", "q5_0", "int8"),
-        ("dots_tiled_64x64", "q4_1", "int8"),
+        ("w4a8_gemv_4x256", "q5_0", "int8"),
+        ("w4a8_tiled_64x64", "q4_1", "int8"),
     ],
 )
 def test_weights_in_tiles_and_in_dot_products(rng, kernel, name, quantize_x):

@@ -90,7 +90,7 @@ def test_fused_rows_give_the_bits_of_a_kernel_of_their_own(rng, tile_m, tile_n):
     ]:
         w = quantize(rng.standard_normal((k, n), "f"), symmetric=True, axis=1)
         x, bias = rng.standard_normal((m, k)).astype("float16"), rng.standard_normal(n, "f")
-        fused = linear(x, w, bias, quantize_x="int8", kernel=f"bytes_wgmma_{tile_m}x{tile_n}/{splits}")
+        fused = linear(x, w, bias, quantize_x="int8", kernel=f"w8a8_wgmma_{tile_m}x{tile_n}/{splits}")
         assert_same(fused, linear(x, w, bias, quantize_x="int8", kernel="wgmma_64x64/1"))
         assert relative_error(fused, quantized_rows(x, "int8", k) @ w.dequantize() + bias) < 1e-3
 

@@ -78,7 +78,7 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
     [
         *(
             {"kernel": kernel, **kind}
-            for kernel in ["wgmma_128x256", "mma_128x128", "few_rows_16x32"]
+            for kernel in ["wgmma_128x256", "mma_128x128", "mma_skinny_16x32"]
             for kind in [
                 {"dtype": "uint8", "every_term": 1, "m": 256},
                 {"dtype": "float16"},
@@ -87,14 +87,20 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
         ),
         *(
             {"kernel": kernel, "dtype": "int8"}
-            for kernel in ["wgmma_128x224", "wgmma_turns_128x192", "wgmma_64x128", "mma_64x128", "mma_64x64"]
+            for kernel in [
+                "wgmma_128x224",
+                "wgmma_pingpong_128x192",
+                "wgmma_64x128",
+                "mma_64x128",
+                "mma_64x64",
+            ]
         ),
-        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_split_128x128", "mma_split_16x128"]),
+        *({"kernel": kernel, "precision": HIGH} for kernel in ["wgmma_3xtf32_128x128", "mma_3xtf32_16x128"]),
         {"kernel": "wgmma_native_128x128", "dtype": "float16", "prepared": 0, "a_transposed": 1},
         *({"dtype": "float64", "m": 32, "device": device} for device in ["h100", "without_wgmma"]),
-        *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "few_rows_16x32"]),
+        *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "mma_skinny_16x32"]),
         {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
-        {"kernel": "few_rows_16x32", "dtype": "float8_e4m3fn"},
+        {"kernel": "mma_skinny_16x32", "dtype": "float8_e4m3fn"},
         {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
         {"dtype": "float16", "search": 1, "best": 1, "n": 1 << 20, "k": 64, "m": 1, "format": "int8"},
         {"dtype": "float4_e2m1fn", "search": 0, "best": 1, "n": 1 << 20, "k": 64, "m": 256, "device": "h100"},
@@ -149,14 +155,14 @@ PRODUCTS = [
     ("device", "engines"),
     [
         ("t4", "turing"),
-        ("without_wgmma", "(?!.*(wgmma|split)).*(mma|few_rows|stream)"),
-        ("h100", ".*(wgmma|split)"),
+        ("without_wgmma", "(?!.*(wgmma|3xtf32)).*mma"),
+        ("h100", ".*(wgmma|3xtf32)"),
     ],
     ids=["sm_75", "sm_80", "sm_90"],
 )
 def test_every_variant_assembles(built, plan, tmp_path, device, engines):
     for name in filter(re.compile(engines).match, run_tool(built("plan_tool"), list=1)):
-        takes_layers, assembled = name.startswith(("weights", "dots", "bytes")), 0
+        takes_layers, assembled = name.startswith(("w4a16", "w4a8", "w8a8")), 0
         for product in (each for each in PRODUCTS if ("format" in each) == takes_layers):
             try:
                 steps = plan(

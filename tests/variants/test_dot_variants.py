@@ -7,8 +7,8 @@ from reference import HAS_FLOAT64, ON_GPU, assert_same, relative_error, small_in
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, linear, quantize
 
-NAMES = [f"dots{kind}{bits}_{rows}" for kind in ("", "_vnni") for bits in (256, 512) for rows in (1, 4)]
-NAMES.append("dots_vnni512_6")
+NAMES = [f"w4a8_{kind}{bits}_{rows}" for kind in ("cpu", "vnni") for bits in (256, 512) for rows in (1, 4)]
+NAMES.append("w4a8_vnni512_6")
 HAS_AVX2 = not ON_GPU and any(kernel.name == "cpu256_6" for kernel in clgemm.kernels("gemm", "float32"))
 
 
@@ -21,7 +21,7 @@ def kernel(request):
         )
     except ValueError as error:
         assert "does not fit" in str(error)
-        is_sure_to_fit = HAS_AVX2 and request.param.startswith("dots256")
+        is_sure_to_fit = HAS_AVX2 and request.param.startswith("w4a8_cpu256")
         assert not is_sure_to_fit
         pytest.skip("the device cannot run it")
     return request.param
@@ -82,7 +82,7 @@ def test_rows_that_fill_local_memory_or_exceed_it(rng, m, n, k):
 
 
 @pytest.mark.parametrize("bits", [2, 4, 5, 6, 8])
-@pytest.mark.parametrize("kernel", ["dots256_4", "dots_vnni512_4"], indirect=True)
+@pytest.mark.parametrize("kernel", ["w4a8_cpu256_4", "w4a8_vnni512_4"], indirect=True)
 def test_the_largest_codes_do_not_overflow_a_partial_sum(kernel, bits):
     x = np.float32([[127], [-127]]).repeat(256, 1)
     w = QuantizedArray(
@@ -129,4 +129,4 @@ def test_huge_weights_times_tiny_rows(rng, bits, block, rows, exponent):
 def test_a_kernel_whose_sums_would_overflow_is_refused():
     w = QuantizedArray(np.ones((64, 2), int), QParams(np.full((2, 2), 1e36), bits=4, axis=0, block=32))
     with pytest.raises(ValueError, match="a block's sum overflows"):
-        linear(np.ones((1, 64), "f"), w, quantize_x="int8", kernel="dots_1x256")
+        linear(np.ones((1, 64), "f"), w, quantize_x="int8", kernel="w4a8_gemv_1x256")

@@ -14,38 +14,38 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
         ({"dtype": "float16"}, "wgmma_128x256"),
         ({"dtype": "float32"}, "tiled_256x128x8_packed"),
         ({"dtype": "float32", "prepared": 0}, "tiled_256x128x8"),
-        ({"dtype": "float32", "precision": HIGH}, "wgmma_split_128x128"),
+        ({"dtype": "float32", "precision": HIGH}, "wgmma_3xtf32_128x128"),
         ({"dtype": "float32", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "bfloat16"}, "wgmma_128x256"),
         ({"dtype": "float8_e4m3fn"}, "mma_128x128"),
         ({"dtype": "float8_e4m3fn", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "float4_e2m1fn", "precision": FAST}, "mma_128x128"),
-        ({"dtype": "float16", "format": "q4_0", "m": 1}, "weights_stream_8x16"),
-        ({"dtype": "float16", "format": "int4", "m": 1, "n": 14336}, "weights_mma_16x128"),
-        ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "weights_mma_16x128"),
-        ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "weights_wgmma_128x128"),
-        ({"dtype": "float16", "format": "q4_0"}, "weights_wgmma_256x128"),
-        ({"dtype": "float16", "format": "q4_0", "device": "without_wgmma"}, "weights_mma_64x256"),
-        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "weights_wgmma_128x128"),
-        ({"dtype": "float16", "format": "int4", "quantize_x": 1}, "dots_wgmma_256x128"),
+        ({"dtype": "float16", "format": "q4_0", "m": 1}, "w4a16_mma_gemv_8x16"),
+        ({"dtype": "float16", "format": "int4", "m": 1, "n": 14336}, "w4a16_mma_16x128"),
+        ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "w4a16_mma_16x128"),
+        ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "w4a16_wgmma_128x128"),
+        ({"dtype": "float16", "format": "q4_0"}, "w4a16_wgmma_256x128"),
+        ({"dtype": "float16", "format": "q4_0", "device": "without_wgmma"}, "w4a16_mma_64x256"),
+        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "w4a16_wgmma_128x128"),
+        ({"dtype": "float16", "format": "int4", "quantize_x": 1}, "w4a8_wgmma_256x128"),
         (
             {"dtype": "float16", "format": "int4", "quantize_x": 1, "device": "without_wgmma"},
-            "dots_mma_64x256",
+            "w4a8_mma_64x256",
         ),
-        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 32}, "bytes_wgmma_64x64"),
+        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 32}, "w8a8_wgmma_64x64"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
-        ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "weights128_1"),
-        ({"dtype": "float64"}, "mma_doubles_128x64_packed"),
-        ({"dtype": "float64", "prepared": 0, "device": "without_wgmma"}, "mma_doubles_128x64"),
-        ({"dtype": "float64", "device": "without_large_local"}, "mma_doubles_32x32_packed"),
+        ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "w4a16_gemv128_1"),
+        ({"dtype": "float64"}, "mma_fp64_128x64_packed"),
+        ({"dtype": "float64", "prepared": 0, "device": "without_wgmma"}, "mma_fp64_128x64"),
+        ({"dtype": "float64", "device": "without_large_local"}, "mma_fp64_32x32_packed"),
         ({"dtype": "float64", "device": "without_mma"}, "tiled_64x64x16_packed"),
         ({"dtype": "float16", "prepared": 0}, "wgmma_native_128x256"),
         ({"dtype": "int8", "m": 512, "n": 14336}, "wgmma_128x224"),
-        ({"dtype": "int8", "m": 3072, "n": 3072}, "wgmma_turns_128x192"),
+        ({"dtype": "int8", "m": 3072, "n": 3072}, "wgmma_pingpong_128x192"),
         ({"dtype": "uint8", "m": 3072, "n": 3072, "every_term": 1}, "wgmma_128x192"),
-        ({"dtype": "int8", "m": 16}, "few_rows_16x32"),
+        ({"dtype": "int8", "m": 16}, "mma_skinny_16x32"),
         ({"dtype": "int8", "m": 16, "n": 14336}, "wgmma_64x128"),
-        ({"dtype": "int8", "m": 16, "n": 14336, "device": "without_wgmma"}, "few_rows_16x32"),
+        ({"dtype": "int8", "m": 16, "n": 14336, "device": "without_wgmma"}, "mma_skinny_16x32"),
         ({"dtype": "int8", "device": "amx"}, "amx512_32_packed"),
         ({"dtype": "int8", "device": "amx", "m": 4}, "vnni512_12_packed"),
         ({"dtype": "int8", "m": 128}, "wgmma_64x64"),
@@ -57,8 +57,8 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
         ({"dtype": "float16", "device": "t4", "format": "nf4"}, "turing_128x128"),
         ({"dtype": "float16", "device": "t4", "format": "nf4", "spread": 2**40}, "tiled_256x128x8"),
         ({"dtype": "bfloat16", "device": "t4"}, "tiled_256x128x8_packed"),
-        ({"device": "pascal", "format": "q4_0", "quantize_x": 1}, "dots_tiled_128x64"),
-        ({"device": "sdot4", "format": "q8_0", "quantize_x": 1, "m": 1}, "dots_1x256"),
+        ({"device": "pascal", "format": "q4_0", "quantize_x": 1}, "w4a8_tiled_128x64"),
+        ({"device": "sdot4", "format": "q8_0", "quantize_x": 1, "m": 1}, "w4a8_gemv_1x256"),
         ({"device": "sdot4", "format": "q4_0", "quantize_x": 2}, "tiled_256x128x8"),
         ({"device": "generic", "format": "q4_0", "quantize_x": 1}, "tiled_256x128x8"),
         ({"dtype": "float16", "device": "generic", "prepared": 0}, "tiled_256x128x8"),
@@ -97,10 +97,10 @@ def test_few_rows_copy_nothing_for_less_precision(plan, precision, b):
 
 def test_rows_are_quantized_and_multiplied_in_one_plan(plan):
     layer = plan(dtype="float16", format="int8", quantize_x=1, **CUBE)
-    assert layer.entries == ["prepare_rows", "multiply_wgmma"]
+    assert layer.entries == ["prepare_activations", "multiply_wgmma"]
     for name, m in itertools.product(["symmetric", "int4"], [1, 32, 128]):
         layer = plan(dtype="float16", format=name, quantize_x=1, m=m, n=14336, k=4096)
-        assert layer.entries == ["multiply_layer_tiles"]
+        assert layer.entries == ["multiply_mixed_input"]
 
 
 @pytest.mark.parametrize("device", ["h100", "without_wgmma", "without_large_local"])
@@ -110,7 +110,7 @@ def test_a_layer_holds_only_its_rows_and_partial_sums(plan, device, name):
     for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "bfloat16"], [0, 1]):
         layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
         rows, sums = quantize_x * 2 * (m + 127) * k, 4 * m * n * layer.splits * (layer.splits > 1)
-        assert layer.workspace <= rows + sums + (64 << 10) and "expand_weights" not in layer.entries
+        assert layer.workspace <= rows + sums + (64 << 10) and "dequantize_weights" not in layer.entries
 
 
 @pytest.mark.parametrize("device", ["t4", "pascal", "sudot4", "generic"])
@@ -121,7 +121,7 @@ def test_ordinary_gpus_expand_nothing(plan, device, name):
     for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "float32"], [0, 1]):
         layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
         rows, sums = quantize_x * 4 * m * k, 4 * m * n * layer.splits * (layer.splits > 1)
-        assert layer.workspace <= rows + sums + (64 << 10) and "expand_weights" not in layer.entries
+        assert layer.workspace <= rows + sums + (64 << 10) and "dequantize_weights" not in layer.entries
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
@@ -176,7 +176,7 @@ def test_the_tool_refuses_what_it_does_not_know(plan, mistake):
 def test_weights_are_rounded_to_float16_only_if_their_scales_fit(plan, spread):
     """float16's normal numbers span 2^30, less two bits of room, and 4-bit levels take four."""
     layer = {"device": "avx512", "format": "q4_0", "kernel": "blocks_4x8x4", "n": 64, "k": 64}
-    assert "expand_weights" in plan(dtype="float16", spread=2**23, **layer).entries
-    assert "expand_weights" in plan(dtype="bfloat16", spread=spread, **layer).entries
+    assert "dequantize_weights" in plan(dtype="float16", spread=2**23, **layer).entries
+    assert "dequantize_weights" in plan(dtype="bfloat16", spread=spread, **layer).entries
     with pytest.raises(Refused, match="span more than x's dtype holds"):
         plan(dtype="float16", spread=spread, **layer)

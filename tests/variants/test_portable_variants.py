@@ -16,7 +16,7 @@ from clgemm.quant import QParams, QuantizedArray, linear, quantize
 
 # A work-item of the first decodes whole words, and one of the second half a word.
 TILES = [("tiled_32x32x16", "float32"), ("tiled_128x128x8", "float32")]
-DOTS = ["dots_tiled_64x64", "dots_4x256"]
+DOTS = ["w4a8_tiled_64x64", "w4a8_gemv_4x256"]
 if ON_GPU:
     TILES = [
         (kernel.name, dtype)
@@ -24,7 +24,7 @@ if ON_GPU:
         for kernel in clgemm.kernels("linear", dtype)
         if kernel.name.startswith(stem) and (stem == "turing" or kernel.family == "native")
     ]
-    DOTS += ["dots_tiled_128x64", "dots_1x256", "dots_8x256"]
+    DOTS += ["w4a8_tiled_128x64", "w4a8_gemv_1x256", "w4a8_gemv_8x256"]
 PLATFORM = clgemm.default_device().platform
 EDGES = [(1, 1, 33, 1), (3, 31, 47, 1), (32, 32, 64, 1), (131, 129, 201, 1), (5, 17, 333, 3)]
 
@@ -138,7 +138,7 @@ def test_filters_are_decoded_in_tiles(rng, case):
 @pytest.mark.skipif(PLATFORM != "Intel(R) OpenCL", reason="it needs Intel's runtime")
 def test_the_khronos_form_passes_the_self_check(run_with_shim):
     """The rules choose a dots kernel only while the device has a form."""
-    assert run_with_shim("dot_forms.py", "gpu")[0].startswith("dots")
+    assert run_with_shim("dot_forms.py", "gpu")[0].startswith("w4a8")
 
 
 def amd_builtin(name, bytes_type):
@@ -149,7 +149,7 @@ def amd_builtin(name, bytes_type):
 
 @pytest.mark.unsanitized
 @pytest.mark.skipif("Portable" not in PLATFORM, reason="only PoCL takes further options")
-@pytest.mark.parametrize(("unsigned_bytes", "kernel"), [("uchar", "dots"), ("char", "weights")])
+@pytest.mark.parametrize(("unsigned_bytes", "kernel"), [("uchar", "w4a8"), ("char", "w4a16")])
 def test_a_form_is_used_only_if_it_is_right_for_every_sign(run_with_shim, unsigned_bytes, kernel):
     """This form takes no mixed signs. The second time, its unsigned instruction is wrong."""
     options = [

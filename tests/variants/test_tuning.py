@@ -99,7 +99,7 @@ def test_tune_stores_winners_and_keeps_the_rest(path, few_variants, capsys, dtyp
 
 
 def test_a_layers_choice_is_kept_apart_from_gemms(path, monkeypatch):
-    (forced,) = [kernel for kernel in clgemm.kernels("linear", "float32") if kernel.name == "weights128_4"]
+    (forced,) = [kernel for kernel in clgemm.kernels("linear", "float32") if kernel.name == "w4a16_gemv128_4"]
     monkeypatch.setattr(_tuner, "kernels", lambda *arguments, **options: [forced])
     w = clgemm.quant.quantize(np.ones((50, 40)), bits=4, axis=0, block=32)
     x, before = np.ones((100, 50), "f"), clgemm.Gemm(np.ones((100, 50), "f"), np.ones((50, 40), "f")).kernel

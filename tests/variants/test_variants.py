@@ -149,7 +149,7 @@ def test_split_k_is_exact_and_repeatable(rng, kernel, splits):
 def on_tensor_cores(operation, dtypes, native=False, **options):
     """On a device that has none, another variant stands in for theirs."""
     cases = [c for c in variants(operation, dtypes, **options) if (c.values[1].family == "native") == native]
-    return [case for case in cases if re.search("mma|few_rows|turing", case.id)] or cases[:1]
+    return [case for case in cases if re.search("mma|turing", case.id)] or cases[:1]
 
 
 def by_columns(x):

@@ -21,7 +21,7 @@ SCHEMES = {name: {"format": name, "axis": 0 if form.block else 1} for name, form
 
 
 def weight_kernels(dtype):
-    return [kernel for kernel in clgemm.kernels("linear", dtype) if kernel.name.startswith("weights")]
+    return [kernel for kernel in clgemm.kernels("linear", dtype) if kernel.name.startswith("w4a16")]
 
 
 def one_of_each_engine(dtype):
@@ -220,6 +220,6 @@ def test_infinity_and_nan_stay_in_their_rows(rng):
 def test_a_kernel_that_cannot_read_the_weights_says_why(rng):
     x = np.ones((2, 64), "f")
     with pytest.raises(ValueError, match="no multiple of 8"):
-        linear(x, exact_weights(rng, 64, 8, block=7), kernel="weights128_4")
+        linear(x, exact_weights(rng, 64, 8, block=7), kernel="w4a16_gemv128_4")
     with pytest.raises(ValueError, match="only the quantized weights"):
-        clgemm.gemm(x, x.T, kernel="weights128_4")
+        clgemm.gemm(x, x.T, kernel="w4a16_gemv128_4")

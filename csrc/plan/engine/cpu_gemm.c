@@ -7,7 +7,7 @@
 
 #define CPU_FILES(tiles)                                                                                     \
     "common/prefetch.cl", "common/transpose.cl", "cpu/dot_products.cl", "cpu/words.cl", "cpu/lookahead.cl",  \
-        "cpu/cache_blocks.cl", CLG_CPU_PATCH_FILES, "cpu/plain_gemv.cl", tiles, "cpu/cpu_gemm.cl"
+        "cpu/cache_blocks.cl", CLG_CPU_IM2COL_FILES, "cpu/plain_gemv.cl", tiles, "cpu/cpu_gemm.cl"
 
 static const clg_kernel_source cpu_source = {
     "multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES("cpu/vector_microkernel.cl")}, false};
@@ -20,7 +20,7 @@ static const clg_kernel_source decoding_source = {
  * to ONE_RANGE_WORDS gains more by keeping no sums. */
 enum { STEP_WORDS = 16, TILE_WORDS = 128, MOST_WORDS = 192, ONE_RANGE_WORDS = 256 };
 /* With so few rows, the time is that of reading B, which goes best in long stretches. */
-enum { FEW_ROWS = 48, FEW_ROWS_WORDS = 512, ONE_ROW_WORDS = 8192, STRETCH_COLUMNS = 256 };
+enum { FEW_ROWS = 48, FEW_ROWS_WORDS = 512, GEMV_WORDS = 8192, STRETCH_COLUMNS = 256 };
 enum { MOST_ROWS = 288 };
 /* A runtime may keep a little of the local memory for itself. */
 enum {
@@ -31,8 +31,8 @@ enum {
 };
 
 static bool uses_amx(const clg_variant *variant) { return variant->needs & CLG_CAP_AMX; }
-static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->sum); }
-static int terms_per_word(const clg_variant *variant, clg_dtype dtype)
+static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->accumulator); }
+static int k_per_word(const clg_variant *variant, clg_dtype dtype)
 {
     return clg_uses_vnni(variant) ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
 }
@@ -49,13 +49,13 @@ static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_fa
 static void cpu_fit_tile(clg_variant *variant, clg_dtype dtype)
 {
     variant->tile_n = 2 * variant->vector_bytes / word_bytes(dtype);
-    variant->tile_k = TILE_WORDS * terms_per_word(variant, dtype);
+    variant->tile_k = TILE_WORDS * k_per_word(variant, dtype);
 }
 
 static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
     if (variant->family == CLG_NATIVE) return (clg_layout){0};
-    return clg_panel_layout(variant->tile_n, terms_per_word(variant, dtype));
+    return clg_panel_layout(variant->tile_n, k_per_word(variant, dtype));
 }
 
 static bool reads_packed_b(const clg_variant *variant, const clg_product *product)
@@ -91,42 +91,43 @@ static int64_t most_words(const clg_variant *variant, const clg_product *product
 {
     const int64_t usual = clg_clamp(room_words / 512, TILE_WORDS, MOST_WORDS);
     if (product->b.quantized || product->m > FEW_ROWS) return words <= ONE_RANGE_WORDS ? words : usual;
-    if (!reads_packed_b(variant, product) && product->b.line_stride == 1)
+    if (!reads_packed_b(variant, product) && product->b.mn_stride == 1)
         return product->n > STRETCH_COLUMNS && variant->tile_m > 1 ? STEP_WORDS : usual;
-    const int64_t lines = clg_round_up(product->m, variant->tile_m) + variant->tile_n;
-    return clg_min(variant->tile_m == 1 ? ONE_ROW_WORDS : FEW_ROWS_WORDS, room_words / 3 / lines);
+    const int64_t size_mn = clg_round_up(product->m, variant->tile_m) + variant->tile_n;
+    return clg_min(variant->tile_m == 1 ? GEMV_WORDS : FEW_ROWS_WORDS, room_words / 3 / size_mn);
 }
 
 /* Fills the room as cpu_gemm.cl lays it out: B's copy, A's copy, and for each panel its corrections and sums.
  */
-static block_size largest_block(const clg_variant *variant, const clg_product *product, int64_t depth,
+static block_size largest_block(const clg_variant *variant, const clg_product *product, int64_t size_k,
                                 int64_t room_words)
 {
     const int64_t tile_m = variant->tile_m, tile_n = variant->tile_n;
-    const int64_t all_words = clg_ceil_div(depth, terms_per_word(variant, product->a_dtype));
+    const int64_t all_words = clg_ceil_div(size_k, k_per_word(variant, product->a_dtype));
     const int64_t fitting_words = room_words / 2 / (tile_m + tile_n);
     const int64_t words = clg_round_up(
         clg_even_part(all_words, clg_min(most_words(variant, product, all_words, room_words), fitting_words)),
         STEP_WORDS);
-    const bool copies_b = !reads_b_in_place(variant, product), keeps_sums = all_words > words || tile_m == 1;
+    const bool copies_b = !reads_b_in_place(variant, product),
+               keeps_accumulators = all_words > words || tile_m == 1;
     room_words -= (copies_b * words + tile_m) * tile_n;
 
     /* More rows spread the cost of fetching B, and more columns that of copying A. Where sums share the room,
      * the two costs together are least with its square root for the columns. */
     const int64_t columns = clg_min((int64_t)sqrt((double)room_words), clg_round_up(product->n, tile_n));
-    const int64_t row_words = keeps_sums ? words + columns + tile_n : words * 4 / 3;
+    const int64_t row_words = keeps_accumulators ? words + columns + tile_n : words * 4 / 3;
     const int64_t most_rows = tile_m == 1 ? 1 : clg_clamp(room_words / row_words, tile_m, MOST_ROWS);
     const int64_t down = clg_even_part(clg_ceil_div(product->m, tile_m), most_rows / tile_m),
                   rows = down * tile_m;
     room_words -= rows * (words + 1);
-    return (block_size){{down, room_words / (tile_n * (1 + keeps_sums * rows))}, words};
+    return (block_size){{down, room_words / (tile_n * (1 + keeps_accumulators * rows))}, words};
 }
 
 static void transpose(clg_matrix *matrix)
 {
     const clg_matrix was = *matrix;
-    matrix->lines = was.depth, matrix->depth = was.lines;
-    matrix->line_stride = was.depth_stride, matrix->depth_stride = was.line_stride;
+    matrix->size_mn = was.size_k, matrix->size_k = was.size_mn;
+    matrix->mn_stride = was.k_stride, matrix->k_stride = was.mn_stride;
 }
 
 /* One column would fill a single lane, and for a few, transposing a column-major A would take most of the
@@ -134,7 +135,7 @@ static void transpose(clg_matrix *matrix)
 static bool is_quicker_turned(const clg_product *product)
 {
     if (product->n == 1) return product->m > 1;
-    return product->a.line_stride == 1 && product->n <= FEW_ROWS && product->m > STRETCH_COLUMNS &&
+    return product->a.mn_stride == 1 && product->n <= FEW_ROWS && product->m > STRETCH_COLUMNS &&
            product->k >= 8 * product->n;
 }
 
@@ -144,14 +145,14 @@ static void turn_narrow_product(clg_product *product, clg_variant *variant)
 {
     const clg_epilogue *epilogue = &product->epilogue;
     if (!is_quicker_turned(product) || variant->family != CLG_NATIVE || product->b.quantized ||
-        product->patches || epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
+        product->im2col || epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
         return;
     const clg_product was = *product;
     product->a = was.b, product->b = was.a;
     product->m = was.n, product->n = was.m;
     transpose(&product->c), transpose(&product->dst);
     if (product->m > 1) return;
-    product->c.line_stride = 0;
+    product->c.mn_stride = 0;
     variant->tile_m = 1;
 }
 
@@ -161,11 +162,11 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
     clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
     clg_define_int(dispatch, "HAS_AMX", uses_amx(variant));
     clg_define_int(dispatch, "STEP_WORDS", STEP_WORDS);
-    clg_define_int(dispatch, "TERMS_PER_WORD", terms_per_word(variant, product->a_dtype));
+    clg_define_int(dispatch, "K_PER_WORD", k_per_word(variant, product->a_dtype));
     clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);
     clg_define_int(dispatch, "B_IS_PACKED", reads_packed_b(variant, product));
     clg_define_int(dispatch, "B_IN_PLACE", reads_b_in_place(variant, product));
-    clg_define_cpu_patches(dispatch, product);
+    clg_define_cpu_im2col(dispatch, product);
     clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
 }
 
@@ -176,7 +177,7 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     clg_choice turned = *choice;
     const clg_variant *variant = &turned.variant;
     turn_narrow_product(&product, &turned.variant);
-    const block_size block = largest_block(variant, &product, clg_min(product.k, choice->split_depth),
+    const block_size block = largest_block(variant, &product, clg_min(product.k, choice->k_per_split),
                                            room_bytes(facts) / word_bytes(product.a_dtype));
     const clg_weights *w = product.b.quantized;
     const int lanes = variant->tile_n / 2;
@@ -188,9 +189,9 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     matmul_params *params = &dispatch->launch.params.matmul;
     params->b = clg_matrix_strides(&product.b, variant->tile_n, 1);
     if (reads_packed_b(variant, &product))
-        params->b = (matrix_layout){.line_stride = params->b.strip_stride / variant->tile_n,
-                                    .depth_stride = variant->tile_n};
-    params->block_depth = (int)block.words * terms_per_word(variant, product.a_dtype);
+        params->b = (matrix_layout){.mn_stride = params->b.strip_stride / variant->tile_n,
+                                    .k_stride = variant->tile_n};
+    params->block_k = (int)block.words * k_per_word(variant, product.a_dtype);
     define_kernel(dispatch, facts, variant, &product);
     if (!w) return;
     params->weights = clg_define_weights(plan, dispatch, w, lanes);
@@ -204,5 +205,5 @@ const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
                                    .unit = CLG_VECTORS,
                                    .also_weights = true,
                                    .sums_rows = true,
-                                   .reads_patches = true,
+                                   .reads_im2col = true,
                                    .decodes_operands = true};

@@ -2,7 +2,7 @@
 #include "plan/engine/cpu_blocks.h"
 #include "plan/prologue/activations.h"
 
-static const clg_kernel_source dots_source = {"multiply_block_dots",
+static const clg_kernel_source w4a8_source = {"multiply_w4a8_on_cpu",
                                               {CLG_WEIGHTS_FILES, "common/prefetch.cl", "cpu/dot_products.cl",
                                                "cpu/byte_dots.cl", "operand/q8_block.cl",
                                                "cpu/quantize_q8_blocks.cl", "cpu/cpu_w4a8.cl"},
@@ -16,7 +16,7 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
     if (!clg_is_integer(w->format.dtype) || w->format.codebook) return "the weights are not integers";
     if (w->low_bits + w->high_bits > (clg_uses_vnni(variant) ? 8 : 7))
         return "the weights have too many bits";
-    return clg_dot_step_terms(w) < 16 ? "the weights' blocks are no multiple of 16 along K" : NULL;
+    return clg_q8_block_k(w) < 16 ? "the weights' blocks are no multiple of 16 along K" : NULL;
 }
 
 /* A block's rows stay in the second-level cache, and so does the panel of weights that passes by them. */
@@ -30,27 +30,27 @@ static int64_t room_bytes(const clg_device_facts *facts)
 }
 
 /* Whether the kernel quantizes the rows itself, which saves a launch and the workspace. */
-static bool quantizes_rows(const clg_device_facts *facts, const clg_rows_job *job)
+static bool fuses_quantizer(const clg_device_facts *facts, const clg_activations *acts)
 {
-    const clg_tensor_info *x = &job->x.info;
+    const clg_tensor_info *x = &acts->x.info;
     const bool has_one_stride = x->rank <= 2 || clg_check_row_major(x, "", NULL) == CLG_OK;
-    return has_one_stride && x->strides_bytes[x->rank - 1] == clg_item_bytes(x->dtype) && !job->scale->data &&
-           !job->order->data && clg_format_max(job->format) == INT8_MAX && facts->info.has_float64 &&
-           MOST_TILE_ROWS * clg_dot_row_bytes(job->w) <= room_bytes(facts);
+    return has_one_stride && x->strides_bytes[x->rank - 1] == clg_item_bytes(x->dtype) &&
+           !acts->scale->data && !acts->order->data && clg_format_max(acts->format) == INT8_MAX &&
+           facts->info.has_float64 && MOST_TILE_ROWS * clg_q8_row_bytes(acts->w) <= room_bytes(facts);
 }
 
-static void supply_rows(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                        const clg_variant *variant)
+static void supply_activations(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                               const clg_variant *variant)
 {
     (void)variant;
-    if (!quantizes_rows(facts, product->rows)) {
-        clg_plan_dot_steps(plan, facts, product, clg_dot_step_terms(product->b.quantized));
+    if (!fuses_quantizer(facts, product->activations)) {
+        clg_plan_q8_blocks(plan, facts, product, clg_q8_block_k(product->b.quantized));
         return;
     }
-    const clg_tensor *x = &product->rows->x;
+    const clg_tensor *x = &product->activations->x;
     product->a.dtype = x->info.dtype;
     product->a.elements.data = x->data;
-    if (x->info.rank == 2) product->a.line_stride = x->info.strides_bytes[0] / clg_item_bytes(x->info.dtype);
+    if (x->info.rank == 2) product->a.mn_stride = x->info.strides_bytes[0] / clg_item_bytes(x->info.dtype);
 }
 
 static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -59,21 +59,21 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     const int lanes = variant->vector_bytes / (int)sizeof(float);
-    const clg_cpu_block largest = {clg_max(room_bytes(facts) / clg_dot_row_bytes(w) / variant->tile_m, 1),
+    const clg_cpu_block largest = {clg_max(room_bytes(facts) / clg_q8_row_bytes(w) / variant->tile_m, 1),
                                    INT32_MAX};
     clg_dispatch *dispatch =
-        clg_add_cpu_dispatch(plan, facts, product, choice, &dots_source, largest, ROW_COST, lanes);
+        clg_add_cpu_dispatch(plan, facts, product, choice, &w4a8_source, largest, ROW_COST, lanes);
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
-    clg_define_int(dispatch, "RUNS", variant->tile_n / lanes);
-    clg_define_int(dispatch, "STEP_TERMS", clg_dot_step_terms(w));
-    clg_define_int(dispatch, "QUANTIZES_ROWS", quantizes_rows(facts, product->rows));
+    clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes);
+    clg_define_int(dispatch, "STEP_K", clg_q8_block_k(w));
+    clg_define_int(dispatch, "FUSES_QUANTIZER", fuses_quantizer(facts, product->activations));
     clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
 }
 
-const clg_engine clg_dots_engine = {.why_unfit = why_unfit,
-                                    .supply_rows = supply_rows,
-                                    .add_dispatch = add_dispatch,
-                                    .unit = CLG_VECTORS,
-                                    .reads_weights = true,
-                                    .block_rows = ROWS_OF_DOT_STEPS};
+const clg_engine clg_w4a8_cpu_engine = {.why_unfit = why_unfit,
+                                        .supply_activations = supply_activations,
+                                        .add_dispatch = add_dispatch,
+                                        .unit = CLG_VECTORS,
+                                        .reads_weights = true,
+                                        .group_layout = ACTIVATIONS_AS_Q8_BLOCKS};

@@ -18,8 +18,8 @@ typedef struct {
 static item_shape shape_item(const clg_device_facts *facts, const clg_product *product)
 {
     if (!facts->target->is_serial) return (item_shape){.rows = 4, .lanes = 4, .tile_m = 4, .tile_n = 4};
-    const int lanes = facts->vector_bytes / (int)clg_item_bytes(clg_sum_dtype(product));
-    if (product->patches->channel_stride == 1)
+    const int lanes = facts->vector_bytes / (int)clg_item_bytes(clg_accumulator_dtype(product));
+    if (product->im2col->channel_stride == 1)
         return (item_shape){.rows = 4, .lanes = lanes, .tile_m = 64, .tile_n = 256};
     return (item_shape){
         .rows = lanes, .lanes = lanes, .tile_m = 512, .tile_n = 2 * lanes, .reads_across = true};
@@ -44,9 +44,9 @@ clg_status clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, clg
     clg_dispatch *dispatch =
         clg_add_tile_dispatch(plan, facts, product, &choice, &depthwise_source, group_size, item.lanes);
     dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
-    clg_define_patches(dispatch, product);
+    clg_define_im2col(dispatch, product);
     clg_define_int(dispatch, "READS_ACROSS", item.reads_across);
-    clg_define_int(dispatch, "STORES_DOWN", item.reads_across && clg_stores_down(product));
+    clg_define_int(dispatch, "STORES_TRANSPOSED", item.reads_across && clg_stores_transposed(product));
     clg_define_int(dispatch, "ROWS", item.rows);
     clg_define_int(dispatch, "TILE_M", item.tile_m);
     clg_define_int(dispatch, "TILE_N", item.tile_n);

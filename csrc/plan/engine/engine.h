@@ -1,6 +1,6 @@
 /* The product kernels that exist, and the rules that choose among them. */
-#ifndef CLG_VARIANTS_H
-#define CLG_VARIANTS_H
+#ifndef CLG_ENGINE_H
+#define CLG_ENGINE_H
 
 #include "plan/operand/product.h"
 
@@ -13,7 +13,7 @@ typedef struct {
     unsigned arithmetic, needs; /* the second of CLG_CAP_* */
     int tile_m, tile_n, tile_k; /* see the engine for any that depend on the dtype */
     int items_m, items_n;       /* the work-items, or warps, that share a tile */
-    int ring_depth;             /* the steps of K that local memory holds */
+    int stages;                 /* the steps of K that local memory holds */
     int groups_per_unit;        /* of a kernel whose work-groups stay resident */
     int max_registers;
     int vector_bytes;
@@ -22,8 +22,8 @@ typedef struct {
 
 typedef struct {
     clg_variant variant;
-    int splits; /* of K, into ranges of split_depth */
-    int64_t split_depth;
+    int splits; /* of K, into ranges of k_per_split */
+    int64_t k_per_split;
     double ns; /* that its rule foresees; 0 without timings */
 } clg_choice;
 
@@ -41,8 +41,8 @@ struct clg_engine {
     /* Optional: the same for b, if that is not just whether it has the layout above. */
     bool (*reads_b)(const clg_variant *variant, const clg_product *product);
     /* Optional: carries out the product's job on its rows, in its own way. */
-    void (*supply_rows)(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                        const clg_variant *variant);
+    void (*supply_activations)(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                               const clg_variant *variant);
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
     /* Optional: whether it rounds the weights to x's dtype, as expanding them does. */
@@ -50,17 +50,18 @@ struct clg_engine {
     clg_unit unit;
     bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
     bool also_weights;     /* it reads those too, as well as any other b */
-    int block_rows;        /* that it takes as its A, and then no other */
+    int group_layout;      /* that it takes as its A, and then no other */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
-    bool reads_patches;    /* as A, in any dtype, and sums them as it goes */
+    bool reads_im2col;     /* as A, in any dtype, and sums them as it goes */
     int64_t max_k;         /* 0: no limit of its own */
 };
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
-    clg_doubles_engine, clg_few_rows_engine, clg_wgmma_engine, clg_weights_engine, clg_lone_weights_engine,
-    clg_weights_stream_engine, clg_weight_tiles_engine, clg_dot_tiles_engine, clg_byte_tiles_engine,
-    clg_dots_engine, clg_group_dots_engine, clg_tiled_dots_engine, clg_turing_engine;
+    clg_mma_fp64_engine, clg_mma_skinny_engine, clg_wgmma_engine, clg_w4a16_gemv_engine,
+    clg_w4a16_vector_gemv_engine, clg_mma_gemv_engine, clg_w4a16_mixed_input_engine,
+    clg_w4a8_mixed_input_engine, clg_w8a8_mixed_input_engine, clg_w4a8_cpu_engine, clg_w4a8_gemv_engine,
+    clg_w4a8_tiled_engine, clg_turing_engine;
 
 static inline bool clg_uses_vnni(const clg_variant *variant)
 {
@@ -73,9 +74,9 @@ static inline bool clg_rounds_weights(const clg_variant *variant, const clg_prod
 }
 
 /* Whether both operands are packed as TF32 values and remainders. */
-static inline bool clg_reads_pairs(const clg_variant *variant)
+static inline bool clg_reads_tf32_pairs(const clg_variant *variant)
 {
-    return variant->arithmetic == CLG_TF32X3 && variant->family == CLG_RESHAPED;
+    return variant->arithmetic == CLG_3XTF32 && variant->family == CLG_RESHAPED;
 }
 
 /* `operand` is the product's own a or b, and holds no quantized weights. */
@@ -95,9 +96,9 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
 void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
 
 /* For the wgmma kernels. Launches only as many work-groups as stay resident; they take tiles in turn. */
-void clg_keep_resident(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
-/* Whether the copy engine can read a plain A, and a tensor map for each work-group with which it does. */
-bool clg_copy_engine_reads_a(const clg_product *product);
+void clg_make_persistent(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
+/* Whether TMA can read a plain A, and a tensor map for each work-group with which it does. */
+bool clg_tma_reads_a(const clg_product *product);
 void clg_map_a(clg_plan *plan, const clg_product *product, clg_dispatch *dispatch);
 
 extern const clg_variant clg_variants[];
@@ -113,7 +114,7 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
 /* The variant with its tile for this product, and K split into at most `splits` ranges of whole steps. */
 clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits);
 /* Splits K anew, for a choice whose tile is fitted. */
-void clg_split_depth(clg_choice *choice, const clg_product *product, int64_t splits);
+void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits);
 
 /* The time that a rule with timings foresees. */
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,

@@ -2,28 +2,28 @@
 #include "plan/engine/portable.h"
 
 static const clg_kernel_source portable_source = {
-    "multiply_weights",
+    "multiply_gemv",
     {CLG_WEIGHTS_FILES, "common/prefetch.cl", "portable/gemv_w4a16.cl", "portable/gemv.cl"},
     false};
-static const clg_kernel_source dots_source = {"multiply_weights",
+static const clg_kernel_source w4a8_source = {"multiply_gemv",
                                               {CLG_WEIGHTS_FILES, "portable/dot4.cl",
                                                "portable/q8_block_products.cl", "portable/gemv_w4a8.cl",
                                                "portable/gemv.cl"},
                                               false};
-static const clg_kernel_source stream_source = {"multiply_weights_stream",
-                                                {CLG_WEIGHTS_FILES, "nvidia/ptx.cl",
-                                                 "nvidia/mixed_input/level_pairs.cl",
-                                                 "nvidia/mixed_input/mma_gemv.cl"},
-                                                false};
+static const clg_kernel_source mma_gemv_source = {"multiply_mma_gemv",
+                                                  {CLG_WEIGHTS_FILES, "nvidia/ptx.cl",
+                                                   "nvidia/mixed_input/level_pairs.cl",
+                                                   "nvidia/mixed_input/mma_gemv.cl"},
+                                                  false};
 
 enum { STEP_WORDS = 4, WARP = 32, MMA_LANES = 4 };
 
 /* The terms of a step, which lie in one block. */
-static int step_terms(const clg_weights *w)
+static int step_k(const clg_weights *w)
 {
-    int terms = STEP_WORDS * w->word_terms;
-    while (w->layout.block_k % terms) terms /= 2;
-    return terms;
+    int size_k = STEP_WORDS * w->pack_factor;
+    while (w->layout.block_k % size_k) size_k /= 2;
+    return size_k;
 }
 
 /* Rows must be contiguous, aligned to words, and whole steps long. */
@@ -31,10 +31,9 @@ static bool reads_a(const clg_product *product)
 {
     const clg_matrix *a = &product->a;
     const clg_weights *w = product->b.quantized;
-    bool is_readable =
-        a->depth_stride == 1 && product->k % step_terms(w) == 0 && a->line_stride % w->word_terms == 0;
+    bool is_readable = a->k_stride == 1 && product->k % step_k(w) == 0 && a->mn_stride % w->pack_factor == 0;
     for (int d = 0; d < product->batches.rank; d++)
-        is_readable &= a->elements.batch_strides[d] % w->word_terms == 0;
+        is_readable &= a->elements.batch_strides[d] % w->pack_factor == 0;
     return is_readable;
 }
 
@@ -46,7 +45,7 @@ static clg_dispatch *add_weights_dispatch(clg_plan *plan, const clg_device_facts
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source, group_size, lanes);
     if (!facts->target->is_serial)
         clg_require_alignment(plan, product->a.elements.data,
-                              w->word_terms * clg_item_bytes(product->a.dtype));
+                              w->pack_factor * clg_item_bytes(product->a.dtype));
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
     return dispatch;
 }
@@ -56,7 +55,7 @@ static int lanes_of(const clg_variant *variant) { return variant->vector_bytes /
 static const char *portable_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                       const clg_product *product)
 {
-    const char *reason = product->block_rows ? clg_why_no_step_products(product->b.quantized) : NULL;
+    const char *reason = product->group_layout ? clg_why_no_q8_block_products(product->b.quantized) : NULL;
     if (reason) return reason;
     if (!product->b.quantized->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
     if (variant->vector_bytes > clg_max(facts->vector_bytes, 16))
@@ -71,17 +70,17 @@ static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts,
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     const int lanes = lanes_of(variant), items_across = variant->items_n > 1 ? variant->tile_n / lanes : 1;
-    const int64_t item_bytes = clg_item_bytes(clg_sum_dtype(product)) * variant->tile_m * lanes;
+    const int64_t item_bytes = clg_item_bytes(clg_accumulator_dtype(product)) * variant->tile_m * lanes;
     const int64_t fitting = clg_min(facts->max_group_size, facts->local_bytes / item_bytes);
     int group_size = variant->items_n;
     while (group_size > items_across && group_size > fitting) group_size /= 2;
     clg_dispatch *dispatch =
         add_weights_dispatch(plan, facts, product, choice,
-                             product->block_rows ? &dots_source : &portable_source, group_size, lanes);
-    if (product->block_rows) clg_define_dot4(plan, dispatch, facts);
+                             product->group_layout ? &w4a8_source : &portable_source, group_size, lanes);
+    if (product->group_layout) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
-    clg_define_int(dispatch, "RUNS", variant->tile_n / lanes / items_across);
-    clg_define_int(dispatch, "STEP_TERMS", product->block_rows ? clg_short_step_terms(w) : step_terms(w));
+    clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes / items_across);
+    clg_define_int(dispatch, "STEP_K", product->group_layout ? clg_gpu_q8_block_k(w) : step_k(w));
     clg_define_int(dispatch, "ITEMS_ACROSS", items_across);
 }
 
@@ -90,32 +89,32 @@ static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts,
         .why_unfit = portable_why_unfit, .reads_a = reads_a, .add_dispatch = add_portable_dispatch,          \
         .unit = (multiplier), .reads_weights = true, .decodes_operands = true                                \
     }
-const clg_engine clg_weights_engine = PORTABLE_ENGINE(CLG_WORK_GROUPS),
-                 clg_lone_weights_engine = PORTABLE_ENGINE(CLG_VECTORS);
+const clg_engine clg_w4a16_gemv_engine = PORTABLE_ENGINE(CLG_WORK_GROUPS),
+                 clg_w4a16_vector_gemv_engine = PORTABLE_ENGINE(CLG_VECTORS);
 
-const clg_engine clg_group_dots_engine = {.why_unfit = portable_why_unfit,
-                                          .supply_rows = clg_supply_short_steps,
-                                          .add_dispatch = add_portable_dispatch,
-                                          .unit = CLG_WORK_GROUPS,
-                                          .reads_weights = true,
-                                          .block_rows = ROWS_OF_DOT_STEPS};
+const clg_engine clg_w4a8_gemv_engine = {.why_unfit = portable_why_unfit,
+                                         .supply_activations = clg_supply_gpu_q8_blocks,
+                                         .add_dispatch = add_portable_dispatch,
+                                         .unit = CLG_WORK_GROUPS,
+                                         .reads_weights = true,
+                                         .group_layout = ACTIVATIONS_AS_Q8_BLOCKS};
 
-static const char *stream_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                                    const clg_product *product)
+static const char *mma_gemv_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                      const clg_product *product)
 {
     (void)variant, (void)facts;
     const clg_weights *w = product->b.quantized;
     const int block = w->layout.block_k;
     if (w->code_bits > 8) return "the weights have more than 8 bits";
-    if (w->layout.blocks_down > 1 && (block < STEP_WORDS * w->word_terms || (block & (block - 1))))
+    if (w->layout.blocks_down > 1 && (block < STEP_WORDS * w->pack_factor || (block & (block - 1))))
         return "the weights' blocks are too short along K, or no power of two";
     return clg_holds_levels(&w->format, product->a_dtype) ? NULL : "x's dtype cannot hold the codebook";
 }
 
-static void add_stream_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                const clg_choice *choice)
+static void add_mma_gemv_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                  const clg_choice *choice)
 {
-    clg_dispatch *dispatch = add_weights_dispatch(plan, facts, product, choice, &stream_source,
+    clg_dispatch *dispatch = add_weights_dispatch(plan, facts, product, choice, &mma_gemv_source,
                                                   WARP * choice->variant.items_n, MMA_LANES);
     clg_define_mma(dispatch, product->a_dtype, product->a_dtype);
     clg_define_int(dispatch, "A_DIGITS", clg_traits_of(product->a_dtype)->digits);
@@ -124,8 +123,8 @@ static void add_stream_dispatch(clg_plan *plan, const clg_device_facts *facts, c
     clg_define_int(dispatch, "TABLE_COPIES", clg_looks_up_pairs(product->b.quantized) ? copies : 0);
 }
 
-const clg_engine clg_weights_stream_engine = {.why_unfit = stream_why_unfit,
-                                              .reads_a = reads_a,
-                                              .add_dispatch = add_stream_dispatch,
-                                              .unit = CLG_TENSOR_CORES,
-                                              .reads_weights = true};
+const clg_engine clg_mma_gemv_engine = {.why_unfit = mma_gemv_why_unfit,
+                                        .reads_a = reads_a,
+                                        .add_dispatch = add_mma_gemv_dispatch,
+                                        .unit = CLG_TENSOR_CORES,
+                                        .reads_weights = true};

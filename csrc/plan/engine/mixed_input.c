@@ -5,65 +5,66 @@
 
 #define LAYER(file) "nvidia/mixed_input/" file ".cl"
 #define SHAPE_FILES "nvidia/ptx.cl", "nvidia/hopper.cl", "nvidia/pipeline.cl", LAYER("tile_shape")
-#define FLOAT_ROWS LAYER("level_pairs"), LAYER("activation_producer")
-#define CODE_ROWS "operand/activation_tiles.cl", LAYER("activation_producer")
-#define FUSED_ROWS CODE_ROWS, "common/quotient.cl", "operand/activation_codes.cl", LAYER("fused_quantizer")
+#define FLOAT_ACTIVATIONS LAYER("level_pairs"), LAYER("activation_producer")
+#define TILED_ACTIVATIONS "operand/activation_tiles.cl", LAYER("activation_producer")
+#define FUSED_ACTIVATIONS                                                                                    \
+    TILED_ACTIVATIONS, "common/quotient.cl", "operand/activation_codes.cl", LAYER("fused_quantizer")
 #define LAST_FILES LAYER("tile_products"), LAYER("tile_store"), LAYER("mixed_input")
 #define PACKED_SOURCE(rows, uses_wgmma)                                                                      \
     {                                                                                                        \
-        "multiply_layer_tiles", {CLG_WEIGHTS_FILES,         SHAPE_FILES, rows, LAYER("weight_producer"),     \
+        "multiply_mixed_input", {CLG_WEIGHTS_FILES,         SHAPE_FILES, rows, LAYER("weight_producer"),     \
                                  LAYER("packed_fragments"), LAST_FILES},                                     \
             uses_wgmma                                                                                       \
     }
 /* By whether they use wgmma. */
-static const clg_kernel_source float_sources[2] = {PACKED_SOURCE(FLOAT_ROWS, false),
-                                                   PACKED_SOURCE(FLOAT_ROWS, true)},
-                               code_sources[2] = {PACKED_SOURCE(CODE_ROWS, false),
-                                                  PACKED_SOURCE(CODE_ROWS, true)};
-static const clg_kernel_source fused_source = PACKED_SOURCE(FUSED_ROWS, true);
-static const clg_kernel_source bytes_source = {
-    "multiply_layer_tiles",
-    {CLG_PRODUCT_FILES, SHAPE_FILES, FUSED_ROWS, LAYER("w8a8_weights"), LAST_FILES},
+static const clg_kernel_source float_sources[2] = {PACKED_SOURCE(FLOAT_ACTIVATIONS, false),
+                                                   PACKED_SOURCE(FLOAT_ACTIVATIONS, true)},
+                               code_sources[2] = {PACKED_SOURCE(TILED_ACTIVATIONS, false),
+                                                  PACKED_SOURCE(TILED_ACTIVATIONS, true)};
+static const clg_kernel_source fused_source = PACKED_SOURCE(FUSED_ACTIVATIONS, true);
+static const clg_kernel_source w8a8_source = {
+    "multiply_mixed_input",
+    {CLG_PRODUCT_FILES, SHAPE_FILES, FUSED_ACTIVATIONS, LAYER("w8a8_weights"), LAST_FILES},
     true};
 
-enum { WARP = 32, FEEDERS = 128, MMA_BYTES = 32, CHUNK_BYTES = 16, LANES = 4, TALLEST_BAND = 128 };
+enum { WARP = 32, PRODUCERS = 128, MMA_BYTES = 32, CHUNK_BYTES = 16, LANES = 4, TALLEST_SUBTILE = 128 };
 
 static bool uses_wgmma(const clg_variant *variant) { return variant->needs & CLG_CAP_WGMMA; }
 
-static bool fuses_rows(const clg_variant *variant, const clg_product *product)
+static bool fuses_quantizer(const clg_variant *variant, const clg_product *product)
 {
-    return uses_wgmma(variant) && clg_can_fuse_rows(product, variant->tile_m);
+    return uses_wgmma(variant) && clg_can_fuse_quantizer(product, variant->tile_m);
 }
 
 /* The longest run of terms that lies in one block and in one buffer. */
-static int span_terms(const clg_variant *variant, const clg_weights *w)
+static int scale_group_k(const clg_variant *variant, const clg_weights *w)
 {
     if (!w || w->layout.blocks_down == 1) return variant->tile_k;
     return (int)clg_min(w->layout.block_k & -w->layout.block_k, variant->tile_k);
 }
 
-static int code_spans(const clg_variant *variant, const clg_product *product)
+static int a_scale_groups(const clg_variant *variant, const clg_product *product)
 {
-    return product->block_rows ? variant->tile_k / span_terms(variant, product->b.quantized) : 0;
+    return product->group_layout ? variant->tile_k / scale_group_k(variant, product->b.quantized) : 0;
 }
 
 /* Sums of float16 cannot overflow before they are scaled. Scaling them is the less work where a span is as
  * long as the tile is tall. */
-static bool scales_sums(const clg_variant *variant, const clg_product *product)
+static bool scales_accumulators(const clg_variant *variant, const clg_product *product)
 {
     const clg_weights *w = product->b.quantized;
-    if (!w) return product->promotes_sums;
-    if (product->block_rows) return true;
+    if (!w) return product->promotes_accumulators;
+    if (product->group_layout) return true;
     const clg_format *format = &w->format;
     if (!clg_has_short_range(product->a_dtype) || format->has_offsets || format->offset != 0 ||
         w->code_bits > 8 || !clg_holds_levels(format, product->a_dtype) || variant->tile_m > 128)
         return false;
-    return span_terms(variant, w) >= variant->tile_m || !clg_can_expand(w, product->a_dtype);
+    return scale_group_k(variant, w) >= variant->tile_m || !clg_can_dequantize(w, product->a_dtype);
 }
 
 static bool rounds_weights(const clg_variant *variant, const clg_product *product)
 {
-    return !scales_sums(variant, product);
+    return !scales_accumulators(variant, product);
 }
 
 /* The values of x's dtype that a scale takes, or 0 where weights must be dequantized in float32. */
@@ -79,38 +80,39 @@ static int scale_parts(const clg_weights *w, clg_dtype dtype)
 }
 
 typedef struct {
-    int64_t buffer_bytes, depth;
+    int64_t stage_bytes, stages;
     int table_copies;
-} ring_sizes;
+} pipeline_sizes;
 
-static ring_sizes size_ring(const clg_variant *variant, const clg_device_facts *facts,
-                            const clg_product *product)
+static pipeline_sizes size_pipeline(const clg_variant *variant, const clg_device_facts *facts,
+                                    const clg_product *product)
 {
     const clg_weights *w = product->b.quantized;
-    const int64_t spans = variant->tile_k / span_terms(variant, w);
-    const int64_t rows_bytes = clg_dtype_bytes(product->a.dtype) == 1
-                                   ? clg_code_tile_bytes(variant->tile_m, code_spans(variant, product))
-                                   : 2L * variant->tile_m * variant->tile_k;
-    const int64_t weights_bytes =
-        variant->tile_n *
-        (w ? variant->tile_k * (w->low_bits + w->high_bits) / 8 + spans * w->block_bytes : variant->tile_k);
+    const int64_t scale_groups = variant->tile_k / scale_group_k(variant, w);
+    const int64_t activations_bytes =
+        clg_dtype_bytes(product->a.dtype) == 1
+            ? clg_activation_tile_bytes(variant->tile_m, a_scale_groups(variant, product))
+            : 2L * variant->tile_m * variant->tile_k;
+    const int64_t weights_bytes = variant->tile_n * (w ? variant->tile_k * (w->low_bits + w->high_bits) / 8 +
+                                                             scale_groups * w->block_bytes
+                                                       : variant->tile_k);
     const int64_t room = facts->capabilities & CLG_CAP_WGMMA         ? 226 << 10
                          : facts->capabilities & CLG_CAP_LARGE_LOCAL ? 95 << 10
                                                                      : 47 << 10;
-    ring_sizes ring = {.buffer_bytes =
-                           clg_round_up(rows_bytes + weights_bytes, uses_wgmma(variant) ? 1024 : 128),
-                       .table_copies = !w || !clg_looks_up_pairs(w) ? 0
-                                       : room > 64 << 10            ? 32
-                                                                    : 8};
+    pipeline_sizes pipeline = {
+        .stage_bytes = clg_round_up(activations_bytes + weights_bytes, uses_wgmma(variant) ? 1024 : 128),
+        .table_copies = !w || !clg_looks_up_pairs(w) ? 0
+                        : room > 64 << 10            ? 32
+                                                     : 8};
     /* More weights on their way than this only let some compute units get ahead of the others. */
     const int64_t enough_bytes = 600L * variant->tile_n;
-    ring.depth = clg_min((room - ring.table_copies * 1024L) / ring.buffer_bytes,
-                         clg_max(enough_bytes / weights_bytes, 2L * variant->items_m));
-    ring.depth -= ring.depth % variant->items_m;
+    pipeline.stages = clg_min((room - pipeline.table_copies * 1024L) / pipeline.stage_bytes,
+                              clg_max(enough_bytes / weights_bytes, 2L * variant->items_m));
+    pipeline.stages -= pipeline.stages % variant->items_m;
     /* The slices' sums take the ring's place. */
-    const int64_t shares_bytes = (int64_t)variant->items_m * variant->tile_m * (variant->tile_n + 4) * 4;
-    if (variant->items_m > 1 && shares_bytes > room - ring.table_copies * 1024L) ring.depth = 0;
-    return ring;
+    const int64_t partials_bytes = (int64_t)variant->items_m * variant->tile_m * (variant->tile_n + 4) * 4;
+    if (variant->items_m > 1 && partials_bytes > room - pipeline.table_copies * 1024L) pipeline.stages = 0;
+    return pipeline;
 }
 
 static const char *why_codes_unfit(const clg_product *product)
@@ -133,36 +135,38 @@ static const char *why_codes_unfit(const clg_product *product)
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
-    if (span_terms(variant, product->b.quantized) < (product->block_rows ? MMA_BYTES : MMA_BYTES / 2))
+    if (scale_group_k(variant, product->b.quantized) < (product->group_layout ? MMA_BYTES : MMA_BYTES / 2))
         return "the weights' blocks are too short along K";
-    if (size_ring(variant, facts, product).depth < 2) return "it needs more local memory";
-    return product->block_rows ? why_codes_unfit(product) : NULL;
+    if (size_pipeline(variant, facts, product).stages < 2) return "it needs more local memory";
+    return product->group_layout ? why_codes_unfit(product) : NULL;
 }
 
-static const char *why_bytes_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                                   const clg_product *product)
+static const char *why_w8a8_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                  const clg_product *product)
 {
     (void)facts;
-    if (product->b.quantized || product->epilogue.b_zero_term || !clg_can_fuse_rows(product, variant->tile_m))
+    if (product->b.quantized || product->epilogue.b_zero_term ||
+        !clg_can_fuse_quantizer(product, variant->tile_m))
         return "it takes only one tile of linear's rows, to be quantized as they lie, and 8-bit weights "
                "without zero points";
     return NULL;
 }
 
-static void supply_rows(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                        const clg_variant *variant)
+static void supply_activations(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                               const clg_variant *variant)
 {
-    const int spans = code_spans(variant, product);
-    product->code_tiles = fuses_rows(variant, product)
-                              ? clg_fuse_rows(plan, product, variant->tile_m, spans)
-                              : clg_plan_code_tiles(plan, facts, product, variant->tile_m, spans);
+    const int scale_groups = a_scale_groups(variant, product);
+    product->activation_tiles =
+        fuses_quantizer(variant, product)
+            ? clg_fuse_quantizer(plan, product, variant->tile_m, scale_groups)
+            : clg_plan_activation_tiles(plan, facts, product, variant->tile_m, scale_groups);
 }
 
 static const clg_kernel_source *source_for(const clg_variant *variant, const clg_product *product)
 {
-    if (!product->b.quantized) return &bytes_source;
-    if (fuses_rows(variant, product)) return &fused_source;
-    return product->rows ? &code_sources[uses_wgmma(variant)] : &float_sources[uses_wgmma(variant)];
+    if (!product->b.quantized) return &w8a8_source;
+    if (fuses_quantizer(variant, product)) return &fused_source;
+    return product->activations ? &code_sources[uses_wgmma(variant)] : &float_sources[uses_wgmma(variant)];
 }
 
 static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_variant *variant,
@@ -172,10 +176,10 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     const clg_dtype rows = product->a.dtype;
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, LANES);
     clg_define_int(dispatch, "A_DIGITS", clg_traits_of(rows)->digits);
-    clg_define_int(dispatch, "BLOCK_SPANS",
-                   w->layout.blocks_down == 1 ? 0 : w->layout.block_k / span_terms(variant, w));
+    clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",
+                   w->layout.blocks_down == 1 ? 0 : w->layout.block_k / scale_group_k(variant, w));
     clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(rows));
-    clg_define_int(dispatch, "SCALE_PARTS", product->rows ? 0 : scale_parts(w, rows));
+    clg_define_int(dispatch, "SCALE_PARTS", product->activations ? 0 : scale_parts(w, rows));
 }
 
 static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -183,19 +187,19 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 {
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
-    const bool has_wgmma = uses_wgmma(variant), fuses = fuses_rows(variant, product),
-               is_resident = has_wgmma && variant->items_m == 1 && !fuses;
-    const int multipliers = variant->tile_n / WEIGHT_PANEL * variant->items_n * variant->items_m * WARP;
+    const bool has_wgmma = uses_wgmma(variant), fuses = fuses_quantizer(variant, product),
+               is_persistent = has_wgmma && variant->items_m == 1 && !fuses;
+    const int consumers = variant->tile_n / WEIGHT_PANEL * variant->items_n * variant->items_m * WARP;
     /* Packed weights are decoded to the rows' type. */
     clg_product multiplied = *product;
     if (w) multiplied.b.dtype = product->a.dtype;
     clg_dispatch *dispatch = clg_add_tile_dispatch(
-        plan, facts, &multiplied, choice, source_for(variant, product), multipliers + FEEDERS, LANES);
+        plan, facts, &multiplied, choice, source_for(variant, product), consumers + PRODUCERS, LANES);
     if (w) define_packed_weights(plan, dispatch, variant, product);
-    if (fuses) clg_define_fused_rows(dispatch, facts, product->rows);
-    if (is_resident) clg_keep_resident(&dispatch->launch, facts, 1);
-    if (product->rows)
-        dispatch->launch.buffers[MATMUL_SCRATCH] = product->code_tiles;
+    if (fuses) clg_define_fused_quantizer(dispatch, facts, product->activations);
+    if (is_persistent) clg_make_persistent(&dispatch->launch, facts, 1);
+    if (product->activations)
+        dispatch->launch.buffers[MATMUL_SCRATCH] = product->activation_tiles;
     else if (has_wgmma)
         clg_map_a(plan, product, dispatch);
     else
@@ -203,45 +207,47 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     /* The size of the ring relies on these. */
     plan->capabilities |= facts->capabilities & (CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA);
 
-    const ring_sizes ring = size_ring(variant, facts, product);
-    const bool widens = product->rows && clg_is_float(product->a.dtype) && !has_wgmma,
-               scales = scales_sums(variant, product);
+    const pipeline_sizes pipeline = size_pipeline(variant, facts, product);
+    const bool widens = product->activations && clg_is_float(product->a.dtype) && !has_wgmma,
+               scales = scales_accumulators(variant, product);
     clg_define_mma(dispatch, widens ? CLG_FLOAT16 : multiplied.b.dtype,
                    widens ? CLG_FLOAT16 : product->a.dtype);
     clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
     clg_define_int(dispatch, "POLLS_BARRIERS", !(facts->capabilities & CLG_CAP_WGMMA));
-    clg_define_int(dispatch, "A_IS_CODES", product->rows != NULL);
-    clg_define_int(dispatch, "CODE_SPANS", code_spans(variant, product));
-    clg_define_int(dispatch, "FUSES_ROWS", fuses);
+    clg_define_int(dispatch, "A_IS_CODES", product->activations != NULL);
+    clg_define_int(dispatch, "A_SCALE_GROUPS", a_scale_groups(variant, product));
+    clg_define_int(dispatch, "FUSES_QUANTIZER", fuses);
     clg_define_int(dispatch, "USES_WGMMA", has_wgmma);
-    clg_define_int(dispatch, "IS_RESIDENT", is_resident);
-    clg_define_int(dispatch, "TRADES_REGISTERS", has_wgmma && variant->max_registers == 168);
+    clg_define_int(dispatch, "IS_PERSISTENT", is_persistent);
+    clg_define_int(dispatch, "USES_SETMAXNREG", has_wgmma && variant->max_registers == 168);
     clg_define_int(dispatch, "TILE_M", variant->tile_m);
     clg_define_int(dispatch, "TILE_N", variant->tile_n);
     clg_define_int(dispatch, "TILE_K", variant->tile_k);
-    clg_define_int(dispatch, "SLICES", variant->items_m);
+    clg_define_int(dispatch, "K_SLICES", variant->items_m);
     clg_define_int(dispatch, "FRAGMENTS", 2 / variant->items_n);
-    clg_define_int(dispatch, "SPAN_TERMS", span_terms(variant, w));
-    clg_define_int(dispatch, "SCALES_SUMS", scales);
+    clg_define_int(dispatch, "SCALE_GROUP_K", scale_group_k(variant, w));
+    clg_define_int(dispatch, "SCALES_ACCUMULATORS", scales);
     /* Against blocks of codes, two bands are in registers at once. */
-    const int band = has_wgmma && product->block_rows ? TALLEST_BAND / 2 : TALLEST_BAND;
-    clg_define_int(dispatch, "WGMMA_N", scales ? clg_min(variant->tile_m, band) : variant->tile_m);
-    clg_define_int(dispatch, "BUFFER_BYTES", ring.buffer_bytes);
-    clg_define_int(dispatch, "RING_DEPTH", ring.depth);
-    clg_define_int(dispatch, "TABLE_COPIES", ring.table_copies);
+    const int subtile = has_wgmma && product->group_layout ? TALLEST_SUBTILE / 2 : TALLEST_SUBTILE;
+    clg_define_int(dispatch, "WGMMA_N", scales ? clg_min(variant->tile_m, subtile) : variant->tile_m);
+    clg_define_int(dispatch, "STAGE_BYTES", pipeline.stage_bytes);
+    clg_define_int(dispatch, "PIPELINE_STAGES", pipeline.stages);
+    clg_define_int(dispatch, "TABLE_COPIES", pipeline.table_copies);
 }
 
-static clg_layout bytes_layout(const clg_variant *variant, clg_dtype dtype)
+static clg_layout w8a8_layout(const clg_variant *variant, clg_dtype dtype)
 {
     (void)variant;
     return clg_tile_layout(dtype, false);
 }
 
 #define TILES_ENGINE .add_dispatch = add_dispatch, .unit = CLG_TENSOR_CORES, .max_k = 1 << 27
-const clg_engine clg_weight_tiles_engine = {TILES_ENGINE, .why_unfit = why_unfit,
-                                            .reads_a = clg_copy_engine_reads_a,
-                                            .rounds_weights = rounds_weights, .reads_weights = true};
-const clg_engine clg_dot_tiles_engine = {TILES_ENGINE, .why_unfit = why_unfit, .supply_rows = supply_rows,
-                                         .reads_weights = true, .block_rows = ROWS_OF_CODE_TILES};
-const clg_engine clg_byte_tiles_engine = {TILES_ENGINE, .why_unfit = why_bytes_unfit,
-                                          .b_layout = bytes_layout, .supply_rows = supply_rows};
+const clg_engine clg_w4a16_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit,
+                                                 .reads_a = clg_tma_reads_a, .rounds_weights = rounds_weights,
+                                                 .reads_weights = true};
+const clg_engine clg_w4a8_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit,
+                                                .supply_activations = supply_activations,
+                                                .reads_weights = true, .group_layout = ACTIVATIONS_AS_TILES};
+const clg_engine clg_w8a8_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_w8a8_unfit,
+                                                .b_layout = w8a8_layout,
+                                                .supply_activations = supply_activations};

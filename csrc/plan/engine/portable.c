@@ -21,26 +21,26 @@ void clg_define_dot4(clg_plan *plan, clg_dispatch *dispatch, const clg_device_fa
 }
 
 void clg_define_column_cursor(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int tile_n,
-                              int step_terms)
+                              int step_k)
 {
-    const int terms = step_terms * tile_n / dispatch->launch.group_size, block = w->layout.block_k;
+    const int size_k = step_k * tile_n / dispatch->launch.group_size, block = w->layout.block_k;
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, 1);
-    clg_define_int(dispatch, "COLUMN_TERMS", terms);
-    clg_define_int(dispatch, "BLOCK_TERMS", clg_min(block & -block, terms));
+    clg_define_int(dispatch, "COLUMN_K", size_k);
+    clg_define_int(dispatch, "BLOCK_K", clg_min(block & -block, size_k));
 }
 
-int clg_short_step_terms(const clg_weights *w) { return (int)clg_min(clg_dot_step_terms(w), LONGEST_STEP); }
+int clg_gpu_q8_block_k(const clg_weights *w) { return (int)clg_min(clg_q8_block_k(w), LONGEST_STEP); }
 
-const char *clg_why_no_step_products(const clg_weights *w)
+const char *clg_why_no_q8_block_products(const clg_weights *w)
 {
     if (!clg_is_integer(w->format.dtype) || w->format.codebook) return "the weights are not integers";
     if (w->code_bits > 8) return "the weights have too many bits";
-    return clg_dot_step_terms(w) < SHORTEST_STEP ? "the weights' blocks are no multiple of 16 along K" : NULL;
+    return clg_q8_block_k(w) < SHORTEST_STEP ? "the weights' blocks are no multiple of 16 along K" : NULL;
 }
 
-void clg_supply_short_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                            const clg_variant *variant)
+void clg_supply_gpu_q8_blocks(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                              const clg_variant *variant)
 {
     (void)variant;
-    clg_plan_dot_steps(plan, facts, product, clg_short_step_terms(product->b.quantized));
+    clg_plan_q8_blocks(plan, facts, product, clg_gpu_q8_block_k(product->b.quantized));
 }

@@ -1,20 +1,20 @@
 /* What the engines for GPUs without the newer tensor cores share. */
-#ifndef CLG_VARIANTS_PORTABLE_H
-#define CLG_VARIANTS_PORTABLE_H
+#ifndef CLG_PORTABLE_H
+#define CLG_PORTABLE_H
 
 #include "plan/engine/engine.h"
 #include "plan/operand/weights.h"
 
 /* Sets the define of dot4.cl, and makes the plan rely on that form. */
 void clg_define_dot4(clg_plan *plan, clg_dispatch *dispatch, const clg_device_facts *facts);
-/* Sets the defines of column_cursor.cl, where a work-group fetches `step_terms` terms of a tile at a time. */
+/* Sets the defines of column_cursor.cl, where a work-group fetches `step_k` terms of a tile at a time. */
 void clg_define_column_cursor(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int tile_n,
-                              int step_terms);
+                              int step_k);
 
 /* For q8_block_products.cl: the terms of a step, why it cannot take the weights or NULL, and its rows. */
-int clg_short_step_terms(const clg_weights *w);
-const char *clg_why_no_step_products(const clg_weights *w);
-void clg_supply_short_steps(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                            const clg_variant *variant);
+int clg_gpu_q8_block_k(const clg_weights *w);
+const char *clg_why_no_q8_block_products(const clg_weights *w);
+void clg_supply_gpu_q8_blocks(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                              const clg_variant *variant);
 
 #endif

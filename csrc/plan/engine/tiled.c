@@ -10,16 +10,16 @@ static const clg_kernel_source block_source = {
         "multiply_tiles",                                                                                    \
             {shared, "operand/im2col.cl", "portable/k_tiles/shape.cl", slices, "portable/tiled.cl"}, false   \
     }
-#define QUAD_FILES CLG_PRODUCT_FILES, "portable/dot4.cl"
+#define DOT4_FILES CLG_PRODUCT_FILES, "portable/dot4.cl"
 #define COLUMN_FILES CLG_WEIGHTS_FILES, "operand/column_cursor.cl"
 #define STEP_FILES COLUMN_FILES, "portable/dot4.cl", "portable/q8_block_products.cl"
 static const clg_kernel_source values_source = TILED_SOURCE(CLG_PRODUCT_FILES, "portable/k_tiles/values.cl");
-static const clg_kernel_source quads_source = TILED_SOURCE(QUAD_FILES, "portable/k_tiles/bytes.cl");
+static const clg_kernel_source dot4_source = TILED_SOURCE(DOT4_FILES, "portable/k_tiles/bytes.cl");
 static const clg_kernel_source weights_source = TILED_SOURCE(COLUMN_FILES, "portable/k_tiles/values.cl");
-static const clg_kernel_source dots_source = TILED_SOURCE(STEP_FILES, "portable/k_tiles/w4a8.cl");
+static const clg_kernel_source w4a8_source = TILED_SOURCE(STEP_FILES, "portable/k_tiles/w4a8.cl");
 
-enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4, QUAD_TERMS = 4 };
-/* The most words that follow the quads of a slice of dot_steps. */
+enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4, DOT4_K = 4 };
+/* The most words that follow the quads of a slice of q8_blocks. */
 enum { STEP_NUMBERS = 3 };
 
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -36,7 +36,7 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
     params->tiles_m = (int)tiles_m;
     params->tiles_n = (int)tiles_n;
     params->splits = choice->splits;
-    params->split_depth = (int)choice->split_depth;
+    params->k_per_split = (int)choice->k_per_split;
     dispatch->launch.rough_ns = clg_rough_ns(variant, facts, product);
     clg_limit_registers(dispatch, facts, variant->max_registers);
     return dispatch;
@@ -59,7 +59,7 @@ static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
     dispatch->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
     dispatch->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
-    clg_define_patches(dispatch, product);
+    clg_define_im2col(dispatch, product);
     clg_define_int(dispatch, "M0", variant->tile_m);
     clg_define_int(dispatch, "K0", variant->tile_k);
 }
@@ -68,13 +68,13 @@ const clg_engine clg_block_engine = {.b_layout = block_b_layout,
                                      .add_dispatch = add_block_dispatch,
                                      .unit = CLG_LONE_ITEMS,
                                      .decodes_operands = true,
-                                     .reads_patches = true};
+                                     .reads_im2col = true};
 
 /* `words` are the height of a slice. */
-static const char *why_slices_are_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                                        const clg_product *product, int words)
+static const char *why_k_tiles_are_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                                         const clg_product *product, int words)
 {
-    const int64_t word_bytes = clg_item_bytes(clg_sum_dtype(product));
+    const int64_t word_bytes = clg_item_bytes(clg_accumulator_dtype(product));
     if (variant->items_m * variant->items_n > facts->max_group_size)
         return "its work-group is too large for the device";
     if (2 * word_bytes * words * (variant->tile_m + variant->tile_n + 8) > facts->local_bytes)
@@ -82,35 +82,35 @@ static const char *why_slices_are_unfit(const clg_variant *variant, const clg_de
     return NULL;
 }
 
-static clg_dispatch *add_slices_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                         const clg_product *product, const clg_choice *choice,
-                                         const clg_kernel_source *source, int terms, int words)
+static clg_dispatch *add_k_tiles_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                          const clg_product *product, const clg_choice *choice,
+                                          const clg_kernel_source *source, int size_k, int words)
 {
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source,
                                                    variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
-    clg_define_patches(dispatch, product);
+    clg_define_im2col(dispatch, product);
     clg_define_int(dispatch, "TILE_M", variant->tile_m);
     clg_define_int(dispatch, "TILE_N", variant->tile_n);
-    clg_define_int(dispatch, "SLICE_WORDS", words);
+    clg_define_int(dispatch, "TILE_K_WORDS", words);
     clg_define_int(dispatch, "ITEMS_M", variant->items_m);
     clg_define_int(dispatch, "ITEMS_N", variant->items_n);
     clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
-    if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, terms);
+    if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, size_k);
     return dispatch;
 }
 
 static const char *tiled_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                    const clg_product *product)
 {
-    return why_slices_are_unfit(variant, facts, product, variant->tile_k);
+    return why_k_tiles_are_unfit(variant, facts, product, variant->tile_k);
 }
 
-static int terms_per_word(clg_dtype dtype) { return clg_is_integer_8(dtype) ? QUAD_TERMS : 1; }
+static int k_per_word(clg_dtype dtype) { return clg_is_integer_8(dtype) ? DOT4_K : 1; }
 
 /* A row gives the words of a slice. */
-static void fit_slice(clg_variant *variant, clg_dtype dtype) { variant->tile_k *= terms_per_word(dtype); }
+static void fit_k_tile(clg_variant *variant, clg_dtype dtype) { variant->tile_k *= k_per_word(dtype); }
 
 static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
@@ -121,51 +121,49 @@ static clg_layout tiled_b_layout(const clg_variant *variant, clg_dtype dtype)
 static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                const clg_choice *choice)
 {
-    const bool has_quads = clg_is_integer_8(product->a_dtype);
+    const bool uses_dot4 = clg_is_integer_8(product->a_dtype);
     const clg_kernel_source *source = product->b.quantized ? &weights_source
-                                      : has_quads          ? &quads_source
+                                      : uses_dot4          ? &dot4_source
                                                            : &values_source;
-    const int terms = choice->variant.tile_k;
-    clg_dispatch *dispatch = add_slices_dispatch(plan, facts, product, choice, source, terms,
-                                                 terms / terms_per_word(product->a_dtype));
+    const int size_k = choice->variant.tile_k;
+    clg_dispatch *dispatch = add_k_tiles_dispatch(plan, facts, product, choice, source, size_k,
+                                                  size_k / k_per_word(product->a_dtype));
     const matmul_params *params = &dispatch->launch.params.matmul;
-    if (has_quads) clg_define_dot4(plan, dispatch, facts);
-    clg_define_int(dispatch, "A_ALONG_K",
-                   product->patches || params->a.depth_stride <= params->a.line_stride);
-    clg_define_int(dispatch, "B_ALONG_K", params->b.depth_stride < params->b.line_stride);
+    if (uses_dot4) clg_define_dot4(plan, dispatch, facts);
+    clg_define_int(dispatch, "A_ALONG_K", product->im2col || params->a.k_stride <= params->a.mn_stride);
+    clg_define_int(dispatch, "B_ALONG_K", params->b.k_stride < params->b.mn_stride);
 }
 
 const clg_engine clg_tiled_engine = {.why_unfit = tiled_why_unfit,
-                                     .fit_tile = fit_slice,
+                                     .fit_tile = fit_k_tile,
                                      .b_layout = tiled_b_layout,
                                      .add_dispatch = add_tiled_dispatch,
                                      .unit = CLG_WORK_GROUPS,
                                      .also_weights = true,
                                      .decodes_operands = true,
-                                     .reads_patches = true};
+                                     .reads_im2col = true};
 
-static const char *dots_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+static const char *w4a8_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                                   const clg_product *product)
 {
-    const char *reason = clg_why_no_step_products(product->b.quantized);
-    return reason
-               ? reason
-               : why_slices_are_unfit(variant, facts, product, variant->tile_k / QUAD_TERMS + STEP_NUMBERS);
+    const char *reason = clg_why_no_q8_block_products(product->b.quantized);
+    return reason ? reason
+                  : why_k_tiles_are_unfit(variant, facts, product, variant->tile_k / DOT4_K + STEP_NUMBERS);
 }
 
-static void add_dots_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+static void add_w4a8_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                               const clg_choice *choice)
 {
-    const int terms = clg_short_step_terms(product->b.quantized);
+    const int size_k = clg_gpu_q8_block_k(product->b.quantized);
     clg_dispatch *dispatch =
-        add_slices_dispatch(plan, facts, product, choice, &dots_source, terms, terms / QUAD_TERMS);
+        add_k_tiles_dispatch(plan, facts, product, choice, &w4a8_source, size_k, size_k / DOT4_K);
     clg_define_dot4(plan, dispatch, facts);
-    clg_define_int(dispatch, "STEP_TERMS", terms);
+    clg_define_int(dispatch, "STEP_K", size_k);
 }
 
-const clg_engine clg_tiled_dots_engine = {.why_unfit = dots_why_unfit,
-                                          .supply_rows = clg_supply_short_steps,
-                                          .add_dispatch = add_dots_dispatch,
+const clg_engine clg_w4a8_tiled_engine = {.why_unfit = w4a8_why_unfit,
+                                          .supply_activations = clg_supply_gpu_q8_blocks,
+                                          .add_dispatch = add_w4a8_dispatch,
                                           .unit = CLG_WORK_GROUPS,
                                           .reads_weights = true,
-                                          .block_rows = ROWS_OF_DOT_STEPS};
+                                          .group_layout = ACTIVATIONS_AS_Q8_BLOCKS};

@@ -26,8 +26,8 @@ enum { LEAST_TO_HALVE = 1 << 16 };
 static bool lies_as(const clg_matrix *matrix, clg_dtype dtype, int parts)
 {
     if (matrix->dtype != dtype || matrix->layout.kind != CLG_PLAIN) return false;
-    return parts == PARTS_AS_LINES ? matrix->line_stride == 1 || matrix->lines == 1
-                                   : matrix->depth_stride == 1 || matrix->depth == 1;
+    return parts == PARTS_ALONG_MN ? matrix->mn_stride == 1 || matrix->size_mn == 1
+                                   : matrix->k_stride == 1 || matrix->size_k == 1;
 }
 
 /* Replaces it by that real matrix. */
@@ -35,10 +35,10 @@ static void view_parts(clg_matrix *matrix, int parts)
 {
     matrix->dtype = clg_part_dtype(matrix->dtype);
     for (int d = 0; d < CLG_MAX_RANK; d++) matrix->elements.batch_strides[d] *= 2;
-    if (parts == PARTS_AS_LINES)
-        matrix->lines *= 2, matrix->line_stride = 1, matrix->depth_stride *= 2;
+    if (parts == PARTS_ALONG_MN)
+        matrix->size_mn *= 2, matrix->mn_stride = 1, matrix->k_stride *= 2;
     else
-        matrix->depth *= 2, matrix->depth_stride = 1, matrix->line_stride *= 2;
+        matrix->size_k *= 2, matrix->k_stride = 1, matrix->mn_stride *= 2;
 }
 
 static void supply_parts(clg_matrix *operand, clg_dtype dtype, int parts)
@@ -64,10 +64,10 @@ static clg_matrix reserve_results(clg_plan *plan, const clg_product *product, cl
                                   int64_t columns)
 {
     return (clg_matrix){.dtype = dtype,
-                        .lines = rows,
-                        .depth = columns,
-                        .line_stride = columns,
-                        .depth_stride = 1,
+                        .size_mn = rows,
+                        .size_k = columns,
+                        .mn_stride = columns,
+                        .k_stride = 1,
                         .elements = clg_reserve_batched(plan, &product->batches, &product->dst.elements,
                                                         rows * columns, dtype)};
 }
@@ -75,7 +75,7 @@ static clg_matrix reserve_results(clg_plan *plan, const clg_product *product, cl
 /* Counting a matrix that is broadcast once. */
 static double elements_of(const clg_product *product, const clg_matrix *matrix)
 {
-    double elements = (double)matrix->lines * (double)matrix->depth;
+    double elements = (double)matrix->size_mn * (double)matrix->size_k;
     for (int d = 0; d < product->batches.rank; d++)
         if (matrix->elements.batch_strides[d]) elements *= (double)product->batches.shape[d];
     return elements;
@@ -91,7 +91,7 @@ static bool would_pack_b(const clg_device_facts *facts, const clg_product *produ
 {
     clg_product real = *product;
     real.m *= 2, real.n *= 2;
-    view_parts(&real.b, PARTS_AS_LINES);
+    view_parts(&real.b, PARTS_ALONG_MN);
     clg_choice choice;
     return clg_choose_variant(facts, &real, request, &choice, NULL) != CLG_OK ||
            choice.variant.family != CLG_NATIVE;
@@ -102,15 +102,15 @@ static double scratch_when_joined(const clg_device_facts *facts, const clg_produ
                                   const clg_kernel *request)
 {
     const bool copies_b =
-        !lies_as(&product->b, product->dst.dtype, PARTS_AS_LINES) || would_pack_b(facts, product, request);
-    return copied_elements(product, &product->a, PARTS_AS_LINES) +
+        !lies_as(&product->b, product->dst.dtype, PARTS_ALONG_MN) || would_pack_b(facts, product, request);
+    return copied_elements(product, &product->a, PARTS_ALONG_MN) +
            (copies_b ? elements_of(product, &product->b) : 0) + 2 * elements_of(product, &product->dst);
 }
 
 static double scratch_when_expanded(const clg_product *product)
 {
-    return copied_elements(product, &product->a, PARTS_AS_TERMS) + 2 * elements_of(product, &product->b) +
-           copied_elements(product, &product->dst, PARTS_AS_TERMS);
+    return copied_elements(product, &product->a, PARTS_ALONG_K) + 2 * elements_of(product, &product->b) +
+           copied_elements(product, &product->dst, PARTS_ALONG_K);
 }
 
 /* The product of the transposes, in the other order. */
@@ -118,27 +118,27 @@ static clg_product transposed(const clg_product *product)
 {
     clg_product other = *product;
     other.a = product->b, other.b = product->a;
-    other.m = other.dst.lines = product->n, other.n = other.dst.depth = product->m;
-    other.dst.line_stride = product->dst.depth_stride, other.dst.depth_stride = product->dst.line_stride;
+    other.m = other.dst.size_mn = product->n, other.n = other.dst.size_k = product->m;
+    other.dst.mn_stride = product->dst.k_stride, other.dst.k_stride = product->dst.mn_stride;
     return other;
 }
 
 static void plan_join(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                      const clg_matrix *sums)
+                      const clg_matrix *acc)
 {
     const int per_group = facts->target->is_serial ? 4096 : clg_default_group_size(facts);
     const int64_t groups = clg_ceil_div(product->m * product->n, per_group);
     pack_params params = {.dst = clg_matrix_strides(&product->dst, 1, 1),
-                          .lines = (int)product->m,
-                          .depth = (int)product->n,
-                          .patches_lines = (int)groups};
+                          .size_mn = (int)product->m,
+                          .size_k = (int)product->n,
+                          .tiles_mn = (int)groups};
     clg_dispatch *dispatch =
-        clg_add_matrix_dispatch(plan, facts, &join_source, &product->batches, &sums->elements,
+        clg_add_matrix_dispatch(plan, facts, &join_source, &product->batches, &acc->elements,
                                 &product->dst.elements, groups, &params.batch);
     dispatch->launch.params_bytes = sizeof params;
     dispatch->launch.params.pack = params;
     clg_allow_parts(&dispatch->launch, offsetof(pack_params, first_group));
-    clg_define_type(dispatch, "REAL_T", sums->dtype);
+    clg_define_type(dispatch, "REAL_T", acc->dtype);
     clg_define_int(dispatch, "RESULTS_PER_GROUP", per_group);
 }
 
@@ -148,11 +148,11 @@ static clg_status plan_joined(clg_plan *plan, const clg_device_facts *facts, con
     clg_product real = *product;
     real.m *= 2, real.n *= 2;
     CLG_TRY(clg_check_product_size(&real, err));
-    supply_a(plan, facts, &real, product->dst.dtype, PARTS_AS_LINES);
-    supply_parts(&real.b, product->dst.dtype, PARTS_AS_LINES);
-    const clg_matrix sums = real.dst = reserve_results(plan, product, real.a_dtype, real.m, real.n);
+    supply_a(plan, facts, &real, product->dst.dtype, PARTS_ALONG_MN);
+    supply_parts(&real.b, product->dst.dtype, PARTS_ALONG_MN);
+    const clg_matrix acc = real.dst = reserve_results(plan, product, real.a_dtype, real.m, real.n);
     CLG_TRY(clg_plan_cast_product(plan, facts, &real, request, err));
-    plan_join(plan, facts, product, &sums);
+    plan_join(plan, facts, product, &acc);
     return CLG_OK;
 }
 
@@ -160,8 +160,8 @@ static clg_status plan_joined(clg_plan *plan, const clg_device_facts *facts, con
 static clg_status plan_columns(clg_plan *plan, const clg_device_facts *facts, clg_product real, int64_t first,
                                int64_t count, const clg_kernel *request, clg_error *err)
 {
-    real.n = real.b.lines = real.dst.depth = count;
-    real.b.first_line = first;
+    real.n = real.b.size_mn = real.dst.size_k = count;
+    real.b.first_mn = first;
     real.dst.elements.data.offset_bytes += first * clg_item_bytes(real.dst.dtype);
     return clg_plan_cast_product(plan, facts, &real, request, err);
 }
@@ -186,18 +186,18 @@ static clg_status plan_expanded(clg_plan *plan, const clg_device_facts *facts, c
 {
     const clg_dtype dtype = product->dst.dtype;
     const double of_b = elements_of(product, &product->b),
-                 spared = elements_of(product, &product->a) -
-                          copied_elements(product, &product->a, PARTS_AS_TERMS);
-    const bool is_direct = lies_as(&product->dst, dtype, PARTS_AS_TERMS);
+                 spared =
+                     elements_of(product, &product->a) - copied_elements(product, &product->a, PARTS_ALONG_K);
+    const bool is_direct = lies_as(&product->dst, dtype, PARTS_ALONG_K);
     clg_product real = *product;
     real.k *= 2, real.n *= 2;
     CLG_TRY(clg_check_product_size(&real, err));
     const clg_matrix result =
         is_direct ? product->dst : reserve_results(plan, product, dtype, product->m, product->n);
     real.dst = result;
-    view_parts(&real.dst, PARTS_AS_TERMS);
-    supply_a(plan, facts, &real, dtype, PARTS_AS_TERMS);
-    clg_split_parts(&real.b, PARTS_AS_LINES | PARTS_AS_TERMS);
+    view_parts(&real.dst, PARTS_ALONG_K);
+    supply_a(plan, facts, &real, dtype, PARTS_ALONG_K);
+    clg_split_parts(&real.b, PARTS_ALONG_MN | PARTS_ALONG_K);
     if (of_b > spared && of_b >= LEAST_TO_HALVE && product->n > 1)
         CLG_TRY(plan_in_halves(plan, facts, &real, request, err));
     else

@@ -19,7 +19,7 @@ typedef struct {
 } clg_convolution;
 
 /* What cpu_gemm.cl needs of conv/, after cache_blocks.cl. */
-#define CLG_CPU_PATCH_FILES                                                                                  \
+#define CLG_CPU_IM2COL_FILES                                                                                 \
     "operand/im2col.cl", "cpu/im2col_lanes.cl", "cpu/im2col_words.cl", "cpu/store_transposed.cl"
 
 /* window.c */
@@ -33,7 +33,7 @@ clg_tensor_info clg_convolution_result(const clg_convolution *conv, clg_dtype dt
 
 /* implicit_gemm.c */
 /* One row with x's dtype, for the functions that set up a product's operands and epilogue. */
-clg_tensor clg_one_patch(const clg_convolution *conv, const clg_tensor *x);
+clg_tensor clg_one_im2col_row(const clg_convolution *conv, const clg_tensor *x);
 /* Takes the product of that row with the weights' matrix, which is plain if there are groups, and plans it
  * for every patch of x. */
 clg_status clg_plan_convolution(clg_plan *plan, const clg_device_facts *facts, const clg_convolution *conv,
@@ -42,11 +42,11 @@ clg_status clg_plan_convolution(clg_plan *plan, const clg_device_facts *facts, c
 /* Of K, for scratch memory that does not grow with the batch. */
 int64_t clg_most_convolution_splits(const clg_product *product);
 /* Sets the defines and the parameters of im2col.cl, for any product. */
-void clg_define_patches(clg_dispatch *dispatch, const clg_product *product);
-/* The same for CLG_CPU_PATCH_FILES. */
-void clg_define_cpu_patches(clg_dispatch *dispatch, const clg_product *product);
+void clg_define_im2col(clg_dispatch *dispatch, const clg_product *product);
+/* The same for CLG_CPU_IM2COL_FILES. */
+void clg_define_cpu_im2col(clg_dispatch *dispatch, const clg_product *product);
 /* Whether store_transposed.cl suits the product's dst. */
-bool clg_stores_down(const clg_product *product);
+bool clg_stores_transposed(const clg_product *product);
 
 /* depthwise.c. For patches of one channel, with the filters of all groups as the product's columns. */
 clg_status clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, clg_product *product,

@@ -15,21 +15,21 @@ static clg_status check_dtypes(const clg_tensor_info *x, const clg_tensor_info *
 static clg_tensor flatten_filters(clg_plan *plan, const clg_device_facts *facts, const clg_convolution *conv,
                                   clg_tensor w)
 {
-    int64_t term_stride = clg_item_bytes(w.info.dtype), terms = 1;
+    int64_t k_stride = clg_item_bytes(w.info.dtype), size_k = 1;
     bool is_even = true;
-    for (int d = 3; d > 0; terms *= w.info.shape[d--]) {
+    for (int d = 3; d > 0; size_k *= w.info.shape[d--]) {
         if (w.info.shape[d] <= 1) continue;
-        if (terms == 1) term_stride = w.info.strides_bytes[d];
-        is_even &= w.info.strides_bytes[d] == clg_mul(term_stride, terms);
+        if (size_k == 1) k_stride = w.info.strides_bytes[d];
+        is_even &= w.info.strides_bytes[d] == clg_mul(k_stride, size_k);
     }
     if (!is_even && clg_has_work(plan) && conv->k <= CLG_MAX_DIMENSION) {
         const clg_tensor strided = w;
         w = clg_reserve_tensor(plan, w.info.dtype, &strided.info);
         clg_plan_tensor_copy(plan, facts, &strided, &w, NULL);
-        term_stride = clg_item_bytes(w.info.dtype);
+        k_stride = clg_item_bytes(w.info.dtype);
     }
     w.info = (clg_tensor_info){
-        w.info.dtype, 2, {conv->k, conv->dst.channels}, {term_stride, w.info.strides_bytes[0]}};
+        w.info.dtype, 2, {conv->k, conv->dst.channels}, {k_stride, w.info.strides_bytes[0]}};
     return w;
 }
 
@@ -51,11 +51,11 @@ static clg_status plan_conv2d(const clg_device_facts *facts, const void *descrip
     const clg_tensor_info result = clg_convolution_result(&conv, dtype);
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
 
-    const clg_tensor x = clg_tensor_in(CLG_SLOT_A, &desc->x), patch = clg_one_patch(&conv, &x),
+    const clg_tensor x = clg_tensor_in(CLG_SLOT_A, &desc->x), one_row = clg_one_im2col_row(&conv, &x),
                      dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
     clg_tensor w = clg_tensor_in(CLG_SLOT_B, &desc->w);
     if (w.info.rank == 4) w = flatten_filters(plan, facts, &conv, w);
-    CLG_TRY(clg_product_set_operands(&product, &patch, &w, err));
+    CLG_TRY(clg_product_set_operands(&product, &one_row, &w, err));
     if (desc->bias.dtype) CLG_TRY(clg_use_c(plan, facts, &product, &desc->bias, "bias", err));
     CLG_TRY(clg_set_float_epilogue(&product, 1, 1, &desc->activation, err));
     return clg_plan_convolution(plan, facts, &conv, &x, &dst, &product, &desc->kernel, err);

@@ -31,7 +31,7 @@ clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc,
     product->a_dtype = are_minifloats(of_a, of_b) ? a : common;
     product->b_dtype = are_minifloats(of_a, of_b) ? b : common;
 
-    const clg_dtype sum = clg_sum_dtype(product),
+    const clg_dtype sum = clg_accumulator_dtype(product),
                     usual = !has_small || (a == b && of_a->is_result) ? common : sum;
     *result = desc->dst_dtype ? desc->dst_dtype : usual;
     if (*result == usual || *result == sum) return CLG_OK;
@@ -39,7 +39,7 @@ clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc,
         return clg_fail(err, CLG_INVALID_TYPE, "out_dtype is %s, but %s operands give %s%s",
                         clg_dtype_name(*result), clg_dtype_name(common), clg_dtype_name(common),
                         usual == sum ? "" : " or float32");
-    if (clg_traits_of(*result)->is_result && clg_traits_of(*result)->sum == sum) return CLG_OK;
+    if (clg_traits_of(*result)->is_result && clg_traits_of(*result)->accumulator == sum) return CLG_OK;
     return clg_fail(err, CLG_INVALID_TYPE,
                     "out_dtype is %s, but %s times %s gives bfloat16, float16 or float32",
                     clg_dtype_name(*result), of_a->name, of_b->name);

@@ -93,8 +93,8 @@ clg_status clg_use_integer_bias(clg_plan *plan, clg_product *product, const clg_
                         ",) or (..., 1, %" PRId64 ")",
                         CLG_SHAPE(bias), product->n, product->n);
     product->c = (clg_matrix){.dtype = CLG_INT32,
-                              .lines = product->m,
-                              .depth_stride = product->n > 1 ? columns.stride : 1,
+                              .size_mn = product->m,
+                              .k_stride = product->n > 1 ? columns.stride : 1,
                               .elements.data = {CLG_SLOT_C, 0}};
     memcpy(product->c.elements.batch_strides, columns.batch_strides, sizeof columns.batch_strides);
     return CLG_OK;
@@ -138,8 +138,8 @@ static clg_status plan_requantize(const clg_device_facts *facts, const void *des
     const clg_matrix_shape shape = clg_matrix_shape_of(acc, false);
 
     clg_product product = {.batches = clg_batches_of(acc),
-                           .m = shape.lines,
-                           .n = shape.depth,
+                           .m = shape.size_mn,
+                           .n = shape.size_k,
                            .has_row_axis = acc->rank > 1,
                            .has_column_axis = acc->rank > 0,
                            .a_dtype = CLG_INT8,
@@ -147,7 +147,7 @@ static clg_status plan_requantize(const clg_device_facts *facts, const void *des
     product.a = clg_matrix_of(&(clg_tensor){*acc, {CLG_SLOT_A, 0}}, false, &product.batches);
     CLG_TRY(set_output(plan, &product, &desc->bias, &desc->output, &desc->dst, err));
     if (plan->checks_only) return CLG_OK;
-    CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of acc", err));
+    CLG_TRY(clg_check_dimension(clg_max(shape.size_mn, shape.size_k), "a side of acc", err));
     CLG_TRY(clg_check_dimension(shape.matrices, "the number of batches", err));
     if (clg_has_work(plan)) clg_plan_finish(plan, facts, &product, 1, 0);
     return CLG_OK;

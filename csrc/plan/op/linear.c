@@ -121,56 +121,59 @@ clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quan
 
 /* On the float route, rows that are quantized in blocks stay codes if a kernel multiplies them as they are.
  */
-static int choose_block_rows(const clg_device_facts *facts, const clg_linear_desc *desc,
-                             const clg_rows_job *job)
+static int choose_group_layout(const clg_device_facts *facts, const clg_linear_desc *desc,
+                               const clg_activations *acts)
 {
     /* For many rows, scaling the sums of short blocks takes longer than tensor cores take over floats. */
     enum { LONG_BLOCK = 64, FEW_ROWS = 64 };
     const clg_variant *named = clg_named_variant(&desc->kernel);
-    const int form = named ? named->engine->block_rows : clg_block_rows_form(facts);
-    if (!form || !clg_is_symmetric(job) || (form == ROWS_OF_DOT_STEPS && job->format->dtype != CLG_INT8))
-        return ROWS_OF_FLOATS;
-    if (named) return form;
-    if (!desc->kernel.name[0] && job->block % LONG_BLOCK && job->block < desc->k &&
-        clg_rows_of(job) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
-        return ROWS_OF_FLOATS;
+    const int layout = named ? named->engine->group_layout : clg_group_layout(facts);
+    if (!layout || !clg_is_symmetric(acts) ||
+        (layout == ACTIVATIONS_AS_Q8_BLOCKS && acts->format->dtype != CLG_INT8))
+        return ACTIVATIONS_AS_FLOATS;
+    if (named) return layout;
+    if (!desc->kernel.name[0] && acts->block % LONG_BLOCK && acts->block < desc->k &&
+        clg_token_count(acts) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
+        return ACTIVATIONS_AS_FLOATS;
     clg_product probe = {
-        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = job->format->dtype, .block_rows = form};
-    clg_multiply_by_weights(&probe, facts, job->w);
+        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = acts->format->dtype, .group_layout = layout};
+    clg_multiply_by_weights(&probe, facts, acts->w);
     clg_choice choice;
-    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK ? probe.block_rows
-                                                                                     : ROWS_OF_FLOATS;
+    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK ? probe.group_layout
+                                                                                     : ACTIVATIONS_AS_FLOATS;
 }
 
 /* Gives the product's a, or where that must wait for its kernel, only a description. Formats that no kernel
  * multiplies as they are go on as float32. */
 static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                               clg_linear_route route, clg_quantized x, clg_rows_job *job,
+                               clg_linear_route route, clg_quantized x, clg_activations *acts,
                                clg_product *product)
 {
     if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = clg_decode(plan, facts, x);
-    job->x = x.values;
+    acts->x = x.values;
     if (desc->x_kind >= CLG_QUANTIZE_X) {
         const int64_t block =
             desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
-        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) job->block = block > 1 ? block : desc->k;
-        job->format = &desc->x_format;
-        if (route == CLG_MULTIPLIES_FLOATS) product->block_rows = choose_block_rows(facts, desc, job);
-        job->form = route == CLG_MULTIPLIES_FLOATS ? product->block_rows : ROWS_OF_CODES;
+        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = block > 1 ? block : desc->k;
+        acts->format = &desc->x_format;
+        if (route == CLG_MULTIPLIES_FLOATS) product->group_layout = choose_group_layout(facts, desc, acts);
+        acts->layout = route == CLG_MULTIPLIES_FLOATS ? product->group_layout : ACTIVATIONS_AS_CODES;
     }
-    if (job->form != ROWS_OF_FLOATS) {
-        product->rows = job;
+    if (acts->layout != ACTIVATIONS_AS_FLOATS) {
+        product->activations = acts;
         return (clg_quantized){.values.info =
-                                   clg_tensor_dense(job->format->dtype, desc->x.rank, desc->x.shape),
-                               .format = *job->format};
+                                   clg_tensor_dense(acts->format->dtype, desc->x.rank, desc->x.shape),
+                               .format = *acts->format};
     }
-    return job->format || job->scale->data || job->order->data ? clg_plan_rows(plan, facts, job) : x;
+    return acts->format || acts->scale->data || acts->order->data
+               ? clg_plan_float_activations(plan, facts, acts)
+               : x;
 }
 
 void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
 {
     product->c = (clg_matrix){
-        .dtype = dtype, .lines = product->m, .depth_stride = 1, .elements.data.slot = CLG_SLOT_CONSTANTS};
+        .dtype = dtype, .size_mn = product->m, .k_stride = 1, .elements.data.slot = CLG_SLOT_CONSTANTS};
     if (!clg_has_work(plan)) return NULL;
     return clg_reserve_constants(plan, product->n * clg_item_bytes(dtype),
                                  &product->c.elements.data.offset_bytes);
@@ -196,8 +199,8 @@ static clg_status set_float_bias(clg_plan *plan, const clg_device_facts *facts, 
 }
 
 /* Every scale and zero point that varies is read from the run's memory. */
-static clg_status dequantize_sums(clg_product *product, const clg_quantized *x, const clg_weights *w,
-                                  const clg_activation *activation, clg_error *err)
+static clg_status dequantize_accumulators(clg_product *product, const clg_quantized *x, const clg_weights *w,
+                                          const clg_activation *activation, clg_error *err)
 {
     clg_epilogue *epilogue = &product->epilogue;
     clg_scale_columns(product, product->b.elements.data, w->layout.column_scales_at);
@@ -205,7 +208,7 @@ static clg_status dequantize_sums(clg_product *product, const clg_quantized *x, 
     epilogue->scales_rows = epilogue->c_is_real = true;
     if (clg_is_float(product->a_dtype)) {
         product->precision = CLG_FAST;
-        product->promotes_sums = true;
+        product->promotes_accumulators = true;
         return clg_set_float_epilogue(product, 1, 1, activation, err);
     }
     epilogue->stage = STAGE_DEQUANTIZE;
@@ -239,7 +242,7 @@ clg_status clg_describe_layer(clg_plan *plan, const clg_device_facts *facts, con
     if (route == CLG_IS_INTEGER_ONLY) return clg_set_integer_only(plan, product, desc, err);
     CLG_TRY(set_float_bias(plan, facts, product, desc, err));
     return is_float ? clg_set_float_epilogue(product, 1, 1, &desc->activation, err)
-                    : dequantize_sums(product, x, w, &desc->activation, err);
+                    : dequantize_accumulators(product, x, w, &desc->activation, err);
 }
 
 static clg_dtype float_result(const clg_linear_desc *desc)
@@ -252,25 +255,25 @@ clg_dtype clg_layer_dtype(const clg_linear_desc *desc)
     return desc->output.format.dtype ? desc->output.format.dtype : float_result(desc);
 }
 
-clg_tensor clg_place_layer_sums(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
-                                const clg_product *product)
+clg_tensor clg_place_layer_result(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
+                                  const clg_product *product)
 {
     const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
     const clg_dtype floats = float_result(desc), real = clg_real_dtype(product),
-                    written = clg_traits_of(floats)->sum == real ? floats : real;
+                    written = clg_traits_of(floats)->accumulator == real ? floats : real;
     const bool is_direct = route == CLG_IS_INTEGER_ONLY || written == dst.info.dtype;
     return is_direct ? dst : clg_reserve_tensor(plan, written, &dst.info);
 }
 
 clg_status clg_finish_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                            const clg_tensor *sums, clg_error *err)
+                            const clg_tensor *written_to, clg_error *err)
 {
     const clg_format *output = &desc->output.format;
     const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
-    if (sums->data.slot == CLG_SLOT_DST || !clg_has_work(plan)) return CLG_OK;
-    if (!output->dtype) return clg_plan_tensor_copy(plan, facts, sums, &dst, err);
+    if (written_to->data.slot == CLG_SLOT_DST || !clg_has_work(plan)) return CLG_OK;
+    if (!output->dtype) return clg_plan_tensor_copy(plan, facts, written_to, &dst, err);
     CLG_TRY(clg_check_row_major(&dst.info, "out", err));
-    clg_plan_convert(plan, facts, sums, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
+    clg_plan_convert(plan, facts, written_to, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
                      false);
     return CLG_OK;
 }
@@ -295,10 +298,10 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
 
     clg_product product = {0};
-    clg_rows_job job = {.w = &w, .scale = &desc->input_scale, .order = &desc->input_order};
+    clg_activations acts = {.w = &w, .scale = &desc->input_scale, .order = &desc->input_order};
     if (clg_has_work(plan) && desc->k > 0) {
-        CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).lines, "M", err));
-        x = prepare_x(plan, facts, desc, route, x, &job, &product);
+        CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).size_mn, "M", err));
+        x = prepare_x(plan, facts, desc, route, x, &acts, &product);
     } else if (desc->x_kind != CLG_X_IS_FLOAT) {
         /* No term is read, so only its dtype matters. */
         x.format = desc->x_format;
@@ -308,10 +311,10 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     }
     CLG_TRY(clg_describe_layer(plan, facts, desc, route, &x, &w, &product, err));
 
-    const clg_tensor sums = clg_place_layer_sums(plan, desc, route, &product);
-    clg_product_set_dst(&product, &sums);
+    const clg_tensor written_to = clg_place_layer_result(plan, desc, route, &product);
+    clg_product_set_dst(&product, &written_to);
     CLG_TRY(clg_plan_product(plan, facts, &product, &desc->kernel, err));
-    return clg_finish_layer(plan, facts, desc, &sums, err);
+    return clg_finish_layer(plan, facts, desc, &written_to, err);
 }
 
 const clg_planner clg_linear_planner = {"linear", plan_linear};

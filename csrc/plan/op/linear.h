@@ -27,9 +27,9 @@ clg_status clg_describe_layer(clg_plan *plan, const clg_device_facts *facts, con
                               clg_linear_route route, const clg_quantized *x, const clg_weights *w,
                               clg_product *product, clg_error *err);
 /* Where the product writes: the plan's result, or floats in the workspace, which the last step converts. */
-clg_tensor clg_place_layer_sums(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
-                                const clg_product *product);
+clg_tensor clg_place_layer_result(clg_plan *plan, const clg_linear_desc *desc, clg_linear_route route,
+                                  const clg_product *product);
 clg_status clg_finish_layer(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
-                            const clg_tensor *sums, clg_error *err);
+                            const clg_tensor *written_to, clg_error *err);
 
 #endif

@@ -8,13 +8,13 @@
 /* Whether the matrices of dimension d lie as more rows of the first would. */
 static bool continues_rows(const clg_matrix *matrix, int d)
 {
-    return matrix->lines == 1 || matrix->elements.batch_strides[d] == matrix->lines * matrix->line_stride;
+    return matrix->size_mn == 1 || matrix->elements.batch_strides[d] == matrix->size_mn * matrix->mn_stride;
 }
 
 static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
 {
-    if (matrix->lines == 1) matrix->line_stride = matrix->elements.batch_strides[d];
-    matrix->lines *= matrices;
+    if (matrix->size_mn == 1) matrix->mn_stride = matrix->elements.batch_strides[d];
+    matrix->size_mn *= matrices;
 }
 
 void clg_fold_batches(clg_product *product)
@@ -50,7 +50,7 @@ static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const 
         clg_plan_repack(plan, facts, &product->batches, operand, dtype, &wanted);
         return;
     }
-    clg_layout rows = clg_row_layout(dtype, clg_reads_pairs(variant));
+    clg_layout rows = clg_row_layout(dtype, clg_reads_tf32_pairs(variant));
     if (engine->reads_weights) rows.depth = variant->tile_k;
     clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
 }
@@ -60,24 +60,24 @@ static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, co
                                const clg_choice *choice)
 {
     clg_product partial = *product;
-    clg_matrix *sums = &partial.dst;
+    clg_matrix *acc = &partial.dst;
     partial.c = (clg_matrix){0};
     partial.epilogue = (clg_epilogue){.stage = STAGE_PARTIAL};
-    sums->dtype = clg_sum_dtype(product);
-    sums->line_stride = clg_round_up(product->n, COLUMN_PADDING);
-    sums->depth_stride = 1;
-    int64_t elements = product->m * sums->line_stride;
+    acc->dtype = clg_accumulator_dtype(product);
+    acc->mn_stride = clg_round_up(product->n, COLUMN_PADDING);
+    acc->k_stride = 1;
+    int64_t elements = product->m * acc->mn_stride;
     for (int d = product->batches.rank - 1; d >= 0; d--) {
-        sums->elements.batch_strides[d] = elements;
+        acc->elements.batch_strides[d] = elements;
         elements = clg_mul(elements, product->batches.shape[d]);
     }
-    sums->elements.data =
-        clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(sums->dtype)));
+    acc->elements.data =
+        clg_reserve_workspace(plan, clg_mul(elements, choice->splits * clg_item_bytes(acc->dtype)));
     partial.epilogue.params.dst_split_stride = elements;
     choice->variant.engine->add_dispatch(plan, facts, &partial, choice);
 
     clg_product total = *product;
-    total.a = *sums;
+    total.a = *acc;
     total.a.sums = product->a.sums;
     total.a.scales = product->a.scales;
     total.a.zero_points = product->a.zero_points;
@@ -98,8 +98,8 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (is_empty) return CLG_OK;
     /* Only a kernel that takes all of K can sum a convolution's rows. */
     const int64_t least_splits =
-        product->patches && product->epilogue.b_zero_term ? 1 : clg_least_splits(variant, facts, product);
-    if (least_splits > choice.splits) clg_split_depth(&choice, product, least_splits);
+        product->im2col && product->epilogue.b_zero_term ? 1 : clg_least_splits(variant, facts, product);
+    if (least_splits > choice.splits) clg_split_k(&choice, product, least_splits);
     const int64_t batches = clg_batch_count(&product->batches);
     if (clg_mul(batches, clg_mul(clg_ceil_div(product->m, variant->tile_m), choice.splits)) > INT32_MAX)
         return clg_fail(err, CLG_INVALID, "%" PRId64 " batches are more than one launch can hold", batches);
@@ -111,19 +111,19 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
 
     const clg_engine *engine = variant->engine;
     plan->capabilities |= variant->needs;
-    if (engine->supply_rows)
-        engine->supply_rows(plan, facts, product, variant);
-    else if (product->rows)
-        clg_plan_row_codes(plan, facts, product);
+    if (engine->supply_activations)
+        engine->supply_activations(plan, facts, product, variant);
+    else if (product->activations)
+        clg_plan_activation_codes(plan, facts, product);
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
-    if (product->epilogue.b_zero_term && !product->patches && !(engine->sums_rows && choice.splits == 1))
+    if (product->epilogue.b_zero_term && !product->im2col && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    if (!product->block_rows && !engine->supply_rows)
+    if (!product->group_layout && !engine->supply_activations)
         supply_operand(plan, facts, product, variant, &product->a);
     if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights && !engine->also_weights)
-        clg_expand_weights(plan, facts, product);
+        clg_dequantize_weights(plan, facts, product);
     if (!product->b.quantized) supply_operand(plan, facts, product, variant, &product->b);
     if (choice.splits > 1)
         plan_split_product(plan, facts, product, &choice);

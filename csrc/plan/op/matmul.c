@@ -23,7 +23,7 @@ static void set_integer_product(clg_product *product, clg_dtype dtype)
     product->a_dtype = product->b_dtype = product->dst.dtype = bits;
     supply_as(&product->a, dtype, bits);
     supply_as(&product->b, dtype, bits);
-    if (bits == clg_sum_dtype(product)) {
+    if (bits == clg_accumulator_dtype(product)) {
         product->epilogue.stage = STAGE_PARTIAL;
         return;
     }
@@ -36,7 +36,7 @@ static void set_float_product(clg_product *product, clg_dtype dtype)
     /* Products of two small floats are exact in float32, so the kernels that take them narrow give the same.
      */
     const clg_traits *of_a = clg_traits_of(product->a.dtype);
-    if (product->a.dtype == product->b.dtype && of_a->is_small_float && of_a->sum == dtype)
+    if (product->a.dtype == product->b.dtype && of_a->is_small_float && of_a->accumulator == dtype)
         dtype = product->a.dtype;
     product->a_dtype = product->b_dtype = dtype;
     supply_as(&product->a, dtype, dtype);

@@ -1,6 +1,6 @@
 /* What the planners of matmul's real and complex products share. */
-#ifndef CLG_NUMPY_MATMUL_H
-#define CLG_NUMPY_MATMUL_H
+#ifndef CLG_PLAN_MATMUL_H
+#define CLG_PLAN_MATMUL_H
 
 #include "plan/operand/product.h"
 

@@ -6,8 +6,8 @@ clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, c
 {
     const bool is_rhs = src->info.layout.kind != CLG_LHS_BLOCKS && dst->info.layout.kind != CLG_LHS_BLOCKS;
     const clg_matrix_shape shape = clg_matrix_shape_of(&src->info, is_rhs);
-    CLG_TRY(clg_check_dimension(clg_max(shape.lines, shape.depth), "a side of the matrix", err));
-    if (shape.matrices == 0 || shape.lines == 0 || shape.depth == 0) return CLG_OK;
+    CLG_TRY(clg_check_dimension(clg_max(shape.size_mn, shape.size_k), "a side of the matrix", err));
+    if (shape.matrices == 0 || shape.size_mn == 0 || shape.size_k == 0) return CLG_OK;
 
     const clg_batches batches = clg_batches_of(&src->info);
     const clg_matrix source = clg_matrix_of(src, is_rhs, &batches),

@@ -41,7 +41,7 @@ static clg_status fit_layer(const clg_quant_conv2d_desc *desc, clg_convolution *
 static void see_as_rows(clg_matrix *b)
 {
     b->layout = (clg_layout){0};
-    if (!b->quantized) b->line_stride = 1, b->depth_stride = b->lines;
+    if (!b->quantized) b->mn_stride = 1, b->k_stride = b->size_mn;
 }
 
 static clg_status plan_quant_conv2d(const clg_device_facts *facts, const void *description, clg_plan *plan,
@@ -73,22 +73,22 @@ static clg_status plan_quant_conv2d(const clg_device_facts *facts, const void *d
             x.values.info = clg_tensor_dense(CLG_FLOAT32, 4, layer->x.shape);
     }
 
-    clg_quantized patch = x;
-    patch.values = clg_one_patch(&conv, &x.values);
+    clg_quantized one_row = x;
+    one_row.values = clg_one_im2col_row(&conv, &x.values);
     clg_product product = {0};
-    CLG_TRY(clg_describe_layer(plan, facts, layer, route, &patch, &w, &product, err));
+    CLG_TRY(clg_describe_layer(plan, facts, layer, route, &one_row, &w, &product, err));
     /* Most engines that read patches have the weights expanded, so they must fit the dtype that is
      * multiplied. */
-    if (product.b.quantized && !clg_can_expand(&w, product.b_dtype)) {
+    if (product.b.quantized && !clg_can_dequantize(&w, product.b_dtype)) {
         product.a_dtype = product.b_dtype = product.b.dtype = CLG_FLOAT32;
         see_as_rows(&product.b);
     }
     if (conv.window.groups > 1) see_as_rows(&product.b);
     if (desc->gives_sums) product.epilogue.stage = STAGE_RAW;
-    const clg_tensor sums = desc->gives_sums ? clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst)
-                                             : clg_place_layer_sums(plan, layer, route, &product);
-    CLG_TRY(clg_plan_convolution(plan, facts, &conv, &x.values, &sums, &product, &layer->kernel, err));
-    return clg_finish_layer(plan, facts, layer, &sums, err);
+    const clg_tensor written_to = desc->gives_sums ? clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst)
+                                                   : clg_place_layer_result(plan, layer, route, &product);
+    CLG_TRY(clg_plan_convolution(plan, facts, &conv, &x.values, &written_to, &product, &layer->kernel, err));
+    return clg_finish_layer(plan, facts, layer, &written_to, err);
 }
 
 const clg_planner clg_quant_conv2d_planner = {"quant.conv2d", plan_quant_conv2d};

@@ -62,7 +62,7 @@ void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes)
     for (int v = 0; v < STAGE_VALUES; v++) epilogue->params.stage_values_at[v] = at_bytes;
 }
 
-bool clg_reads_line_values(const clg_product *product)
+bool clg_reads_broadcasts(const clg_product *product)
 {
     const clg_epilogue *epilogue = &product->epilogue;
     return epilogue->a_zero_term || epilogue->scales_rows || epilogue->column_values.slot;
@@ -71,10 +71,10 @@ bool clg_reads_line_values(const clg_product *product)
 void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width)
 {
     const clg_epilogue *epilogue = &product->epilogue;
-    const bool has_c = product->c.dtype != CLG_NO_DTYPE, c_varies_by_row = product->c.line_stride != 0;
+    const bool has_c = product->c.dtype != CLG_NO_DTYPE, c_varies_by_row = product->c.mn_stride != 0;
     clg_define_int(dispatch, "EPILOGUE_WIDTH", width);
     clg_define_int(dispatch, "STAGE", epilogue->stage);
-    clg_define_type(dispatch, "SUM_T", clg_sum_dtype(product));
+    clg_define_type(dispatch, "ACC_T", clg_accumulator_dtype(product));
     clg_define_type(dispatch, "REAL_T", clg_real_dtype(product));
     clg_define_type(dispatch, "DST_T", product->dst.dtype);
     clg_define_int(dispatch, "DST_BYTES", clg_item_bytes(product->dst.dtype));
@@ -84,7 +84,7 @@ void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int
                    : c_varies_by_row ? TERM_PER_ELEMENT
                                      : TERM_PER_COLUMN);
     clg_define_int(dispatch, "C_IS_REAL", epilogue->c_is_real);
-    clg_define_int(dispatch, "SUM_BYTES", clg_item_bytes(clg_sum_dtype(product)));
+    clg_define_int(dispatch, "ACC_BYTES", clg_item_bytes(clg_accumulator_dtype(product)));
     clg_define_int(dispatch, "SCALES_ROWS", epilogue->scales_rows);
     clg_define_type(dispatch, "A_ZERO_T", epilogue->a_zero_term ? epilogue->a_zero_dtype : CLG_UINT8);
     clg_define_int(dispatch, "A_ZERO_TERM", epilogue->a_zero_term);
@@ -100,7 +100,7 @@ void clg_place_maxima(clg_plan *plan, clg_dispatch *dispatch, const clg_product 
     /* The skew keeps the rows in different sets of a CPU's cache. */
     enum { WIDEST_TILE = 256, SKEW = 16 };
     clg_maxima *maxima = product->epilogue.maxima;
-    maxima->chunk_columns = width * (int)clg_max(maxima->joined_runs, 1);
+    maxima->chunk_columns = width * (int)clg_max(maxima->joined_vectors, 1);
     maxima->row_stride = clg_round_up(product->n, WIDEST_TILE) / maxima->chunk_columns + SKEW;
     maxima->data = clg_reserve_workspace(
         plan, clg_mul(product->m, maxima->row_stride * clg_item_bytes(product->dst.dtype)));

@@ -17,7 +17,7 @@ clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_
 void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes);
 
 /* Whether it may read a zero point or a scale for each row or column. */
-bool clg_reads_line_values(const clg_product *product);
+bool clg_reads_broadcasts(const clg_product *product);
 void clg_define_epilogue(clg_dispatch *dispatch, const clg_product *product, int width);
 /* Makes room for a search's maxima, whose number depends on the kernel, and makes them the dispatch's dst. */
 void clg_place_maxima(clg_plan *plan, clg_dispatch *dispatch, const clg_product *product, int width);

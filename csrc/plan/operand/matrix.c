@@ -6,7 +6,7 @@
 static const clg_kernel_source pack_source = {
     "pack", {"common/layout.cl", "portable/prologue/pack.cl"}, false};
 static const clg_kernel_source sums_source = {
-    "sum_lines", {"common/layout.cl", "portable/prologue/sums.cl"}, false};
+    "sum_along_k", {"common/layout.cl", "portable/prologue/sums.cl"}, false};
 
 clg_batches clg_batches_of(const clg_tensor_info *info)
 {
@@ -22,8 +22,8 @@ clg_matrix clg_matrix_of(const clg_tensor *tensor, bool is_rhs, const clg_batche
     const int64_t item_bytes = clg_item_bytes(info->dtype);
     const bool is_plain = info->layout.kind == CLG_PLAIN;
     clg_matrix matrix = {.dtype = info->dtype,
-                         .lines = shape.lines,
-                         .depth = shape.depth,
+                         .size_mn = shape.size_mn,
+                         .size_k = shape.size_k,
                          .layout = info->layout,
                          .elements.data = tensor->data};
     if (info->layout.private_flags & CLG_LAYOUT_HAS_SUMS && !is_plain)
@@ -32,37 +32,37 @@ clg_matrix clg_matrix_of(const clg_tensor *tensor, bool is_rhs, const clg_batche
     if (is_plain && info->rank > 0) {
         const int64_t last = info->strides_bytes[info->rank - 1] / item_bytes;
         const int64_t before_last = info->rank > 1 ? info->strides_bytes[info->rank - 2] / item_bytes : last;
-        matrix.line_stride = is_rhs ? last : before_last;
-        matrix.depth_stride = is_rhs ? before_last : last;
+        matrix.mn_stride = is_rhs ? last : before_last;
+        matrix.k_stride = is_rhs ? before_last : last;
     }
     clg_tidy_strides(&matrix);
 
     const int64_t packed_elements =
-        is_plain ? 0 : clg_layout_elements(&info->layout, shape.lines, shape.depth);
+        is_plain ? 0 : clg_layout_elements(&info->layout, shape.size_mn, shape.size_k);
     int64_t matrices = 1;
     for (int own = shape.batch_rank - 1, d = batches->rank - 1; own >= 0;
          matrices *= info->shape[own], own--, d--) {
         if (info->shape[own] == 1) continue;
         matrix.elements.batch_strides[d] =
             is_plain ? info->strides_bytes[own] / item_bytes : matrices * packed_elements;
-        if (matrix.sums.data.slot) matrix.sums.batch_strides[d] = matrices * clg_sums_stride(shape.lines);
+        if (matrix.sums.data.slot) matrix.sums.batch_strides[d] = matrices * clg_sums_stride(shape.size_mn);
     }
     return matrix;
 }
 
 void clg_tidy_strides(clg_matrix *matrix)
 {
-    if (matrix->depth == 1) matrix->depth_stride = 1;
-    if (matrix->lines == 1) matrix->line_stride = matrix->depth_stride == 1 ? matrix->depth : 1;
+    if (matrix->size_k == 1) matrix->k_stride = 1;
+    if (matrix->size_mn == 1) matrix->mn_stride = matrix->k_stride == 1 ? matrix->size_k : 1;
 }
 
 matrix_layout clg_matrix_strides(const clg_matrix *matrix, int width, int depth)
 {
-    if (matrix->layout.kind != CLG_PLAIN) return clg_layout_strides(&matrix->layout, matrix->depth);
-    return (matrix_layout){.strip_stride = width * matrix->line_stride,
-                           .line_stride = matrix->line_stride,
-                           .block_stride = depth * matrix->depth_stride,
-                           .depth_stride = matrix->depth_stride,
+    if (matrix->layout.kind != CLG_PLAIN) return clg_layout_strides(&matrix->layout, matrix->size_k);
+    return (matrix_layout){.strip_stride = width * matrix->mn_stride,
+                           .mn_stride = matrix->mn_stride,
+                           .block_stride = depth * matrix->k_stride,
+                           .k_stride = matrix->k_stride,
                            .width = width,
                            .depth = depth,
                            .group = 1};
@@ -131,7 +131,7 @@ static clg_dispatch *add_matrix_dispatch(clg_plan *plan, const clg_device_facts 
                                          const clg_matrix *src, const clg_batched *dst, int64_t groups)
 {
     pack_params params = {
-        .src = clg_matrix_strides(src, 1, 1), .lines = (int)src->lines, .depth = (int)src->depth};
+        .src = clg_matrix_strides(src, 1, 1), .size_mn = (int)src->size_mn, .size_k = (int)src->size_k};
     clg_dispatch *dispatch =
         clg_add_matrix_dispatch(plan, facts, source, batches, &src->elements, dst, groups, &params.batch);
     dispatch->launch.params_bytes = sizeof params;
@@ -141,48 +141,49 @@ static clg_dispatch *add_matrix_dispatch(clg_plan *plan, const clg_device_facts 
 }
 
 typedef struct {
-    int run, run_terms, lines, depth;
-    bool run_along_k, lines_first;
-} patch_shape;
+    int vector_width, interleaved_k, size_mn, size_k;
+    bool vector_along_k, mn_first;
+} copy_tile;
 
 /* Only the private layouts get runs, and with them a program of their own; one program serves all others. */
-static patch_shape shape_patch(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
+static copy_tile shape_copy_tile(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
 {
     const bool is_serial = facts->target->is_serial;
     if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
-        return (patch_shape){.run = 1, .run_terms = 1, .lines = 32, .depth = 32, .run_along_k = true};
+        return (copy_tile){
+            .vector_width = 1, .interleaved_k = 1, .size_mn = 32, .size_k = 32, .vector_along_k = true};
     const bool is_swizzled = dst->layout.private_flags & LAYOUT_SWIZZLED;
     const bool is_panels = dst->layout.width > dst->layout.depth && !is_swizzled;
-    patch_shape patch = {.run_terms = is_panels ? dst->layout.depth : 1,
-                         .run_along_k = !is_panels,
-                         .lines_first = src->line_stride < src->depth_stride};
-    const int64_t run = is_serial && !is_swizzled ? 16 : 16 / clg_item_bytes(dst->dtype);
-    patch.run = (int)clg_min(run, patch.run_along_k ? dst->layout.depth : dst->layout.width);
+    copy_tile tile = {.interleaved_k = is_panels ? dst->layout.depth : 1,
+                      .vector_along_k = !is_panels,
+                      .mn_first = src->mn_stride < src->k_stride};
+    const int64_t vector_width = is_serial && !is_swizzled ? 16 : 16 / clg_item_bytes(dst->dtype);
+    tile.vector_width =
+        (int)clg_min(vector_width, tile.vector_along_k ? dst->layout.depth : dst->layout.width);
     /* A patch is long in the direction in which src is contiguous. */
-    const int runs_along = patch.lines_first == patch.run_along_k ? 8 : 32,
-              across = is_serial ? 32 : 256 / runs_along;
-    patch.lines = patch.run_along_k ? across : runs_along * patch.run;
-    patch.depth = patch.run_along_k ? runs_along * patch.run : across * patch.run_terms;
-    return patch;
+    const int vectors_along = tile.mn_first == tile.vector_along_k ? 8 : 32,
+              across = is_serial ? 32 : 256 / vectors_along;
+    tile.size_mn = tile.vector_along_k ? across : vectors_along * tile.vector_width;
+    tile.size_k = tile.vector_along_k ? vectors_along * tile.vector_width : across * tile.interleaved_k;
+    return tile;
 }
 
 void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                    const clg_matrix *src, const clg_matrix *dst)
 {
-    const patch_shape patch = shape_patch(facts, src, dst);
+    const copy_tile tile = shape_copy_tile(facts, src, dst);
     const matrix_layout to = clg_matrix_strides(dst, 1, 1);
-    const int64_t lines = clg_round_up(src->lines, (int64_t)to.width * to.group),
-                  depth = clg_round_up(src->depth, to.depth);
-    const int64_t patches_lines = clg_ceil_div(lines, patch.lines),
-                  patches_depth = clg_ceil_div(depth, patch.depth);
-    clg_dispatch *dispatch = add_matrix_dispatch(plan, facts, &pack_source, batches, src, &dst->elements,
-                                                 patches_lines * patches_depth);
+    const int64_t size_mn = clg_round_up(src->size_mn, (int64_t)to.width * to.group),
+                  size_k = clg_round_up(src->size_k, to.depth);
+    const int64_t tiles_mn = clg_ceil_div(size_mn, tile.size_mn), tiles_k = clg_ceil_div(size_k, tile.size_k);
+    clg_dispatch *dispatch =
+        add_matrix_dispatch(plan, facts, &pack_source, batches, src, &dst->elements, tiles_mn * tiles_k);
     pack_params *params = &dispatch->launch.params.pack;
     params->dst = to;
-    params->padded_lines = (int)lines;
-    params->padded_depth = (int)depth;
-    params->patches_lines = (int)patches_lines;
-    params->patches_depth = (int)patches_depth;
+    params->padded_mn = (int)size_mn;
+    params->padded_k = (int)size_k;
+    params->tiles_mn = (int)tiles_mn;
+    params->tiles_k = (int)tiles_k;
 
     const bool src_has_pairs = params->src.flags & LAYOUT_TF32_PAIRS,
                dst_has_pairs = to.flags & LAYOUT_TF32_PAIRS;
@@ -190,22 +191,22 @@ void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batc
     if (converts) {
         clg_define_type(dispatch, "SRC_T", src->dtype);
         clg_define_type(dispatch, "DST_T", dst->dtype);
-        clg_define_type(dispatch, "REAL_T", clg_traits_of(dst->dtype)->sum);
+        clg_define_type(dispatch, "REAL_T", clg_traits_of(dst->dtype)->accumulator);
     } else {
         clg_define(dispatch, "SRC_T", clg_dtype_bits_in_kernels(src->dtype));
         clg_define(dispatch, "DST_T", "SRC_T");
     }
     clg_define_int(dispatch, "CONVERTS", converts);
 
-    clg_define_int(dispatch, "SRC_HAS_PAIRS", src_has_pairs);
-    clg_define_int(dispatch, "DST_HAS_PAIRS", dst_has_pairs);
-    clg_define_int(dispatch, "RUN", patch.run);
-    clg_define_int(dispatch, "RUN_TERMS", patch.run_terms);
-    clg_define_int(dispatch, "RUN_ALONG_K", patch.run_along_k);
-    clg_define_int(dispatch, "LINES_FIRST", patch.lines_first);
-    clg_define_int(dispatch, "PATCH_LINES", patch.lines);
-    clg_define_int(dispatch, "PATCH_DEPTH", patch.depth);
-    if (patch.run == 1) return;
+    clg_define_int(dispatch, "SRC_HAS_TF32_PAIRS", src_has_pairs);
+    clg_define_int(dispatch, "DST_HAS_TF32_PAIRS", dst_has_pairs);
+    clg_define_int(dispatch, "VECTOR_WIDTH", tile.vector_width);
+    clg_define_int(dispatch, "INTERLEAVED_K", tile.interleaved_k);
+    clg_define_int(dispatch, "VECTOR_ALONG_K", tile.vector_along_k);
+    clg_define_int(dispatch, "MN_FIRST", tile.mn_first);
+    clg_define_int(dispatch, "TILE_MN", tile.size_mn);
+    clg_define_int(dispatch, "TILE_K", tile.size_k);
+    if (tile.vector_width == 1) return;
     clg_define_int(dispatch, "DST_WIDTH", to.width);
     clg_define_int(dispatch, "DST_DEPTH", to.depth);
     clg_define_int(dispatch, "DST_FLAGS", to.flags);
@@ -217,9 +218,9 @@ void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_ba
     const clg_matrix src = *matrix;
     matrix->dtype = dtype;
     matrix->layout = *layout;
-    matrix->is_cast = false, matrix->parts = 0, matrix->first_line = 0;
+    matrix->is_cast = false, matrix->parts = 0, matrix->first_mn = 0;
     matrix->elements = clg_reserve_batched(plan, batches, &src.elements,
-                                           clg_layout_elements(layout, src.lines, src.depth), dtype);
+                                           clg_layout_elements(layout, src.size_mn, src.size_k), dtype);
     (src.is_cast ? clg_plan_cast : clg_plan_copy)(plan, facts, batches, &src, matrix);
 }
 
@@ -227,8 +228,8 @@ void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const c
                           clg_matrix *matrix, clg_dtype dtype, const clg_layout *rows)
 {
     clg_plan_repack(plan, facts, batches, matrix, dtype, rows);
-    matrix->line_stride = clg_layout_strides(rows, matrix->depth).strip_stride;
-    matrix->depth_stride = 1;
+    matrix->mn_stride = clg_layout_strides(rows, matrix->size_k).strip_stride;
+    matrix->k_stride = 1;
     matrix->layout = (clg_layout){0};
 }
 
@@ -236,19 +237,19 @@ void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batc
                    const clg_matrix *src, const clg_batched *sums)
 {
     const bool is_plain = src->layout.kind == CLG_PLAIN;
-    const bool along_k = is_plain && src->depth_stride == 1,
-               along_lines = is_plain && !along_k && src->line_stride == 1;
+    const bool along_k = is_plain && src->k_stride == 1,
+               along_mn = is_plain && !along_k && src->mn_stride == 1;
     const int group_size = clg_default_group_size(facts);
-    const int team = (int)clg_min(group_size, along_lines ? 64 : 32);
-    const int lines_per_team = !along_lines ? 1 : facts->target->is_serial ? 256 : 16;
-    const int64_t groups = clg_ceil_div(src->lines, (int64_t)group_size / team * lines_per_team);
+    const int team = (int)clg_min(group_size, along_mn ? 64 : 32);
+    const int sums_per_team = !along_mn ? 1 : facts->target->is_serial ? 256 : 16;
+    const int64_t groups = clg_ceil_div(src->size_mn, (int64_t)group_size / team * sums_per_team);
     clg_dispatch *dispatch = add_matrix_dispatch(plan, facts, &sums_source, batches, src, sums, groups);
-    dispatch->launch.params.pack.patches_lines = (int)groups;
+    dispatch->launch.params.pack.tiles_mn = (int)groups;
     clg_define_type(dispatch, "SRC_T", src->dtype);
     clg_define_int(dispatch, "TEAM", team);
-    clg_define_int(dispatch, "LINES_PER_TEAM", lines_per_team);
+    clg_define_int(dispatch, "SUMS_PER_TEAM", sums_per_team);
     clg_define_int(dispatch, "ALONG_K", along_k);
-    clg_define_int(dispatch, "ALONG_LINES", along_lines);
+    clg_define_int(dispatch, "ALONG_MN", along_mn);
 }
 
 void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
@@ -256,6 +257,6 @@ void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const 
 {
     if (matrix->sums.data.slot) return;
     matrix->sums =
-        clg_reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->lines), CLG_INT32);
+        clg_reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->size_mn), CLG_INT32);
     clg_plan_sums(plan, facts, batches, matrix, &matrix->sums);
 }

@@ -14,9 +14,9 @@ typedef struct clg_weights clg_weights;
 
 typedef struct {
     clg_dtype dtype;
-    int64_t lines, depth;
+    int64_t size_mn, size_k;
     clg_layout layout;
-    int64_t line_stride, depth_stride; /* where it is plain */
+    int64_t mn_stride, k_stride; /* where it is plain */
     clg_batched elements;
     clg_batched sums; /* int32, one per line; in CLG_SLOT_NONE until they are known */
     /* Its format, where the elements are packed quantized weights. The dtype and the layout are then those
@@ -25,10 +25,10 @@ typedef struct {
     clg_ref scales,
         zero_points; /* optional: a float32, and a value of its dtype, for each line of each batch */
     /* It is repacked by clg_plan_cast(), and no product reads it in place. Then `parts` may hold the
-     * PARTS_* flags: lines and depth count the parts, from first_line on, while strides count elements. */
+     * PARTS_* flags: lines and depth count the parts, from first_mn on, while strides count elements. */
     bool is_cast;
     int parts;
-    int64_t first_line;
+    int64_t first_mn;
 } clg_matrix;
 
 /* The dimensions before the last two. */

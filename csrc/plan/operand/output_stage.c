@@ -107,7 +107,7 @@ static clg_status check_integer_result(const clg_output_stage *stage, clg_error 
 
 static clg_status check_float_result(const clg_output_stage *stage, clg_error *err)
 {
-    if (!clg_traits_of(stage->dtype)->is_result || clg_traits_of(stage->dtype)->sum != CLG_FLOAT32)
+    if (!clg_traits_of(stage->dtype)->is_result || clg_traits_of(stage->dtype)->accumulator != CLG_FLOAT32)
         return clg_fail(err, CLG_INVALID_TYPE, "dtype is %s, but must be float32 or float16, or bfloat16",
                         clg_dtype_name(stage->dtype));
     if (stage->has_row_scale) CLG_TRY(clg_check_values(&stage->row_scale, "row_scale", finite_floats, err));

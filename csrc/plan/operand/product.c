@@ -6,7 +6,7 @@
 #include "plan/operand/epilogue.h"
 
 static const clg_kernel_source finish_source = {
-    "finish_sums", {CLG_PRODUCT_FILES, "portable/finish.cl"}, false};
+    "finish_accumulators", {CLG_PRODUCT_FILES, "portable/finish.cl"}, false};
 
 static clg_status check_operand(const clg_tensor_info *info, const char *name, bool is_rhs, clg_error *err)
 {
@@ -29,13 +29,13 @@ clg_status clg_product_set_operands(clg_product *product, const clg_tensor *left
     CLG_TRY(check_operand(a, "a", false, err));
     CLG_TRY(check_operand(b, "b", true, err));
     const clg_matrix_shape lhs = clg_matrix_shape_of(a, false), rhs = clg_matrix_shape_of(b, true);
-    if (lhs.depth != rhs.depth)
-        return clg_fail(err, CLG_INVALID, "a has %" PRId64 " columns but b has %" PRId64 " rows%s", lhs.depth,
-                        rhs.depth,
-                        b->rank > 1 && rhs.lines == lhs.depth   ? DID_YOU_MEAN_TRANSPOSED(b)
-                        : a->rank > 1 && lhs.lines == rhs.depth ? DID_YOU_MEAN_TRANSPOSED(a)
-                                                                : "");
-    product->m = lhs.lines, product->n = rhs.lines, product->k = lhs.depth;
+    if (lhs.size_k != rhs.size_k)
+        return clg_fail(err, CLG_INVALID, "a has %" PRId64 " columns but b has %" PRId64 " rows%s",
+                        lhs.size_k, rhs.size_k,
+                        b->rank > 1 && rhs.size_mn == lhs.size_k   ? DID_YOU_MEAN_TRANSPOSED(b)
+                        : a->rank > 1 && lhs.size_mn == rhs.size_k ? DID_YOU_MEAN_TRANSPOSED(a)
+                                                                   : "");
+    product->m = lhs.size_mn, product->n = rhs.size_mn, product->k = lhs.size_k;
     clg_batches *batches = &product->batches;
     batches->rank = (int)clg_max(lhs.batch_rank, rhs.batch_rank);
     for (int back = 1; back <= batches->rank; back++) {
@@ -86,11 +86,11 @@ bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_
 {
     const clg_tensor_info result = clg_product_result(product, tensor->info.dtype);
     *view = (clg_matrix){
-        .dtype = result.dtype, .lines = product->m, .depth = product->n, .elements.data = tensor->data};
+        .dtype = result.dtype, .size_mn = product->m, .size_k = product->n, .elements.data = tensor->data};
     int64_t *strides = view->elements.batch_strides;
     if (!clg_broadcast_strides(&tensor->info, result.rank, result.shape, strides)) return false;
-    if (product->has_row_axis) view->line_stride = strides[product->batches.rank];
-    view->depth_stride = product->n > 1 ? strides[result.rank - 1] : 1;
+    if (product->has_row_axis) view->mn_stride = strides[product->batches.rank];
+    view->k_stride = product->n > 1 ? strides[result.rank - 1] : 1;
     return true;
 }
 
@@ -113,9 +113,9 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     launch->buffers[MATMUL_ROW_ZEROS] = product->a.zero_points;
     launch->buffers[MATMUL_ROW_SCALES] = product->a.scales;
     launch->buffers[MATMUL_COLUMN_VALUES] = product->epilogue.column_values;
-    const bool reads_line_values = clg_reads_line_values(product);
-    launch->buffer_count = reads_line_values ? MATMUL_BUFFERS : MATMUL_ROW_ZEROS;
-    clg_define_int(dispatch, "READS_LINE_VALUES", reads_line_values);
+    const bool reads_broadcasts = clg_reads_broadcasts(product);
+    launch->buffer_count = reads_broadcasts ? MATMUL_BUFFERS : MATMUL_ROW_ZEROS;
+    clg_define_int(dispatch, "READS_BROADCASTS", reads_broadcasts);
     launch->params_bytes = sizeof(matmul_params);
     clg_allow_parts(launch, offsetof(matmul_params, first_group));
     matmul_params *params = &launch->params.matmul;
@@ -128,13 +128,13 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
                               .k = (int)product->k,
                               .batches = (int)clg_batch_count(&product->batches),
                               .splits = 1,
-                              .split_depth = (int)product->k};
+                              .k_per_split = (int)product->k};
     params->epilogue.has_row_zeros = product->a.zero_points.slot != CLG_SLOT_NONE;
     params->epilogue.has_row_scales = product->a.scales.slot != CLG_SLOT_NONE;
-    params->epilogue.dst_row_stride = product->dst.line_stride;
-    params->epilogue.dst_column_stride = product->dst.depth_stride;
-    params->epilogue.c_row_stride = product->c.line_stride;
-    params->epilogue.c_column_stride = product->c.depth_stride;
+    params->epilogue.dst_row_stride = product->dst.mn_stride;
+    params->epilogue.dst_column_stride = product->dst.k_stride;
+    params->epilogue.c_row_stride = product->c.mn_stride;
+    params->epilogue.c_column_stride = product->c.k_stride;
     clg_define_type(dispatch, "A_T", product->a.dtype);
     clg_define_type(dispatch, "B_T", product->b.dtype);
     clg_define_epilogue(dispatch, product, epilogue_width);
@@ -146,17 +146,17 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
                      int64_t part_stride)
 {
     const int group_size = clg_default_group_size(facts);
-    const int width = facts->target->is_serial ? 8 : 4, runs_per_item = facts->target->is_serial ? 512 : 1;
-    const int64_t items_per_row = clg_ceil_div(product->n, (int64_t)width * runs_per_item);
+    const int width = facts->target->is_serial ? 8 : 4, vectors_per_item = facts->target->is_serial ? 512 : 1;
+    const int64_t items_per_row = clg_ceil_div(product->n, (int64_t)width * vectors_per_item);
     const int64_t items = clg_mul(clg_mul(clg_batch_count(&product->batches), product->m), items_per_row);
     /* The sums are read as the type that they are added in, and b is not read at all. */
-    clg_product sums = *product;
-    sums.a.dtype = sums.b.dtype = clg_sum_dtype(product);
-    clg_dispatch *dispatch = clg_add_product_dispatch(plan, facts, &sums, &finish_source,
+    clg_product acc = *product;
+    acc.a.dtype = acc.b.dtype = clg_accumulator_dtype(product);
+    clg_dispatch *dispatch = clg_add_product_dispatch(plan, facts, &acc, &finish_source,
                                                       clg_ceil_div(items, group_size), group_size, width);
     matmul_params *params = &dispatch->launch.params.matmul;
     params->tiles_n = (int)items_per_row;
     params->splits = parts;
     params->a.block_stride = part_stride;
-    clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
+    clg_define_int(dispatch, "VECTORS_PER_ITEM", vectors_per_item);
 }

@@ -8,7 +8,7 @@
 typedef struct {
     bool c_is_factor;
     bool wants_long_chunks; /* where the kernel has a choice */
-    int joined_runs;        /* set by an engine whose chunks are longer than its runs */
+    int joined_vectors;     /* set by an engine whose chunks are longer than its runs */
     /* Set once the product is planned. */
     int chunk_columns;
     int64_t row_stride;
@@ -29,7 +29,7 @@ typedef struct {
     epilogue_params params;
 } clg_epilogue;
 
-typedef struct clg_rows_job clg_rows_job;
+typedef struct clg_activations clg_activations;
 
 typedef struct {
     clg_batches batches;
@@ -39,25 +39,25 @@ typedef struct {
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
     clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
     clg_precision precision;
-    bool promotes_sums; /* those of FP8 tensor cores move into float32 after every 128 terms */
-    int block_rows;     /* ROWS_OF_* if a has a scale for each block, and otherwise 0 */
+    bool promotes_accumulators; /* those of FP8 tensor cores move into float32 after every 128 terms */
+    int group_layout;           /* ACTIVATIONS_AS_* if a has a scale for each block, and otherwise 0 */
     /* Optional: how a's codes are made. That waits for the choice of a kernel, which may want code tiles. */
-    const clg_rows_job *rows;
-    clg_ref code_tiles;
+    const clg_activations *activations;
+    clg_ref activation_tiles;
     /* Optional: a is a convolution's x, and its rows are these. */
-    const patches_layout *patches;
+    const im2col_layout *im2col;
     clg_epilogue epilogue;
 } clg_product;
 
-static inline clg_dtype clg_sum_dtype(const clg_product *product)
+static inline clg_dtype clg_accumulator_dtype(const clg_product *product)
 {
-    return clg_traits_of(product->a_dtype)->sum;
+    return clg_traits_of(product->a_dtype)->accumulator;
 }
 
 /* The float type of the epilogue. */
 static inline clg_dtype clg_real_dtype(const clg_product *product)
 {
-    return clg_is_float(product->a_dtype) ? clg_sum_dtype(product) : CLG_FLOAT32;
+    return clg_is_float(product->a_dtype) ? clg_accumulator_dtype(product) : CLG_FLOAT32;
 }
 
 static inline unsigned clg_product_arithmetic(const clg_product *product, clg_precision precision)

@@ -6,14 +6,14 @@
 #include "plan/select/select.h"
 
 /* K is padded to a line of a tensor-core tile, which every kernel's step divides. */
-enum { K_PADDING = 64, MOST_WORD_TERMS = 8 };
+enum { K_PADDING = 64, MOST_PACK_FACTOR = 8 };
 
 /* A code is stored as two planes whose widths are powers of two, and three would save too little. */
 static void choose_planes(clg_weights *w)
 {
     w->bits = clg_format_bits(&w->format);
     w->code_bits = 1 << clg_ceil_log2(clg_max(w->bits, 4));
-    w->word_terms = 32 / w->code_bits;
+    w->pack_factor = 32 / w->code_bits;
     w->low_bits = (1 << clg_ceil_log2(w->bits + 1)) / 2;
     w->high_bits = w->bits > w->low_bits ? 1 << clg_ceil_log2(w->bits - w->low_bits) : 0;
     if (w->high_bits == w->low_bits) w->low_bits *= 2, w->high_bits = 0;
@@ -39,17 +39,17 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
     choose_planes(w);
     const int64_t padded_k = clg_round_up(k, K_PADDING);
     if (block_k >= k) block_k = clg_max(padded_k, K_PADDING);
-    w->words_share_blocks = block_k % MOST_WORD_TERMS == 0;
+    w->words_share_blocks = block_k % MOST_PACK_FACTOR == 0;
     block_n = w->words_share_blocks ? 1 : w->given_block_n;
 
     const bool is_signed = clg_dtype_kind(format->dtype) == CLG_KIND_SIGNED;
     weights_layout *layout = &w->layout;
     *layout =
-        (weights_layout){.words_down = padded_k / w->word_terms,
+        (weights_layout){.words_down = padded_k / w->pack_factor,
                          .blocks_down = clg_ceil_div(k, block_k),
                          .padded_blocks_across = clg_round_up(clg_ceil_div(n, block_n), WEIGHT_PANEL),
                          .high_plane_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits),
-                         .records_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits + w->high_bits),
+                         .group_scales_at = clg_mul(padded_k / 8 * w->padded_n, w->low_bits + w->high_bits),
                          .block_k = (int)block_k,
                          .block_n = (int)block_n,
                          .tensor_scale = format->scale,
@@ -57,8 +57,10 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
                          .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits)) / 2};
     w->block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
                      format->has_zero_points * clg_ceil_div(w->code_bits, 8);
-    const int64_t records_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes);
-    layout->column_scales_at = clg_round_up(clg_add(layout->records_at, records_bytes), CLG_SPAN_ALIGNMENT);
+    const int64_t group_scales_bytes =
+        clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes);
+    layout->column_scales_at =
+        clg_round_up(clg_add(layout->group_scales_at, group_scales_bytes), CLG_SPAN_ALIGNMENT);
     w->bytes = k && n ? clg_add(layout->column_scales_at, column_array_bytes(w)) : 0;
     return CLG_OK;
 }
@@ -115,9 +117,9 @@ void clg_lay_out_for_groups(clg_weights *w)
                      .private_flags = w->prepared.layout.private_flags & CLG_LAYOUT_HAS_SUMS};
 }
 
-int clg_dot_step_terms(const clg_weights *w)
+int clg_q8_block_k(const clg_weights *w)
 {
-    return (int)clg_min(w->layout.block_k & -w->layout.block_k, CLG_DOT_STEP);
+    return (int)clg_min(w->layout.block_k & -w->layout.block_k, CLG_MAX_Q8_BLOCK_K);
 }
 
 void clg_use_weights(clg_plan *plan, const clg_weights *w)
@@ -128,12 +130,15 @@ void clg_use_weights(clg_plan *plan, const clg_weights *w)
 void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts, const clg_weights *w)
 {
     const clg_traits *x = clg_traits_of(product->a.dtype);
-    const bool keeps_dtype = x->is_result && (w->words_share_blocks || clg_can_expand(w, product->a.dtype));
-    const clg_dtype dtype = product->block_rows ? CLG_FLOAT32 : keeps_dtype ? product->a.dtype : x->sum;
+    const bool keeps_dtype =
+        x->is_result && (w->words_share_blocks || clg_can_dequantize(w, product->a.dtype));
+    const clg_dtype dtype = product->group_layout ? CLG_FLOAT32
+                            : keeps_dtype         ? product->a.dtype
+                                                  : x->accumulator;
     product->a_dtype = product->b_dtype = product->b.dtype = dtype;
     product->b.quantized = w;
-    product->b.line_stride = 1;
-    product->b.depth_stride = w->padded_n;
+    product->b.mn_stride = 1;
+    product->b.k_stride = w->padded_n;
     if (clg_has_tensor_cores_for(facts, dtype)) product->b.layout = clg_tile_layout(dtype, false);
 }
 
@@ -161,8 +166,7 @@ clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtyp
                         "linear's variants are listed for a float x, or for int8 rows, not %s",
                         clg_dtype_name(dtype));
     const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
-    clg_product product = {.a.dtype = dtype,
-                           .block_rows = dtype == CLG_INT8 ? clg_block_rows_form(facts) : 0};
+    clg_product product = {.a.dtype = dtype, .group_layout = dtype == CLG_INT8 ? clg_group_layout(facts) : 0};
     clg_weights w;
     CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
     clg_multiply_by_weights(&product, facts, &w);

@@ -10,13 +10,13 @@
 
 /* The longest steps of K: of the kernels that read float rows from global memory, and of cpu_w4a8.cl. */
 #define CLG_WEIGHTS_STEP 32
-#define CLG_DOT_STEP 64
+#define CLG_MAX_Q8_BLOCK_K 64
 
 struct clg_weights {
     int64_t k, n;
     clg_format format;
     int64_t given_block_n; /* the columns that share one of the caller's scales */
-    int bits, code_bits, low_bits, high_bits, word_terms;
+    int bits, code_bits, low_bits, high_bits, pack_factor;
     bool words_share_blocks;
     weights_layout layout;
     int64_t padded_n, block_bytes, bytes;
@@ -47,13 +47,13 @@ static inline bool clg_looks_up_pairs(const clg_weights *w)
 }
 
 /* How rows with a scale for each block reach the device's kernels. */
-static inline int clg_block_rows_form(const clg_device_facts *facts)
+static inline int clg_group_layout(const clg_device_facts *facts)
 {
-    return facts->capabilities & CLG_CAP_MMA ? ROWS_OF_CODE_TILES : ROWS_OF_DOT_STEPS;
+    return facts->capabilities & CLG_CAP_MMA ? ACTIVATIONS_AS_TILES : ACTIVATIONS_AS_Q8_BLOCKS;
 }
 
-/* The terms of a dot_step, which lie in one block. */
-int clg_dot_step_terms(const clg_weights *w);
+/* The terms of a q8_block, which lie in one block. */
+int clg_q8_block_k(const clg_weights *w);
 
 /* Records that a run takes them as `b`. */
 void clg_use_weights(clg_plan *plan, const clg_weights *w);
@@ -66,12 +66,12 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
 /* dequantize_weights.c. Whether the dtype keeps the digits of every weight, once each column is brought into
  * its range.
  */
-bool clg_can_expand(const clg_weights *w, clg_dtype dtype);
+bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype);
 /* For a product that rounds its weights to its dtype: whether each column is first divided by its column
  * scale, which this has the epilogue undo. */
 bool clg_normalize_columns(clg_product *product);
 /* Replaces the product's quantized b by floats in the workspace. */
-void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
+void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
 
 /* pack_weights.c. The parameters are (blocks along K, blocks along N), with these strides in elements. */
 clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,

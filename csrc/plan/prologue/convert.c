@@ -40,9 +40,9 @@ void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_t
     const clg_format *format = &quantized->format;
     const bool encodes = conversion != CLG_DECODE;
     const clg_tensor *src = encodes ? reals : &quantized->values, *dst = encodes ? &quantized->values : reals;
-    const int runs_per_item = facts->target->is_serial ? 1024 : 1;
+    const int vectors_per_item = facts->target->is_serial ? 1024 : 1;
     convert_params params = find_rows(&reals->info, format);
-    params.items_per_row = clg_ceil_div(params.length, 8L * runs_per_item);
+    params.items_per_row = clg_ceil_div(params.length, 8L * vectors_per_item);
     params.codec = clg_codec_of(format);
     params.codec.rounding = roundings[conversion];
     params.codec.multiplies = multiplies;
@@ -59,7 +59,7 @@ void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_t
     clg_define_type(dispatch, "DST_T", dst->info.dtype);
     clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
     clg_define_int(dispatch, "ENCODES", encodes);
-    clg_define_int(dispatch, "RUNS_PER_ITEM", runs_per_item);
+    clg_define_int(dispatch, "VECTORS_PER_ITEM", vectors_per_item);
 }
 
 static clg_status plan_convert(const clg_device_facts *facts, const void *description, clg_plan *plan,

@@ -4,13 +4,13 @@
 #include "plan/operand/epilogue.h"
 #include "plan/operand/weights.h"
 
-static const clg_kernel_source expand_source = {"expand_weights",
-                                                {"common/layout.cl", "portable/prologue/quant_arguments.cl",
-                                                 "formats/levels.cl", "operand/weights.cl",
-                                                 "portable/prologue/dequantize_weights.cl"},
-                                                false};
+static const clg_kernel_source dequantize_source = {
+    "dequantize_weights",
+    {"common/layout.cl", "portable/prologue/quant_arguments.cl", "formats/levels.cl", "operand/weights.cl",
+     "portable/prologue/dequantize_weights.cl"},
+    false};
 
-bool clg_can_expand(const clg_weights *w, clg_dtype dtype)
+bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype)
 {
     if (!clg_has_short_range(dtype)) return true;
     const clg_traits *traits = clg_traits_of(dtype);
@@ -30,21 +30,21 @@ bool clg_normalize_columns(clg_product *product)
     return normalizes;
 }
 
-void clg_expand_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
+void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
 {
     clg_matrix *b = &product->b;
     const clg_weights *w = b->quantized;
     const clg_ref packed = b->elements.data;
     const bool to_tiles = b->layout.kind != CLG_PLAIN, normalizes = clg_normalize_columns(product);
     const int64_t elements = to_tiles ? clg_layout_elements(&b->layout, w->n, w->k)
-                                      : w->layout.words_down * w->word_terms * w->padded_n;
+                                      : w->layout.words_down * w->pack_factor * w->padded_n;
     b->elements.data = clg_reserve_workspace(plan, clg_mul(elements, clg_item_bytes(b->dtype)));
     b->quantized = NULL;
 
     const int columns = facts->target->is_serial ? WEIGHT_PANEL : 8;
     const int64_t items_across = w->padded_n / columns;
     clg_dispatch *dispatch =
-        clg_add_quant_dispatch(plan, facts, &expand_source, w->layout.words_down * items_across, packed,
+        clg_add_quant_dispatch(plan, facts, &dequantize_source, w->layout.words_down * items_across, packed,
                                &(clg_quantized){0}, b->elements.data);
     dispatch->launch.params_bytes = sizeof(weights_params);
     clg_allow_parts(&dispatch->launch, offsetof(weights_params, first_group));

@@ -17,7 +17,7 @@
 #define REPACKED_BYTES_PER_NS 7.0
 
 /* For a compute unit to finish `tiles` tiles side by side. */
-static double round_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
+static double wave_ns(const clg_rule *rule, int64_t steps, int64_t tiles)
 {
     if (tiles == 0) return 0;
     return (double)steps * fmax(rule->step_ns * (double)tiles, rule->lone_step_ns) +
@@ -33,15 +33,16 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
     const int64_t tiles = clg_mul(
         clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n), matrices);
     const int64_t tiles_per_unit = clg_ceil_div(tiles, facts->info.compute_units);
-    const int64_t steps = choice->split_depth / variant->tile_k;
-    const int64_t full_rounds = tiles_per_unit / rule->side_by_side,
+    const int64_t steps = choice->k_per_split / variant->tile_k;
+    const int64_t full_waves = tiles_per_unit / rule->side_by_side,
                   rest = tiles_per_unit % rule->side_by_side;
     const double ns =
-        (double)full_rounds * round_ns(rule, steps, rule->side_by_side) + round_ns(rule, steps, rest);
+        (double)full_waves * wave_ns(rule, steps, rule->side_by_side) + wave_ns(rule, steps, rest);
     if (choice->splits == 1) return ns;
     const double sums = (double)matrices * (double)(product->m * product->n);
     const double split_ns = ns + SPLIT_LAUNCH_NS + SPLIT_NS_PER_SUM * sums;
-    const double floor_ns = product->rows || product->b.quantized ? LAYER_SPLIT_FLOOR_NS : SPLIT_FLOOR_NS;
+    const double floor_ns =
+        product->activations || product->b.quantized ? LAYER_SPLIT_FLOOR_NS : SPLIT_FLOOR_NS;
     /* Of the choices that the floor makes equal, the quickest is the least likely to miss it. */
     return split_ns >= floor_ns ? split_ns : floor_ns - (floor_ns - split_ns) / 100;
 }
@@ -50,7 +51,7 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
 static double operand_bytes(const clg_device_facts *facts, const clg_product *product,
                             const clg_matrix *operand)
 {
-    double bytes = (double)operand->lines * (double)(operand->depth * clg_item_bytes(operand->dtype));
+    double bytes = (double)operand->size_mn * (double)(operand->size_k * clg_item_bytes(operand->dtype));
     for (int d = 0; d < product->batches.rank; d++)
         if (operand->elements.batch_strides[d]) bytes *= (double)product->batches.shape[d];
     return bytes / facts->info.compute_units;
@@ -59,7 +60,7 @@ static double operand_bytes(const clg_device_facts *facts, const clg_product *pr
 double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product)
 {
     const clg_variant *variant = &choice->variant;
-    const int parts = clg_reads_pairs(variant) ? 2 : 1;
+    const int parts = clg_reads_tf32_pairs(variant) ? 2 : 1;
     const clg_matrix *const operands[] = {&product->a, &product->b};
     double streaming_ns = 0, copying_ns = 0;
     int launches = choice->splits > 1 ? 2 : 1;
@@ -93,9 +94,9 @@ static int slowness(const clg_variant *variant, const clg_device_facts *facts, c
 {
     const unsigned arithmetic = clg_product_arithmetic(product, CLG_HIGHEST);
     if (variant->engine->unit == CLG_TENSOR_CORES)
-        return variant->arithmetic == CLG_TF32X3                 ? 6
-               : arithmetic & CLG_SINGLE && !product->block_rows ? 2
-                                                                 : 1;
+        return variant->arithmetic == CLG_3XTF32                   ? 6
+               : arithmetic & CLG_SINGLE && !product->group_layout ? 2
+                                                                   : 1;
     if (facts->target->is_serial) return arithmetic & CLG_INTEGER_64 ? 4 : arithmetic & CLG_DOUBLE ? 2 : 1;
     /* Most GPUs have one unit for float64 to 16, 32 or 64 for float32. Those with wgmma have one to two. */
     if (arithmetic & CLG_DOUBLE) return facts->capabilities & CLG_CAP_WGMMA ? 1 : 32;

@@ -41,17 +41,17 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it reads b as it is, but b is packed";
     if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
         return "it reads a as it is, but a is packed";
-    if (product->patches && (!engine->reads_patches || variant->family == CLG_RESHAPED))
+    if (product->im2col && (!engine->reads_im2col || variant->family == CLG_RESHAPED))
         return "it does not read a convolution's patches";
     if (engine->reads_weights && !product->b.quantized)
         return "it takes only the quantized weights of linear";
-    if (engine->block_rows != product->block_rows)
+    if (engine->group_layout != product->group_layout)
         return "only the dots kernels take the rows of quantize_x in blocks, and they take no others";
-    if (product->block_rows && block_sums_can_overflow(product))
+    if (product->group_layout && block_sums_can_overflow(product))
         return "the weights' scales may be so large that a block's sum overflows";
     if (product->b.quantized && !engine->also_weights &&
         (!engine->reads_weights || clg_rounds_weights(variant, product)) &&
-        !clg_can_expand(product->b.quantized, product->b_dtype))
+        !clg_can_dequantize(product->b.quantized, product->b_dtype))
         return "the weights of a column span more than x's dtype holds";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
     if (facts->has_watchdog && variant->needs & CLG_CAP_WGMMA &&
@@ -60,19 +60,19 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
     return engine->why_unfit ? engine->why_unfit(variant, facts, product) : NULL;
 }
 
-void clg_split_depth(clg_choice *choice, const clg_product *product, int64_t splits)
+void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits)
 {
     const int64_t steps = clg_max(clg_ceil_div(product->k, choice->variant.tile_k), 1),
                   steps_each = clg_ceil_div(steps, splits);
     choice->splits = (int)clg_ceil_div(steps, steps_each);
-    choice->split_depth = steps_each * choice->variant.tile_k;
+    choice->k_per_split = steps_each * choice->variant.tile_k;
 }
 
 clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits)
 {
     clg_choice choice = {.variant = *variant};
     if (variant->engine->fit_tile) variant->engine->fit_tile(&choice.variant, product->a_dtype);
-    if (product->patches) splits = clg_min(splits, clg_most_convolution_splits(product));
-    clg_split_depth(&choice, product, splits);
+    if (product->im2col) splits = clg_min(splits, clg_most_convolution_splits(product));
+    clg_split_k(&choice, product, splits);
     return choice;
 }

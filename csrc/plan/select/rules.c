@@ -29,7 +29,7 @@ static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
 {
     return a->max_m == b->max_m && a->max_n == b->max_n && a->max_multiplies == b->max_multiplies &&
            a->max_n_per_unit == b->max_n_per_unit && a->scales_seldom == b->scales_seldom &&
-           a->only_patches == b->only_patches;
+           a->only_im2col == b->only_im2col;
 }
 
 static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, const clg_product *product,
@@ -41,7 +41,7 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
     *best = (clg_choice){0};
     for (const clg_rule *rule = rules; rule->variant; rule++) {
         const clg_variant *row = clg_find_variant(rule->variant, strlen(rule->variant));
-        if (!row || !(rule->arithmetic & arithmetic) || (rule->only_patches && !product->patches)) continue;
+        if (!row || !(rule->arithmetic & arithmetic) || (rule->only_im2col && !product->im2col)) continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
         if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
         if (filter.in_place && clg_copies_operands(row, product)) continue;
@@ -78,7 +78,7 @@ bool clg_apply_rules(const clg_device_facts *facts, const clg_product *product, 
     if (!apply_table(facts->target->rules, facts, product, filter, choice) &&
         !apply_table(clg_generic_target.rules, facts, product, filter, choice))
         return false;
-    if (filter.family || filter.variant || filter.in_place || product->b.quantized || product->rows ||
+    if (filter.family || filter.variant || filter.in_place || product->b.quantized || product->activations ||
         choice->ns == 0)
         return true;
     /* The rules know nothing of copies, which can take longer than a slower or more exact kernel does. */

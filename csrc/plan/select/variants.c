@@ -11,25 +11,25 @@
 #define TENSOR_CORES(kind, m, n, ...) \
     {.name = #kind "_" #m "x" #n, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .tile_m = (m), .tile_n = (n), __VA_ARGS__}
-/* `sharers` warpgroups multiply a tile, and `teams` of those take turns. A lone one leaves room for a second
+/* `cooperative` warpgroups multiply a tile, and `pingpong` of those take turns. A lone one leaves room for a second
  * work-group. */
-#define WGMMA_ROW(title, m, n, sharers, teams, depth, ...) \
+#define WGMMA_ROW(title, m, n, cooperative, pingpong, stage_count, ...) \
     {.name = "wgmma_" title #m "x" #n, .engine = &clg_wgmma_engine, .needs = CLG_CAP_WGMMA, .tile_m = (m), \
-     .tile_n = (n), .items_m = (sharers), .items_n = (teams), .ring_depth = (depth), \
-     .groups_per_unit = 2 / ((sharers) * (teams)), .max_registers = (sharers) * (teams) == 1 ? 128 : 168, \
+     .tile_n = (n), .items_m = (cooperative), .items_n = (pingpong), .stages = (stage_count), \
+     .groups_per_unit = 2 / ((cooperative) * (pingpong)), .max_registers = (cooperative) * (pingpong) == 1 ? 128 : 168, \
      __VA_ARGS__}
 #define READS_TILES .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_WGMMA
-#define WGMMA(m, n, depth) WGMMA_ROW("", m, n, (m) / 64, 1, depth, READS_TILES)
-#define WGMMA_IN_TURNS(m, n, depth) WGMMA_ROW("turns_", m, n, 1, 2, depth, READS_TILES)
-#define WGMMA_AND_NATIVE(m, n, depth) \
-    WGMMA(m, n, depth), WGMMA_ROW("native_", m, n, (m) / 64, 1, depth, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
-#define WGMMA_TF32X3(m, n, depth) \
-    WGMMA_ROW("split_", m, n, (m) / 64, 1, depth, .family = CLG_RESHAPED, .arithmetic = CLG_TF32X3)
-#define MMA_TF32X3(m, n, ...) \
-    {.name = "mma_split_" #m "x" #n, .engine = &clg_mma_engine, .family = CLG_RESHAPED_ONLY_RHS, \
-     .arithmetic = CLG_TF32X3, .needs = CLG_CAP_MMA | CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
-#define MMA_DOUBLES(m, n, also_needs, ...) \
-    NATIVE_AND_PACKED("mma_doubles_" #m "x" #n, .engine = &clg_doubles_engine, .arithmetic = CLG_DOUBLE, \
+#define WGMMA(m, n, stage_count) WGMMA_ROW("", m, n, (m) / 64, 1, stage_count, READS_TILES)
+#define WGMMA_PINGPONG(m, n, stage_count) WGMMA_ROW("pingpong_", m, n, 1, 2, stage_count, READS_TILES)
+#define WGMMA_AND_NATIVE(m, n, stage_count) \
+    WGMMA(m, n, stage_count), WGMMA_ROW("native_", m, n, (m) / 64, 1, stage_count, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
+#define WGMMA_3XTF32(m, n, stage_count) \
+    WGMMA_ROW("3xtf32_", m, n, (m) / 64, 1, stage_count, .family = CLG_RESHAPED, .arithmetic = CLG_3XTF32)
+#define MMA_3XTF32(m, n, ...) \
+    {.name = "mma_3xtf32_" #m "x" #n, .engine = &clg_mma_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+     .arithmetic = CLG_3XTF32, .needs = CLG_CAP_MMA | CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
+#define MMA_FP64(m, n, also_needs, ...) \
+    NATIVE_AND_PACKED("mma_fp64_" #m "x" #n, .engine = &clg_mma_fp64_engine, .arithmetic = CLG_DOUBLE, \
                       .needs = CLG_CAP_MMA | (also_needs), .tile_m = (m), .tile_n = (n), __VA_ARGS__)
 #define MMA(m, n, also_needs, ...) \
     TENSOR_CORES(mma, m, n, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA | (also_needs), .items_m = 2, \
@@ -61,80 +61,80 @@
            .lhs = {.kind = CLG_LHS_BLOCKS, .width = (m0), .depth = (k0), .group = 1, .transpose = true})
 
 #define FLOATS (CLG_ORDINARY & ~CLG_INTEGER_8)
-#define WEIGHTS(title, kind, rows, columns, ...) \
-    {.name = "weights" title, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, .tile_m = (rows), \
+#define W4A16(title, kind, rows, columns, ...) \
+    {.name = "w4a16_" title, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, .tile_m = (rows), \
      .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
 /* With 64 registers, 1024 work-items share a compute unit. */
-#define WEIGHTS_STREAM(warps) \
-    WEIGHTS("_stream_8x" #warps, weights_stream, 8, WEIGHT_PANEL, .arithmetic = CLG_HALF, .needs = CLG_CAP_MMA, \
+#define W4A16_MMA_GEMV(warps) \
+    W4A16("mma_gemv_8x" #warps, mma_gemv, 8, WEIGHT_PANEL, .arithmetic = CLG_HALF, .needs = CLG_CAP_MMA, \
             .items_n = (warps), .max_registers = 64)
-#define LAYER_TILES(stem, kind, types, capability, rows, columns, slices, panel_warps, ...) \
-    {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_tiles_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+#define MIXED_INPUT(stem, kind, types, capability, rows, columns, slices, panel_warps, ...) \
+    {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_mixed_input_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .arithmetic = (types), .needs = (capability), .tile_m = (rows), .tile_n = (columns), .items_m = (slices), \
      .items_n = (panel_warps), __VA_ARGS__}
-#define WEIGHTS_WGMMA(...) LAYER_TILES("weights_wgmma", weight, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
-#define WEIGHTS_MMA(...) LAYER_TILES("weights_mma", weight, CLG_HALF, CLG_CAP_MMA, __VA_ARGS__)
-#define DOTS_WGMMA(...) LAYER_TILES("dots_wgmma", dot, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
-#define DOTS_MMA(...) LAYER_TILES("dots_mma", dot, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__, .tile_k = 128)
-#define BYTES_WGMMA(...) \
-    LAYER_TILES("bytes_wgmma", byte, CLG_INTEGER_8 | CLG_FP8_CORE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
-/* For two warpgroups, which get the feeders' registers. */
+#define W4A16_WGMMA(...) MIXED_INPUT("w4a16_wgmma", w4a16, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+#define W4A16_MMA(...) MIXED_INPUT("w4a16_mma", w4a16, CLG_HALF, CLG_CAP_MMA, __VA_ARGS__)
+#define W4A8_WGMMA(...) MIXED_INPUT("w4a8_wgmma", w4a8, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+#define W4A8_MMA(...) MIXED_INPUT("w4a8_mma", w4a8, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__, .tile_k = 128)
+#define W8A8_WGMMA(...) \
+    MIXED_INPUT("w8a8_wgmma", w8a8, CLG_INTEGER_8 | CLG_FP8_CORE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+/* For two warpgroups, which get the producers' registers. */
 #define TRADES .max_registers = 168
-#define WEIGHTS_IN_GROUPS(rows, items) \
-    WEIGHTS("_" #rows "x" #items, weights, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
+#define W4A16_GEMV(rows, items) \
+    W4A16("gemv_" #rows "x" #items, w4a16_gemv, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
             .items_n = (items))
-#define WEIGHTS_IN_VECTORS(bits, rows, columns) \
-    WEIGHTS(#bits "_" #rows, lone_weights, rows, columns, .arithmetic = FLOATS, .vector_bytes = (bits) / 8, \
+#define W4A16_VECTOR_GEMV(bits, rows, columns) \
+    W4A16("gemv" #bits "_" #rows, w4a16_vector_gemv, rows, columns, .arithmetic = FLOATS, .vector_bytes = (bits) / 8, \
             .items_n = 1)
-#define DOTS(stem, bits, rows, columns, ...) \
-    {.name = stem #bits "_" #rows, .engine = &clg_dots_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+#define W4A8_CPU(stem, bits, rows, columns, ...) \
+    {.name = stem #bits "_" #rows, .engine = &clg_w4a8_cpu_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .arithmetic = CLG_SINGLE, .vector_bytes = (bits) / 8, .tile_m = (rows), .tile_n = (columns), \
-     .tile_k = CLG_DOT_STEP, __VA_ARGS__}
-#define GPU_DOTS(title, kind, rows, columns, ...) \
-    {.name = "dots_" title, .engine = &clg_##kind##_dots_engine, .family = CLG_RESHAPED_ONLY_RHS, \
+     .tile_k = CLG_MAX_Q8_BLOCK_K, __VA_ARGS__}
+#define W4A8_PORTABLE(title, kind, rows, columns, ...) \
+    {.name = "w4a8_" title, .engine = &clg_w4a8_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .arithmetic = CLG_SINGLE, .tile_m = (rows), .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
-#define DOTS_IN_GROUPS(rows) GPU_DOTS(#rows "x256", group, rows, WEIGHT_PANEL, .vector_bytes = 16, .items_n = 256)
-#define DOTS_IN_TILES(rows) GPU_DOTS("tiled_" #rows "x64", tiled, rows, 64, .items_m = 16, .items_n = 8)
-#define BOTH_DOTS(bits, rows, columns) \
-    DOTS("dots_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), DOTS("dots", bits, rows, columns, )
+#define W4A8_GEMV(rows) W4A8_PORTABLE("gemv_" #rows "x256", gemv, rows, WEIGHT_PANEL, .vector_bytes = 16, .items_n = 256)
+#define W4A8_TILED(rows) W4A8_PORTABLE("tiled_" #rows "x64", tiled, rows, 64, .items_m = 16, .items_n = 8)
+#define W4A8_WITH_AND_WITHOUT_VNNI(bits, rows, columns) \
+    W4A8_CPU("w4a8_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), W4A8_CPU("w4a8_cpu", bits, rows, columns, )
 
 const clg_variant clg_variants[] = {
-    WEIGHTS_WGMMA(256, 128, 1, 2, TRADES), WEIGHTS_WGMMA(128, 128, 1, 2, TRADES), WEIGHTS_WGMMA(128, 64, 2, 2, TRADES),
-    WEIGHTS_WGMMA(64, 128, 2, 1, TRADES), WEIGHTS_WGMMA(64, 64, 2, 2),
-    WEIGHTS_MMA(64, 256, 1, 1, .tile_k = 64), WEIGHTS_MMA(32, 128, 2, 1, .tile_k = 128),
-    WEIGHTS_MMA(32, 32, 8, 1, .tile_k = 128), WEIGHTS_MMA(16, 128, 2, 1, .tile_k = 128, .max_registers = 80),
-    WEIGHTS_MMA(16, 64, 4, 1, .tile_k = 128), WEIGHTS_MMA(16, 32, 8, 1, .tile_k = 128),
-    WEIGHTS_STREAM(16), WEIGHTS_STREAM(8),
-    DOTS_WGMMA(256, 128, 1, 2, TRADES), DOTS_WGMMA(128, 128, 1, 2, TRADES), DOTS_WGMMA(64, 128, 2, 1, TRADES),
-    DOTS_WGMMA(64, 64, 2, 2), DOTS_WGMMA(32, 128, 2, 1), DOTS_WGMMA(16, 128, 2, 1), DOTS_WGMMA(16, 64, 4, 2),
-    DOTS_MMA(64, 256, 1, 1), DOTS_MMA(16, 128, 2, 1),
-    BYTES_WGMMA(128, 128, 1, 2, TRADES), BYTES_WGMMA(128, 64, 2, 2, TRADES), BYTES_WGMMA(64, 128, 1, 2),
-    BYTES_WGMMA(64, 64, 2, 2), BYTES_WGMMA(16, 128, 1, 2), BYTES_WGMMA(16, 64, 2, 2),
+    W4A16_WGMMA(256, 128, 1, 2, TRADES), W4A16_WGMMA(128, 128, 1, 2, TRADES), W4A16_WGMMA(128, 64, 2, 2, TRADES),
+    W4A16_WGMMA(64, 128, 2, 1, TRADES), W4A16_WGMMA(64, 64, 2, 2),
+    W4A16_MMA(64, 256, 1, 1, .tile_k = 64), W4A16_MMA(32, 128, 2, 1, .tile_k = 128),
+    W4A16_MMA(32, 32, 8, 1, .tile_k = 128), W4A16_MMA(16, 128, 2, 1, .tile_k = 128, .max_registers = 80),
+    W4A16_MMA(16, 64, 4, 1, .tile_k = 128), W4A16_MMA(16, 32, 8, 1, .tile_k = 128),
+    W4A16_MMA_GEMV(16), W4A16_MMA_GEMV(8),
+    W4A8_WGMMA(256, 128, 1, 2, TRADES), W4A8_WGMMA(128, 128, 1, 2, TRADES), W4A8_WGMMA(64, 128, 2, 1, TRADES),
+    W4A8_WGMMA(64, 64, 2, 2), W4A8_WGMMA(32, 128, 2, 1), W4A8_WGMMA(16, 128, 2, 1), W4A8_WGMMA(16, 64, 4, 2),
+    W4A8_MMA(64, 256, 1, 1), W4A8_MMA(16, 128, 2, 1),
+    W8A8_WGMMA(128, 128, 1, 2, TRADES), W8A8_WGMMA(128, 64, 2, 2, TRADES), W8A8_WGMMA(64, 128, 1, 2),
+    W8A8_WGMMA(64, 64, 2, 2), W8A8_WGMMA(16, 128, 1, 2), W8A8_WGMMA(16, 64, 2, 2),
 
-    WEIGHTS_IN_GROUPS(1, 512), WEIGHTS_IN_GROUPS(1, 256), WEIGHTS_IN_GROUPS(4, 512), WEIGHTS_IN_GROUPS(4, 256),
-    WEIGHTS_IN_GROUPS(8, 256),
-    WEIGHTS_IN_VECTORS(512, 1, 32), WEIGHTS_IN_VECTORS(512, 4, 32),
-    WEIGHTS_IN_VECTORS(256, 1, 32), WEIGHTS_IN_VECTORS(256, 4, 16),
-    WEIGHTS_IN_VECTORS(128, 1, 16), WEIGHTS_IN_VECTORS(128, 4, 8),
-    DOTS("dots_vnni", 512, 6, 32, .needs = CLG_CAP_VNNI_512),
-    BOTH_DOTS(512, 1, 32), BOTH_DOTS(512, 4, 32), BOTH_DOTS(256, 1, 32), BOTH_DOTS(256, 4, 16),
-    DOTS_IN_GROUPS(1), DOTS_IN_GROUPS(4), DOTS_IN_GROUPS(8), DOTS_IN_TILES(128), DOTS_IN_TILES(64),
+    W4A16_GEMV(1, 512), W4A16_GEMV(1, 256), W4A16_GEMV(4, 512), W4A16_GEMV(4, 256),
+    W4A16_GEMV(8, 256),
+    W4A16_VECTOR_GEMV(512, 1, 32), W4A16_VECTOR_GEMV(512, 4, 32),
+    W4A16_VECTOR_GEMV(256, 1, 32), W4A16_VECTOR_GEMV(256, 4, 16),
+    W4A16_VECTOR_GEMV(128, 1, 16), W4A16_VECTOR_GEMV(128, 4, 8),
+    W4A8_CPU("w4a8_vnni", 512, 6, 32, .needs = CLG_CAP_VNNI_512),
+    W4A8_WITH_AND_WITHOUT_VNNI(512, 1, 32), W4A8_WITH_AND_WITHOUT_VNNI(512, 4, 32), W4A8_WITH_AND_WITHOUT_VNNI(256, 1, 32), W4A8_WITH_AND_WITHOUT_VNNI(256, 4, 16),
+    W4A8_GEMV(1), W4A8_GEMV(4), W4A8_GEMV(8), W4A8_TILED(128), W4A8_TILED(64),
 
     WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA(128, 160, 5),
     WGMMA_AND_NATIVE(128, 128, 6), WGMMA_AND_NATIVE(64, 128, 4), WGMMA_AND_NATIVE(64, 64, 6),
-    WGMMA_IN_TURNS(128, 192, 5),
-    WGMMA_TF32X3(128, 128, 3), WGMMA_TF32X3(64, 64, 3),
+    WGMMA_PINGPONG(128, 192, 5),
+    WGMMA_3XTF32(128, 128, 3), WGMMA_3XTF32(64, 64, 3),
 
-    MMA(128, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3),
-    MMA(64, 128, CLG_CAP_LARGE_LOCAL, .ring_depth = 3, .max_registers = 168),
-    MMA(64, 64, 0, .ring_depth = 2, .max_registers = 128),
-    TENSOR_CORES(few_rows, 16, 32, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA, .items_m = 1, .items_n = 8,
+    MMA(128, 128, CLG_CAP_LARGE_LOCAL, .stages = 3),
+    MMA(64, 128, CLG_CAP_LARGE_LOCAL, .stages = 3, .max_registers = 168),
+    MMA(64, 64, 0, .stages = 2, .max_registers = 128),
+    TENSOR_CORES(mma_skinny, 16, 32, .arithmetic = CLG_MMA, .needs = CLG_CAP_MMA, .items_m = 1, .items_n = 8,
                  .max_registers = 128),
-    MMA_TF32X3(64, 64, .items_m = 2, .items_n = 2, .ring_depth = 3),
-    MMA_TF32X3(16, 128, .items_m = 1, .items_n = 4, .ring_depth = 4),
-    MMA_DOUBLES(128, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .ring_depth = 3),
-    MMA_DOUBLES(64, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .ring_depth = 3, .max_registers = 168),
-    MMA_DOUBLES(32, 32, 0, .items_m = 2, .items_n = 1, .ring_depth = 4, .max_registers = 128),
+    MMA_3XTF32(64, 64, .items_m = 2, .items_n = 2, .stages = 3),
+    MMA_3XTF32(16, 128, .items_m = 1, .items_n = 4, .stages = 4),
+    MMA_FP64(128, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .stages = 3),
+    MMA_FP64(64, 64, CLG_CAP_LARGE_LOCAL, .items_m = 2, .items_n = 2, .stages = 3, .max_registers = 168),
+    MMA_FP64(32, 32, 0, .items_m = 2, .items_n = 1, .stages = 4, .max_registers = 128),
     TURING(128, 128, 4, ), TURING(64, 64, 2, .max_registers = 128), TURING(32, 64, 2, .max_registers = 128),
 
     NATIVE_AND_PACKED("amx512_32", .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8,

@@ -1,5 +1,5 @@
 /* The first part of a buffer of mixed_input.cl, and how it is filled: steps of float rows, or a code tile.
- * With wgmma the copy engine does that, since cp.async would take time from the tensor cores.
+ * With wgmma TMA does that, since cp.async would take time from the tensor cores.
  *
  * Compile time: those of tile_shape.cl, and for codes those of activation_tiles.cl.
  * Run time:     float rows are as wgmma.cl needs them, and the scratch buffer holds a tensor map for each
@@ -8,63 +8,68 @@
 
 #define A_BYTES (TILE_M * STEP_BYTES)
 #if A_IS_CODES
-#define ROWS_BYTES CODE_TILE_BYTES
+#define ACTIVATIONS_BYTES ACTIVATION_TILE_BYTES
 #else
-#define ROWS_BYTES (TILE_K / STEP_TERMS * A_BYTES)
+#define ACTIVATIONS_BYTES (TILE_K / STEP_K * A_BYTES)
 #endif
 
 /* Float rows for mma.sync have a swizzle that also suits lanes that load whole chunks. */
-INLINE uint place_in_step(uint line, uint chunk)
+INLINE uint place_in_step(uint tile_row, uint chunk)
 {
-    return USES_WGMMA || A_IS_CODES ? swizzled(line, chunk)
-                                    : line * STEP_BYTES + (chunk ^ (line % 2 * 4 + line / 2 % 4)) * 16;
+    return USES_WGMMA || A_IS_CODES
+               ? swizzled(tile_row, chunk)
+               : tile_row * STEP_BYTES + (chunk ^ (tile_row % 2 * 4 + tile_row / 2 % 4)) * 16;
 }
 
 typedef struct {
     global const char *from; /* at the start of K */
     long row_bytes;
     int row, rows_left;
-} row_feed;
+} activation_producer;
 
-INLINE row_feed open_row_feed(const reader a, global const char *scratch, const matmul_params p,
-                              const tile_place place)
+INLINE activation_producer open_activation_producer(const a_view a, global const char *scratch,
+                                                    const matmul_params p, const tile_place place)
 {
     const int first_row = place.row * TILE_M;
 #if A_IS_CODES
-    return (row_feed){scratch + code_tile_offset((ulong)place.batch * p.tiles_m + place.row, 0, p.k)};
+    return (activation_producer){scratch +
+                                 activation_tile_offset((ulong)place.batch * p.tiles_m + place.row, 0, p.k)};
 #elif USES_WGMMA
-    return (row_feed){scratch + get_group_id(0) * TENSOR_MAP_BYTES, .row = reader_row_number(&a, first_row)};
+    return (activation_producer){scratch + get_group_id(0) * TENSOR_MAP_BYTES,
+                                 .row = a_view_row_number(&a, first_row)};
 #else
-    return (row_feed){(global const char *)reader_row(&a, first_row + FEEDER / 8) + FEEDER % 8 * 16,
-                      p.a.line_stride * sizeof(A_T), .rows_left = p.m - first_row - FEEDER / 8};
+    return (activation_producer){(global const char *)a_view_row(&a, first_row + PRODUCER / 8) +
+                                     PRODUCER % 8 * 16,
+                                 p.a.mn_stride * sizeof(A_T), .rows_left = p.m - first_row - PRODUCER / 8};
 #endif
 }
 
 /* With wgmma this is for one work-item, which also arrives at the barrier. */
-INLINE void feed_rows(uint to, uint barrier, const row_feed *rows, uint k, int terms_left, bool is_inside)
+INLINE void produce_activations(uint to, uint barrier, const activation_producer *rows, uint k, int k_left,
+                                bool is_inside)
 {
 #if USES_WGMMA
-    barrier_expect(barrier, ROWS_BYTES);
+    barrier_expect(barrier, ACTIVATIONS_BYTES);
 #endif
 #if A_IS_CODES
-    global const char *tile = rows->from + code_tile_offset(0, k, 0);
+    global const char *tile = rows->from + activation_tile_offset(0, k, 0);
     if (USES_WGMMA) {
-        copy_bulk(to, tile, ROWS_BYTES, barrier);
+        tma_load_bulk(to, tile, ACTIVATIONS_BYTES, barrier);
         return;
     }
-    FOR_OWN_CHUNKS (turn, chunk, ROWS_BYTES / 16) copy_async(to + 16 * chunk, tile + 16 * chunk, 16);
+    FOR_OWN_CHUNKS (pass, chunk, ACTIVATIONS_BYTES / 16) copy_async(to + 16 * chunk, tile + 16 * chunk, 16);
 #elif USES_WGMMA
     UNROLLED
-    for (int step = 0; step < TILE_K / STEP_TERMS; step++)
-        copy_box(to + step * A_BYTES, rows->from, k * sizeof(A_T) + step * STEP_BYTES, rows->row, barrier);
+    for (int step = 0; step < TILE_K / STEP_K; step++)
+        tma_load_2d(to + step * A_BYTES, rows->from, k * sizeof(A_T) + step * STEP_BYTES, rows->row, barrier);
 #else
     global const char *first = rows->from + k * (uint)sizeof(A_T);
-    const int bytes_left = min(terms_left, TILE_K) * (int)sizeof(A_T) - FEEDER % 8 * 16;
+    const int bytes_left = min(k_left, TILE_K) * (int)sizeof(A_T) - PRODUCER % 8 * 16;
     UNROLLED
-    for (int row = 0; row < TILE_M; row += FEEDERS / 8, first += FEEDERS / 8 * rows->row_bytes) {
+    for (int row = 0; row < TILE_M; row += PRODUCERS / 8, first += PRODUCERS / 8 * rows->row_bytes) {
         UNROLLED
-        for (int step = 0; step < TILE_K / STEP_TERMS && row < rows->rows_left; step++)
-            copy_chunk(to + step * A_BYTES + row * STEP_BYTES + place_in_step(FEEDER / 8, FEEDER % 8),
+        for (int step = 0; step < TILE_K / STEP_K && row < rows->rows_left; step++)
+            copy_chunk(to + step * A_BYTES + row * STEP_BYTES + place_in_step(PRODUCER / 8, PRODUCER % 8),
                        first + step * STEP_BYTES, is_inside, bytes_left - step * STEP_BYTES);
     }
 #endif

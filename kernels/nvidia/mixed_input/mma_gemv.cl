@@ -12,7 +12,7 @@
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #define WARPS (GROUP_SIZE / 32)
-#define STEP_WEIGHTS (4 * WORD_TERMS)
+#define STEP_WEIGHTS (4 * PACK_FACTOR)
 /* For which the weights are on their way. More would take registers that other warps use better. */
 #define STEPS_AHEAD 2
 #if CODE_BITS == 4
@@ -40,26 +40,26 @@ typedef struct {
 
 INLINE lane_weights find_weights(const packed_weights w, uint column)
 {
-    global const char *record = w.data + record_offset(w.layout, 0, column);
+    global const char *group_scales = w.data + group_scales_offset(w.layout, 0, column);
     return (lane_weights){find_words(w.data, w.layout, get_local_id(0) % 4, column),
-                          (global const char *)IN_RECORD(SCALE_T, record, 0, column),
-                          (global const char *)IN_RECORD(ZERO_T, record, ZEROS_AT, column),
+                          (global const char *)IN_GROUP_SCALES(SCALE_T, group_scales, 0, column),
+                          (global const char *)IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, column),
                           w.layout.blocks_down == 1 ? 31 : 31 - clz(w.layout.block_k / STEP_WEIGHTS)};
 }
 
 INLINE step_weights load_step(const lane_weights first, uint step)
 {
-    const ulong record = (ulong)(step >> first.block_shift) * RECORD_BYTES, row = 4 * (ulong)step;
+    const ulong group_scales = (ulong)(step >> first.block_shift) * GROUP_SCALES_BYTES, row = 4 * (ulong)step;
     step_weights loaded = {load_streaming(first.words.low + row / rows_sharing(LOW_BITS) * ROW_BYTES)};
     if (HIGH_BITS) loaded.high = load_streaming(first.words.high + row / rows_sharing(HIGH_BITS) * ROW_BYTES);
-    loaded.scales = WHOLE(SCALE_T, 4, first.scales + record);
-    if (STORES_OFFSETS) loaded.offsets = WHOLE(SCALE_T, 4, first.scales + record + OFFSETS_AT);
-    if (STORES_ZEROS) loaded.zeros = WHOLE(uint, 1, first.zeros + record);
+    loaded.scales = WHOLE(SCALE_T, 4, first.scales + group_scales);
+    if (STORES_OFFSETS) loaded.offsets = WHOLE(SCALE_T, 4, first.scales + group_scales + OFFSETS_AT);
+    if (STORES_ZEROS) loaded.zeros = WHOLE(uint, 1, first.zeros + group_scales);
     return loaded;
 }
 
 /* sums[r] is row 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */
-INLINE void multiply_step(float4 sums[2], global const A_T *a, uint step, const step_weights *loaded,
+INLINE void multiply_step(float4 acc[2], global const A_T *a, uint step, const step_weights *loaded,
                           const packed_weights w, local const uint *table)
 {
     uint pairs[PAIRS];
@@ -72,19 +72,19 @@ INLINE void multiply_step(float4 sums[2], global const A_T *a, uint step, const 
     for (int pair = 0; pair < PAIRS; pair += 2) {
         const uint4 first = level_pairs(words, pair, blocks.zeros, w.book, table),
                     second = level_pairs(words, pair + 1, blocks.zeros, w.book, table);
-        const uint2 terms = vload2(0, pairs + pair);
-        mma(left, (uint4)(first.lo, second.lo), terms);
-        mma(right, (uint4)(first.hi, second.hi), terms);
-        if (ADDS_OFFSETS) mma(row_sums, (uint4)POWERS_OF_TWO(0), terms);
+        const uint2 elements = vload2(0, pairs + pair);
+        mma(left, (uint4)(first.lo, second.lo), elements);
+        mma(right, (uint4)(first.hi, second.hi), elements);
+        if (ADDS_OFFSETS) mma(row_sums, (uint4)POWERS_OF_TWO(0), elements);
     }
     UNROLLED
     for (int r = 0; r < 2; r++) {
-        sums[r] += (float4)(left[r], left[r + 2], right[r], right[r + 2]) * blocks.scales;
-        if (ADDS_OFFSETS) sums[r] += row_sums[r] * blocks.offsets;
+        acc[r] += (float4)(left[r], left[r + 2], right[r], right[r + 2]) * blocks.scales;
+        if (ADDS_OFFSETS) acc[r] += row_sums[r] * blocks.offsets;
     }
 }
 
-KERNEL multiply_weights_stream(MATMUL_ARGUMENTS)
+KERNEL multiply_mma_gemv(MATMUL_ARGUMENTS)
 {
     const uint warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
     const tile_place place = place_tile(p, GROUP_INDEX);
@@ -92,15 +92,15 @@ KERNEL multiply_weights_stream(MATMUL_ARGUMENTS)
     const int first_row = place.row * 8, column = place.column * WEIGHT_PANEL + lane / 4 * 4;
     const packed_weights w = WEIGHTS_OPEN();
     const lane_weights weights = find_weights(w, column);
-    const reader rows_of_a = READER_OPEN(offsets);
-    global const A_T *a = reader_row(&rows_of_a, first_row + lane / 4) + lane % 4 * WORD_TERMS;
+    const a_view rows_of_a = A_VIEW_OPEN(offsets);
+    global const A_T *a = a_view_row(&rows_of_a, first_row + lane / 4) + lane % 4 * PACK_FACTOR;
 
-    float4 sums[2] = {0};
+    float4 acc[2] = {0};
     const uint start = (uint)place.k_begin / STEP_WEIGHTS + warp,
                end = ((uint)place.k_end + STEP_WEIGHTS - 1) / STEP_WEIGHTS;
-    step_weights ring[STEPS_AHEAD];
+    step_weights in_flight[STEPS_AHEAD];
     UNROLLED
-    for (int s = 0; s < STEPS_AHEAD; s++) ring[s] = load_step(weights, min(start + s * WARPS, end - 1));
+    for (int s = 0; s < STEPS_AHEAD; s++) in_flight[s] = load_step(weights, min(start + s * WARPS, end - 1));
     local uint table[256 * TABLE_COPIES + 1] __attribute__((aligned(16)));
     if (TABLE_COPIES) {
         write_pair_table(table, w.book, WARPS);
@@ -111,22 +111,22 @@ KERNEL multiply_weights_stream(MATMUL_ARGUMENTS)
         UNROLLED
         for (int s = 0; s < STEPS_AHEAD; s++) {
             const uint step = first + s * WARPS, next = step + STEPS_AHEAD * WARPS;
-            if (step < end) multiply_step(sums, a, step, &ring[s], w, table);
-            if (next < end) ring[s] = load_step(weights, next);
+            if (step < end) multiply_step(acc, a, step, &in_flight[s], w, table);
+            if (next < end) in_flight[s] = load_step(weights, next);
         }
     }
 
-    local float4 shares[2][WARPS][32];
-    shares[0][warp][lane] = sums[0], shares[1][warp][lane] = sums[1];
+    local float4 partials[2][WARPS][32];
+    partials[0][warp][lane] = acc[0], partials[1][warp][lane] = acc[1];
     barrier(CLK_LOCAL_MEM_FENCE);
     if (warp >= 2) return;
     const int row_index = first_row + lane % 4 * 2 + warp;
     float4 total = 0;
     UNROLLED
-    for (int i = 0; i < WARPS; i++) total += shares[warp][i][lane];
-    if (!A_IS_FLOAT16) total = mend_overflow(total, reader_row(&rows_of_a, row_index), w, place, column);
+    for (int i = 0; i < WARPS; i++) total += partials[warp][i][lane];
+    if (!A_IS_FLOAT16) total = mend_overflow(total, a_view_row(&rows_of_a, row_index), w, place, column);
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
     const epilogue_columns columns = epilogue_load_columns(&ep, column);
     const epilogue_row row = epilogue_load_row(&ep, row_index, 0);
-    sink_store(&ep, &row, &columns, total);
+    output_store(&ep, &row, &columns, total);
 }

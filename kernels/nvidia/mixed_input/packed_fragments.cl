@@ -2,7 +2,7 @@
  * a lane's own. The compiler drops any that go unused.
  *
  * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl;
- *               SCALES_SUMS, where the levels are multiplied, and not the weights; otherwise
+ *               SCALES_ACCUMULATORS, where the levels are multiplied, and not the weights; otherwise
  *               SCALE_PARTS, the values of A_T that a scale takes, or 0 to dequantize in float32, and
  *               NORMALIZES, as in dequantize_weights.cl. */
 
@@ -17,10 +17,10 @@ INLINE uint4 own_plane_words(local const char *plane, int plane_bits, uint row)
     return FRAGMENTS == 2 ? *(local const uint4 *)words : (*(local const uint2 *)words).xyxy;
 }
 
-INLINE uint4 own_words(local const char *buffer, uint row)
+INLINE uint4 own_words(local const char *stage, uint row)
 {
-    return join_planes(own_plane_words(buffer + ROWS_BYTES, LOW_BITS, row),
-                       HIGH_BITS ? own_plane_words(buffer + HIGH_PLANE_AT, HIGH_BITS, row) : 0, row);
+    return join_planes(own_plane_words(stage + ACTIVATIONS_BYTES, LOW_BITS, row),
+                       HIGH_BITS ? own_plane_words(stage + HIGH_PLANE_AT, HIGH_BITS, row) : 0, row);
 }
 
 /* What a lane needs of the weights besides the buffers. */
@@ -40,32 +40,34 @@ INLINE decoder open_decoder(const packed_weights w, int n, int first_column, loc
                      pair_table};
 }
 
-INLINE weight_blocks own_blocks(local const char *buffer, int span, const decoder *d)
+INLINE weight_blocks own_blocks(local const char *stage, int scale_group, const decoder *d)
 {
-    local const char *record = buffer + RECORDS_AT + (own_panel() * SPANS + span) * RECORD_BYTES;
+    local const char *group_scales =
+        stage + GROUP_SCALES_AT + (own_panel() * SCALE_GROUPS + scale_group) * GROUP_SCALES_BYTES;
     const uint four = own_column() / 4;
-    stored_blocks stored = {((local const VECTOR(SCALE_T, 4) *)record)[four]};
-    if (STORES_OFFSETS) stored.offsets = ((local const VECTOR(SCALE_T, 4) *)(record + OFFSETS_AT))[four];
-    if (STORES_ZEROS) stored.zeros = ((local const VECTOR(ZERO_T, 4) *)(record + ZEROS_AT))[four];
+    stored_blocks stored = {((local const VECTOR(SCALE_T, 4) *)group_scales)[four]};
+    if (STORES_OFFSETS)
+        stored.offsets = ((local const VECTOR(SCALE_T, 4) *)(group_scales + OFFSETS_AT))[four];
+    if (STORES_ZEROS) stored.zeros = ((local const VECTOR(ZERO_T, 4) *)(group_scales + ZEROS_AT))[four];
     const weight_blocks blocks = decode_blocks(stored, d->w.layout);
     return (weight_blocks){OWN_COLUMNS(blocks.scales), OWN_COLUMNS(blocks.offsets),
                            OWN_COLUMNS(blocks.zeros)};
 }
 
-/* The first of a lane's terms in the half of a fragment that starts at `term`. */
-INLINE uint own_term(int term)
+/* The first of a lane's terms in the half of a fragment that starts at `k`. */
+INLINE uint own_k(int k)
 {
     const uint lane = get_local_id(0) % 4;
-    return TAKES_RUNS ? term / 32 * 32 + 8 * lane + term % 32 / 4 : term + 2 * lane;
+    return TAKES_VECTORS ? k / 32 * 32 + 8 * lane + k % 32 / 4 : k + 2 * lane;
 }
 
 #if A_IS_CODES
 /* Four terms as bytes, less their zero points. activations.cl puts the rows' codes in the order that this
  * gives. */
-INLINE uint4 decode_half(local const char *buffer, int term, const weight_blocks *blocks, const decoder *d)
+INLINE uint4 decode_half(local const char *stage, int k, const weight_blocks *blocks, const decoder *d)
 {
-    const uint4 words = own_words(buffer, own_term(term) / WORD_TERMS);
-    const uint4 codes = CODE_BITS == 4 ? words >> term % 32 / 4 & 0x0F0F0F0Fu : words;
+    const uint4 words = own_words(stage, own_k(k) / PACK_FACTOR);
+    const uint4 codes = CODE_BITS == 4 ? words >> k % 32 / 4 & 0x0F0F0F0Fu : words;
     return LEVELS == LEVELS_ARE_FLOATS ? codes : (codes + (0x80 - blocks->zeros) * 0x01010101u) ^ 0x80808080u;
 }
 #else
@@ -94,35 +96,35 @@ INLINE uint scale_pair(uint levels, uint scale, uint scale_rest, uint offset, ui
     scale_pair(levels.column, scales.leading.column, scales.rest.column, offsets.leading.column,             \
                offsets.rest.column)
 
-INLINE uint4 decode_half(local const char *buffer, int term, const weight_blocks *blocks, const decoder *d)
+INLINE uint4 decode_half(local const char *stage, int k, const weight_blocks *blocks, const decoder *d)
 {
-    const uint first = own_term(term), pair = (TAKES_RUNS ? term % 32 / 4 : first) % WORD_TERMS / 2;
-    const uint4 words = own_words(buffer, first / WORD_TERMS), shifted = words >> term_shift(2 * pair);
+    const uint first = own_k(k), pair = (TAKES_VECTORS ? k % 32 / 4 : first) % PACK_FACTOR / 2;
+    const uint4 words = own_words(stage, first / PACK_FACTOR), shifted = words >> code_shift(2 * pair);
     const weight_blocks scaled = {blocks->scales * d->column_factors, blocks->offsets * d->column_factors,
                                   blocks->zeros};
-#if !SCALES_SUMS && !SCALE_PARTS
+#if !SCALES_ACCUMULATORS && !SCALE_PARTS
     float8 weights;
-    weights.even = term_weights(shifted, 0, scaled, d->w.book);
-    weights.odd = term_weights(shifted, 1, scaled, d->w.book);
+    weights.even = dequantize_code(shifted, 0, scaled, d->w.book);
+    weights.odd = dequantize_code(shifted, 1, scaled, d->w.book);
     return as_uint4(NARROW(A_T, 8, weights));
 #else
     /* Only a table takes a pair that is not known when this is compiled. */
-    const bool picks_pair = TABLE_COPIES || TAKES_RUNS;
+    const bool picks_pair = TABLE_COPIES || TAKES_VECTORS;
     const uint4 levels = level_pairs(picks_pair ? words : shifted, picks_pair ? pair : 0, blocks->zeros,
                                      d->w.book, d->pair_table);
-    if (SCALES_SUMS) return levels;
+    if (SCALES_ACCUMULATORS) return levels;
     const doubled_floats scales = double_up(scaled.scales), offsets = double_up(scaled.offsets);
     return (uint4)(SCALE_PAIR(x), SCALE_PAIR(y), SCALE_PAIR(z), SCALE_PAIR(w));
 #endif
 }
 #endif
 
-/* The fragments of the 32 bytes of K from `term` on. */
-INLINE void decode_fragments(uint4 fragments[2], local const char *buffer, int term,
-                             const weight_blocks *blocks, const decoder *d)
+/* The fragments of the 32 bytes of K from `k` on. */
+INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const weight_blocks *blocks,
+                             const decoder *d)
 {
-    const uint4 first = decode_half(buffer, term, blocks, d),
-                second = decode_half(buffer, term + FRAGMENT_TERMS / 2, blocks, d);
+    const uint4 first = decode_half(stage, k, blocks, d),
+                second = decode_half(stage, k + FRAGMENT_K / 2, blocks, d);
     fragments[0] = (uint4)(first.lo, second.lo);
     fragments[1] = (uint4)(first.hi, second.hi);
 }

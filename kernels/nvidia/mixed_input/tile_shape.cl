@@ -1,23 +1,23 @@
 /* How the warps of mixed_input.cl share a tile.
  *
  * A *fragment* is a tensor core's first operand: 16 columns of the weights by 32 bytes of K. A lane has two
- * adjacent columns of it. A *span* is SPAN_TERMS terms, which lie in one block and in one buffer.
+ * adjacent columns of it. A *span* is SCALE_GROUP_K terms, which lie in one block and in one buffer.
  *
- * Compile time: TILE_M, TILE_N, TILE_K, SPAN_TERMS, SLICES; FRAGMENTS, of a warp: 1 or 2; USES_WGMMA;
+ * Compile time: TILE_M, TILE_N, TILE_K, SCALE_GROUP_K, K_SLICES; FRAGMENTS, of a warp: 1 or 2; USES_WGMMA;
  *               A_IS_CODES. */
 
 #define PANELS (TILE_N / WEIGHT_PANEL)
 #define PANEL_WARPS (2 / FRAGMENTS)
 #define SLICE_WARPS (PANELS * PANEL_WARPS)
-#define MULTIPLIERS (32 * SLICE_WARPS * SLICES)
-#define FEEDERS 128
-#define FEEDER ((uint)get_local_id(0) % FEEDERS)
-#define SPANS (TILE_K / SPAN_TERMS)
-#define FRAGMENT_TERMS (STEP_TERMS / 4)
+#define CONSUMERS (32 * SLICE_WARPS * K_SLICES)
+#define PRODUCERS 128
+#define PRODUCER ((uint)get_local_id(0) % PRODUCERS)
+#define SCALE_GROUPS (TILE_K / SCALE_GROUP_K)
+#define FRAGMENT_K (STEP_K / 4)
 
 /* Whether a lane takes every fourth run of 8 terms, which are the least work to decode, in place of the terms
  * that the tensor core expects. A's terms must follow suit, which wgmma's floats cannot. */
-#define TAKES_RUNS (A_IS_CODES || (!USES_WGMMA && SPAN_TERMS >= 32))
+#define TAKES_VECTORS (A_IS_CODES || (!USES_WGMMA && SCALE_GROUP_K >= 32))
 
 INLINE uint own_panel(void) { return get_local_id(0) / 32 / PANEL_WARPS % PANELS; }
 
@@ -25,14 +25,14 @@ INLINE uint own_panel(void) { return get_local_id(0) / 32 / PANEL_WARPS % PANELS
 INLINE uint own_column(void) { return get_local_id(0) % (32 * PANEL_WARPS) / 4 * 2 * FRAGMENTS; }
 
 /* A lane's sum i of a fragment is of its column i / 2 % 2, in this row. */
-INLINE uint row_of_sum(int i) { return i / 4 * 8 + get_local_id(0) % 4 * 2 + i % 2; }
+INLINE uint row_of_acc(int i) { return i / 4 * 8 + get_local_id(0) % 4 * 2 + i % 2; }
 
-/* The feeders share out 16-byte chunks. */
-#define TURNS(chunks) (((chunks) + FEEDERS - 1) / FEEDERS)
-#define FOR_OWN_CHUNKS(turn, chunk, chunks)                                                                  \
+/* The producers share out 16-byte chunks. */
+#define PASSES(chunks) (((chunks) + PRODUCERS - 1) / PRODUCERS)
+#define FOR_OWN_CHUNKS(pass, chunk, chunks)                                                                  \
     UNROLLED                                                                                                 \
-    for (uint turn = 0, chunk = FEEDER; turn < TURNS(chunks); turn++, chunk += FEEDERS)                      \
-        if ((chunks) % FEEDERS == 0 || chunk < (chunks))
+    for (uint pass = 0, chunk = PRODUCER; pass < PASSES(chunks); pass++, chunk += PRODUCERS)                 \
+        if ((chunks) % PRODUCERS == 0 || chunk < (chunks))
 
 /* `is_inside` is known when this is compiled. It says that the buffer lies wholly within K and N. */
 INLINE void copy_chunk(uint to, global const char *from, bool is_inside, int bytes_left)

@@ -4,27 +4,28 @@
  * Compile time: those of activation_producer.cl, with wgmma.
  * Edges:        strips clamp to the last. */
 
-#define STRIPS (TILE_N / STRIP_LINES)
+#define STRIPS (TILE_N / STRIP_COLUMNS)
 /* A copy takes a while to issue, so each strip has its own warp. */
-#define WEIGHT_FEEDERS STRIPS
+#define WEIGHT_PRODUCERS STRIPS
 
-STATIC_ASSERT(ROWS_BYTES + STRIPS * BLOCK_BYTES <= BUFFER_BYTES && TILE_K == STEP_TERMS,
+STATIC_ASSERT(ACTIVATIONS_BYTES + STRIPS * BLOCK_BYTES <= STAGE_BYTES && TILE_K == STEP_K,
               a_buffer_holds_its_terms);
 
-typedef global const char *weight_feed;
+typedef global const char *weight_producer;
 
-INLINE weight_feed open_weight_feed(global const char *weights, const matmul_params p, int column)
+INLINE weight_producer open_weight_producer(global const char *weights, const matmul_params p, int column)
 {
-    return weights + min(column / STRIP_LINES + (int)FEEDER / 32, (p.n - 1) / STRIP_LINES) * p.b.strip_stride;
+    return weights +
+           min(column / STRIP_COLUMNS + (int)PRODUCER / 32, (p.n - 1) / STRIP_COLUMNS) * p.b.strip_stride;
 }
 
-INLINE void feed_weights(uint to, uint barrier, const weight_feed *strip, const matmul_params p, uint k,
-                         bool is_inside)
+INLINE void produce_weights(uint to, uint barrier, const weight_producer *strip, const matmul_params p,
+                            uint k, bool is_inside)
 {
-    if (FEEDER % 32 != 0 || FEEDER / 32 >= STRIPS) return;
+    if (PRODUCER % 32 != 0 || PRODUCER / 32 >= STRIPS) return;
     barrier_expect(barrier, BLOCK_BYTES);
-    copy_bulk_streaming(to + ROWS_BYTES + FEEDER / 32 * BLOCK_BYTES, *strip + (ulong)k * STRIP_LINES,
-                        BLOCK_BYTES, barrier);
+    tma_load_bulk_streaming(to + ACTIVATIONS_BYTES + PRODUCER / 32 * BLOCK_BYTES,
+                            *strip + (ulong)k * STRIP_COLUMNS, BLOCK_BYTES, barrier);
 }
 
 /* The line of the tile whose address this lane gives for its first fragment. */
@@ -36,24 +37,24 @@ INLINE decoder open_decoder(void)
     const uint lane = get_local_id(0) % 32, half_panel = get_local_id(0) / 32 % PANEL_WARPS;
     const uint column =
         own_panel() * WEIGHT_PANEL + 16 * half_panel + lane % 8 * 2 * FRAGMENTS + lane / 8 % 2;
-    return traded_line(column);
+    return permuted_column(column);
 }
 
 typedef struct {
     float4 scales;
 } weight_blocks;
 
-INLINE weight_blocks own_blocks(local const char *buffer, int span, const decoder *d)
+INLINE weight_blocks own_blocks(local const char *stage, int scale_group, const decoder *d)
 {
     return (weight_blocks){(float4)1};
 }
 
-INLINE void decode_fragments(uint4 fragments[2], local const char *buffer, int term,
-                             const weight_blocks *blocks, const decoder *line)
+INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const weight_blocks *blocks,
+                             const decoder *tile_row)
 {
     /* The second fragment's columns are two further on, which puts them eight lines further. */
     UNROLLED
     for (int f = 0; f < FRAGMENTS; f++)
-        fragments[f] = load_matrices(LOCAL_ADDRESS(buffer) + ROWS_BYTES +
-                                     swizzled(*line + 8 * f, term / 16 + get_local_id(0) % 32 / 16));
+        fragments[f] = load_matrices(LOCAL_ADDRESS(stage) + ACTIVATIONS_BYTES +
+                                     swizzled(*tile_row + 8 * f, k / 16 + get_local_id(0) % 32 / 16));
 }

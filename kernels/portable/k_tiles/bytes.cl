@@ -5,8 +5,8 @@
  * Edges:        a slice that is partial, strided or misaligned is fetched a byte at a time, as zeros past K.
  */
 
-#define SLICE_TERMS (4 * SLICE_WORDS)
-#define SLICE_HEIGHT SLICE_WORDS
+#define TILE_K (4 * TILE_K_WORDS)
+#define K_TILE_HEIGHT TILE_K_WORDS
 #define A_OFFSET(k) (k)
 
 #define A_IS_SIGNED ((A_T)-1 < 0)
@@ -18,27 +18,26 @@
 typedef struct {
     global const uchar *next;
     uint4 pieces;
-} byte_run;
+} byte_vec;
 
 typedef struct {
-    long line_stride, depth_stride;
-    int lines_left;
-    bool has_pieces, has_runs; /* that are whole and aligned */
+    long mn_stride, k_stride;
+    int mn_left;
+    bool has_pieces, has_vectors; /* that are whole and aligned */
 } byte_walk;
 
-INLINE byte_walk open_runs(byte_run *runs, global const uchar *corner, const matrix_layout layout,
-                           int lines_left, int lines, bool along_k)
+INLINE byte_walk open_vectors(byte_vec *vecs, global const uchar *corner, const matrix_layout layout,
+                              int mn_left, int size_mn, bool along_k)
 {
     UNROLLED
-    for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {
-        const int2 at = place_run(i, lines, along_k);
-        runs[i].next =
-            corner + min(at.x, lines_left - 1) * layout.line_stride + 4 * at.y * layout.depth_stride;
+    for (int i = 0; i < VECTORS_PER_ITEM(size_mn); i++) {
+        const int2 at = place_vector(i, size_mn, along_k);
+        vecs[i].next = corner + min(at.x, mn_left - 1) * layout.mn_stride + 4 * at.y * layout.k_stride;
     }
-    const size_t starts = (size_t)corner | (along_k ? layout.line_stride : layout.depth_stride);
-    const bool is_dense = along_k ? layout.depth_stride == 1 : layout.line_stride == 1 && lines_left >= lines;
-    const byte_walk walk = {layout.line_stride, layout.depth_stride, lines_left,
-                            is_dense && IS_ALIGNED(starts, 4), is_dense && along_k && IS_ALIGNED(starts, 16)};
+    const size_t starts = (size_t)corner | (along_k ? layout.mn_stride : layout.k_stride);
+    const bool is_dense = along_k ? layout.k_stride == 1 : layout.mn_stride == 1 && mn_left >= size_mn;
+    const byte_walk walk = {layout.mn_stride, layout.k_stride, mn_left, is_dense && IS_ALIGNED(starts, 4),
+                            is_dense && along_k && IS_ALIGNED(starts, 16)};
     return walk;
 }
 
@@ -52,35 +51,35 @@ INLINE uint4 read_pieces(global const uchar *first, long stride)
 
 /* The last line and term that exist count from the run's first. Addresses are clamped to them, since a branch
  * for each byte takes some compilers many seconds. */
-INLINE uint4 gather_pieces(global const uchar *first, const byte_walk walk, int last_line, int last_term,
+INLINE uint4 gather_pieces(global const uchar *first, const byte_walk walk, int last_mn, int last_k,
                            bool along_k)
 {
     uint pieces[4] = {0};
     UNROLLED
     for (int byte = 0; byte < 16; byte++) {
-        const int line = along_k ? 0 : min(byte % 4, last_line), term = along_k ? byte : byte / 4;
-        const uint value = first[line * walk.line_stride + min(term, last_term) * walk.depth_stride];
-        pieces[byte / 4] |= (value & -(term <= last_term)) << byte % 4 * 8;
+        const int mn = along_k ? 0 : min(byte % 4, last_mn), k = along_k ? byte : byte / 4;
+        const uint value = first[mn * walk.mn_stride + min(k, last_k) * walk.k_stride];
+        pieces[byte / 4] |= (value & -(k <= last_k)) << byte % 4 * 8;
     }
     return vload4(0, pieces);
 }
 
-INLINE void fetch_runs(byte_run *runs, const byte_walk walk, int terms_left, int lines, bool along_k)
+INLINE void fetch_vectors(byte_vec *vecs, const byte_walk walk, int k_left, int size_mn, bool along_k)
 {
     UNROLLED
-    for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {
-        global const uchar *first = runs[i].next;
-        const int2 at = place_run(i, lines, along_k);
+    for (int i = 0; i < VECTORS_PER_ITEM(size_mn); i++) {
+        global const uchar *first = vecs[i].next;
+        const int2 at = place_vector(i, size_mn, along_k);
         uint4 pieces = 0;
-        if (along_k && walk.has_runs && terms_left >= SLICE_TERMS)
+        if (along_k && walk.has_vectors && k_left >= TILE_K)
             pieces = READ_ALIGNED(uint, 4, (global const uint *)first);
-        else if (walk.has_pieces && terms_left >= SLICE_TERMS)
-            pieces = read_pieces(first, along_k ? 4 : walk.depth_stride);
-        else if (terms_left > 0)
-            pieces = gather_pieces(first, walk, max(walk.lines_left - 1 - at.x, 0), terms_left - 1 - 4 * at.y,
-                                   along_k);
-        runs[i].pieces = pieces;
-        runs[i].next = first + SLICE_TERMS * walk.depth_stride;
+        else if (walk.has_pieces && k_left >= TILE_K)
+            pieces = read_pieces(first, along_k ? 4 : walk.k_stride);
+        else if (k_left > 0)
+            pieces =
+                gather_pieces(first, walk, max(walk.mn_left - 1 - at.x, 0), k_left - 1 - 4 * at.y, along_k);
+        vecs[i].pieces = pieces;
+        vecs[i].next = first + TILE_K * walk.k_stride;
     }
 }
 
@@ -94,94 +93,95 @@ INLINE uint4 transpose_bytes(uint4 words)
     return (uint4)(even.x, odd.x, even.y, odd.y);
 }
 
-INLINE void store_runs(local sum4 *slice, const byte_run *runs, uint flipped_bits, int lines, bool along_k)
+INLINE void store_vectors(local acc4 *k_tile, const byte_vec *vecs, uint flipped_bits, int size_mn,
+                          bool along_k)
 {
     UNROLLED
-    for (int i = 0; i < RUNS_PER_ITEM(lines); i++) {
-        const uint4 quads = along_k ? runs[i].pieces : transpose_bytes(runs[i].pieces);
-        store_run(slice, i, lines, along_k, quads ^ flipped_bits);
+    for (int i = 0; i < VECTORS_PER_ITEM(size_mn); i++) {
+        const uint4 bytes4 = along_k ? vecs[i].pieces : transpose_bytes(vecs[i].pieces);
+        store_vector(k_tile, i, size_mn, along_k, bytes4 ^ flipped_bits);
     }
 }
 
-#define DEFINE_CURSOR(name, type, lines, along_k)                                                            \
+#define DEFINE_CURSOR(name, type, size_mn, along_k)                                                          \
     typedef struct {                                                                                         \
-        byte_run runs[RUNS_PER_ITEM(lines)];                                                                 \
+        byte_vec vecs[VECTORS_PER_ITEM(size_mn)];                                                            \
         byte_walk walk;                                                                                      \
     } name##_cursor;                                                                                         \
-    INLINE name##_cursor name##_open(global const type *corner, const matrix_layout layout, int lines_left)  \
+    INLINE name##_cursor name##_open(global const type *corner, const matrix_layout layout, int mn_left)     \
     {                                                                                                        \
         name##_cursor cursor;                                                                                \
         cursor.walk =                                                                                        \
-            open_runs(cursor.runs, (global const uchar *)corner, layout, lines_left, lines, along_k);        \
+            open_vectors(cursor.vecs, (global const uchar *)corner, layout, mn_left, size_mn, along_k);      \
         return cursor;                                                                                       \
     }                                                                                                        \
-    INLINE void name##_fetch(name##_cursor *cursor, int terms_left)                                          \
+    INLINE void name##_fetch(name##_cursor *cursor, int k_left)                                              \
     {                                                                                                        \
-        fetch_runs(cursor->runs, cursor->walk, terms_left, lines, along_k);                                  \
+        fetch_vectors(cursor->vecs, cursor->walk, k_left, size_mn, along_k);                                 \
     }
 DEFINE_CURSOR(b, B_T, TILE_N, B_ALONG_K)
 
-#if READS_PATCHES
+#if READS_IM2COL
 typedef struct {
-    patch_cursor patches;
-    byte_run runs[RUNS_PER_ITEM(TILE_M)];
+    im2col_cursor im2col;
+    byte_vec vecs[VECTORS_PER_ITEM(TILE_M)];
 } a_cursor;
 
-INLINE void a_fetch(a_cursor *a, int terms_left)
+INLINE void a_fetch(a_cursor *a, int k_left)
 {
-    const patch_reader *x = &a->patches.reader;
+    const im2col_view *x = &a->im2col.view;
     UNROLLED
-    for (int i = 0; i < RUNS_PER_ITEM(TILE_M); i++) {
-        const int first = 4 * place_run(i, TILE_M, true).y;
-        if (patches_have_aligned_runs(x, 16) && terms_left - first >= 16) {
-            const patch_corner corner = a->patches.corners[i];
-            const patch_term term = x->terms[a->patches.k + first];
-            a->runs[i].pieces =
-                patches_hold(x, corner, term)
-                    ? READ_ALIGNED(uint, 4, (global const uint *)patches_address(x, corner, term))
-                    : (uint4)((uchar)patches_padding(x) * EACH_BYTE);
+    for (int i = 0; i < VECTORS_PER_ITEM(TILE_M); i++) {
+        const int first = 4 * place_vector(i, TILE_M, true).y;
+        if (im2col_is_aligned(x, 16) && k_left - first >= 16) {
+            const window_corner corner = a->im2col.corners[i];
+            const im2col_delta delta = x->deltas[a->im2col.k + first];
+            a->vecs[i].pieces =
+                im2col_is_inside(x, corner, delta)
+                    ? READ_ALIGNED(uint, 4, (global const uint *)im2col_address(x, corner, delta))
+                    : (uint4)((uchar)im2col_padding(x) * EACH_BYTE);
             continue;
         }
         uint pieces[4];
         UNROLLED
         for (int j = 0; j < 4; j++)
-            pieces[j] = as_uint(read_four_terms(&a->patches, i, first + 4 * j, terms_left));
-        a->runs[i].pieces = vload4(0, pieces);
+            pieces[j] = as_uint(read_four_elements(&a->im2col, i, first + 4 * j, k_left));
+        a->vecs[i].pieces = vload4(0, pieces);
     }
-    a->patches.k += SLICE_TERMS;
+    a->im2col.k += TILE_K;
 }
 #else
 DEFINE_CURSOR(a, A_T, TILE_M, A_ALONG_K)
 #endif
 
-INLINE void a_store(const a_cursor *a, local sum4 *slice)
+INLINE void a_store(const a_cursor *a, local acc4 *k_tile)
 {
-    store_runs(slice, a->runs, 0, TILE_M, A_ALONG_K);
+    store_vectors(k_tile, a->vecs, 0, TILE_M, A_ALONG_K);
 }
 
-INLINE void b_store(const b_cursor *b, local sum4 *slice)
+INLINE void b_store(const b_cursor *b, local acc4 *k_tile)
 {
-    store_runs(slice, b->runs, FLIPS_B ? 0x80 * EACH_BYTE : 0, TILE_N, B_ALONG_K);
+    store_vectors(k_tile, b->vecs, FLIPS_B ? 0x80 * EACH_BYTE : 0, TILE_N, B_ALONG_K);
 }
 
-INLINE void multiply_slices(tile_sums *own, local const sum4 *a, local const sum4 *b)
+INLINE void multiply_k_tiles(accumulators *own, local const acc4 *a, local const acc4 *b)
 {
     UNROLLED_DOTS
-    for (int k = 0; k < SLICE_WORDS; k++) {
+    for (int k = 0; k < TILE_K_WORDS; k++) {
         UNROLLED
         for (int i = 0; i < SQUARES_M * 4; i++) {
-            const uint quad = row_word(a, k, i);
+            const uint bytes4 = row_word(a, k, i);
             if (ROW_SUMS_FUSED || FLIPS_B)
-                own->rows[i] = add_dot4(own->rows[i], quad, A_IS_SIGNED, EACH_BYTE, A_IS_SIGNED);
+                own->rows[i] = add_dot4(own->rows[i], bytes4, A_IS_SIGNED, EACH_BYTE, A_IS_SIGNED);
             UNROLLED
             for (int j = 0; j < SQUARES_N; j++)
-                own->sums[i][j] = add_dots4(own->sums[i][j], quad, A_IS_SIGNED, column_words(b, k, j),
-                                            B_IS_SIGNED != FLIPS_B);
+                own->acc[i][j] = add_dots4(own->acc[i][j], bytes4, A_IS_SIGNED, column_words(b, k, j),
+                                           B_IS_SIGNED != FLIPS_B);
         }
     }
 }
 
-INLINE sum4 finished_sums(const tile_sums *own, int i, int j)
+INLINE acc4 finished_acc(const accumulators *own, int i, int j)
 {
-    return own->sums[i][j] + (!FLIPS_B ? 0 : B_IS_SIGNED ? -128 : 128) * own->rows[i];
+    return own->acc[i][j] + (!FLIPS_B ? 0 : B_IS_SIGNED ? -128 : 128) * own->rows[i];
 }

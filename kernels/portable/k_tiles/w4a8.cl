@@ -1,15 +1,15 @@
-/* Slices of one dot_step of each row, and of the codes of integer weights. After its quads, a slice has a
- * word for each number that add_step_product() needs of a line.
+/* Slices of one q8_block of each row, and of the codes of integer weights. After its quads, a slice has a
+ * word for each number that add_q8_block_product() needs of a line.
  *
  * Compile time: those of q8_block_products.cl and column_cursor.cl.
  * Edges:        rows clamp to m - 1, and their steps are padded with zeros. */
 
-#define SLICE_TERMS STEP_TERMS
-#define SLICE_HEIGHT (STEP_QUADS + 2 + ADDS_OFFSETS)
-#define A_OFFSET(k) ((k) / STEP_TERMS * 2 * STEP_PAIRS)
+#define TILE_K STEP_K
+#define K_TILE_HEIGHT (STEP_DOT4S + 2 + ADDS_OFFSETS)
+#define A_OFFSET(k) ((k) / STEP_K * 2 * STEP_PAIRS)
 #define PAIRS_PER_ITEM ((TILE_M * STEP_PAIRS + GROUP_SIZE - 1) / GROUP_SIZE)
 
-enum { SCALE_WORD = STEP_QUADS, SUM_WORD, ZERO_WORD = SUM_WORD, OFFSET_WORD };
+enum { SCALE_WORD = STEP_DOT4S, SUM_WORD, ZERO_WORD = SUM_WORD, OFFSET_WORD };
 
 typedef struct {
     global const float *next[PAIRS_PER_ITEM];
@@ -28,13 +28,13 @@ INLINE a_cursor a_open(global const float *corner, const matrix_layout layout, i
     a_cursor a;
     UNROLLED
     for (int i = 0; i < PAIRS_PER_ITEM; i++)
-        a.next[i] = corner + min(place_pair(i).x, rows_left - 1) * layout.line_stride + place_pair(i).y;
+        a.next[i] = corner + min(place_pair(i).x, rows_left - 1) * layout.mn_stride + place_pair(i).y;
     return a;
 }
 
-INLINE void a_fetch(a_cursor *a, int terms_left)
+INLINE void a_fetch(a_cursor *a, int k_left)
 {
-    if (terms_left <= 0) return;
+    if (k_left <= 0) return;
     UNROLLED
     for (int i = 0; i < PAIRS_PER_ITEM; i++) {
         a->pairs[i] = READ_ALIGNED(float, 2, a->next[i]);
@@ -42,37 +42,37 @@ INLINE void a_fetch(a_cursor *a, int terms_left)
     }
 }
 
-INLINE void a_store(const a_cursor *a, local sum4 *slice)
+INLINE void a_store(const a_cursor *a, local acc4 *k_tile)
 {
     UNROLLED
     for (int i = 0; i < PAIRS_PER_ITEM; i++) {
-        local float *first = word_in(slice, TILE_M, place_pair(i).x, place_pair(i).y);
+        local float *first = word_in(k_tile, TILE_M, place_pair(i).x, place_pair(i).y);
         first[0] = a->pairs[i].x;
         first[4 * PITCH(TILE_M)] = a->pairs[i].y;
     }
 }
 
-INLINE void b_store(const column_cursor *b, local sum4 *slice)
+INLINE void b_store(const column_cursor *b, local acc4 *k_tile)
 {
     UNROLLED
-    for (int i = 0; i < COLUMN_TERMS / 4; i++)
-        *word_in(slice, TILE_N, OWN_LINE, OWN_FIRST_TERM / 4 + i) =
-            as_float(signed_quads(fetched_word(b, i / WORD_QUADS), i % WORD_QUADS));
-    if (OWN_FIRST_TERM > 0) return;
+    for (int i = 0; i < COLUMN_K / 4; i++)
+        *word_in(k_tile, TILE_N, OWN_COLUMN, OWN_FIRST_K / 4 + i) =
+            as_float(signed_bytes4(fetched_word(b, i / WORD_DOT4S), i % WORD_DOT4S));
+    if (OWN_FIRST_K > 0) return;
     const weight_blocks block = fetched_block(b, 0);
-    *word_in(slice, TILE_N, OWN_LINE, SCALE_WORD) = block.scales;
-    *word_in(slice, TILE_N, OWN_LINE, ZERO_WORD) = signed_zeros(block);
-    if (ADDS_OFFSETS) *word_in(slice, TILE_N, OWN_LINE, OFFSET_WORD) = block.offsets;
+    *word_in(k_tile, TILE_N, OWN_COLUMN, SCALE_WORD) = block.scales;
+    *word_in(k_tile, TILE_N, OWN_COLUMN, ZERO_WORD) = signed_zeros(block);
+    if (ADDS_OFFSETS) *word_in(k_tile, TILE_N, OWN_COLUMN, OFFSET_WORD) = block.offsets;
 }
 
-INLINE void multiply_slices(tile_sums *own, local const sum4 *a, local const sum4 *b)
+INLINE void multiply_k_tiles(accumulators *own, local const acc4 *a, local const acc4 *b)
 {
     uint4 dots[SQUARES_M * 4][SQUARES_N];
     UNROLLED
     for (int i = 0; i < SQUARES_M * 4 * SQUARES_N; i++)
         dots[i / SQUARES_N][i % SQUARES_N] = as_uint(DOTS_ORIGIN);
     UNROLLED_DOTS
-    for (int k = 0; k < STEP_QUADS; k++) {
+    for (int k = 0; k < STEP_DOT4S; k++) {
         UNROLLED
         for (int i = 0; i < SQUARES_M * 4; i++) {
             UNROLLED
@@ -86,10 +86,10 @@ INLINE void multiply_slices(tile_sums *own, local const sum4 *a, local const sum
         const float4 offsets = ADDS_OFFSETS ? column_words(b, OFFSET_WORD, j) : (float4)0;
         UNROLLED
         for (int i = 0; i < SQUARES_M * 4; i++)
-            own->sums[i][j] = add_step_product(own->sums[i][j], dots[i][j], row_word(a, SCALE_WORD, i),
-                                               row_word(a, SUM_WORD, i), column_words(b, ZERO_WORD, j),
-                                               column_words(b, SCALE_WORD, j), offsets);
+            own->acc[i][j] = add_q8_block_product(own->acc[i][j], dots[i][j], row_word(a, SCALE_WORD, i),
+                                                  row_word(a, SUM_WORD, i), column_words(b, ZERO_WORD, j),
+                                                  column_words(b, SCALE_WORD, j), offsets);
     }
 }
 
-INLINE sum4 finished_sums(const tile_sums *own, int i, int j) { return own->sums[i][j]; }
+INLINE acc4 finished_acc(const accumulators *own, int i, int j) { return own->acc[i][j]; }

@@ -4,48 +4,48 @@
  * Compile time: SRC_T, DST_T, REAL_T, and those of codec.cl, activation_codes.cl, and q8_block.cl or
  * activation_tiles.cl; GATHERS, unless each piece is whole, aligned and taken as it is; QUANTIZES, with a
  * scale for each block, which is NaN if the block is not finite; IS_SYMMETRIC, where those scales are made
- * from the rows, and levels are rounded to even; ROWS_FORM, what it writes. Floats are those that any codes
- * stand for; NORMALIZES those floats into float16's range, and writes the row's scale. */
+ * from the rows, and levels are rounded to even; ACTIVATIONS_LAYOUT, what it writes. Floats are those that
+ * any codes stand for; NORMALIZES those floats into float16's range, and writes the row's scale. */
 
-#define PIECE_TERMS 32
+#define PIECE_K 32
 #if GATHERS
-#define FOR_EACH_RUN(run)                                                                                    \
+#define FOR_EACH_VECTOR(vec)                                                                                 \
     NOT_UNROLLED                                                                                             \
-    for (int run = 0; run < PIECE_TERMS; run += 8)
+    for (int vec = 0; vec < PIECE_K; vec += 8)
 #else
-#define FOR_EACH_RUN(run)                                                                                    \
+#define FOR_EACH_VECTOR(vec)                                                                                 \
     UNROLLED                                                                                                 \
-    for (int run = 0; run < PIECE_TERMS; run += 8)
+    for (int vec = 0; vec < PIECE_K; vec += 8)
 #endif
 
-typedef VECTOR(REAL_T, 8) real_run;
+typedef VECTOR(REAL_T, 8) real_vec;
 
 DEFINE_GATHER(gather_src, SRC_T, 8)
 DEFINE_GATHER(gather_divisors, float, 8)
 DEFINE_SCATTER(scatter_dst, DST_T, 8)
 
 typedef struct {
-    global const SRC_T *terms;
+    global const SRC_T *elements;
     long stride;
     global const int *order;
     global const float *divisors; /* in that order already */
 } input_row;
 
 /* The `count` terms from k on, then zeros. */
-INLINE real_run read_terms(const input_row row, const rows_params p, int k, int count)
+INLINE real_vec read_elements(const input_row row, const activations_params p, int k, int count)
 {
-    if (!GATHERS) return WIDEN(SRC_T, REAL_T, 8, READ_ALIGNED(SRC_T, 8, row.terms + k));
+    if (!GATHERS) return WIDEN(SRC_T, REAL_T, 8, READ_ALIGNED(SRC_T, 8, row.elements + k));
     VECTOR(SRC_T, 8) stored;
     if (p.order_at < 0) {
-        stored = gather_src(row.terms + k * row.stride, row.stride, count);
+        stored = gather_src(row.elements + k * row.stride, row.stride, count);
     } else {
         SRC_T items[8];
         UNROLLED
         for (int i = 0; i < 8; i++)
-            items[i] = i < count ? row.terms[row.order[k + i] * row.stride] : (SRC_T)0;
+            items[i] = i < count ? row.elements[row.order[k + i] * row.stride] : (SRC_T)0;
         stored = vload8(0, items);
     }
-    const real_run x = WIDEN(SRC_T, REAL_T, 8, stored);
+    const real_vec x = WIDEN(SRC_T, REAL_T, 8, stored);
     if (p.divisors_at < 0) return x;
     const float8 given = gather_divisors(row.divisors + k, 1, count),
                  divisors = given == 0.0f ? (float8)1 : given;
@@ -53,25 +53,25 @@ INLINE real_run read_terms(const input_row row, const rows_params p, int k, int 
                                            : x / CONVERT(REAL_T, 8)(divisors);
 }
 
-/* A work-group's share of a row, as *pieces* of up to PIECE_TERMS that lie in one block. */
+/* A work-group's share of a row, as *pieces* of up to PIECE_K that lie in one block. */
 typedef struct {
     int first_block, blocks, block_pieces;
-} row_share;
+} row_segment;
 
 #define FOR_EACH_PIECE(index)                                                                                \
     NOT_UNROLLED                                                                                             \
-    for (int index = get_local_id(0); index < share.blocks * share.block_pieces; index += GROUP_SIZE)
+    for (int index = get_local_id(0); index < segment.blocks * segment.block_pieces; index += GROUP_SIZE)
 
 typedef struct {
     int block;    /* within the share */
     int k, to_go; /* its first term, and the terms from there to the end of the block or the row */
 } row_piece;
 
-INLINE row_piece place_piece(const row_share share, const rows_params p, uint index)
+INLINE row_piece place_piece(const row_segment segment, const activations_params p, uint index)
 {
-    const int block = p.blocks == 1 ? 0 : index / share.block_pieces,
-              within = PIECE_TERMS * (index - block * share.block_pieces);
-    const int first = (share.first_block + block) * p.block;
+    const int block = p.blocks == 1 ? 0 : index / segment.block_pieces,
+              within = PIECE_K * (index - block * segment.block_pieces);
+    const int first = (segment.first_block + block) * p.block;
     const row_piece piece = {block, first + within, min(p.block, p.k - first) - within};
     return piece;
 }
@@ -95,102 +95,103 @@ INLINE void raise_to(local uint *largest, uint bits, uint together)
 }
 
 /* The largest magnitude of each block and, after them, of all. */
-INLINE void find_largest(local uint *largest, const input_row row, const row_share share, const rows_params p)
+INLINE void find_largest(local uint *largest, const input_row row, const row_segment segment,
+                         const activations_params p)
 {
     NOT_UNROLLED
-    for (int i = get_local_id(0); i <= share.blocks; i += GROUP_SIZE) largest[i] = 0;
+    for (int i = get_local_id(0); i <= segment.blocks; i += GROUP_SIZE) largest[i] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     uint own = 0;
     FOR_EACH_PIECE (index) {
-        const row_piece piece = place_piece(share, p, index);
+        const row_piece piece = place_piece(segment, p, index);
         uint bits = 0;
         if (piece.to_go > 0) {
-            FOR_EACH_RUN (run)
-                bits = max(bits, largest_magnitude(
-                                     convert_float8(read_terms(row, p, piece.k + run, piece.to_go - run))));
+            FOR_EACH_VECTOR (vec)
+                bits = max(bits, largest_magnitude(convert_float8(
+                                     read_elements(row, p, piece.k + vec, piece.to_go - vec))));
         }
-        if (p.blocks > 1) raise_to(largest + piece.block, bits, share.block_pieces & -share.block_pieces);
+        if (p.blocks > 1) raise_to(largest + piece.block, bits, segment.block_pieces & -segment.block_pieces);
         own = max(own, bits);
     }
-    if (NORMALIZES || p.blocks == 1) raise_to(largest + share.blocks, own, GROUP_SIZE);
+    if (NORMALIZES || p.blocks == 1) raise_to(largest + segment.blocks, own, GROUP_SIZE);
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-INLINE float block_scale(uint largest, const rows_params p)
+INLINE float block_scale(uint largest, const activations_params p)
 {
     return p.largest_level == 0 && largest < 0x7F800000u ? p.codec.scale
                                                          : scale_for(largest, p.largest_level);
 }
 
-#if ROWS_FORM == ROWS_OF_CODE_TILES
-INLINE void write_to_tile(global char *tiles, const rows_params p, uint index, uint k, const uchar8 codes[4],
-                          float scale)
+#if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES
+INLINE void write_to_tile(global char *tiles, const activations_params p, uint index, uint k,
+                          const uchar8 codes[4], float scale)
 {
     const uint row = index % p.matrix_rows, tiles_m = (p.matrix_rows + TILE_M - 1) / TILE_M;
     const ulong tile_row = (ulong)(index / p.matrix_rows) * tiles_m + row / TILE_M;
-    write_code_piece(tiles + code_tile_offset(tile_row, k, p.k), row % TILE_M, k, codes, scale);
+    write_code_piece(tiles + activation_tile_offset(tile_row, k, p.k), row % TILE_M, k, codes, scale);
 }
 #endif
 
-KERNEL prepare_rows(QUANT_ARGUMENTS, const rows_params p)
+KERNEL prepare_activations(QUANT_ARGUMENTS, const activations_params p)
 {
     local uint largest[ROW_BLOCKS + 1];
     /* The usual cases are spared their divisions. */
-    const uint group = GROUP_INDEX, shares = (p.blocks + ROW_BLOCKS - 1) / ROW_BLOCKS;
-    const uint index = shares == 1 ? group : group / shares, batch = index < p.m ? 0 : index / p.m;
-    const int first_block = (group - index * shares) * ROW_BLOCKS;
-    const row_share share = {first_block, min(p.blocks - first_block, ROW_BLOCKS),
-                             (p.block + PIECE_TERMS - 1) / PIECE_TERMS};
+    const uint group = GROUP_INDEX, segments = (p.blocks + ROW_BLOCKS - 1) / ROW_BLOCKS;
+    const uint index = segments == 1 ? group : group / segments, batch = index < p.m ? 0 : index / p.m;
+    const int first_block = (group - index * segments) * ROW_BLOCKS;
+    const row_segment segment = {first_block, min(p.blocks - first_block, ROW_BLOCKS),
+                                 (p.block + PIECE_K - 1) / PIECE_K};
     const batch_offsets offsets = locate_batch(p.batch, CONSTANTS(char, 0), batch);
     const input_row row = {SRC(SRC_T) + offsets.of[QUANT_SRC] + (index - batch * p.m) * p.row_stride,
-                           p.term_stride, CONSTANTS(int, p.order_at), CONSTANTS(float, p.divisors_at)};
+                           p.k_stride, CONSTANTS(int, p.order_at), CONSTANTS(float, p.divisors_at)};
     global const codebook *book = CONSTANTS(codebook, p.codec.codebook_at);
 #if QUANTIZES || NORMALIZES
-    find_largest(largest, row, share, p);
+    find_largest(largest, row, segment, p);
 #endif
-    const float row_scale = NORMALIZES ? half_range_scale(as_float(largest[share.blocks])) : 1;
+    const float row_scale = NORMALIZES ? half_range_scale(as_float(largest[segment.blocks])) : 1;
     if (NORMALIZES && get_local_id(0) == 0) SCALES(float)[index] = row_scale;
 
     FOR_EACH_PIECE (piece_index) {
-        const row_piece piece = place_piece(share, p, piece_index);
+        const row_piece piece = place_piece(segment, p, piece_index);
         if (piece.to_go <= 0) break;
         global DST_T *dst = DST(DST_T) + (long)index * p.k + piece.k;
         const float scale = QUANTIZES ? block_scale(largest[p.blocks > 1 ? piece.block : 1], p) : 1;
-        const run_parameters with = {(float8)scale, (float8)p.codec.zero_point, (float8)p.codec.offset};
+        const vector_qparams with = {(float8)scale, (float8)p.codec.zero_point, (float8)p.codec.offset};
         const divisor by = divisor_of(scale);
-        uchar8 codes[PIECE_TERMS / 8];
-        FOR_EACH_RUN (run) {
-            const int count = GATHERS ? piece.to_go - run : 8;
-            real_run x = read_terms(row, p, piece.k + run, count);
+        uchar8 codes[PIECE_K / 8];
+        FOR_EACH_VECTOR (vec) {
+            const int count = GATHERS ? piece.to_go - vec : 8;
+            real_vec x = read_elements(row, p, piece.k + vec, count);
 #if QUANTIZES
 #if IS_SYMMETRIC && CODES_ARE_FLOATS
-            const value_run values = codes[run / 8] = row_codes(x, by);
+            const value_vec values = codes[vec / 8] = activation_codes(x, by);
 #elif IS_SYMMETRIC
-            const value_run values = as_char8(codes[run / 8] = row_codes(x, by));
+            const value_vec values = as_char8(codes[vec / 8] = activation_codes(x, by));
 #else
-            const value_run values = encode(x, with, p.codec, book);
+            const value_vec values = encode(x, with, p.codec, book);
 #endif
             x = decode(values, with, book);
 #endif
-#if ROWS_FORM == ROWS_OF_DOT_STEPS
-            global dot_step *steps = DST(dot_step) + (long)index * ((p.k + STEP_TERMS - 1) / STEP_TERMS);
-            if (count > 0) add_to_step(steps, piece.k + run, values, scale);
-#elif ROWS_FORM == ROWS_OF_CODES
-            scatter_dst(values, dst + run, count);
-#elif ROWS_FORM == ROWS_OF_FLOATS
-            scatter_dst(NARROW(DST_T, 8, x * as_float(RECIPROCAL_BITS - as_uint(row_scale))), dst + run,
+#if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_Q8_BLOCKS
+            global q8_block *steps = DST(q8_block) + (long)index * ((p.k + STEP_K - 1) / STEP_K);
+            if (count > 0) add_to_q8_block(steps, piece.k + vec, values, scale);
+#elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_CODES
+            scatter_dst(values, dst + vec, count);
+#elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_FLOATS
+            scatter_dst(NARROW(DST_T, 8, x * as_float(RECIPROCAL_BITS - as_uint(row_scale))), dst + vec,
                         count);
 #endif
         }
-#if ROWS_FORM == ROWS_OF_CODE_TILES
+#if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES
         write_to_tile(DST(char), p, index, piece.k, codes, scale);
 #endif
-        if (ROWS_FORM == ROWS_OF_CODES && piece.k == 0) SCALES(float)[index] = scale;
+        if (ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_CODES && piece.k == 0) SCALES(float)[index] = scale;
     }
-#if ROWS_FORM == ROWS_OF_CODE_TILES
-    const uint padding = (p.k + PIECE_TERMS - 1) / PIECE_TERMS * PIECE_TERMS + get_local_id(0) * PIECE_TERMS;
+#if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES
+    const uint padding = (p.k + PIECE_K - 1) / PIECE_K * PIECE_K + get_local_id(0) * PIECE_K;
     const uchar8 zeros[4] = {0};
-    if (first_block == 0 && (padding & -CODE_TILE_TERMS) < p.k)
+    if (first_block == 0 && (padding & -ACTIVATION_TILE_K) < p.k)
         write_to_tile(DST(char), p, index, padding, zeros, 0);
 #endif
 }

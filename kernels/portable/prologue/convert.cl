@@ -1,7 +1,7 @@
-/* Encodes or decodes a row-major tensor, seen as rows. A work-item takes RUNS_PER_ITEM runs of 8 values in
+/* Encodes or decodes a row-major tensor, seen as rows. A work-item takes VECTORS_PER_ITEM runs of 8 values in
  * one row.
  *
- * Compile time: those of codec.cl; SRC_T, DST_T, SCALE_T, ENCODES, RUNS_PER_ITEM. */
+ * Compile time: those of codec.cl; SRC_T, DST_T, SCALE_T, ENCODES, VECTORS_PER_ITEM. */
 
 DEFINE_GATHER(gather_src, SRC_T, 8)
 DEFINE_SCATTER(scatter_dst, DST_T, 8)
@@ -19,15 +19,15 @@ KERNEL convert(QUANT_ARGUMENTS, const convert_params p)
     if (row >= p.rows) return;
     global const SRC_T *src = SRC(SRC_T) + row * p.length;
     global const codebook *book = CONSTANTS(codebook, p.codec.codebook_at);
-    const long first = item % p.items_per_row * RUNS_PER_ITEM * 8,
-               end = min(first + RUNS_PER_ITEM * 8, p.length);
+    const long first = item % p.items_per_row * VECTORS_PER_ITEM * 8,
+               end = min(first + VECTORS_PER_ITEM * 8, p.length);
     long block = row / p.inner_rows * p.outer_stride + row % p.inner_rows / p.block_rows * p.inner_stride +
                  first / p.block_length;
     long left_in_block = p.block_length - first % p.block_length;
 
     for (long at = first; at < end; at += 8) {
         const int count = min(end - at, 8L);
-        run_parameters with;
+        vector_qparams with;
         if (left_in_block >= 8) {
             const float3 shared = PARAMETERS_OF(block);
             with.scales = shared.x, with.zeros = shared.y, with.offsets = shared.z;
@@ -42,11 +42,11 @@ KERNEL convert(QUANT_ARGUMENTS, const convert_params p)
             }
             with.scales = vload8(0, scales), with.zeros = vload8(0, zeros), with.offsets = vload8(0, offsets);
         }
-        const VECTOR(SRC_T, 8) run = gather_src(src + at, 1, count);
+        const VECTOR(SRC_T, 8) vec = gather_src(src + at, 1, count);
 #if ENCODES
-        const value_run result = encode(WIDEN(SRC_T, float, 8, run), with, p.codec, book);
+        const value_vec result = encode(WIDEN(SRC_T, float, 8, vec), with, p.codec, book);
 #else
-        const float8 result = decode(run, with, book);
+        const float8 result = decode(vec, with, book);
 #endif
         scatter_dst(result, DST(DST_T) + row * p.length + at, count);
     }

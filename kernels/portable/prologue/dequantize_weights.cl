@@ -6,44 +6,44 @@
  *               NORMALIZES, to divide each column by its column scale, which the product's epilogue undoes.
  */
 
-INLINE void write_terms(global DST_T *dst, const weights_params p, int k, int column,
-                        const float8 terms[WORD_TERMS])
+INLINE void write_elements(global DST_T *dst, const weights_params p, int k, int column,
+                           const float8 elements[PACK_FACTOR])
 {
 #if TO_TILES
-    const matrix_layout tiles = {.strip_stride = p.layout.words_down * WORD_TERMS * 64,
-                                 .line_stride = 64,
+    const matrix_layout tiles = {.strip_stride = p.layout.words_down * PACK_FACTOR * 64,
+                                 .mn_stride = 64,
                                  .block_stride = 64 * 64,
-                                 .depth_stride = 1,
+                                 .k_stride = 1,
                                  .width = 64,
                                  .depth = 64,
                                  .group = 1,
                                  .flags = LAYOUT_SWIZZLED};
     UNROLLED
     for (int i = 0; i < 8; i++) {
-        float line[WORD_TERMS];
+        float of_column[PACK_FACTOR];
         UNROLLED
-        for (int t = 0; t < WORD_TERMS; t++) line[t] = ((const float *)terms)[8 * t + i];
-        WRITE_ALIGNED(DST_T, WORD_TERMS, NARROW(DST_T, WORD_TERMS, VLOAD(WORD_TERMS)(0, line)),
+        for (int t = 0; t < PACK_FACTOR; t++) of_column[t] = ((const float *)elements)[8 * t + i];
+        WRITE_ALIGNED(DST_T, PACK_FACTOR, NARROW(DST_T, PACK_FACTOR, VLOAD(PACK_FACTOR)(0, of_column)),
                       dst + layout_offset(tiles, column + i, k));
     }
 #else
     UNROLLED
-    for (int t = 0; t < WORD_TERMS; t++) {
-        WRITE_ALIGNED(DST_T, 8, NARROW(DST_T, 8, terms[t]),
+    for (int t = 0; t < PACK_FACTOR; t++) {
+        WRITE_ALIGNED(DST_T, 8, NARROW(DST_T, 8, elements[t]),
                       dst + (k + t) * p.strides[QUANT_DST].down + column);
     }
 #endif
 }
 
 /* Neighbouring work-items fill a line of a tile, or else a row. */
-#define ROWS_TOGETHER (TO_TILES ? 64 / WORD_TERMS : 1)
+#define ROWS_TOGETHER (TO_TILES ? 64 / PACK_FACTOR : 1)
 
-KERNEL expand_weights(QUANT_ARGUMENTS, const weights_params p)
+KERNEL dequantize_weights(QUANT_ARGUMENTS, const weights_params p)
 {
     const ulong item = ITEM_INDEX;
     const ulong row = item / ROWS_TOGETHER / p.items_across * ROWS_TOGETHER + item % ROWS_TOGETHER;
     if (row >= p.layout.words_down) return;
-    const int first = item / ROWS_TOGETHER % p.items_across * COLUMNS, k = row * WORD_TERMS;
+    const int first = item / ROWS_TOGETHER % p.items_across * COLUMNS, k = row * PACK_FACTOR;
     global const char *weights = SRC(char);
     global const uint *column_scales = (global const uint *)(weights + p.layout.column_scales_at);
 
@@ -53,13 +53,14 @@ KERNEL expand_weights(QUANT_ARGUMENTS, const weights_params p)
             NORMALIZES ? as_float8(RECIPROCAL_BITS - READ_ALIGNED(uint, 8, column_scales + column))
                        : (float8)1;
         weight_blocks blocks;
-        float8 terms[WORD_TERMS];
+        float8 elements[PACK_FACTOR];
         UNROLLED
-        for (int t = 0; t < WORD_TERMS; t++) {
+        for (int t = 0; t < PACK_FACTOR; t++) {
             if (t == 0 || !WORDS_SHARE_BLOCKS) blocks = blocks_at(weights, p.layout, p.k, p.n, k + t, column);
-            terms[t] = term_weights(words, t, blocks, CONSTANTS(codebook, p.layout.codebook_at)) * factors;
-            if (k + t >= p.k) terms[t] = 0;
+            elements[t] =
+                dequantize_code(words, t, blocks, CONSTANTS(codebook, p.layout.codebook_at)) * factors;
+            if (k + t >= p.k) elements[t] = 0;
         }
-        write_terms(DST(DST_T), p, k, column, terms);
+        write_elements(DST(DST_T), p, k, column, elements);
     }
 }

@@ -17,10 +17,10 @@ INLINE uint plane_word(global const VALUE_T *values, const weights_params p, int
                        int first_row, int column)
 {
     uint stored = 0;
-    for (int r = 0, k = first_row * WORD_TERMS; r < rows_sharing(plane_bits) && column < p.n; r++) {
+    for (int r = 0, k = first_row * PACK_FACTOR; r < rows_sharing(plane_bits) && column < p.n; r++) {
         uint word = 0;
-        for (int t = 0; t < WORD_TERMS && k < p.k; t++, k++)
-            word |= biased(GIVEN(values, QUANT_SRC, k, column)) << term_shift(t);
+        for (int t = 0; t < PACK_FACTOR && k < p.k; t++, k++)
+            word |= biased(GIVEN(values, QUANT_SRC, k, column)) << code_shift(t);
         stored |= (word >> first_bit & plane_mask(plane_bits)) << r * plane_bits;
     }
     return stored;
@@ -46,16 +46,16 @@ KERNEL pack_weights(QUANT_ARGUMENTS, const weights_params p)
             const long first_column = (long)column * p.layout.block_n,
                        across = first_column / p.given_block_n;
             const bool exists = first_column < p.n;
-            global char *record = DST(char) + record_offset(p.layout, down, column);
-            *IN_RECORD(SCALE_T, record, 0, column) = !exists ? 0
-                                                     : p.codec.has_scales
-                                                         ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across)
-                                                         : (SCALE_T)p.codec.scale;
+            global char *group_scales = DST(char) + group_scales_offset(p.layout, down, column);
+            *IN_GROUP_SCALES(SCALE_T, group_scales, 0, column) =
+                !exists              ? 0
+                : p.codec.has_scales ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across)
+                                     : (SCALE_T)p.codec.scale;
             if (STORES_OFFSETS)
-                *IN_RECORD(SCALE_T, record, OFFSETS_AT, column) =
+                *IN_GROUP_SCALES(SCALE_T, group_scales, OFFSETS_AT, column) =
                     exists ? GIVEN(OFFSETS(SCALE_T), QUANT_OFFSETS, down, across) : 0;
             if (STORES_ZEROS)
-                *IN_RECORD(ZERO_T, record, ZEROS_AT, column) =
+                *IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, column) =
                     exists ? biased(GIVEN(ZEROS(VALUE_T), QUANT_ZEROS, down, across)) : 0;
         }
     }

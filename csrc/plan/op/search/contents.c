@@ -68,20 +68,20 @@ static clg_status plan_fill(const clg_device_facts *facts, const void *descripti
 
 /* A matrix within a store, with a line for each vector. */
 typedef struct {
-    int64_t at_bytes, item_bytes, depth;
+    int64_t at_bytes, item_bytes, size_k;
     matrix_layout layout;
     bool is_inner;  /* it lies within the strips of the part before it */
     bool is_shared; /* it has one line, for all vectors */
 } part;
 
-static part panels(int64_t at_bytes, int64_t item_bytes, int64_t depth, int64_t row_bytes)
+static part panels(int64_t at_bytes, int64_t item_bytes, int64_t size_k, int64_t row_bytes)
 {
     const int64_t row = row_bytes / item_bytes;
     return (part){.at_bytes = at_bytes,
                   .item_bytes = item_bytes,
-                  .depth = depth,
-                  .layout = {.strip_stride = depth * row,
-                             .line_stride = 1,
+                  .size_k = size_k,
+                  .layout = {.strip_stride = size_k * row,
+                             .mn_stride = 1,
                              .block_stride = row,
                              .width = WEIGHT_PANEL,
                              .depth = 1,
@@ -106,7 +106,8 @@ static int list_weights_parts(const clg_store *store, part *parts)
     for (int i = 0; i < 2 && plane_bits[i]; i++)
         parts[count++] = panels(i * layout->high_plane_at, word_bytes,
                                 layout->words_down * plane_bits[i] / w->code_bits, WEIGHT_PANEL * word_bytes);
-    for (int64_t i = 0, at_bytes = layout->records_at; i < 3; at_bytes += WEIGHT_PANEL * field_bytes[i++]) {
+    for (int64_t i = 0, at_bytes = layout->group_scales_at; i < 3;
+         at_bytes += WEIGHT_PANEL * field_bytes[i++]) {
         if (!field_bytes[i]) continue;
         part *field = &parts[count++];
         *field = panels(at_bytes, field_bytes[i], layout->blocks_down, WEIGHT_PANEL * w->block_bytes);
@@ -123,8 +124,8 @@ static int list_parts(const clg_store *store, part parts[MOST_PARTS])
         count = list_weights_parts(store, parts);
     else
         parts[count++] = (part){.item_bytes = clg_item_bytes(store->dtype),
-                                .depth = clg_round_up(store->depth, store->layout.depth),
-                                .layout = clg_layout_strides(&store->layout, store->depth)};
+                                .size_k = clg_round_up(store->size_k, store->layout.depth),
+                                .layout = clg_layout_strides(&store->layout, store->size_k)};
     if (store->kind == STORED_AS_BYTES) {
         parts[count++] = array_of(store->weights.layout.column_scales_at, sizeof(float));
         parts[count++] = array_of(store->weights.column_zeros_at, sizeof(int32_t));
@@ -137,8 +138,8 @@ static void add_move(clg_plan *plan, const clg_device_facts *facts, move_params 
                      int64_t dst_at_bytes)
 {
     const int group_size = clg_default_group_size(facts);
-    params.item_terms = facts->target->is_serial ? 1 << 14 : 1;
-    const int64_t items = params.lines * clg_ceil_div(params.depth, params.item_terms);
+    params.item_k = facts->target->is_serial ? 1 << 14 : 1;
+    const int64_t items = params.size_mn * clg_ceil_div(params.size_k, params.item_k);
     clg_launch *launch =
         &clg_add_dispatch(plan, facts, &move_source, clg_ceil_div(items, group_size), group_size)->launch;
     launch->buffers[PACK_SRC] = (clg_ref){CLG_SLOT_A, src_at_bytes};
@@ -150,11 +151,11 @@ static void add_move(clg_plan *plan, const clg_device_facts *facts, move_params 
 
 /* Whole strips, with their padding, go as they lie. */
 static void move_strips(clg_plan *plan, const clg_device_facts *facts, const part *from, const part *to,
-                        int64_t lines, int64_t first)
+                        int64_t size_mn, int64_t first)
 {
     const int64_t width = from->layout.width, strip_bytes = from->layout.strip_stride * from->item_bytes;
-    const move_params words = {.lines = 1,
-                               .depth = (int)(clg_ceil_div(lines, width) * strip_bytes / WORD_BYTES)};
+    const move_params words = {.size_mn = 1,
+                               .size_k = (int)(clg_ceil_div(size_mn, width) * strip_bytes / WORD_BYTES)};
     if (!from->is_inner)
         add_move(plan, facts, words, from->at_bytes, to->at_bytes + first / width * strip_bytes);
 }
@@ -164,7 +165,7 @@ static clg_status plan_move(const clg_device_facts *facts, const void *descripti
 {
     (void)err;
     const clg_store_move_desc *desc = description;
-    const int64_t lines = desc->src->count, first = desc->dst->count;
+    const int64_t size_mn = desc->src->count, first = desc->dst->count;
     part from[MOST_PARTS], to[MOST_PARTS];
     const int count = (int)clg_min(list_parts(desc->src, from), list_parts(desc->dst, to));
     clg_use_store(plan, CLG_SLOT_A, desc->src);
@@ -173,13 +174,13 @@ static clg_status plan_move(const clg_device_facts *facts, const void *descripti
         const move_params items = {.src = from[i].layout,
                                    .dst = to[i].layout,
                                    .dst_first = (int)first,
-                                   .lines = (int)lines,
-                                   .depth = (int)from[i].depth,
+                                   .size_mn = (int)size_mn,
+                                   .size_k = (int)from[i].size_k,
                                    .item_bytes = (int)from[i].item_bytes};
         if (from[i].is_shared) {
             if (first == 0) move_strips(plan, facts, &from[i], &to[i], 1, 0);
         } else if (first % from[i].layout.width == 0) {
-            move_strips(plan, facts, &from[i], &to[i], lines, first);
+            move_strips(plan, facts, &from[i], &to[i], size_mn, first);
         } else {
             add_move(plan, facts, items, from[i].at_bytes, to[i].at_bytes);
         }
@@ -193,7 +194,7 @@ static clg_status plan_read(const clg_device_facts *facts, const void *descripti
     const clg_store_read_desc *desc = description;
     clg_store store = *desc->store;
     store.count = desc->first + desc->count;
-    const clg_tensor_info rows = clg_tensor_dense(store.dtype, 2, (int64_t[]){desc->count, store.depth});
+    const clg_tensor_info rows = clg_tensor_dense(store.dtype, 2, (int64_t[]){desc->count, store.size_k});
     clg_use_store(plan, CLG_SLOT_A, &store);
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_DST, &rows, "dst", err));
     if (store.kind == STORED_AS_WEIGHTS) {
@@ -201,12 +202,12 @@ static clg_status plan_read(const clg_device_facts *facts, const void *descripti
                            (clg_slot[]){CLG_SLOT_A, CLG_SLOT_DST});
         return CLG_OK;
     }
-    const clg_matrix dst = {.line_stride = store.depth, .depth_stride = 1};
-    const move_params items = {.src = clg_layout_strides(&store.layout, store.depth),
+    const clg_matrix dst = {.mn_stride = store.size_k, .k_stride = 1};
+    const move_params items = {.src = clg_layout_strides(&store.layout, store.size_k),
                                .dst = clg_matrix_strides(&dst, 1, 1),
                                .src_first = (int)desc->first,
-                               .lines = (int)desc->count,
-                               .depth = (int)store.depth,
+                               .size_mn = (int)desc->count,
+                               .size_k = (int)store.size_k,
                                .item_bytes = (int)clg_item_bytes(store.dtype)};
     add_move(plan, facts, items, 0, 0);
     return CLG_OK;

@@ -72,17 +72,17 @@ static void round_queries(step *self)
         self->rounded.values = converted(self, &self->queries, operand_dtype(self));
         return;
     }
-    const clg_rows_job job = {.x = self->queries,
-                              .w = &store->weights,
-                              .scale = &absent,
-                              .order = &absent,
-                              .format = &int8,
-                              .block = store->depth,
-                              .form = ROWS_OF_CODES};
-    clg_product rows = {.rows = &job};
-    clg_plan_row_codes(self->plan, self->facts, &rows);
+    const clg_activations acts = {.x = self->queries,
+                                  .w = &store->weights,
+                                  .scale = &absent,
+                                  .order = &absent,
+                                  .format = &int8,
+                                  .block = store->size_k,
+                                  .layout = ACTIVATIONS_AS_CODES};
+    clg_product rows = {.activations = &acts};
+    clg_plan_activation_codes(self->plan, self->facts, &rows);
     self->rounded.values =
-        (clg_tensor){clg_tensor_dense(CLG_INT8, 2, job.x.info.shape), rows.a.elements.data};
+        (clg_tensor){clg_tensor_dense(CLG_INT8, 2, acts.x.info.shape), rows.a.elements.data};
     self->rounded.scales = rows.a.scales;
 }
 
@@ -115,7 +115,7 @@ static clg_status multiply(step *self, clg_error *err)
     CLG_TRY(clg_set_float_epilogue(&product, 1, 1, &(clg_activation){0}, err));
     if (store->kind == STORED_AS_BYTES) scale_sums_of_bytes(self, &product);
 
-    product.dst = (clg_matrix){.dtype = real, .lines = product.m, .depth = product.n, .depth_stride = 1};
+    product.dst = (clg_matrix){.dtype = real, .size_mn = product.m, .size_k = product.n, .k_stride = 1};
     if (store->metric != CLG_METRIC_DOT) {
         product.c = product.dst;
         product.c.elements.data = (clg_ref){CLG_SLOT_B, store->length_terms_at};
@@ -150,7 +150,7 @@ static double chunks_per_winner(const step *self)
     const double residual =
         operand == CLG_INT8 ? 1.0 / INT8_MAX : ldexp(0.5, -clg_traits_of(operand)->digits);
     const double error = self->params.vector_error + (rounds_queries(self) ? residual : 0);
-    return fmin(exp(TAIL_SLOPE * error * sqrt((double)self->store->depth)), MOST);
+    return fmin(exp(TAIL_SLOPE * error * sqrt((double)self->store->size_k)), MOST);
 }
 
 static clg_status list_chunks(step *self, int64_t leading, clg_error *err)
@@ -224,10 +224,11 @@ static void rescore(step *self)
 
     const clg_matrix rows = clg_matrix_of(queries, false, &(clg_batches){0});
     params->store = clg_define_store(self->plan, dispatch, store, lanes);
-    params->query_stride = rows.line_stride, params->term_stride = rows.depth_stride;
+    params->query_stride = rows.mn_stride, params->element_stride = rows.k_stride;
     params->rounded_at = self->rounded.values.data.offset_bytes;
     params->scales_at = self->rounded.scales.offset_bytes;
-    params->terms_at = reserve_per_query(self, clg_round_up(store->depth, QUERY_PADDING), real).offset_bytes;
+    params->elements_at =
+        reserve_per_query(self, clg_round_up(store->size_k, QUERY_PADDING), real).offset_bytes;
 
     clg_launch *launch = &dispatch->launch;
     const clg_slot slots[RESCORE_BUFFERS] = {CLG_SLOT_NONE,    CLG_SLOT_B,         CLG_SLOT_DST,
@@ -240,7 +241,7 @@ static void rescore(step *self)
     launch->is_divisible = launch->is_uneven = true;
     launch->first_group_at = offsetof(rescore_params, first_group);
     /* Any query may turn out to need a sweep over every vector. */
-    launch->rough_ns = clg_mul(self->rows * store->count, store->depth) / facts->info.compute_units /
+    launch->rough_ns = clg_mul(self->rows * store->count, store->size_k) / facts->info.compute_units /
                        (facts->target->is_serial ? 2 : 16);
 }
 
@@ -271,10 +272,10 @@ static clg_status plan_step(const clg_device_facts *facts, const void *descripti
         .shortest_bits = clg_real_bits(store->shortest, real),
         .longest_bits = clg_real_bits(store->longest, real),
         .chunk_shift = clg_ceil_log2(SHORT_CHUNK),
-        .sum_error = ldexpf((float)(store->depth + ROUNDINGS_BESIDE_SUMS), -clg_traits_of(real)->digits),
+        .sum_error = ldexpf((float)(store->size_k + ROUNDINGS_BESIDE_SUMS), -clg_traits_of(real)->digits),
         .vector_error = rounds ? ldexpf(ROUNDINGS, -clg_traits_of(CLG_BFLOAT16)->digits) : 0};
     const int64_t most = facts->longest_loop / 32;
-    if (most && clg_max(desc->k, store->depth) > most)
+    if (most && clg_max(desc->k, store->size_k) > most)
         return clg_fail(err, CLG_INVALID,
                         "%s cuts long loops short, and takes a k and a d of at most %" PRId64,
                         facts->info.name, most);

@@ -20,12 +20,12 @@ static clg_status describe_format(const clg_tensor_info *values, clg_store *stor
     if (format->granularity == CLG_PER_BLOCK && axis == 0 && format->block > 1)
         return clg_fail(err, CLG_INVALID, "the format's blocks must run along axis 1, within each vector");
     if (format->granularity == CLG_PER_BLOCK)
-        store->block_terms = clg_min(format->block, store->depth);
+        store->block_k = clg_min(format->block, store->size_k);
     else if (axis == 1)
-        store->block_terms = 1;
-    const bool sums_fit = store->depth <= INT32_MAX / (INT8_MAX * UINT8_MAX);
+        store->block_k = 1;
+    const bool sums_fit = store->size_k <= INT32_MAX / (INT8_MAX * UINT8_MAX);
     const bool is_bytes = clg_byte_arithmetic(format) == CLG_INTEGER_8 && clg_format_bits(format) == 8 &&
-                          store->block_terms == store->depth && sums_fit;
+                          store->block_k == store->size_k && sums_fit;
     store->kind = is_bytes ? STORED_AS_BYTES : STORED_AS_WEIGHTS;
     return CLG_OK;
 }
@@ -43,8 +43,8 @@ clg_status clg_describe_store(const clg_device_facts *facts, clg_metric metric, 
     *store = (clg_store){.metric = metric,
                          .dtype = values->dtype,
                          .is_plain = !vectors->format.dtype,
-                         .depth = values->shape[1],
-                         .block_terms = values->shape[1],
+                         .size_k = values->shape[1],
+                         .block_k = values->shape[1],
                          .shortest = INFINITY};
     /* Weights are multiplied by wider floats. A query rounded to a minifloat would rule few vectors out. */
     const bool is_minifloat = clg_traits_of(values->dtype)->arithmetic[CLG_HIGHEST] == CLG_MINIFLOAT;
@@ -68,13 +68,13 @@ clg_status clg_describe_store(const clg_device_facts *facts, clg_metric metric, 
 int64_t clg_own_scales(const clg_store *store)
 {
     const clg_format *format = &store->format;
-    if (format->granularity == CLG_PER_BLOCK) return clg_ceil_div(store->depth, store->block_terms);
+    if (format->granularity == CLG_PER_BLOCK) return clg_ceil_div(store->size_k, store->block_k);
     return format->granularity == CLG_PER_INDEX && format->axis == 0;
 }
 
 bool clg_shares_parameters(const clg_store *store)
 {
-    return store->block_terms < store->depth && store->format.granularity == CLG_PER_INDEX;
+    return store->block_k < store->size_k && store->format.granularity == CLG_PER_INDEX;
 }
 
 /* Returns where an array with a value for each vector starts. */
@@ -90,11 +90,11 @@ void clg_set_capacity(clg_store *store, int64_t least)
     const int64_t capacity = store->capacity = clg_round_up(least, CLG_STORE_UNIT);
     clg_weights *w = &store->weights;
     if (store->kind != STORED_AS_FLOATS)
-        clg_lay_out_blocks(store->depth, capacity, &store->format, store->block_terms,
+        clg_lay_out_blocks(store->size_k, capacity, &store->format, store->block_k,
                            clg_shares_parameters(store) ? capacity : 1, w, NULL);
     store->bytes = store->kind == STORED_AS_WEIGHTS
                        ? w->bytes
-                       : clg_mul(clg_layout_elements(&store->layout, capacity, store->depth),
+                       : clg_mul(clg_layout_elements(&store->layout, capacity, store->size_k),
                                  clg_item_bytes(store->dtype));
     if (store->kind == STORED_AS_BYTES) {
         w->layout.column_scales_at = append_array(store, CLG_FLOAT32);
@@ -105,9 +105,9 @@ void clg_set_capacity(clg_store *store, int64_t least)
 
 bool clg_suits_tensor_cores(const clg_device_facts *facts, const clg_store *store)
 {
-    enum { MMA_TERMS = 16 };
+    enum { MMA_K = 16 };
     return store->kind == STORED_AS_WEIGHTS && clg_has_tensor_cores_for(facts, CLG_BFLOAT16) &&
-           (store->block_terms == store->depth || store->block_terms % MMA_TERMS == 0);
+           (store->block_k == store->size_k || store->block_k % MMA_K == 0);
 }
 
 /* A step's scratch memory grows with the store, and must leave room for enough queries to keep the device
@@ -118,11 +118,11 @@ int64_t clg_largest_capacity(const clg_device_facts *facts, const clg_store *sto
     int64_t most = facts->target->is_serial ? ON_A_CPU : ON_A_GPU;
     if (store->kind == STORED_AS_WEIGHTS && !facts->target->is_serial &&
         !clg_suits_tensor_cores(facts, store))
-        most = clg_min(most, EXPANDED_BYTES / (clg_round_up(store->depth, 64) * (int64_t)sizeof(float)));
+        most = clg_min(most, EXPANDED_BYTES / (clg_round_up(store->size_k, 64) * (int64_t)sizeof(float)));
     /* A work-item may have to score and sort its share of all the vectors. How small its group is
      * shows only once the kernel is built. */
     enum { SORTING_TURNS = 128, FEWEST_ITEMS = 16 };
-    if (facts->longest_loop) most = facts->longest_loop / (store->depth + SORTING_TURNS) * FEWEST_ITEMS;
+    if (facts->longest_loop) most = facts->longest_loop / (store->size_k + SORTING_TURNS) * FEWEST_ITEMS;
     clg_store unit = *store;
     clg_set_capacity(&unit, CLG_STORE_UNIT);
     const int64_t room_bytes = clg_min((int64_t)facts->info.max_buffer_bytes, (int64_t)8 << 30);
@@ -141,7 +141,7 @@ bool clg_stores_match(const clg_store *a, const clg_store *b)
 
 clg_tensor clg_store_tensor(const clg_store *store, clg_slot slot)
 {
-    clg_tensor_info info = clg_tensor_dense(store->dtype, 2, (int64_t[]){store->depth, store->count});
+    clg_tensor_info info = clg_tensor_dense(store->dtype, 2, (int64_t[]){store->size_k, store->count});
     info.layout = store->layout;
     return clg_tensor_in(slot, &info);
 }
@@ -165,7 +165,7 @@ store_layout clg_define_store(clg_plan *plan, clg_dispatch *dispatch, const clg_
                            .zero_points_at = w->column_zeros_at,
                            .length_terms_at = store->length_terms_at,
                            .count = (int)store->count,
-                           .depth = (int)store->depth,
+                           .size_k = (int)store->size_k,
                            .metric = (int)store->metric};
     clg_define_int(dispatch, "STORED_AS", store->kind);
     clg_define_type(dispatch, "REAL_T", clg_score_dtype(store));
@@ -173,16 +173,16 @@ store_layout clg_define_store(clg_plan *plan, clg_dispatch *dispatch, const clg_
     clg_define_int(dispatch, "LANES", lanes);
     if (store->kind == STORED_AS_WEIGHTS) {
         layout.weights = clg_define_weights(plan, dispatch, w, lanes);
-        clg_define_int(dispatch, "PIECE_TERMS", w->word_terms);
+        clg_define_int(dispatch, "PIECE_K", w->pack_factor);
         clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
         return layout;
     }
     enum { SWIZZLED_BYTES = 16 };
-    layout.elements = clg_layout_strides(&store->layout, store->depth);
-    const int64_t terms = clg_min(layout.elements.depth, SWIZZLED_BYTES / clg_item_bytes(store->dtype));
-    clg_define_int(dispatch, "PIECE_TERMS", terms);
+    layout.elements = clg_layout_strides(&store->layout, store->size_k);
+    const int64_t piece_k = clg_min(layout.elements.depth, SWIZZLED_BYTES / clg_item_bytes(store->dtype));
+    clg_define_int(dispatch, "PIECE_K", piece_k);
     clg_define_type(dispatch, "ELEMENT_T", store->dtype);
-    clg_define(dispatch, "WORD_T", terms == 2 ? "ushort" : "uint");
+    clg_define(dispatch, "WORD_T", piece_k == 2 ? "ushort" : "uint");
     clg_define_int(dispatch, "LAYOUT_WIDTH", layout.elements.width);
     clg_define_int(dispatch, "LAYOUT_DEPTH", layout.elements.depth);
     clg_define_int(dispatch, "LAYOUT_FLAGS", layout.elements.flags);

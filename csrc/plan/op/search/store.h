@@ -14,9 +14,9 @@ typedef struct {
     clg_dtype dtype;
     bool is_plain;     /* the vectors came as floats, without a format */
     clg_format format; /* of the (n, d) values, with an axis that is not negative */
-    int64_t depth;
-    int64_t block_terms; /* that share a scale */
-    clg_layout layout;   /* unless it holds weights */
+    int64_t size_k;
+    int64_t block_k;   /* that share a scale */
+    clg_layout layout; /* unless it holds weights */
 
     int64_t count, capacity, bytes, length_terms_at;
     clg_weights weights;      /* unless it holds floats */
