@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from clgemm import _core
 from clgemm._option import Option
+from clgemm._renamed_variants import current_name
 from clgemm.typing import (
     DeviceLike,
     KernelFamily,
@@ -112,7 +113,9 @@ class Kernel(Option):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Kernel:
         kernel = cls.__new__(cls)
-        kernel._set(state["family"], state["lhs"], state["rhs"], state["name"])
+        kernel._set(
+            state["family"], state["lhs"], state["rhs"], state["name"] and current_name(state["name"])
+        )
         return kernel
 
     @classmethod

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from clgemm import _core
 from clgemm._core import Device
+from clgemm._renamed_variants import current_name
 from clgemm._staging import replace_files
 
 if sys.platform == "win32":
@@ -58,7 +59,7 @@ def _parse_choice(fields: dict[str, Any]) -> Choice:
         kind = Choice.__annotations__[name]
         if type(fields[name]) is not kind or (kind is int and not 0 < fields[name] < 2**63):
             raise ValueError(f"{name} is {fields[name]!r}, not a valid {kind.__name__}")
-    return Choice(*(fields[name] for name in names))
+    return Choice(*(fields[name] for name in names))._replace(kernel=current_name(fields["kernel"]))
 
 
 def _read(device: Device) -> list[Choice]:
