@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import clgemm
+
 onnxruntime = pytest.importorskip("onnxruntime")
 # Without the package, "onnx" alone would find this folder.
 helper = pytest.importorskip("onnx.helper")
@@ -75,6 +77,23 @@ def assert_close(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(actual[name], value, rtol=0, atol=limit, err_msg=name)
 
 
+def weights_of(proto):
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
+
+
+def saved_copy(q, feeds, tolerance, path):
+    """Save, check, and run in ONNX Runtime and again in clgemm. Return the saved proto."""
+    result = q.run(feeds)
+    q.save(path)
+    onnx.checker.check_model(path, full_check=True)
+    for optimized in (True, False):
+        assert_close(result, in_runtime(path, feeds, optimized), tolerance)
+    loaded = clgemm.onnx.Model(path)
+    assert loaded.layers == q.layers
+    assert_close(loaded.run(feeds), result, 0)
+    return onnx.load(path)
+
+
 def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
@@ -105,4 +124,18 @@ def convnet(rng):
     shapes = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 8, 3, 3), "b2": (8,), "w3": (6, 4, 2, 2)}
     constants = {name: normal(rng, *shape) for name, shape in shapes.items()}
     samples = [{"x": normal(rng, images, 3, 12, 10)} for images in (3, 1)]
+    return model_of(nodes, samples[0], constants), samples
+
+
+def signal_convnet(rng):
+    """Return three convolutions in one dimension, and two samples."""
+    nodes = [
+        node("Conv", "x,w1,b1", "h1", "first", pads=[2, 1], dilations=[2]),
+        node("Relu", "h1", "a1"),
+        node("Conv", "a1,w2,b2", "h2", "second", auto_pad="SAME_UPPER", strides=[2]),
+        node("Conv", "h2,w3", "y", "third", group=2),
+    ]
+    shapes = {"w1": (8, 3, 9), "b1": (8,), "w2": (8, 8, 9), "b2": (8,), "w3": (6, 4, 4)}
+    constants = {name: normal(rng, *shape) for name, shape in shapes.items()}
+    samples = [{"x": normal(rng, signals, 3, 60)} for signals in (3, 1)]
     return model_of(nodes, samples[0], constants), samples

@@ -77,8 +77,35 @@ def test_conv(rng, window, is_constant):
     check([node("Conv", "x,w,b", "y", **window)], *((x, others) if is_constant else (x | others,)))
 
 
-def test_conv_of_another_rank_is_no_layer(rng):
-    check([node("Conv", "x,w", "y")], {"x": normal(rng, 2, 3, 9)}, {"w": normal(rng, 4, 3, 2)}, layers=())
+def test_conv_in_three_dimensions_is_no_layer(rng):
+    x, w = normal(rng, 2, 3, 4, 4, 4), normal(rng, 4, 3, 2, 2, 2)
+    check([node("Conv", "x,w", "y")], {"x": x}, {"w": w}, layers=())
+
+
+@pytest.mark.parametrize(
+    "window", [{"pads": [2, 1], "strides": [2], "dilations": [3]}, {"auto_pad": "SAME_LOWER", "group": 2}]
+)
+def test_convolutions_in_one_dimension(rng, window):
+    shape = 6, 4 // window.get("group", 1), 2
+    x, others = {"x": normal(rng, 2, 4, 19)}, {"w": normal(rng, *shape), "b": normal(rng, 6)}
+    conv = node("Conv", "x,w,b", "y", **window)
+    check([conv], x, others), check([conv], x | others)
+    constants = {"q": random(rng, shape, u8), "xz": u8(77), "wz": u8(120), "yz": u8(130), "b": others["b"]}
+    constants |= {"xs": f32(0.5), "ws": f32(2.0 ** -np.arange(5, 11)), "ys": f32(1.5)}
+    check([node("DequantizeLinear", "q,ws", "w", axis=0), conv], x, constants)
+    x = {"x": random(rng, (2, 4, 19), u8)}
+    check([node("ConvInteger", "x,q,xz,wz", "y", **window)], x, constants)
+    check([node("QLinearConv", "x,xs,xz,q,ws,wz,ys,yz", "y", **window)], x, constants)
+
+
+@pytest.mark.parametrize("ids", [np.int64(3), np.int32([[0, -1, 4], [4, 2, -5]]), np.zeros((0, 2), np.int64)])
+def test_embeddings(rng, ids):
+    feeds, table = {"ids": np.asarray(ids)}, normal(rng, 5, 7)
+    model = check([node("Gather", "table,ids", "y")], feeds, {"table": table}, 0)
+    check([node("Gather", "table,ids", "y", axis=1)], feeds, {"table": table}, 0, layers=())
+    if ids.size:
+        with pytest.raises(ValueError, match=r"'y' \(Gather\) failed: index 5"):
+            model.run({"ids": np.full_like(ids, 5)})
 
 
 @pytest.mark.parametrize("window", WINDOWS)
@@ -117,12 +144,14 @@ def test_qlinear_matmul(rng, b, scales):
     )
 
 
-@pytest.mark.parametrize("output", [thorough(""), ",ys,yz"])
-def test_qgemm(rng, output):
+@pytest.mark.parametrize(
+    "output, bias", [thorough("", (6,)), *((",ys,yz", shape) for shape in [(6,), (), (1, 1), (5, 1), (5, 6)])]
+)
+def test_qgemm(rng, output, bias):
     constants = {"xs": f32(0.03), "xz": u8(100), "ys": f32(0.4), "yz": u8(128), "w": random(rng, (6, 40), u8)}
-    constants |= {"ws": f32(0.02), "wz": u8(125), "b": rng.integers(-9999, 9999, 6, np.int32)}
+    constants |= {"ws": f32(0.02), "wz": u8(125), "b": rng.integers(-9999, 9999, bias, np.int32)}
     qgemm = node("QGemm", "x,xs,xz,w,ws,wz,b" + output, "y", domain=MICROSOFT, transB=1, alpha=0.5)
-    check([qgemm], {"x": random(rng, (5, 40), u8)}, constants)
+    check([qgemm], {"x": random(rng, (5, 40), u8)}, constants, layers=["y"] * (5 not in bias))
 
 
 @pytest.mark.parametrize(
@@ -192,7 +221,7 @@ def test_a_pattern_is_integer_only_and_keeps_its_inner_tensors(rng):
     }
     constants |= {"w": rng.integers(-5, 6, (8, 6), np.int8), "b": rng.integers(-9, 9, 6, np.int32)}
     model = check(nodes, feeds, constants, layers=["sums"])
-    assert [step.node.op_type for step in model._schedule.plan(feeds, ["y"])[0]] == ["Gemm"]
+    assert [step.node.op_type for step in model._schedule.planner.plan(feeds, ["y"])[0]] == ["Gemm"]
     proto = model_of(nodes, feeds, constants, "sums,real_w,y")
     assert_close(model.run(feeds, ["sums", "real_w", "y"]), in_runtime(proto, feeds, False), 0)
 
@@ -208,7 +237,7 @@ def test_a_pattern_between_two_activations(rng):
     model = check(
         nodes, feeds, {"s": f32(0.03), "z": u8(128), "ys": f32(0.7)}, optimized=True, layers=["sums"]
     )
-    assert len(model._schedule.plan(feeds, ["y"])[0]) == 1
+    assert len(model._schedule.planner.plan(feeds, ["y"])[0]) == 1
 
 
 @pytest.mark.parametrize("make", [perceptron, thorough(convnet)])
@@ -219,47 +248,3 @@ def test_models_from_onnx_runtimes_quantizer(rng, tmp_path, make, form):
     model = clgemm.onnx.Model(path)
     assert len(model.layers) == 3
     assert_same(model.run(samples[0])["y"], in_runtime(path, samples[0], form != "dynamic")["y"])
-
-
-@pytest.mark.parametrize("opset", [11, 21])
-@pytest.mark.parametrize(
-    "op_type, inputs, options",
-    [
-        ("QLinearAdd", "a,s,z,b,t,z,t,yz", {}),
-        ("QLinearMul", "a,s,z,b,t,z,t,yz", {}),
-        ("QLinearConcat", "t,yz,a,s,z,b,t,z", {"axis": 1}),
-        ("QLinearWhere", "mask,a,s,z,b,t,z,t,yz", {}),
-        ("QLinearLeakyRelu", "a,s,z,t,yz", {"alpha": 0.3}),
-        ("QLinearSigmoid", "a,s,z,fine,zero", {}),
-        ("QLinearSoftmax", "a,s,z,fine,zero", {"axis": 1}),
-        ("QLinearAveragePool", "a,s,z,t,yz", {"kernel_shape": [3, 3], "pads": [1] * 4, "channels_last": 0}),
-        ("QLinearGlobalAveragePool", "a,s,z,fine,yz", {}),
-    ],
-)
-def test_what_its_quantizer_puts_between_layers(rng, tmp_path, op_type, inputs, options, opset):
-    feeds = {"a": random(rng, (2, 3, 4, 5), u8), "b": random(rng, (2, 3, 4, 5), u8)}
-    constants = {"s": f32(0.0317), "t": f32(0.0533), "fine": f32(2**-8), "mask": feeds["a"] % 2 == 0}
-    constants |= {"z": u8(120), "yz": u8(100), "zero": u8(0)}
-    options = options | {"opset": opset} if op_type == "QLinearSoftmax" else options
-    nodes = [node(op_type, inputs, "y", domain=MICROSOFT, **options)]
-    proto = model_of(nodes, feeds, constants, opset=opset)
-    model = clgemm.onnx.Model(proto)
-    model.save(tmp_path / "saved.onnx")
-    for source in proto, tmp_path / "saved.onnx":
-        steps = np.abs(model.run(feeds)["y"].astype(int) - in_runtime(source, feeds)["y"])
-        assert steps.max() <= 1 and steps.mean() < 0.03
-
-
-@pytest.mark.parametrize(
-    "window", [*WINDOWS[:2], {"auto_pad": "SAME_LOWER"}, {"strides": [2, 4], "ceil_mode": 1}]
-)
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-def test_max_pool(rng, window, dtype):
-    pool = node("MaxPool", "x", "y", kernel_shape=[3, 4], **window)
-    check([pool], {"x": rng.integers(-100, 9, (2, 3, 10, 9)).astype(dtype)}, layers=())
-
-
-def test_quantize_linear_saturates_far_outside_its_range():
-    feeds = {"x": f32([1e20, -1e20, np.inf, 2.5])}
-    model = check([node("QuantizeLinear", "x,s,z", "y")], feeds, {"s": f32(1), "z": u8(3)}, layers=())
-    assert model.run(feeds)["y"].tolist() == [255, 0, 255, 5]

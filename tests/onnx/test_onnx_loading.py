@@ -2,6 +2,7 @@
 
 import pickle
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ W = {"w": np.eye(4, dtype=f32)}
 def test_onnx_is_imported_on_first_use(run_python):
     script = "import sys, clgemm; assert 'onnx' not in sys.modules; sys.modules['onnx'] = None; clgemm.onnx"
     assert (
-        'ImportError: clgemm.onnx needs the onnx package: pip install "clgemm[onnx]"'
+        'ImportError: clgemm.onnx needs onnx and onnxruntime: pip install "clgemm[onnx]"'
         in run_python("-c", script).stderr
     )
     assert not hasattr(clgemm, "onyx")
@@ -47,6 +48,16 @@ def test_any_batch_and_inner_tensors(rng):
         assert_close(model.run(feeds, ["y", "a1"]), in_runtime(proto, feeds))
     assert list(model.run(samples[0])) == ["y"] and list(model.run(samples[0], "h2")) == ["h2"]
     assert_close(pickle.loads(pickle.dumps(model)).run(samples[0]), model.run(samples[0]), 0)
+
+
+def test_a_released_pickle():
+    """Release 0.1.0 made it from a model of opset 11, and stored these results of its own."""
+    with (Path(__file__).parent / "model_0.1.0.pickle").open("rb") as file:
+        feeds, cases = pickle.load(file)
+    for model, results in cases:
+        assert_close(model.run(feeds), results)
+        assert model.layers == ["embedding", "signal", "first", "second"] and not model.left_in_float
+    assert_close(cases[0][0].quantize([feeds]).run(feeds), cases[0][1], 0.05)
 
 
 def test_feeds_may_be_resident():
@@ -118,8 +129,8 @@ def test_dead_tensors_are_freed():
     nodes = [node("MatMul", f"t{index},w", f"t{index + 1}") for index in range(6)]
     model = clgemm.onnx.Model(model_of(nodes, {"t0": X["x"]}, W, "t6"))
     made = []
-    for step, values in model._schedule.walk({"t0": X["x"]}, ["t6"]):
-        made.append(weakref.ref(values[step.outputs[0]]))
+    for name, values in model._schedule.walk({"t0": X["x"]}, [each.output[0] for each in nodes]):
+        made.append(weakref.ref(values[name]))
         assert sum(tensor() is not None for tensor in made) <= 2
     assert len(made) == 6
 
@@ -129,36 +140,6 @@ def test_results_are_the_callers_own():
     for result in model.run(X, ["x", "y", "z", "w"]).values():
         result[...] = 7
     assert_close(model.run(X), {"y": np.ones((2, 4), f32), "z": np.eye(4, dtype=f32)})
-
-
-@pytest.mark.parametrize(
-    "opset, old",
-    [
-        (7, node("BatchNormalization", "x,v,v,v,v", "y", spatial=1)),
-        (9, node("BatchNormalization", "x,v,v,v,v", "y", momentum=0.9)),
-        pytest.param(
-            9,
-            node("Upsample", "x,scales", "y", mode="linear"),
-            marks=pytest.mark.skipif(
-                onnx.__version__.startswith("1.23."), reason="onnx 1.23 converts it wrongly"
-            ),
-        ),
-        (11, node("Softmax", "x", "y")),
-        (11, node("DequantizeLinear", "q,s,z", "y")),
-        (11, node("DequantizeLinear", "q,s,z", "y", domain=MICROSOFT)),
-    ],
-)
-def test_old_opsets_keep_their_meaning(rng, opset, old):
-    feeds = {"x": normal(rng, 2, 3, 4, 5)}
-    constants = {
-        "v": f32([1, 2, 3]),
-        "scales": f32([1, 1, 2, 2]),
-        "q": np.uint8([1, 9]),
-        "s": f32(2),
-        "z": np.uint8(3),
-    }
-    proto = model_of([old], feeds, constants, opset=opset)
-    assert_close(clgemm.onnx.Model(proto).run(feeds), in_runtime(proto, feeds))
 
 
 def test_weights_that_are_listed_as_inputs(rng):
@@ -197,10 +178,7 @@ def test_branches_and_functions(rng):
     [
         (node("Frobnicate", "x", "y", "culprit"), "Frobnicate"),
         (node("QLinearAdd", "x", "y", "culprit", domain=MICROSOFT), "QLinearAdd"),
-        (
-            node("QLinearGlobalAveragePool", "x,w,w,w,w", "y", "culprit", domain=MICROSOFT, channels_last=1),
-            "Pool",
-        ),
+        (node("Relu", "x", "y", "culprit", domain="elsewhere"), "elsewhere"),
         (node("Dequantize", "x", "y", "culprit", domain="clgemm"), "reserved"),
         (node("MatMul", "x", "y", "culprit"), "input size 1"),
         (node("MatMul", "x,nowhere", "y", "culprit"), "'nowhere', which nothing makes"),
@@ -214,17 +192,15 @@ def test_a_node_that_cannot_run_is_named_at_load(bad, reason, opset):
         clgemm.onnx.Model(model_of([bad], X, W, opset=opset))
 
 
-def test_a_node_that_cannot_be_converted_is_named():
-    nodes = [node("Relu", "x", "a"), node("ImageScaler", "a", "b", "culprit"), node("Relu", "b", "y")]
-    with pytest.raises(ValueError, match=r"'culprit' \(ImageScaler\)"):
-        clgemm.onnx.Model(model_of(nodes, X, opset=7))
-
-
-def test_a_scan_with_a_batch_axis_is_refused():
-    row, result = map(helper.make_empty_tensor_value_info, ("row", "result"))
-    body = helper.make_graph([node("Relu", "row", "result")], "body", [row], [result])
-    with pytest.raises(ValueError, match=r"'y' \(Scan\) cannot be converted from opset 8"):
-        clgemm.onnx.Model(model_of([node("Scan", ",x", "y", body=body, num_scan_inputs=1)], X, opset=8))
+@pytest.mark.parametrize("where", ["constant", "input", "output", "cast"])
+def test_an_unknown_element_type(where):
+    proto = model_of([node("Add", "x,w", "a"), node("Cast", "a", "y", to=99 if where == "cast" else 1)], X, W)
+    if where == "constant":
+        proto.graph.initializer[0].data_type = 99
+    elif where != "cast":
+        getattr(proto.graph, where)[0].type.tensor_type.elem_type = 99
+    with pytest.raises(ValueError, match=r"element type 99|\(Cast\)"):
+        clgemm.onnx.Model(proto)
 
 
 def test_what_is_no_model(tmp_path):
@@ -256,10 +232,13 @@ def test_bad_feeds_and_outputs(feeds, outputs, error, message):
         clgemm.onnx.Model(model_of([node("MatMul", "x,w", "y", "product")], X, W)).run(feeds, outputs)
 
 
-def test_feeds_are_converted_and_a_failing_node_is_named():
+def test_feeds_are_converted_and_a_failing_node_is_named(capfd):
     model = clgemm.onnx.Model(model_of([node("Gather", "x,i", "y", "lookup")], X | {"i": np.int32([0])}))
     assert_close(model.run({"x": np.eye(2, 4), "i": [1]}), {"y": f32([[0, 1, 0, 0]])})
     with pytest.raises(ValueError, match="holds 4294967296, but the model takes int32"):
         model.run(X | {"i": [2**32]})
-    with pytest.raises(ValueError, match=r"node 'lookup' \(Gather\) failed: index 5"):
+    with pytest.raises(ValueError, match=r"node 'lookup' \(Gather\) failed: .*idx=5"):
         model.run(X | {"i": [5]})
+    with pytest.raises(ValueError, match=r"holds 1e\+300, but the model takes float32"):
+        model.run({"x": np.full((2, 4), 1e300), "i": [0]})
+    assert capfd.readouterr() == ("", "")

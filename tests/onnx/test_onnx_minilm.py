@@ -25,7 +25,7 @@ def feeds(rng):
 def test_the_float_model_and_our_quantization_of_it(feeds, tmp_path):
     path = download("model.onnx")
     model = clgemm.onnx.Model(path)
-    assert len(model.layers) == 48
+    assert len(model.layers) == 51
     assert_close(model.run(feeds), in_runtime(path, feeds))
     q = model.quantize([], activations=None)
     assert min(report.sqnr_db for report in model.compare(q, feeds).values()) > 20

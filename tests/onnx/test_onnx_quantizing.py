@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,8 +15,12 @@ from onnx_models import (
     node,
     normal,
     onnx,
+    onnxruntime,
     perceptron,
     quantized_by_runtime,
+    saved_copy,
+    signal_convnet,
+    weights_of,
 )
 from reference import assert_same
 from tiers import thorough
@@ -25,29 +30,13 @@ from clgemm.quant import calibrate, compare, linear, quantize
 
 pytestmark = TIERS
 INT8 = {"symmetric": True, "axis": 1}
+IS_OLD = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 30)
 BLOCKS = {"bits": 4, "axis": 0, "block": 32}
-
-
-def weights_of(proto):
-    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
 
 
 @pytest.fixture
 def check_saved(tmp_path):
-    """Save, check, and run in ONNX Runtime and again in clgemm. Return the saved proto."""
-
-    def check(q, feeds, tolerance):
-        path, result = tmp_path / "q.onnx", q.run(feeds)
-        q.save(path)
-        onnx.checker.check_model(path, full_check=True)
-        for optimized in (True, False):
-            assert_close(result, in_runtime(path, feeds, optimized), tolerance)
-        loaded = clgemm.onnx.Model(path)
-        assert loaded.layers == q.layers
-        assert_close(loaded.run(feeds), result, 0)
-        return onnx.load(path)
-
-    return check
+    return partial(saved_copy, path=tmp_path / "q.onnx")
 
 
 # One rounding that a float's last bit has tipped moves a result by a step.
@@ -58,7 +47,13 @@ A_STEP = 1e-2
     "make, weights, activations, operator, least_db, tolerance",
     [
         (perceptron, None, "static", "QLinearMatMul", 32, 0),
-        thorough(perceptron, {"axis": -1, "bits": 7}, "static", "QLinearConv", 28, 0),
+        pytest.param(
+            *(perceptron, {"axis": -1, "bits": 7}, "static", "QLinearConv", 28, 0),
+            marks=[
+                pytest.mark.thorough,
+                pytest.mark.skipif(IS_OLD, reason="its QLinearConv takes one zero point"),
+            ],
+        ),
         (perceptron, None, "dynamic", "MatMulInteger", 33, A_STEP),
         (perceptron, None, None, "MatMulNBits", 38, 1e-5),
         (perceptron, BLOCKS, None, "MatMulNBits", 15, 1e-5),
@@ -73,6 +68,9 @@ A_STEP = 1e-2
         (convnet, None, "dynamic", "ConvInteger", 33, A_STEP),
         (convnet, {"axis": 1}, "dynamic", "Conv", 33, A_STEP),
         (convnet, None, None, "Conv", 36, 1e-5),
+        (signal_convnet, None, "static", "QLinearConv", 30, 0),
+        (signal_convnet, None, "dynamic", "ConvInteger", 33, A_STEP),
+        (signal_convnet, BLOCKS | {"method": "gptq"}, None, "Conv", 15, 1e-5),
         (convnet, BLOCKS | {"method": "gptq"}, None, "Conv", 16, 1e-5),
     ],
 )
@@ -81,6 +79,7 @@ def test_schemes(rng, check_saved, make, weights, activations, operator, least_d
     model = clgemm.onnx.Model(proto)
     q = model.quantize(iter(samples), weights=weights, activations=activations)
     assert q.layers == model.layers
+    assert list(q.left_in_float) == ["third"] * (activations == "dynamic")
     assert (
         least_db < compare(in_runtime(proto, samples[0])["y"], q.run(samples[0])["y"]).sqnr_db < least_db + 12
     )
@@ -155,20 +154,13 @@ def test_dead_channels_keep_their_bias(rng, check_saved):
 
 
 def test_what_was_shared_stays_so(rng, check_saved):
-    """`table` is also looked up, as a tied embedding is."""
-    nodes = [
-        node("Gather", "table,ids", "x"),
-        node("MatMul", "x,w", "a"),
-        node("MatMul", "a,w", "b"),
-        node("Transpose", "table", "head"),
-        node("MatMul", "x,head", "c"),
-        node("MatMul", "b,c", "y"),
-    ]
-    feeds = {"ids": np.arange(40)}
-    proto = model_of(nodes, feeds, {"table": normal(rng, 50, 40), "w": normal(rng, 40, 40)})
-    saved = check_saved(clgemm.onnx.Model(proto).quantize([feeds]), feeds, 1e-5)
+    nodes = [node("MatMul", "x,w", "a"), node("MatMul", "a,w", "b"), node("MatMul", "x,v", "c")]
+    feeds, constants = {"x": normal(rng, 9, 40)}, {"w": normal(rng, 40, 40), "v": normal(rng, 40, 50)}
+    saved = check_saved(
+        clgemm.onnx.Model(model_of(nodes, feeds, constants, "b,c")).quantize([feeds]), feeds, 0
+    )
     matrices = sorted((w.dtype.name, w.shape) for w in weights_of(saved).values() if w.ndim == 2)
-    assert matrices == [("float32", (50, 40)), ("uint8", (40, 40)), ("uint8", (40, 50))]
+    assert matrices == [("uint8", (40, 40)), ("uint8", (40, 50))]
     assert [each.op_type for each in saved.graph.node].count("QuantizeLinear") == 2
 
 
@@ -280,6 +272,21 @@ def test_a_failed_save_leaves_the_old_file(rng, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="full"):
         model.save(path)
     assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["q.onnx"]
+
+
+def test_saving_never_replaces_the_data_of_another(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("clgemm.onnx._saving.MOST_INLINE_BYTES", 5000)
+    (first, (feeds, _)), (second, _) = perceptron(rng), perceptron(rng)
+    path, foreign, copy = tmp_path / "q.onnx", tmp_path / "q.onnx.data", tmp_path / "copy.onnx"
+    foreign.write_bytes(b"mine")
+    for _ in range(2):
+        clgemm.onnx.Model(first).save(path)
+        assert sorted(os.listdir(tmp_path)) == ["q.onnx", "q.onnx.2.data", "q.onnx.data"]
+    copy.write_bytes(path.read_bytes())
+    clgemm.onnx.Model(second).save(path)
+    assert foreign.read_bytes() == b"mine"
+    for saved, proto in (copy, first), (path, second):
+        assert_close(in_runtime(saved, feeds), in_runtime(proto, feeds))
 
 
 def test_a_large_model_gets_external_data(rng, tmp_path, check_saved, monkeypatch):

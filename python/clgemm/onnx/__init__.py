@@ -1,10 +1,12 @@
 """Run, quantize and save ONNX models, with their products and convolutions on clgemm."""
 
 try:
-    import onnx.reference as _reference  # noqa: F401
+    import onnx.helper as _helper  # noqa: F401
+    import onnxruntime as _onnxruntime  # type: ignore[import-untyped, unused-ignore]  # noqa: F401
 except ImportError as error:
-    raise ImportError('clgemm.onnx needs the onnx package: pip install "clgemm[onnx]"') from error
+    raise ImportError('clgemm.onnx needs onnx and onnxruntime: pip install "clgemm[onnx]"') from error
 
+from clgemm.onnx._left_in_float import LeftInFloat
 from clgemm.onnx._model import Model
 
-__all__ = ["Model"]
+__all__ = ["LeftInFloat", "Model"]

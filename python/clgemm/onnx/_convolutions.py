@@ -1,4 +1,4 @@
-"""The steps of 2-D convolutions. Those of other ranks are no layers."""
+"""The steps of convolutions in one and two dimensions. Those of other ranks are no layers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,78 +20,91 @@ from clgemm.quant import QuantizedArray
 _ONE = np.ones((), np.float32)
 
 
-def _is_2d(operands: Operands, node: NodeProto, weights: str) -> bool:
-    if kernel := attributes(node).get("kernel_shape"):
-        return len(kernel) == 2
-    if operands.graph.is_constant(weights):
-        return bool(operands.constant(weights).ndim == 4)
-    return all(operands.graph.rank(name) in (None, 4) for name in (node.input[0], weights))
+def _rank(operands: Operands, node: NodeProto, weights: str) -> int:
+    """Return the number of the filters' sides, or 0 if it is unknown or too many."""
+    graph = operands.graph
+    ndim = operands.constant(weights).ndim if graph.is_constant(weights) else graph.rank(weights)
+    rank = len(attributes(node).get("kernel_shape", ())) or (ndim or graph.rank(node.input[0]) or 2) - 2
+    return rank if rank in (1, 2) else 0
 
 
-def _convolver(operands: Operands, node: NodeProto, conv2d: Callable[..., Any]) -> Callable[..., Any]:
+def _as_images(a: Any) -> Any:
+    """A signal, or a filter for one, is an image of one row."""
+    if len(a.shape) != 3:
+        return a
+    return QuantizedArray(a.values[:, :, None], a.params) if isinstance(a, QuantizedArray) else a[:, :, None]
+
+
+def _convolver(
+    operands: Operands, node: NodeProto, rank: int, conv2d: Callable[..., Any]
+) -> Callable[..., Any]:
     """Bind the node's attributes. Its padding may depend on the size of x."""
     options, device = attributes(node), operands.device
+    ones, zeros = [1] * (2 - rank), [0] * (2 - rank)
 
     def convolve(x: Any, w: Any, bias: Array | None = None, **more: Any) -> Any:
-        window = geometry(options, x.shape[2:], w.shape[2:])
+        window = geometry(options, x.shape[2:], w.shape[-rank:])
         moves = {
-            "stride": window.strides,
-            "padding": window.before + window.after,
-            "dilation": window.dilations,
+            "stride": ones + window.strides,
+            "padding": zeros + window.before + zeros + window.after,
+            "dilation": ones + window.dilations,
         }
-        return codes_or_floats(
-            conv2d(x, w, bias, groups=options.get("group", 1), device=device, **moves, **more)
-        )
+        y = conv2d(_as_images(x), w, bias, groups=options.get("group", 1), device=device, **moves, **more)
+        return codes_or_floats(y) if rank == 2 else codes_or_floats(y)[:, :, 0]
 
     return convolve
 
 
 def _packed(w: Array, groups: int, device: Device) -> PackedFilters:
-    return PackedFilters(w, groups=groups, device=device)
+    return PackedFilters(_as_images(w), groups=groups, device=device)
+
+
+def _quantized_filters(values: Array, scale: Array, zero_point: Array | None) -> QuantizedArray:
+    return quantized_array(_as_images(values), scale, zero_point, 0)
 
 
 def float_convolution(operands: Operands, node: NodeProto) -> list[Step]:
     x, w, bias = inputs(node, 3)
-    if not _is_2d(operands, node, w):
+    if not (rank := _rank(operands, node, w)):
         return []
     quantized = constant_weights(operands, w)
     if quantized is not None and has_channels_along(quantized.params, 0):
-        return steps_with_quantized_weights(
-            operands, node, _convolver(operands, node, quant.conv2d), quantized, 0
-        )
+        run = _convolver(operands, node, rank, quant.conv2d)
+        return steps_with_quantized_weights(operands, node, run, _as_images(quantized), 0)
     if operands.graph.is_constant(w):
         filters = operands.made(_packed, [w], attributes(node).get("group", 1), operands.device)
     else:
-        filters = operands.tensor(w)
-    run = _convolver(operands, node, clgemm.conv2d)
+        filters = operands.made(_as_images, [w])
+    run = _convolver(operands, node, rank, clgemm.conv2d)
     return [layer_step(node, node.output[0], run, operands.tensor(x), filters, operands.tensor(bias))]
 
 
 def _unscaled(values: Array, zero_point: Array | None, axis: int | None) -> QuantizedArray:
-    return quantized_array(values, _ONE, zero_point, axis)
+    return quantized_array(values if axis is None else _as_images(values), _ONE, zero_point, axis)
 
 
 def conv_integer(operands: Operands, node: NodeProto) -> list[Step]:
     x, w, x_zero_point, w_zero_point = inputs(node, 4)
-    if not _is_2d(operands, node, w):
+    if not (rank := _rank(operands, node, w)):
         return []
-    run = partial(_convolver(operands, node, quant.conv2d), output="int32")
+    run = partial(_convolver(operands, node, rank, quant.conv2d), output="int32")
     sides = operands.made(_unscaled, [x, x_zero_point], None), operands.made(_unscaled, [w, w_zero_point], 0)
     return [layer_step(node, node.output[0], run, *sides)]
 
 
 def qlinear_conv(operands: Operands, node: NodeProto) -> list[Step]:
     names = inputs(node, 9)
-    if not _is_2d(operands, node, names[3]):
+    if not (rank := _rank(operands, node, names[3])):
         return []
-    convolve, rounding = _convolver(operands, node, quant.conv2d), attributes(node).get("rounding", "even")
+    convolve = _convolver(operands, node, rank, quant.conv2d)
+    rounding = attributes(node).get("rounding", "even")
     return [
         layer_step(
             node,
             node.output[0],
             lambda x, w, bias, output: convolve(x, w, bias, output=output, rounding=rounding),
             operands.made(quantized_array, names[:3]),
-            operands.made(quantized_array, names[3:6], 0),
+            operands.made(_quantized_filters, names[3:6]),
             operands.tensor(names[8]),
             operands.made(params_of, names[6:8]),
         )

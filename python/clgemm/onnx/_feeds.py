@@ -19,9 +19,11 @@ def _converted(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     are_floats = array.dtype.kind in "fV" and dtype.kind in "fV"
     if not (are_integers or are_floats or array.dtype.kind + dtype.kind == "UO"):
         raise TypeError(f"{name} is {array.dtype}, but the model takes {dtype}")
-    converted = array.astype(dtype)
-    if are_integers and (converted != array).any():
-        raise ValueError(f"{name} holds {array[converted != array][0]}, but the model takes {dtype}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        is_lost = np.isfinite(array) & ~np.isfinite(converted) if are_floats else converted != array
+    if is_lost.any():
+        raise ValueError(f"{name} holds {array[is_lost][0]}, but the model takes {dtype}")
     return converted
 
 

@@ -1,18 +1,21 @@
 """A model's nodes and constants, and who makes and reads each tensor."""
 
+import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, defs, helper
 
 Array = NDArray[Any]
 
 MICROSOFT = "com.microsoft"
 # The domain of one operator, Dequantize, whose input is a QuantizedArray that ONNX has no type for.
 PRIVATE = "clgemm"
+# The key of a model's metadata that says what its opset was before it had to be raised.
+ORIGINAL_OPSET = "clgemm.original_opset"
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
@@ -23,6 +26,18 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 def inputs(node: NodeProto, count: int) -> list[str]:
     """Return the names of the first `count` inputs. That of an absent one is empty."""
     return [*node.input, *[""] * count][:count]
+
+
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> Any:
+    """Return None for an operator that the onnx package does not know, such as ONNX Runtime's own."""
+    try:
+        return defs.get_schema(node.op_type, opsets.get(node.domain, 0), node.domain)
+    except defs.SchemaError:
+        return None
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
 
 
 def transposed(a: Array) -> Array:
@@ -73,6 +88,19 @@ def described(node: NodeProto) -> str:
     return f"node {node.name!r} ({node.domain + '.' * bool(node.domain)}{node.op_type})"
 
 
+def first_failing(nodes: Sequence[NodeProto], attempt: Callable[[Sequence[NodeProto]], object]) -> NodeProto:
+    """Find the node that a tool fails on, by giving it the graph up to a node. Not all its errors say."""
+
+    def fails_up_to(last: int) -> bool:
+        try:
+            attempt(nodes[: last + 1])
+        except Exception:
+            return True
+        return False
+
+    return nodes[bisect.bisect_left(range(len(nodes) - 1), True, key=fails_up_to)]
+
+
 class Graph:
     """`proto` has named nodes in the order of execution, and no initializers: those are `constants`."""
 
@@ -82,6 +110,7 @@ class Graph:
         self.inputs = {value.name: value.type for value in proto.graph.input}
         self.outputs = [value.name for value in proto.graph.output]
         self.opsets = {opset.domain: opset.version for opset in proto.opset_import}
+        self.opset = self.opsets.get("", 21)
         self.types = {
             value.name: value.type
             for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output)
@@ -107,19 +136,26 @@ class Graph:
         return self._fixed.issuperset(names)
 
     def rank(self, name: str) -> int | None:
+        if name in self.constants:
+            return len(self.constants[name].shape)
         tensor = self.types[name].tensor_type if name in self.types else None
         return len(tensor.shape.dim) if tensor is not None and tensor.HasField("shape") else None
 
-    def made_by(self, name: str, op_type: str, domain: str = "") -> NodeProto | None:
+    def made_by(self, name: str, op_type: str) -> NodeProto | None:
         node = self.makers.get(name)
-        return node if node is not None and (node.op_type, node.domain) == (op_type, domain) else None
+        return node if node is not None and _is(node, op_type) else None
 
     def only_read_by(self, name: str, op_type: str) -> NodeProto | None:
         readers = self._readers.get(name, [])
         if len(readers) != 1 or name in self.outputs:
             return None
         (node,) = readers
-        return node if (node.op_type, node.domain, node.input[0]) == (op_type, "", name) else None
+        return node if _is(node, op_type) and node.input[0] == name else None
+
+
+def _is(node: NodeProto, op_type: str) -> bool:
+    """ONNX Runtime has its own QuantizeLinear and DequantizeLinear, for opsets that lack 4 or 16 bits."""
+    return bool(node.op_type == op_type and node.domain in ("", MICROSOFT, PRIVATE))
 
 
 def _is_random(node: NodeProto) -> bool:

@@ -1,20 +1,43 @@
-"""From a model as people have it to a Graph: named, sorted, checked, and at an opset that can be run."""
+"""From a model as people have it to a Graph: named, sorted, checked and typed."""
 
 import heapq
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, checker, inliner, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, checker, helper, inliner, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
-from clgemm.onnx._graph import PRIVATE, Graph, all_nodes, described, reads, set_items, subgraphs, take_name
-from clgemm.onnx._microsoft import expand_qlinear_operators, use_standard_quantizers
-from clgemm.onnx._opsets import OPSET, upgraded
+from clgemm.onnx import _opsets
+from clgemm.onnx._graph import (
+    PRIVATE,
+    Graph,
+    all_nodes,
+    described,
+    reads,
+    schema_of,
+    set_items,
+    subgraphs,
+    take_name,
+)
 from clgemm.onnx._reading import read
 
+# ONNX Runtime lacks most operators of earlier ones.
+_FIRST_OPSET = 7
+# Shape inference reads small constants. The rest stay out of its messages, which hold at most 2 GiB.
+_SMALL = 64
 
-def _array(tensor: onnx.TensorProto, name: str) -> Any:
+
+def _check_element_type(number: int, name: str) -> None:
+    if number not in helper.get_all_tensor_dtypes():
+        raise ValueError(
+            f"Model: {name!r} has the element type {number}, which onnx {onnx.__version__} lacks"
+        )
+
+
+def _array(tensor: TensorProto, name: str) -> Any:
+    _check_element_type(tensor.data_type, name)
     if uses_external_data(tensor):
         raise ValueError(f"Model: the external data of {name!r} was not loaded; pass the model's path")
     try:
@@ -85,10 +108,36 @@ def _check_nodes(proto: ModelProto) -> None:
         try:
             if node.domain == PRIVATE:
                 raise checker.ValidationError("its domain is reserved")
-            if not any(subgraphs(node)):
+            if schema_of(node, context.opset_imports) and not any(subgraphs(node)):
                 checker.check_node(node, context)
         except checker.ValidationError as error:
             raise ValueError(f"Model: {described(node)} cannot run: {error}") from error
+
+
+def at_opset(source: Graph, least: int) -> Graph:
+    """Return the graph with inferred types, at its own opset or `least`, whichever is later."""
+    proto = ModelProto()
+    proto.CopyFrom(source.proto)
+    for name, value in source.constants.items():
+        if not isinstance(value, np.ndarray):
+            proto.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, value.shape))
+        elif value.size <= _SMALL:
+            proto.graph.initializer.append(numpy_helper.from_array(value, name))
+        else:
+            element = helper.np_dtype_to_tensor_dtype(value.dtype)
+            proto.graph.input.append(helper.make_tensor_value_info(name, element, value.shape))
+    # Before this version, every initializer had to be an input.
+    proto.ir_version = max(proto.ir_version, 4)
+    if source.opset < least and source.nodes:
+        _opsets.convert(proto, source.opset, least)
+    try:
+        proto = onnx.shape_inference.infer_shapes(proto)
+    except onnx.shape_inference.InferenceError as error:
+        raise ValueError(f"Model: the types of its tensors do not agree: {error}") from error
+    constants = _take_constants(proto.graph) | source.constants
+    set_items(proto.graph.input, [value for value in proto.graph.input if value.name not in constants])
+    _name_nodes(proto.graph)
+    return Graph(proto, constants)
 
 
 def load(source: Any) -> Graph:
@@ -102,11 +151,6 @@ def load(source: Any) -> Graph:
     _name_nodes(proto.graph)
     _sort_nodes(proto.graph, constants)
     _check_nodes(proto)
-    version = next((opset.version for opset in proto.opset_import if not opset.domain), OPSET)
-    expand_qlinear_operators(proto.graph, version, constants)
-    proto = upgraded(proto, version, constants)
-    constants |= _take_constants(proto.graph)
-    set_items(proto.graph.input, [value for value in proto.graph.input if value.name not in constants])
-    _name_nodes(proto.graph)
-    use_standard_quantizers(proto.graph.node)
-    return Graph(proto, constants)
+    for value in (*proto.graph.input, *proto.graph.output):
+        _check_element_type(value.type.tensor_type.elem_type or TensorProto.FLOAT, value.name)
+    return at_opset(Graph(proto, constants), _FIRST_OPSET)

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from clgemm.onnx import _nbits
 from clgemm.onnx._float_layers import FloatLayer
 from clgemm.onnx._graph import MICROSOFT, PRIVATE, Array
-from clgemm.onnx._quantized import suits_integers
+from clgemm.onnx._quantized import BYTES, suits_integers
 from clgemm.onnx._writer import Writer
 from clgemm.quant import QParams, QuantizedArray, calibrate, quantize
 
@@ -55,12 +55,12 @@ class Lowering:
     def replace(
         self, w: QuantizedArray, activations: str | None, extremes: tuple[Array, Array] | None
     ) -> None:
-        """`extremes` are those of the input and the output, for static activations."""
+        """`extremes` are those of the input and the output, which static activations need."""
         layer, node = self._layer, self._layer.node
         self._writer.begin(node)
         dtype = helper.np_dtype_to_tensor_dtype(layer.stored.dtype)
         x = node.input[0]
-        if dtype != TensorProto.FLOAT:
+        if dtype != TensorProto.FLOAT and not layer.is_embedding:
             x = self._add("Cast", x, to=TensorProto.FLOAT)
         if layer.options.get("transA") and (rank := layer.rank) > 1:
             x = self._add("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
@@ -68,7 +68,9 @@ class Lowering:
         if w.input_scale is not None:
             divisor, w = w.input_scale, QuantizedArray(w.values, w.params)
             x = self._add("Div", x, self._constant(divisor, "input_scale"))
-        if extremes:
+        if layer.is_embedding:
+            y = self._embedding(node.input[1], w)
+        elif extremes and activations == "static":
             y = self._static(x, w, calibrate(extremes[0] / divisor, "uint8"), calibrate(extremes[1], "uint8"))
         else:
             y = self._dynamic(x, w) if activations else self._weight_only(x, w)
@@ -95,11 +97,14 @@ class Lowering:
             y = self._add("QLinearConv", x, *x_params, *w_names, *y_params, *biases, **options)
         elif biases:
             # No standard integer product has a bias, so the rows become the pixels of one image.
-            axes = self._constant(np.array([0, 2], np.int64), "axes")
-            w_names = self._bytes(w, (*w.shape[::-1], 1, 1))
-            x = self._add("Transpose", self._add("Unsqueeze", x, axes), perm=[0, 3, 1, 2])
-            y = self._add("QLinearConv", x, *x_params, *w_names, *y_params, *biases, **options)
-            y = self._add("Squeeze", self._add("Transpose", y, perm=[0, 2, 3, 1]), axes)
+            k, n = w.shape
+            x = self._add(
+                "Transpose", self._add("Reshape", x, self._integers(1, -1, 1, k)), perm=[0, 3, 1, 2]
+            )
+            y = self._add(
+                "QLinearConv", x, *x_params, *self._bytes(w, (n, k, 1, 1)), *y_params, *biases, **options
+            )
+            y = self._add("Reshape", self._add("Transpose", y, perm=[0, 2, 3, 1]), self._integers(-1, n))
         else:
             y = self._add("QLinearMatMul", x, *x_params, *self._bytes(w), *y_params, **options)
         if self._precedes_float_layer:
@@ -116,7 +121,7 @@ class Lowering:
             return self._weight_only(self._reals(x, x_scale, x_zero_point), w)
         values, scale, zero_point = self._bytes(w, self._layer.stored.shape if is_convolution else None)
         if is_convolution:
-            scale = self._constant(params.scale.reshape(-1, 1, 1), "w_scale")
+            scale = self._constant(self._by_channel(params.scale), "w_scale")
         operator = "ConvInteger" if is_convolution else "MatMulInteger"
         sums = self._add(operator, x, values, x_zero_point, zero_point, **self._main)
         floats = self._add("Cast", sums, to=TensorProto.FLOAT)
@@ -129,10 +134,27 @@ class Lowering:
             return self._matmul_nbits(x, w)
         if not layer.is_convolution:
             return self._plus_bias(self._add("MatMul", x, self._dequantized(w), **self._main))
-        shape = self._constant(np.array(layer.stored.shape, np.int64), "shape")
-        weights = self._add("Reshape", self._dequantized(w.T), shape)
+        weights = self._add("Reshape", self._dequantized(w.T), self._integers(*layer.stored.shape))
         biases = [] if layer.bias is None else [self._constant(layer.bias, "bias")]
         return self._add("Conv", x, weights, *biases, **self._main)
+
+    def _embedding(self, ids: str, w: QuantizedArray) -> str:
+        """Its constants are those of a MatMulNBits, so that a tied output head shares them."""
+        (codes, scales), sizes = _nbits.write_weights(w)
+        table = self._add("Reshape", self._constant(codes, "w"), self._integers(len(codes), -1))
+        options = {"bits": sizes["bits"], "block_size": sizes["block_size"], **self._main}
+        y = self._add(
+            "GatherBlockQuantized", table, ids, self._constant(scales, "w_scale"), domain=MICROSOFT, **options
+        )
+        if sizes["K"] % sizes["block_size"]:
+            y = self._add("Slice", y, *map(self._integers, (0, sizes["K"], -1)))
+        return y
+
+    def _integers(self, *values: int) -> str:
+        return self._constant(np.array(values, np.int64), "shape")
+
+    def _by_channel(self, values: Array) -> Array:
+        return values.reshape(-1, *[1] * (self._layer.stored.ndim - 2))
 
     def _reals(self, values: str, scale: str, zero_point: str) -> str:
         """DequantizeLinear, spelled out for a float product, which ONNX Runtime would otherwise make integer.
@@ -155,11 +177,7 @@ class Lowering:
 
     def _plus_bias(self, y: str) -> str:
         bias = self._layer.bias
-        if bias is None:
-            return y
-        return self._add(
-            "Add", y, self._constant(bias[:, None, None] if self._layer.is_convolution else bias, "bias")
-        )
+        return y if bias is None else self._add("Add", y, self._constant(self._by_channel(bias), "bias"))
 
     def _parameters(self, params: QParams, role: str) -> list[str]:
         return [
@@ -168,7 +186,7 @@ class Lowering:
         ]
 
     def _bytes(self, w: QuantizedArray, shape: tuple[int, ...] | None = None) -> list[str]:
-        """Add the values, the scale and the zero point of an integer operator's weights, in OIHW `shape`."""
+        """Add the values, scale and zero point of an integer operator's weights, as filters of `shape`."""
         values, zero_point = w.values, w.params.zero_point
         if not np.ptp(zero_point.astype(int)):
             zero_point = zero_point.flat[0]
@@ -195,4 +213,8 @@ class Lowering:
         if params.zero_point.any():
             tensors.append(params.zero_point.astype(dtype))
         names = map(self._constant, tensors, ("w", "w_scale", "w_zero_point"))
-        return self._add("DequantizeLinear", *names, axis=params.axis, block_size=params.block)
+        if params.block or np.dtype(dtype).name not in BYTES:
+            self._writer.require_opset(21 if params.block or params.dtype.kind in "iu" else 19)
+        elif params.axis is not None:
+            self._writer.require_opset(13)
+        return self._add("DequantizeLinear", *names, axis=params.axis, block_size=params.block or None)

@@ -10,10 +10,12 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from clgemm import Device, _core, _pickling, quant
-from clgemm.onnx import _loading, _saving
+from clgemm.onnx import _loading, _saving, _sessions
 from clgemm.onnx._feeds import checked_feeds
+from clgemm.onnx._float_layers import is_quantized
 from clgemm.onnx._graph import Array, Graph, reads
 from clgemm.onnx._layers import schedule_of
+from clgemm.onnx._left_in_float import LeftInFloat
 from clgemm.onnx._quantizing import quantized_graph
 from clgemm.quant import LayerReports, Report
 from clgemm.typing import AnyArray, DeviceLike, Rounding
@@ -27,10 +29,9 @@ def _owned(value: Any) -> Any:
 
 
 class Model:
-    """An ONNX model whose products and 2-D convolutions, its `layers`, run on clgemm. It is immutable.
+    """An ONNX model whose products, convolutions and embeddings, its `layers`, run on clgemm.
 
-    The other nodes run on the host, in the onnx package's reference evaluator. A node that neither can run is
-    a ValueError here.
+    It is immutable. The other nodes run on the host, in ONNX Runtime. What neither can run is a ValueError.
 
     >>> import onnx
     >>> model = Model(onnx.parser.parse_model('''
@@ -50,12 +51,19 @@ class Model:
         self, path_or_proto: str | os.PathLike[str] | ModelProto, *, device: DeviceLike | None = None
     ) -> None:
         opened = _core.open_device(device)
-        self._build(_loading.load(path_or_proto), opened)
+        self._build(_loading.load(path_or_proto), opened, {})
+        layers = set(self.layers)
+        _sessions.check(self._graph, [node for node in self._graph.nodes if node.name not in layers])
 
-    def _build(self, graph: Graph, device: Device) -> Model:
-        self._graph, self._device = graph, device
+    def _build(self, graph: Graph, device: Device, left_in_float: Mapping[str, str]) -> Model:
+        self._graph, self._device, self._left_in_float = graph, device, LeftInFloat(left_in_float)
         self._schedule, self._layers = schedule_of(graph, device)
         return self
+
+    @property
+    def left_in_float(self) -> LeftInFloat:
+        """What quantize() left in float when it made this model, and why."""
+        return self._left_in_float
 
     @property
     def layers(self) -> list[str]:
@@ -88,12 +96,15 @@ class Model:
 
         `weights` holds options of quant.quantize(), for weights seen as (K, N); by default, symmetric int8
         per column. `activations` is "static", with ranges from `samples`; "dynamic", with ranges from each
-        run; or None, for floats. `rounding` is that of integer-only layers.
+        run; or None, for floats. `rounding` is that of integer-only layers. The result's `left_in_float` says
+        what stayed as it was, and why.
         """
-        graph = quantized_graph(
+        graph, left = quantized_graph(
             self._graph, self._schedule, self._layers, samples, weights, activations, skip, rounding
         )
-        return Model.__new__(Model)._build(graph, self._device)
+        earlier = (node.name for node in self._layers if is_quantized(self._graph, node))
+        kept = {name: self._left_in_float[name] for name in earlier if name in self._left_in_float}
+        return Model.__new__(Model)._build(graph, self._device, kept | left)
 
     def compare(self, q: Model, feeds: Feeds) -> LayerReports:
         """Measure each layer's output in `q` against that in this model. Errors add up along the way."""
@@ -118,8 +129,7 @@ class Model:
         known, first = checked_feeds(self._graph, feeds, "sensitivity: feeds"), self._graph.outputs[0]
         expected = self._schedule.evaluate(known, [first])[first]
         reports: dict[str, Report] = {}
-        for step, values in self._schedule.walk(known, [first, *changed]):
-            name = step.outputs[0]
+        for name, values in self._schedule.walk(known, [first, *changed]):
             if node := changed.get(name):
                 so_far = known | values
                 replaced = q._schedule.evaluate(self._schedule.evaluate(so_far, self._fed(node, q)), [name])
@@ -128,7 +138,7 @@ class Model:
         return LayerReports(reports)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write standard operators and MatMulNBits, or raise ValueError. A failure leaves the old file."""
+        """Write a file for ONNX Runtime, or raise ValueError. A failure leaves the old file."""
         _saving.save(self._graph, path)
 
     def _layers_in(self, q: Model, caller: str) -> list[NodeProto]:
@@ -145,7 +155,7 @@ class Model:
     def _fed(self, node: NodeProto, q: Model) -> list[str]:
         """Return the inputs of a layer that are no constants, which must be all that `q` needs for it."""
         names = [name for name in reads(node) if not self._graph.is_constant(name)]
-        if q._schedule.plan(names, node.output[:1])[1]:
+        if q._schedule.planner.plan(names, node.output[:1])[1]:
             raise ValueError(
                 f"sensitivity: q does not compute layer {node.name!r} from {names}, as this model does"
             )
@@ -153,12 +163,12 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"proto": self._graph.proto.SerializeToString(), "constants": self._graph.constants}
-        return _pickling.reduce("onnx.Model", state)
+        return _pickling.reduce("onnx.Model", state | {"left_in_float": dict(self._left_in_float)})
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Model:
         graph = Graph(ModelProto.FromString(state["proto"]), state["constants"])
-        return cls.__new__(cls)._build(graph, _core.default_device())
+        return cls.__new__(cls)._build(graph, _core.default_device(), state.get("left_in_float", {}))
 
     def __repr__(self) -> str:
         graph = self._graph

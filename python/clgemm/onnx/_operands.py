@@ -1,12 +1,14 @@
 """The arguments of layers. Those that no feed changes are made once, and shared between layers."""
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import NodeProto
 
-from clgemm import Device
-from clgemm.onnx._graph import Graph
+from clgemm import Device, DeviceError
+from clgemm.onnx._graph import Graph, described
 from clgemm.onnx._schedule import Schedule, Step, Values
 
 
@@ -26,8 +28,15 @@ def fixed(value: Any) -> Operand:
 
 
 def layer_step(node: NodeProto, output: str, function: Callable[..., Any], *operands: Operand) -> Step:
-    names = list(dict.fromkeys(name for operand in operands for name in operand.inputs))
-    return Step(node, names, [output], lambda values: [function(*(each.get(values) for each in operands))])
+    def run(values: Values) -> list[Any]:
+        try:
+            return [np.asarray(function(*[each.get(values) for each in operands]))]
+        except (MemoryError, DeviceError):
+            raise
+        except Exception as error:
+            raise ValueError(f"{described(node)} failed: {error}") from error
+
+    return Step(node, [name for operand in operands for name in operand.inputs], [output], run)
 
 
 class Operands:
@@ -40,7 +49,9 @@ class Operands:
         return self._schedule.evaluate({}, [name])[name] if name else None
 
     def tensor(self, name: str) -> Operand:
-        return self.made(_itself, [name])
+        if self.graph.is_constant(name):
+            return self.made(_itself, [name])
+        return Operand([name], itemgetter(name))
 
     def made(self, make: Callable[..., Any], names: Sequence[str], *options: Hashable) -> Operand:
         """Return the operand make(*tensors, *options)."""

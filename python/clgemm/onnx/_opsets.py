@@ -1,61 +1,76 @@
-"""Bringing a model to an opset that the reference evaluator runs as it was meant."""
+"""Raising a model's opset, for operators that its own lacks, without changing what it means."""
 
-import bisect
-import math
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import onnx
-from onnx import ModelProto, NodeProto, helper, numpy_helper, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, helper, version_converter
 
-from clgemm.onnx._graph import all_nodes, described, set_items
+from clgemm.onnx._graph import (
+    ORIGINAL_OPSET,
+    all_nodes,
+    attributes,
+    described,
+    first_failing,
+    set_items,
+    subgraphs,
+)
 
-# The first with 4-bit types and blocks. The reference evaluator lacks some older versions of operators, and
-# silently gives others, such as Softmax and BatchNormalization, the wrong meaning.
-OPSET = 21
-# Shape inference reads small constants. The rest stay out of its messages, which hold at most 2 GiB.
-_SMALL = 64
-_CONVERSION_ERRORS = (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError)
-
-
-def _first_unconvertible(proto: ModelProto) -> NodeProto:
-    """The converter does not say where it failed."""
-
-    def fails_up_to(last: int) -> bool:
-        start = ModelProto()
-        start.CopyFrom(proto)
-        del start.graph.node[last + 1 :], start.graph.output[:]
-        try:
-            version_converter.convert_version(start, OPSET)
-        except _CONVERSION_ERRORS:
-            return True
-        return False
-
-    return proto.graph.node[bisect.bisect_left(range(len(proto.graph.node) - 1), True, key=fails_up_to)]
+_SHRUNK = "/shrunk"
 
 
-def upgraded(proto: ModelProto, version: int, constants: dict[str, Any]) -> ModelProto:
-    """Return the model at OPSET or later, with inferred types. Large constants come back as inputs."""
-    # The converter drops the batch axis that Scan once had, and so changes the model's inputs.
-    if version < 9 and (scans := [node for node in all_nodes(proto.graph.node) if node.op_type == "Scan"]):
-        raise ValueError(f"Model: {described(scans[0])} cannot be converted from opset {version}")
-    for name, value in constants.items():
-        if math.prod(value.shape) <= _SMALL:
-            proto.graph.initializer.append(numpy_helper.from_array(value, name))
-        else:
-            element = helper.np_dtype_to_tensor_dtype(value.dtype)
-            proto.graph.input.append(helper.make_tensor_value_info(name, element, value.shape))
-    # Before this version, every initializer had to be an input.
-    proto.ir_version = max(proto.ir_version, 4)
-    if version < OPSET and proto.graph.node:
-        try:
-            converted = version_converter.convert_version(proto, OPSET)
-        except _CONVERSION_ERRORS as error:
-            subject = described(_first_unconvertible(proto))
-            raise ValueError(f"Model: {subject} cannot be converted from opset {version}: {error}") from error
-        for field in ("node", "initializer"):
-            set_items(getattr(proto.graph, field), list(getattr(converted.graph, field)))
-        set_items(proto.opset_import, list(converted.opset_import))
+def _portable(node: NodeProto, old: int, new: int) -> Iterator[NodeProto]:
+    """Yield nodes of the old opset that mean the same as `node`, and that the converter gets right."""
+    make, options = helper.make_node, attributes(node)
+    op_type = "" if node.domain else node.op_type
+    if op_type == "Scan" and old < 9 <= new:
+        raise ValueError(f"{described(node)} cannot be converted from opset {old}, where it has a batch axis")
+    if op_type == "Hardmax" and old < 13 <= new:
+        (x,), (y,) = node.input, node.output
+        yield make("Flatten", [x], [f"{y}/rows"], axis=options.get("axis", 1))
+        yield make("Hardmax", [f"{y}/rows"], [f"{y}/flat"], node.name, axis=1)
+        yield make("Shape", [x], [f"{y}/shape"])
+        yield make("Reshape", [f"{y}/flat", f"{y}/shape"], [y])
+    elif op_type == "Resize" and old < 11 <= new and options.get("mode", "nearest") == "nearest":
+        # It rounds coordinates up along the axes that shrink, and down along those that grow.
+        (x, scales), (y,) = node.input, node.output
+        yield make("Clip", [scales], [f"{y}/down"], max=1.0)
+        yield make("Resize", [x, f"{y}/down"], [y + _SHRUNK])
+        yield make("Clip", [scales], [f"{y}/up"], min=1.0)
+        yield make("Resize", [y + _SHRUNK, f"{y}/up"], [y], node.name)
+    else:
+        yield node
+
+
+def _make_portable(graph: GraphProto, old: int, new: int) -> None:
+    for node in graph.node:
+        for body in subgraphs(node):
+            _make_portable(body, old, new)
+    set_items(graph.node, [each for node in graph.node for each in _portable(node, old, new)])
+
+
+def _keep_coordinates(resize: NodeProto) -> None:
+    """Opset 11 gave Resize other defaults than its old behaviour."""
+    options = attributes(resize) | {
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "ceil" if resize.output[0].endswith(_SHRUNK) else "floor",
+    }
+    set_items(resize.attribute, [helper.make_attribute(*each) for each in options.items()])
+
+
+def convert(proto: ModelProto, old: int, new: int) -> None:
+    def convert_only(nodes: Sequence[NodeProto]) -> None:
+        start = helper.make_graph(nodes, "start", proto.graph.input, [], proto.graph.initializer)
+        version_converter.convert_version(helper.make_model(start, opset_imports=proto.opset_import), new)
+
+    _make_portable(proto.graph, old, new)
     try:
-        return onnx.shape_inference.infer_shapes(proto)
-    except onnx.shape_inference.InferenceError as error:
-        raise ValueError(f"Model: the types of its tensors do not agree: {error}") from error
+        converted = version_converter.convert_version(proto, new)
+    except Exception as error:
+        subject = described(first_failing(list(proto.graph.node), convert_only))
+        raise ValueError(f"{subject} cannot be converted from opset {old} to {new}: {error}") from error
+    for field in ("node", "initializer"):
+        set_items(getattr(proto.graph, field), list(getattr(converted.graph, field)))
+    set_items(proto.opset_import, list(converted.opset_import))
+    helper.set_model_props(proto, {ORIGINAL_OPSET: str(old)} | {p.key: p.value for p in proto.metadata_props})
+    for node in all_nodes(proto.graph.node):
+        if (node.domain, node.op_type) == ("", "Resize") and old < 11 <= new:
+            _keep_coordinates(node)

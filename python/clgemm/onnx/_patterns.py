@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto
 
-from clgemm.onnx._graph import PRIVATE, Array, attributes, inputs
+from clgemm.onnx._graph import Array, attributes, inputs
 from clgemm.onnx._operands import Operand, Operands, fixed, layer_step
 from clgemm.onnx._quantized import BYTES, params_of, quantized_array, suits_integers
 from clgemm.onnx._schedule import Step
@@ -29,7 +29,7 @@ def constant_weights(operands: Operands, name: str) -> QuantizedArray | None:
     graph = operands.graph
     if not graph.is_constant(name):
         return None
-    if node := graph.made_by(name, "Dequantize", PRIVATE):
+    if node := graph.made_by(name, "Dequantize"):
         weights: QuantizedArray | None = graph.constants[node.input[0]]
     elif node := graph.made_by(name, "DequantizeLinear"):
         options = attributes(node)

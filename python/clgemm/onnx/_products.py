@@ -140,6 +140,11 @@ def qgemm(operands: Operands, node: NodeProto) -> list[Step]:
     """ONNX Runtime's QLinear form of Gemm. Without y_scale its result is float32."""
     names, options = inputs(node, 9), attributes(node)
     alpha, is_transposed = np.float32(options.get("alpha", 1)), bool(options.get("transB"))
+    # gemmlowp() has no bias for each row.
+    if names[6] and (
+        not operands.graph.is_constant(names[6]) or operands.constant(names[6]).shape[:-1] > (1,)
+    ):
+        return []
 
     def multiply(a: Array, b: Array | Packed, *parameters: Any) -> Any:
         a_scale, a_zero_point, b_scale, b_zero_point, bias, y_scale, y_zero_point = parameters
@@ -150,6 +155,7 @@ def qgemm(operands: Operands, node: NodeProto) -> list[Step]:
             else clgemm.Requantize(scale / _squeezed(y_scale), _squeezed(y_zero_point), y_zero_point.dtype)
         )
         a = a.T if options.get("transA") else a
+        bias = None if bias is None else np.broadcast_to(bias.ravel(), b.shape[1])
         return _integer_product(
             a, b, a_zero_point, b_zero_point, bias=bias, output=stage, device=operands.device
         )

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-import numpy as np
 from onnx import NodeProto
 
-from clgemm import DeviceError
-from clgemm.onnx._graph import Graph, described
+from clgemm.onnx._graph import Graph
+from clgemm.onnx._sessions import Session
 
 Values = dict[str, Any]
+
+_KEPT_PLANS = 8
 
 
 class Step(NamedTuple):
@@ -19,16 +22,41 @@ class Step(NamedTuple):
     node: NodeProto
     inputs: Sequence[str]
     outputs: Sequence[str]
-    run: Callable[[Values], Sequence[Any]]
+    run: Callable[[Values], Sequence[Any]] | None = None
+    """None leaves the node to ONNX Runtime."""
     bypassed: Sequence[str] = ()
     """The tensors between the node and those outputs. If one is known, the step would ignore its value."""
 
 
-class Schedule:
+class _Call(NamedTuple):
+    run: Callable[[Values], Sequence[Any]]
+    outputs: Sequence[str]
+    freed: list[str]
+
+
+def _grouped(steps: list[Step]) -> Iterator[list[Step]]:
+    """Yield each layer alone. The other nodes wait for a layer that needs one of them, and go together."""
+    waiting: list[Step] = []
+    promised: set[str] = set()
+    for step in steps:
+        if not step.run:
+            waiting.append(step)
+            promised.update(step.outputs)
+            continue
+        if not promised.isdisjoint(step.inputs):
+            yield waiting
+            waiting, promised = [], set()
+        yield [step]
+    if waiting:
+        yield waiting
+
+
+class Planner:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._steps: list[Step] = []
         self._makers: dict[str, list[int]] = {}
+        self._sessions: WeakValueDictionary[Any, Session] = WeakValueDictionary()
 
     def add(self, step: Step) -> None:
         """Steps come in the order of execution. A tensor is made by the first that can."""
@@ -53,38 +81,48 @@ class Schedule:
                 lacking.add(name)
         return [steps[index] for index in sorted(needed)], lacking
 
-    def walk(self, known: Mapping[str, Any], wanted: Iterable[str]) -> Iterator[tuple[Step, Values]]:
-        """Yield each step when it has run, with its inputs, its outputs and all that later steps read."""
+    def calls(self, known: frozenset[str], wanted: frozenset[str]) -> tuple[list[_Call], Values]:
+        """Return the plan as calls of layers and sessions, and the constants that they are fed."""
         steps, lacking = self.plan(known, wanted)
         if lacking:
             raise ValueError(f"the feeds lack the input {min(lacking)!r}")
-        uses = Counter(name for step in steps for name in step.inputs)
-        constants = self._graph.constants
-        values = {**{name: constants[name] for name in uses if name in constants}, **known}
-        for step in steps:
-            values.update(_results(step, values))
-            yield step, values
-            uses.subtract(step.inputs)
-            for name in (*step.inputs, *step.outputs):
-                if not uses[name]:
-                    values.pop(name, None)
+        uses, calls = Counter(name for step in steps for name in step.inputs), []
+        constants = {name: self._graph.constants[name] for name in uses.keys() & self._graph.constants.keys()}
+        for group in _grouped(steps):
+            inputs = [name for step in group for name in step.inputs]
+            uses.subtract(inputs)
+            run, outputs = group[0].run, group[0].outputs
+            if not run:
+                outputs = [name for step in group for name in step.outputs if uses[name] or name in wanted]
+                session = Session(self._graph, [step.node for step in group], outputs)
+                run = self._sessions.setdefault(
+                    (*(step.node.name for step in group), None, *outputs), session
+                )
+                inputs = session.inputs
+            calls.append(_Call(run, outputs, [name for name in {*inputs, *outputs} if not uses[name]]))
+        return calls, constants
+
+
+class Schedule:
+    def __init__(self, graph: Graph) -> None:
+        self._constants, self.planner = graph.constants, Planner(graph)
+        self._calls = lru_cache(_KEPT_PLANS)(self.planner.calls)
+
+    def walk(self, known: Mapping[str, Any], wanted: Iterable[str]) -> Iterator[tuple[str, Values]]:
+        """Yield each wanted name when it is made, with its layer's inputs and all that later steps read."""
+        wanted = frozenset(wanted)
+        calls, constants = self._calls(frozenset(known), wanted)
+        values = {**constants, **known}
+        for run, outputs, freed in calls:
+            values.update(zip(outputs, run(values), strict=True))
+            for name in outputs:
+                if name in wanted:
+                    yield name, values
+            for name in freed:
+                del values[name]
 
     def evaluate(self, known: Mapping[str, Any], wanted: Sequence[str]) -> Values:
-        results = {name: known.get(name, self._graph.constants.get(name)) for name in wanted}
-        for step, values in self.walk(known, wanted):
-            results.update((name, values[name]) for name in step.outputs if name in results)
+        results = {name: known.get(name, self._constants.get(name)) for name in wanted}
+        if absent := [name for name, value in results.items() if value is None]:
+            results.update((name, values[name]) for name, values in self.walk(known, absent))
         return results
-
-
-def _results(step: Step, values: Values) -> Values:
-    try:
-        # Masks overflow to infinity on purpose, and ONNX has no warnings.
-        with np.errstate(all="ignore"):
-            results = step.run(values)
-    except (MemoryError, DeviceError):
-        raise
-    except Exception as error:
-        # The reference evaluator wraps a TypeError in another, which does not say what happened.
-        cause = error.__cause__ if isinstance(error, TypeError) and error.__cause__ else error
-        raise ValueError(f"{described(step.node)} failed: {cause}") from error
-    return dict(zip(step.outputs, results, strict=True))

@@ -1,4 +1,4 @@
-"""The geometry that convolutions and pools share."""
+"""The geometry of convolutions."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -35,20 +35,13 @@ def geometry(options: dict[str, Any], sides: Sequence[int], kernel: Sequence[int
         before = [(total + (mode == "SAME_LOWER")) // 2 for total in totals]
         return Geometry(strides, dilations, spans, before, np.subtract(totals, before).tolist())
     pads = (mode != "VALID" and options.get("pads")) or [0] * 2 * rank
-    before, after = pads[:rank], pads[rank:]
-    if options.get("ceil_mode"):
-        for axis, (side, stride, span) in enumerate(zip(sides, strides, spans, strict=True)):
-            # The last window may be cut short, but must start before the padding does.
-            last = -((span - side - before[axis] - after[axis]) // stride)
-            last = min(last, (side + before[axis] - 1) // stride)
-            after[axis] = max(last * stride + span - side - before[axis], 0)
-    return Geometry(strides, dilations, spans, before, after)
+    return Geometry(strides, dilations, spans, pads[:rank], pads[rank:])
 
 
-def windows(x: Array, options: dict[str, Any], kernel: Sequence[int], fill: Any) -> Array:
-    """Return a view of shape (batch, channels, *output's sides, *kernel) of x, padded with `fill`."""
+def patches(x: Array, options: dict[str, Any], kernel: Sequence[int]) -> Array:
+    """Return a view of shape (batch, *output's sides, channels, *kernel) of the padded x."""
     shape = geometry(options, x.shape[2:], kernel)
-    padded = np.pad(x, [(0, 0), (0, 0), *zip(shape.before, shape.after, strict=True)], constant_values=fill)
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(shape.before, shape.after, strict=True)])
     view = sliding_window_view(padded, tuple(shape.spans), tuple(range(2, x.ndim)))
     index: Any = ..., *(slice(None, None, step) for step in shape.strides + shape.dilations)
-    return np.asarray(view[index])
+    return np.moveaxis(np.asarray(view[index]), 1, x.ndim - 1)
