@@ -13,9 +13,9 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
-#include "plan/engine/engine.h"
 #include "plan/op/search/store.h"
 #include "plan/planners.h"
+#include "plan/select/select.h"
 
 #define GPU(device_name, units, gibibytes)                                                                   \
     .info = {.name = (device_name),                                                                          \

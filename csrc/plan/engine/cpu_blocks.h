@@ -21,4 +21,7 @@ clg_dispatch *clg_add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts
                                    const clg_choice *choice, const clg_kernel_source *source,
                                    clg_cpu_block largest, int row_cost, int lanes);
 
+/* Whether store_transposed.cl suits the product's dst. */
+bool clg_stores_transposed(const clg_product *product);
+
 #endif

@@ -2,12 +2,11 @@
 #include <math.h>
 
 #include "plan/engine/cpu_blocks.h"
-#include "plan/op/conv.h"
-#include "plan/operand/weights.h"
 
 #define CPU_FILES(tiles)                                                                                     \
     "common/prefetch.cl", "common/transpose.cl", "cpu/dot_products.cl", "cpu/words.cl", "cpu/lookahead.cl",  \
-        "cpu/cache_blocks.cl", CLG_CPU_IM2COL_FILES, "cpu/plain_gemv.cl", tiles, "cpu/cpu_gemm.cl"
+        "cpu/cache_blocks.cl", "operand/im2col.cl", "cpu/im2col_lanes.cl", "cpu/im2col_words.cl",            \
+        "cpu/store_transposed.cl", "cpu/plain_gemv.cl", tiles, "cpu/cpu_gemm.cl"
 
 static const clg_kernel_source cpu_source = {
     "multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES("cpu/vector_microkernel.cl")}, false};
@@ -166,7 +165,9 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
     clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);
     clg_define_int(dispatch, "B_IS_PACKED", reads_packed_b(variant, product));
     clg_define_int(dispatch, "B_IN_PLACE", reads_b_in_place(variant, product));
-    clg_define_cpu_im2col(dispatch, product);
+    clg_define_im2col(dispatch, product);
+    clg_define_int(dispatch, "READS_ACROSS", product->im2col && product->im2col->contiguous_k == 1);
+    clg_define_int(dispatch, "STORES_TRANSPOSED", product->im2col && clg_stores_transposed(product));
     clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
 }
 

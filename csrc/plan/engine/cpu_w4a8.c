@@ -1,6 +1,5 @@
-/* Launching cpu_w4a8.cl. */
+/* Launching cpu_w4a8.cl. It takes packed weights, and A as q8_blocks or the floats to make them from. */
 #include "plan/engine/cpu_blocks.h"
-#include "plan/prologue/activations.h"
 
 static const clg_kernel_source w4a8_source = {"multiply_w4a8_on_cpu",
                                               {CLG_WEIGHTS_FILES, "common/prefetch.cl", "cpu/dot_products.cl",
@@ -29,28 +28,23 @@ static int64_t room_bytes(const clg_device_facts *facts)
     return clg_min(facts->local_bytes - SPARE_LOCAL_BYTES, MOST_ROOM_BYTES);
 }
 
-/* Whether the kernel quantizes the rows itself, which saves a launch and the workspace. */
+static int64_t row_bytes(const clg_weights *w) { return clg_q8_row_bytes(w->k, clg_q8_block_k(w)); }
+
+/* Quantizing in the kernel saves a launch and the workspace. */
 static bool fuses_quantizer(const clg_device_facts *facts, const clg_activations *acts)
 {
     const clg_tensor_info *x = &acts->x.info;
-    const bool has_one_stride = x->rank <= 2 || clg_check_row_major(x, "", NULL) == CLG_OK;
-    return has_one_stride && x->strides_bytes[x->rank - 1] == clg_item_bytes(x->dtype) &&
-           !acts->scale->data && !acts->order->data && clg_format_max(acts->format) == INT8_MAX &&
-           facts->info.has_float64 && MOST_TILE_ROWS * clg_q8_row_bytes(acts->w) <= room_bytes(facts);
+    return clg_is_plain_matrix(acts) && x->strides_bytes[x->rank - 1] == clg_item_bytes(x->dtype) &&
+           clg_format_max(acts->format) == INT8_MAX && facts->info.has_float64 &&
+           MOST_TILE_ROWS * row_bytes(acts->w) <= room_bytes(facts);
 }
 
-static void supply_activations(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                               const clg_variant *variant)
+static clg_activations_layout activations_layout(const clg_variant *variant, const clg_device_facts *facts,
+                                                 const clg_product *product)
 {
     (void)variant;
-    if (!fuses_quantizer(facts, product->activations)) {
-        clg_plan_q8_blocks(plan, facts, product, clg_q8_block_k(product->b.quantized));
-        return;
-    }
-    const clg_tensor *x = &product->activations->x;
-    product->a.dtype = x->info.dtype;
-    product->a.elements.data = x->data;
-    if (x->info.rank == 2) product->a.mn_stride = x->info.strides_bytes[0] / clg_item_bytes(x->info.dtype);
+    return (clg_activations_layout){ACTIVATIONS_AS_Q8_BLOCKS, clg_q8_block_k(product->b.quantized),
+                                    .is_fused = fuses_quantizer(facts, product->activations)};
 }
 
 static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -59,8 +53,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     const int lanes = variant->vector_bytes / (int)sizeof(float);
-    const clg_cpu_block largest = {clg_max(room_bytes(facts) / clg_q8_row_bytes(w) / variant->tile_m, 1),
-                                   INT32_MAX};
+    const clg_cpu_block largest = {clg_max(room_bytes(facts) / row_bytes(w) / variant->tile_m, 1), INT32_MAX};
     clg_dispatch *dispatch =
         clg_add_cpu_dispatch(plan, facts, product, choice, &w4a8_source, largest, ROW_COST, lanes);
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
@@ -72,7 +65,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 }
 
 const clg_engine clg_w4a8_cpu_engine = {.why_unfit = why_unfit,
-                                        .supply_activations = supply_activations,
+                                        .activations_layout = activations_layout,
                                         .add_dispatch = add_dispatch,
                                         .unit = CLG_VECTORS,
                                         .reads_weights = true,

@@ -1,6 +1,5 @@
 /* Launching depthwise.cl. */
-#include "plan/op/conv.h"
-#include "plan/select/select.h"
+#include "plan/engine/cpu_blocks.h"
 
 static const clg_kernel_source depthwise_source = {
     "convolve_depthwise",
@@ -25,11 +24,8 @@ static item_shape shape_item(const clg_device_facts *facts, const clg_product *p
         .rows = lanes, .lanes = lanes, .tile_m = 512, .tile_n = 2 * lanes, .reads_across = true};
 }
 
-clg_status clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                              clg_error *err)
+clg_variant clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, const clg_product *product)
 {
-    CLG_TRY(clg_check_arithmetic(facts, product, err));
-    clg_fold_batches(product);
     const item_shape item = shape_item(facts, product);
     /* Its grid is that of the block engine, with a tile to each work-item. */
     const clg_variant variant = {.name = "depthwise",
@@ -39,16 +35,12 @@ clg_status clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, clg
                                  .tile_n = item.tile_n,
                                  .tile_k = 1};
     const clg_choice choice = {.variant = variant, .splits = 1};
-    plan->summary.kernel = clg_describe_variant(&variant);
-    const int group_size = (int)clg_min(clg_default_group_size(facts), CLG_BLOCK_ITEMS);
     clg_dispatch *dispatch =
-        clg_add_tile_dispatch(plan, facts, product, &choice, &depthwise_source, group_size, item.lanes);
-    dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
-    clg_define_im2col(dispatch, product);
+        clg_add_item_dispatch(plan, facts, product, &choice, &depthwise_source, item.lanes);
     clg_define_int(dispatch, "READS_ACROSS", item.reads_across);
     clg_define_int(dispatch, "STORES_TRANSPOSED", item.reads_across && clg_stores_transposed(product));
     clg_define_int(dispatch, "ROWS", item.rows);
     clg_define_int(dispatch, "TILE_M", item.tile_m);
     clg_define_int(dispatch, "TILE_N", item.tile_n);
-    return CLG_OK;
+    return variant;
 }

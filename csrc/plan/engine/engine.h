@@ -1,8 +1,8 @@
-/* The product kernels that exist, and the rules that choose among them. */
+/* An engine is a product kernel with the C that launches it, and a variant is an engine with a tile. */
 #ifndef CLG_ENGINE_H
 #define CLG_ENGINE_H
 
-#include "plan/operand/product.h"
+#include "plan/operand/activations.h"
 
 typedef struct clg_engine clg_engine;
 
@@ -13,6 +13,10 @@ typedef struct {
     unsigned arithmetic, needs; /* the second of CLG_CAP_* */
     int tile_m, tile_n, tile_k; /* see the engine for any that depend on the dtype */
     int items_m, items_n;       /* the work-items, or warps, that share a tile */
+    int consumers;              /* wgmma.cl's warpgroups that multiply */
+    bool is_pingpong;           /* they take whole tiles in turn, and do not cooperate on each */
+    int k_slices, panel_warps;  /* mixed_input.cl's sets of warps that share K, and its warps to a panel */
+    bool uses_setmaxnreg;       /* there, the producers give their registers to the consumers */
     int stages;                 /* the steps of K that local memory holds */
     int groups_per_unit;        /* of a kernel whose work-groups stay resident */
     int max_registers;
@@ -40,9 +44,9 @@ struct clg_engine {
     bool (*reads_a)(const clg_product *product);
     /* Optional: the same for b, if that is not just whether it has the layout above. */
     bool (*reads_b)(const clg_variant *variant, const clg_product *product);
-    /* Optional: carries out the product's job on its rows, in its own way. */
-    void (*supply_activations)(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                               const clg_variant *variant);
+    /* Optional: how it takes a layer's quantized activations, if not as a plain matrix. */
+    clg_activations_layout (*activations_layout)(const clg_variant *variant, const clg_device_facts *facts,
+                                                 const clg_product *product);
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
     /* Optional: whether it rounds the weights to x's dtype, as expanding them does. */
@@ -87,44 +91,26 @@ bool clg_copies_operands(const clg_variant *variant, const clg_product *product)
 /* The most work-items in a group of the block engine, each of which has a tile. */
 #define CLG_BLOCK_ITEMS 64
 
+/* A dispatch with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
+clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                       const clg_product *product, const clg_kernel_source *source,
+                                       int64_t groups, int group_size, int epilogue_width);
 /* A product dispatch with one work-group for each tile and split. */
 clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                     const clg_choice *choice, const clg_kernel_source *source, int group_size,
                                     int epilogue_width);
+/* The same with one work-item for each, and the defines of im2col.cl. */
+clg_dispatch *clg_add_item_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source,
+                                    int epilogue_width);
+/* Sets the defines and the parameters of im2col.cl, for any product. */
+void clg_define_im2col(clg_dispatch *dispatch, const clg_product *product);
 
-/* The defines of ptx.cl, for tensor cores that multiply these dtypes. */
-void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
-
-/* For the wgmma kernels. Launches only as many work-groups as stay resident; they take tiles in turn. */
-void clg_make_persistent(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
-/* Whether TMA can read a plain A, and a tensor map for each work-group with which it does. */
-bool clg_tma_reads_a(const clg_product *product);
-void clg_map_a(clg_plan *plan, const clg_product *product, clg_dispatch *dispatch);
-
-extern const clg_variant clg_variants[];
-extern const int clg_variant_count;
-
-/* The row whose name is the first `length` characters of `name`, or NULL. */
-const clg_variant *clg_find_variant(const char *name, size_t length);
-/* Why the variant cannot run this product, or NULL. */
-const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                          const clg_product *product);
-
-#define CLG_MAX_SPLITS 64
-/* The variant with its tile for this product, and K split into at most `splits` ranges of whole steps. */
-clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits);
-/* Splits K anew, for a choice whose tile is fitted. */
-void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits);
-
-/* The time that a rule with timings foresees. */
-double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
-                       const clg_product *product);
-
-/* A choice's time with the copies that it needs, for comparing choices that differ in those. */
-double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product);
-
-/* Whether a result takes only a few instructions and registers, and at most two bytes. */
-bool clg_has_light_epilogue(const clg_product *product);
+/* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
+void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
+                     int64_t part_stride);
+/* For im2col of one channel, with the filters of all groups as the product's columns. Returns its variant. */
+clg_variant clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, const clg_product *product);
 
 /* For any variant, and for a launch's rough_ns. */
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);

@@ -1,7 +1,7 @@
-/* Launching the kernels that decode quantized weights in registers. */
+/* Launching gemv.cl. It takes packed weights, and A as contiguous floats or as q8_blocks. */
 #include "plan/engine/portable.h"
 
-static const clg_kernel_source portable_source = {
+static const clg_kernel_source w4a16_source = {
     "multiply_gemv",
     {CLG_WEIGHTS_FILES, "common/prefetch.cl", "portable/gemv_w4a16.cl", "portable/gemv.cl"},
     false};
@@ -10,24 +10,19 @@ static const clg_kernel_source w4a8_source = {"multiply_gemv",
                                                "portable/q8_block_products.cl", "portable/gemv_w4a8.cl",
                                                "portable/gemv.cl"},
                                               false};
-static const clg_kernel_source mma_gemv_source = {"multiply_mma_gemv",
-                                                  {CLG_WEIGHTS_FILES, "nvidia/ptx.cl",
-                                                   "nvidia/mixed_input/level_pairs.cl",
-                                                   "nvidia/mixed_input/mma_gemv.cl"},
-                                                  false};
 
-enum { STEP_WORDS = 4, WARP = 32, MMA_LANES = 4 };
+enum { WARP = 32 };
 
 /* The terms of a step, which lie in one block. */
 static int step_k(const clg_weights *w)
 {
-    int size_k = STEP_WORDS * w->pack_factor;
+    int size_k = CLG_GEMV_STEP_WORDS * w->pack_factor;
     while (w->layout.block_k % size_k) size_k /= 2;
     return size_k;
 }
 
 /* Rows must be contiguous, aligned to words, and whole steps long. */
-static bool reads_a(const clg_product *product)
+bool clg_gemv_reads_a(const clg_product *product)
 {
     const clg_matrix *a = &product->a;
     const clg_weights *w = product->b.quantized;
@@ -37,9 +32,9 @@ static bool reads_a(const clg_product *product)
     return is_readable;
 }
 
-static clg_dispatch *add_weights_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                          const clg_product *product, const clg_choice *choice,
-                                          const clg_kernel_source *source, int group_size, int lanes)
+clg_dispatch *clg_add_gemv_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                                    int lanes)
 {
     const clg_weights *w = product->b.quantized;
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source, group_size, lanes);
@@ -52,8 +47,8 @@ static clg_dispatch *add_weights_dispatch(clg_plan *plan, const clg_device_facts
 
 static int lanes_of(const clg_variant *variant) { return variant->vector_bytes / (int)sizeof(float); }
 
-static const char *portable_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                                      const clg_product *product)
+static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                             const clg_product *product)
 {
     const char *reason = product->group_layout ? clg_why_no_q8_block_products(product->b.quantized) : NULL;
     if (reason) return reason;
@@ -64,8 +59,8 @@ static const char *portable_why_unfit(const clg_variant *variant, const clg_devi
                                                                 : NULL;
 }
 
-static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                  const clg_choice *choice)
+static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *choice)
 {
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
@@ -75,8 +70,8 @@ static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts,
     int group_size = variant->items_n;
     while (group_size > items_across && group_size > fitting) group_size /= 2;
     clg_dispatch *dispatch =
-        add_weights_dispatch(plan, facts, product, choice,
-                             product->group_layout ? &w4a8_source : &portable_source, group_size, lanes);
+        clg_add_gemv_dispatch(plan, facts, product, choice,
+                              product->group_layout ? &w4a8_source : &w4a16_source, group_size, lanes);
     if (product->group_layout) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
     clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes / items_across);
@@ -86,45 +81,15 @@ static void add_portable_dispatch(clg_plan *plan, const clg_device_facts *facts,
 
 #define PORTABLE_ENGINE(multiplier)                                                                          \
     {                                                                                                        \
-        .why_unfit = portable_why_unfit, .reads_a = reads_a, .add_dispatch = add_portable_dispatch,          \
+        .why_unfit = why_unfit, .reads_a = clg_gemv_reads_a, .add_dispatch = add_dispatch,                   \
         .unit = (multiplier), .reads_weights = true, .decodes_operands = true                                \
     }
 const clg_engine clg_w4a16_gemv_engine = PORTABLE_ENGINE(CLG_WORK_GROUPS),
                  clg_w4a16_vector_gemv_engine = PORTABLE_ENGINE(CLG_VECTORS);
 
-const clg_engine clg_w4a8_gemv_engine = {.why_unfit = portable_why_unfit,
-                                         .supply_activations = clg_supply_gpu_q8_blocks,
-                                         .add_dispatch = add_portable_dispatch,
+const clg_engine clg_w4a8_gemv_engine = {.why_unfit = why_unfit,
+                                         .activations_layout = clg_gpu_q8_blocks,
+                                         .add_dispatch = add_dispatch,
                                          .unit = CLG_WORK_GROUPS,
                                          .reads_weights = true,
                                          .group_layout = ACTIVATIONS_AS_Q8_BLOCKS};
-
-static const char *mma_gemv_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
-                                      const clg_product *product)
-{
-    (void)variant, (void)facts;
-    const clg_weights *w = product->b.quantized;
-    const int block = w->layout.block_k;
-    if (w->code_bits > 8) return "the weights have more than 8 bits";
-    if (w->layout.blocks_down > 1 && (block < STEP_WORDS * w->pack_factor || (block & (block - 1))))
-        return "the weights' blocks are too short along K, or no power of two";
-    return clg_holds_levels(&w->format, product->a_dtype) ? NULL : "x's dtype cannot hold the codebook";
-}
-
-static void add_mma_gemv_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                  const clg_choice *choice)
-{
-    clg_dispatch *dispatch = add_weights_dispatch(plan, facts, product, choice, &mma_gemv_source,
-                                                  WARP * choice->variant.items_n, MMA_LANES);
-    clg_define_mma(dispatch, product->a_dtype, product->a_dtype);
-    clg_define_int(dispatch, "A_DIGITS", clg_traits_of(product->a_dtype)->digits);
-    /* Off the H100, whole tables would leave room for too few work-groups. */
-    const int copies = facts->capabilities & CLG_CAP_WGMMA ? WARP : WARP / 2;
-    clg_define_int(dispatch, "TABLE_COPIES", clg_looks_up_pairs(product->b.quantized) ? copies : 0);
-}
-
-const clg_engine clg_mma_gemv_engine = {.why_unfit = mma_gemv_why_unfit,
-                                        .reads_a = reads_a,
-                                        .add_dispatch = add_mma_gemv_dispatch,
-                                        .unit = CLG_TENSOR_CORES,
-                                        .reads_weights = true};

@@ -1,7 +1,7 @@
-/* Launching mixed_input.cl. A variant's items_m are its slices, and its items_n the warps that share a
- * panel. */
-#include "plan/engine/engine.h"
-#include "plan/prologue/activations.h"
+/* Launching mixed_input.cl. It takes packed weights, or for W8A8 tensor-core tiles, and A as activation tiles
+ * or as rows of two-byte floats that TMA can read. */
+#include "plan/engine/tensor_cores.h"
+#include "plan/prologue/prologue.h"
 
 #define LAYER(file) "nvidia/mixed_input/" file ".cl"
 #define SHAPE_FILES "nvidia/ptx.cl", "nvidia/hopper.cl", "nvidia/pipeline.cl", LAYER("tile_shape")
@@ -27,13 +27,32 @@ static const clg_kernel_source w8a8_source = {
     {CLG_PRODUCT_FILES, SHAPE_FILES, FUSED_ACTIVATIONS, LAYER("w8a8_weights"), LAST_FILES},
     true};
 
-enum { WARP = 32, PRODUCERS = 128, MMA_BYTES = 32, CHUNK_BYTES = 16, LANES = 4, TALLEST_SUBTILE = 128 };
+enum { PRODUCERS = 128, LANES = 4, TALLEST_SUBTILE = 128 };
 
 static bool uses_wgmma(const clg_variant *variant) { return variant->needs & CLG_CAP_WGMMA; }
+static bool takes_codes(const clg_variant *variant) { return variant->engine->activations_layout != NULL; }
 
 static bool fuses_quantizer(const clg_variant *variant, const clg_product *product)
 {
-    return uses_wgmma(variant) && clg_can_fuse_quantizer(product, variant->tile_m);
+    return uses_wgmma(variant) && takes_codes(variant) && clg_can_fuse_quantizer(product, variant->tile_m);
+}
+
+/* The rows from the first of A's first batch to the last of its last, or -1 if they are not evenly spaced. */
+static int64_t rows_spanned(const clg_product *product)
+{
+    const clg_matrix *a = &product->a;
+    int64_t rows = a->size_mn;
+    for (int d = 0; d < product->batches.rank; d++) {
+        if (a->elements.batch_strides[d] % a->mn_stride) return -1;
+        rows += (product->batches.shape[d] - 1) * (a->elements.batch_strides[d] / a->mn_stride);
+    }
+    return rows;
+}
+
+static bool tma_reads_a(const clg_product *product)
+{
+    return clg_rows_are_aligned(product) && product->a.mn_stride >= product->k && rows_spanned(product) > 0 &&
+           rows_spanned(product) <= CLG_MAX_DIMENSION;
 }
 
 /* The longest run of terms that lies in one block and in one buffer. */
@@ -107,11 +126,11 @@ static pipeline_sizes size_pipeline(const clg_variant *variant, const clg_device
     /* More weights on their way than this only let some compute units get ahead of the others. */
     const int64_t enough_bytes = 600L * variant->tile_n;
     pipeline.stages = clg_min((room - pipeline.table_copies * 1024L) / pipeline.stage_bytes,
-                              clg_max(enough_bytes / weights_bytes, 2L * variant->items_m));
-    pipeline.stages -= pipeline.stages % variant->items_m;
+                              clg_max(enough_bytes / weights_bytes, 2L * variant->k_slices));
+    pipeline.stages -= pipeline.stages % variant->k_slices;
     /* The slices' sums take the ring's place. */
-    const int64_t partials_bytes = (int64_t)variant->items_m * variant->tile_m * (variant->tile_n + 4) * 4;
-    if (variant->items_m > 1 && partials_bytes > room - pipeline.table_copies * 1024L) pipeline.stages = 0;
+    const int64_t partials_bytes = (int64_t)variant->k_slices * variant->tile_m * (variant->tile_n + 4) * 4;
+    if (variant->k_slices > 1 && partials_bytes > room - pipeline.table_copies * 1024L) pipeline.stages = 0;
     return pipeline;
 }
 
@@ -152,21 +171,20 @@ static const char *why_w8a8_unfit(const clg_variant *variant, const clg_device_f
     return NULL;
 }
 
-static void supply_activations(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                               const clg_variant *variant)
+static clg_activations_layout activations_layout(const clg_variant *variant, const clg_device_facts *facts,
+                                                 const clg_product *product)
 {
-    const int scale_groups = a_scale_groups(variant, product);
-    product->activation_tiles =
-        fuses_quantizer(variant, product)
-            ? clg_fuse_quantizer(plan, product, variant->tile_m, scale_groups)
-            : clg_plan_activation_tiles(plan, facts, product, variant->tile_m, scale_groups);
+    (void)facts;
+    return (clg_activations_layout){ACTIVATIONS_AS_TILES, .tile_m = variant->tile_m,
+                                    .scale_groups = a_scale_groups(variant, product),
+                                    .is_fused = fuses_quantizer(variant, product)};
 }
 
 static const clg_kernel_source *source_for(const clg_variant *variant, const clg_product *product)
 {
     if (!product->b.quantized) return &w8a8_source;
     if (fuses_quantizer(variant, product)) return &fused_source;
-    return product->activations ? &code_sources[uses_wgmma(variant)] : &float_sources[uses_wgmma(variant)];
+    return takes_codes(variant) ? &code_sources[uses_wgmma(variant)] : &float_sources[uses_wgmma(variant)];
 }
 
 static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_variant *variant,
@@ -179,7 +197,7 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",
                    w->layout.blocks_down == 1 ? 0 : w->layout.block_k / scale_group_k(variant, w));
     clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(rows));
-    clg_define_int(dispatch, "SCALE_PARTS", product->activations ? 0 : scale_parts(w, rows));
+    clg_define_int(dispatch, "SCALE_PARTS", takes_codes(variant) ? 0 : scale_parts(w, rows));
 }
 
 static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -188,43 +206,45 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     const bool has_wgmma = uses_wgmma(variant), fuses = fuses_quantizer(variant, product),
-               is_persistent = has_wgmma && variant->items_m == 1 && !fuses;
-    const int consumers = variant->tile_n / WEIGHT_PANEL * variant->items_n * variant->items_m * WARP;
+               is_persistent = has_wgmma && variant->k_slices == 1 && !fuses;
+    const int consumers = variant->tile_n / WEIGHT_PANEL * variant->panel_warps * variant->k_slices * WARP;
     /* Packed weights are decoded to the rows' type. */
     clg_product multiplied = *product;
     if (w) multiplied.b.dtype = product->a.dtype;
     clg_dispatch *dispatch = clg_add_tile_dispatch(
         plan, facts, &multiplied, choice, source_for(variant, product), consumers + PRODUCERS, LANES);
     if (w) define_packed_weights(plan, dispatch, variant, product);
-    if (fuses) clg_define_fused_quantizer(dispatch, facts, product->activations);
+    if (fuses) clg_define_fused_quantizer(plan, dispatch, facts, product->activations);
     if (is_persistent) clg_make_persistent(&dispatch->launch, facts, 1);
-    if (product->activations)
+    if (takes_codes(variant))
         dispatch->launch.buffers[MATMUL_SCRATCH] = product->activation_tiles;
-    else if (has_wgmma)
-        clg_map_a(plan, product, dispatch);
     else
         clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
+    if (has_wgmma && !takes_codes(variant)) {
+        clg_add_tensor_maps(plan, &dispatch->launch, 1);
+        dispatch->launch.params.matmul.a_total_rows = (int)rows_spanned(product);
+    }
     /* The size of the ring relies on these. */
     plan->capabilities |= facts->capabilities & (CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA);
 
     const pipeline_sizes pipeline = size_pipeline(variant, facts, product);
-    const bool widens = product->activations && clg_is_float(product->a.dtype) && !has_wgmma,
+    const bool widens = takes_codes(variant) && clg_is_float(product->a.dtype) && !has_wgmma,
                scales = scales_accumulators(variant, product);
     clg_define_mma(dispatch, widens ? CLG_FLOAT16 : multiplied.b.dtype,
                    widens ? CLG_FLOAT16 : product->a.dtype);
     clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
     clg_define_int(dispatch, "POLLS_BARRIERS", !(facts->capabilities & CLG_CAP_WGMMA));
-    clg_define_int(dispatch, "A_IS_CODES", product->activations != NULL);
+    clg_define_int(dispatch, "A_IS_CODES", takes_codes(variant));
     clg_define_int(dispatch, "A_SCALE_GROUPS", a_scale_groups(variant, product));
     clg_define_int(dispatch, "FUSES_QUANTIZER", fuses);
     clg_define_int(dispatch, "USES_WGMMA", has_wgmma);
     clg_define_int(dispatch, "IS_PERSISTENT", is_persistent);
-    clg_define_int(dispatch, "USES_SETMAXNREG", has_wgmma && variant->max_registers == 168);
+    clg_define_int(dispatch, "USES_SETMAXNREG", variant->uses_setmaxnreg);
     clg_define_int(dispatch, "TILE_M", variant->tile_m);
     clg_define_int(dispatch, "TILE_N", variant->tile_n);
     clg_define_int(dispatch, "TILE_K", variant->tile_k);
-    clg_define_int(dispatch, "K_SLICES", variant->items_m);
-    clg_define_int(dispatch, "FRAGMENTS", 2 / variant->items_n);
+    clg_define_int(dispatch, "K_SLICES", variant->k_slices);
+    clg_define_int(dispatch, "FRAGMENTS", 2 / variant->panel_warps);
     clg_define_int(dispatch, "SCALE_GROUP_K", scale_group_k(variant, w));
     clg_define_int(dispatch, "SCALES_ACCUMULATORS", scales);
     /* Against blocks of codes, two bands are in registers at once. */
@@ -235,19 +255,12 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_define_int(dispatch, "TABLE_COPIES", pipeline.table_copies);
 }
 
-static clg_layout w8a8_layout(const clg_variant *variant, clg_dtype dtype)
-{
-    (void)variant;
-    return clg_tile_layout(dtype, false);
-}
-
-#define TILES_ENGINE .add_dispatch = add_dispatch, .unit = CLG_TENSOR_CORES, .max_k = 1 << 27
-const clg_engine clg_w4a16_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit,
-                                                 .reads_a = clg_tma_reads_a, .rounds_weights = rounds_weights,
-                                                 .reads_weights = true};
+#define TILES_ENGINE .add_dispatch = add_dispatch, .unit = CLG_TENSOR_CORES, .max_k = MAX_K
+const clg_engine clg_w4a16_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit, .reads_a = tma_reads_a,
+                                                 .rounds_weights = rounds_weights, .reads_weights = true};
 const clg_engine clg_w4a8_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit,
-                                                .supply_activations = supply_activations,
+                                                .activations_layout = activations_layout,
                                                 .reads_weights = true, .group_layout = ACTIVATIONS_AS_TILES};
 const clg_engine clg_w8a8_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_w8a8_unfit,
-                                                .b_layout = w8a8_layout,
-                                                .supply_activations = supply_activations};
+                                                .b_layout = clg_tensor_core_layout,
+                                                .activations_layout = activations_layout};

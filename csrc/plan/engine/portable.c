@@ -1,7 +1,5 @@
 #include "plan/engine/portable.h"
 
-#include "plan/prologue/activations.h"
-
 /* The longest step that one work-item of activations.cl writes, and the shortest that is worth scaling. */
 enum { LONGEST_STEP = 32, SHORTEST_STEP = 16 };
 
@@ -38,9 +36,9 @@ const char *clg_why_no_q8_block_products(const clg_weights *w)
     return clg_q8_block_k(w) < SHORTEST_STEP ? "the weights' blocks are no multiple of 16 along K" : NULL;
 }
 
-void clg_supply_gpu_q8_blocks(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                              const clg_variant *variant)
+clg_activations_layout clg_gpu_q8_blocks(const clg_variant *variant, const clg_device_facts *facts,
+                                         const clg_product *product)
 {
-    (void)variant;
-    clg_plan_q8_blocks(plan, facts, product, clg_gpu_q8_block_k(product->b.quantized));
+    (void)variant, (void)facts;
+    return (clg_activations_layout){ACTIVATIONS_AS_Q8_BLOCKS, clg_gpu_q8_block_k(product->b.quantized)};
 }

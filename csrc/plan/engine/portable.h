@@ -3,7 +3,6 @@
 #define CLG_PORTABLE_H
 
 #include "plan/engine/engine.h"
-#include "plan/operand/weights.h"
 
 /* Sets the define of dot4.cl, and makes the plan rely on that form. */
 void clg_define_dot4(clg_plan *plan, clg_dispatch *dispatch, const clg_device_facts *facts);
@@ -14,7 +13,14 @@ void clg_define_column_cursor(clg_plan *plan, clg_dispatch *dispatch, const clg_
 /* For q8_block_products.cl: the terms of a step, why it cannot take the weights or NULL, and its rows. */
 int clg_gpu_q8_block_k(const clg_weights *w);
 const char *clg_why_no_q8_block_products(const clg_weights *w);
-void clg_supply_gpu_q8_blocks(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                              const clg_variant *variant);
+clg_activations_layout clg_gpu_q8_blocks(const clg_variant *variant, const clg_device_facts *facts,
+                                         const clg_product *product);
+
+/* gemv.c. A step of a GEMV kernel is at most so many words of each column. */
+#define CLG_GEMV_STEP_WORDS 4
+bool clg_gemv_reads_a(const clg_product *product);
+clg_dispatch *clg_add_gemv_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
+                                    int lanes);
 
 #endif

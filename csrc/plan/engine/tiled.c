@@ -1,9 +1,5 @@
-/* Launching blocks.cl and tiled.cl, which run on any device. */
+/* Launching tiled.cl. It takes any strides, B in panels or as packed weights, and A as q8_blocks. */
 #include "plan/engine/portable.h"
-#include "plan/op/conv.h"
-
-static const clg_kernel_source block_source = {
-    "multiply_blocks", {CLG_PRODUCT_FILES, "operand/im2col.cl", "portable/blocks.cl"}, false};
 
 #define TILED_SOURCE(shared, slices)                                                                         \
     {                                                                                                        \
@@ -21,54 +17,6 @@ static const clg_kernel_source w4a8_source = TILED_SOURCE(STEP_FILES, "portable/
 enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4, DOT4_K = 4 };
 /* The most words that follow the quads of a slice of q8_blocks. */
 enum { STEP_NUMBERS = 3 };
-
-clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
-                                    int epilogue_width)
-{
-    const clg_variant *variant = &choice->variant;
-    const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m),
-                  tiles_n = clg_ceil_div(product->n, variant->tile_n);
-    const int64_t groups = clg_mul(tiles_m * tiles_n, clg_batch_count(&product->batches) * choice->splits);
-    clg_dispatch *dispatch =
-        clg_add_product_dispatch(plan, facts, product, source, groups, group_size, epilogue_width);
-    matmul_params *params = &dispatch->launch.params.matmul;
-    params->tiles_m = (int)tiles_m;
-    params->tiles_n = (int)tiles_n;
-    params->splits = choice->splits;
-    params->k_per_split = (int)choice->k_per_split;
-    dispatch->launch.rough_ns = clg_rough_ns(variant, facts, product);
-    clg_limit_registers(dispatch, facts, variant->max_registers);
-    return dispatch;
-}
-
-static clg_layout block_b_layout(const clg_variant *variant, clg_dtype dtype)
-{
-    (void)dtype;
-    return variant->rhs;
-}
-
-static void add_block_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                               const clg_choice *choice)
-{
-    const clg_variant *variant = &choice->variant;
-    const int group_size = (int)clg_min(clg_default_group_size(facts), CLG_BLOCK_ITEMS);
-    clg_dispatch *dispatch =
-        clg_add_tile_dispatch(plan, facts, product, choice, &block_source, group_size, variant->tile_n);
-    /* Here a tile is the work of one work-item. */
-    dispatch->launch.groups = clg_ceil_div(dispatch->launch.groups, group_size);
-    dispatch->launch.params.matmul.a = clg_matrix_strides(&product->a, variant->tile_m, variant->tile_k);
-    dispatch->launch.params.matmul.b = clg_matrix_strides(&product->b, variant->tile_n, variant->tile_k);
-    clg_define_im2col(dispatch, product);
-    clg_define_int(dispatch, "M0", variant->tile_m);
-    clg_define_int(dispatch, "K0", variant->tile_k);
-}
-
-const clg_engine clg_block_engine = {.b_layout = block_b_layout,
-                                     .add_dispatch = add_block_dispatch,
-                                     .unit = CLG_LONE_ITEMS,
-                                     .decodes_operands = true,
-                                     .reads_im2col = true};
 
 /* `words` are the height of a slice. */
 static const char *why_k_tiles_are_unfit(const clg_variant *variant, const clg_device_facts *facts,
@@ -162,7 +110,7 @@ static void add_w4a8_dispatch(clg_plan *plan, const clg_device_facts *facts, con
 }
 
 const clg_engine clg_w4a8_tiled_engine = {.why_unfit = w4a8_why_unfit,
-                                          .supply_activations = clg_supply_gpu_q8_blocks,
+                                          .activations_layout = clg_gpu_q8_blocks,
                                           .add_dispatch = add_w4a8_dispatch,
                                           .unit = CLG_WORK_GROUPS,
                                           .reads_weights = true,

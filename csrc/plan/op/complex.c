@@ -9,11 +9,10 @@
  * parts. A second kernel joins each four sums into a result.
  *
  * Either may be applied to the transposed product, so that a large operand is read in place in any order. */
-#include "plan/op/matmul.h"
+#include "plan/op/products.h"
+#include "plan/select/select.h"
 
 #include <math.h>
-
-#include "plan/select/select.h"
 
 static const clg_kernel_source join_source = {"join_parts", {"portable/join_parts.cl"}, false};
 

@@ -1,5 +1,5 @@
 /* The convolution of floats. */
-#include "plan/op/conv.h"
+#include "plan/op/products.h"
 
 static clg_status check_dtypes(const clg_tensor_info *x, const clg_tensor_info *w, clg_error *err)
 {

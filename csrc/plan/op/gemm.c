@@ -1,5 +1,5 @@
 /* The float product: its dtypes, and c. */
-#include "plan/operand/epilogue.h"
+#include "plan/op/products.h"
 
 static clg_status check_real(const clg_tensor_info *info, const char *name, clg_error *err)
 {

@@ -2,7 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "plan/operand/epilogue.h"
+#include "plan/engine/engine.h"
+#include "plan/op/products.h"
 #include "plan/operand/values.h"
 
 static clg_status use_operand(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,

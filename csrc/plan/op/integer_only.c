@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "plan/op/linear.h"
-#include "plan/operand/epilogue.h"
 #include "plan/operand/values.h"
 
 static bool rounds_to_even(clg_rounding rounding)

@@ -6,10 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "plan/operand/epilogue.h"
 #include "plan/operand/values.h"
-#include "plan/prologue/activations.h"
-#include "plan/select/select.h"
 
 clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
                            clg_quantized *x, clg_error *err)
@@ -119,32 +116,8 @@ clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quan
     return (clg_quantized){.values = reals};
 }
 
-/* On the float route, rows that are quantized in blocks stay codes if a kernel multiplies them as they are.
- */
-static int choose_group_layout(const clg_device_facts *facts, const clg_linear_desc *desc,
-                               const clg_activations *acts)
-{
-    /* For many rows, scaling the sums of short blocks takes longer than tensor cores take over floats. */
-    enum { LONG_BLOCK = 64, FEW_ROWS = 64 };
-    const clg_variant *named = clg_named_variant(&desc->kernel);
-    const int layout = named ? named->engine->group_layout : clg_group_layout(facts);
-    if (!layout || !clg_is_symmetric(acts) ||
-        (layout == ACTIVATIONS_AS_Q8_BLOCKS && acts->format->dtype != CLG_INT8))
-        return ACTIVATIONS_AS_FLOATS;
-    if (named) return layout;
-    if (!desc->kernel.name[0] && acts->block % LONG_BLOCK && acts->block < desc->k &&
-        clg_token_count(acts) > FEW_ROWS && clg_has_tensor_cores_for(facts, desc->x.dtype))
-        return ACTIVATIONS_AS_FLOATS;
-    clg_product probe = {
-        .m = 1, .n = desc->n, .k = desc->k, .a.dtype = acts->format->dtype, .group_layout = layout};
-    clg_multiply_by_weights(&probe, facts, acts->w);
-    clg_choice choice;
-    return clg_choose_variant(facts, &probe, &desc->kernel, &choice, NULL) == CLG_OK ? probe.group_layout
-                                                                                     : ACTIVATIONS_AS_FLOATS;
-}
-
-/* Gives the product's a, or where that must wait for its kernel, only a description. Formats that no kernel
- * multiplies as they are go on as float32. */
+/* Gives the product's a. Where activations are made from x, that waits for the choice of an engine, and this
+ * only describes them: as floats on the float route, unless the choice finds a W4A8 engine. */
 static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
                                clg_linear_route route, clg_quantized x, clg_activations *acts,
                                clg_product *product)
@@ -156,18 +129,13 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
             desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
         if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = block > 1 ? block : desc->k;
         acts->format = &desc->x_format;
-        if (route == CLG_MULTIPLIES_FLOATS) product->group_layout = choose_group_layout(facts, desc, acts);
-        acts->layout = route == CLG_MULTIPLIES_FLOATS ? product->group_layout : ACTIVATIONS_AS_CODES;
     }
-    if (acts->layout != ACTIVATIONS_AS_FLOATS) {
-        product->activations = acts;
-        return (clg_quantized){.values.info =
-                                   clg_tensor_dense(acts->format->dtype, desc->x.rank, desc->x.shape),
-                               .format = *acts->format};
-    }
-    return acts->format || acts->scale->data || acts->order->data
-               ? clg_plan_float_activations(plan, facts, acts)
-               : x;
+    if (!acts->format && !acts->scale.data && !acts->order.data) return x;
+    product->activations = acts;
+    const clg_dtype dtype =
+        route == CLG_MULTIPLIES_FLOATS ? clg_float_activations_dtype(facts, acts) : desc->x_format.dtype;
+    return (clg_quantized){.values.info = clg_tensor_dense(dtype, desc->x.rank, desc->x.shape),
+                           .format = desc->x_format};
 }
 
 void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
@@ -298,7 +266,7 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
 
     clg_product product = {0};
-    clg_activations acts = {.w = &w, .scale = &desc->input_scale, .order = &desc->input_order};
+    clg_activations acts = {.w = &w, .scale = desc->input_scale, .order = desc->input_order};
     if (clg_has_work(plan) && desc->k > 0) {
         CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).size_mn, "M", err));
         x = prepare_x(plan, facts, desc, route, x, &acts, &product);

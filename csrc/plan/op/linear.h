@@ -2,7 +2,11 @@
 #ifndef CLG_PLAN_LINEAR_H
 #define CLG_PLAN_LINEAR_H
 
-#include "plan/operand/weights.h"
+#include "plan/op/products.h"
+
+/* prepare_weights.c. Checks the format too. */
+clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
+                               bool as_bytes, clg_weights *w, clg_error *err);
 
 /* route.c. The bounds of an activation that only clamps; false for any other. */
 bool clg_clamp_of(const clg_activation *activation, double bounds[2]);

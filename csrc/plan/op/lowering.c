@@ -1,41 +1,8 @@
 /* The dispatches of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
 #include <inttypes.h>
 
-#include "plan/operand/epilogue.h"
-#include "plan/prologue/activations.h"
+#include "plan/op/products.h"
 #include "plan/select/select.h"
-
-/* Whether the matrices of dimension d lie as more rows of the first would. */
-static bool continues_rows(const clg_matrix *matrix, int d)
-{
-    return matrix->size_mn == 1 || matrix->elements.batch_strides[d] == matrix->size_mn * matrix->mn_stride;
-}
-
-static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
-{
-    if (matrix->size_mn == 1) matrix->mn_stride = matrix->elements.batch_strides[d];
-    matrix->size_mn *= matrices;
-}
-
-void clg_fold_batches(clg_product *product)
-{
-    if (product->epilogue.stage_term == TERM_PER_BATCH || product->epilogue.b_zero_term == TERM_PER_BATCH)
-        return;
-    for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
-        const int d = batches->rank - 1;
-        const int64_t matrices = batches->shape[d];
-        if (matrices == 1) continue;
-        if (product->a.layout.kind != CLG_PLAIN || product->b.elements.batch_strides[d] != 0 ||
-            clg_mul(product->m, matrices) > CLG_MAX_DIMENSION || !continues_rows(&product->a, d) ||
-            !continues_rows(&product->c, d) || !continues_rows(&product->dst, d) ||
-            product->b.sums.batch_strides[d] != 0)
-            return;
-        add_rows(&product->a, d, matrices);
-        add_rows(&product->c, d, matrices);
-        add_rows(&product->dst, d, matrices);
-        product->m *= matrices;
-    }
-}
 
 /* Copies an operand unless the engine can read it where it is. */
 static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -53,6 +20,19 @@ static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const 
     clg_layout rows = clg_row_layout(dtype, clg_reads_tf32_pairs(variant));
     if (engine->reads_weights) rows.depth = variant->tile_k;
     clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
+}
+
+/* An engine without a layout of its own takes a plain matrix: floats beside packed weights, and else codes.
+ */
+static void supply_activations(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                               const clg_variant *variant)
+{
+    clg_activations_layout layout = {product->b.quantized ? ACTIVATIONS_AS_FLOATS : ACTIVATIONS_AS_CODES};
+    if (variant->engine->activations_layout)
+        layout = variant->engine->activations_layout(variant, facts, product);
+    product->activation_tiles =
+        clg_plan_activations(plan, facts, product->activations, layout, &product->batches, &product->a);
+    product->epilogue.scales_rows |= product->a.scales.slot != CLG_SLOT_NONE;
 }
 
 /* Each split writes raw sums to the workspace, and a second kernel adds them and runs the epilogue. */
@@ -111,16 +91,12 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
 
     const clg_engine *engine = variant->engine;
     plan->capabilities |= variant->needs;
-    if (engine->supply_activations)
-        engine->supply_activations(plan, facts, product, variant);
-    else if (product->activations)
-        clg_plan_activation_codes(plan, facts, product);
+    if (product->activations) supply_activations(plan, facts, product, variant);
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
     if (product->epilogue.b_zero_term && !product->im2col && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
-    if (!product->group_layout && !engine->supply_activations)
-        supply_operand(plan, facts, product, variant, &product->a);
+    if (!engine->activations_layout) supply_operand(plan, facts, product, variant, &product->a);
     if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights && !engine->also_weights)
         clg_dequantize_weights(plan, facts, product);

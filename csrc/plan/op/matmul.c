@@ -1,7 +1,7 @@
 /* numpy.matmul: its dtypes and shapes, and the real product that each dtype comes down to. */
 #include <string.h>
 
-#include "plan/op/matmul.h"
+#include "plan/op/products.h"
 
 /* Integers of one size have the same low bits of a product, whatever their signs. */
 static bool has_bits_of(clg_dtype own, clg_dtype dtype)

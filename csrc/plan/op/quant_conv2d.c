@@ -1,5 +1,4 @@
 /* The convolution with quantized weights: a layer, as linear.c plans it, whose rows are patches. */
-#include "plan/op/conv.h"
 #include "plan/op/linear.h"
 #include "plan/operand/values.h"
 

@@ -199,21 +199,3 @@ codec_params clg_codec_of(const clg_format *format)
                           .min = clg_format_min(format),
                           .max = clg_format_max(format)};
 }
-
-clg_dispatch *clg_add_quant_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                     const clg_kernel_source *source, int64_t items, clg_ref src,
-                                     const clg_quantized *parameters, clg_ref dst)
-{
-    const int group_size = clg_default_group_size(facts);
-    clg_dispatch *dispatch =
-        clg_add_dispatch(plan, facts, source, clg_ceil_div(items, group_size), group_size);
-    clg_ref *buffers = dispatch->launch.buffers;
-    buffers[QUANT_SRC] = src;
-    buffers[QUANT_SCALES] = parameters->scales;
-    buffers[QUANT_ZEROS] = parameters->zero_points;
-    buffers[QUANT_OFFSETS] = parameters->offsets;
-    buffers[QUANT_DST] = dst;
-    buffers[QUANT_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
-    dispatch->launch.buffer_count = QUANT_BUFFERS;
-    return dispatch;
-}

@@ -1,4 +1,4 @@
-/* A batch of matrices somewhere in a run's memory, and the dispatches that copy one or sum its lines. */
+/* A batch of matrices somewhere in a run's memory. */
 #ifndef CLG_MATRIX_H
 #define CLG_MATRIX_H
 
@@ -42,42 +42,14 @@ matrix_layout clg_matrix_strides(const clg_matrix *matrix, int width, int depth)
 
 clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err);
 
-/* Copies src to dst, converting the dtype. */
-void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_matrix *dst);
-/* The same as NumPy's astype converts, with one program for all dtypes. A complex dst is plain. */
-void clg_plan_cast(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_matrix *dst);
 /* Has the elements, even real ones, seen as the two parts of complex numbers. */
 void clg_split_parts(clg_matrix *matrix, int parts);
-/* clg_plan_copy() for whole tensors of one shape, either of which may be packed. It also sums the lines of a
- * dst that has room for that. */
-clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *src,
-                                const clg_tensor *dst, clg_error *err);
-/* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
-void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                     clg_matrix *matrix, clg_dtype dtype, const clg_layout *layout);
-/* The same for a layout of padded rows, after which the matrix is described as plain. */
-void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                          clg_matrix *matrix, clg_dtype dtype, const clg_layout *rows);
 
-/* A dispatch of `groups` work-groups for each matrix of dst, with the buffers of PACK_*. */
-clg_dispatch *clg_add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                      const clg_kernel_source *source, const clg_batches *batches,
-                                      const clg_batched *src, const clg_batched *dst, int64_t groups,
-                                      batch_map *map);
 /* Workspace for `elements` values of each distinct matrix of `like`. */
 clg_batched clg_reserve_batched(clg_plan *plan, const clg_batches *batches, const clg_batched *like,
                                 int64_t elements, clg_dtype dtype);
 /* Refuses float64 and complex128 on a device without them. */
 clg_status clg_check_device_has(const clg_device_facts *facts, clg_dtype dtype, const char *name,
                                 clg_error *err);
-
-/* Writes the sums of src's lines to `sums`. */
-void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_batched *sums);
-/* Computes matrix->sums in the workspace, unless it has them. */
-void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                           clg_matrix *matrix);
 
 #endif

@@ -1,12 +1,7 @@
-/* The shapes of a product, and the arguments that every product kernel takes. */
+/* The shapes of a product. */
 #include "plan/operand/product.h"
 
 #include <inttypes.h>
-
-#include "plan/operand/epilogue.h"
-
-static const clg_kernel_source finish_source = {
-    "finish_accumulators", {CLG_PRODUCT_FILES, "portable/finish.cl"}, false};
 
 static clg_status check_operand(const clg_tensor_info *info, const char *name, bool is_rhs, clg_error *err)
 {
@@ -94,69 +89,34 @@ bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_
     return true;
 }
 
-clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                       const clg_product *product, const clg_kernel_source *source,
-                                       int64_t groups, int group_size, int epilogue_width)
+/* Whether the matrices of dimension d lie as more rows of the first would. */
+static bool continues_rows(const clg_matrix *matrix, int d)
 {
-    clg_dispatch *dispatch = clg_add_dispatch(plan, facts, source, groups, group_size);
-    clg_launch *launch = &dispatch->launch;
-    const clg_batched *const tensors[BATCH_TENSORS] = {
-        [MATMUL_A] = &product->a.elements,    [MATMUL_B] = &product->b.elements,
-        [MATMUL_C] = &product->c.elements,    [MATMUL_DST] = &product->dst.elements,
-        [MATMUL_ROW_SUMS] = &product->a.sums, [MATMUL_COLUMN_SUMS] = &product->b.sums};
-    const int64_t *strides[BATCH_TENSORS];
-    for (int t = 0; t < BATCH_TENSORS; t++) {
-        launch->buffers[t] = tensors[t]->data;
-        strides[t] = tensors[t]->batch_strides;
-    }
-    launch->buffers[MATMUL_CONSTANTS].slot = CLG_SLOT_CONSTANTS;
-    launch->buffers[MATMUL_ROW_ZEROS] = product->a.zero_points;
-    launch->buffers[MATMUL_ROW_SCALES] = product->a.scales;
-    launch->buffers[MATMUL_COLUMN_VALUES] = product->epilogue.column_values;
-    const bool reads_broadcasts = clg_reads_broadcasts(product);
-    launch->buffer_count = reads_broadcasts ? MATMUL_BUFFERS : MATMUL_ROW_ZEROS;
-    clg_define_int(dispatch, "READS_BROADCASTS", reads_broadcasts);
-    launch->params_bytes = sizeof(matmul_params);
-    clg_allow_parts(launch, offsetof(matmul_params, first_group));
-    matmul_params *params = &launch->params.matmul;
-    *params = (matmul_params){.batch = clg_map_batches(plan, &product->batches, strides),
-                              .a = clg_matrix_strides(&product->a, 1, 1),
-                              .b = clg_matrix_strides(&product->b, 1, 1),
-                              .epilogue = product->epilogue.params,
-                              .m = (int)product->m,
-                              .n = (int)product->n,
-                              .k = (int)product->k,
-                              .batches = (int)clg_batch_count(&product->batches),
-                              .splits = 1,
-                              .k_per_split = (int)product->k};
-    params->epilogue.has_row_zeros = product->a.zero_points.slot != CLG_SLOT_NONE;
-    params->epilogue.has_row_scales = product->a.scales.slot != CLG_SLOT_NONE;
-    params->epilogue.dst_row_stride = product->dst.mn_stride;
-    params->epilogue.dst_column_stride = product->dst.k_stride;
-    params->epilogue.c_row_stride = product->c.mn_stride;
-    params->epilogue.c_column_stride = product->c.k_stride;
-    clg_define_type(dispatch, "A_T", product->a.dtype);
-    clg_define_type(dispatch, "B_T", product->b.dtype);
-    clg_define_epilogue(dispatch, product, epilogue_width);
-    if (product->epilogue.maxima) clg_place_maxima(plan, dispatch, product, epilogue_width);
-    return dispatch;
+    return matrix->size_mn == 1 || matrix->elements.batch_strides[d] == matrix->size_mn * matrix->mn_stride;
 }
 
-void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
-                     int64_t part_stride)
+static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
 {
-    const int group_size = clg_default_group_size(facts);
-    const int width = facts->target->is_serial ? 8 : 4, vectors_per_item = facts->target->is_serial ? 512 : 1;
-    const int64_t items_per_row = clg_ceil_div(product->n, (int64_t)width * vectors_per_item);
-    const int64_t items = clg_mul(clg_mul(clg_batch_count(&product->batches), product->m), items_per_row);
-    /* The sums are read as the type that they are added in, and b is not read at all. */
-    clg_product acc = *product;
-    acc.a.dtype = acc.b.dtype = clg_accumulator_dtype(product);
-    clg_dispatch *dispatch = clg_add_product_dispatch(plan, facts, &acc, &finish_source,
-                                                      clg_ceil_div(items, group_size), group_size, width);
-    matmul_params *params = &dispatch->launch.params.matmul;
-    params->tiles_n = (int)items_per_row;
-    params->splits = parts;
-    params->a.block_stride = part_stride;
-    clg_define_int(dispatch, "VECTORS_PER_ITEM", vectors_per_item);
+    if (matrix->size_mn == 1) matrix->mn_stride = matrix->elements.batch_strides[d];
+    matrix->size_mn *= matrices;
+}
+
+void clg_fold_batches(clg_product *product)
+{
+    if (product->epilogue.stage_term == TERM_PER_BATCH || product->epilogue.b_zero_term == TERM_PER_BATCH)
+        return;
+    for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
+        const int d = batches->rank - 1;
+        const int64_t matrices = batches->shape[d];
+        if (matrices == 1) continue;
+        if (product->a.layout.kind != CLG_PLAIN || product->b.elements.batch_strides[d] != 0 ||
+            clg_mul(product->m, matrices) > CLG_MAX_DIMENSION || !continues_rows(&product->a, d) ||
+            !continues_rows(&product->c, d) || !continues_rows(&product->dst, d) ||
+            product->b.sums.batch_strides[d] != 0)
+            return;
+        add_rows(&product->a, d, matrices);
+        add_rows(&product->c, d, matrices);
+        add_rows(&product->dst, d, matrices);
+        product->m *= matrices;
+    }
 }

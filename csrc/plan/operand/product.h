@@ -84,39 +84,11 @@ clg_status clg_product_set_result(clg_product *product, clg_plan *plan, clg_dtyp
 /* A plain tensor as rows and columns of the result; false if it does not broadcast to that. */
 bool clg_product_view(const clg_product *product, const clg_tensor *tensor, clg_matrix *view);
 
-/* Sets the dtypes that are multiplied, and gives that of the result. NumPy's own types follow its rules. */
-clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
-                                clg_error *err);
-/* Makes it a product of floats, with the epilogue activation(alpha * sums + beta * c). */
-clg_status clg_set_float_epilogue(clg_product *product, double alpha, double beta,
-                                  const clg_activation *activation, clg_error *err);
-/* Checks a tensor that a run takes as `c`, and makes it the product's. */
-clg_status clg_use_c(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                     const clg_tensor_info *c, const char *name, clg_error *err);
-
-/* The same for the int32 bias of an 8-bit product. */
-clg_status clg_use_integer_bias(clg_plan *plan, clg_product *product, const clg_tensor_info *bias,
-                                clg_error *err);
-/* Checks host zero points, and that K cannot overflow with them, and moves them into the plan. */
-clg_status clg_set_zero_points(clg_plan *plan, clg_product *product, const clg_values *of_a,
-                               const clg_values *of_b, bool may_wrap, clg_error *err);
-
 /* That kernels can index its sides. */
 clg_status clg_check_product_size(const clg_product *product, clg_error *err);
 
 /* Batches that share one b, and its columns' values, become rows of a single tall product. */
 void clg_fold_batches(clg_product *product);
-/* Chooses a kernel, and adds every dispatch from packing to the epilogue. */
-clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
-                            const clg_kernel *request, clg_error *err);
-
-/* A dispatch with the arguments of MATMUL_ARGUMENTS and the defines of epilogue.cl. */
-clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                       const clg_product *product, const clg_kernel_source *source,
-                                       int64_t groups, int group_size, int epilogue_width);
-/* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
-void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
-                     int64_t part_stride);
 
 /* The files that a product kernel follows. */
 #define CLG_PRODUCT_FILES                                                                                    \

@@ -1,4 +1,4 @@
-/* Quantized tensors: their formats, and the dispatches that make and read them. */
+/* Quantized tensors: their formats, and where their parameters lie. */
 #ifndef CLG_QUANTIZED_H
 #define CLG_QUANTIZED_H
 
@@ -44,15 +44,5 @@ static inline clg_dtype clg_scale_dtype(const clg_format *format)
 {
     return format->scale_dtype ? format->scale_dtype : CLG_FLOAT32;
 }
-
-/* A dispatch with the QUANT_ARGUMENTS of quant_arguments.cl. `parameters` supplies all but src and dst. */
-clg_dispatch *clg_add_quant_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                     const clg_kernel_source *source, int64_t items, clg_ref src,
-                                     const clg_quantized *parameters, clg_ref dst);
-
-/* convert.c. `reals` and the values are row-major and of one shape, and the conversion tells which is
- * written. */
-void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *reals,
-                      const clg_quantized *quantized, clg_conversion conversion, bool multiplies);
 
 #endif

@@ -2,8 +2,9 @@
 #include "plan/operand/weights.h"
 
 #include <inttypes.h>
+#include <math.h>
 
-#include "plan/select/select.h"
+#include "plan/operand/epilogue.h"
 
 /* K is padded to a line of a tensor-core tile, which every kernel's step divides. */
 enum { K_PADDING = 64, MOST_PACK_FACTOR = 8 };
@@ -85,26 +86,23 @@ unsigned clg_byte_arithmetic(const clg_format *format)
     return clg_allowed_arithmetic(format->dtype, CLG_FAST) & (CLG_INTEGER_8 | CLG_FP8_CORE);
 }
 
-clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
-                               bool as_bytes, clg_weights *w, clg_error *err)
+clg_status clg_lay_out_packed(int64_t k, int64_t n, const clg_format *format, clg_weights *w, clg_error *err)
 {
-    clg_tensor_info values = clg_tensor_dense(format->dtype, 2, (int64_t[]){k, n});
+    const clg_tensor_info values = clg_tensor_dense(format->dtype, 2, (int64_t[]){k, n});
     int axis;
     CLG_TRY(clg_check_format(format, "w's format", err));
     CLG_TRY(clg_format_axis(format, &values, "w", &axis, err));
-    CLG_TRY(clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err));
-    if (!as_bytes) return CLG_OK;
-    if (!clg_byte_arithmetic(format) || w->layout.blocks_down > 1)
-        return clg_fail(err, CLG_INVALID,
-                        "a product of bytes takes 8-bit integers or FP8, with one scale per column");
-    /* The plan that packs and those that multiply must agree, whatever each has found out. */
-    const clg_device_facts *lasting = facts->as_listed ? facts->as_listed : facts;
-    CLG_TRY(clg_choose_prepared_layout(lasting, format->dtype, CLG_FAST, &values.layout, err));
-    w->prepared = values;
-    w->layout.column_scales_at = clg_round_up((int64_t)clg_tensor_extent_bytes(&values), CLG_SPAN_ALIGNMENT);
+    return clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err);
+}
+
+void clg_lay_out_bytes(clg_weights *w, const clg_layout *prepared)
+{
+    w->prepared = clg_tensor_dense(w->format.dtype, 2, (int64_t[]){w->k, w->n});
+    w->prepared.layout = *prepared;
+    w->layout.column_scales_at =
+        clg_round_up((int64_t)clg_tensor_extent_bytes(&w->prepared), CLG_SPAN_ALIGNMENT);
     w->column_zeros_at = w->layout.column_scales_at + column_array_bytes(w);
-    w->bytes = k && n ? w->column_zeros_at + column_array_bytes(w) : 0;
-    return CLG_OK;
+    w->bytes = w->k && w->n ? w->column_zeros_at + column_array_bytes(w) : 0;
 }
 
 void clg_lay_out_for_groups(clg_weights *w)
@@ -117,9 +115,24 @@ void clg_lay_out_for_groups(clg_weights *w)
                      .private_flags = w->prepared.layout.private_flags & CLG_LAYOUT_HAS_SUMS};
 }
 
-int clg_q8_block_k(const clg_weights *w)
+bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype)
 {
-    return (int)clg_min(w->layout.block_k & -w->layout.block_k, CLG_MAX_Q8_BLOCK_K);
+    if (!clg_has_short_range(dtype)) return true;
+    const clg_traits *traits = clg_traits_of(dtype);
+    const double spread = w->layout.blocks_down == 1 && !w->format.has_offsets && w->format.offset == 0
+                              ? 1
+                              : w->format.scale_spread;
+    const double span = spread * clg_largest_level(&w->format) / clg_least_level(&w->format);
+    /* A column's largest weight may lie as low as a quarter of the dtype's. */
+    return spread > 0 && span <= traits->largest / 4 / ldexp(traits->least, traits->digits - 1);
+}
+
+bool clg_normalize_columns(clg_product *product)
+{
+    const bool normalizes = clg_has_short_range(product->b_dtype);
+    if (normalizes)
+        clg_scale_columns(product, product->b.elements.data, product->b.quantized->layout.column_scales_at);
+    return normalizes;
 }
 
 void clg_use_weights(clg_plan *plan, const clg_weights *w)
@@ -139,7 +152,8 @@ void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts
     product->b.quantized = w;
     product->b.mn_stride = 1;
     product->b.k_stride = w->padded_n;
-    if (clg_has_tensor_cores_for(facts, dtype)) product->b.layout = clg_tile_layout(dtype, false);
+    product->b.layout =
+        clg_has_tensor_cores_for(facts, dtype) ? clg_tile_layout(dtype, false) : (clg_layout){0};
 }
 
 weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes)
@@ -156,19 +170,4 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "STORES_OFFSETS", format->has_offsets);
     clg_define_int(dispatch, "ADDS_OFFSETS", format->has_offsets || format->offset != 0);
     return layout;
-}
-
-clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
-                                   int capacity, int *count, clg_error *err)
-{
-    if (!clg_is_float(dtype) && dtype != CLG_INT8)
-        return clg_fail(err, CLG_INVALID_TYPE,
-                        "linear's variants are listed for a float x, or for int8 rows, not %s",
-                        clg_dtype_name(dtype));
-    const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
-    clg_product product = {.a.dtype = dtype, .group_layout = dtype == CLG_INT8 ? clg_group_layout(facts) : 0};
-    clg_weights w;
-    CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
-    clg_multiply_by_weights(&product, facts, &w);
-    return clg_list_variants(facts, &product, kernels, capacity, count, err);
 }

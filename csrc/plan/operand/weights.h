@@ -8,10 +8,6 @@
 #define CLG_WEIGHTS_FILES                                                                                    \
     CLG_PRODUCT_FILES, "formats/levels.cl", "operand/weights.cl", "operand/weight_product.cl"
 
-/* The longest steps of K: of the kernels that read float rows from global memory, and of cpu_w4a8.cl. */
-#define CLG_WEIGHTS_STEP 32
-#define CLG_MAX_Q8_BLOCK_K 64
-
 struct clg_weights {
     int64_t k, n;
     clg_format format;
@@ -27,12 +23,13 @@ struct clg_weights {
     int64_t column_zeros_at;
 };
 
-/* weights.c. The format's own granularity is not read. */
+/* The format's own granularity is not read. */
 clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
                               int64_t block_n, clg_weights *w, clg_error *err);
 /* Checks the format too. */
-clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
-                               bool as_bytes, clg_weights *w, clg_error *err);
+clg_status clg_lay_out_packed(int64_t k, int64_t n, const clg_format *format, clg_weights *w, clg_error *err);
+/* Turns that into the layout of a W8A8 product. */
+void clg_lay_out_bytes(clg_weights *w, const clg_layout *prepared);
 /* Puts bytes in plain rows, of which a convolution's groups can each take any range of columns. */
 void clg_lay_out_for_groups(clg_weights *w);
 /* The terms of a column that share a scale. It takes any format. */
@@ -46,15 +43,6 @@ static inline bool clg_looks_up_pairs(const clg_weights *w)
     return w->code_bits == 4 && (w->format.codebook || clg_is_float(w->format.dtype));
 }
 
-/* How rows with a scale for each block reach the device's kernels. */
-static inline int clg_group_layout(const clg_device_facts *facts)
-{
-    return facts->capabilities & CLG_CAP_MMA ? ACTIVATIONS_AS_TILES : ACTIVATIONS_AS_Q8_BLOCKS;
-}
-
-/* The terms of a q8_block, which lie in one block. */
-int clg_q8_block_k(const clg_weights *w);
-
 /* Records that a run takes them as `b`. */
 void clg_use_weights(clg_plan *plan, const clg_weights *w);
 /* Makes them the b of a product whose a is floats, and sets the dtypes that are multiplied. */
@@ -63,19 +51,10 @@ void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts
 /* Sets the defines of weights.cl, and returns the layout as kernels take it. */
 weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes);
 
-/* dequantize_weights.c. Whether the dtype keeps the digits of every weight, once each column is brought into
- * its range.
- */
+/* Whether the dtype keeps the digits of every weight, once each column is brought into its range. */
 bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype);
 /* For a product that rounds its weights to its dtype: whether each column is first divided by its column
  * scale, which this has the epilogue undo. */
 bool clg_normalize_columns(clg_product *product);
-/* Replaces the product's quantized b by floats in the workspace. */
-void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
-
-/* pack_weights.c. The parameters are (blocks along K, blocks along N), with these strides in elements. */
-clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
-                                 const clg_quantized *given, const int64_t scale_strides[2],
-                                 const clg_tensor_info *described, clg_error *err);
 
 #endif

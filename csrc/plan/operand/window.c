@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "plan/op/conv.h"
+#include "plan/operand/im2col.h"
 
 static const struct {
     const char *name, *x, *w;

@@ -1,5 +1,5 @@
 /* Encoding and decoding. */
-#include "plan/operand/quantized.h"
+#include "plan/prologue/prologue.h"
 
 static const clg_kernel_source convert_source = {"convert",
                                                  {"portable/prologue/quant_arguments.cl", "formats/levels.cl",

@@ -1,34 +1,11 @@
 /* Dequantizing packed weights into the workspace, for the kernels that multiply floats. */
-#include <math.h>
-
-#include "plan/operand/epilogue.h"
-#include "plan/operand/weights.h"
+#include "plan/prologue/prologue.h"
 
 static const clg_kernel_source dequantize_source = {
     "dequantize_weights",
     {"common/layout.cl", "portable/prologue/quant_arguments.cl", "formats/levels.cl", "operand/weights.cl",
      "portable/prologue/dequantize_weights.cl"},
     false};
-
-bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype)
-{
-    if (!clg_has_short_range(dtype)) return true;
-    const clg_traits *traits = clg_traits_of(dtype);
-    const double spread = w->layout.blocks_down == 1 && !w->format.has_offsets && w->format.offset == 0
-                              ? 1
-                              : w->format.scale_spread;
-    const double span = spread * clg_largest_level(&w->format) / clg_least_level(&w->format);
-    /* A column's largest weight may lie as low as a quarter of the dtype's. */
-    return spread > 0 && span <= traits->largest / 4 / ldexp(traits->least, traits->digits - 1);
-}
-
-bool clg_normalize_columns(clg_product *product)
-{
-    const bool normalizes = clg_has_short_range(product->b_dtype);
-    if (normalizes)
-        clg_scale_columns(product, product->b.elements.data, product->b.quantized->layout.column_scales_at);
-    return normalizes;
-}
 
 void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
 {

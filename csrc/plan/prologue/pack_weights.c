@@ -1,5 +1,5 @@
 /* Packing quantized weights. */
-#include "plan/operand/weights.h"
+#include "plan/prologue/prologue.h"
 
 static const clg_kernel_source planes_source = {"pack_weights",
                                                 {"portable/prologue/quant_arguments.cl", "formats/levels.cl",
@@ -61,25 +61,3 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
     clg_define_int(dispatch, "COLUMNS", columns);
     return CLG_OK;
 }
-
-static clg_status plan_prepare_weights(const clg_device_facts *facts, const void *description, clg_plan *plan,
-                                       clg_error *err)
-{
-    const clg_prepare_weights_desc *desc = description;
-    const clg_tensor_info *values = &desc->values;
-    const clg_format *format = &desc->format;
-    clg_quantized given;
-    clg_weights w;
-    CLG_TRY(clg_use_quantized(plan, values, format, "w", &given, err));
-    if (values->dtype != format->dtype)
-        return clg_fail(err, CLG_INVALID_TYPE, "w is %s, but its format has %s",
-                        clg_dtype_name(values->dtype), clg_dtype_name(format->dtype));
-    if (values->rank != 2)
-        return clg_fail(err, CLG_INVALID, "w has shape %s, but must be a matrix, (K, N)", CLG_SHAPE(values));
-    CLG_TRY(clg_lay_out_weights(facts, values->shape[0], values->shape[1], format, desc->as_bytes, &w, err));
-    if (desc->for_groups) clg_lay_out_for_groups(&w);
-    const int64_t strides[2] = {clg_ceil_div(w.n, w.given_block_n), 1};
-    return clg_plan_pack_weights(plan, facts, &w, &given, strides, &desc->dst, err);
-}
-
-const clg_planner clg_prepare_weights_planner = {"prepare_weights", plan_prepare_weights};

@@ -3,9 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "plan/engine/engine.h"
-#include "plan/op/conv.h"
-#include "plan/operand/weights.h"
+#include "plan/select/select.h"
 
 const clg_variant *clg_find_variant(const char *name, size_t length)
 {
@@ -58,6 +56,17 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         clg_rough_ns(variant, facts, product) > CLG_WATCHED_LAUNCH_NS)
         return "its one launch would be too long for the device's watchdog";
     return engine->why_unfit ? engine->why_unfit(variant, facts, product) : NULL;
+}
+
+int64_t clg_most_convolution_splits(const clg_product *product)
+{
+    enum { MOST_PARTIAL_BYTES = 16 << 20 };
+    /* Only a kernel that takes all of K can sum the rows. */
+    if (product->epilogue.b_zero_term) return 1;
+    const int64_t row_bytes =
+        clg_round_up(product->n, COLUMN_PADDING) * clg_item_bytes(clg_accumulator_dtype(product));
+    const int64_t bytes = clg_mul(clg_mul(clg_batch_count(&product->batches), product->m), row_bytes);
+    return clg_max(MOST_PARTIAL_BYTES / clg_max(bytes, 1), 1);
 }
 
 void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits)

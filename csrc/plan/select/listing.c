@@ -85,3 +85,18 @@ clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype d
     if (clg_is_integer_8(dtype)) layout->private_flags |= CLG_LAYOUT_HAS_SUMS;
     return CLG_OK;
 }
+
+clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtype, clg_kernel *kernels,
+                                   int capacity, int *count, clg_error *err)
+{
+    if (!clg_is_float(dtype) && dtype != CLG_INT8)
+        return clg_fail(err, CLG_INVALID_TYPE,
+                        "linear's variants are listed for a float x, or for int8 rows, not %s",
+                        clg_dtype_name(dtype));
+    const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
+    clg_product product = {.a.dtype = dtype, .group_layout = dtype == CLG_INT8 ? clg_group_layout(facts) : 0};
+    clg_weights w;
+    CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
+    clg_multiply_by_weights(&product, facts, &w);
+    return clg_list_variants(facts, &product, kernels, capacity, count, err);
+}

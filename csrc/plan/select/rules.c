@@ -2,7 +2,6 @@
 #include <float.h>
 #include <string.h>
 
-#include "plan/operand/weights.h"
 #include "plan/select/select.h"
 
 static bool scales_seldom(const clg_product *product)

@@ -46,13 +46,6 @@ static clg_status parse_name(const clg_kernel *request, const clg_variant **row,
                     name);
 }
 
-const clg_variant *clg_named_variant(const clg_kernel *request)
-{
-    const clg_variant *row;
-    int64_t splits;
-    return request->name[0] && parse_name(request, &row, &splits, NULL) == CLG_OK ? row : NULL;
-}
-
 static bool has_sizes(const clg_kernel *request) { return request->lhs.kind || request->rhs.kind; }
 
 clg_status clg_check_request(const clg_product *product, const clg_kernel *request, clg_error *err)
@@ -92,8 +85,8 @@ static bool apply_tuning(const clg_device_facts *facts, const clg_product *produ
     return choose_by_name(facts, product, &request, choice, NULL) == CLG_OK;
 }
 
-clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,
-                              const clg_kernel *request, clg_choice *choice, clg_error *err)
+static clg_status choose_for_layout(const clg_device_facts *facts, const clg_product *product,
+                                    const clg_kernel *request, clg_choice *choice, clg_error *err)
 {
     CLG_TRY(clg_check_arithmetic(facts, product, err));
     CLG_TRY(clg_check_request(product, request, err));
@@ -116,4 +109,37 @@ clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *
     if (clg_apply_rules(facts, product, (clg_rule_filter){.family = family}, choice)) return CLG_OK;
     return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: it reads b as it is, but b is packed",
                     clg_family_name(family));
+}
+
+/* The layout in which activations with dynamic scales may stay codes, beside packed weights; or 0. */
+static int group_layout_for(const clg_device_facts *facts, const clg_product *product,
+                            const clg_variant *named)
+{
+    /* For many tokens, scaling the accumulators of short groups takes longer than W4A16 on tensor cores. */
+    enum { LONG_GROUP = 64, FEW_TOKENS = 64 };
+    const clg_activations *acts = product->activations;
+    if (!acts || !product->b.quantized || !clg_is_symmetric(acts)) return 0;
+    if (!named && acts->block % LONG_GROUP && acts->block < product->k &&
+        clg_token_count(acts) > FEW_TOKENS && clg_has_tensor_cores_for(facts, acts->x.info.dtype))
+        return 0;
+    const int layout = named ? named->engine->group_layout : clg_group_layout(facts);
+    return layout == ACTIVATIONS_AS_Q8_BLOCKS && acts->format->dtype != CLG_INT8 ? 0 : layout;
+}
+
+clg_status clg_choose_variant(const clg_device_facts *facts, clg_product *product, const clg_kernel *request,
+                              clg_choice *choice, clg_error *err)
+{
+    const clg_variant *named = NULL;
+    if (request->name[0]) parse_name(request, &named, &(int64_t){0}, NULL);
+    const int layout = group_layout_for(facts, product, named);
+    if (layout) {
+        clg_product w4a8 = *product;
+        w4a8.group_layout = layout;
+        w4a8.a.dtype = product->activations->format->dtype;
+        clg_multiply_by_weights(&w4a8, facts, product->b.quantized);
+        const clg_status status = choose_for_layout(facts, &w4a8, request, choice, named ? err : NULL);
+        if (status == CLG_OK) *product = w4a8;
+        if (status == CLG_OK || named) return status;
+    }
+    return choose_for_layout(facts, product, request, choice, err);
 }

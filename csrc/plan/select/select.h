@@ -4,12 +4,10 @@
 
 #include "plan/engine/engine.h"
 
-/* Follows `request` as far as it goes, then the device's tuning, then its rules. */
-clg_status clg_choose_variant(const clg_device_facts *facts, const clg_product *product,
-                              const clg_kernel *request, clg_choice *choice, clg_error *err);
-
-/* NULL unless the request names one. */
-const clg_variant *clg_named_variant(const clg_kernel *request);
+/* Follows `request` as far as it goes, then the device's tuning, then its rules. If it chooses a W4A8 engine
+ * for float activations, it makes them that engine's codes in `product`. */
+clg_status clg_choose_variant(const clg_device_facts *facts, clg_product *product, const clg_kernel *request,
+                              clg_choice *choice, clg_error *err);
 
 /* Those of its checks that need no device. */
 clg_status clg_check_request(const clg_product *product, const clg_kernel *request, clg_error *err);
@@ -37,5 +35,32 @@ clg_status clg_list_variants(const clg_device_facts *facts, const clg_product *p
 /* The block kernel with the sizes of `request`, or else of the operands that come in blocks. */
 clg_status clg_make_block_variant(const clg_product *product, const clg_kernel *request, clg_variant *variant,
                                   clg_error *err);
+
+extern const clg_variant clg_variants[];
+extern const int clg_variant_count;
+
+/* The row whose name is the first `length` characters of `name`, or NULL. */
+const clg_variant *clg_find_variant(const char *name, size_t length);
+/* Why the variant cannot run this product, or NULL. */
+const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                          const clg_product *product);
+
+#define CLG_MAX_SPLITS 64
+/* The variant with its tile for this product, and K split into at most `splits` ranges of whole steps. */
+clg_choice clg_fit_variant(const clg_variant *variant, const clg_product *product, int64_t splits);
+/* Of a convolution's K, for scratch memory that does not grow with the batch. */
+int64_t clg_most_convolution_splits(const clg_product *product);
+/* Splits K anew, for a choice whose tile is fitted. */
+void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits);
+
+/* The time that a rule with timings foresees. */
+double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
+                       const clg_product *product);
+
+/* A choice's time with the copies that it needs, for comparing choices that differ in those. */
+double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product);
+
+/* Whether a result takes only a few instructions and registers, and at most two bytes. */
+bool clg_has_light_epilogue(const clg_product *product);
 
 #endif

@@ -1,7 +1,6 @@
 /* Finding what the user's tuning says about a product. */
 #include <math.h>
 
-#include "plan/operand/weights.h"
 #include "plan/select/select.h"
 
 #define TUNING_REACH 1.5

@@ -1,6 +1,5 @@
 /* What exists. Grids, defines, local memory and the tests' shapes all derive from a row. */
-#include "plan/engine/engine.h"
-#include "plan/operand/weights.h"
+#include "plan/select/select.h"
 
 /* clang-format off */
 /* A variant that reads b as it is, and its twin that reads b packed. */
@@ -11,20 +10,18 @@
 #define TENSOR_CORES(kind, m, n, ...) \
     {.name = #kind "_" #m "x" #n, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .tile_m = (m), .tile_n = (n), __VA_ARGS__}
-/* `cooperative` warpgroups multiply a tile, and `pingpong` of those take turns. A lone one leaves room for a second
- * work-group. */
-#define WGMMA_ROW(title, m, n, cooperative, pingpong, stage_count, ...) \
+/* A lone consumer leaves room for a second work-group. */
+#define WGMMA_ROW(title, m, n, warpgroups, steps, ...) \
     {.name = "wgmma_" title #m "x" #n, .engine = &clg_wgmma_engine, .needs = CLG_CAP_WGMMA, .tile_m = (m), \
-     .tile_n = (n), .items_m = (cooperative), .items_n = (pingpong), .stages = (stage_count), \
-     .groups_per_unit = 2 / ((cooperative) * (pingpong)), .max_registers = (cooperative) * (pingpong) == 1 ? 128 : 168, \
-     __VA_ARGS__}
+     .tile_n = (n), .consumers = (warpgroups), .stages = (steps), .groups_per_unit = 2 / (warpgroups), \
+     .max_registers = (warpgroups) == 1 ? 128 : 168, __VA_ARGS__}
 #define READS_TILES .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_WGMMA
-#define WGMMA(m, n, stage_count) WGMMA_ROW("", m, n, (m) / 64, 1, stage_count, READS_TILES)
-#define WGMMA_PINGPONG(m, n, stage_count) WGMMA_ROW("pingpong_", m, n, 1, 2, stage_count, READS_TILES)
-#define WGMMA_AND_NATIVE(m, n, stage_count) \
-    WGMMA(m, n, stage_count), WGMMA_ROW("native_", m, n, (m) / 64, 1, stage_count, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
-#define WGMMA_3XTF32(m, n, stage_count) \
-    WGMMA_ROW("3xtf32_", m, n, (m) / 64, 1, stage_count, .family = CLG_RESHAPED, .arithmetic = CLG_3XTF32)
+#define WGMMA(m, n, steps) WGMMA_ROW("", m, n, (m) / 64, steps, READS_TILES)
+#define WGMMA_PINGPONG(m, n, steps) WGMMA_ROW("pingpong_", m, n, 2, steps, READS_TILES, .is_pingpong = true)
+#define WGMMA_AND_NATIVE(m, n, steps) \
+    WGMMA(m, n, steps), WGMMA_ROW("native_", m, n, (m) / 64, steps, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
+#define WGMMA_3XTF32(m, n, steps) \
+    WGMMA_ROW("3xtf32_", m, n, (m) / 64, steps, .family = CLG_RESHAPED, .arithmetic = CLG_3XTF32)
 #define MMA_3XTF32(m, n, ...) \
     {.name = "mma_3xtf32_" #m "x" #n, .engine = &clg_mma_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .arithmetic = CLG_3XTF32, .needs = CLG_CAP_MMA | CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
@@ -60,56 +57,60 @@
     BLOCKS(m0, n0, k0, "_both_packed", .family = CLG_RESHAPED, RHS(n0, k0), \
            .lhs = {.kind = CLG_LHS_BLOCKS, .width = (m0), .depth = (k0), .group = 1, .transpose = true})
 
+/* The longest step of K of the kernels that read activations from global memory. */
+#define WEIGHTS_STEP 32
 #define FLOATS (CLG_ORDINARY & ~CLG_INTEGER_8)
 #define W4A16(title, kind, rows, columns, ...) \
     {.name = "w4a16_" title, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, .tile_m = (rows), \
-     .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
+     .tile_n = (columns), .tile_k = WEIGHTS_STEP, __VA_ARGS__}
 /* With 64 registers, 1024 work-items share a compute unit. */
 #define W4A16_MMA_GEMV(warps) \
     W4A16("mma_gemv_8x" #warps, mma_gemv, 8, WEIGHT_PANEL, .arithmetic = CLG_HALF, .needs = CLG_CAP_MMA, \
-            .items_n = (warps), .max_registers = 64)
-#define MIXED_INPUT(stem, kind, types, capability, rows, columns, slices, panel_warps, ...) \
-    {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_mixed_input_engine, .family = CLG_RESHAPED_ONLY_RHS, \
-     .arithmetic = (types), .needs = (capability), .tile_m = (rows), .tile_n = (columns), .items_m = (slices), \
-     .items_n = (panel_warps), __VA_ARGS__}
+          .items_n = (warps), .max_registers = 64)
+#define MIXED_INPUT(stem, kind, types, capability, rows, columns, slices, warps, ...) \
+    {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_mixed_input_engine, \
+     .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = (types), .needs = (capability), .tile_m = (rows), \
+     .tile_n = (columns), .k_slices = (slices), .panel_warps = (warps), __VA_ARGS__}
 #define W4A16_WGMMA(...) MIXED_INPUT("w4a16_wgmma", w4a16, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
 #define W4A16_MMA(...) MIXED_INPUT("w4a16_mma", w4a16, CLG_HALF, CLG_CAP_MMA, __VA_ARGS__)
 #define W4A8_WGMMA(...) MIXED_INPUT("w4a8_wgmma", w4a8, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
 #define W4A8_MMA(...) MIXED_INPUT("w4a8_mma", w4a8, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__, .tile_k = 128)
 #define W8A8_WGMMA(...) \
     MIXED_INPUT("w8a8_wgmma", w8a8, CLG_INTEGER_8 | CLG_FP8_CORE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
-/* For two warpgroups, which get the producers' registers. */
-#define TRADES .max_registers = 168
+#define SETMAXNREG .uses_setmaxnreg = true, .max_registers = 168
 #define W4A16_GEMV(rows, items) \
     W4A16("gemv_" #rows "x" #items, w4a16_gemv, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
-            .items_n = (items))
+          .items_n = (items))
 #define W4A16_VECTOR_GEMV(bits, rows, columns) \
-    W4A16("gemv" #bits "_" #rows, w4a16_vector_gemv, rows, columns, .arithmetic = FLOATS, .vector_bytes = (bits) / 8, \
-            .items_n = 1)
+    W4A16("gemv" #bits "_" #rows, w4a16_vector_gemv, rows, columns, .arithmetic = FLOATS, \
+          .vector_bytes = (bits) / 8, .items_n = 1)
 #define W4A8_CPU(stem, bits, rows, columns, ...) \
     {.name = stem #bits "_" #rows, .engine = &clg_w4a8_cpu_engine, .family = CLG_RESHAPED_ONLY_RHS, \
      .arithmetic = CLG_SINGLE, .vector_bytes = (bits) / 8, .tile_m = (rows), .tile_n = (columns), \
      .tile_k = CLG_MAX_Q8_BLOCK_K, __VA_ARGS__}
 #define W4A8_PORTABLE(title, kind, rows, columns, ...) \
     {.name = "w4a8_" title, .engine = &clg_w4a8_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
-     .arithmetic = CLG_SINGLE, .tile_m = (rows), .tile_n = (columns), .tile_k = CLG_WEIGHTS_STEP, __VA_ARGS__}
-#define W4A8_GEMV(rows) W4A8_PORTABLE("gemv_" #rows "x256", gemv, rows, WEIGHT_PANEL, .vector_bytes = 16, .items_n = 256)
+     .arithmetic = CLG_SINGLE, .tile_m = (rows), .tile_n = (columns), .tile_k = WEIGHTS_STEP, __VA_ARGS__}
+#define W4A8_GEMV(rows) \
+    W4A8_PORTABLE("gemv_" #rows "x256", gemv, rows, WEIGHT_PANEL, .vector_bytes = 16, .items_n = 256)
 #define W4A8_TILED(rows) W4A8_PORTABLE("tiled_" #rows "x64", tiled, rows, 64, .items_m = 16, .items_n = 8)
-#define W4A8_WITH_AND_WITHOUT_VNNI(bits, rows, columns) \
-    W4A8_CPU("w4a8_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), W4A8_CPU("w4a8_cpu", bits, rows, columns, )
+#define W4A8_X86(bits, rows, columns) \
+    W4A8_CPU("w4a8_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), \
+    W4A8_CPU("w4a8_cpu", bits, rows, columns, )
 
 const clg_variant clg_variants[] = {
-    W4A16_WGMMA(256, 128, 1, 2, TRADES), W4A16_WGMMA(128, 128, 1, 2, TRADES), W4A16_WGMMA(128, 64, 2, 2, TRADES),
-    W4A16_WGMMA(64, 128, 2, 1, TRADES), W4A16_WGMMA(64, 64, 2, 2),
+    W4A16_WGMMA(256, 128, 1, 2, SETMAXNREG), W4A16_WGMMA(128, 128, 1, 2, SETMAXNREG),
+    W4A16_WGMMA(128, 64, 2, 2, SETMAXNREG), W4A16_WGMMA(64, 128, 2, 1, SETMAXNREG), W4A16_WGMMA(64, 64, 2, 2),
     W4A16_MMA(64, 256, 1, 1, .tile_k = 64), W4A16_MMA(32, 128, 2, 1, .tile_k = 128),
     W4A16_MMA(32, 32, 8, 1, .tile_k = 128), W4A16_MMA(16, 128, 2, 1, .tile_k = 128, .max_registers = 80),
     W4A16_MMA(16, 64, 4, 1, .tile_k = 128), W4A16_MMA(16, 32, 8, 1, .tile_k = 128),
     W4A16_MMA_GEMV(16), W4A16_MMA_GEMV(8),
-    W4A8_WGMMA(256, 128, 1, 2, TRADES), W4A8_WGMMA(128, 128, 1, 2, TRADES), W4A8_WGMMA(64, 128, 2, 1, TRADES),
-    W4A8_WGMMA(64, 64, 2, 2), W4A8_WGMMA(32, 128, 2, 1), W4A8_WGMMA(16, 128, 2, 1), W4A8_WGMMA(16, 64, 4, 2),
+    W4A8_WGMMA(256, 128, 1, 2, SETMAXNREG), W4A8_WGMMA(128, 128, 1, 2, SETMAXNREG),
+    W4A8_WGMMA(64, 128, 2, 1, SETMAXNREG), W4A8_WGMMA(64, 64, 2, 2),
+    W4A8_WGMMA(32, 128, 2, 1), W4A8_WGMMA(16, 128, 2, 1), W4A8_WGMMA(16, 64, 4, 2),
     W4A8_MMA(64, 256, 1, 1), W4A8_MMA(16, 128, 2, 1),
-    W8A8_WGMMA(128, 128, 1, 2, TRADES), W8A8_WGMMA(128, 64, 2, 2, TRADES), W8A8_WGMMA(64, 128, 1, 2),
-    W8A8_WGMMA(64, 64, 2, 2), W8A8_WGMMA(16, 128, 1, 2), W8A8_WGMMA(16, 64, 2, 2),
+    W8A8_WGMMA(128, 128, 1, 2, SETMAXNREG), W8A8_WGMMA(128, 64, 2, 2, SETMAXNREG),
+    W8A8_WGMMA(64, 128, 1, 2), W8A8_WGMMA(64, 64, 2, 2), W8A8_WGMMA(16, 128, 1, 2), W8A8_WGMMA(16, 64, 2, 2),
 
     W4A16_GEMV(1, 512), W4A16_GEMV(1, 256), W4A16_GEMV(4, 512), W4A16_GEMV(4, 256),
     W4A16_GEMV(8, 256),
@@ -117,7 +118,7 @@ const clg_variant clg_variants[] = {
     W4A16_VECTOR_GEMV(256, 1, 32), W4A16_VECTOR_GEMV(256, 4, 16),
     W4A16_VECTOR_GEMV(128, 1, 16), W4A16_VECTOR_GEMV(128, 4, 8),
     W4A8_CPU("w4a8_vnni", 512, 6, 32, .needs = CLG_CAP_VNNI_512),
-    W4A8_WITH_AND_WITHOUT_VNNI(512, 1, 32), W4A8_WITH_AND_WITHOUT_VNNI(512, 4, 32), W4A8_WITH_AND_WITHOUT_VNNI(256, 1, 32), W4A8_WITH_AND_WITHOUT_VNNI(256, 4, 16),
+    W4A8_X86(512, 1, 32), W4A8_X86(512, 4, 32), W4A8_X86(256, 1, 32), W4A8_X86(256, 4, 16),
     W4A8_GEMV(1), W4A8_GEMV(4), W4A8_GEMV(8), W4A8_TILED(128), W4A8_TILED(64),
 
     WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA(128, 160, 5),

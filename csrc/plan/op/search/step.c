@@ -3,10 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "plan/op/products.h"
 #include "plan/op/search/store.h"
 #include "plan/op/topk/topk.h"
-#include "plan/operand/epilogue.h"
-#include "plan/prologue/activations.h"
 
 static const clg_kernel_source rescore_sources[2] =
     CLG_STORE_SOURCES("rescore", "topk/keys.cl", "topk/binary_heap.cl", "topk/bitonic_sort.cl",
@@ -66,24 +65,19 @@ static bool rounds_queries(const step *self) { return self->queries.info.dtype !
 static void round_queries(step *self)
 {
     static const clg_format int8 = {.dtype = CLG_INT8, .scale = 1};
-    static const clg_values absent;
     const clg_store *store = self->store;
     if (store->kind != STORED_AS_BYTES) {
         self->rounded.values = converted(self, &self->queries, operand_dtype(self));
         return;
     }
-    const clg_activations acts = {.x = self->queries,
-                                  .w = &store->weights,
-                                  .scale = &absent,
-                                  .order = &absent,
-                                  .format = &int8,
-                                  .block = store->size_k,
-                                  .layout = ACTIVATIONS_AS_CODES};
-    clg_product rows = {.activations = &acts};
-    clg_plan_activation_codes(self->plan, self->facts, &rows);
-    self->rounded.values =
-        (clg_tensor){clg_tensor_dense(CLG_INT8, 2, acts.x.info.shape), rows.a.elements.data};
-    self->rounded.scales = rows.a.scales;
+    const clg_activations acts = {
+        .x = self->queries, .w = &store->weights, .format = &int8, .block = store->size_k};
+    clg_matrix codes = {.dtype = CLG_INT8};
+    self->rounded.values.info = clg_tensor_dense(CLG_INT8, 2, acts.x.info.shape);
+    self->rounded.values.data =
+        clg_plan_activations(self->plan, self->facts, &acts, (clg_activations_layout){ACTIVATIONS_AS_CODES},
+                             &(clg_batches){0}, &codes);
+    self->rounded.scales = codes.scales;
 }
 
 static void scale_sums_of_bytes(const step *self, clg_product *product)

@@ -3,7 +3,7 @@
 #ifndef CLG_PLAN_STORE_H
 #define CLG_PLAN_STORE_H
 
-#include "plan/operand/weights.h"
+#include "plan/prologue/prologue.h"
 
 /* The width of every layout's strips divides this, and so does a store's capacity. */
 #define CLG_STORE_UNIT 128

@@ -1,0 +1,45 @@
+/* What the engines for NVIDIA's tensor cores share. */
+#ifndef CLG_TENSOR_CORES_H
+#define CLG_TENSOR_CORES_H
+
+#include "plan/engine/engine.h"
+
+#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "nvidia/ptx.cl", "nvidia/fragments.cl"
+#define IM2COL_FILES "operand/im2col.cl", "nvidia/im2col_chunks.cl"
+
+enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128, TENSOR_MAP_BYTES = 128 };
+/* The adjacent columns that a lane has sums for, by the layout of b: see fragments.cl. */
+enum { WIDTH_IN_TILES = 8, WIDTH_OTHERWISE = 2, LANES_OF_A_ROW = 4 };
+/* The kernels count the bytes of a row in 32 bits. */
+enum { MAX_K = 1 << 27 };
+
+/* Members of clg_engine. */
+void clg_fit_step(clg_variant *variant, clg_dtype dtype);
+clg_layout clg_tensor_core_layout(const clg_variant *variant, clg_dtype dtype);
+bool clg_reads_tiles(const clg_variant *variant, const clg_product *product);
+bool clg_rows_are_aligned(const clg_product *product);
+bool clg_rows_are_whole_chunks(const clg_product *product);
+const char *clg_why_no_im2col_chunks(const clg_variant *variant, const clg_device_facts *facts,
+                                     const clg_product *product);
+
+bool clg_is_whole_chunks(const clg_matrix *a, int64_t elements);
+bool clg_batches_are_aligned(const clg_product *product, const clg_matrix *operand);
+
+/* The defines of ptx.cl for tensor cores that multiply these dtypes, of im2col_chunks.cl, and of mma.cl. */
+void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
+void clg_define_im2col_chunks(clg_dispatch *dispatch, const clg_product *product, int copying_warps);
+void clg_define_warps(clg_dispatch *dispatch, const clg_variant *variant);
+
+/* A tile dispatch with the defines of its tile and pipeline. The second adds those of ptx.cl. */
+clg_dispatch *clg_add_pipelined_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                         const clg_product *product, const clg_choice *choice,
+                                         const clg_kernel_source *source, int warps, int vector_width);
+clg_dispatch *clg_add_tensor_core_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                           const clg_product *product, const clg_choice *choice,
+                                           const clg_kernel_source *source, int warps);
+/* Launches only one wave of work-groups, which then take the tiles in turn. */
+void clg_make_persistent(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
+/* Room for each work-group to write so many of TMA's tensor maps. */
+void clg_add_tensor_maps(clg_plan *plan, clg_launch *launch, int maps);
+
+#endif

@@ -1,0 +1,59 @@
+/* Launching turing.cl. It takes rows of whole chunks, and B in tensor-core tiles or as packed weights. */
+#include "plan/engine/portable.h"
+#include "plan/engine/tensor_cores.h"
+
+#define TURING_FILES                                                                                         \
+    "nvidia/ptx.cl", "nvidia/turing_mma.cl", "nvidia/fragments.cl", "nvidia/mma_chunks.cl", "nvidia/mma.cl", \
+        "nvidia/turing.cl"
+static const clg_kernel_source turing_source = {"multiply_turing", {CLG_PRODUCT_FILES, TURING_FILES}, false};
+static const clg_kernel_source turing_weights_source = {
+    "multiply_turing", {CLG_WEIGHTS_FILES, "operand/column_cursor.cl", TURING_FILES}, false};
+
+static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
+                             const clg_product *product)
+{
+    (void)variant, (void)facts;
+    const clg_weights *w = product->b.quantized;
+    if (product->a_dtype == CLG_BFLOAT16) return "it does not take this dtype";
+    if (w && !w->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
+    return w && !clg_can_dequantize(w, product->b_dtype)
+               ? "the weights of a column span more than x's dtype holds"
+               : NULL;
+}
+
+static bool rounds_weights(const clg_variant *variant, const clg_product *product)
+{
+    (void)variant;
+    return product->b.quantized != NULL;
+}
+
+static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *choice)
+{
+    const clg_variant *variant = &choice->variant;
+    const clg_weights *w = product->b.quantized;
+    clg_dispatch *dispatch =
+        clg_add_tile_dispatch(plan, facts, product, choice, w ? &turing_weights_source : &turing_source,
+                              WARP * variant->items_m * variant->items_n, WIDTH_IN_TILES);
+    clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
+    clg_define_int(dispatch, "TILE_M", variant->tile_m);
+    clg_define_int(dispatch, "TILE_N", variant->tile_n);
+    clg_define_warps(dispatch, variant);
+    clg_define(dispatch, "A_PTX", clg_traits_of(product->a_dtype)->in_ptx);
+    clg_define(dispatch, "B_PTX", clg_traits_of(product->b_dtype)->in_ptx);
+    clg_define_int(dispatch, "MMA_IS_FLOAT", clg_is_float(product->a_dtype));
+    clg_define_int(dispatch, "B_HAS_TF32_PAIRS", false);
+    clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
+    if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, variant->tile_k);
+}
+
+const clg_engine clg_turing_engine = {.why_unfit = why_unfit,
+                                      .fit_tile = clg_fit_step,
+                                      .b_layout = clg_tensor_core_layout,
+                                      .reads_a = clg_rows_are_whole_chunks,
+                                      .reads_b = clg_reads_tiles,
+                                      .add_dispatch = add_dispatch,
+                                      .rounds_weights = rounds_weights,
+                                      .unit = CLG_TENSOR_CORES,
+                                      .also_weights = true,
+                                      .max_k = MAX_K};
