@@ -9,7 +9,7 @@ enum {
     CLG_CAP_PTX = 1,         /* inline PTX of compute capability 8.0 */
     CLG_CAP_MMA = 2,         /* mma.sync, ldmatrix and cp.async, with PTX 7.5 */
     CLG_CAP_LARGE_LOCAL = 4, /* 96 KiB of local memory, whatever the device reports */
-    CLG_CAP_WGMMA = 8,       /* the sm_90a instructions, with 227 KiB of local memory */
+    CLG_CAP_WGMMA = 8,       /* the sm_90a instructions: wgmma, TMA and setmaxnreg */
     CLG_CAP_VNNI_256 = 16,   /* x86's vpdpbusd through inline assembly: AVX-VNNI */
     CLG_CAP_VNNI_512 = 32,   /* and AVX-512 VNNI */
     CLG_CAP_TURING = 64,     /* the mma.sync and ldmatrix of compute capability 7.5 */
@@ -20,11 +20,19 @@ enum {
     CLG_CAP_SDOT4 = 512,
     CLG_CAP_KHRONOS_DOT = 1024,
     CLG_CAP_ARM_DOT = 2048,
-    CLG_CAPS_OF_DOT4 = CLG_CAP_DP4A | CLG_CAP_SUDOT4 | CLG_CAP_SDOT4 | CLG_CAP_KHRONOS_DOT | CLG_CAP_ARM_DOT
+    CLG_CAPS_OF_DOT4 = CLG_CAP_DP4A | CLG_CAP_SUDOT4 | CLG_CAP_SDOT4 | CLG_CAP_KHRONOS_DOT | CLG_CAP_ARM_DOT,
+    /* What else compute capability 9.0 brings. All of it stands or falls with wgmma's check. */
+    CLG_CAP_HUGE_LOCAL = 1 << 13, /* 227 KiB of local memory */
+    CLG_CAP_TRY_WAIT = 1 << 14,   /* sleeping at an mbarrier */
+    CLG_CAP_CVT_E4M3 = 1 << 15,   /* an instruction that rounds floats to FP8 */
+    CLG_CAP_FAST_FP64 = 1 << 16,  /* float64 at half of float32's rate, and its mma.sync of 16 rows */
+    CLG_CAP_FAST_TF32 = 1 << 17,  /* 3xTF32 outruns float32 */
+    CLG_CAPS_OF_SM90 = CLG_CAP_WGMMA | CLG_CAP_HUGE_LOCAL | CLG_CAP_TRY_WAIT | CLG_CAP_CVT_E4M3 |
+                       CLG_CAP_FAST_FP64 | CLG_CAP_FAST_TF32
 };
 
 typedef struct {
-    unsigned capability; /* 0 ends a list */
+    unsigned capability; /* or several; 0 ends a list */
     const char *variant; /* whose 8-bit product must come out right */
 } clg_proof;
 

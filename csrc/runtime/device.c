@@ -70,7 +70,7 @@ static unsigned nvidia_capabilities(inspection *of)
     const cl_uint major = query_uint(of, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV);
     const cl_uint minor = query_uint(of, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
     return (major >= 8 ? CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL : 0) |
-           (major == 9 && minor == 0 ? CLG_CAP_WGMMA : 0) |
+           (major == 9 && minor == 0 ? CLG_CAPS_OF_SM90 : 0) |
            clg_older_nvidia_capabilities(of->device->facts.info.name, major, minor);
 }
 

@@ -105,7 +105,7 @@ const clg_target clg_nvidia_target = {
     .proofs = (const clg_proof[]){{CLG_CAP_PTX, "tiled_32x32x16"},
                                   {CLG_CAP_MMA, "mma_64x64"},
                                   {CLG_CAP_LARGE_LOCAL, "mma_128x128"},
-                                  {CLG_CAP_WGMMA, "wgmma_128x256"},
+                                  {CLG_CAPS_OF_SM90, "wgmma_128x256"},
                                   {CLG_CAP_TURING, "turing_64x64"},
                                   {0}},
     .prelude = "nvidia/prelude.cl",

@@ -37,7 +37,7 @@
 static const clg_device_facts devices[] = {
     {GPU("h100", 132, 19), NVIDIA,
      .capabilities =
-         CLG_CAP_DP4A | CLG_CAP_TURING | CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA},
+         CLG_CAP_DP4A | CLG_CAP_TURING | CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL | CLG_CAPS_OF_SM90},
     {GPU("without_wgmma", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL},
     {GPU("without_large_local", 132, 19), NVIDIA, .capabilities = CLG_CAP_PTX | CLG_CAP_MMA},
     {GPU("without_mma", 132, 19), NVIDIA},

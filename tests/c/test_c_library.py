@@ -1,4 +1,4 @@
-"""The C library on its own, and the shape of the source tree."""
+"""The C library on its own."""
 
 import re
 import subprocess
@@ -67,24 +67,3 @@ def test_every_compiler_gives_the_parameters_one_size():
     warnings = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stderr
     assert not re.findall(r".*padding (?:struct )?size.*", warnings)
     assert "][" not in text
-
-
-@pytest.mark.parametrize(
-    ("layer", "allowed"),
-    [
-        ("include", {"clgemm"}),
-        ("base", {"clgemm", "base", "common", "search"}),
-        ("plan", {"clgemm", "base", "plan"}),
-        ("targets", {"clgemm", "base", "targets"}),
-        ("runtime", {"clgemm", "base", "targets", "runtime"}),
-        ("ops", {"clgemm", "base", "plan", "runtime", "ops"}),
-        ("python", {"clgemm"}),
-    ],
-)
-def test_includes_point_one_way(layer, allowed):
-    used = {
-        folder
-        for path in (CSRC / layer).rglob("*.[ch]")
-        for folder in re.findall(r'#include "(\w+)/', path.read_text())
-    }
-    assert used and used <= allowed

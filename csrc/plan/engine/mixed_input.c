@@ -115,7 +115,7 @@ static pipeline_sizes size_pipeline(const clg_variant *variant, const clg_device
     const int64_t weights_bytes = variant->tile_n * (w ? variant->tile_k * (w->low_bits + w->high_bits) / 8 +
                                                              scale_groups * w->block_bytes
                                                        : variant->tile_k);
-    const int64_t room = facts->capabilities & CLG_CAP_WGMMA         ? 226 << 10
+    const int64_t room = facts->capabilities & CLG_CAP_HUGE_LOCAL    ? 226 << 10
                          : facts->capabilities & CLG_CAP_LARGE_LOCAL ? 95 << 10
                                                                      : 47 << 10;
     pipeline_sizes pipeline = {
@@ -225,7 +225,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
         dispatch->launch.params.matmul.a_total_rows = (int)rows_spanned(product);
     }
     /* The size of the ring relies on these. */
-    plan->capabilities |= facts->capabilities & (CLG_CAP_LARGE_LOCAL | CLG_CAP_WGMMA);
+    plan->capabilities |= facts->capabilities & (CLG_CAP_LARGE_LOCAL | CLG_CAP_HUGE_LOCAL);
 
     const pipeline_sizes pipeline = size_pipeline(variant, facts, product);
     const bool widens = takes_codes(variant) && clg_is_float(product->a.dtype) && !has_wgmma,
@@ -233,7 +233,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_define_mma(dispatch, widens ? CLG_FLOAT16 : multiplied.b.dtype,
                    widens ? CLG_FLOAT16 : product->a.dtype);
     clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
-    clg_define_int(dispatch, "POLLS_BARRIERS", !(facts->capabilities & CLG_CAP_WGMMA));
+    clg_define_int(dispatch, "POLLS_BARRIERS", !(facts->capabilities & CLG_CAP_TRY_WAIT));
     clg_define_int(dispatch, "A_IS_CODES", takes_codes(variant));
     clg_define_int(dispatch, "A_SCALE_GROUPS", a_scale_groups(variant, product));
     clg_define_int(dispatch, "FUSES_QUANTIZER", fuses);

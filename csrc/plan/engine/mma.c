@@ -41,7 +41,7 @@ static void add_fp64_dispatch(clg_plan *plan, const clg_device_facts *facts, con
     clg_define_warps(dispatch, &choice->variant);
     clg_define_int(dispatch, "A_ALONG_K", params->a.block_stride <= params->a.mn_stride);
     clg_define_int(dispatch, "B_ALONG_K", params->b.block_stride < params->b.mn_stride);
-    clg_define_int(dispatch, "HAS_M16_FP64", (facts->capabilities & CLG_CAP_WGMMA) != 0);
+    clg_define_int(dispatch, "HAS_M16_FP64", (facts->capabilities & CLG_CAP_FAST_FP64) != 0);
 }
 
 const clg_engine clg_mma_fp64_engine = {.fit_tile = clg_fit_step,

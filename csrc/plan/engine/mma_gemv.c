@@ -29,8 +29,8 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
                                                    WARP * choice->variant.items_n, MMA_LANES);
     clg_define_mma(dispatch, product->a_dtype, product->a_dtype);
     clg_define_int(dispatch, "A_DIGITS", clg_traits_of(product->a_dtype)->digits);
-    /* Off the H100, whole tables would leave room for too few work-groups. */
-    const int copies = facts->capabilities & CLG_CAP_WGMMA ? WARP : WARP / 2;
+    /* With less local memory, whole tables would leave room for too few work-groups. */
+    const int copies = facts->capabilities & CLG_CAP_HUGE_LOCAL ? WARP : WARP / 2;
     clg_define_int(dispatch, "TABLE_COPIES", clg_looks_up_pairs(product->b.quantized) ? copies : 0);
 }
 

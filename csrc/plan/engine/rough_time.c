@@ -12,8 +12,8 @@ static int slowness(const clg_variant *variant, const clg_device_facts *facts, c
                : arithmetic & CLG_SINGLE && !product->group_layout ? 2
                                                                    : 1;
     if (facts->target->is_serial) return arithmetic & CLG_INTEGER_64 ? 4 : arithmetic & CLG_DOUBLE ? 2 : 1;
-    /* Most GPUs have one unit for float64 to 16, 32 or 64 for float32. Those with wgmma have one to two. */
-    if (arithmetic & CLG_DOUBLE) return facts->capabilities & CLG_CAP_WGMMA ? 1 : 32;
+    /* Most GPUs have one unit for float64 to 16, 32 or 64 for float32. */
+    if (arithmetic & CLG_DOUBLE) return facts->capabilities & CLG_CAP_FAST_FP64 ? 1 : 32;
     return arithmetic & CLG_INTEGER_64 ? 16 : arithmetic & CLG_INTEGER_32 ? 4 : 1;
 }
 

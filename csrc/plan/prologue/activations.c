@@ -56,7 +56,7 @@ static void define_activation_codes(clg_dispatch *dispatch, const clg_device_fac
     clg_define_type(dispatch, "CODE_T", dtype);
     clg_define_int(dispatch, "CODES_ARE_FLOATS", clg_is_float(dtype));
     clg_define_int(dispatch, "CONVERTS_TO_E4M3",
-                   dtype == CLG_FLOAT8_E4M3FN && facts->capabilities & CLG_CAP_WGMMA);
+                   dtype == CLG_FLOAT8_E4M3FN && facts->capabilities & CLG_CAP_CVT_E4M3);
 }
 
 /* `result` gives the dtype that is written, where it goes, and the place of any scales. */

@@ -24,7 +24,8 @@
     WGMMA_ROW("3xtf32_", m, n, (m) / 64, steps, .family = CLG_RESHAPED, .arithmetic = CLG_3XTF32)
 #define MMA_3XTF32(m, n, ...) \
     {.name = "mma_3xtf32_" #m "x" #n, .engine = &clg_mma_engine, .family = CLG_RESHAPED_ONLY_RHS, \
-     .arithmetic = CLG_3XTF32, .needs = CLG_CAP_MMA | CLG_CAP_WGMMA, .tile_m = (m), .tile_n = (n), __VA_ARGS__}
+     .arithmetic = CLG_3XTF32, .needs = CLG_CAP_MMA | CLG_CAP_FAST_TF32, .tile_m = (m), .tile_n = (n), \
+     __VA_ARGS__}
 #define MMA_FP64(m, n, also_needs, ...) \
     NATIVE_AND_PACKED("mma_fp64_" #m "x" #n, .engine = &clg_mma_fp64_engine, .arithmetic = CLG_DOUBLE, \
                       .needs = CLG_CAP_MMA | (also_needs), .tile_m = (m), .tile_n = (n), __VA_ARGS__)
