@@ -58,6 +58,8 @@ def test_a_tied_table_is_stored_once(rng, tmp_path, form, options):
     assert saved.ByteSize() < 1.6 * 500 * form.get("width", 64) + 6000
     for reports in model.compare(q, feeds), model.sensitivity(q, feeds):
         assert 40 < reports["embedding"].sqnr_db < 50
+    with pytest.raises(ValueError, match=r"'embedding'.*index 500 is out of bounds"):
+        q.run({"ids": [500]})
 
 
 @pytest.mark.parametrize("skip, other", [("head", "embedding"), ("embedding", "head")])

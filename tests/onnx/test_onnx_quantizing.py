@@ -207,6 +207,25 @@ def test_compare_and_sensitivity(rng, make):
         model.sensitivity(clgemm.onnx.Model(model_of([node("Relu", "x", "z")], feeds, outputs="z")), feeds)
 
 
+def test_products_of_one_input_share_a_launch_and_stay_layers(rng, monkeypatch):
+    nodes = [node("MatMul", f"x,w{name}", name) for name in "qkv"]
+    nodes += [node("Concat", "q,k,v", "all", axis=-1), node("Tanh", "all", "y")]
+    feeds, constants = (
+        {"x": normal(rng, 2, 9, 40)},
+        {f"w{n}": normal(rng, 40, ord(n) - 100) / 9 for n in "qkv"},
+    )
+    proto = model_of(nodes, feeds, constants, "y,k")
+    model, gemm, calls = clgemm.onnx.Model(proto), clgemm.gemm, []
+    monkeypatch.setattr(clgemm, "gemm", lambda *given, **options: calls.append(1) or gemm(*given, **options))
+    results = model.run(feeds)
+    assert len(calls) == 1 and results["k"].flags.c_contiguous
+    assert_close(results, in_runtime(proto, feeds))
+    alone = model.sensitivity(model.quantize([feeds]), feeds)
+    for layer in "qkv":
+        only = model.quantize([feeds], skip=set("qkv") - {layer}).run(feeds)
+        assert alone[layer].sqnr_db == pytest.approx(compare(results["y"], only["y"]).sqnr_db, abs=0.01)
+
+
 def test_sensitivity_to_another_tools_layers(rng, tmp_path):
     """In q, the step that quantizes the second layer's input is fused into the first layer."""
     nodes = [node("MatMul", "x,w", "h"), node("MatMul", "h,w", "g"), node("Identity", "g", "y")]
@@ -219,6 +238,15 @@ def test_sensitivity_to_another_tools_layers(rng, tmp_path):
     h = feeds["x"] @ w
     expected = compare(h @ w, in_runtime(tmp_path / "second.onnx", {"h": h}, optimized=False)["g"])
     assert list(alone) == ["h", "g"] and alone["g"].sqnr_db == pytest.approx(expected.sqnr_db, abs=0.05)
+
+
+def test_random_numbers_are_no_error(rng):
+    nodes = [node("RandomNormalLike", "x", "r"), node("Add", "x,r", "a"), node("MatMul", "a,w", "h")]
+    nodes += [node("RandomUniformLike", "h", "u", high=9.0), node("Add", "h,u", "y")]
+    feeds = {"x": normal(rng, 24, 40)}
+    model = clgemm.onnx.Model(model_of(nodes, feeds, {"w": normal(rng, 40, 6)}))
+    q = model.quantize([], activations=None)
+    assert model.compare(q, feeds)["h"].sqnr_db > 40 and model.sensitivity(q, feeds)["h"].sqnr_db > 40
 
 
 def test_a_layers_name_stays_text(rng):

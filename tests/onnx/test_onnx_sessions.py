@@ -184,6 +184,13 @@ def test_narrow_types_go_in_and_out(dtype):
     assert results["y"].dtype == dtype and results["y"].tolist() == results["z"].tolist() == x.tolist()
 
 
+def test_arithmetic_in_bfloat16(rng):
+    x, v = normal(rng, 2, 3, 8).astype(ml_dtypes.bfloat16)
+    nodes = [node("Mul", "x,x", "a"), node("Sub", "a,v", "b"), node("Relu", "b", "y")]
+    y = clgemm.onnx.Model(model_of(nodes, {"x": x}, {"v": v})).run({"x": x})["y"]
+    assert y.dtype == x.dtype and y.tolist() == np.maximum(x * x - v, 0).tolist()
+
+
 def test_a_sequence_passes_a_layer(rng):
     nodes = [
         node("SplitToSequence", "x", "rows"),

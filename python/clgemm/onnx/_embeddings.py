@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from clgemm.onnx._graph import attributes, is_float
+from clgemm.onnx._graph import Array, attributes, is_float
 from clgemm.onnx._operands import Operands, layer_step
 from clgemm.onnx._schedule import Step
 from clgemm.onnx._sessions import Session
@@ -23,10 +23,13 @@ def gather(operands: Operands, node: NodeProto) -> list[Step]:
 
 
 def gather_block_quantized(operands: Operands, node: NodeProto) -> list[Step]:
-    session = Session(operands.graph, [node], node.output)
-    sides = {name: operands.tensor(name) for name in session.inputs}
+    session, axis = Session(operands.graph, [node], node.output), attributes(node).get("gather_axis", 0)
 
-    def look_up(values: dict[str, Any]) -> Any:
-        return session({name: side.get(values) for name, side in sides.items()})
+    def look_up(*tensors: Array) -> Any:
+        count, ids = tensors[0].shape[axis], tensors[1]
+        # ONNX Runtime would give zeros.
+        if (outside := ids[(ids < -count) | (ids >= count)]).size:
+            raise ValueError(f"index {outside[0]} is out of bounds for {count} rows")
+        return session(dict(zip(node.input, tensors, strict=True)))[0]
 
-    return [Step(node, [name for side in sides.values() for name in side.inputs], node.output, look_up)]
+    return [layer_step(node, node.output[0], look_up, *map(operands.tensor, node.input))]

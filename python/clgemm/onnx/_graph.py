@@ -116,12 +116,12 @@ class Graph:
             for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output)
         }
         self.makers = {name: node for node in self.nodes for name in node.output if name}
-        self._readers: dict[str, list[NodeProto]] = defaultdict(list)
+        self.readers: dict[str, list[NodeProto]] = defaultdict(list)
         self._fixed = {"", *constants}
         for node in self.nodes:
             names = reads(node)
             for name in names:
-                self._readers[name].append(node)
+                self.readers[name].append(node)
             if self.is_constant(*names) and not any(map(_is_random, all_nodes([node]))):
                 self._fixed.update(node.output)
         for value in constants.values():
@@ -146,7 +146,7 @@ class Graph:
         return node if node is not None and _is(node, op_type) else None
 
     def only_read_by(self, name: str, op_type: str) -> NodeProto | None:
-        readers = self._readers.get(name, [])
+        readers = self.readers.get(name, [])
         if len(readers) != 1 or name in self.outputs:
             return None
         (node,) = readers

@@ -17,6 +17,7 @@ from clgemm.onnx._graph import Array, Graph, reads
 from clgemm.onnx._layers import schedule_of
 from clgemm.onnx._left_in_float import LeftInFloat
 from clgemm.onnx._quantizing import quantized_graph
+from clgemm.onnx._schedule import Values
 from clgemm.quant import LayerReports, Report
 from clgemm.typing import AnyArray, DeviceLike, Rounding
 
@@ -24,8 +25,8 @@ Feeds = Mapping[str, AnyArray]
 
 
 def _owned(value: Any) -> Any:
-    """Feeds and constants are read-only, and so is any result that is a view of one."""
-    return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
+    """Feeds and constants are read-only, and layers that share a launch give strided parts of its result."""
+    return np.require(value, requirements=["C", "W"]) if isinstance(value, np.ndarray) else value
 
 
 class Model:
@@ -110,8 +111,9 @@ class Model:
         """Measure each layer's output in `q` against that in this model. Errors add up along the way."""
         layers = self._layers_in(q, "compare")
         names = [node.output[0] for node in layers]
+        noise = self._noise(checked_feeds(self._graph, feeds, "compare: feeds"))
         expected, actual = (
-            model._schedule.evaluate(checked_feeds(model._graph, feeds, "compare: feeds"), names)
+            model._schedule.evaluate(checked_feeds(model._graph, feeds, "compare: feeds") | noise, names)
             for model in (self, q)
         )
         reports: dict[str, Report] = {}
@@ -127,6 +129,7 @@ class Model:
         layers = self._layers_in(q, "sensitivity")
         changed = {node.output[0]: node for node in layers if q._graph.makers.get(node.output[0]) != node}
         known, first = checked_feeds(self._graph, feeds, "sensitivity: feeds"), self._graph.outputs[0]
+        known |= self._noise(known)
         expected = self._schedule.evaluate(known, [first])[first]
         reports: dict[str, Report] = {}
         for name, values in self._schedule.walk(known, [first, *changed]):
@@ -140,6 +143,11 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for ONNX Runtime, or raise ValueError. A failure leaves the old file."""
         _saving.save(self._graph, path)
+
+    def _noise(self, feeds: Values) -> Values:
+        """Draw the random tensors once, so that runs differ only by what was quantized."""
+        names = [node.output[0] for node in self._graph.nodes if node.op_type.startswith("Random")]
+        return self._schedule.evaluate(feeds, names)
 
     def _layers_in(self, q: Model, caller: str) -> list[NodeProto]:
         """Layers are matched by the names of their outputs, which quantizers tend to keep."""

@@ -27,16 +27,22 @@ def fixed(value: Any) -> Operand:
     return Operand((), lambda values: value)
 
 
-def layer_step(node: NodeProto, output: str, function: Callable[..., Any], *operands: Operand) -> Step:
+def layer_step(
+    node: NodeProto, output: str | list[str], function: Callable[..., Any], *operands: Operand
+) -> Step:
+    """For a list of outputs, `function` returns a list."""
+
     def run(values: Values) -> list[Any]:
         try:
-            return [np.asarray(function(*[each.get(values) for each in operands]))]
+            result = function(*[each.get(values) for each in operands])
         except (MemoryError, DeviceError):
             raise
         except Exception as error:
             raise ValueError(f"{described(node)} failed: {error}") from error
+        return result if isinstance(result, list) else [np.asarray(result)]
 
-    return Step(node, [name for operand in operands for name in operand.inputs], [output], run)
+    names = [name for operand in operands for name in operand.inputs]
+    return Step(node, names, [output] if isinstance(output, str) else output, run)
 
 
 class Operands:

@@ -1,6 +1,7 @@
 """The steps of matrix products. Each function returns those of one kind of node."""
 
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -91,12 +92,43 @@ def _is_plain_linear(operands: Operands, node: NodeProto, columns: int) -> bool:
     return not bias or (options.get("beta", 1) == 1 and operands.constant(bias).shape == (columns,))
 
 
+def _side_by_side(*arguments: Any) -> Array | Packed:
+    *matrices, device = arguments
+    return _prepared(np.concatenate(matrices, 1), False, device)
+
+
+def _with_siblings(operands: Operands, node: NodeProto) -> list[Step]:
+    """MatMuls of one input by matrices of their own, such as attention's Q, K and V, share one launch."""
+    graph, x = operands.graph, node.input[0]
+    siblings = [
+        each
+        for each in graph.readers[x]
+        if (each.domain, each.op_type, each.input[:1]) == ("", "MatMul", [x])
+        and each.input[1] in graph.constants
+        and graph.rank(each.input[1]) == 2
+        and len(graph.readers[each.input[1]]) == 1
+    ]
+    if len(siblings) < 2 or node not in siblings:
+        return []
+    weights, device = [each.input[1] for each in siblings], operands.device
+    columns = list(pairwise(accumulate((graph.constants[name].shape[1] for name in weights), initial=0)))
+
+    def multiply(a: Array, b: Packed) -> list[Array]:
+        y = clgemm.gemm(a, b, device=device)
+        return [y[..., start:end] for start, end in columns]
+
+    sides = operands.tensor(x), operands.made(_side_by_side, weights, device)
+    return [layer_step(node, [each.output[0] for each in siblings], multiply, *sides)]
+
+
 def float_product(operands: Operands, node: NodeProto) -> list[Step]:
     """MatMul and Gemm. Those of 32-bit and 64-bit integers are no layers."""
     a, b, c = inputs(node, 3)
     types = (operands.graph.types.get(name) for name in (a, b, node.output[0]))
     if any(known and known.tensor_type.elem_type in _INTEGERS for known in types):
         return []
+    if steps := _with_siblings(operands, node):
+        return steps
     options = attributes(node)
     is_transposed = bool(options.get("transB"))
     w = constant_weights(operands, b)

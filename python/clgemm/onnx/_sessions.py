@@ -3,8 +3,9 @@
 A model has dozens. So none has a pool of memory, or of threads, which would also spin against PoCL's.
 """
 
+import copy
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,16 @@ import numpy as np
 import onnxruntime  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, version_converter
 
-from clgemm.onnx._graph import Graph, all_nodes, described, first_failing, reads, schema_of
+from clgemm.onnx._graph import (
+    Graph,
+    all_nodes,
+    described,
+    first_failing,
+    reads,
+    schema_of,
+    set_items,
+    subgraphs,
+)
 
 # Larger constants are fed, so that no session holds a copy.
 _MOST_EMBEDDED_BYTES = 2**14
@@ -52,6 +62,32 @@ def _type_of(graph: Graph, name: str, value: Any) -> TypeProto | None:
     return helper.make_tensor_type_proto(number, None) if number else None
 
 
+def _without_bfloat16(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
+    """ONNX Runtime has few kernels for bfloat16, so a node computes in float32 and then rounds."""
+
+    def is_bfloat16(name: str) -> bool:
+        known = _type_of(graph, name, graph.constants.get(name))
+        return bool(known and known.tensor_type.elem_type == TensorProto.BFLOAT16)
+
+    is_typed = all(graph.types.get(name, TypeProto()).tensor_type.elem_type for name in node.output if name)
+    if (
+        not any(map(is_bfloat16, node.input))
+        or not is_typed
+        or any(subgraphs(node))
+        or node.op_type == "BitCast"
+    ):
+        yield node
+        return
+    wide = copy.deepcopy(node)
+    for side, names in enumerate((wide.input, wide.output)):
+        set_items(names, [f"{node.name}/{side}/{n}" if is_bfloat16(n) else n for n in names])
+    for old, new in dict(zip(node.input, wide.input, strict=True)).items():
+        yield from [helper.make_node("Cast", [old], [new], to=TensorProto.FLOAT)] * (old != new)
+    yield wide
+    for old, new in zip(node.output, wide.output, strict=True):
+        yield from [helper.make_node("Cast", [new], [old], to=TensorProto.BFLOAT16)] * (old != new)
+
+
 def open_session(source: bytes | str, options: Any = None) -> Any:
     options = options or onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL, 1
@@ -74,7 +110,7 @@ def _open(graph: Graph, nodes: Sequence[NodeProto], outputs: Sequence[str], valu
     if any(schema.has_context_dependent_function and schema.since_version > _OPSET for schema in schemas):
         types |= {name: graph.types[name] for name in types if graph.rank(name) and name in graph.types}
     body = helper.make_graph(
-        nodes,
+        [each for node in nodes for each in _without_bfloat16(graph, node)],
         "clgemm",
         [helper.make_value_info(*each) for each in types.items()],
         [helper.make_empty_tensor_value_info(name) for name in outputs if name],
