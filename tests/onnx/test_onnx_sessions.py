@@ -1,6 +1,8 @@
 """The nodes that are not layers, and opsets."""
 
+import gc
 import os
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -216,9 +218,24 @@ def test_the_nodes_between_layers_are_one_session_without_threads(rng, monkeypat
     feeds = {"t0": normal(rng, 3, 4)}
     model = clgemm.onnx.Model(model_of(nodes, feeds, {"w": normal(rng, 4, 4)}, "t20"))
     model.run(feeds, "t1")
+    gc.collect()
     threads, opened, session = len(os.listdir("/proc/self/task")), [], clgemm.onnx._sessions.open_session
     monkeypatch.setattr(
         "clgemm.onnx._sessions.open_session", lambda *given: opened.append(1) or session(*given)
     )
     model.run(feeds), model.run(feeds)
     assert len(opened) == 5 and len(os.listdir("/proc/self/task")) <= threads
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads memory as Linux reports it")
+def test_memory_goes_with_the_model():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    nodes = [node("Expand", "x,shape", "large"), node("ReduceMax", "large", "y")]
+    feeds = {"x": f32([2])}
+    model = clgemm.onnx.Model(model_of(nodes, feeds, {"shape": np.int64([2**26])}))
+    before = resident()
+    assert model.run(feeds)["y"] == 2
+    del model
+    assert resident() < before + 2**26

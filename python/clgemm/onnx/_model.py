@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -59,6 +60,7 @@ class Model:
     def _build(self, graph: Graph, device: Device, left_in_float: Mapping[str, str]) -> Model:
         self._graph, self._device, self._left_in_float = graph, device, LeftInFloat(left_in_float)
         self._schedule, self._layers = schedule_of(graph, device)
+        weakref.finalize(self, _sessions.shrink_arena).atexit = False
         return self
 
     @property

@@ -1,17 +1,27 @@
 """The nodes that are not layers, as sessions of ONNX Runtime.
 
-A model has dozens. So none has a pool of memory, or of threads, which would also spin against PoCL's.
+A model has dozens. So they share one arena of memory, and have no threads, which would spin against PoCL's.
 """
 
 import copy
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped, unused-ignore]
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, version_converter
+from onnx import (
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+    numpy_helper,
+    parser,
+    version_converter,
+)
 
 from clgemm.onnx._graph import (
     Graph,
@@ -94,11 +104,29 @@ def open_session(source: bytes | str, options: Any = None) -> Any:
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
+@cache
+def _register_arena() -> None:
+    """Without one, page faults take most of a long sequence's time. The program may have its own already."""
+    kinds = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    with suppress(Exception):
+        onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", *kinds), None)
+
+
+def shrink_arena() -> None:
+    """Free what is not in use, which only the end of a run can do."""
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    text = '<ir_version: 10, opset_import: ["": 21]> g () => (float y) {y = Constant<value_float = 0.0>()}'
+    _unoptimized(parser.parse_model(text)).run(None, {}, options)
+
+
 def _unoptimized(proto: ModelProto) -> Any:
     options = onnxruntime.SessionOptions()
     # Its rewrites change results: they move roundings, quantize float weights, and fuse near matches.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    _register_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False
     return open_session(proto.SerializeToString(), options)
 
 
