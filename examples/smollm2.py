@@ -39,7 +39,7 @@ class SmolLM2:
     """
 
     def __init__(self, folder: str | Path, blocks: int | None = None) -> None:
-        self._config = json.loads(Path(folder, "config.json").read_text())
+        self._config = json.loads(Path(folder, "config.json").read_bytes())
         self._blocks = [f"model.layers.{i}." for i in range(blocks or self._config["num_hidden_layers"])]
         tensors = quant.load(folder)
         self.weights = {

@@ -54,6 +54,7 @@ def _scratch(folder: Path) -> Iterator[Path]:
 
 def _write_draft(draft: Path, writer: Writer, target: Path) -> None:
     # safetensors makes its files private, so the mode is the old file's, or that of any new file.
+    draft.parent.mkdir(exist_ok=True)
     draft.touch()
     mode = (target if target.exists() else draft).stat().st_mode
     if isinstance(writer, bytes):
@@ -86,9 +87,11 @@ def replace_files(
         *small, last = writers
         for name in small:
             if os.path.lexists(folder / name):
+                (backups / name).parent.mkdir(exist_ok=True)
                 shutil.copy2(folder / name, backups / name, follow_symlinks=False)
         try:
             for name in writers:
+                (folder / name).parent.mkdir(exist_ok=True)
                 os.replace(drafts / name, folder / name)
         finally:
             if (drafts / last).exists():

@@ -239,3 +239,58 @@ def test_what_else_gguf_cannot_hold(rng, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             quant.save(tmp_path / "a.gguf", tensors)
+
+
+def test_like_keeps_an_empty_array(model):
+    data = model.read_bytes()
+    empty = struct.pack("<Q", 8) + b"is.empty" + struct.pack("<IIQ", 9, 4, 0)
+    filler = struct.pack("<Q", 19) + bytes(range(97, 116)) + struct.pack("<IB", 0, 0)
+    model.write_bytes(data[:24] + empty + filler + data[24:])
+    struct.pack_into("<Q", data := bytearray(model.read_bytes()), 16, data[16] + 2)
+    model.write_bytes(data)
+    quant.save(model, quant.load(model), like=model)
+    assert empty in model.read_bytes()
+
+
+@pytest.mark.parametrize("like_format", [None, "q8_0"])
+def test_rows_in_pytorchs_order_are_refused(rng, tmp_path, like_format):
+    pytorch = rng.standard_normal((128, 64), np.float32)
+    converted = pytorch.reshape(2, 2, 32, 64).swapaxes(1, 2).reshape(128, 64)
+    name, like, path = "blk.0.attn_q.weight", tmp_path / "like.gguf", tmp_path / "new.gguf"
+    quant.save(like, {name: quant.quantize(converted, format="q8_0", axis=1) if like_format else converted})
+    with pytest.raises(ValueError, match=f"{name}': like holds its rows in another order"):
+        quant.save(path, {name: quant.quantize(pytorch, format="q4_0", axis=1)}, like=like)
+    folded = converted * rng.lognormal(size=64).astype("f4")
+    for weight in (converted, folded, rng.standard_normal((128, 64), np.float32), 0 * converted):
+        quant.save(path, {name: quant.quantize(weight, format="q4_0", axis=1)}, like=like)
+
+
+@pytest.mark.parametrize("convert, message", [(lambda x: x + 1, "plus 1"), (lambda x: -np.exp(x), "-exp")])
+def test_vectors_that_the_converter_changes_are_refused(rng, tmp_path, convert, message):
+    x = rng.standard_normal(32, np.float32)
+    like = write_gguf(tmp_path / "like.gguf", {"norm": convert(x)})
+    with pytest.raises(ValueError, match=message):
+        quant.save(tmp_path / "new.gguf", {"norm": x}, like=like)
+
+
+@pytest.mark.parametrize(
+    "tensors, prepare, message",
+    [
+        ({"blk.0.ffn_up.scale": np.ones(1, "f4")}, lambda writer: None, "ffn_up.scale"),
+        ({}, lambda writer: writer.add_quantization_version(3), "quantization_version is 3"),
+        ({}, lambda writer: writer.add_uint32("fork.hadamard.size", 32), "fork.hadamard.size"),
+    ],
+)
+def test_what_may_change_a_weight_is_not_ignored(rng, tmp_path, tensors, prepare, message):
+    layer = {"blk.0.ffn_up.weight": ("Q4_0", gguf_blocks(rng, "Q4_0", (4, 32))[0])}
+    layer["blk.0.ffn_up.bias"] = np.ones(4, "f4")
+    loaded = quant.load(write_gguf(tmp_path / "a.gguf", layer | tensors, prepare))
+    assert loaded["blk.0.ffn_up.bias"].tolist() == [1] * 4
+    with pytest.raises(ValueError, match=message):
+        loaded["blk.0.ffn_up.weight"]
+
+
+def test_one_file_of_a_split_model_is_not_replaced(tmp_path):
+    write_gguf(tmp_path / "m.gguf", {name: np.ones(4, "f4") for name in "ab"}, split_max_tensors=1)
+    with pytest.raises(ValueError, match="spoil"):
+        quant.save(tmp_path / "m-00001-of-00002.gguf", quant.load(tmp_path))

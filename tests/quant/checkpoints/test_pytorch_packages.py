@@ -179,22 +179,3 @@ def test_compressed_tensors_reads_what_we_write(torch, rng, tmp_path, name):
     layer = LAYERS[name](rng)
     quant.save(tmp_path / "new" / "model.safetensors", quant.load(layer.write(tmp_path)))
     assert_equal_in_their_type(layer.weights, decompressed(tmp_path / "new"))
-
-
-def test_transformers_runs_what_we_write(torch, tmp_path):
-    transformers = pytest.importorskip("transformers")
-    pytest.importorskip("compressed_tensors")
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes))
-    model.save_pretrained(tmp_path / "float")
-    tensors = dict(quant.load(tmp_path / "float"))
-    schemes = [{"format": name} for name in ("q4_0", "q8_0", "fp8_e4m3")] + [{"bits": 3, "block": 32}, {}]
-    for number, name in enumerate(name for name in tensors if name.endswith("_proj.weight")):
-        tensors[name] = quant.quantize(
-            tensors[name].T, axis=int(number % 5 in (2, 4)), **schemes[number % 5]
-        ).T
-        model.get_parameter(name).copy_(torch.tensor(tensors[name].dequantize()))
-    quant.save(tmp_path / "quantized" / "model.safetensors", tensors, like=tmp_path / "float")
-    tokens = torch.arange(20)[None]
-    reloaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "quantized")
-    torch.testing.assert_close(reloaded(tokens).logits, model(tokens).logits)

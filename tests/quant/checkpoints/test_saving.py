@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -232,7 +233,10 @@ def test_a_neighbour_keeps_its_settings(rng, q, model, tmp_path):
 def test_a_failed_save_leaves_the_old_files(
     rng, q, model, tmp_path, monkeypatch, function, failing_call, error
 ):
-    folder = gptq(rng).write(tmp_path / "old")
+    folder = tmp_path / "old"
+    quant.save(folder / "model.safetensors", quant.load(model), like=model)
+    for name in ("tokenizer.json", "generation_config.json"):
+        (folder / name).unlink()
     before, calls, real = contents(folder), iter(range(99)), getattr(os, function)
 
     def failing(*arguments):
@@ -248,13 +252,42 @@ def test_a_failed_save_leaves_the_old_files(
 
 @pytest.mark.skipif(os.name != "posix", reason="needs RLIMIT_FSIZE")
 @pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
-def test_a_full_disk_leaves_the_old_file(q, tmp_path, run_python, suffix):
+@pytest.mark.parametrize("room", [9999, 79_000])
+def test_a_full_disk_leaves_the_old_file(q, tmp_path, run_python, suffix, room):
     path = tmp_path / f"model.{suffix}"
     quant.save(path, {"w": q})
     before = contents(tmp_path)
     script = (
-        "import resource, sys, numpy, clgemm.quant; resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999));"
-        "clgemm.quant.save(sys.argv[1], {'w': numpy.ones(9999)})"
+        f"import resource, sys, numpy, clgemm.quant; resource.setrlimit(resource.RLIMIT_FSIZE, [{room}] * 2);"
+        "clgemm.quant.save(sys.argv[1], {'w': numpy.ones(10_000)})"
     )
     assert "OSError" in run_python("-c", script, path).stderr
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
+def test_a_file_that_reads_back_otherwise_replaces_nothing(q, tmp_path, monkeypatch, suffix):
+    def spoil(descriptor):
+        os.lseek(descriptor, -1, os.SEEK_END)
+        os.write(descriptor, b"?")
+
+    path = tmp_path / f"model.{suffix}"
+    quant.save(path, {"w": q})
+    before = contents(tmp_path)
+    monkeypatch.setattr(os, "fsync", spoil)
+    with pytest.raises(ValueError, match=r"does not read back.*'w': it differs"):
+        quant.save(path, {"w": q})
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
+def test_a_pickle_does_not_open_other_data(tmp_path, suffix):
+    path = tmp_path / f"model.{suffix}"
+    quant.save(path, {"w": np.zeros(8)})
+    os.utime(path, (1, 1))
+    tensors = quant.load(path)
+    before = pickle.dumps(tensors)
+    quant.save(path, {"w": np.ones(8)})
+    for pickled in (before, pickle.dumps(tensors)):
+        with pytest.raises(ValueError, match="has changed"):
+            pickle.loads(pickled)

@@ -16,6 +16,15 @@ from clgemm.quant._quantized import QuantizedArray
 
 _NF4_STATE, _FP4_STATE = ".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4"
 _SUFFIXES = ("", ".absmax", ".quant_map", ".nested_absmax", ".nested_quant_map", _NF4_STATE, _FP4_STATE)
+_STATE_KEYS = {
+    "quant_type",
+    "blocksize",
+    "dtype",
+    "shape",
+    "nested_blocksize",
+    "nested_dtype",
+    "nested_offset",
+}
 _LARGEST_STATE = 1 << 16
 
 
@@ -44,6 +53,8 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
     text = parts.get(_NF4_STATE, ["U8"], (None,))[:_LARGEST_STATE].tobytes()
     with about("its quant_state"):
         state = json_object(text)
+        if unknown := state.keys() - _STATE_KEYS:
+            raise ValueError(f"the setting {min(unknown):.80} is not supported")
         shape = state.get("shape")
         if not isinstance(shape, list) or not shape:
             raise ValueError(f"shape is {shape!r:.80}, but must be a list of lengths")

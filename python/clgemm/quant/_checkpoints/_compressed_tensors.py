@@ -1,5 +1,6 @@
 """Reading the layouts of compressed-tensors."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,11 +16,13 @@ from clgemm.quant._checkpoints._settings import Settings, block_shape, section, 
 from clgemm.quant._quantized import QuantizedArray
 
 METHOD = "compressed-tensors"
+METHODS = (METHOD, "sparseml")
 SUFFIXES = ("", "_packed", "_scale", "_shape", "_zero_point", "_g_idx", "_global_scale")
 # The key, in the settings of a file that save() wrote, of NVFP4's tensor scales. See _tensor_scale().
 TENSOR_SCALES = "tensor_scales"
 PACKED_FLOATS = {4: np.dtype(ml_dtypes.float4_e2m1fn), 6: np.dtype(ml_dtypes.float6_e2m3fn)}
-_UNSUPPORTED_FORMATS = ("marlin-24", "lut-b")
+# A repeated group, or many repeats, can take for ever to match.
+_SLOW_PATTERN = re.compile(r"\)[*+{]|(\.[*+][^|]*?){6}")
 
 
 class _Scheme(NamedTuple):
@@ -51,16 +54,36 @@ def weight(name: str) -> Weight:
     return Weight(name, name, SUFFIXES, _read)
 
 
+def _matches(target: str, module: str) -> bool:
+    try:
+        return re.match(target.removeprefix("re:"), module) is not None
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"the target {target!r:.80} is not a regular expression: {error}") from None
+
+
 def groups_for(name: str, settings: Settings) -> list[Settings]:
-    """Return the groups that name a weight's module, or else all that have a scheme for weights."""
-    groups = section(settings, "config_groups")
-    schemes = [group for group in groups.values() if isinstance(group, dict) and section(group, "weights")]
-    named = [
-        group
-        for group in schemes
-        if isinstance(group.get("targets"), list) and module_name(name) in group["targets"]
+    """Return the groups that may be a weight's, in the package's precedence: by name, pattern, then class.
+
+    A file records no classes, and its names need not be those of the modules, so there may be several.
+    """
+    module = module_name(name)
+    groups = [
+        (group, group["targets"] if isinstance(group.get("targets"), list) else [])
+        for group in section(settings, "config_groups").values()
+        if isinstance(group, dict) and section(group, "weights")
     ]
-    return named or schemes
+    everyone = [group for group, _ in groups]
+    if len(groups) < 2:
+        return everyone
+    if named := [group for group, targets in groups if module in targets]:
+        return named
+    patterns = {str(t): group for group, targets in groups for t in targets if str(t).startswith("re:")}
+    if any(map(_SLOW_PATTERN.search, patterns)):
+        return everyone
+    if matched := [patterns[target] for target in sorted(patterns) if _matches(target, module)]:
+        return matched[:1]
+    # What no pattern matches here may match under another name.
+    return everyone
 
 
 def scheme_of(group: Settings) -> _Scheme:
@@ -164,15 +187,13 @@ def _format_name(values: Array, scale: Array, scheme: _Scheme) -> str | None:
 
 
 def _read(parts: Parts, settings: Settings) -> QuantizedArray:
-    method, layout = settings.get("quant_method"), settings.get("format")
+    method = settings.get("quant_method")
     groups = groups_for(parts.stem, settings)
-    if method not in (METHOD, "sparseml") or not groups:
+    if method not in METHODS or not groups:
         found = "there are none" if method in (None, METHOD) else f"their quant_method is {method!r:.80}"
         raise ValueError(
             f"it has scales, and so needs the settings of {METHOD} in a config.json beside it, but {found}"
         )
-    if layout in _UNSUPPORTED_FORMATS:
-        raise ValueError(f"its layout is {layout}, which is not supported")
 
     def check(group: Settings) -> tuple[_Scheme, Array, int, Array, Array]:
         scheme = scheme_of(group)

@@ -10,11 +10,11 @@ import numpy as np
 
 from clgemm.quant._arguments import Array
 from clgemm.quant._checkpoints._bits import pack, signed
+from clgemm.quant._checkpoints._carried_settings import Carried
 from clgemm.quant._checkpoints._compressed_tensors import (
     METHOD,
     PACKED_FLOATS,
     SUFFIXES,
-    groups_for,
     module_name,
 )
 from clgemm.quant._checkpoints._contents import Tensor
@@ -151,15 +151,6 @@ def _layer(q: QuantizedArray, is_packed: bool) -> _Layer:
     raise _refusal(q)
 
 
-def _inherited(name: str, scheme: Settings, like: Settings) -> Settings:
-    """Return how `like` quantizes the activations of a layer with this scheme for its weights."""
-    keys = ("type", "num_bits", "strategy", "group_size", "block_structure", "symmetric")
-    for group in groups_for(name, like):
-        if all(group["weights"].get(key) == scheme.get(key) for key in keys):
-            return {key: group[key] for key in ("input_activations", "output_activations") if group.get(key)}
-    return {}
-
-
 def _require_free_names(name: str, names: Collection[str]) -> None:
     for suffix in SUFFIXES[1:]:
         if name + suffix in names:
@@ -167,10 +158,9 @@ def _require_free_names(name: str, names: Collection[str]) -> None:
 
 
 def encode(
-    tensors: Iterable[tuple[str, Tensor]], names: Collection[str], like: Settings
+    tensors: Iterable[tuple[str, Tensor]], names: Collection[str], like: Carried
 ) -> tuple[dict[str, Array], Settings, dict[str, float | None]]:
     """Return the arrays to store, their quantization_config, and each quantized weight's tensor scale."""
-    like = like if like.get("quant_method") == METHOD else {}
     arrays: dict[str, Array] = {}
     groups: dict[str, Settings] = {}
     unquantized, tensor_scales = [], {}
@@ -179,26 +169,28 @@ def encode(
             if name == "__metadata__":
                 raise ValueError("safetensors keeps that name for itself; rename it")
             if isinstance(tensor, np.ndarray):
+                like.require_plain(name)
                 arrays[name] = storable(tensor)
                 if tensor.ndim == 2 and name != module_name(name):
                     unquantized.append(module_name(name))
                 continue
             _require_free_names(name, names)
             layer = _layer(tensor, is_packed=True)
-            activations = _inherited(name, layer.scheme, like)
+            activations = like.activations(name, layer.scheme, tensor.shape)
             if activations and layer.format == "pack-quantized" and layer.scheme["num_bits"] == 8:
                 layer = _layer(tensor, is_packed=False)
         arrays |= {name + suffix: storable(part) for suffix, part in layer.parts.items()}
         group = {"format": layer.format, "weights": layer.scheme | {"dynamic": False}, **activations}
         groups.setdefault(json.dumps(group), {"targets": [], **group})["targets"].append(module_name(name))
         tensor_scales[name] = layer.tensor_scale
-    formats = {group["format"] for group in groups.values()}
+    formats = {group["format"] for group in groups.values()} or {"dense"}
+    all_groups = [*groups.values(), *like.groups()]
     config = {
         "quant_method": METHOD,
         "quantization_status": "compressed",
         "format": formats.pop() if len(formats) == 1 else "mixed-precision",
-        "config_groups": {f"group_{number}": group for number, group in enumerate(groups.values())},
+        "config_groups": {f"group_{number}": group for number, group in enumerate(all_groups)},
         "ignore": unquantized,
-        **{key: like[key] for key in ("kv_cache_scheme", "transform_config") if like.get(key)},
+        **like.others(),
     }
-    return arrays, config if groups else {}, tensor_scales
+    return arrays, config if all_groups or like.others() else {}, tensor_scales

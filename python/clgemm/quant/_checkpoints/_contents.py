@@ -13,11 +13,12 @@ Tensor = QuantizedArray | Array
 
 
 class Entry(NamedTuple):
-    """A tensor that has not been read yet."""
+    """A tensor that has not been read yet. `gguf` is a _gguf_file.Stored; safetensors sets `is_quantized`."""
 
     file: Path
     read: Callable[[], Tensor]
-    gguf_type: str | None = None
+    gguf: Any = None
+    is_quantized: bool = False
 
 
 @dataclass(frozen=True)

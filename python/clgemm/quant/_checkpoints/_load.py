@@ -58,12 +58,15 @@ def open_contents(path: Path) -> Contents:
 class Checkpoint(Mapping[str, Any]):
     """What load() returns: names mapped to QuantizedArrays and NumPy arrays, each read when it is looked up.
 
-    Nothing is cached, so keep a tensor that is used again. A pickle holds only the path.
+    Nothing is cached, so keep a tensor that is used again. A pickle holds only the path, and opens only
+    while the files are unchanged.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         with about("load"):
             self._contents = open_contents(as_path(path, "load: path"))
+        files = {self._contents.file, *(entry.file for entry in self._contents.entries.values())}
+        self._stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, sorted(files))]
 
     def __getitem__(self, name: str) -> Any:
         entry = self._contents.entries[name]
@@ -80,11 +83,18 @@ class Checkpoint(Mapping[str, Any]):
         return len(self._contents.entries)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickling.reduce("quant.Checkpoint", {"path": str(self._contents.file)})
+        return _pickling.reduce(
+            "quant.Checkpoint", {"path": str(self._contents.file), "stamps": self._stamps}
+        )
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "Checkpoint":
-        return cls(**state)
+        checkpoint = cls(state["path"])
+        if state.get("stamps", checkpoint._stamps) != checkpoint._stamps:
+            raise ValueError(
+                f"{state['path']} has changed since this Checkpoint of it was opened; load it again"
+            )
+        return checkpoint
 
     def __repr__(self) -> str:
         return f"<Checkpoint of {len(self)} tensor{'s' * (len(self) != 1)} in {self._contents.file}>"

@@ -91,8 +91,8 @@ def modules(names: Iterable[str], *parameters: str) -> list[str]:
 def those_that_fit(candidates: Sequence[Settings], check: Callable[[Settings], T]) -> list[T]:
     """Return check(candidate) wherever it raises no ValueError, and raise the first one if all do.
 
-    Settings assign schemes to layers by class, which a file does not record, and by regular expressions,
-    which can take for ever to match. The shapes of a layer's tensors tell as much.
+    Settings assign schemes to layers by class, which a file does not record, and by the names of
+    modules, which need not be the file's. The shapes of a layer's tensors tell as much.
     """
     results, errors = [], []
     for candidate in candidates:

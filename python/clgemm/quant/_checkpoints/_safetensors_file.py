@@ -17,6 +17,8 @@ from clgemm.quant._checkpoints._settings import read_json, section
 
 MODEL_FILE = "model.safetensors"
 INDEX_FILES = "*.safetensors.index.json"
+# The key of a header's own copy of the settings. With it a file stays whole, whatever happens beside it.
+OWN_SETTINGS = "clgemm.quantization_config"
 DTYPES = {
     "BOOL": np.dtype(bool),
     "C64": np.dtype(np.complex64),

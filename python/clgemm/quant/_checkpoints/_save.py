@@ -3,21 +3,43 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clgemm._foreign import adopt
-from clgemm.quant._checkpoints import _gguf_file, _safetensors_model
+from clgemm._staging import replace_files
+from clgemm.quant._checkpoints import _gguf_writer, _safetensors_writer
 from clgemm.quant._checkpoints._contents import Contents, Tensor
 from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._load import Checkpoint, as_path, open_contents
 from clgemm.quant._quantized import QuantizedArray
 
 
-def _checked(tensors: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
-    """Yield one tensor at a time, so that those of a Checkpoint are not all unpacked at once."""
+def _digest(tensor: Tensor) -> tuple[Any, ...]:
+    """Return what must come back from the file. GGUF's MXFP4 has no -0."""
+    if isinstance(tensor, QuantizedArray):
+        array, kind = np.asarray(tensor._on_host().dequantize()) + np.float32(0), "quantized"
+    else:
+        array, kind = tensor, tensor.dtype.name
+    data = np.require(array, array.dtype.newbyteorder("="), "C").reshape(-1).view(np.uint8)
+    return kind, array.shape, zlib.crc32(data.data)
+
+
+def _require_read_back(draft: Path, digests: Mapping[str, tuple[Any, ...]]) -> None:
+    with about("what was written does not read back, so nothing was replaced"), np.errstate(all="ignore"):
+        entries = open_contents(draft).entries
+        for name in entries.keys() | digests.keys():
+            with about(f"tensor {name!r}"):
+                if name not in entries or _digest(entries[name].read()) != digests.get(name):
+                    raise ValueError("it differs")
+
+
+def _checked(tensors: Mapping[str, Any], digests: dict[str, tuple[Any, ...]]) -> Iterator[tuple[str, Tensor]]:
+    """Yield and digest one tensor at a time, so that those of a Checkpoint are not all unpacked at once."""
     for name, tensor in tensors.items():
         if not isinstance(name, str):
             raise TypeError(f"save: tensors has the name {name!r}, but names must be strings")
@@ -27,6 +49,7 @@ def _checked(tensors: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
             name.encode()
             checked = tensor if isinstance(tensor, QuantizedArray) else np.asarray(adopt(tensor, "it"))
         yield name, checked
+        digests[name] = _digest(checked)
 
 
 def _template(like: Any, container: str) -> Contents | None:
@@ -59,7 +82,8 @@ def save(
 
     Weights are (N, K), as load() gives them: save the .T of a (K, N) weight. Nothing is quantized again, and
     a scheme that the container cannot hold is a ValueError. `like` is a checkpoint whose metadata is copied:
-    GGUF's keys, or config.json and the tokenizer's files. A failed save leaves the old files as they were.
+    GGUF's keys, or config.json and the tokenizer's files. The file is read back before it replaces another,
+    and a failed save leaves the old files as they were.
 
     >>> w = quantize(np.ones((128, 8)), bits=4, symmetric=True, axis=0, block=32)
     >>> save("model.safetensors", {"up.weight": w.T})
@@ -74,7 +98,11 @@ def save(
                 "the path must be that of a .gguf or .safetensors file, such as x/model.safetensors"
             )
         template = _template(like, container)
+        digests: dict[str, tuple[Any, ...]] = {}
         if container == "gguf":
-            _gguf_file.write(target, _checked(tensors), template)
+            writers = _gguf_writer.writers(target, _checked(tensors, digests), template)
         else:
-            _safetensors_model.write(target, _checked(tensors), tensors, template)
+            writers = _safetensors_writer.writers(target, _checked(tensors, digests), tensors, template)
+        replace_files(
+            target.parent, writers, lambda drafts: _require_read_back(drafts / target.name, digests)
+        )

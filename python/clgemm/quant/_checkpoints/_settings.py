@@ -9,8 +9,13 @@ from clgemm.quant._checkpoints._errors import about
 Settings = dict[str, Any]
 
 CONFIG = "config.json"
-# AutoGPTQ's, and early AutoAWQ's. Neither need name its method.
-METHOD_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
+# AutoGPTQ's, early AutoAWQ's and ModelOpt's. None need name its method.
+METHOD_FILES = {
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+    "hf_quant_config.json": "modelopt",
+}
+_SECTIONS = ("quantization_config", "compression_config")
 _ALIASES = {"w_bit": "bits", "q_group_size": "group_size"}
 _DECISIVE = ("quant_method", "bits", "group_size", "checkpoint_format")
 _LARGEST_JSON = 100 << 20
@@ -59,6 +64,9 @@ def block_shape(value: Any, name: str) -> tuple[int, int]:
 
 
 def _normalized(settings: Settings) -> Settings:
+    """ModelOpt's own file has most of them one level down."""
+    if isinstance(inner := settings.get("quantization"), dict):
+        settings = {**settings, "quantization": None, **inner}
     return {
         _ALIASES.get(key, key): value.lower() if isinstance(value, str) else value
         for key, value in settings.items()
@@ -66,15 +74,27 @@ def _normalized(settings: Settings) -> Settings:
     }
 
 
+def quantization_in(config: Settings) -> Settings:
+    parts = (config, section(config, "text_config"))
+    found = _normalized(next((own for key in _SECTIONS for part in parts if (own := section(part, key))), {}))
+    # Before there was a quant_method, bitsandbytes was the only one.
+    if any(key.endswith(("load_in_4bit", "load_in_8bit")) for key in found):
+        return {"quant_method": "bitsandbytes", **found}
+    return {"quant_method": "modelopt", **found} if "quant_algo" in found else found
+
+
+def without_quantization(config: Settings) -> Settings:
+    plain = {key: value for key, value in config.items() if key not in _SECTIONS}
+    if isinstance(inner := plain.get("text_config"), dict):
+        plain["text_config"] = {key: value for key, value in inner.items() if key not in _SECTIONS}
+    return plain
+
+
 def quantization_settings(folder: Path) -> Settings:
     """Return config.json's quantization_config, completed by the method's own file."""
     config = read_json(folder / CONFIG)
     with about(folder / CONFIG):
-        settings = _normalized(
-            section(config, "quantization_config")
-            or section(section(config, "text_config"), "quantization_config")
-            or section(config, "compression_config")
-        )
+        settings = quantization_in(config)
     for name, method in METHOD_FILES.items():
         own = _normalized(read_json(folder / name))
         for key in _DECISIVE:
@@ -83,6 +103,7 @@ def quantization_settings(folder: Path) -> Settings:
                     f"{folder / name}: {key} is {own[key]!r:.80}, but {settings[key]!r:.80} in {CONFIG}; "
                     "correct the one that is wrong"
                 )
-        if own:
+        # A model that was converted in its folder may still have the file of the method before.
+        if own and not (method == "modelopt" and settings.get("quant_method", method) != method):
             settings = {"quant_method": method, **own, **settings}
     return settings

@@ -1,0 +1,192 @@
+"""What save(like=) writes gives the same outputs in transformers, or is refused."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from checkpoint_files import safetensors_numpy
+
+from clgemm import quant
+
+pytestmark = [pytest.mark.transformers, pytest.mark.filterwarnings("ignore")]
+
+SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+TEXT = {"vocab_size": 64, "num_key_value_heads": 2, **SIZES}
+IMAGE = {"image_size": 32, "patch_size": 16, **SIZES}
+EXPERTS = {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+# Each model's class and config.
+MODELS = {
+    "llama": ("LlamaForCausalLM", TEXT),
+    "tied": ("LlamaForCausalLM", TEXT | {"tie_word_embeddings": True}),
+    "vit": ("ViTForImageClassification", IMAGE),
+    "gpt2": ("GPT2LMHeadModel", {"vocab_size": 64, "n_embd": 64, "n_layer": 1, "n_head": 2}),
+    "bert": ("BertForMaskedLM", {"vocab_size": 64, **SIZES}),
+    "t5": ("T5ForConditionalGeneration", {"vocab_size": 64, "d_model": 64, "d_ff": 64, "num_layers": 1}),
+    "moe": ("Qwen2MoeForCausalLM", TEXT | EXPERTS | {"shared_expert_intermediate_size": 32}),
+    "nomic": ("NomicBertModel", {"vocab_size": 64, **SIZES}),
+    "llava": (
+        "LlavaForConditionalGeneration",
+        {"text_config": TEXT, "vision_config": IMAGE, "image_token_index": 63, "image_seq_length": 4},
+    ),
+}
+INT4 = {"bits": 4, "axis": 0, "block": 32}
+SYMMETRIC = INT4 | {"symmetric": True}
+FP8 = {"format": "fp8_e4m3", "axis": 1}
+
+
+@pytest.fixture(scope="module")
+def transformers():
+    pytest.importorskip("compressed_tensors")
+    with pytest.importorskip("torch").no_grad():
+        yield pytest.importorskip("transformers")
+
+
+def float_model(transformers, kind, folder):
+    name, settings = MODELS[kind]
+    cls = getattr(transformers, name)
+    transformers.set_seed(0)
+    cls(cls.config_class(**json.loads(json.dumps(settings)))).save_pretrained(folder)
+    return cls
+
+
+def quantized(source, schemes):
+    """`schemes` has the options for the matrices that each pattern finds. The first counts."""
+    tensors = dict(quant.load(source))
+    for name, weight in tensors.items():
+        found = [options for pattern, options in schemes.items() if re.search(pattern, name)]
+        if found and weight.ndim == 2:
+            tensors[name] = quant.quantize(weight.T, **found[0]).T
+    assert any(isinstance(tensor, quant.QuantizedArray) for tensor in tensors.values())
+    return tensors
+
+
+def outputs(cls, kind, folder):
+    import torch
+
+    inputs = {} if kind == "vit" else {"input_ids": torch.tensor([[1, 63, 63, 63, 63, 2]])}
+    if kind in ("vit", "llava"):
+        inputs["pixel_values"] = torch.linspace(-1, 1, 3072).reshape(1, 3, 32, 32)
+    if kind == "t5":
+        inputs["decoder_input_ids"] = inputs["input_ids"]
+    return cls.from_pretrained(folder)(**inputs)[0].numpy()
+
+
+@pytest.mark.parametrize(
+    "kind, schemes",
+    [
+        ("llama", {"_proj": INT4}),
+        ("llama", {r"0\.mlp": {"format": "q4_0", "axis": 0}, r"1.*[qk]_proj": FP8, "v_proj|head": {}}),
+        ("llama", {"_proj": {"format": "mxfp4", "axis": 0}}),
+        ("tied", {"": INT4}),
+        ("vit", {"encoder": INT4}),
+        ("vit", {"query|classifier": FP8}),
+        ("gpt2", {"": INT4}),
+        ("bert", {r"0\.output|pooler": INT4, "attention": FP8}),
+        ("t5", {"Dense": INT4}),
+        ("moe", {r"\.experts": SYMMETRIC, "_proj": FP8}),
+        ("nomic", {"mlp": INT4}),
+        ("llava", {"_proj": INT4}),
+        ("llava", {"language.*_proj": INT4, "vision.*q_proj|projector": FP8}),
+    ],
+)
+def test_the_outputs_are_the_same(transformers, tmp_path, kind, schemes):
+    source, saved = tmp_path / "float", tmp_path / "quantized"
+    with_head = float_model(transformers, kind, source)
+    tensors = quantized(source, schemes)
+    quant.save(saved / "model.safetensors", tensors, like=source)
+    floats = {name: x if isinstance(x, np.ndarray) else x.dequantize() for name, x in tensors.items()}
+    floats = {name: np.array(x, order="C") for name, x in floats.items()}
+    safetensors_numpy.save_file(floats, source / "model.safetensors", {"format": "pt"})
+    for cls in (with_head, transformers.AutoModel):
+        np.testing.assert_allclose(outputs(cls, kind, saved), outputs(cls, kind, source), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kind, schemes, message",
+    [
+        ("gpt2", {"c_fc": INT4, "c_proj": FP8}, "is a Conv1D, so all layers must have one scheme"),
+        ("tied", {"embed": INT4, "_proj": FP8}, "is an embedding"),
+        ("vit", {"query": INT4, "key": FP8}, "renamed"),
+        ("t5", {"wi": INT4, "wo": FP8}, "cannot hold packed layers"),
+        ("moe", {"_proj": INT4}, "symmetric=True"),
+        ("moe", {"q_proj": SYMMETRIC}, "give all experts one scheme"),
+        ("moe", {r"\.experts": SYMMETRIC, r"mlp\.gate\.": FP8}, "router"),
+        ("nomic", {"Wqkv": INT4}, "split"),
+    ],
+)
+def test_what_it_would_get_wrong_is_refused(transformers, tmp_path, kind, schemes, message):
+    float_model(transformers, kind, tmp_path)
+    tensors, path = quantized(tmp_path, schemes), tmp_path / "new" / "model.safetensors"
+    with pytest.raises(ValueError, match=f"transformers could not open the model: .*{message}"):
+        quant.save(path, tensors, like=tmp_path)
+    assert not path.parent.exists()
+    quant.save(path, tensors)
+
+
+def test_static_activations_and_a_quantized_cache_are_kept(transformers, tmp_path):
+    import compressed_tensors as ct
+
+    source, saved = tmp_path / "theirs", tmp_path / "ours"
+    cls = float_model(transformers, "llama", source)
+    model = cls.from_pretrained(source)
+    groups = {"FP8": ["re:.*q_proj$"], "W8A8": ["re:.*up_proj$"], "W8A16": ["re:.*down_proj$"]}
+    settings = ct.QuantizationConfig(config_groups=groups, kv_cache_scheme={"type": "float"})
+    ct.quantization.apply_quantization_config(model, settings)
+    for name, parameter in model.named_parameters():
+        if name.endswith("_scale"):
+            parameter.fill_(0.002)
+    compressor = ct.ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(source)
+    compressor.update_config(source)
+    quant.save(saved / "model.safetensors", quant.load(source), like=source)
+    np.testing.assert_array_equal(outputs(cls, "llama", saved), outputs(cls, "llama", source))
+
+
+@pytest.mark.pytorch
+def test_the_tables_against_every_architecture(transformers):
+    """Where no "dequantize" is asked for, the targets of each layer alone must find its module alone."""
+    import torch
+    from transformers import core_model_loading as loading
+    from transformers.conversion_mapping import get_model_conversion_mapping
+
+    from clgemm.quant._checkpoints._transformers import adapted
+
+    checked, wrong = 0, {}
+    for kind in transformers.CONFIG_MAPPING:
+        try:
+            config = transformers.CONFIG_MAPPING[kind]()
+            with torch.device("meta"):
+                model = transformers.AutoModel.from_config(config)
+            state, changes = model.state_dict(), get_model_conversion_mapping(model)
+            in_file = loading.revert_weight_conversion(model, state)
+        except Exception:  # Some defaults make no model, and some models need other packages.
+            continue
+        renamings, converters = (
+            [change for change in changes if isinstance(change, cls)]
+            for cls in (loading.WeightRenaming, loading.WeightConverter)
+        )
+        modules = {
+            key[:-7]: loading.rename_source_key(key, renamings, converters, model.base_model_prefix, state)[
+                0
+            ][:-7]
+            for key, x in in_file.items()
+            if x.ndim == 2 and key.endswith(".weight") and "experts" not in key
+        }
+        as_json = json.loads(config.to_json_string())
+        linear = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+        for name in {re.sub(r"\d+", "", name): name for name in modules}.values():
+            group = {"targets": [name], "format": "float-quantized", "weights": {"type": "float"}}
+            settings = {"config_groups": {"": group}, "ignore": [other for other in modules if other != name]}
+            try:
+                settings = adapted(settings, as_json)
+            except ValueError:
+                continue
+            if "dequantize" not in settings:
+                (target,) = settings["config_groups"][""]["targets"]
+                checked += 1
+                if [module for module in linear if re.match(target[3:], module)] != [modules[name]]:
+                    wrong.setdefault(kind, []).append(name)
+    assert checked > 1000
+    assert not wrong
