@@ -180,3 +180,10 @@ def test_a_conv1d_has_the_orientation_of_its_original(rng, tmp_path, name, model
     (tmp_path / "config.json").write_text(json.dumps(config))
     expected = layer.weights.T if model_type == "gpt2" else layer.weights
     assert_same_bits(quant.load(tmp_path)["h.0.c_proj.weight"].dequantize(), expected)
+
+
+def test_rows_that_an_early_version_may_have_padded(rng, tmp_path):
+    layer = LAYERS["packed3"](rng, strategy="channel", shape=(2, 37))
+    assert_same_bits(loaded(layer, tmp_path, {"version": "0.21.0"})["up.weight"].dequantize(), layer.weights)
+    with pytest.raises(ValueError, match="padded"):
+        loaded(layer, tmp_path, {"version": "0.15.0"})["up.weight"]

@@ -112,6 +112,15 @@ def test_anothers_config_stays(tensors, folder, file, config, neighbour):
         assert quant.load(folder / file).keys() == saved.keys()
 
 
+def test_a_model_is_converted_in_its_folder_twice(rng, folder):
+    layer = LAYERS["gptq4"](rng)
+    model_in(folder, parts(layer, "up"), layer.settings)
+    (folder / "quantize_config.json").write_text(json.dumps(layer.settings))
+    for like in (folder, folder, None):
+        quant.save(folder / "model.safetensors", quant.load(folder), like=like)
+        assert_same_bits(quant.load(folder)["up.weight"].dequantize(), layer.weights)
+
+
 def test_a_model_file_does_not_slip_under_anothers_config(tensors, source):
     (source / "model.safetensors").rename(source / "gptq_model.bin")
     with pytest.raises(ValueError, match=r"belong to gptq_model\.bin"):

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from checkpoint_files import safetensors_numpy
+from checkpoint_files import LAYERS, assert_same_bits, safetensors_numpy
 
 from clgemm import quant
 
@@ -144,6 +144,21 @@ def test_static_activations_and_a_quantized_cache_are_kept(transformers, tmp_pat
     np.testing.assert_array_equal(outputs(cls, "llama", saved), outputs(cls, "llama", source))
 
 
+@pytest.mark.parametrize(
+    "name, config, options",
+    [
+        ("gptq4", "GPTQConfig", {"bits": 4, "group_size": 32, "sym": False, "dataset": "c4"}),
+        ("gptq4", "AutoRoundConfig", {"group_size": 32}),
+        ("awq", "AwqConfig", {"group_size": 32}),
+        ("nf4", "BitsAndBytesConfig", {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}),
+        ("deepseek", "FineGrainedFP8Config", {}),
+    ],
+)
+def test_the_settings_that_it_writes_are_known(transformers, rng, tmp_path, name, config, options):
+    layer = LAYERS[name](rng)._replace(settings=getattr(transformers, config)(**options).to_dict())
+    assert_same_bits(quant.load(layer.write(tmp_path))["up.weight"].dequantize(), layer.weights)
+
+
 @pytest.mark.pytorch
 def test_the_tables_against_every_architecture(transformers):
     """Where no "dequantize" is asked for, the targets of each layer alone must find its module alone."""
@@ -189,4 +204,4 @@ def test_the_tables_against_every_architecture(transformers):
                 if [module for module in linear if re.match(target[3:], module)] != [modules[name]]:
                     wrong.setdefault(kind, []).append(name)
     assert checked > 1000
-    assert not wrong
+    assert not wrong, str(wrong)

@@ -21,6 +21,7 @@ SUFFIXES = ("", "_packed", "_scale", "_shape", "_zero_point", "_g_idx", "_global
 # The key, in the settings of a file that save() wrote, of NVFP4's tensor scales. See _tensor_scale().
 TENSOR_SCALES = "tensor_scales"
 PACKED_FLOATS = {4: np.dtype(ml_dtypes.float4_e2m1fn), 6: np.dtype(ml_dtypes.float6_e2m3fn)}
+_MAY_PAD_WORDS = re.compile(r"0\.(1?\d|20)\b")
 # A repeated group, or many repeats, can take for ever to match.
 _SLOW_PATTERN = re.compile(r"\)[*+{]|(\.[*+][^|]*?){6}")
 
@@ -210,6 +211,10 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
         raise ValueError(
             f"several config_groups fit it; add {module_name(parts.stem)!r} to the targets of its own"
         )
+    # Early versions let no value cross a word. The shape shows that, but for some short rows.
+    fits_padded = 32 % scheme.bits and stored.shape[1] == -(-inputs // (32 // scheme.bits)) > 1
+    if stored.dtype == np.int32 and fits_padded and _MAY_PAD_WORDS.match(str(settings.get("version"))):
+        raise ValueError(f"it is from version {settings['version']!r:.80}, which may have padded its words")
     is_nvfp4 = scale.dtype == ml_dtypes.float8_e4m3fn
     if "_global_scale" in parts and not is_nvfp4:
         raise ValueError("it has a global scale, but its settings are not those of NVFP4")

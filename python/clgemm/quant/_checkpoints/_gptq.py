@@ -19,9 +19,11 @@ _ZERO_SHORTFALL = {"gptq": 1, "gptq_v2": 0}
 # auto-round's packing_format, as a layout of the others.
 _AUTO_ROUND = {
     "auto_round:auto_gptq": "gptq",
+    "auto_round:gptq": "gptq",
     "auto_round:gptqmodel": "gptq_v2",
     "auto_round": "gptq_v2",
     "auto_round:auto_awq": "gemm",
+    "auto_round:awq": "gemm",
 }
 # The nibble of a word that holds each of its eight columns.
 _AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]

@@ -18,7 +18,7 @@ def _any(keys: str) -> _Known:
 _COMMON = _any("""
     quant_method method provider producer meta lm_head ignore ignored_layers exclude_modules
     modules_to_not_convert modules_to_convert dequantize model_name_or_path model_file_base_name
-    transformers_version _from_model_config
+    transformers_version _from_model_config packed_modules_mapping
 """)
 # How the values were searched for, and which kernels are to run them.
 _GPTQ_SEARCH = _any("""
@@ -96,7 +96,8 @@ _METHODS: dict[str | None, _Known] = {
         **_AUTO_ROUND_SEARCH,
         **_any("""
             weight_block_size activation_scheme kv_cache_scheme fmt scale_fmt expert_dtype bits group_size sym
-            desc_act pack_dtype format checkpoint_format
+            desc_act pack_dtype format checkpoint_format weight_per_tensor act_per_tensor store_dtype
+            is_checkpoint_fp8_serialized
         """),
         "weight_scale_method": ("tensor", "row", "block"),
         "weight_scale_semantics": ("inverse",),

@@ -1,7 +1,7 @@
 """Reading a model in .safetensors files: which tensors make one weight, and whether it is understood."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from clgemm.quant._arguments import Array
@@ -29,16 +29,18 @@ _TRANSPOSING_METHODS = ("gptq", "awq", "auto-round", "bitsandbytes")
 
 
 class _Model:
-    """Tensors under their settings. In a file of save()'s own, the settings name every quantized weight."""
+    """Tensors under their settings. A file of save()'s has no `config`: it names its quantized weights."""
 
-    def __init__(self, tensors: Mapping[str, Stored], settings: Settings, header: Iterable[str]) -> None:
+    def __init__(
+        self,
+        tensors: Mapping[str, Stored],
+        settings: Settings,
+        header: Iterable[str],
+        config: Settings | None,
+    ) -> None:
         self._tensors, self._settings, self._header = tensors, settings, header
-        self._siblings: Siblings | None = None
-        self._types: set[str] = set()
-
-    def check_against(self, config: Settings) -> None:
-        self._siblings = Siblings(self._tensors, self._settings)
-        self._types = _transformers.model_types(config)
+        self._siblings = None if config is None else Siblings(tensors, settings)
+        self._types = _transformers.model_types(config or {})
 
     @functools.cached_property
     def _objection(self) -> str | None:
@@ -91,11 +93,6 @@ class _Model:
         return dict(sorted((plain | entries).items()))
 
 
-def _weights(tensors: Mapping[str, Stored]) -> Iterator[Weight]:
-    for layout in _LAYOUTS:
-        yield from layout.find(tensors)
-
-
 def read(path: Path) -> Contents:
     """Open a .safetensors file, or the shards of an index."""
     tensors, metadata = read_shards(path) if path.suffix == ".json" else read_file(path)
@@ -104,10 +101,9 @@ def read(path: Path) -> Contents:
             settings = json_object(metadata[OWN_SETTINGS])
             weights = map(_compressed_tensors.weight, section(settings, TENSOR_SCALES))
         settings = settings if settings.keys() - {TENSOR_SCALES} else {}
-        entries = _Model(tensors, settings, ()).entries(weights)
+        entries = _Model(tensors, settings, (), None).entries(weights)
     else:
         settings = quantization_settings(path.parent)
-        model = _Model(tensors, settings, metadata)
-        model.check_against(read_json(path.parent / CONFIG))
-        entries = model.entries(_weights(tensors))
+        model = _Model(tensors, settings, metadata, read_json(path.parent / CONFIG))
+        entries = model.entries(weight for layout in _LAYOUTS for weight in layout.find(tensors))
     return Contents(path, "safetensors", entries, metadata, settings)

@@ -14,7 +14,7 @@ from clgemm.quant._checkpoints._contents import Contents, Tensor
 from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._known_settings import require_none_in_header
 from clgemm.quant._checkpoints._safetensors_file import MODEL_FILE, OWN_SETTINGS, write_file
-from clgemm.quant._checkpoints._settings import CONFIG, quantization_settings, read_json
+from clgemm.quant._checkpoints._settings import CONFIG, quantization_in, read_json
 from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE, adapted
 
 # The layers that vLLM joins into one.
@@ -36,8 +36,8 @@ def _require_one_tensor_scale(tensor_scales: Mapping[str, float | None]) -> None
 def _carried(like: Contents | None, source: Path | None, names: Collection[str]) -> Carried:
     settings = like.settings if like else {}
     # Whatever its header says, other programs read a model.safetensors by the files beside it.
-    if source and (not like or like.file.name == MODEL_FILE):
-        settings = quantization_settings(source) or settings
+    if source and (not like or (like.file.name == MODEL_FILE and OWN_SETTINGS in like.metadata)):
+        settings = quantization_in(read_json(source / CONFIG)) or settings
     with about("like"):
         if like and OWN_SETTINGS not in like.metadata:
             require_none_in_header(like.metadata, "safetensors")

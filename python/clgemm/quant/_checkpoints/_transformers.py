@@ -52,7 +52,8 @@ _READING_WEIGHTS = _words("""
 """)
 _CONV1D = re.compile(r"(.*\.)?(c_attn|q_attn|c_proj|c_fc)")
 _TABLE = re.compile(
-    r"(.*\.)?(\w*(emb|token|quer(y_|ies))\w*|w[tp]e|w|shared|\w*bias\w*|codebook|pe_k)(\.\d+)?"
+    r"(.*\.)?(\w*([eE]mb|token|quer(y_|ies)|bias)\w*"
+    r"|w[tp]e|w|shared|codebook|pe_k|reference_points|scale|shift)(\.\d+)?"
 )
 _HEAD = re.compile(r"(.*\.)?(lm_head|(lm_head|predictions)\.decoder|proj_out|vocab_projector)")
 _ROUTER = re.compile(r"(.*\.)?(gate|router|router\.layer)")
