@@ -1,4 +1,4 @@
-/* Device memory: the pool, and host memory lent to the device. */
+/* Device memory: the pool, host memory lent to the device, and copies. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -36,7 +36,7 @@ clg_status clg_relieve_shortage(clg_context *ctx, clg_status status)
 void clg_empty_pool(clg_context *ctx)
 {
     clg_lock(&ctx->pool.lock);
-    while (ctx->pool.count > 0) ctx->device.cl.clReleaseMemObject(remove_from_pool(&ctx->pool, 0));
+    while (ctx->pool.count > 0) ctx->driver->release(ctx, remove_from_pool(&ctx->pool, 0));
     clg_unlock(&ctx->pool.lock);
 }
 
@@ -47,33 +47,6 @@ static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_e
     if (size_bytes <= info->max_buffer_bytes) return CLG_OK;
     return clg_fail(err, CLG_NO_MEMORY, "%zu bytes were asked for, but a buffer on %s holds at most %" PRIu64,
                     size_bytes, info->name, info->max_buffer_bytes);
-}
-
-/* A CPU runtime's buffer is ordinary memory, which takes almost three times as long to fill in small pages.
- * Mapping it, without waiting, only tells where it is. */
-static clg_status use_huge_pages(const clg_context *ctx, cl_mem mem, size_t bytes, clg_error *err)
-{
-    const size_t page_bytes = clg_huge_page_bytes();
-    const clg_opencl *cl = &ctx->device.cl;
-    if (!ctx->device.facts.info.shares_host_memory || !page_bytes || bytes < 2 * page_bytes) return CLG_OK;
-    cl_int code;
-    char *host = cl->clEnqueueMapBuffer(ctx->queue, mem, false, CL_MAP_READ, 0, bytes, 0, NULL, NULL, &code);
-    CLG_TRY(clg_check_cl(code, "clEnqueueMapBuffer", err));
-    const size_t lead_bytes = (page_bytes - (uintptr_t)host % page_bytes) % page_bytes;
-    clg_ask_for_huge_pages(host + lead_bytes, (bytes - lead_bytes) / page_bytes * page_bytes);
-    return CLG_CL(cl, err, clEnqueueUnmapMemObject, ctx->queue, mem, host, 0, NULL, NULL);
-}
-
-static clg_status create_buffer(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err)
-{
-    /* Otherwise PoCL allocates at the buffer's first use, and aborts if it cannot. */
-    const cl_ulong at_once = ctx->device.facts.info.shares_host_memory ? CL_MEM_ALLOC_HOST_PTR : 0;
-    cl_int code;
-    *mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | at_once, bytes, NULL, &code);
-    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
-    const clg_status status = use_huge_pages(ctx, *mem, bytes, err);
-    if (status != CLG_OK) ctx->device.cl.clReleaseMemObject(*mem);
-    return status;
 }
 
 clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
@@ -90,9 +63,9 @@ clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, 
         if (pool->buffers[slot].bytes == bytes) mem = remove_from_pool(pool, slot);
     clg_unlock(&pool->lock);
 
-    if (!mem && create_buffer(ctx, bytes, &mem, NULL) != CLG_OK) {
+    if (!mem && ctx->driver->allocate(ctx, bytes, &mem, NULL) != CLG_OK) {
         clg_empty_pool(ctx);
-        CLG_TRY(create_buffer(ctx, bytes, &mem, err));
+        CLG_TRY(ctx->driver->allocate(ctx, bytes, &mem, err));
     }
     *out = (clg_span){mem, 0, size_bytes};
     return CLG_OK;
@@ -103,13 +76,13 @@ void clg_buffer_free(clg_context *ctx, clg_span span)
     if (!span.mem || clg_is_forked()) return;
     const size_t bytes = size_class_bytes(ctx, span.size_bytes), limit = pool_limit_bytes(ctx);
     if (bytes > limit) {
-        ctx->device.cl.clReleaseMemObject(span.mem);
+        ctx->driver->release(ctx, span.mem);
         return;
     }
     clg_pool *pool = &ctx->pool;
     clg_lock(&pool->lock);
     while (pool->count == CLG_POOL_SLOTS || pool->bytes + bytes > limit)
-        ctx->device.cl.clReleaseMemObject(remove_from_pool(pool, 0));
+        ctx->driver->release(ctx, remove_from_pool(pool, 0));
     pool->buffers[pool->count].mem = span.mem;
     pool->buffers[pool->count++].bytes = bytes;
     pool->bytes += bytes;
@@ -125,16 +98,35 @@ clg_status clg_buffer_borrow(clg_context *ctx, void *host, size_t size_bytes, bo
         ctx->device.facts.info.shares_host_memory ? (uintptr_t)host % CLG_SPAN_ALIGNMENT : 0;
     CLG_TRY(check_request(ctx, lead_bytes + size_bytes, err));
     if (size_bytes == 0) return CLG_OK;
-    const cl_ulong flags = CL_MEM_USE_HOST_PTR | (writable ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY);
-    cl_int code;
-    cl_mem mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, lead_bytes + size_bytes,
-                                               (char *)host - lead_bytes, &code);
-    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
+    cl_mem mem;
+    CLG_TRY(
+        ctx->driver->borrow(ctx, (char *)host - lead_bytes, lead_bytes + size_bytes, writable, &mem, err));
     *out = (clg_span){mem, lead_bytes, size_bytes};
     return CLG_OK;
 }
 
 void clg_buffer_return(clg_context *ctx, clg_span span)
 {
-    if (span.mem && !clg_is_forked()) ctx->device.cl.clReleaseMemObject(span.mem);
+    if (span.mem && !clg_is_forked()) ctx->driver->release(ctx, span.mem);
+}
+
+static clg_status transfer(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
+{
+    CLG_TRY(clg_check_not_forked(err));
+    if (span.size_bytes == 0) return CLG_OK;
+    const int64_t enqueued_ns = atomic_load(&ctx->enqueued_ns);
+    CLG_TRY(clg_relieve_shortage(ctx, ctx->driver->copy(ctx, span, host, is_upload, err)));
+    /* A write may return as soon as the driver has its own copy. */
+    if (!is_upload) clg_note_finished(ctx, enqueued_ns);
+    return CLG_OK;
+}
+
+clg_status clg_buffer_write(clg_context *ctx, clg_span span, const void *host, clg_error *err)
+{
+    return transfer(ctx, span, (void *)host, true, err);
+}
+
+clg_status clg_buffer_read(clg_context *ctx, clg_span span, void *host, clg_error *err)
+{
+    return transfer(ctx, span, host, false, err);
 }

@@ -1,8 +1,9 @@
-#include "runtime/compiler.h"
-
+/* From a dispatch's source text to an OpenCL kernel. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "runtime/context.h"
 
 enum { MAX_CONTEXT_DEVICES = 64 };
 
@@ -87,7 +88,8 @@ static void mention_cache(const clg_context *ctx, clg_error *err)
         failure.message);
 }
 
-clg_status clg_build_kernel(clg_context *ctx, const clg_dispatch *dispatch, cl_kernel *kernel, clg_error *err)
+clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_built_kernel *kernel,
+                            clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     char *text = clg_program_text(dispatch->source, dispatch->defines, dispatch->preamble);
@@ -100,11 +102,16 @@ clg_status clg_build_kernel(clg_context *ctx, const clg_dispatch *dispatch, cl_k
     clg_status status = compile(ctx, program, dispatch, err);
     if (status == CLG_OK && dispatch->source->needs_sm90a) status = retarget(ctx, &program, dispatch, err);
     if (status == CLG_OK) {
-        *kernel = cl->clCreateKernel(program, dispatch->source->entry, &code);
+        kernel->handle = cl->clCreateKernel(program, dispatch->source->entry, &code);
         status = clg_check_cl(code, "clCreateKernel", err);
     }
     if (status == CLG_DEVICE_ERROR) mention_cache(ctx, err);
     /* The kernel keeps its program alive. */
     if (program) cl->clReleaseProgram(program);
+    size_t size = (size_t)ctx->device.facts.max_group_size;
+    if (status == CLG_OK && !ctx->device.facts.target->understates_group_sizes)
+        status = CLG_CL(cl, err, clGetKernelWorkGroupInfo, kernel->handle, ctx->device.id,
+                        CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL);
+    kernel->max_group_size = (int)size;
     return status;
 }

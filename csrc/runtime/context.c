@@ -10,6 +10,7 @@ static clg_status new_context(const clg_device *device, clg_context **out, clg_e
     clg_context *ctx = *out = calloc(1, sizeof *ctx);
     if (!ctx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a context");
     ctx->device = *device;
+    ctx->driver = &clg_opencl_driver;
     clg_mutex_init(&ctx->launch_lock);
     clg_mutex_init(&ctx->build_lock);
     clg_mutex_init(&ctx->pool.lock);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "runtime/device.h"
+#include "runtime/driver.h"
 
 #define CLG_POOL_SLOTS 128
 
@@ -37,6 +38,7 @@ typedef struct clg_program clg_program;
 
 struct clg_context {
     clg_device device;
+    const clg_driver *driver;
     cl_context context;
     cl_command_queue queue;
     clg_mutex launch_lock; /* keeps a run's dispatches together, and guards the kernels' arguments */

@@ -34,10 +34,10 @@ static clg_status build(clg_operator *op, const clg_plan *plan, int *group_limit
         CLG_TRY(clg_acquire_program(op->ctx, dispatch, &program, err));
         op->dispatches[op->dispatch_count++] = (built_dispatch){program, dispatch->launch};
         op->rough_ns += dispatch->launch.rough_ns;
-        if (dispatch->launch.group_size <= program->max_group_size) continue;
-        *group_limit = program->max_group_size;
+        if (dispatch->launch.group_size <= program->kernel.max_group_size) continue;
+        *group_limit = program->kernel.max_group_size;
         return clg_fail(err, CLG_DEVICE_ERROR, "%s needs work-groups of %d, but the device allows it %d",
-                        dispatch->source->entry, dispatch->launch.group_size, program->max_group_size);
+                        dispatch->source->entry, dispatch->launch.group_size, program->kernel.max_group_size);
     }
     CLG_TRY(clg_buffer_alloc(op->ctx, (size_t)plan->extents[CLG_SLOT_CONSTANTS].bytes, &op->constants, err));
     return clg_buffer_write(op->ctx, op->constants, plan->constants, err);
@@ -97,8 +97,7 @@ static clg_status check_span(const clg_operator *op, const clg_extent *extent, c
                         "%s starts at byte %zu, but kernel '%s' needs a multiple of %" PRId64, extent->name,
                         span.offset_bytes, op->summary.kernel.name, extent->alignment_bytes);
     size_t buffer_bytes;
-    CLG_TRY(CLG_CL(&op->ctx->device.cl, err, clGetMemObjectInfo, span.mem, CL_MEM_SIZE, sizeof buffer_bytes,
-                   &buffer_bytes, NULL));
+    CLG_TRY(op->ctx->driver->measure(op->ctx, span.mem, &buffer_bytes, err));
     if (span.offset_bytes > buffer_bytes || span.size_bytes > buffer_bytes - span.offset_bytes)
         return clg_fail(err, CLG_INVALID, "%s has %zu bytes from byte %zu, but its buffer has only %zu",
                         extent->name, span.size_bytes, span.offset_bytes, buffer_bytes);
@@ -137,37 +136,25 @@ static clg_long new_epoch(void)
 static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *dispatch,
                                  const clg_span *spans, int64_t first, int64_t count, clg_error *err)
 {
-    const clg_opencl *cl = &ctx->device.cl;
     const clg_launch *launch = &dispatch->launch;
-    cl_kernel kernel = dispatch->program->kernel;
     clg_params params = launch->params;
     if (launch->is_divisible)
         memcpy((char *)&params + launch->first_group_at, &(int){(int)first}, sizeof(int));
     if (launch->takes_epoch) params.matmul.epoch = new_epoch();
-    for (int i = 0; i < launch->buffer_count; i++) {
-        const clg_span *span = &spans[launch->buffers[i].slot];
-        params.at[i] = (clg_long)span->offset_bytes + launch->buffers[i].offset_bytes;
-        unsigned *null_buffers = &dispatch->program->null_buffers;
-        if (!span->mem && *null_buffers >> i & 1) continue;
-        *null_buffers &= ~(1u << i);
-        CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)i, sizeof(cl_mem), &span->mem));
-        *null_buffers |= (unsigned)!span->mem << i;
-    }
-    CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel, (cl_uint)launch->buffer_count, launch->params_bytes,
-                   &params));
-    const size_t group_size = (size_t)launch->group_size, items = (size_t)count * group_size;
-    return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel, 1, NULL, &items, &group_size, 0, NULL,
-                  NULL);
+    for (int i = 0; i < launch->buffer_count; i++)
+        params.at[i] =
+            (clg_long)spans[launch->buffers[i].slot].offset_bytes + launch->buffers[i].offset_bytes;
+    return ctx->driver->launch(ctx, &dispatch->program->kernel, launch, spans, &params, count, err);
 }
 
-/* The groups that take about CLG_LONG_WORK_NS, if `count` took `ns`, in whole turns of the compute units. */
+/* The groups that take about CLG_LONG_WORK_NS, if `count` took `ns`, in whole waves of the compute units. */
 static int64_t groups_per_part(const clg_context *ctx, const clg_launch *launch, int64_t count, int64_t ns)
 {
     if (!launch->is_divisible) return launch->groups;
     const double groups = (double)count * CLG_LONG_WORK_NS / (double)clg_max(ns, 1);
     const clg_device_facts *facts = &ctx->device.facts;
-    const int64_t turn = (int64_t)facts->info.compute_units * (facts->target->is_serial ? 1 : 8);
-    return groups >= (double)launch->groups ? launch->groups : clg_round_up((int64_t)groups + 1, turn);
+    const int64_t wave = (int64_t)facts->info.compute_units * (facts->target->is_serial ? 1 : 8);
+    return groups >= (double)launch->groups ? launch->groups : clg_round_up((int64_t)groups + 1, wave);
 }
 
 /* A watchdog times all that a driver submits together, so each launch that is not brief is flushed. */
@@ -181,7 +168,7 @@ static clg_status enqueue_dispatch(const clg_context *ctx, const built_dispatch 
     for (int64_t first = 0; first < launch->groups; first += launch->most_groups) {
         const int64_t count = clg_min(launch->most_groups, launch->groups - first);
         CLG_TRY(enqueue_groups(ctx, dispatch, spans, first, count, err));
-        if (flushes) CLG_TRY(CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue));
+        if (flushes) CLG_TRY(ctx->driver->flush(ctx, err));
     }
     return CLG_OK;
 }
@@ -196,7 +183,7 @@ static clg_status enqueue_all(const clg_operator *op, const clg_span *spans, clg
     atomic_fetch_add(&ctx->enqueued_ns, op->rough_ns);
     clg_unlock(&ctx->launch_lock);
     if (status != CLG_OK || ctx->device.facts.target->needs_no_flush) return status;
-    return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
+    return ctx->driver->flush(ctx, err);
 }
 
 /* Each part is sized from the time that the one before took. Other runs may come between them. */

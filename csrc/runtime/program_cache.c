@@ -3,21 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/compiler.h"
-
 /* Beyond this many, the least recently used that no operator holds are dropped. */
 enum { MAX_PROGRAMS = 256 };
-
-static clg_status find_max_group_size(const clg_context *ctx, clg_program *program, clg_error *err)
-{
-    const clg_device *device = &ctx->device;
-    size_t size = (size_t)device->facts.max_group_size;
-    if (!device->facts.target->understates_group_sizes)
-        CLG_TRY(CLG_CL(&device->cl, err, clGetKernelWorkGroupInfo, program->kernel, device->id,
-                       CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL));
-    program->max_group_size = (int)size;
-    return CLG_OK;
-}
 
 static clg_status new_program(clg_context *ctx, const clg_dispatch *dispatch, clg_program **out,
                               clg_error *err)
@@ -25,10 +12,9 @@ static clg_status new_program(clg_context *ctx, const clg_dispatch *dispatch, cl
     const size_t defines_bytes = strlen(dispatch->defines) + 1;
     clg_program *program = calloc(1, sizeof *program + defines_bytes);
     if (!program) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    clg_status status = clg_build_kernel(ctx, dispatch, &program->kernel, err);
-    if (status == CLG_OK) status = find_max_group_size(ctx, program, err);
+    const clg_status status = ctx->driver->build(ctx, dispatch, &program->kernel, err);
     if (status != CLG_OK) {
-        if (program->kernel) ctx->device.cl.clReleaseKernel(program->kernel);
+        if (program->kernel.handle) ctx->driver->discard(ctx, program->kernel.handle);
         free(program);
         return status;
     }
@@ -49,7 +35,7 @@ static void trim(clg_context *ctx, int kept)
             continue;
         }
         *link = program->next;
-        ctx->device.cl.clReleaseKernel(program->kernel);
+        ctx->driver->discard(ctx, program->kernel.handle);
         free(program);
     }
 }

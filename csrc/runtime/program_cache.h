@@ -2,16 +2,13 @@
 #ifndef CLG_PROGRAM_CACHE_H
 #define CLG_PROGRAM_CACHE_H
 
-#include "base/plan.h"
 #include "runtime/context.h"
 
 struct clg_program {
     clg_program *next;
     const clg_kernel_source *source;
-    cl_kernel kernel;   /* set its arguments under the launch lock */
-    int max_group_size; /* which may be less than the device's */
+    clg_built_kernel kernel;
     int max_registers;
-    unsigned null_buffers; /* a bit for each argument that is known to be set to NULL */
     atomic_int users;
     char defines[];
 };

@@ -1,4 +1,4 @@
-/* Copies between host and device.
+/* OpenCL's copies between host and device.
  *
  * A card reads pinned memory several times faster than one thread can fill it. So a large copy is shared
  * among threads, each with two pinned chunks: it fills or empties one while the other is on the bus. */
@@ -148,7 +148,7 @@ static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bo
     return status;
 }
 
-static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
+clg_status clg_opencl_copy(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
@@ -168,25 +168,4 @@ static clg_status move(clg_context *ctx, clg_span span, void *host, bool is_uplo
                       span.size_bytes, host, 0, NULL, NULL);
     return CLG_CL(cl, err, clEnqueueReadBuffer, ctx->queue, span.mem, true, span.offset_bytes,
                   span.size_bytes, host, 0, NULL, NULL);
-}
-
-static clg_status transfer(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
-{
-    CLG_TRY(clg_check_not_forked(err));
-    if (span.size_bytes == 0) return CLG_OK;
-    const int64_t enqueued_ns = atomic_load(&ctx->enqueued_ns);
-    CLG_TRY(clg_relieve_shortage(ctx, move(ctx, span, host, is_upload, err)));
-    /* A write may return as soon as the driver has its own copy. */
-    if (!is_upload) clg_note_finished(ctx, enqueued_ns);
-    return CLG_OK;
-}
-
-clg_status clg_buffer_write(clg_context *ctx, clg_span span, const void *host, clg_error *err)
-{
-    return transfer(ctx, span, (void *)host, true, err);
-}
-
-clg_status clg_buffer_read(clg_context *ctx, clg_span span, void *host, clg_error *err)
-{
-    return transfer(ctx, span, host, false, err);
 }

@@ -57,3 +57,8 @@ def test_symbols_point_one_way(symbols):
 def test_operands_are_only_described(symbols):
     launching = {layer_of(source) for source, name in symbols[1] if name == "clg_add_dispatch"}
     assert launching and "plan/operand" not in launching
+
+
+@pytest.mark.parametrize("name", ["executor.c", "buffer.c", "program_cache.c", "waiting.c"])
+def test_only_the_driver_stands_between_a_run_and_opencl(name):
+    assert not re.findall(r"\bcl[A-Z]\w+", (CSRC / "runtime" / name).read_text())

@@ -1,0 +1,43 @@
+/* All that the executor, the pool and the program cache ask of the API that drives a device. Work runs in the
+ * order in which it is given. Buffers and kernels are the driver's own handles. */
+#ifndef CLG_DRIVER_H
+#define CLG_DRIVER_H
+
+#include "base/plan.h"
+
+typedef struct {
+    void *handle;
+    int max_group_size;    /* which may be less than the device's */
+    unsigned null_buffers; /* the driver's: a bit for each argument that is known to be set to NULL */
+} clg_built_kernel;
+
+typedef struct {
+    clg_status (*allocate)(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err);
+    clg_status (*borrow)(clg_context *ctx, void *host, size_t bytes, bool writable, cl_mem *mem,
+                         clg_error *err);
+    clg_status (*measure)(const clg_context *ctx, cl_mem mem, size_t *bytes, clg_error *err);
+    void (*release)(clg_context *ctx, cl_mem mem);
+    /* Returns once `host` holds the bytes, or may be reused. */
+    clg_status (*copy)(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err);
+
+    /* Even after a failure, the caller discards any handle that it gave. */
+    clg_status (*build)(clg_context *ctx, const clg_dispatch *dispatch, clg_built_kernel *kernel,
+                        clg_error *err);
+    void (*discard)(clg_context *ctx, void *handle);
+    /* Under the launch lock: `groups` work-groups, with the launch's buffers among `spans`, and then
+     * `params`. */
+    clg_status (*launch)(const clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
+                         const clg_span *spans, const clg_params *params, int64_t groups, clg_error *err);
+
+    clg_status (*flush)(const clg_context *ctx, clg_error *err);
+    /* For all work so far. With an interrupt, it polls. */
+    clg_status (*wait)(const clg_context *ctx, const clg_interrupt *interrupt, clg_error *err);
+} clg_driver;
+
+extern const clg_driver clg_opencl_driver;
+/* Its members in transfer.c and compiler.c. */
+clg_status clg_opencl_copy(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err);
+clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_built_kernel *kernel,
+                            clg_error *err);
+
+#endif
