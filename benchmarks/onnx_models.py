@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 
 import clgemm
 
-SHAPES = [(1, 8), (1, 32), (1, 128), (1, 512), (8, 32), (8, 128), (32, 128)]
+SHAPES = [(1, 8), (1, 16), (1, 32), (1, 128), (1, 512), (8, 32), (8, 512), (32, 128)]
 ROUNDS, ROUND_SECONDS = 5, 0.15
 # ONNX Runtime's threads spin for a while after a run.
 PAUSE_SECONDS = 0.2
