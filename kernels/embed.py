@@ -11,7 +11,10 @@ KERNELS = Path(__file__).parent
 
 def embed(output: Path) -> None:
     files = sorted(path for path in KERNELS.rglob("*") if path.suffix in (".cl", ".h"))
-    lines = ['#include "base/sources.h"']
+    lines = [
+        '#include "base/sources.h"',
+        f'_Static_assert({len(files)} < CLG_MAX_EMBEDDED_FILES, "too many");',
+    ]
     for index, path in enumerate(files):
         rows = [",".join(map(str, line)) + "," for line in path.read_bytes().splitlines(keepends=True)]
         lines += [f"static const unsigned char file_{index}[] = {{", *rows, "0};"]

@@ -64,7 +64,7 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     *dispatch = (clg_dispatch){.source = source, .launch = {.groups = groups, .group_size = group_size}};
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
     clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
-    if (facts->calls_llvm_prefetch) clg_define_int(dispatch, "CALLS_LLVM_PREFETCH", 1);
+    clg_define_int(dispatch, "CALLS_LLVM_PREFETCH", facts->calls_llvm_prefetch);
     if (facts->capabilities & facts->target->prelude_needs) {
         dispatch->preamble[0] = facts->target->prelude;
         clg_define(dispatch, "HAS_PRELUDE", "");

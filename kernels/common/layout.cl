@@ -7,6 +7,7 @@
  * - Within every 32 lines, line 8q + 2j + e trades places with line 8j + 2q + e. A tensor core gives thread
  *   q columns 2q and 2q + 1 of each 8; after the trade, four such pairs are 8 adjacent columns of the result.
  * - The 16-byte chunks of stored line r are XORed with r % 8, which spares local memory bank conflicts. */
+#pragma once
 
 /* The line of a tensor-core tile that `mn` trades places with. */
 INLINE uint permuted_column(uint mn) { return (mn & ~30u) | (mn >> 2 & 6) | (mn << 2 & 24); }

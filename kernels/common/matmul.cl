@@ -1,4 +1,5 @@
 /* What the product kernels share: their arguments, and which tile a work-group takes. */
+#pragma once
 
 /* Each argument adds to the cost of a launch, so the last three exist only for an epilogue that may read
  * them. */

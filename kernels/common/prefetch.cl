@@ -1,6 +1,7 @@
 /* Asking a CPU for memory ahead of its use.
  *
  * Compile time: CALLS_LLVM_PREFETCH, for a compiler without the builtin. */
+#pragma once
 
 #define CACHE_LINE_BYTES 64
 

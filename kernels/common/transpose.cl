@@ -1,6 +1,9 @@
 /* Transposes a square of a CPU's vectors.
  *
  * Compile time: EPILOGUE_WIDTH (a vector's lanes). */
+#pragma once
+
+#include "operand/epilogue.cl"
 
 /* Each round moves every word's place, as a binary number, round by one bit. */
 INLINE void transpose(acc_vec square[EPILOGUE_WIDTH])

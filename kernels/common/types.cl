@@ -9,6 +9,10 @@
 #define __has_builtin(name) 0
 #endif
 
+#ifndef HAS_PRELUDE
+#define PTX 0
+#endif
+
 #ifdef LIMITS_REGISTERS
 /* NVIDIA ignores a limit on registers for a kernel that requires a work-group size. */
 #define KERNEL kernel void

@@ -4,6 +4,10 @@
  *
  * Compile time: those of cache_blocks.cl, for bytes.
  * Edges:        whole steps are multiplied. A is zero past its last term, and B must be readable there. */
+#pragma once
+
+#include "cpu/cache_blocks.cl"
+#include "cpu/lookahead.cl"
 
 #define HALF_ROWS 16
 

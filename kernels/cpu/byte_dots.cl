@@ -3,6 +3,9 @@
  *
  * Compile time: those of dot_products.cl; LOW_BITS, HIGH_BITS; CALLS_INTRINSICS, for a compiler that lacks
  *               x86's builtins but takes LLVM's names for them. */
+#pragma once
+
+#include "cpu/dot_products.cl"
 
 typedef VECTOR(int, LANES) dot_vec;
 

@@ -5,6 +5,14 @@
  *
  * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED, B_IN_PLACE;
  *               B_IS_QUANTIZED, with those of weights.cl and WORDS_SHARE_BLOCKS. */
+#pragma once
+
+#include "common/prefetch.cl"
+#include "common/transpose.cl"
+#include "cpu/words.cl"
+#if B_IS_QUANTIZED
+#include "operand/weight_product.cl"
+#endif
 
 #define PANEL_COLUMNS (2 * LANES)
 /* A tile's sums lie row by row. */

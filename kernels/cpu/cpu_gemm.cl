@@ -12,6 +12,23 @@
  *               block's size, in whole steps of K.
  * Edges:        terms past the last read as zero. Rows and columns past the last are dropped. */
 
+#include "cpu/cache_blocks.cl"
+#include "cpu/lookahead.cl"
+#include "cpu/plain_gemv.cl"
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+#if HAS_AMX
+#include "cpu/amx_microkernel.cl"
+#else
+#include "cpu/vector_microkernel.cl"
+#endif
+#if READS_IM2COL
+#include "cpu/im2col_words.cl"
+#endif
+#if STORES_TRANSPOSED
+#include "cpu/store_transposed.cl"
+#endif
+
 #define B_STRIP_WORDS 1024 /* the depths of its panels together */
 #define DST_STRIP_PANELS 2
 #define SUMS_ROWS (B_SHIFT || ROW_SUMS_FUSED)

@@ -7,6 +7,16 @@
  * time:     a row of A is `q8_block`s, or contiguous floats. A step lies in one block of either side. Edges:
  * rows clamp to the block's last, and both sides are padded. */
 
+#include "common/prefetch.cl"
+#include "cpu/byte_dots.cl"
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+#include "operand/q8_block.cl"
+#include "operand/weight_product.cl"
+#if FUSES_QUANTIZER
+#include "cpu/quantize_q8_blocks.cl"
+#endif
+
 #define STEP_WORDS (STEP_K / PACK_FACTOR)
 #define WORD_DOT4S (PACK_FACTOR / 4)
 #define PARTIAL_WORDS ((4 * PARTIAL_DOT4S < STEP_K ? 4 * PARTIAL_DOT4S : STEP_K) / PACK_FACTOR)

@@ -2,6 +2,7 @@
  *
  * Compile time: EPILOGUE_WIDTH (a vector's lanes), HAS_VNNI; CALLS_INTRINSICS, for a compiler that lacks
  * x86's builtins and inline assembly, but takes LLVM's names for the instructions. */
+#pragma once
 
 #define LANES EPILOGUE_WIDTH
 

@@ -5,7 +5,11 @@
  * 2, a stretch is read as a whole vector, whatever that holds, and the padding is put in afterwards.
  *
  * Compile time: those of im2col.cl; EPILOGUE_WIDTH (a vector's lanes), ACC_T, ACC_BYTES; READS_ACROSS. */
-#if READS_ACROSS
+#pragma once
+
+#include "common/prefetch.cl"
+#include "operand/epilogue.cl"
+#include "operand/im2col.cl"
 
 #if ACC_BYTES == 8
 #define LANE_MASK CONVERT(long, EPILOGUE_WIDTH)
@@ -116,5 +120,3 @@ INLINE acc_vec im2col_lanes_read(const im2col_lanes *lanes, const im2col_view *a
     for (int i = 0; i < EPILOGUE_WIDTH; i++) items[i] = im2col_element(a, lanes->corners[i], delta);
     return WIDEN(A_T, ACC_T, EPILOGUE_WIDTH, VLOAD(EPILOGUE_WIDTH)(0, items));
 }
-
-#endif

@@ -2,7 +2,13 @@
  * and whole vectors, with zeros for the terms past `end`.
  *
  * Compile time: those of im2col_lanes.cl and cache_blocks.cl; READS_ACROSS, where terms have no runs. */
-#if READS_IM2COL
+#pragma once
+
+#include "cpu/cache_blocks.cl"
+#include "operand/im2col.cl"
+#if READS_ACROSS
+#include "cpu/im2col_lanes.cl"
+#endif
 
 #define VECTOR_K (LANES * K_PER_WORD)
 #define STAGED_K 256
@@ -224,6 +230,4 @@ INLINE void copy_im2col(const a_copy copy, const im2col_view *a, int first_row, 
             copy_short_vectors(copy, a, row, corners, k, end);
     }
 }
-#endif
-
 #endif

@@ -1,5 +1,9 @@
 /* Fetching part of an operand into a CPU's cache a few lines at a time, between multiplications. A burst of
  * requests would stall the core until memory had answered most of them. */
+#pragma once
+
+#include "common/prefetch.cl"
+#include "cpu/words.cl"
 
 typedef struct {
     global const char *stretch; /* of contiguous bytes, the next of which is `stride` on */

@@ -1,5 +1,8 @@
 /* One row of A times a plain B, which cpu_gemm.cl reads where it lies, in the order that suits memory. Each
  * function adds to `acc`, a vector for every LANES columns. `words` are whole steps. */
+#pragma once
+
+#include "cpu/cache_blocks.cl"
 
 /* The rows or columns of B that are read side by side. The prefetcher follows only so many. */
 #define STREAMED_ROWS 8

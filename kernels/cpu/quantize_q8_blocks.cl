@@ -4,8 +4,10 @@
  * float32 comes within 2^-49 of a tie between two others, so the float32 that results is correctly rounded.
  *
  * Compile time: those of q8_block.cl; A_T, FUSES_QUANTIZER. */
+#pragma once
 
-#if FUSES_QUANTIZER
+#include "operand/q8_block.cl"
+
 /* Adding this leaves a float's nearest integer, ties to even, in its low bits. */
 #define ROUNDING_SHIFT 0x1.8p23f
 
@@ -62,4 +64,3 @@ INLINE void quantize_row(local q8_block *steps, global const A_T *row, int k, in
     NOT_UNROLLED
     for (uint first = 0; first < k; first += STEP_K) quantize_q8_block(steps + first / STEP_K, row, first, k);
 }
-#endif

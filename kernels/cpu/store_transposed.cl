@@ -2,7 +2,11 @@
  * along a row, so its results are transposed, and then go down each column in one piece.
  *
  * Compile time: STORES_TRANSPOSED; transpose(). */
-#if STORES_TRANSPOSED
+#pragma once
+
+#include "common/prefetch.cl"
+#include "common/transpose.cl"
+#include "operand/output.cl"
 
 #if STAGE >= STAGE_EVEN
 #define RESULT_T int
@@ -45,5 +49,3 @@ INLINE void store_transposed(const epilogue *ep, const epilogue_columns *columns
     for (int i = 0; i < count; i += EPILOGUE_WIDTH)
         store_square(ep, columns, first_row + i, min(count - i, EPILOGUE_WIDTH), acc + i, row_sums + i);
 }
-
-#endif

@@ -1,6 +1,10 @@
 /* Multiplying a tile of cpu_gemm.cl in vector registers.
  *
  * Compile time: those of cache_blocks.cl. */
+#pragma once
+
+#include "cpu/cache_blocks.cl"
+#include "cpu/lookahead.cl"
 
 /* For the last rows of a block. */
 #define SHORT_TILE_ROWS 4

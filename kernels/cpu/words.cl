@@ -2,6 +2,10 @@
  * wide term, two consecutive 8-bit terms as a pair of shorts, or with VNNI four of them as bytes.
  *
  * Compile time: those of dot_products.cl; A_T, B_T, K_PER_WORD; HAS_AMX. */
+#pragma once
+
+#include "cpu/dot_products.cl"
+#include "operand/epilogue.cl"
 
 /* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128,
  * and the kernel takes the difference out of the sums again. AMX takes either sign. */

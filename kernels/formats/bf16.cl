@@ -1,4 +1,6 @@
 /* bfloat16: the upper half of a float32. */
+#pragma once
+
 DEFINE_STORAGE(bf16bits, ushort)
 #define DECODE_bf16bits(n, bits) AS(float, n)(CONVERT(uint, n)(bits) << 16)
 #define ENCODE_bf16bits(n, x) JOIN(to_bf16_, n)(x)

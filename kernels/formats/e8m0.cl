@@ -1,5 +1,7 @@
 /* The scales of OCP's MX formats: 2^(code - 127), and NaN for 255. They are made on the host, so there is no
  * ENCODE. */
+#pragma once
+
 DEFINE_STORAGE(e8m0bits, uchar)
 #define DECODE_e8m0bits(n, bits) JOIN(from_e8m0_, n)(bits)
 

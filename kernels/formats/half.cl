@@ -1,4 +1,6 @@
 /* float16. Arithmetic on half needs an extension that many devices lack. */
+#pragma once
+
 DEFINE_STORAGE(halfbits, ushort)
 #define DECODE_halfbits(n, bits) JOIN(from_half_, n)(bits)
 #define ENCODE_halfbits(n, x) JOIN(to_half_, n)(x)

@@ -3,12 +3,14 @@
  *
  * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together; CODE_BITS, for
  * weights. */
+#pragma once
 
 typedef VECTOR(uint, CODE_LANES) code_vec;
 typedef VECTOR(float, CODE_LANES) level_vec;
 
 /* Sixteen levels fit in registers, where looking one up is a single permutation. */
-#if CODE_BITS == 4 && (CODE_LANES == 16 && defined(__AVX512F__) || CODE_LANES == 8 && defined(__AVX2__))
+#if defined(CODE_BITS) && CODE_BITS == 4 &&                                                                  \
+    (CODE_LANES == 16 && defined(__AVX512F__) || CODE_LANES == 8 && defined(__AVX2__))
 #define PERMUTES_LEVELS 1
 
 INLINE float16 all_levels(global const codebook *book)

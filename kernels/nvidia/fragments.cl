@@ -5,6 +5,9 @@
  * adjacent columns; see layout.cl. From a plain B they are four runs of two.
  *
  * Compile time: EPILOGUE_WIDTH, 8 or 2. */
+#pragma once
+
+#include "operand/epilogue.cl"
 
 #define GROUP_VECTORS (8 / EPILOGUE_WIDTH)
 

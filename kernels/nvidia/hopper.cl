@@ -7,6 +7,9 @@
  * two-byte floats, A_IS_TRANSPOSED and B_IS_TRANSPOSED, where an operand's lines lie side by side;
  * POLLS_BARRIERS, for compute capability 8, which has mbarriers but cannot sleep at one. What that runs
  * must keep to the PTX of require_ptx_7_5(), which has no `.shared::cta`. */
+#pragma once
+
+#include "nvidia/mma_sync.cl"
 
 #define SM90A(text) "//sm90a " text
 

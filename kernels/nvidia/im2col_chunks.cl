@@ -7,7 +7,10 @@
  * Compile time: TILE_M; IM2COL_COPIERS, the work-items that call these; PADS_WITH_ZEROS; those of im2col.cl
  * and ptx.cl. Run time:     the patches have `chunks`. Edges:        rows clamp to the last. Terms past K
  * read as padding. */
-#if READS_IM2COL
+#pragma once
+
+#include "nvidia/ptx.cl"
+#include "operand/im2col.cl"
 
 #define IM2COL_COPIER ((uint)get_local_id(0) % IM2COL_COPIERS)
 #define OWN_ROWS (TILE_M * 8 / IM2COL_COPIERS)
@@ -71,5 +74,3 @@ INLINE void copy_im2col(uint tile, const im2col_copier *from, const matmul_param
                     (~((from->places[i] + place) & (last - from->places[i])) & GUARD_BITS) == 0,
                     from->padding);
 }
-
-#endif

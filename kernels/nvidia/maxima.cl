@@ -3,7 +3,9 @@
  *
  * Compile time: those of tma_store.cl and output.cl.
  * Run time:     the rows of dst are aligned, and padded to whole tiles of 256 columns. */
-#if CHUNK_COLUMNS
+#pragma once
+
+#include "nvidia/tma_store.cl"
 
 /* Columns past the edge repeat the last run, in chunks that mean nothing. So the loads need no branches. */
 INLINE epilogue_columns load_group_columns(const epilogue *ep, int column)
@@ -74,4 +76,3 @@ INLINE void store_maxima(const epilogue *ep, int first_row, int first_column, co
         store_slab(ep, rows, first_column, acc + slab * 16 * ROW_GROUPS);
     }
 }
-#endif

@@ -2,6 +2,13 @@
  *
  * Run time: A is patches, or has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
  * Edges:    rows and strips clamp to the last, and A reads as zero past K. */
+#pragma once
+
+#include "nvidia/mma_sync.cl"
+#include "operand/a_view.cl"
+#if READS_IM2COL
+#include "nvidia/im2col_chunks.cl"
+#endif
 
 /* Eight work-items copy a line, so this many lines are copied at once. */
 #define COPY_ROWS (GROUP_SIZE / 8)

@@ -8,6 +8,10 @@
  *               compute capability 9.0.
  * Run time:     A is plain; B is plain, or in panels that no tile straddles.
  * Edges:        both read as zero past their last line and past K. */
+#pragma once
+
+#include "nvidia/ptx.cl"
+#include "operand/a_view.cl"
 
 STATIC_ASSERT(256 % (2 * GROUP_SIZE) == 0, a_turn_of_copies_lies_within_16_strings);
 

@@ -9,6 +9,11 @@
  * Run time:     A has contiguous rows of whole 16-byte chunks; B is in tensor-core tiles.
  * Edges:        A reads as zero past M and K. */
 
+#include "nvidia/fragments.cl"
+#include "nvidia/mma_sync.cl"
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+
 #define WARPS (GROUP_SIZE / 32)
 #define ONES 0x01010101u
 

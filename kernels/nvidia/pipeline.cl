@@ -2,6 +2,10 @@
  * tiles.
  *
  * Compile time: PIPELINE_STAGES. */
+#pragma once
+
+#include "common/matmul.cl"
+#include "nvidia/hopper.cl"
 
 #define SWIZZLE_ALIGNMENT 1024
 #define BARRIERS_BYTES (16 * PIPELINE_STAGES)

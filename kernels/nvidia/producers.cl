@@ -2,6 +2,12 @@
  * TF32_PARTS times a tile of A and one of B, each a step deep.
  *
  * Compile time: TILE_M, TILE_N, TF32_PARTS, B_IS_PLAIN, and those of hopper.cl. */
+#pragma once
+
+#include "nvidia/pipeline.cl"
+#if READS_IM2COL
+#include "nvidia/im2col_chunks.cl"
+#endif
 
 #define A_BYTES (TILE_M * STEP_BYTES)
 #define B_BYTES (TILE_N * STEP_BYTES)

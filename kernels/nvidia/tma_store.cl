@@ -4,6 +4,11 @@
  *
  * Compile time: STAGING_BYTES; TILE_N; SLABS, of 64 rows, in each of which the warp has 16;
  *               BOX_GROUPS, the width of a box; HOLDS_SUBTILE, where registers can keep a tile's last. */
+#pragma once
+
+#include "nvidia/fragments.cl"
+#include "nvidia/hopper.cl"
+#include "operand/output.cl"
 
 #define ROW_GROUPS (TILE_N / 32)
 #define WARP_GROUPS (SLABS * ROW_GROUPS)

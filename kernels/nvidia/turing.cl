@@ -5,6 +5,12 @@
  * Compile time: those of mma.cl, without PIPELINE_STAGES; B_IS_QUANTIZED, and then those of column_cursor.cl.
  * Run time:     as for mma_chunks.cl, but the rows of A are whole chunks. */
 
+#include "nvidia/mma_chunks.cl"
+#include "nvidia/mma_tile.cl"
+#if B_IS_QUANTIZED
+#include "operand/column_cursor.cl"
+#endif
+
 #define A_CHUNKS (TILE_M / COPY_ROWS)
 #define B_CHUNKS (TILE_N / COPY_ROWS)
 

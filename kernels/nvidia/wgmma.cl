@@ -13,6 +13,13 @@
  * plain B, are contiguous one way and otherwise have strides of whole chunks; the scratch buffer holds three
  * tensor maps for each work-group. Edges:        the tensor maps give zeros past K. */
 
+#include "nvidia/producers.cl"
+#include "nvidia/tma_store.cl"
+#include "operand/a_view.cl"
+#if CHUNK_COLUMNS
+#include "nvidia/maxima.cl"
+#endif
+
 #define COOPERATIVE_WARPGROUPS (IS_PINGPONG ? 1 : CONSUMERS) /* of a tile */
 #define CONSUMER_WARPS (4 * CONSUMERS)
 #define SLAB_ACCS (TILE_N / 2)

@@ -1,4 +1,8 @@
 /* Where a product finds A. No kernel works that out itself. */
+#pragma once
+
+#include "common/layout.cl"
+#include "common/matmul.cl"
 
 typedef struct {
     global const A_T *first; /* of this batch's matrix */

@@ -2,6 +2,9 @@
  *
  * Compile time: CODE_T; CODES_ARE_FLOATS; CONVERTS_TO_E4M3, where that is CODE_T and an instruction gives it.
  */
+#pragma once
+
+#include "common/quotient.cl"
 
 /* As bits, whose order puts infinity and NaN above every number. */
 INLINE uint largest_magnitude(float8 x)

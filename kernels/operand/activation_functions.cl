@@ -1,6 +1,8 @@
 /* The activation functions. Each is written so that NaN passes through: no fmin, fmax or clamp.
  *
  * Compile time: REAL_T, EPILOGUE_WIDTH, and one ACTIVATION_*. */
+#pragma once
+
 #if STAGE == STAGE_FLOAT || STAGE == STAGE_DEQUANTIZE
 
 typedef VECTOR(REAL_T, EPILOGUE_WIDTH) real_vec;

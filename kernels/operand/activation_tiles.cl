@@ -3,6 +3,7 @@
  *
  * Compile time: TILE_M; A_SCALE_GROUPS, which is 0 where whole rows have a scale, and the weights are bytes;
  *               CODE_BITS, that of other weights. */
+#pragma once
 
 #define ACTIVATION_TILE_K 128
 #define ACTIVATION_SCALES_AT (TILE_M * ACTIVATION_TILE_K)

@@ -5,6 +5,9 @@
  * Compile time: those of weights.cl, with one lane; TILE_N; COLUMN_K, from 4 to 64;
  *               BLOCK_K, as many of those as are sure to share a block.
  * Edges:        terms past the last repeat others. */
+#pragma once
+
+#include "operand/weight_product.cl"
 
 #define COLUMN_WORDS ((COLUMN_K + PACK_FACTOR - 1) / PACK_FACTOR)
 #define OWN_COLUMN ((uint)get_local_id(0) % TILE_N)

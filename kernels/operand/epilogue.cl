@@ -10,6 +10,11 @@
  *               ROW_SUMS_FUSED where the kernel sums the rows of A itself;
  *               HAS_GROUPS where each batch has its own range of the columns' values, as it has of their
  * sums. */
+#pragma once
+
+#include "common/matmul.cl"
+#include "operand/activation_functions.cl"
+#include "operand/requantize.cl"
 
 #if HAS_GROUPS
 #define READ_COLUMNS READ

@@ -9,7 +9,9 @@
  * `long_contiguous_k` are adjacent too, but may be several pixels.
  *
  * Compile time: READS_IM2COL, A_T. */
-#if READS_IM2COL
+#pragma once
+
+#include "operand/a_view.cl"
 
 typedef struct {
     global const A_T *first; /* of this group's channels */
@@ -93,5 +95,3 @@ INLINE A_T im2col_element(const im2col_view *a, const window_corner corner, cons
 {
     return im2col_is_inside(a, corner, delta) ? *im2col_address(a, corner, delta) : im2col_padding(a);
 }
-
-#endif

@@ -1,14 +1,13 @@
 /* Where a product's results go. This is the only code that addresses or writes dst. Rows and columns past the
  * edge may be passed to output_store() and output_item(), which drop them.
  *
- * Compile time: CHUNK_COLUMNS, for a search. Then dst gets only the best score of each *chunk* of so many
- *               adjacent columns. That is one run or, under PTX, the runs of four adjacent lanes, which then
+ * Compile time: CHUNK_COLUMNS, which is 0 but in a search. Then dst gets only the best score of each *chunk*
+ * of so many adjacent columns. That is one run or, under PTX, the runs of four adjacent lanes, which then
  *               reach the sink together. A score is the scaled sum plus c or, with C_IS_FACTOR, times c.
  *               What is stored for a chunk that the edge cuts has no meaning. */
+#pragma once
 
-#ifndef CHUNK_COLUMNS
-#define CHUNK_COLUMNS 0
-#endif
+#include "operand/epilogue.cl"
 
 #if STAGE >= STAGE_EVEN
 #define TO_DST CONVERT(DST_T, EPILOGUE_WIDTH)

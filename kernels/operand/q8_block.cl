@@ -2,8 +2,8 @@
  * it.
  *
  * Compile time: STEP_K, or 0 where there are no such rows; CODE_BITS, that of the weights. */
+#pragma once
 
-#if STEP_K
 typedef struct {
     uint bytes4[STEP_K / 4]; /* terms in the order in which the weights' words hold them, then zeros */
     float scale, sum;        /* of the codes */
@@ -20,4 +20,3 @@ INLINE void add_to_q8_block(global q8_block *row, int k, char8 codes, float scal
     const short4 four = convert_short4(codes.lo) + convert_short4(codes.hi);
     step->sum += four.x + four.y + four.z + four.w;
 }
-#endif

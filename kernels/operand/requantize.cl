@@ -1,6 +1,7 @@
 /* The integer output stages, bit for bit as docs/output-stages.md defines them.
  *
  * Compile time: STAGE, EPILOGUE_WIDTH, DST_T. */
+#pragma once
 
 typedef VECTOR(int, EPILOGUE_WIDTH) int_vec;
 typedef VECTOR(uint, EPILOGUE_WIDTH) uint_vec;

@@ -1,4 +1,8 @@
 /* What the engines that read quantized weights share. */
+#pragma once
+
+#include "common/matmul.cl"
+#include "operand/weights.cl"
 
 typedef struct {
     global const char *data;

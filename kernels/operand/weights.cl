@@ -14,6 +14,9 @@
  *
  * Compile time: those of levels.cl; CODE_BITS (4, 8 or 16), LOW_BITS, HIGH_BITS; SCALE_T, HAS_TENSOR_SCALE,
  *               STORES_ZEROS, STORES_OFFSETS, ADDS_OFFSETS. */
+#pragma once
+
+#include "formats/levels.cl"
 
 #define PACK_FACTOR JOIN(PACK_FACTOR_, CODE_BITS)
 #define PACK_FACTOR_4 8

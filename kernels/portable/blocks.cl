@@ -7,6 +7,12 @@
  *               A may be a convolution's patches, whose depth stride is 1.
  * Edges:        rows clamp to m - 1, columns past n read as zero, and a tail loop finishes K. */
 
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+#if READS_IM2COL
+#include "operand/im2col.cl"
+#endif
+
 #define N0 EPILOGUE_WIDTH
 
 DEFINE_GATHER(gather_b, B_T, N0)

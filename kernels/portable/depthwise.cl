@@ -7,6 +7,16 @@
  * Compile time: A_T, B_T, ROWS, TILE_M, TILE_N; READS_ACROSS and STORES_TRANSPOSED, which only a CPU sets.
  * Run time:     the patches of the first channel; B's strides. */
 
+#include "operand/im2col.cl"
+#include "operand/output.cl"
+#if READS_ACROSS
+#include "common/transpose.cl"
+#include "cpu/im2col_lanes.cl"
+#endif
+#if STORES_TRANSPOSED
+#include "cpu/store_transposed.cl"
+#endif
+
 #define LANES EPILOGUE_WIDTH
 
 DEFINE_GATHER(gather_b, B_T, LANES)

@@ -1,6 +1,7 @@
 /* The dot product of two *quads*, four bytes in a word, with the instruction that the device has for it.
  *
  * Compile time: DOT4, one of the forms below, and otherwise ordinary multiplications. */
+#pragma once
 
 #define DOT4_DP4A 1
 #define DOT4_SUDOT4 2

@@ -5,6 +5,9 @@
  * Run time:     `a` holds the sums: mn_stride between rows, k_stride between columns, and
  *               block_stride between splits. */
 
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+
 DEFINE_GATHER(gather_acc, A_T, EPILOGUE_WIDTH)
 
 KERNEL finish_accumulators(MATMUL_ARGUMENTS)

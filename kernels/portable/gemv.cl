@@ -6,6 +6,14 @@
  *               the work-items that take the same steps.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+#if IS_W4A8
+#include "portable/gemv_w4a8.cl"
+#else
+#include "portable/gemv_w4a16.cl"
+#endif
+
 #define K_SLICES (GROUP_SIZE / ITEMS_ACROSS)
 
 STATIC_ASSERT(WEIGHT_PANEL % (ITEMS_ACROSS * VECTORS * LANES) == 0, a_tile_lies_in_one_panel);

@@ -2,6 +2,11 @@
  *
  * Compile time: those of weights.cl; A_T, ROWS, VECTORS, STEP_K.
  * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. */
+#pragma once
+
+#include "common/prefetch.cl"
+#include "operand/epilogue.cl"
+#include "operand/weight_product.cl"
 
 #define LANES EPILOGUE_WIDTH
 #define STEP_WORDS (STEP_K / PACK_FACTOR)

@@ -2,6 +2,11 @@
  *
  * Compile time: those of q8_block_products.cl, with four lanes; ROWS; VECTORS, which is 1.
  * Run time:     a row of A is `q8_block`s. */
+#pragma once
+
+#include "operand/epilogue.cl"
+#include "operand/weight_product.cl"
+#include "portable/q8_block_products.cl"
 
 #define LANES 4
 #define SCALES_ACCUMULATORS 0

@@ -2,6 +2,10 @@
  * which the scales of both sides then turn into floats.
  *
  * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of dot4.cl; STEP_K, at most 32. */
+#pragma once
+
+#include "operand/weights.cl"
+#include "portable/dot4.cl"
 
 #define STEP_DOT4S (STEP_K / 4)
 #define WORD_DOT4S (PACK_FACTOR / 4)

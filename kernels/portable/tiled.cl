@@ -8,6 +8,16 @@
  * Run time:     A's strides, or a convolution's patches; B's strides, panels at least TILE_N wide, or
  *               quantized weights. */
 
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+#if IS_W4A8
+#include "portable/k_tiles/w4a8.cl"
+#elif USES_DOT4
+#include "portable/k_tiles/bytes.cl"
+#else
+#include "portable/k_tiles/values.cl"
+#endif
+
 #if B_IS_QUANTIZED
 INLINE void b_fetch(column_cursor *b, int k_left) { fetch_column(b, TILE_K, k_left); }
 #endif

@@ -3,6 +3,8 @@
  *
  * Compile time: those of vectors.cl. */
 
+#include "search/vectors.cl"
+
 KERNEL measure_vectors(global char *store_buffer, global char *dst_buffer,
                        global const char *constants_buffer, const range_params p)
 {

@@ -1,6 +1,9 @@
 /* Copies a range of lines from one layout into the middle of another. One program serves every size of item.
  */
 
+#include "common/layout.cl"
+#include "search/params.h"
+
 INLINE void move_item(global char *dst, global const char *src, int bytes)
 {
 #define MOVE(type)                                                                                           \

@@ -3,6 +3,9 @@
  *
  * Compile time: those of vectors.cl; QUERY_T; ROUNDED_T, if there is such a copy.
  * Run time:     for bytes, the copies are codes with a scale each. */
+#pragma once
+
+#include "search/vectors.cl"
 
 #define ROW ((long)p.first_group + (long)get_group_id(0))
 #define WORKSPACE_ROW(type, offset, stride)                                                                  \

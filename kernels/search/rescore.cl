@@ -17,6 +17,9 @@
  * Compile time: those of query.cl and winners.cl; BURST; TEAM, the work-items that share a vector, which is 1
  *               or, under PTX, BURST. */
 
+#include "search/query.cl"
+#include "search/winners.cl"
+
 /* The chunks that are looked at together. */
 #define BATCH GROUP_SIZE
 /* The expanded formula of a distance is trusted if it loses no more than this factor to cancellation. */

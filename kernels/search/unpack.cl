@@ -2,6 +2,9 @@
  *
  * Compile time: those of weights.cl, with one lane. */
 
+#include "operand/weights.cl"
+#include "search/params.h"
+
 KERNEL unpack_values(global const char *store_buffer, global char *dst_buffer,
                      global const char *constants_buffer, const range_params p)
 {

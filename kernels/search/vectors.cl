@@ -5,6 +5,15 @@
  *               for weights, those of weights.cl and WORDS_SHARE_BLOCKS;
  *               otherwise ELEMENT_T, LAYOUT_WIDTH, LAYOUT_DEPTH and LAYOUT_FLAGS; and, with several lanes and
  *               terms, WORD_T, which holds a piece. */
+#pragma once
+
+#include "search/params.h"
+#if STORED_AS == STORED_AS_WEIGHTS
+#include "operand/weights.cl"
+#else
+#include "common/layout.cl"
+#include "common/prefetch.cl"
+#endif
 
 typedef VECTOR(REAL_T, LANES) real_lanes;
 

@@ -5,6 +5,10 @@
  *
  * Compile time: those of keys.cl and bitonic_sort.cl.
  * Run time:     in a group, the capacity is at least k + GROUP_SIZE. */
+#pragma once
+
+#include "topk/binary_heap.cl"
+#include "topk/bitonic_sort.cl"
 
 typedef struct {
     SHARED entry *entries;

@@ -1,4 +1,7 @@
 /* A heap of entries, which keeps its worst one first. */
+#pragma once
+
+#include "topk/keys.cl"
 
 INLINE void replace_worst(global entry *heap, index_t size, entry newcomer)
 {

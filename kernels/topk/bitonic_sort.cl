@@ -1,6 +1,9 @@
 /* A work-group's sort of the entries that it shares.
  *
  * Compile time: LOCAL_CAPACITY, the entries that local memory holds; 0 keeps them in the workspace. */
+#pragma once
+
+#include "topk/keys.cl"
 
 #if LOCAL_CAPACITY
 #define SHARED local

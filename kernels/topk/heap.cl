@@ -4,6 +4,8 @@
  * Run time: with top_level 1 the maxima are in the workspace, and with 0 they are computed here. A
  *           work-group takes rows_per_group rows, and has part_length entries of workspace for its heaps. */
 
+#include "topk/binary_heap.cl"
+
 /* Keys below `least` are known to lose. */
 INLINE void offer_range(global entry *heap, index_t size, const key_row x, index_t first, index_t end,
                         KEY_T least)

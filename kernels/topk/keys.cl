@@ -7,6 +7,7 @@
  * Compile time: KEY_T and VALUE_BITS; IS_SIGNED or, for floats, LAST_CODE, above which magnitudes are NaN;
  *               WIDE_ENTRIES, where key or index needs 64 bits; VECTOR_WIDTH, the keys that are loaded
  * together. */
+#pragma once
 
 #define TOPK_ARGUMENTS                                                                                       \
     global const char *restrict x_buffer, global char *values_buffer, global char *indices_buffer,           \

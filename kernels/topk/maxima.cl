@@ -7,6 +7,8 @@
  * Compile time: TEAM, the work-items that read one chunk together.
  * Run time:     top_level is the level to write; a work-group takes part_length chunks of one row. */
 
+#include "topk/keys.cl"
+
 #define TEAMS (GROUP_SIZE / TEAM)
 
 KERNEL chunk_maxima(TOPK_ARGUMENTS)

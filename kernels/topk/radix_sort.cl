@@ -5,6 +5,8 @@
  * Compile time: GROUP_SIZE, which for counting and reordering is 1 or 32.
  * Run time:     digit_shift; entries_at and sorted_at, which trade places from pass to pass. */
 
+#include "topk/keys.cl"
+
 #define DIGITS 256
 #define DIGITS_PER_SCAN 8
 /* Rounds whose entries are loaded together, to hide the latency of memory. */

@@ -8,6 +8,8 @@
  * Run time:     capacity is a power of two, at least 2 * VECTOR_WIDTH and GROUP_SIZE, and at least 2k or n.
  */
 
+#include "topk/bitonic_sort.cl"
+
 /* Runs that a work-item loads before it looks at any, to hide the latency of memory. */
 #define BURST 4
 

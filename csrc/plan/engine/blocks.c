@@ -1,8 +1,7 @@
 /* Launching blocks.cl. It takes any strides, and the caller's block layouts. */
 #include "plan/engine/engine.h"
 
-static const clg_kernel_source block_source = {
-    "multiply_blocks", {CLG_PRODUCT_FILES, "operand/im2col.cl", "portable/blocks.cl"}, false};
+static const clg_kernel_source block_source = {"multiply_blocks", "portable/blocks.cl"};
 
 static clg_layout block_b_layout(const clg_variant *variant, clg_dtype dtype)
 {

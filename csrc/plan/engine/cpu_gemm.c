@@ -3,17 +3,7 @@
 
 #include "plan/engine/cpu_blocks.h"
 
-#define CPU_FILES(tiles)                                                                                     \
-    "common/prefetch.cl", "common/transpose.cl", "cpu/dot_products.cl", "cpu/words.cl", "cpu/lookahead.cl",  \
-        "cpu/cache_blocks.cl", "operand/im2col.cl", "cpu/im2col_lanes.cl", "cpu/im2col_words.cl",            \
-        "cpu/store_transposed.cl", "cpu/plain_gemv.cl", tiles, "cpu/cpu_gemm.cl"
-
-static const clg_kernel_source cpu_source = {
-    "multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES("cpu/vector_microkernel.cl")}, false};
-static const clg_kernel_source amx_source = {
-    "multiply_on_cpu", {CLG_PRODUCT_FILES, CPU_FILES("cpu/amx_microkernel.cl")}, false};
-static const clg_kernel_source decoding_source = {
-    "multiply_on_cpu", {CLG_WEIGHTS_FILES, CPU_FILES("cpu/vector_microkernel.cl")}, false};
+static const clg_kernel_source cpu_source = {"multiply_on_cpu", "cpu/cpu_gemm.cl"};
 
 /* Depths along K, in words. A panel of TILE_WORDS to MOST_WORDS stays in the first-level cache, but a K of up
  * to ONE_RANGE_WORDS gains more by keeping no sums. */
@@ -182,11 +172,8 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
                                            room_bytes(facts) / word_bytes(product.a_dtype));
     const clg_weights *w = product.b.quantized;
     const int lanes = variant->tile_n / 2;
-    clg_dispatch *dispatch = clg_add_cpu_dispatch(plan, facts, &product, &turned,
-                                                  w                   ? &decoding_source
-                                                  : uses_amx(variant) ? &amx_source
-                                                                      : &cpu_source,
-                                                  block.tiles, 1, lanes);
+    clg_dispatch *dispatch =
+        clg_add_cpu_dispatch(plan, facts, &product, &turned, &cpu_source, block.tiles, 1, lanes);
     matmul_params *params = &dispatch->launch.params.matmul;
     params->b = clg_matrix_strides(&product.b, variant->tile_n, 1);
     if (reads_packed_b(variant, &product))
@@ -194,9 +181,7 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
                                     .k_stride = variant->tile_n};
     params->block_k = (int)block.words * k_per_word(variant, product.a_dtype);
     define_kernel(dispatch, facts, variant, &product);
-    if (!w) return;
-    params->weights = clg_define_weights(plan, dispatch, w, lanes);
-    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
+    if (w) params->weights = clg_define_weights(plan, dispatch, w, lanes);
 }
 
 const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,

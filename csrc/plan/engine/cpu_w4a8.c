@@ -1,11 +1,7 @@
 /* Launching cpu_w4a8.cl. It takes packed weights, and A as q8_blocks or the floats to make them from. */
 #include "plan/engine/cpu_blocks.h"
 
-static const clg_kernel_source w4a8_source = {"multiply_w4a8_on_cpu",
-                                              {CLG_WEIGHTS_FILES, "common/prefetch.cl", "cpu/dot_products.cl",
-                                               "cpu/byte_dots.cl", "operand/q8_block.cl",
-                                               "cpu/quantize_q8_blocks.cl", "cpu/cpu_w4a8.cl"},
-                                              false};
+static const clg_kernel_source w4a8_source = {"multiply_w4a8_on_cpu", "cpu/cpu_w4a8.cl"};
 
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)

@@ -1,11 +1,7 @@
 /* Launching depthwise.cl. */
 #include "plan/engine/cpu_blocks.h"
 
-static const clg_kernel_source depthwise_source = {
-    "convolve_depthwise",
-    {CLG_PRODUCT_FILES, "common/prefetch.cl", "common/transpose.cl", "operand/im2col.cl",
-     "cpu/im2col_lanes.cl", "cpu/store_transposed.cl", "portable/depthwise.cl"},
-    false};
+static const clg_kernel_source depthwise_source = {"convolve_depthwise", "portable/depthwise.cl"};
 
 typedef struct {
     int rows, lanes; /* that are multiplied at a time */

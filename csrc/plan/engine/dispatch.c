@@ -96,7 +96,10 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     clg_define_type(dispatch, "A_T", product->a.dtype);
     clg_define_type(dispatch, "B_T", product->b.dtype);
     define_epilogue(dispatch, product, epilogue_width);
-    if (product->epilogue.maxima) place_maxima(plan, dispatch, product, epilogue_width);
+    if (product->epilogue.maxima)
+        place_maxima(plan, dispatch, product, epilogue_width);
+    else
+        clg_define_int(dispatch, "CHUNK_COLUMNS", 0);
     return dispatch;
 }
 

@@ -1,8 +1,7 @@
 /* Launching finish.cl. */
 #include "plan/engine/engine.h"
 
-static const clg_kernel_source finish_source = {
-    "finish_accumulators", {CLG_PRODUCT_FILES, "portable/finish.cl"}, false};
+static const clg_kernel_source finish_source = {"finish_accumulators", "portable/finish.cl"};
 
 void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
                      int64_t part_stride)

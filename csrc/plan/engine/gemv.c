@@ -1,15 +1,7 @@
 /* Launching gemv.cl. It takes packed weights, and A as contiguous floats or as q8_blocks. */
 #include "plan/engine/portable.h"
 
-static const clg_kernel_source w4a16_source = {
-    "multiply_gemv",
-    {CLG_WEIGHTS_FILES, "common/prefetch.cl", "portable/gemv_w4a16.cl", "portable/gemv.cl"},
-    false};
-static const clg_kernel_source w4a8_source = {"multiply_gemv",
-                                              {CLG_WEIGHTS_FILES, "portable/dot4.cl",
-                                               "portable/q8_block_products.cl", "portable/gemv_w4a8.cl",
-                                               "portable/gemv.cl"},
-                                              false};
+static const clg_kernel_source gemv_source = {"multiply_gemv", "portable/gemv.cl"};
 
 enum { WARP = 32 };
 
@@ -70,8 +62,8 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     int group_size = variant->items_n;
     while (group_size > items_across && group_size > fitting) group_size /= 2;
     clg_dispatch *dispatch =
-        clg_add_gemv_dispatch(plan, facts, product, choice,
-                              product->group_layout ? &w4a8_source : &w4a16_source, group_size, lanes);
+        clg_add_gemv_dispatch(plan, facts, product, choice, &gemv_source, group_size, lanes);
+    clg_define_int(dispatch, "IS_W4A8", product->group_layout != 0);
     if (product->group_layout) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
     clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes / items_across);

@@ -3,29 +3,10 @@
 #include "plan/engine/tensor_cores.h"
 #include "plan/prologue/prologue.h"
 
-#define LAYER(file) "nvidia/mixed_input/" file ".cl"
-#define SHAPE_FILES "nvidia/ptx.cl", "nvidia/hopper.cl", "nvidia/pipeline.cl", LAYER("tile_shape")
-#define FLOAT_ACTIVATIONS LAYER("level_pairs"), LAYER("activation_producer")
-#define TILED_ACTIVATIONS "operand/activation_tiles.cl", LAYER("activation_producer")
-#define FUSED_ACTIVATIONS                                                                                    \
-    TILED_ACTIVATIONS, "common/quotient.cl", "operand/activation_codes.cl", LAYER("fused_quantizer")
-#define LAST_FILES LAYER("tile_products"), LAYER("tile_store"), LAYER("mixed_input")
-#define PACKED_SOURCE(rows, uses_wgmma)                                                                      \
-    {                                                                                                        \
-        "multiply_mixed_input", {CLG_WEIGHTS_FILES,         SHAPE_FILES, rows, LAYER("weight_producer"),     \
-                                 LAYER("packed_fragments"), LAST_FILES},                                     \
-            uses_wgmma                                                                                       \
-    }
 /* By whether they use wgmma. */
-static const clg_kernel_source float_sources[2] = {PACKED_SOURCE(FLOAT_ACTIVATIONS, false),
-                                                   PACKED_SOURCE(FLOAT_ACTIVATIONS, true)},
-                               code_sources[2] = {PACKED_SOURCE(TILED_ACTIVATIONS, false),
-                                                  PACKED_SOURCE(TILED_ACTIVATIONS, true)};
-static const clg_kernel_source fused_source = PACKED_SOURCE(FUSED_ACTIVATIONS, true);
-static const clg_kernel_source w8a8_source = {
-    "multiply_mixed_input",
-    {CLG_PRODUCT_FILES, SHAPE_FILES, FUSED_ACTIVATIONS, LAYER("w8a8_weights"), LAST_FILES},
-    true};
+static const clg_kernel_source sources[2] = {
+    {"multiply_mixed_input", "nvidia/mixed_input/mixed_input.cl", false},
+    {"multiply_mixed_input", "nvidia/mixed_input/mixed_input.cl", true}};
 
 enum { PRODUCERS = 128, LANES = 4, TALLEST_SUBTILE = 128 };
 
@@ -180,13 +161,6 @@ static clg_activations_layout activations_layout(const clg_variant *variant, con
                                     .is_fused = fuses_quantizer(variant, product)};
 }
 
-static const clg_kernel_source *source_for(const clg_variant *variant, const clg_product *product)
-{
-    if (!product->b.quantized) return &w8a8_source;
-    if (fuses_quantizer(variant, product)) return &fused_source;
-    return takes_codes(variant) ? &code_sources[uses_wgmma(variant)] : &float_sources[uses_wgmma(variant)];
-}
-
 static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_variant *variant,
                                   const clg_product *product)
 {
@@ -211,8 +185,8 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     /* Packed weights are decoded to the rows' type. */
     clg_product multiplied = *product;
     if (w) multiplied.b.dtype = product->a.dtype;
-    clg_dispatch *dispatch = clg_add_tile_dispatch(
-        plan, facts, &multiplied, choice, source_for(variant, product), consumers + PRODUCERS, LANES);
+    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, &multiplied, choice, &sources[has_wgmma],
+                                                   consumers + PRODUCERS, LANES);
     if (w) define_packed_weights(plan, dispatch, variant, product);
     if (fuses) clg_define_fused_quantizer(plan, dispatch, facts, product->activations);
     if (is_persistent) clg_make_persistent(&dispatch->launch, facts, 1);
@@ -230,9 +204,10 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const pipeline_sizes pipeline = size_pipeline(variant, facts, product);
     const bool widens = takes_codes(variant) && clg_is_float(product->a.dtype) && !has_wgmma,
                scales = scales_accumulators(variant, product);
-    clg_define_mma(dispatch, widens ? CLG_FLOAT16 : multiplied.b.dtype,
-                   widens ? CLG_FLOAT16 : product->a.dtype);
-    clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
+    clg_define_mma(dispatch, multiplied.b.dtype, product->a.dtype, (clg_mma_form){.widens_to_half = widens});
+    clg_define_int(dispatch, "A_IS_TRANSPOSED", false);
+    clg_define_int(dispatch, "B_IS_TRANSPOSED", false);
+    clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
     clg_define_int(dispatch, "POLLS_BARRIERS", !(facts->capabilities & CLG_CAP_TRY_WAIT));
     clg_define_int(dispatch, "A_IS_CODES", takes_codes(variant));
     clg_define_int(dispatch, "A_SCALE_GROUPS", a_scale_groups(variant, product));

@@ -1,10 +1,7 @@
 /* Launching mma.cl. It takes aligned rows or im2col, and B in tensor-core tiles; for float64, any strides. */
 #include "plan/engine/tensor_cores.h"
 
-static const clg_kernel_source mma_source = {
-    "multiply_mma", {TENSOR_CORE_FILES, IM2COL_FILES, "nvidia/mma_chunks.cl", "nvidia/mma.cl"}, false};
-static const clg_kernel_source fp64_source = {
-    "multiply_mma", {TENSOR_CORE_FILES, "nvidia/mma_fp64.cl", "nvidia/mma.cl"}, false};
+static const clg_kernel_source mma_source = {"multiply_mma", "nvidia/mma.cl"};
 
 static void add_mma_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                              const clg_choice *choice)
@@ -12,6 +9,7 @@ static void add_mma_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     const int warps = choice->variant.items_m * choice->variant.items_n;
     clg_dispatch *dispatch = clg_add_tensor_core_dispatch(plan, facts, product, choice, &mma_source, warps);
     clg_define_warps(dispatch, &choice->variant);
+    clg_define_int(dispatch, "IS_FP64", false);
     clg_define_im2col_chunks(dispatch, product, warps);
 }
 
@@ -36,9 +34,10 @@ static void add_fp64_dispatch(clg_plan *plan, const clg_device_facts *facts, con
 {
     const int warps = choice->variant.items_m * choice->variant.items_n;
     clg_dispatch *dispatch =
-        clg_add_pipelined_dispatch(plan, facts, product, choice, &fp64_source, warps, WIDTH_OTHERWISE);
+        clg_add_pipelined_dispatch(plan, facts, product, choice, &mma_source, warps, WIDTH_OTHERWISE);
     const matmul_params *params = &dispatch->launch.params.matmul;
     clg_define_warps(dispatch, &choice->variant);
+    clg_define_int(dispatch, "IS_FP64", true);
     clg_define_int(dispatch, "A_ALONG_K", params->a.block_stride <= params->a.mn_stride);
     clg_define_int(dispatch, "B_ALONG_K", params->b.block_stride < params->b.mn_stride);
     clg_define_int(dispatch, "HAS_M16_FP64", (facts->capabilities & CLG_CAP_FAST_FP64) != 0);

@@ -2,11 +2,7 @@
 #include "plan/engine/portable.h"
 #include "plan/engine/tensor_cores.h"
 
-static const clg_kernel_source mma_gemv_source = {"multiply_mma_gemv",
-                                                  {CLG_WEIGHTS_FILES, "nvidia/ptx.cl",
-                                                   "nvidia/mixed_input/level_pairs.cl",
-                                                   "nvidia/mixed_input/mma_gemv.cl"},
-                                                  false};
+static const clg_kernel_source mma_gemv_source = {"multiply_mma_gemv", "nvidia/mixed_input/mma_gemv.cl"};
 
 enum { MMA_LANES = 4 };
 
@@ -27,7 +23,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 {
     clg_dispatch *dispatch = clg_add_gemv_dispatch(plan, facts, product, choice, &mma_gemv_source,
                                                    WARP * choice->variant.items_n, MMA_LANES);
-    clg_define_mma(dispatch, product->a_dtype, product->a_dtype);
+    clg_define_mma(dispatch, product->a_dtype, product->a_dtype, (clg_mma_form){0});
     clg_define_int(dispatch, "A_DIGITS", clg_traits_of(product->a_dtype)->digits);
     /* With less local memory, whole tables would leave room for too few work-groups. */
     const int copies = facts->capabilities & CLG_CAP_HUGE_LOCAL ? WARP : WARP / 2;

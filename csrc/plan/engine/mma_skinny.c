@@ -1,8 +1,7 @@
 /* Launching mma_skinny.cl. It takes rows of whole chunks, and B in tensor-core tiles. */
 #include "plan/engine/tensor_cores.h"
 
-static const clg_kernel_source skinny_source = {
-    "multiply_skinny", {TENSOR_CORE_FILES, "nvidia/mma_skinny.cl"}, false};
+static const clg_kernel_source skinny_source = {"multiply_skinny", "nvidia/mma_skinny.cl"};
 
 static void add_skinny_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                 const clg_choice *choice)

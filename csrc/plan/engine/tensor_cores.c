@@ -62,12 +62,17 @@ void clg_define_im2col_chunks(clg_dispatch *dispatch, const clg_product *product
     clg_define_int(dispatch, "PADS_WITH_ZEROS", !product->im2col || !product->im2col->pad_value);
 }
 
-void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b)
+void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b, clg_mma_form form)
 {
+    if (form.widens_to_half) a = b = CLG_FLOAT16;
     clg_define(dispatch, "A_PTX", clg_traits_of(a)->in_ptx);
     clg_define(dispatch, "B_PTX", clg_traits_of(b)->in_ptx);
     clg_define_int(dispatch, "MMA_K", MMA_BYTES / clg_item_bytes(a));
     clg_define_int(dispatch, "MMA_IS_FLOAT", clg_is_float(a));
+    clg_define_int(dispatch, "IS_TURING", form.is_turing);
+    clg_define_int(dispatch, "WIDENS_TO_HALF", form.widens_to_half);
+    clg_define_int(dispatch, "IS_3XTF32", form.is_3xtf32);
+    clg_define_int(dispatch, "B_HAS_TF32_PAIRS", form.b_has_tf32_pairs);
 }
 
 void clg_define_warps(clg_dispatch *dispatch, const clg_variant *variant)
@@ -99,13 +104,12 @@ clg_dispatch *clg_add_tensor_core_dispatch(clg_plan *plan, const clg_device_fact
     clg_dispatch *dispatch =
         clg_add_pipelined_dispatch(plan, facts, product, choice, source, warps, vector_width);
     clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
-    const bool widens =
-        choice->variant.arithmetic & clg_product_arithmetic(product, CLG_HIGHEST) & CLG_MINIFLOAT;
-    clg_define_mma(dispatch, widens ? CLG_FLOAT16 : product->a_dtype,
-                   widens ? CLG_FLOAT16 : product->b_dtype);
-    clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
-    clg_define_int(dispatch, "IS_3XTF32", choice->variant.arithmetic == CLG_3XTF32);
-    clg_define_int(dispatch, "B_HAS_TF32_PAIRS", (product->b.layout.private_flags & LAYOUT_TF32_PAIRS) != 0);
+    const unsigned arithmetic = choice->variant.arithmetic;
+    const clg_mma_form form = {.widens_to_half =
+                                   arithmetic & clg_product_arithmetic(product, CLG_HIGHEST) & CLG_MINIFLOAT,
+                               .is_3xtf32 = arithmetic == CLG_3XTF32,
+                               .b_has_tf32_pairs = product->b.layout.private_flags & LAYOUT_TF32_PAIRS};
+    clg_define_mma(dispatch, product->a_dtype, product->b_dtype, form);
     return dispatch;
 }
 

@@ -4,9 +4,6 @@
 
 #include "plan/engine/engine.h"
 
-#define TENSOR_CORE_FILES CLG_PRODUCT_FILES, "nvidia/ptx.cl", "nvidia/fragments.cl"
-#define IM2COL_FILES "operand/im2col.cl", "nvidia/im2col_chunks.cl"
-
 enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128, TENSOR_MAP_BYTES = 128 };
 /* The adjacent columns that a lane has sums for, by the layout of b: see fragments.cl. */
 enum { WIDTH_IN_TILES = 8, WIDTH_OTHERWISE = 2, LANES_OF_A_ROW = 4 };
@@ -25,12 +22,18 @@ const char *clg_why_no_im2col_chunks(const clg_variant *variant, const clg_devic
 bool clg_is_whole_chunks(const clg_matrix *a, int64_t elements);
 bool clg_batches_are_aligned(const clg_product *product, const clg_matrix *operand);
 
-/* The defines of ptx.cl for tensor cores that multiply these dtypes, of im2col_chunks.cl, and of mma.cl. */
-void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b);
+/* How mma() multiplies, where that is not by one instruction of compute capability 8.0. */
+typedef struct {
+    bool is_turing, widens_to_half, is_3xtf32, b_has_tf32_pairs;
+} clg_mma_form;
+
+/* The defines of mma_sync.cl for tensor cores that multiply these dtypes, of im2col_chunks.cl, and of
+ * mma_tile.cl. */
+void clg_define_mma(clg_dispatch *dispatch, clg_dtype a, clg_dtype b, clg_mma_form form);
 void clg_define_im2col_chunks(clg_dispatch *dispatch, const clg_product *product, int copying_warps);
 void clg_define_warps(clg_dispatch *dispatch, const clg_variant *variant);
 
-/* A tile dispatch with the defines of its tile and pipeline. The second adds those of ptx.cl. */
+/* A tile dispatch with the defines of its tile and pipeline. The second adds those of mma_sync.cl. */
 clg_dispatch *clg_add_pipelined_dispatch(clg_plan *plan, const clg_device_facts *facts,
                                          const clg_product *product, const clg_choice *choice,
                                          const clg_kernel_source *source, int warps, int vector_width);

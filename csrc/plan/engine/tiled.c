@@ -1,18 +1,7 @@
 /* Launching tiled.cl. It takes any strides, B in panels or as packed weights, and A as q8_blocks. */
 #include "plan/engine/portable.h"
 
-#define TILED_SOURCE(shared, slices)                                                                         \
-    {                                                                                                        \
-        "multiply_tiles",                                                                                    \
-            {shared, "operand/im2col.cl", "portable/k_tiles/shape.cl", slices, "portable/tiled.cl"}, false   \
-    }
-#define DOT4_FILES CLG_PRODUCT_FILES, "portable/dot4.cl"
-#define COLUMN_FILES CLG_WEIGHTS_FILES, "operand/column_cursor.cl"
-#define STEP_FILES COLUMN_FILES, "portable/dot4.cl", "portable/q8_block_products.cl"
-static const clg_kernel_source values_source = TILED_SOURCE(CLG_PRODUCT_FILES, "portable/k_tiles/values.cl");
-static const clg_kernel_source dot4_source = TILED_SOURCE(DOT4_FILES, "portable/k_tiles/bytes.cl");
-static const clg_kernel_source weights_source = TILED_SOURCE(COLUMN_FILES, "portable/k_tiles/values.cl");
-static const clg_kernel_source w4a8_source = TILED_SOURCE(STEP_FILES, "portable/k_tiles/w4a8.cl");
+static const clg_kernel_source tiled_source = {"multiply_tiles", "portable/tiled.cl"};
 
 enum { TILED_PANEL_WIDTH = 128, TILED_EPILOGUE_WIDTH = 4, DOT4_K = 4 };
 /* The most words that follow the quads of a slice of q8_blocks. */
@@ -31,12 +20,12 @@ static const char *why_k_tiles_are_unfit(const clg_variant *variant, const clg_d
 }
 
 static clg_dispatch *add_k_tiles_dispatch(clg_plan *plan, const clg_device_facts *facts,
-                                          const clg_product *product, const clg_choice *choice,
-                                          const clg_kernel_source *source, int size_k, int words)
+                                          const clg_product *product, const clg_choice *choice, int size_k,
+                                          int words)
 {
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
-    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source,
+    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, &tiled_source,
                                                    variant->items_m * variant->items_n, TILED_EPILOGUE_WIDTH);
     clg_define_im2col(dispatch, product);
     clg_define_int(dispatch, "TILE_M", variant->tile_m);
@@ -44,6 +33,7 @@ static clg_dispatch *add_k_tiles_dispatch(clg_plan *plan, const clg_device_facts
     clg_define_int(dispatch, "TILE_K_WORDS", words);
     clg_define_int(dispatch, "ITEMS_M", variant->items_m);
     clg_define_int(dispatch, "ITEMS_N", variant->items_n);
+    clg_define_int(dispatch, "IS_W4A8", product->group_layout != 0);
     clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
     if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, size_k);
     return dispatch;
@@ -70,13 +60,11 @@ static void add_tiled_dispatch(clg_plan *plan, const clg_device_facts *facts, co
                                const clg_choice *choice)
 {
     const bool uses_dot4 = clg_is_integer_8(product->a_dtype);
-    const clg_kernel_source *source = product->b.quantized ? &weights_source
-                                      : uses_dot4          ? &dot4_source
-                                                           : &values_source;
     const int size_k = choice->variant.tile_k;
-    clg_dispatch *dispatch = add_k_tiles_dispatch(plan, facts, product, choice, source, size_k,
-                                                  size_k / k_per_word(product->a_dtype));
+    clg_dispatch *dispatch =
+        add_k_tiles_dispatch(plan, facts, product, choice, size_k, size_k / k_per_word(product->a_dtype));
     const matmul_params *params = &dispatch->launch.params.matmul;
+    clg_define_int(dispatch, "USES_DOT4", uses_dot4);
     if (uses_dot4) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "A_ALONG_K", product->im2col || params->a.k_stride <= params->a.mn_stride);
     clg_define_int(dispatch, "B_ALONG_K", params->b.k_stride < params->b.mn_stride);
@@ -103,8 +91,7 @@ static void add_w4a8_dispatch(clg_plan *plan, const clg_device_facts *facts, con
                               const clg_choice *choice)
 {
     const int size_k = clg_gpu_q8_block_k(product->b.quantized);
-    clg_dispatch *dispatch =
-        add_k_tiles_dispatch(plan, facts, product, choice, &w4a8_source, size_k, size_k / DOT4_K);
+    clg_dispatch *dispatch = add_k_tiles_dispatch(plan, facts, product, choice, size_k, size_k / DOT4_K);
     clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "STEP_K", size_k);
 }

@@ -2,12 +2,7 @@
 #include "plan/engine/portable.h"
 #include "plan/engine/tensor_cores.h"
 
-#define TURING_FILES                                                                                         \
-    "nvidia/ptx.cl", "nvidia/turing_mma.cl", "nvidia/fragments.cl", "nvidia/mma_chunks.cl", "nvidia/mma.cl", \
-        "nvidia/turing.cl"
-static const clg_kernel_source turing_source = {"multiply_turing", {CLG_PRODUCT_FILES, TURING_FILES}, false};
-static const clg_kernel_source turing_weights_source = {
-    "multiply_turing", {CLG_WEIGHTS_FILES, "operand/column_cursor.cl", TURING_FILES}, false};
+static const clg_kernel_source turing_source = {"multiply_turing", "nvidia/turing.cl"};
 
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
@@ -33,16 +28,14 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     clg_dispatch *dispatch =
-        clg_add_tile_dispatch(plan, facts, product, choice, w ? &turing_weights_source : &turing_source,
+        clg_add_tile_dispatch(plan, facts, product, choice, &turing_source,
                               WARP * variant->items_m * variant->items_n, WIDTH_IN_TILES);
     clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
     clg_define_int(dispatch, "TILE_M", variant->tile_m);
     clg_define_int(dispatch, "TILE_N", variant->tile_n);
     clg_define_warps(dispatch, variant);
-    clg_define(dispatch, "A_PTX", clg_traits_of(product->a_dtype)->in_ptx);
-    clg_define(dispatch, "B_PTX", clg_traits_of(product->b_dtype)->in_ptx);
-    clg_define_int(dispatch, "MMA_IS_FLOAT", clg_is_float(product->a_dtype));
-    clg_define_int(dispatch, "B_HAS_TF32_PAIRS", false);
+    clg_define_mma(dispatch, product->a_dtype, product->b_dtype, (clg_mma_form){.is_turing = true});
+    clg_define_im2col(dispatch, product);
     clg_define_int(dispatch, "B_IS_QUANTIZED", w != NULL);
     if (w) clg_define_column_cursor(plan, dispatch, w, variant->tile_n, variant->tile_k);
 }

@@ -1,11 +1,7 @@
 /* Launching wgmma.cl. It takes A as im2col or as TMA can read it, and B likewise or in tensor-core tiles. */
 #include "plan/engine/tensor_cores.h"
 
-static const clg_kernel_source wgmma_source = {"multiply_wgmma",
-                                               {TENSOR_CORE_FILES, IM2COL_FILES, "nvidia/hopper.cl",
-                                                "nvidia/pipeline.cl", "nvidia/producers.cl",
-                                                "nvidia/tma_store.cl", "nvidia/maxima.cl", "nvidia/wgmma.cl"},
-                                               true};
+static const clg_kernel_source wgmma_source = {"multiply_wgmma", "nvidia/wgmma.cl", true};
 
 /* TMA finds a batch's matrix by a count of chunks, in 32 bits. */
 #define MAX_BATCH_OFFSET_BYTES ((int64_t)INT32_MAX * CHUNK_BYTES)
@@ -104,6 +100,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     if (is_native) clg_require_alignment(plan, product->b.elements.data, CHUNK_BYTES);
     clg_define_int(dispatch, "A_IS_TRANSPOSED", !product->im2col && is_transposed(&product->a));
     clg_define_int(dispatch, "B_IS_TRANSPOSED", is_transposed(&product->b));
+    clg_define_int(dispatch, "POLLS_BARRIERS", false);
     clg_define_int(dispatch, "B_IS_PLAIN", is_native);
     clg_define_int(dispatch, "TF32_PARTS", tf32_parts);
     clg_define_int(dispatch, "PROMOTES_ACCUMULATORS", promotes);

@@ -14,7 +14,7 @@
 
 #include <math.h>
 
-static const clg_kernel_source join_source = {"join_parts", {"portable/join_parts.cl"}, false};
+static const clg_kernel_source join_source = {"join_parts", "portable/join_parts.cl"};
 
 /* With more rows than this, a copy of b takes too little of the time to be worth avoiding. */
 enum { MOST_TO_JOIN = 512 };

@@ -90,9 +90,4 @@ clg_status clg_check_product_size(const clg_product *product, clg_error *err);
 /* Batches that share one b, and its columns' values, become rows of a single tall product. */
 void clg_fold_batches(clg_product *product);
 
-/* The files that a product kernel follows. */
-#define CLG_PRODUCT_FILES                                                                                    \
-    "common/layout.cl", "common/matmul.cl", "operand/a_view.cl", "operand/activation_functions.cl",          \
-        "operand/requantize.cl", "operand/epilogue.cl", "operand/output.cl"
-
 #endif

@@ -164,6 +164,7 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "CODE_BITS", w->code_bits);
     clg_define_int(dispatch, "LOW_BITS", w->low_bits);
     clg_define_int(dispatch, "HIGH_BITS", w->high_bits);
+    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
     clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
     clg_define_int(dispatch, "HAS_TENSOR_SCALE", format->scale_dtype && format->scale != 1);
     clg_define_int(dispatch, "STORES_ZEROS", format->has_zero_points);

@@ -5,9 +5,6 @@
 #include "plan/operand/product.h"
 #include "plan/operand/quantized.h"
 
-#define CLG_WEIGHTS_FILES                                                                                    \
-    CLG_PRODUCT_FILES, "formats/levels.cl", "operand/weights.cl", "operand/weight_product.cl"
-
 struct clg_weights {
     int64_t k, n;
     clg_format format;

@@ -2,15 +2,8 @@
 #include "plan/operand/values.h"
 #include "plan/prologue/prologue.h"
 
-#define CODEC_FILES                                                                                          \
-    "portable/prologue/quant_arguments.cl", "formats/levels.cl", "common/quotient.cl", "formats/codec.cl",   \
-        "operand/activation_codes.cl"
-static const clg_kernel_source activations_source = {
-    "prepare_activations", {CODEC_FILES, "operand/q8_block.cl", "portable/prologue/activations.cl"}, false};
-static const clg_kernel_source tiles_source = {
-    "prepare_activations",
-    {CODEC_FILES, "operand/activation_tiles.cl", "portable/prologue/activations.cl"},
-    false};
+static const clg_kernel_source activations_source = {"prepare_activations",
+                                                     "portable/prologue/activations.cl"};
 
 enum { VECTOR_WIDTH = 8, PIECE_K = 32, WARP = 32, WARPGROUP_SIZE = 128 };
 
@@ -82,9 +75,8 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
 
     const int64_t items = clg_mul(clg_mul(clg_token_count(acts), clg_ceil_div(params.blocks, ROW_BLOCKS)),
                                   clg_default_group_size(facts));
-    clg_dispatch *dispatch = clg_add_quant_dispatch(
-        plan, facts, layout.kind == ACTIVATIONS_AS_TILES ? &tiles_source : &activations_source, items,
-        acts->x.data, result, result->values.data);
+    clg_dispatch *dispatch = clg_add_quant_dispatch(plan, facts, &activations_source, items, acts->x.data,
+                                                    result, result->values.data);
     params.codec.codebook_at = clg_define_levels(plan, dispatch, codec, VECTOR_WIDTH);
     dispatch->launch.params.activations = params;
     dispatch->launch.params_bytes = sizeof params;

@@ -4,10 +4,7 @@
 
 #include "plan/prologue/prologue.h"
 
-static const clg_kernel_source moving_source = {
-    "cast", {"common/layout.cl", "portable/prologue/cast.cl"}, false};
-static const clg_kernel_source converting_source = {
-    "cast", {"common/layout.cl", "portable/prologue/astype.cl", "portable/prologue/cast.cl"}, false};
+static const clg_kernel_source cast_source = {"cast", "portable/prologue/cast.cl"};
 
 static int cast_type(clg_dtype real)
 {
@@ -139,9 +136,8 @@ void clg_plan_cast(clg_plan *plan, const clg_device_facts *facts, const clg_batc
     choose_vectors(&params, vector_width);
     const bool converts = real != clg_part_dtype(src->dtype) || params.second_value_at;
     const int64_t groups = shape_tiles(&params, facts);
-    clg_dispatch *dispatch =
-        clg_add_matrix_dispatch(plan, facts, converts ? &converting_source : &moving_source, batches,
-                                &src->elements, &written, groups, &params.batch);
+    clg_dispatch *dispatch = clg_add_matrix_dispatch(plan, facts, &cast_source, batches, &src->elements,
+                                                     &written, groups, &params.batch);
     dispatch->launch.params_bytes = sizeof params;
     dispatch->launch.params.cast = params;
     clg_allow_parts(&dispatch->launch, offsetof(cast_params, first_group));

@@ -1,11 +1,7 @@
 /* Encoding and decoding. */
 #include "plan/prologue/prologue.h"
 
-static const clg_kernel_source convert_source = {"convert",
-                                                 {"portable/prologue/quant_arguments.cl", "formats/levels.cl",
-                                                  "common/quotient.cl", "formats/codec.cl",
-                                                  "portable/prologue/convert.cl"},
-                                                 false};
+static const clg_kernel_source convert_source = {"convert", "portable/prologue/convert.cl"};
 
 /* Sees a tensor as rows along which the scale changes at most once in a block. */
 static convert_params find_rows(const clg_tensor_info *info, const clg_format *format)

@@ -1,11 +1,8 @@
 /* Dequantizing packed weights into the workspace, for the kernels that multiply floats. */
 #include "plan/prologue/prologue.h"
 
-static const clg_kernel_source dequantize_source = {
-    "dequantize_weights",
-    {"common/layout.cl", "portable/prologue/quant_arguments.cl", "formats/levels.cl", "operand/weights.cl",
-     "portable/prologue/dequantize_weights.cl"},
-    false};
+static const clg_kernel_source dequantize_source = {"dequantize_weights",
+                                                    "portable/prologue/dequantize_weights.cl"};
 
 void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product)
 {
@@ -34,5 +31,4 @@ void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_p
     clg_define_int(dispatch, "COLUMNS", columns);
     clg_define_int(dispatch, "TO_TILES", to_tiles);
     clg_define_int(dispatch, "NORMALIZES", normalizes);
-    clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
 }

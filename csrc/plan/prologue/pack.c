@@ -1,10 +1,8 @@
 /* Launching pack.cl and sums.cl. */
 #include "plan/prologue/prologue.h"
 
-static const clg_kernel_source pack_source = {
-    "pack", {"common/layout.cl", "portable/prologue/pack.cl"}, false};
-static const clg_kernel_source sums_source = {
-    "sum_along_k", {"common/layout.cl", "portable/prologue/sums.cl"}, false};
+static const clg_kernel_source pack_source = {"pack", "portable/prologue/pack.cl"};
+static const clg_kernel_source sums_source = {"sum_along_k", "portable/prologue/sums.cl"};
 
 /* The batches in which `tensor` changes. */
 static clg_batches distinct_batches(const clg_batches *batches, const clg_batched *tensor)

@@ -1,12 +1,8 @@
 /* Packing quantized weights. */
 #include "plan/prologue/prologue.h"
 
-static const clg_kernel_source planes_source = {"pack_weights",
-                                                {"portable/prologue/quant_arguments.cl", "formats/levels.cl",
-                                                 "operand/weights.cl", "portable/prologue/pack_weights.cl"},
-                                                false};
-static const clg_kernel_source columns_source = {
-    "pack_columns", {"portable/prologue/quant_arguments.cl", "portable/prologue/pack_columns.cl"}, false};
+static const clg_kernel_source planes_source = {"pack_weights", "portable/prologue/pack_weights.cl"};
+static const clg_kernel_source columns_source = {"pack_columns", "portable/prologue/pack_columns.cl"};
 
 static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
                                   const clg_kernel_source *source, const clg_quantized *given,

@@ -5,6 +5,14 @@
  * Run time:     float rows are as wgmma.cl needs them, and the scratch buffer holds a tensor map for each
  *               work-group. Otherwise it holds the code tiles.
  * Edges:        terms past K are zero. Rows past M hold anything. */
+#pragma once
+
+#include "nvidia/mixed_input/tile_shape.cl"
+#include "nvidia/hopper.cl"
+#include "operand/a_view.cl"
+#if A_IS_CODES
+#include "operand/activation_tiles.cl"
+#endif
 
 #define A_BYTES (TILE_M * STEP_BYTES)
 #if A_IS_CODES

@@ -10,6 +10,10 @@
  * terms that share a scale: a power of two up to 32, or 0 for a whole row. Run time:     A is one tile of
  * aligned rows of X_T, with its stride in bytes. K is whole pieces. In the scratch buffer, a stamp for each
  * row of the tile and then a scale for each come before the code tiles. */
+#pragma once
+
+#include "nvidia/mixed_input/activation_producer.cl"
+#include "operand/activation_codes.cl"
 
 #define WARPGROUP_SIZE 128
 #define WARPGROUPS (CONSUMERS / WARPGROUP_SIZE)

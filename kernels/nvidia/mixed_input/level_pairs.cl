@@ -3,6 +3,10 @@
  * Compile time: those of weights.cl, with 4 lanes, and of ptx.cl; A_DIGITS, the
  * significant bits of A_T; TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else
  * 0. */
+#pragma once
+
+#include "nvidia/ptx.cl"
+#include "operand/weights.cl"
 
 #define A_IS_FLOAT16 (A_DIGITS == 11)
 /* Two of 2^exponent, in A's type. */

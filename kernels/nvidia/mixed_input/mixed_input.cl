@@ -8,6 +8,14 @@
  * Compile time: those of pipeline.cl and of the files beside this one; STAGE_BYTES, USES_SETMAXNREG,
  * FUSES_QUANTIZER; IS_PERSISTENT, where work-groups take tiles in turn. */
 
+#include "nvidia/mixed_input/activation_producer.cl"
+#include "nvidia/mixed_input/tile_products.cl"
+#include "nvidia/mixed_input/tile_store.cl"
+#include "nvidia/pipeline.cl"
+#if FUSES_QUANTIZER
+#include "nvidia/mixed_input/fused_quantizer.cl"
+#endif
+
 /* The slices' sums take the ring's place once it is drained. */
 #define TABLE_AT                                                                                             \
     (PIPELINE_STAGES * STAGE_BYTES > PARTIALS_BYTES ? PIPELINE_STAGES * STAGE_BYTES : PARTIALS_BYTES)

@@ -11,6 +11,12 @@
  *               of two steps, or all of K.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
+#include "nvidia/mixed_input/level_pairs.cl"
+#include "nvidia/mma_sync.cl"
+#include "operand/a_view.cl"
+#include "operand/output.cl"
+#include "operand/weight_product.cl"
+
 #define WARPS (GROUP_SIZE / 32)
 #define STEP_WEIGHTS (4 * PACK_FACTOR)
 /* For which the weights are on their way. More would take registers that other warps use better. */

@@ -5,6 +5,13 @@
  *               SCALES_ACCUMULATORS, where the levels are multiplied, and not the weights; otherwise
  *               SCALE_PARTS, the values of A_T that a scale takes, or 0 to dequantize in float32, and
  *               NORMALIZES, as in dequantize_weights.cl. */
+#pragma once
+
+#include "nvidia/mixed_input/weight_producer.cl"
+#include "operand/weight_product.cl"
+#if !A_IS_CODES
+#include "nvidia/mixed_input/level_pairs.cl"
+#endif
 
 /* From the four aligned columns among which the lane's are. */
 #define OWN_COLUMNS(four) (own_column() % 4 ? (four).zwzw : (four))

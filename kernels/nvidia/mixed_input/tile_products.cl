@@ -4,6 +4,13 @@
  * the levels are multiplied, and each span's sums are scaled in float32, a *band* of WGMMA_N rows at a time.
  *
  * Compile time: those of the weights' files; SCALES_ACCUMULATORS; WGMMA_N. */
+#pragma once
+
+#if B_IS_QUANTIZED
+#include "nvidia/mixed_input/packed_fragments.cl"
+#else
+#include "nvidia/mixed_input/w8a8_weights.cl"
+#endif
 
 #define ACC_COUNT (TILE_M / 2)
 #define SUBTILE_ACCS (WGMMA_N / 2)
@@ -56,6 +63,7 @@ INLINE void await_products(MMA_ACC_T acc[][SUBTILE_ACCS], int count, bool goes_o
 }
 #else
 #define TOGETHER FRAGMENTS
+#define IS_PINGPONG 0
 
 /* The second operands for 16 rows. */
 INLINE uint4 load_activations(local const char *rows, int k)

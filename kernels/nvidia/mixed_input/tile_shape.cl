@@ -5,6 +5,9 @@
  *
  * Compile time: TILE_M, TILE_N, TILE_K, SCALE_GROUP_K, K_SLICES; FRAGMENTS, of a warp: 1 or 2; USES_WGMMA;
  *               A_IS_CODES. */
+#pragma once
+
+#include "nvidia/ptx.cl"
 
 #define PANELS (TILE_N / WEIGHT_PANEL)
 #define PANEL_WARPS (2 / FRAGMENTS)

@@ -1,4 +1,8 @@
 /* From the sums of mixed_input.cl to the sink. */
+#pragma once
+
+#include "nvidia/mixed_input/tile_products.cl"
+#include "operand/output.cl"
 
 /* The slices' sums are added in local memory, whose pitch keeps rows in different banks. */
 #define PARTIALS_PITCH (TILE_N + 4)

@@ -3,6 +3,10 @@
  *
  * Compile time: those of activation_producer.cl, with wgmma.
  * Edges:        strips clamp to the last. */
+#pragma once
+
+#include "common/layout.cl"
+#include "nvidia/mixed_input/activation_producer.cl"
 
 #define STRIPS (TILE_N / STRIP_COLUMNS)
 /* A copy takes a while to issue, so each strip has its own warp. */

@@ -3,6 +3,10 @@
  *
  * Compile time: those of weights.cl and activation_producer.cl; BLOCK_SCALE_GROUPS, or 0 where a block is all
  * of K. Edges:        words past K or N are zero, and so are records past K. */
+#pragma once
+
+#include "nvidia/mixed_input/activation_producer.cl"
+#include "operand/weights.cl"
 
 #define PLANE_BYTES(bits) (TILE_K * (bits) / 8 * WEIGHT_PANEL)
 #define HIGH_PLANE_AT (ACTIVATIONS_BYTES + PANELS * PLANE_BYTES(LOW_BITS))

@@ -4,6 +4,10 @@
  *               fetched.
  * Edges:        a slice that is partial, strided or misaligned is fetched a byte at a time, as zeros past K.
  */
+#pragma once
+
+#include "portable/dot4.cl"
+#include "portable/k_tiles/shape.cl"
 
 #define TILE_K (4 * TILE_K_WORDS)
 #define K_TILE_HEIGHT TILE_K_WORDS

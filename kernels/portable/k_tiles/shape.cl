@@ -7,6 +7,11 @@
  * A_OFFSET(k), the element of a row at which a slice starts.
  *
  * Compile time: TILE_M, TILE_N, TILE_K_WORDS, ITEMS_M, ITEMS_N. */
+#pragma once
+
+#if READS_IM2COL
+#include "operand/im2col.cl"
+#endif
 
 #define SQUARES_M (TILE_M / ITEMS_M / 4)
 #define SQUARES_N (TILE_N / ITEMS_N / 4)

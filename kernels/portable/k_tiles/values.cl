@@ -3,6 +3,12 @@
  * Compile time: A_T, B_T; A_ALONG_K and B_ALONG_K, which say in which direction memory is fetched;
  *               B_IS_QUANTIZED, and then those of column_cursor.cl.
  * Edges:        a slice that is partial, strided or misaligned is fetched under guards, as zeros outside. */
+#pragma once
+
+#include "portable/k_tiles/shape.cl"
+#if B_IS_QUANTIZED
+#include "operand/column_cursor.cl"
+#endif
 
 #define TILE_K TILE_K_WORDS
 #define K_TILE_HEIGHT TILE_K_WORDS

@@ -3,6 +3,11 @@
  *
  * Compile time: those of q8_block_products.cl and column_cursor.cl.
  * Edges:        rows clamp to m - 1, and their steps are padded with zeros. */
+#pragma once
+
+#include "operand/column_cursor.cl"
+#include "portable/k_tiles/shape.cl"
+#include "portable/q8_block_products.cl"
 
 #define TILE_K STEP_K
 #define K_TILE_HEIGHT (STEP_DOT4S + 2 + ADDS_OFFSETS)

@@ -7,6 +7,16 @@
  * from the rows, and levels are rounded to even; ACTIVATIONS_LAYOUT, what it writes. Floats are those that
  * any codes stand for; NORMALIZES those floats into float16's range, and writes the row's scale. */
 
+#include "formats/levels.cl"
+#include "operand/activation_codes.cl"
+#include "formats/codec.cl"
+#include "portable/prologue/quant_arguments.cl"
+#if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_Q8_BLOCKS
+#include "operand/q8_block.cl"
+#elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES
+#include "operand/activation_tiles.cl"
+#endif
+
 #define PIECE_K 32
 #if GATHERS
 #define FOR_EACH_VECTOR(vec)                                                                                 \

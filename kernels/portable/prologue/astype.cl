@@ -3,6 +3,7 @@
  *
  * Compile time: VECTOR_WIDTH, HAS_FLOAT64; FOR_EACH_CODED_FLOAT(DO), which gives DO the number, the type and
  * the storage of each float that has a decoder. */
+#pragma once
 
 typedef VECTOR(ulong, VECTOR_WIDTH) bits_vec;
 #define to_bits CONVERT(ulong, VECTOR_WIDTH)

@@ -7,6 +7,11 @@
  * Compile time: VECTOR_WIDTH, which is even; ITEM_T, the unsigned type that holds a value;
  *               CONVERTS, with which astype.cl comes first, and one program serves every pair of types. */
 
+#include "common/layout.cl"
+#if CONVERTS
+#include "portable/prologue/astype.cl"
+#endif
+
 typedef VECTOR(ITEM_T, VECTOR_WIDTH) item_vec;
 typedef VECTOR(long, VECTOR_WIDTH) longs;
 typedef VECTOR(int, VECTOR_WIDTH) ints;

@@ -3,6 +3,11 @@
  *
  * Compile time: those of codec.cl; SRC_T, DST_T, SCALE_T, ENCODES, VECTORS_PER_ITEM. */
 
+#include "common/quotient.cl"
+#include "formats/levels.cl"
+#include "formats/codec.cl"
+#include "portable/prologue/quant_arguments.cl"
+
 DEFINE_GATHER(gather_src, SRC_T, 8)
 DEFINE_SCATTER(scatter_dst, DST_T, 8)
 

@@ -6,6 +6,10 @@
  *               NORMALIZES, to divide each column by its column scale, which the product's epilogue undoes.
  */
 
+#include "common/layout.cl"
+#include "operand/weights.cl"
+#include "portable/prologue/quant_arguments.cl"
+
 INLINE void write_elements(global DST_T *dst, const weights_params p, int k, int column,
                            const float8 elements[PACK_FACTOR])
 {

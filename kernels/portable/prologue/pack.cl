@@ -13,6 +13,8 @@
  * VECTOR_WIDTH > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat dst's layout as constants,
  * which turns its divisions into shifts. */
 
+#include "common/layout.cl"
+
 #define VECTORS_ACROSS (TILE_MN / (VECTOR_ALONG_K ? 1 : VECTOR_WIDTH))
 #define VECTORS_DOWN (TILE_K / (VECTOR_ALONG_K ? VECTOR_WIDTH : INTERLEAVED_K))
 

@@ -5,6 +5,8 @@
  *
  * Compile time: VALUE_T, SCALE_T, AS_BYTES. */
 
+#include "portable/prologue/quant_arguments.cl"
+
 #define GIVEN(array, buffer) (array)[down * p.strides[buffer].down + across * p.strides[buffer].across]
 #define GIVEN_REAL(array, buffer) WIDEN(SCALE_T, float, 1, GIVEN(array, buffer))
 

@@ -3,6 +3,9 @@
  *
  * Compile time: those of weights.cl; COLUMNS. */
 
+#include "operand/weights.cl"
+#include "portable/prologue/quant_arguments.cl"
+
 #define GIVEN(array, buffer, row, column)                                                                    \
     (array)[(row)*p.strides[buffer].down + (column)*p.strides[buffer].across]
 

@@ -1,5 +1,6 @@
 /* What the kernels that quantize, pack and expand share. Their own parameters, `p`, follow QUANT_ARGUMENTS.
  */
+#pragma once
 
 #define QUANT_ARGUMENTS                                                                                      \
     global const char *restrict src_buffer, global char *restrict scales_buffer,                             \

@@ -4,6 +4,8 @@
  * Compile time: SRC_T, TEAM, SUMS_PER_TEAM, and the direction in which src is contiguous:
  *               ALONG_K, ALONG_MN (then SUMS_PER_TEAM is a multiple of 16), or neither. */
 
+#include "common/layout.cl"
+
 #define TEAMS (GROUP_SIZE / TEAM)
 
 DEFINE_GATHER(gather_src, SRC_T, 16)

@@ -1,13 +1,9 @@
 /* Getting vectors into a store, from one store to another, and out again. */
 #include "plan/op/search/store.h"
 
-static const clg_kernel_source measure_sources[2] = CLG_STORE_SOURCES("measure_vectors", "search/measure.cl");
-static const clg_kernel_source move_source = {
-    "move_lines", {"search/params.h", "common/layout.cl", "search/move.cl"}, false};
-static const clg_kernel_source unpack_source = {
-    "unpack_values",
-    {"search/params.h", "formats/levels.cl", "operand/weights.cl", "search/unpack.cl"},
-    false};
+static const clg_kernel_source measure_source = {"measure_vectors", "search/measure.cl"};
+static const clg_kernel_source move_source = {"move_lines", "search/move.cl"};
+static const clg_kernel_source unpack_source = {"unpack_values", "search/unpack.cl"};
 
 enum { WORD_BYTES = 8, MOST_PARTS = 6 };
 
@@ -60,8 +56,7 @@ static clg_status plan_fill(const clg_device_facts *facts, const void *descripti
     clg_use_store(plan, CLG_SLOT_DST, store);
     const clg_tensor_info lengths = clg_tensor_dense(clg_score_dtype(store), 1, &store->count);
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_INDICES, &lengths, "the lengths", err));
-    add_range_dispatch(plan, facts, clg_store_source(measure_sources, store), store, 0,
-                       clg_store_lanes(facts, store, COLUMN_PADDING),
+    add_range_dispatch(plan, facts, &measure_source, store, 0, clg_store_lanes(facts, store, COLUMN_PADDING),
                        (clg_slot[]){CLG_SLOT_DST, CLG_SLOT_INDICES});
     return CLG_OK;
 }

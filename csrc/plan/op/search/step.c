@@ -7,9 +7,7 @@
 #include "plan/op/search/store.h"
 #include "plan/op/topk/topk.h"
 
-static const clg_kernel_source rescore_sources[2] =
-    CLG_STORE_SOURCES("rescore", "topk/keys.cl", "topk/binary_heap.cl", "topk/bitonic_sort.cl",
-                      "search/winners.cl", "search/query.cl", "search/rescore.cl");
+static const clg_kernel_source rescore_source = {"rescore", "search/rescore.cl"};
 
 /* The longest chunks: where no engine joins runs, and where one does. */
 enum { SHORT_CHUNK = 16, LONG_CHUNK = 32 };
@@ -205,8 +203,7 @@ static void rescore(step *self)
                                                            : clg_default_group_size(facts);
     const int lanes = clg_store_lanes(facts, store, 1 << params->chunk_shift);
     const bool is_wide = real == CLG_FLOAT64 || params->earlier + store->count > INT32_MAX;
-    clg_dispatch *dispatch =
-        clg_add_dispatch(self->plan, facts, clg_store_source(rescore_sources, store), self->rows, group_size);
+    clg_dispatch *dispatch = clg_add_dispatch(self->plan, facts, &rescore_source, self->rows, group_size);
     clg_define_type(dispatch, "QUERY_T", queries->info.dtype);
     if (self->rounded.values.info.dtype)
         clg_define_type(dispatch, "ROUNDED_T", self->rounded.values.info.dtype);

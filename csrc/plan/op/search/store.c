@@ -174,7 +174,6 @@ store_layout clg_define_store(clg_plan *plan, clg_dispatch *dispatch, const clg_
     if (store->kind == STORED_AS_WEIGHTS) {
         layout.weights = clg_define_weights(plan, dispatch, w, lanes);
         clg_define_int(dispatch, "PIECE_K", w->pack_factor);
-        clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
         return layout;
     }
     enum { SWIZZLED_BYTES = 16 };

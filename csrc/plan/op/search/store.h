@@ -45,24 +45,6 @@ bool clg_suits_tensor_cores(const clg_device_facts *facts, const clg_store *stor
 clg_tensor clg_store_tensor(const clg_store *store, clg_slot slot);
 void clg_use_store(clg_plan *plan, clg_slot slot, const clg_store *store);
 
-/* The files before a kernel that reads a store, for each kind of store. */
-#define CLG_STORE_SOURCES(entry, ...)                                                                        \
-    {                                                                                                        \
-        {entry,                                                                                              \
-         {"search/params.h", "common/layout.cl", "common/prefetch.cl", "search/vectors.cl", __VA_ARGS__},    \
-         false},                                                                                             \
-        {                                                                                                    \
-            entry,                                                                                           \
-                {"search/params.h", "formats/levels.cl", "operand/weights.cl", "search/vectors.cl",          \
-                 __VA_ARGS__},                                                                               \
-                false                                                                                        \
-        }                                                                                                    \
-    }
-static inline const clg_kernel_source *clg_store_source(const clg_kernel_source sources[2],
-                                                        const clg_store *store)
-{
-    return &sources[store->kind == STORED_AS_WEIGHTS];
-}
 /* The vectors that a work-item reads at once, which is at most `most`. */
 int clg_store_lanes(const clg_device_facts *facts, const clg_store *store, int most);
 /* Sets the defines of vectors.cl. */

@@ -1,18 +1,12 @@
 /* Launching the kernels under kernels/topk/. */
 #include "plan/op/topk/topk.h"
 
-#define SOURCE(entry, ...)                                                                                   \
-    {                                                                                                        \
-        entry, {"topk/keys.cl", __VA_ARGS__}, false                                                          \
-    }
-static const clg_kernel_source maxima_source = SOURCE("chunk_maxima", "topk/maxima.cl");
-static const clg_kernel_source heap_source =
-    SOURCE("select_with_heaps", "topk/binary_heap.cl", "topk/heap.cl");
-static const clg_kernel_source threshold_source =
-    SOURCE("select_by_threshold", "topk/bitonic_sort.cl", "topk/threshold.cl");
-static const clg_kernel_source count_source = SOURCE("count_digits", "topk/radix_sort.cl");
-static const clg_kernel_source scan_source = SOURCE("scan_counts", "topk/radix_sort.cl");
-static const clg_kernel_source reorder_source = SOURCE("reorder", "topk/radix_sort.cl");
+static const clg_kernel_source maxima_source = {"chunk_maxima", "topk/maxima.cl"};
+static const clg_kernel_source heap_source = {"select_with_heaps", "topk/heap.cl"};
+static const clg_kernel_source threshold_source = {"select_by_threshold", "topk/threshold.cl"};
+static const clg_kernel_source count_source = {"count_digits", "topk/radix_sort.cl"};
+static const clg_kernel_source scan_source = {"scan_counts", "topk/radix_sort.cl"};
+static const clg_kernel_source reorder_source = {"reorder", "topk/radix_sort.cl"};
 
 enum { DIGITS = 256, DIGITS_PER_SCAN = 8, TEAM = 8 };
 
