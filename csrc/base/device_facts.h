@@ -14,7 +14,7 @@ typedef struct clg_device_facts {
     bool calls_llvm_prefetch;      /* whose name depends on the version of LLVM */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */
     bool has_watchdog;    /* the system may reset it during a long launch, as it does a display's GPU */
-    int64_t longest_loop; /* turns of a work-item's loops, after which they may end early; or 0 */
+    int64_t longest_loop; /* iterations of a work-item's loops, after which they may end early; or 0 */
     int64_t local_bytes;
     int max_group_size;
     int tuned_count;

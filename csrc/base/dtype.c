@@ -23,7 +23,8 @@ static const clg_traits dtypes[] = {
     [CLG_COMPLEX64] = {.name = "complex64", .kind = CLG_KIND_COMPLEX, .bits = 64, .part = CLG_FLOAT32},
     [CLG_COMPLEX128] = {.name = "complex128", .kind = CLG_KIND_COMPLEX, .bits = 128, .part = CLG_FLOAT64},
 
-    /* Sums are unsigned, so that they wrap. Signed integers of over 8 bits are multiplied as unsigned ones. */
+    /* Accumulators are unsigned, so that they wrap. Signed integers of over 8 bits are multiplied as unsigned
+     * ones. */
     [CLG_UINT8] = INTEGER("uint8", UNSIGNED, 8, "uchar", .arithmetic = {CLG_INTEGER_8}, .accumulator = CLG_UINT32, .in_ptx = "u8"),
     [CLG_INT8] = INTEGER("int8", SIGNED, 8, "char", .arithmetic = {CLG_INTEGER_8}, .accumulator = CLG_UINT32, .in_ptx = "s8"),
     [CLG_UINT16] = INTEGER("uint16", UNSIGNED, 16, "ushort", .arithmetic = {CLG_INTEGER_32}, .accumulator = CLG_UINT32),

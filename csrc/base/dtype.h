@@ -24,7 +24,7 @@ enum {
     CLG_DOUBLE = 16,
     CLG_TF32 = 32,        /* float32, truncated */
     CLG_3XTF32 = 64,      /* float32 as three TF32 products */
-    CLG_FP8_CORE = 128,   /* on FP8 tensor cores, whose sums are shorter than float32 */
+    CLG_FP8_CORE = 128,   /* on FP8 tensor cores, whose accumulators are shorter than float32 */
     CLG_INTEGER_32 = 256, /* modulo 2^32, where the sign makes no difference */
     CLG_INTEGER_64 = 512,
     CLG_ORDINARY =

@@ -4,7 +4,7 @@
 #include "base/dtype.h"
 #include "base/errors.h"
 
-enum { TILE_LINES = 64, TILE_LINE_BYTES = 128, ROW_PADDING_BYTES = 32, SUMS_ALIGNMENT_BYTES = 128 };
+enum { TILE_COLUMNS = 64, TILE_K_BYTES = 128, ROW_PADDING_BYTES = 32, SUMS_ALIGNMENT_BYTES = 128 };
 enum { MAX_BLOCK_SIDE = 1 << 16 };
 
 clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs)
@@ -19,17 +19,20 @@ clg_matrix_shape clg_matrix_shape_of(const clg_tensor_info *info, bool is_rhs)
     return shape;
 }
 
-clg_layout clg_panel_layout(int width, int terms)
+clg_layout clg_panel_layout(int width, int interleaved_k)
 {
-    return (clg_layout){
-        .kind = CLG_PREPARED, .width = width, .depth = terms, .group = 1, .transpose = terms > 1};
+    return (clg_layout){.kind = CLG_PREPARED,
+                        .width = width,
+                        .depth = interleaved_k,
+                        .group = 1,
+                        .transpose = interleaved_k > 1};
 }
 
 clg_layout clg_tile_layout(clg_dtype dtype, bool has_pairs)
 {
     return (clg_layout){.kind = CLG_PREPARED,
-                        .width = TILE_LINES,
-                        .depth = (int32_t)(TILE_LINE_BYTES / clg_item_bytes(dtype)),
+                        .width = TILE_COLUMNS,
+                        .depth = (int32_t)(TILE_K_BYTES / clg_item_bytes(dtype)),
                         .group = 1,
                         .transpose = true,
                         .private_flags = LAYOUT_SWIZZLED | (has_pairs ? LAYOUT_TF32_PAIRS : 0)};
@@ -37,13 +40,13 @@ clg_layout clg_tile_layout(clg_dtype dtype, bool has_pairs)
 
 clg_layout clg_row_layout(clg_dtype dtype, bool has_pairs)
 {
-    return (clg_layout){
-        .kind = CLG_PREPARED,
-        .width = 1,
-        .depth = (int32_t)((has_pairs ? TILE_LINE_BYTES : ROW_PADDING_BYTES) / clg_item_bytes(dtype)),
-        .group = 1,
-        .transpose = true,
-        .private_flags = has_pairs ? LAYOUT_TF32_PAIRS : 0};
+    return (clg_layout){.kind = CLG_PREPARED,
+                        .width = 1,
+                        .depth =
+                            (int32_t)((has_pairs ? TILE_K_BYTES : ROW_PADDING_BYTES) / clg_item_bytes(dtype)),
+                        .group = 1,
+                        .transpose = true,
+                        .private_flags = has_pairs ? LAYOUT_TF32_PAIRS : 0};
 }
 
 static bool is_prepared_layout(const clg_layout *layout, clg_dtype dtype)

@@ -43,13 +43,13 @@ typedef struct {
     const char *variant; /* NULL ends a table */
     int64_t max_m, max_n, max_multiplies;
     int max_n_per_unit;       /* columns for each compute unit */
-    bool scales_seldom;       /* float16 rows, and integer weights whose blocks are multiples of 128 terms */
+    bool scales_seldom;       /* float16 activations, and integer weights in groups of a multiple of 128 */
     bool only_im2col;         /* of a convolution */
     bool only_with_gpu_dot4;  /* a GPU that has an instruction for dot4.cl */
     bool only_light_epilogue; /* unlike the bounds above, this keeps no rule from competing */
     unsigned arithmetic;
     int side_by_side;   /* the tiles that a compute unit works on at once */
-    float step_ns;      /* of a compute unit's time, for tile_k terms of one tile */
+    float step_ns;      /* of a compute unit's time, for one tile's step of tile_k */
     float lone_step_ns; /* that a step takes however idle the unit is */
     float tile_ns;      /* to start and to store a tile */
 } clg_rule;
@@ -79,9 +79,8 @@ typedef struct {
     int multiplies_per_ns[CLG_UNITS]; /* of one compute unit, on a modest device of the class */
 } clg_target;
 
-/* For few rows and quantized weights, on any GPU. With more than `most_rows`, tiles win by decoding
- * less often. Larger work-groups keep enough loads in flight where each unit has few panels.
- */
+/* W4A16 GEMV, on any GPU. With more than `most_rows`, tiles win by decoding less often. Larger work-groups
+ * keep enough loads in flight where each unit has few panels. */
 #define CLG_W4A16_GEMV_RULES(most_rows)                                                                      \
     {TIMED("w4a16_gemv_1x512", CLG_ORDINARY, 2, 33, 45, 500), .max_m = 1, .max_n_per_unit = 64},             \
         {TIMED("w4a16_gemv_1x256", CLG_ORDINARY, 4, 33, 78, 300), .max_m = 1},                               \

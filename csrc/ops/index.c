@@ -212,7 +212,7 @@ static clg_status check_alike(const clg_store *held, const clg_store *added, clg
     if (clg_format_bits(a) != clg_format_bits(b) || held->block_k != added->block_k)
         return clg_fail(err, CLG_INVALID,
                         "vectors has %d bits and a scale for every %" PRId64
-                        " terms, but the index has %d bits and a scale for every %" PRId64,
+                        " elements, but the index has %d bits and a scale for every %" PRId64,
                         clg_format_bits(b), added->block_k, clg_format_bits(a), held->block_k);
     if (!a->codebook != !b->codebook ||
         (a->codebook && (a->codebook_size != b->codebook_size ||

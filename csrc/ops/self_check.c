@@ -8,7 +8,7 @@
 #include "runtime/context.h"
 #include "runtime/executor.h"
 
-/* Past one tile in M and N, and enough steps of K to go round any ring of buffers. */
+/* Past one tile in M and N, and enough steps of K to go round any pipeline. */
 enum { M = 136, N = 264, K = 656 };
 
 typedef struct {

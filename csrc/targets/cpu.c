@@ -15,7 +15,8 @@
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
 #define W4A16(bits) \
-    GEMV("w4a16_gemv" #bits "_1"), {.variant = "w4a16_gemv" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 4}
+    GEMV("w4a16_gemv" #bits "_1"), \
+    {.variant = "w4a16_gemv" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 4}
 #define W4A8(stem) GEMV(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {

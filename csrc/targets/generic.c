@@ -10,7 +10,7 @@
     {TIMED("tiled_64x64x16" suffix, types, 4, 466 * (times), 569 * (times), 454)}, \
     {TIMED("tiled_32x32x16" suffix, types, 8, 160 * (times), 601 * (times), 72)}, \
     {TIMED("tiled_16x128x16" suffix, types, 8, 334 * (times), 491 * (times), 448)}
-/* A step of bytes has four times the terms, and their dot products issue at half the rate of floats. */
+/* A step of bytes covers four times the K, and their dot products issue at half the rate of floats. */
 #define TILED_RULES(suffix) \
     TILED_STEPS(suffix, CLG_ORDINARY & ~CLG_INTEGER_8, 1), TILED_STEPS(suffix, CLG_INTEGER_8, 2)
 /* clang-format on */

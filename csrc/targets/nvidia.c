@@ -14,7 +14,7 @@
     {TIMED(prefix "128x128", types, 1, 312, 312, 547)}, \
     {TIMED(prefix "64x128", types, 1, 230, 230, 284)}, \
     {TIMED(prefix "64x64", types, 2, 163, 225, 144)}
-/* Gathering the patches sets the pace of all but the widest tile. */
+/* im2col sets the pace of all but the widest tile. */
 #define IM2COL_RULES(prefix, types) \
     {TIMED(prefix "128x256", types, 1, 650, 650, 3500), .only_im2col = true}, \
     {TIMED(prefix "128x128", types, 1, 440, 440, 1100), .only_im2col = true}, \
@@ -39,7 +39,7 @@ static const clg_rule rules[] = {
     {TIMED("w4a16_wgmma_128x128", CLG_HALF, 1, 790, 790, 3500)},
     {TIMED("w4a16_wgmma_256x128", CLG_HALF, 1, 1420, 1420, 3500)},
 
-    /* A tile that has all the rows also quantizes them, which saves a launch. */
+    /* A tile that has all the tokens also quantizes them, which saves a launch. */
     {TIMED("w4a8_wgmma_16x128", CLG_SINGLE, 1, 250, 250, 6000), .max_m = 16},
     {TIMED("w4a8_wgmma_16x64", CLG_SINGLE, 1, 180, 180, 5000), .max_m = 16},
     {TIMED("w4a8_wgmma_32x128", CLG_SINGLE, 1, 300, 300, 6000), .max_m = 64},
@@ -72,8 +72,8 @@ static const clg_rule rules[] = {
     {TIMED("wgmma_64x128", CLG_FP8_CORE, 1, 299, 299, 1522), .max_m = 32},
     {TIMED("wgmma_64x64", CLG_FP8_CORE, 2, 225, 225, 832), .max_m = 32},
 
-    /* Reading b sets the pace here, of which the estimate knows nothing. Over many columns, resident
-     * work-groups read it faster. */
+    /* Reading b sets the pace here, of which the estimate knows nothing. Over many columns, a persistent
+     * kernel reads it faster. */
     {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 76},
 
     IM2COL_RULES("wgmma_", CLG_WGMMA),
@@ -95,7 +95,7 @@ static const clg_rule rules[] = {
     {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764)},
     {TIMED("mma_3xtf32_64x64", CLG_3XTF32, 3, 590, 800, 800)},
 
-    /* For weights that can neither be rounded nor expanded. */
+    /* For weights that can neither be rounded nor dequantized. */
     {.variant = "w4a16_mma_gemv_8x8", .arithmetic = CLG_HALF},
     {0},
 };

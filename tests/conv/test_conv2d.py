@@ -53,9 +53,9 @@ def test_other_engines(rng, kernel):
             assert_same(result, np.float32(expected))
 
 
-def test_a_kernel_that_cannot_read_patches_says_so(rng):
+def test_a_kernel_that_has_no_im2col_says_so(rng):
     x, w, *_ = layer(rng, Case())
-    with pytest.raises(ValueError, match="does not read a convolution's patches"):
+    with pytest.raises(ValueError, match="has no im2col"):
         conv2d(x, w, kernel="blocks_4x8x4_both_packed")
 
 

@@ -231,13 +231,13 @@ def test_weights_in_tiles_and_in_dot_products(rng, kernel, name, quantize_x):
 
 
 @pytest.mark.parametrize("quantize_x", ["int8", "fp8_e4m3"])
-def test_rows_that_are_quantized_in_the_call(rng, quantize_x):
+def test_activations_that_are_quantized_in_the_call(rng, quantize_x):
     x, w = random(rng, (3, 75), "float32"), quant.quantize(random(rng, (75, 9), "float32"), axis=1)
     result = quant.linear(at_the_end(x), w, quantize_x=quantize_x)
     assert reference.relative_error(result, x @ w.dequantize()) < 0.05
 
 
-def test_rows_that_are_quantized_in_blocks(rng):
+def test_activations_that_are_quantized_in_blocks(rng):
     x, w = random(rng, (5, 75), "float32"), quantized_as(random(rng, (75, 9), "float32"), "q4_1")
     result = quant.linear(at_the_end(x), w, quantize_x="int8")
     assert reference.relative_error(result, x @ w.dequantize()) < 0.02

@@ -51,7 +51,7 @@ def test_integer_weights(rng, bits):
     check_linear(rng, [1, 70], bits=bits, axis=0, block=32)
 
 
-def test_rows_that_are_quantized_in_blocks(rng):
+def test_activations_that_are_quantized_in_blocks(rng):
     w, x = quant.quantize(random(rng, (96, 70), "f"), bits=4, axis=0, block=32), random(rng, (7, 96), "f")
     rows = quant.quantize(x, symmetric=True, axis=1, block=32).dequantize()
     np.testing.assert_allclose(quant.linear(x, w, quantize_x="int8"), rows @ w.dequantize(), atol=1e-4)

@@ -88,7 +88,7 @@ def test_c_is_not_read_when_beta_is_zero_but_a_tiny_beta_counts():
     assert_same(clgemm.gemm(identity, identity, identity * 2**30, beta=2**-30), 2 * identity)
 
 
-def test_no_terms_still_runs_the_epilogue():
+def test_an_empty_k_still_runs_the_epilogue():
     out = np.full((2, 3), 7, np.float32)
     clgemm.gemm(
         np.ones((2, 0), "f4"), np.ones((0, 3), "f4"), np.float32([-1, 0, 2]), activation="relu", out=out

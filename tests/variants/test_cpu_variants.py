@@ -85,7 +85,7 @@ def test_a_narrow_product_keeps_its_epilogue_when_turned(rng, n):
 
 
 @pytest.mark.parametrize("kernel", [None, *FLOAT_KERNELS])
-def test_quantized_weights_are_never_expanded(rng, kernel):
+def test_quantized_weights_are_never_dequantized_whole(rng, kernel):
     params = QParams(
         2.0 ** rng.integers(-2, 2, (10, 70)), rng.integers(-8, 8, (10, 70)), bits=4, axis=0, block=32
     )

@@ -80,7 +80,7 @@ def test_rough_times_follow_the_dtype_and_the_padding(plan):
     assert rough_ns("float64") >= 16 * rough_ns()
 
 
-def test_resident_work_groups_give_way_only_where_they_are_watched_and_long(plan):
+def test_persistent_work_groups_give_way_only_where_they_are_watched_and_long(plan):
     large = {"dtype": "float16", "m": 65536, "n": 65536, "k": 65536}
     assert plan(watchdog=1, dtype="float16", **CUBE).kernel.startswith("wgmma")
     assert plan(**large).kernel.startswith("wgmma")

@@ -95,7 +95,7 @@ def test_few_rows_copy_nothing_for_less_precision(plan, precision, b):
     assert plan(dtype="float32", m=8192, n=4096, k=4096, precision=precision, **b).kernel.startswith("wgmma")
 
 
-def test_rows_are_quantized_and_multiplied_in_one_plan(plan):
+def test_activations_are_quantized_and_multiplied_in_one_plan(plan):
     layer = plan(dtype="float16", format="int8", quantize_x=1, **CUBE)
     assert layer.entries == ["prepare_activations", "multiply_wgmma"]
     for name, m in itertools.product(["symmetric", "int4"], [1, 32, 128]):
@@ -105,7 +105,7 @@ def test_rows_are_quantized_and_multiplied_in_one_plan(plan):
 
 @pytest.mark.parametrize("device", ["h100", "without_wgmma", "without_large_local"])
 @pytest.mark.parametrize("name", ["int4", "nf4", "nvfp4", "q4_1", "q5_0", "mxfp6", "mxfp8", "int8"])
-def test_a_layer_holds_only_its_rows_and_partial_sums(plan, device, name):
+def test_a_layer_holds_only_its_activations_and_partial_sums(plan, device, name):
     n, k = 11008, 4096
     for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "bfloat16"], [0, 1]):
         layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
@@ -115,7 +115,7 @@ def test_a_layer_holds_only_its_rows_and_partial_sums(plan, device, name):
 
 @pytest.mark.parametrize("device", ["t4", "pascal", "sudot4", "generic"])
 @pytest.mark.parametrize("name", ["int4", "nf4", "nvfp4", "q5_0", "mxfp8", "int8"])
-def test_ordinary_gpus_expand_nothing(plan, device, name):
+def test_ordinary_gpus_dequantize_nothing(plan, device, name):
     """Rows that no kernel multiplies as codes are kept as the float32 that those stand for."""
     n, k = 11008, 4096
     for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "float32"], [0, 1]):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from convolution import CASES, convolve
 from reference import ON_GPU, assert_same, relative_error, small_integers
-from test_dot_variants import exact_rows
-from test_weight_variants import SCHEMES, exact_weights, product
+from test_w4a8_variants import exact_rows
+from test_w4a16_variants import SCHEMES, exact_weights, product
 
 import clgemm
 from clgemm import _tuner, quant
@@ -81,7 +81,7 @@ def test_padding_meets_no_infinite_weight():
 
 
 @pytest.mark.parametrize("kernel", DOTS)
-def test_dots_at_the_edges(rng, kernel):
+def test_w4a8_at_the_edges(rng, kernel):
     for m, n, k, splits in EDGES:
         x, w = exact_rows(rng, m, k, 32), exact_weights(rng, k, n)
         result = linear(x, w, quantize_x="int8", kernel=f"{kernel}/{splits}")
@@ -89,7 +89,7 @@ def test_dots_at_the_edges(rng, kernel):
 
 
 @pytest.mark.parametrize("kernel", DOTS)
-def test_extreme_scales_in_dots(rng, kernel):
+def test_extreme_scales_in_w4a8(rng, kernel):
     for x_size, w_size in [(1e34, 1e-33), (1e-33, 1e30), (1e-15, 1e-15), (1e30, 1e-3)]:
         w = quantize(rng.standard_normal((200, 40)) * w_size, bits=4, axis=0, block=32)
         x = exact_rows(rng, 5, 200, 32) * np.float32(x_size / 254)
@@ -100,7 +100,7 @@ def test_extreme_scales_in_dots(rng, kernel):
 
 @pytest.mark.parametrize("kernel", DOTS if ON_GPU else DOTS[:1])
 @pytest.mark.parametrize(("bits", "block"), [(8, 16), *[(8, 128), (2, 48), (5, 64)] * ON_GPU])
-def test_dots_take_the_largest_codes_and_zero_points(kernel, bits, block):
+def test_w4a8_takes_the_largest_codes_and_zero_points(kernel, bits, block):
     x, top, blocks = np.float32([[127], [-127]]).repeat(256, 1), 2**bits - 1, -(-256 // block)
     params = QParams(np.ones((blocks, 2)), [[0, top]] * blocks, "uint8", bits=bits, axis=0, block=block)
     w = QuantizedArray(np.full((256, 2), [top, 0]), params)
@@ -111,14 +111,14 @@ def test_dots_take_the_largest_codes_and_zero_points(kernel, bits, block):
     ("name", "dtype"), [("q4_1", "float16"), *[("q5_0", "bfloat16"), ("q8_0", "f")] * ON_GPU]
 )
 @pytest.mark.parametrize("kernel", DOTS if ON_GPU else DOTS[1:])
-def test_dots_take_formats_and_batches(rng, kernel, name, dtype):
+def test_w4a8_takes_formats_and_batches(rng, kernel, name, dtype):
     w, x = quantize(rng.standard_normal((200, 40)), format=name, axis=0), exact_rows(rng, 6, 200, 32)
     x = np.asfortranarray(x.reshape(2, 3, 200).astype(dtype))
     result = linear(x, w, quantize_x="int8", kernel=f"{kernel}/1")
     assert relative_error(result.astype("f"), product(x, w)) < 1e-6 + ml_dtypes.finfo(dtype).eps
 
 
-def test_dots_refuse_other_weights():
+def test_w4a8_refuses_other_weights():
     x = np.ones((2, 64), "f")
     for scheme in [SCHEMES["nf4"], SCHEMES["11 bits"], {"bits": 4, "axis": 0, "block": 8}]:
         with pytest.raises(ValueError, match="does not fit"):

@@ -94,7 +94,7 @@ def test_integer_edges(rng, dtype, kernel):
     ("dtype", "kernel"),
     [case for case in variants("gemmlowp", ["uint8"]) if ON_GPU or not re.search("tiled_(?!32x)", case.id)],
 )
-def test_extreme_terms_up_to_the_largest_safe_k(dtype, kernel):
+def test_extreme_values_up_to_the_largest_safe_k(dtype, kernel):
     """A pair of these overflows 16 bits, their sums are beyond a float's 24, and the raw ones beyond 31."""
     k = (2**31 - 1) // (200 * 134)
     a, b = np.uint8([[255], [0]]).repeat(k, 1), np.int8([[127, -128]]).repeat(k, 0)
@@ -196,7 +196,7 @@ def test_every_way_of_rounding_to_bytes(rng, dtype, kernel):
 
 
 @pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemmlowp", ["uint8"]))
-def test_resident_work_groups_take_many_tiles(rng, dtype, kernel):
+def test_persistent_work_groups_take_many_tiles(rng, dtype, kernel):
     """More than 32 each, of one step; and then several, of more steps than any ring holds."""
     for batches, k in [(9001, 16), (601, 1040)]:
         a, b = random(rng, (batches, 3, k), dtype), random(rng, (batches, k, 16), "int8")

@@ -47,7 +47,7 @@ clg_dispatch *clg_add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts
 
 bool clg_stores_transposed(const clg_product *product)
 {
-    /* Results are transposed as vectors of sums, so they must be as wide. */
+    /* Results are transposed as vectors of accumulators, so they must be as wide. */
     return product->dst.mn_stride == 1 && product->dst.k_stride != 1 &&
            (product->epilogue.stage >= STAGE_EVEN ||
             clg_item_bytes(product->dst.dtype) == clg_item_bytes(clg_accumulator_dtype(product)));

@@ -9,12 +9,6 @@ typedef struct {
     int64_t down, across;
 } clg_cpu_block;
 
-/* The size that cuts `whole` into equal parts, as few as `most` allows. */
-static inline int64_t clg_even_part(int64_t whole, int64_t most)
-{
-    return clg_ceil_div(whole, clg_ceil_div(whole, most));
-}
-
 /* A dispatch with one work-item for each block, which is no larger than `largest`. `row_cost` weighs what a
  * block spends on each of its rows, whatever its width, against what it spends on each column. */
 clg_dispatch *clg_add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,

@@ -5,8 +5,8 @@
 
 static const clg_kernel_source cpu_source = {"multiply_on_cpu", "cpu/cpu_gemm.cl"};
 
-/* Depths along K, in words. A panel of TILE_WORDS to MOST_WORDS stays in the first-level cache, but a K of up
- * to ONE_RANGE_WORDS gains more by keeping no sums. */
+/* Ranges of K, in words. A panel of TILE_WORDS to MOST_WORDS stays in the first-level cache, but a K of up to
+ * ONE_RANGE_WORDS gains more by keeping no accumulators. */
 enum { STEP_WORDS = 16, TILE_WORDS = 128, MOST_WORDS = 192, ONE_RANGE_WORDS = 256 };
 /* With so few rows, the time is that of reading B, which goes best in long stretches. */
 enum { FEW_ROWS = 48, FEW_ROWS_WORDS = 512, GEMV_WORDS = 8192, STRETCH_COLUMNS = 256 };
@@ -61,8 +61,8 @@ static bool reads_b_in_place(const clg_variant *variant, const clg_product *prod
            (!clg_traits_of(product->b.dtype)->decoder || product->m <= variant->tile_m);
 }
 
-/* For a block's copies and sums: half the second-level cache, which is what PoCL gives as local memory.
- * Private memory would be the stack, of which a thread may have little. */
+/* For a block's copies and accumulators: half the second-level cache, which is what PoCL gives as local
+ * memory. Private memory would be the stack, of which a thread may have little. */
 static int64_t room_bytes(const clg_device_facts *facts)
 {
     const int64_t wanted = clg_clamp(facts->local_bytes / 2, USUAL_ROOM_BYTES, MOST_ROOM_BYTES);
@@ -74,7 +74,7 @@ typedef struct {
     int64_t words; /* along K */
 } block_size;
 
-/* The greatest depth of a range of K. */
+/* The longest range of K. */
 static int64_t most_words(const clg_variant *variant, const clg_product *product, int64_t words,
                           int64_t room_words)
 {
@@ -86,8 +86,14 @@ static int64_t most_words(const clg_variant *variant, const clg_product *product
     return clg_min(variant->tile_m == 1 ? GEMV_WORDS : FEW_ROWS_WORDS, room_words / 3 / size_mn);
 }
 
-/* Fills the room as cpu_gemm.cl lays it out: B's copy, A's copy, and for each panel its corrections and sums.
- */
+/* The size that cuts `whole` into equal parts, as few as `most` allows. */
+static int64_t even_part(int64_t whole, int64_t most)
+{
+    return clg_ceil_div(whole, clg_ceil_div(whole, most));
+}
+
+/* Fills the room as cpu_gemm.cl lays it out: B's copy, A's copy, and for each panel its corrections and
+ * accumulators. */
 static block_size largest_block(const clg_variant *variant, const clg_product *product, int64_t size_k,
                                 int64_t room_words)
 {
@@ -95,18 +101,18 @@ static block_size largest_block(const clg_variant *variant, const clg_product *p
     const int64_t all_words = clg_ceil_div(size_k, k_per_word(variant, product->a_dtype));
     const int64_t fitting_words = room_words / 2 / (tile_m + tile_n);
     const int64_t words = clg_round_up(
-        clg_even_part(all_words, clg_min(most_words(variant, product, all_words, room_words), fitting_words)),
+        even_part(all_words, clg_min(most_words(variant, product, all_words, room_words), fitting_words)),
         STEP_WORDS);
     const bool copies_b = !reads_b_in_place(variant, product),
                keeps_accumulators = all_words > words || tile_m == 1;
     room_words -= (copies_b * words + tile_m) * tile_n;
 
-    /* More rows spread the cost of fetching B, and more columns that of copying A. Where sums share the room,
-     * the two costs together are least with its square root for the columns. */
+    /* More rows spread the cost of fetching B, and more columns that of copying A. Where accumulators share
+     * the room, the two costs together are least with its square root for the columns. */
     const int64_t columns = clg_min((int64_t)sqrt((double)room_words), clg_round_up(product->n, tile_n));
     const int64_t row_words = keeps_accumulators ? words + columns + tile_n : words * 4 / 3;
     const int64_t most_rows = tile_m == 1 ? 1 : clg_clamp(room_words / row_words, tile_m, MOST_ROWS);
-    const int64_t down = clg_even_part(clg_ceil_div(product->m, tile_m), most_rows / tile_m),
+    const int64_t down = even_part(clg_ceil_div(product->m, tile_m), most_rows / tile_m),
                   rows = down * tile_m;
     room_words -= rows * (words + 1);
     return (block_size){{down, room_words / (tile_n * (1 + keeps_accumulators * rows))}, words};

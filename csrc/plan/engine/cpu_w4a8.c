@@ -1,17 +1,14 @@
 /* Launching cpu_w4a8.cl. It takes packed weights, and A as q8_blocks or the floats to make them from. */
 #include "plan/engine/cpu_blocks.h"
+#include "plan/engine/portable.h"
 
 static const clg_kernel_source w4a8_source = {"multiply_w4a8_on_cpu", "cpu/cpu_w4a8.cl"};
 
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
-    const clg_weights *w = product->b.quantized;
     if (variant->vector_bytes > facts->byte_vector_bytes) return "it needs a processor with AVX2 or AVX-512";
-    if (!clg_is_integer(w->format.dtype) || w->format.codebook) return "the weights are not integers";
-    if (w->low_bits + w->high_bits > (clg_uses_vnni(variant) ? 8 : 7))
-        return "the weights have too many bits";
-    return clg_q8_block_k(w) < 16 ? "the weights' blocks are no multiple of 16 along K" : NULL;
+    return clg_why_not_w4a8(product->b.quantized, clg_uses_vnni(variant) ? 8 : 7);
 }
 
 /* A block's rows stay in the second-level cache, and so does the panel of weights that passes by them. */

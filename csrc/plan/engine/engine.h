@@ -14,11 +14,11 @@ typedef struct {
     int tile_m, tile_n, tile_k; /* see the engine for any that depend on the dtype */
     int items_m, items_n;       /* the work-items, or warps, that share a tile */
     int consumers;              /* wgmma.cl's warpgroups that multiply */
-    bool is_pingpong;           /* they take whole tiles in turn, and do not cooperate on each */
     int k_slices, panel_warps;  /* mixed_input.cl's sets of warps that share K, and its warps to a panel */
     bool uses_setmaxnreg;       /* there, the producers give their registers to the consumers */
-    int stages;                 /* the steps of K that local memory holds */
-    int groups_per_unit;        /* of a kernel whose work-groups stay resident */
+    bool is_pingpong;           /* the consumers take whole tiles in turn, and do not cooperate on each */
+    int stages;                 /* of the pipeline: the steps of K that local memory holds */
+    int groups_per_unit;        /* of a persistent kernel */
     int max_registers;
     int vector_bytes;
     clg_layout lhs, rhs; /* the block engine's packed operands */
@@ -49,15 +49,15 @@ struct clg_engine {
                                                  const clg_product *product);
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
-    /* Optional: whether it rounds the weights to x's dtype, as expanding them does. */
+    /* Optional: whether it rounds the weights to x's dtype, as dequantizing them does. */
     bool (*rounds_weights)(const clg_variant *variant, const clg_product *product);
     clg_unit unit;
-    bool reads_weights;    /* quantized ones, and no other b. Other engines have them expanded. */
+    bool reads_weights;    /* quantized ones, and no other b. Other engines have them dequantized. */
     bool also_weights;     /* it reads those too, as well as any other b */
-    int group_layout;      /* that it takes as its A, and then no other */
+    int group_layout;      /* the ACTIVATIONS_AS_* with scale groups that a W4A8 engine needs */
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
-    bool reads_im2col;     /* as A, in any dtype, and sums them as it goes */
+    bool reads_im2col;     /* as A, in any dtype, and sums its rows as it goes */
     int64_t max_k;         /* 0: no limit of its own */
 };
 
@@ -66,6 +66,7 @@ extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_
     clg_w4a16_vector_gemv_engine, clg_mma_gemv_engine, clg_w4a16_mixed_input_engine,
     clg_w4a8_mixed_input_engine, clg_w8a8_mixed_input_engine, clg_w4a8_cpu_engine, clg_w4a8_gemv_engine,
     clg_w4a8_tiled_engine, clg_turing_engine;
+clg_layout clg_tiled_b_layout(const clg_variant *variant, clg_dtype dtype);
 
 static inline bool clg_uses_vnni(const clg_variant *variant)
 {
@@ -86,7 +87,6 @@ static inline bool clg_reads_tf32_pairs(const clg_variant *variant)
 /* `operand` is the product's own a or b, and holds no quantized weights. */
 clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
 bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, const clg_matrix *operand);
-bool clg_copies_operands(const clg_variant *variant, const clg_product *product);
 
 /* The most work-items in a group of the block engine, each of which has a tile. */
 #define CLG_BLOCK_ITEMS 64
@@ -106,7 +106,7 @@ clg_dispatch *clg_add_item_dispatch(clg_plan *plan, const clg_device_facts *fact
 /* Sets the defines and the parameters of im2col.cl, for any product. */
 void clg_define_im2col(clg_dispatch *dispatch, const clg_product *product);
 
-/* The epilogue alone, on the total of `parts` matrices of sums. The first is product->a. */
+/* The epilogue alone, on the total of `parts` matrices of accumulators. The first is product->a. */
 void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
                      int64_t part_stride);
 /* For im2col of one channel, with the filters of all groups as the product's columns. Returns its variant. */

@@ -10,7 +10,7 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
     const int width = facts->target->is_serial ? 8 : 4, vectors_per_item = facts->target->is_serial ? 512 : 1;
     const int64_t items_per_row = clg_ceil_div(product->n, (int64_t)width * vectors_per_item);
     const int64_t items = clg_mul(clg_mul(clg_batch_count(&product->batches), product->m), items_per_row);
-    /* The sums are read as the type that they are added in, and b is not read at all. */
+    /* The accumulators are read as the type that they are added in, and b is not read at all. */
     clg_product acc = *product;
     acc.a.dtype = acc.b.dtype = clg_accumulator_dtype(product);
     clg_dispatch *dispatch = clg_add_product_dispatch(plan, facts, &acc, &finish_source,

@@ -5,7 +5,7 @@ static const clg_kernel_source gemv_source = {"multiply_gemv", "portable/gemv.cl
 
 enum { WARP = 32 };
 
-/* The terms of a step, which lie in one block. */
+/* A step of K, which lies in one of the weights' blocks. */
 static int step_k(const clg_weights *w)
 {
     int size_k = CLG_GEMV_STEP_WORDS * w->pack_factor;
@@ -37,12 +37,10 @@ clg_dispatch *clg_add_gemv_dispatch(clg_plan *plan, const clg_device_facts *fact
     return dispatch;
 }
 
-static int lanes_of(const clg_variant *variant) { return variant->vector_bytes / (int)sizeof(float); }
-
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
-    const char *reason = product->group_layout ? clg_why_no_q8_block_products(product->b.quantized) : NULL;
+    const char *reason = product->group_layout ? clg_why_not_w4a8(product->b.quantized, 8) : NULL;
     if (reason) return reason;
     if (!product->b.quantized->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
     if (variant->vector_bytes > clg_max(facts->vector_bytes, 16))
@@ -56,7 +54,8 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 {
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
-    const int lanes = lanes_of(variant), items_across = variant->items_n > 1 ? variant->tile_n / lanes : 1;
+    const int lanes = variant->vector_bytes / (int)sizeof(float),
+              items_across = variant->items_n > 1 ? variant->tile_n / lanes : 1;
     const int64_t item_bytes = clg_item_bytes(clg_accumulator_dtype(product)) * variant->tile_m * lanes;
     const int64_t fitting = clg_min(facts->max_group_size, facts->local_bytes / item_bytes);
     int group_size = variant->items_n;

@@ -22,9 +22,3 @@ bool clg_reads_in_place(const clg_variant *variant, const clg_product *product, 
     const clg_layout wanted = engine->b_layout(variant, product->b_dtype);
     return clg_layouts_match(&operand->layout, &wanted);
 }
-
-bool clg_copies_operands(const clg_variant *variant, const clg_product *product)
-{
-    return !clg_reads_in_place(variant, product, &product->a) ||
-           !clg_reads_in_place(variant, product, &product->b);
-}

@@ -36,7 +36,7 @@ static bool tma_reads_a(const clg_product *product)
            rows_spanned(product) <= CLG_MAX_DIMENSION;
 }
 
-/* The longest run of terms that lies in one block and in one buffer. */
+/* The longest range of K that lies in one of the weights' blocks, and in one stage of the pipeline. */
 static int scale_group_k(const clg_variant *variant, const clg_weights *w)
 {
     if (!w || w->layout.blocks_down == 1) return variant->tile_k;
@@ -48,8 +48,8 @@ static int a_scale_groups(const clg_variant *variant, const clg_product *product
     return product->group_layout ? variant->tile_k / scale_group_k(variant, product->b.quantized) : 0;
 }
 
-/* Sums of float16 cannot overflow before they are scaled. Scaling them is the less work where a span is as
- * long as the tile is tall. */
+/* Accumulators of float16 products cannot overflow before they are scaled. Scaling them is the less work
+ * where a scale group is as long as the tile is tall. */
 static bool scales_accumulators(const clg_variant *variant, const clg_product *product)
 {
     const clg_weights *w = product->b.quantized;
@@ -109,7 +109,7 @@ static pipeline_sizes size_pipeline(const clg_variant *variant, const clg_device
     pipeline.stages = clg_min((room - pipeline.table_copies * 1024L) / pipeline.stage_bytes,
                               clg_max(enough_bytes / weights_bytes, 2L * variant->k_slices));
     pipeline.stages -= pipeline.stages % variant->k_slices;
-    /* The slices' sums take the ring's place. */
+    /* The partial sums of sliced-K take the pipeline's place. */
     const int64_t partials_bytes = (int64_t)variant->k_slices * variant->tile_m * (variant->tile_n + 4) * 4;
     if (variant->k_slices > 1 && partials_bytes > room - pipeline.table_copies * 1024L) pipeline.stages = 0;
     return pipeline;
@@ -124,7 +124,7 @@ static const char *why_codes_unfit(const clg_product *product)
     if (clg_is_float(product->a.dtype))
         return clg_byte_arithmetic(format) == CLG_FP8_CORE && format->dtype == product->a.dtype
                    ? NULL
-                   : "the weights are not of the rows' type";
+                   : "the weights are not of the activations' type";
     const bool is_centred = !format->has_zero_points && w->layout.zero_code == 128;
     return product->a.dtype == CLG_INT8 && clg_is_integer(format->dtype) && w->code_bits <= 8 &&
                    (w->bits < 8 || is_centred)
@@ -147,7 +147,7 @@ static const char *why_w8a8_unfit(const clg_variant *variant, const clg_device_f
     (void)facts;
     if (product->b.quantized || product->epilogue.b_zero_term ||
         !clg_can_fuse_quantizer(product, variant->tile_m))
-        return "it takes only one tile of linear's rows, to be quantized as they lie, and 8-bit weights "
+        return "it takes only one tile of linear's tokens, to be quantized as they lie, and 8-bit weights "
                "without zero points";
     return NULL;
 }
@@ -165,13 +165,13 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
                                   const clg_product *product)
 {
     const clg_weights *w = product->b.quantized;
-    const clg_dtype rows = product->a.dtype;
+    const clg_dtype x = product->a.dtype;
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, LANES);
-    clg_define_int(dispatch, "A_DIGITS", clg_traits_of(rows)->digits);
+    clg_define_int(dispatch, "A_DIGITS", clg_traits_of(x)->digits);
     clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",
                    w->layout.blocks_down == 1 ? 0 : w->layout.block_k / scale_group_k(variant, w));
-    clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(rows));
-    clg_define_int(dispatch, "SCALE_PARTS", takes_codes(variant) ? 0 : scale_parts(w, rows));
+    clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(x));
+    clg_define_int(dispatch, "SCALE_PARTS", takes_codes(variant) ? 0 : scale_parts(w, x));
 }
 
 static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
@@ -182,7 +182,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const bool has_wgmma = uses_wgmma(variant), fuses = fuses_quantizer(variant, product),
                is_persistent = has_wgmma && variant->k_slices == 1 && !fuses;
     const int consumers = variant->tile_n / WEIGHT_PANEL * variant->panel_warps * variant->k_slices * WARP;
-    /* Packed weights are decoded to the rows' type. */
+    /* Packed weights are decoded to the activations' type. */
     clg_product multiplied = *product;
     if (w) multiplied.b.dtype = product->a.dtype;
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, &multiplied, choice, &sources[has_wgmma],
@@ -198,7 +198,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
         clg_add_tensor_maps(plan, &dispatch->launch, 1);
         dispatch->launch.params.matmul.a_total_rows = (int)rows_spanned(product);
     }
-    /* The size of the ring relies on these. */
+    /* The size of the pipeline relies on these. */
     plan->capabilities |= facts->capabilities & (CLG_CAP_LARGE_LOCAL | CLG_CAP_HUGE_LOCAL);
 
     const pipeline_sizes pipeline = size_pipeline(variant, facts, product);
@@ -222,7 +222,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_define_int(dispatch, "FRAGMENTS", 2 / variant->panel_warps);
     clg_define_int(dispatch, "SCALE_GROUP_K", scale_group_k(variant, w));
     clg_define_int(dispatch, "SCALES_ACCUMULATORS", scales);
-    /* Against blocks of codes, two bands are in registers at once. */
+    /* With W4A8, two subtiles are in registers at once. */
     const int subtile = has_wgmma && product->group_layout ? TALLEST_SUBTILE / 2 : TALLEST_SUBTILE;
     clg_define_int(dispatch, "WGMMA_N", scales ? clg_min(variant->tile_m, subtile) : variant->tile_m);
     clg_define_int(dispatch, "STAGE_BYTES", pipeline.stage_bytes);

@@ -23,12 +23,6 @@ const clg_engine clg_mma_engine = {.why_unfit = clg_why_no_im2col_chunks,
                                    .unit = CLG_TENSOR_CORES,
                                    .max_k = MAX_K};
 
-/* The same panels as for a device without these tensor cores. */
-static clg_layout fp64_b_layout(const clg_variant *variant, clg_dtype dtype)
-{
-    return clg_tiled_engine.b_layout(variant, dtype);
-}
-
 static void add_fp64_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                               const clg_choice *choice)
 {
@@ -43,7 +37,8 @@ static void add_fp64_dispatch(clg_plan *plan, const clg_device_facts *facts, con
     clg_define_int(dispatch, "HAS_M16_FP64", (facts->capabilities & CLG_CAP_FAST_FP64) != 0);
 }
 
+/* B has the same panels as on a device without these tensor cores. */
 const clg_engine clg_mma_fp64_engine = {.fit_tile = clg_fit_step,
-                                        .b_layout = fp64_b_layout,
+                                        .b_layout = clg_tiled_b_layout,
                                         .add_dispatch = add_fp64_dispatch,
                                         .unit = CLG_WORK_GROUPS};

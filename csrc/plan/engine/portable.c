@@ -1,6 +1,7 @@
 #include "plan/engine/portable.h"
 
-/* The longest step that one work-item of activations.cl writes, and the shortest that is worth scaling. */
+/* The longest q8_block that one work-item of activations.cl writes, and the shortest that is worth
+ * scaling. */
 enum { LONGEST_STEP = 32, SHORTEST_STEP = 16 };
 
 void clg_define_dot4(clg_plan *plan, clg_dispatch *dispatch, const clg_device_facts *facts)
@@ -29,10 +30,10 @@ void clg_define_column_cursor(clg_plan *plan, clg_dispatch *dispatch, const clg_
 
 int clg_gpu_q8_block_k(const clg_weights *w) { return (int)clg_min(clg_q8_block_k(w), LONGEST_STEP); }
 
-const char *clg_why_no_q8_block_products(const clg_weights *w)
+const char *clg_why_not_w4a8(const clg_weights *w, int most_bits)
 {
     if (!clg_is_integer(w->format.dtype) || w->format.codebook) return "the weights are not integers";
-    if (w->code_bits > 8) return "the weights have too many bits";
+    if (w->low_bits + w->high_bits > most_bits) return "the weights have too many bits";
     return clg_q8_block_k(w) < SHORTEST_STEP ? "the weights' blocks are no multiple of 16 along K" : NULL;
 }
 

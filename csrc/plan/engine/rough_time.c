@@ -17,7 +17,7 @@ static int slowness(const clg_variant *variant, const clg_device_facts *facts, c
     return arithmetic & CLG_INTEGER_64 ? 16 : arithmetic & CLG_INTEGER_32 ? 4 : 1;
 }
 
-/* Of a compute unit's time, for one term of one result. */
+/* Of a compute unit's time, for one multiplication. */
 static double multiply_ns(const clg_variant *variant, const clg_device_facts *facts,
                           const clg_product *product)
 {
@@ -30,13 +30,13 @@ enum { LEAST_ROWS = 8 };
 
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product)
 {
-    /* Starting and storing a result takes as long as this many terms do. */
-    enum { EPILOGUE_TERMS = 32 };
+    /* Starting and storing a result takes as long as this much of K does. */
+    enum { EPILOGUE_K = 32 };
     /* A GPU multiplies whole tiles. A CPU's tiles are cache blocks, and it pads only to its vectors. */
     const bool is_serial = facts->target->is_serial;
     const int64_t m = clg_round_up(clg_max(product->m, LEAST_ROWS), is_serial ? 1 : variant->tile_m),
                   n = clg_round_up(product->n, is_serial ? COLUMN_PADDING : variant->tile_n),
-                  k = clg_round_up(product->k, is_serial ? 1 : clg_max(variant->tile_k, 1)) + EPILOGUE_TERMS;
+                  k = clg_round_up(product->k, is_serial ? 1 : clg_max(variant->tile_k, 1)) + EPILOGUE_K;
     const double multiplies = (double)clg_batch_count(&product->batches) * (double)m * (double)n * (double)k;
     const double ns = multiplies * multiply_ns(variant, facts, product) / facts->info.compute_units;
     /* The bound leaves room for sums of such times. */

@@ -50,9 +50,10 @@ const char *clg_why_no_im2col_chunks(const clg_variant *variant, const clg_devic
     (void)variant, (void)facts;
     if (!product->im2col) return NULL;
     if (!product->im2col->chunks.contiguous || product->a.dtype != product->a_dtype)
-        return "it reads patches only in NHWC, where x has w's dtype and a pixel's channels are a multiple "
+        return "its im2col takes only NHWC, where x has w's dtype and a pixel's channels are a multiple "
                "of 16 bytes";
-    return product->epilogue.b_zero_term ? "it does not sum patches for the weights' zero points" : NULL;
+    return product->epilogue.b_zero_term ? "it does not sum im2col's rows for the weights' zero points"
+                                         : NULL;
 }
 
 void clg_define_im2col_chunks(clg_dispatch *dispatch, const clg_product *product, int copying_warps)

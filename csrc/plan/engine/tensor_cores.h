@@ -5,7 +5,7 @@
 #include "plan/engine/engine.h"
 
 enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128, TENSOR_MAP_BYTES = 128 };
-/* The adjacent columns that a lane has sums for, by the layout of b: see fragments.cl. */
+/* The adjacent columns that a lane has accumulators for, by the layout of b: see fragments.cl. */
 enum { WIDTH_IN_TILES = 8, WIDTH_OTHERWISE = 2, LANES_OF_A_ROW = 4 };
 /* The kernels count the bytes of a row in 32 bits. */
 enum { MAX_K = 1 << 27 };

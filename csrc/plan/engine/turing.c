@@ -10,10 +10,7 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
     (void)variant, (void)facts;
     const clg_weights *w = product->b.quantized;
     if (product->a_dtype == CLG_BFLOAT16) return "it does not take this dtype";
-    if (w && !w->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
-    return w && !clg_can_dequantize(w, product->b_dtype)
-               ? "the weights of a column span more than x's dtype holds"
-               : NULL;
+    return w && !w->words_share_blocks ? "the weights' blocks are no multiple of 8 along K" : NULL;
 }
 
 static bool rounds_weights(const clg_variant *variant, const clg_product *product)

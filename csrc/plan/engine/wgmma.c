@@ -37,9 +37,7 @@ static bool reads_b(const clg_variant *variant, const clg_product *product)
 /* Whether all of an operand's batches could be mapped even as padded rows of TF32 pairs. */
 static bool tma_can_load_copy(const clg_product *product, const clg_matrix *operand)
 {
-    int64_t matrices = 1;
-    for (int d = 0; d < product->batches.rank; d++)
-        if (operand->elements.batch_strides[d]) matrices = clg_mul(matrices, product->batches.shape[d]);
+    const int64_t matrices = clg_distinct_count(&product->batches, &operand->elements);
     const int64_t row_bytes = 2 * clg_round_up(product->k * clg_item_bytes(product->a_dtype), STEP_BYTES);
     return clg_mul(clg_mul(clg_max(matrices - 1, 0), operand->size_mn), row_bytes) < MAX_BATCH_OFFSET_BYTES;
 }
@@ -48,14 +46,14 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
                              const clg_product *product)
 {
     if (product->promotes_accumulators && variant->is_pingpong)
-        return "it has no registers for promoted sums";
+        return "it has no registers for promoted accumulators";
     if ((!product->im2col && !tma_can_load_copy(product, &product->a)) ||
         (variant->family == CLG_NATIVE && !tma_can_load_copy(product, &product->b)))
         return "the batches are too large for TMA";
     return clg_why_no_im2col_chunks(variant, facts, product);
 }
 
-/* The defines of tma_store.cl. A warp's staging area is as large as the ring and the row sums allow. */
+/* The defines of tma_store.cl. A warp's staging area is as large as the pipeline and the row sums allow. */
 static void define_staging(clg_dispatch *dispatch, const clg_variant *variant, const clg_product *product,
                            int taken_bytes, bool has_spare_registers)
 {
@@ -73,7 +71,7 @@ static void define_staging(clg_dispatch *dispatch, const clg_variant *variant, c
                    has_spare_registers && 16 * variant->tile_n * dst_bytes > staging_bytes);
 }
 
-/* The producers have a warpgroup, since only a whole one can give its registers up to those that multiply. */
+/* The producers have a warpgroup, since only a whole one can give its registers up to the consumers. */
 static void define_warpgroups(clg_dispatch *dispatch, const clg_variant *variant, const clg_product *product)
 {
     const int consumers = variant->consumers;

@@ -6,7 +6,7 @@
  * becomes [re, im; -im, re] as it is packed.
  *
  * Joined, as (2M, K) x (K, 2N) -> (2M, 2N): b is read as it lies, by a row of real and a row of imaginary
- * parts. A second kernel joins each four sums into a result.
+ * parts. A second kernel joins each four accumulators into a result.
  *
  * Either may be applied to the transposed product, so that a large operand is read in place in any order. */
 #include "plan/op/products.h"
@@ -74,10 +74,8 @@ static clg_matrix reserve_results(clg_plan *plan, const clg_product *product, cl
 /* Counting a matrix that is broadcast once. */
 static double elements_of(const clg_product *product, const clg_matrix *matrix)
 {
-    double elements = (double)matrix->size_mn * (double)matrix->size_k;
-    for (int d = 0; d < product->batches.rank; d++)
-        if (matrix->elements.batch_strides[d]) elements *= (double)product->batches.shape[d];
-    return elements;
+    return (double)matrix->size_mn * (double)matrix->size_k *
+           (double)clg_distinct_count(&product->batches, &matrix->elements);
 }
 
 static double copied_elements(const clg_product *product, const clg_matrix *matrix, int parts)

@@ -101,7 +101,7 @@ clg_status clg_use_integer_bias(clg_plan *plan, clg_product *product, const clg_
     return CLG_OK;
 }
 
-/* Everything that happens to the sums. */
+/* Everything that happens to the accumulators. */
 static clg_status set_output(clg_plan *plan, clg_product *product, const clg_tensor_info *bias,
                              const clg_output_stage *stage, const clg_tensor_info *dst, clg_error *err)
 {

@@ -1,4 +1,5 @@
-/* The dispatches of a product: line sums, packing, the chosen kernel, and the sum over a split K. */
+/* The dispatches of a product: activations, row and column sums, packing, the chosen kernel, and the
+ * reduction of a split K. */
 #include <inttypes.h>
 
 #include "plan/op/products.h"
@@ -35,7 +36,8 @@ static void supply_activations(clg_plan *plan, const clg_device_facts *facts, cl
     product->epilogue.scales_rows |= product->a.scales.slot != CLG_SLOT_NONE;
 }
 
-/* Each split writes raw sums to the workspace, and a second kernel adds them and runs the epilogue. */
+/* Each split writes its accumulators to the workspace, and a second kernel adds them and runs the
+ * epilogue. */
 static void plan_split_product(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                                const clg_choice *choice)
 {

@@ -16,8 +16,8 @@ clg_status clg_plan_cast_product(clg_plan *plan, const clg_device_facts *facts, 
 clg_status clg_plan_complex_product(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
                                     const clg_kernel *request, clg_error *err);
 
-/* Takes the product of that row with the weights' matrix, which is plain if there are groups, and plans it
- * for every patch of x. */
+/* Takes the product of that row with the weights' matrix, which is plain if there are groups, and plans it as
+ * an implicit GEMM over all of x. */
 clg_status clg_plan_convolution(clg_plan *plan, const clg_device_facts *facts, const clg_convolution *conv,
                                 const clg_tensor *x, const clg_tensor *dst, clg_product *product,
                                 const clg_kernel *request, clg_error *err);
@@ -25,7 +25,7 @@ clg_status clg_plan_convolution(clg_plan *plan, const clg_device_facts *facts, c
 /* Sets the dtypes that are multiplied, and gives that of the result. NumPy's own types follow its rules. */
 clg_status clg_set_float_dtypes(clg_product *product, const clg_gemm_desc *desc, clg_dtype *result,
                                 clg_error *err);
-/* Makes it a product of floats, with the epilogue activation(alpha * sums + beta * c). */
+/* Makes it a product of floats, with the epilogue activation(alpha * a b + beta * c). */
 clg_status clg_set_float_epilogue(clg_product *product, double alpha, double beta,
                                   const clg_activation *activation, clg_error *err);
 /* Checks a tensor that a run takes as `c`, and makes it the product's. */

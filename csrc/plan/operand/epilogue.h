@@ -14,7 +14,8 @@ const char *clg_activation_define(clg_activation_kind kind);
 clg_status clg_set_output_stage(clg_plan *plan, clg_product *product, const clg_output_stage *stage,
                                 clg_error *err);
 
-/* Has the sums multiplied by a padded array of float32, `at_bytes` into memory that a run supplies. */
+/* Has the accumulators multiplied by a padded array of float32, `at_bytes` into memory that a run
+ * supplies. */
 void clg_scale_columns(clg_product *product, clg_ref memory, int64_t at_bytes);
 
 #endif

@@ -7,7 +7,7 @@ clg_tensor clg_one_im2col_row(const clg_convolution *conv, const clg_tensor *x)
     return (clg_tensor){clg_tensor_dense(x->info.dtype, 2, (int64_t[]){1, conv->k}), x->data};
 }
 
-/* Terms follow the order in which a filter is stored. */
+/* K follows the order in which a filter is stored. */
 static void store_deltas(im2col_delta *deltas, const clg_convolution *conv, const clg_axes *strides)
 {
     const clg_window *window = &conv->window;

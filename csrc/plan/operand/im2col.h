@@ -14,10 +14,9 @@ typedef struct {
 typedef struct {
     clg_window window; /* with its size, its defaults and its padding filled in */
     clg_axes x, dst;
-    int64_t k; /* the terms of a filter */
+    int64_t k; /* the elements of a filter */
 } clg_convolution;
 
-clg_axes clg_axes_of(clg_image_layout layout, const int64_t values[4]);
 /* In elements, and 0 along a size of 1. */
 clg_axes clg_strides_of(clg_image_layout layout, const clg_tensor_info *info);
 /* Checks that the shapes of valid tensors fit each other and the window. The bias may lack a dtype. */

@@ -99,3 +99,11 @@ void clg_split_parts(clg_matrix *matrix, int parts)
     if (parts & PARTS_ALONG_MN) matrix->size_mn *= 2;
     if (parts & PARTS_ALONG_K) matrix->size_k *= 2;
 }
+
+int64_t clg_distinct_count(const clg_batches *batches, const clg_batched *tensor)
+{
+    int64_t count = 1;
+    for (int d = 0; d < batches->rank; d++)
+        if (tensor->batch_strides[d]) count = clg_mul(count, batches->shape[d]);
+    return count;
+}

@@ -18,14 +18,14 @@ typedef struct {
     clg_layout layout;
     int64_t mn_stride, k_stride; /* where it is plain */
     clg_batched elements;
-    clg_batched sums; /* int32, one per line; in CLG_SLOT_NONE until they are known */
+    clg_batched sums; /* int32 sums along K; in CLG_SLOT_NONE until they are known */
     /* Its format, where the elements are packed quantized weights. The dtype and the layout are then those
-     * that it has if it must be expanded. */
+     * that it has if it must be dequantized. */
     const clg_weights *quantized;
     clg_ref scales,
-        zero_points; /* optional: a float32, and a value of its dtype, for each line of each batch */
-    /* It is repacked by clg_plan_cast(), and no product reads it in place. Then `parts` may hold the
-     * PARTS_* flags: lines and depth count the parts, from first_mn on, while strides count elements. */
+        zero_points; /* optional: a float32, and a value of its dtype, for each row of each batch */
+    /* It is repacked by clg_plan_cast(), and no product reads it in place. Then `parts` may hold the PARTS_*
+     * flags: size_mn and size_k count the parts, from first_mn on, while strides count elements. */
     bool is_cast;
     int parts;
     int64_t first_mn;
@@ -45,6 +45,8 @@ clg_status clg_check_dimension(int64_t size, const char *name, clg_error *err);
 /* Has the elements, even real ones, seen as the two parts of complex numbers. */
 void clg_split_parts(clg_matrix *matrix, int parts);
 
+/* Its matrices, counting one that is broadcast once. */
+int64_t clg_distinct_count(const clg_batches *batches, const clg_batched *tensor);
 /* Workspace for `elements` values of each distinct matrix of `like`. */
 clg_batched clg_reserve_batched(clg_plan *plan, const clg_batches *batches, const clg_batched *like,
                                 int64_t elements, clg_dtype dtype);

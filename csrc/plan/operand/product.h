@@ -4,11 +4,11 @@
 
 #include "plan/operand/matrix.h"
 
-/* The sink of a search, which keeps the best score of each chunk of columns; see output.cl. */
+/* The output of a search, which keeps the best score of each chunk of columns; see output.cl. */
 typedef struct {
     bool c_is_factor;
     bool wants_long_chunks; /* where the kernel has a choice */
-    int joined_vectors;     /* set by an engine whose chunks are longer than its runs */
+    int joined_vectors;     /* set by an engine whose chunks are longer than its vectors */
     /* Set once the product is planned. */
     int chunk_columns;
     int64_t row_stride;
@@ -35,16 +35,16 @@ typedef struct {
     clg_batches batches;
     int64_t m, n, k;
     clg_matrix a, b;
-    clg_matrix c, dst;                  /* their lines are rows, and their depth runs along the columns */
+    clg_matrix c, dst;                  /* their size_mn is M, and their size_k is N */
     bool has_row_axis, has_column_axis; /* a 1-D operand leaves its axis out of the result */
     clg_dtype a_dtype, b_dtype;         /* that they are multiplied in; both have one size and arithmetic */
     clg_precision precision;
-    bool promotes_accumulators; /* those of FP8 tensor cores move into float32 after every 128 terms */
-    int group_layout;           /* ACTIVATIONS_AS_* if a has a scale for each block, and otherwise 0 */
-    /* Optional: how a's codes are made. That waits for the choice of a kernel, which may want code tiles. */
+    bool promotes_accumulators; /* those of FP8 tensor cores move into float32 after every 128 of K */
+    int group_layout;           /* ACTIVATIONS_AS_* where a is codes with scale groups, and otherwise 0 */
+    /* Optional: how a is made. That waits for the choice of an engine, which decides its layout. */
     const clg_activations *activations;
     clg_ref activation_tiles;
-    /* Optional: a is a convolution's x, and its rows are these. */
+    /* Optional: a is a convolution's x, read as an implicit GEMM. */
     const im2col_layout *im2col;
     clg_epilogue epilogue;
 } clg_product;

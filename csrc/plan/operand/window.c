@@ -1,6 +1,5 @@
 /* The shapes of a convolution. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "plan/operand/im2col.h"
 
@@ -12,7 +11,7 @@ static const struct {
     [CLG_NHWC] = {"NHWC", "(batch, height, width, channels)", "(filters, height, width, channels)", 3, 1},
 };
 
-clg_axes clg_axes_of(clg_image_layout layout, const int64_t values[4])
+static clg_axes axes_of(clg_image_layout layout, const int64_t values[4])
 {
     const int64_t *sides = values + layouts[layout].first_side;
     return (clg_axes){values[0], values[layouts[layout].channel_axis], {sides[0], sides[1]}};
@@ -22,7 +21,7 @@ clg_axes clg_strides_of(clg_image_layout layout, const clg_tensor_info *info)
 {
     int64_t strides[4];
     clg_broadcast_strides(info, 4, info->shape, strides);
-    return clg_axes_of(layout, strides);
+    return axes_of(layout, strides);
 }
 
 static clg_tensor_info dense_tensor(clg_image_layout layout, clg_dtype dtype, clg_axes sizes)
@@ -81,7 +80,7 @@ static clg_status find_filters(const clg_window *window, const clg_tensor_info *
     if (w->rank != 4)
         return clg_fail(err, CLG_INVALID, "w has shape %s, but layout '%s' takes %s", CLG_SHAPE(w),
                         layouts[window->layout].name, layouts[window->layout].w);
-    *filters = clg_axes_of(window->layout, w->shape);
+    *filters = axes_of(window->layout, w->shape);
     return CLG_OK;
 }
 
@@ -145,7 +144,7 @@ clg_status clg_fit_convolution(const clg_window *window, const clg_tensor_info *
         return clg_fail(err, CLG_INVALID, "x has shape %s, but layout '%s' takes %s", CLG_SHAPE(x),
                         layouts[layout].name, layouts[layout].x);
     CLG_TRY(find_filters(window, w, &filters, err));
-    conv->x = clg_axes_of(layout, x->shape);
+    conv->x = axes_of(layout, x->shape);
     conv->dst = (clg_axes){.images = conv->x.images, .channels = filters.images};
     conv->k = filters.channels * filters.sides[0] * filters.sides[1];
     for (int d = 0; d < 2; d++) conv->window.size[d] = filters.sides[d];

@@ -59,7 +59,7 @@ static direction find_vectors(direction way, int most)
     return way;
 }
 
-/* Runs go the way in which dst is denser, unless there is hardly anything that way. */
+/* Vectors go the way in which dst is denser, unless there is hardly anything that way. */
 static void choose_vectors(cast_params *params, int most)
 {
     const matrix_layout *to = &params->dst;
@@ -84,7 +84,7 @@ static void choose_vectors(cast_params *params, int most)
     params->padded_across = (int)(params->vectors_along_k ? along_mn.padded : along_k.padded);
 }
 
-/* A patch is long in the direction in which src is denser. */
+/* A tile is long in the direction in which src is denser. */
 static int64_t shape_tiles(cast_params *params, const clg_device_facts *facts)
 {
     const int64_t vectors = clg_ceil_div(params->padded_along, params->vector_width);

@@ -52,7 +52,8 @@ typedef struct {
     bool vector_along_k, mn_first;
 } copy_tile;
 
-/* Only the private layouts get runs, and with them a program of their own; one program serves all others. */
+/* Only the private layouts get vectors, and with them a program of their own; one program serves all
+ * others. */
 static copy_tile shape_copy_tile(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
 {
     const bool is_serial = facts->target->is_serial;
@@ -67,7 +68,7 @@ static copy_tile shape_copy_tile(const clg_device_facts *facts, const clg_matrix
     const int64_t vector_width = is_serial && !is_swizzled ? 16 : 16 / clg_item_bytes(dst->dtype);
     tile.vector_width =
         (int)clg_min(vector_width, tile.vector_along_k ? dst->layout.depth : dst->layout.width);
-    /* A patch is long in the direction in which src is contiguous. */
+    /* A tile is long in the direction in which src is contiguous. */
     const int vectors_along = tile.mn_first == tile.vector_along_k ? 8 : 32,
               across = is_serial ? 32 : 256 / vectors_along;
     tile.size_mn = tile.vector_along_k ? across : vectors_along * tile.vector_width;
@@ -75,8 +76,9 @@ static copy_tile shape_copy_tile(const clg_device_facts *facts, const clg_matrix
     return tile;
 }
 
-void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_matrix *dst)
+/* Copies src to dst, converting the dtype. */
+static void plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                      const clg_matrix *src, const clg_matrix *dst)
 {
     const copy_tile tile = shape_copy_tile(facts, src, dst);
     const matrix_layout to = clg_matrix_strides(dst, 1, 1);
@@ -128,7 +130,7 @@ void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_ba
     matrix->is_cast = false, matrix->parts = 0, matrix->first_mn = 0;
     matrix->elements = clg_reserve_batched(plan, batches, &src.elements,
                                            clg_layout_elements(layout, src.size_mn, src.size_k), dtype);
-    (src.is_cast ? clg_plan_cast : clg_plan_copy)(plan, facts, batches, &src, matrix);
+    (src.is_cast ? clg_plan_cast : plan_copy)(plan, facts, batches, &src, matrix);
 }
 
 void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
@@ -140,8 +142,9 @@ void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const c
     matrix->layout = (clg_layout){0};
 }
 
-void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_batched *sums)
+/* Writes src's sums along K to `sums`. */
+static void plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
+                      const clg_matrix *src, const clg_batched *sums)
 {
     const bool is_plain = src->layout.kind == CLG_PLAIN;
     const bool along_k = is_plain && src->k_stride == 1,
@@ -165,7 +168,7 @@ void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const 
     if (matrix->sums.data.slot) return;
     matrix->sums =
         clg_reserve_batched(plan, batches, &matrix->elements, clg_sums_stride(matrix->size_mn), CLG_INT32);
-    clg_plan_sums(plan, facts, batches, matrix, &matrix->sums);
+    plan_sums(plan, facts, batches, matrix, &matrix->sums);
 }
 
 clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *src,
@@ -179,8 +182,8 @@ clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, c
     const clg_batches batches = clg_batches_of(&src->info);
     const clg_matrix source = clg_matrix_of(src, is_rhs, &batches),
                      result = clg_matrix_of(dst, is_rhs, &batches);
-    clg_plan_copy(plan, facts, &batches, &source, &result);
-    if (result.sums.data.slot) clg_plan_sums(plan, facts, &batches, &source, &result.sums);
+    plan_copy(plan, facts, &batches, &source, &result);
+    if (result.sums.data.slot) plan_sums(plan, facts, &batches, &source, &result.sums);
     return CLG_OK;
 }
 

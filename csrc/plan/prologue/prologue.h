@@ -4,14 +4,12 @@
 
 #include "plan/operand/activations.h"
 
-/* Copies src to dst, converting the dtype. */
-void clg_plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_matrix *dst);
-/* The same as NumPy's astype converts, with one program for all dtypes. A complex dst is plain. */
+/* Copies src to dst, converting as NumPy's astype does, with one program for all dtypes. A complex dst is
+ * plain. */
 void clg_plan_cast(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                    const clg_matrix *src, const clg_matrix *dst);
-/* clg_plan_copy() for whole tensors of one shape, either of which may be packed. It also sums the lines of a
- * dst that has room for that. */
+/* Copies and converts tensors of one shape, either of which may be packed. It also sums the columns of a dst
+ * that has room for that. */
 clg_status clg_plan_tensor_copy(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *src,
                                 const clg_tensor *dst, clg_error *err);
 /* Replaces `matrix` by a copy in the workspace, which holds a broadcast matrix once. */
@@ -21,9 +19,6 @@ void clg_plan_repack(clg_plan *plan, const clg_device_facts *facts, const clg_ba
 void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                           clg_matrix *matrix, clg_dtype dtype, const clg_layout *rows);
 
-/* Writes the sums of src's lines to `sums`. */
-void clg_plan_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
-                   const clg_matrix *src, const clg_batched *sums);
 /* Computes matrix->sums in the workspace, unless it has them. */
 void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                            clg_matrix *matrix);

@@ -51,40 +51,27 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
 static double operand_bytes(const clg_device_facts *facts, const clg_product *product,
                             const clg_matrix *operand)
 {
-    double bytes = (double)operand->size_mn * (double)(operand->size_k * clg_item_bytes(operand->dtype));
-    for (int d = 0; d < product->batches.rank; d++)
-        if (operand->elements.batch_strides[d]) bytes *= (double)product->batches.shape[d];
-    return bytes / facts->info.compute_units;
+    const double bytes =
+        (double)operand->size_mn * (double)(operand->size_k * clg_item_bytes(operand->dtype));
+    return bytes * (double)clg_distinct_count(&product->batches, &operand->elements) /
+           facts->info.compute_units;
 }
 
 double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product)
 {
     const clg_variant *variant = &choice->variant;
-    const int parts = clg_reads_tf32_pairs(variant) ? 2 : 1;
+    const int tf32_parts = clg_reads_tf32_pairs(variant) ? 2 : 1;
     const clg_matrix *const operands[] = {&product->a, &product->b};
     double streaming_ns = 0, copying_ns = 0;
     int launches = choice->splits > 1 ? 2 : 1;
     for (int i = 0; i < CLG_COUNT(operands); i++) {
         const double bytes = operand_bytes(facts, product, operands[i]);
-        streaming_ns += parts * bytes / STREAMED_BYTES_PER_NS;
+        streaming_ns += tf32_parts * bytes / STREAMED_BYTES_PER_NS;
         if (clg_reads_in_place(variant, product, operands[i])) continue;
         const double rate =
             operands[i]->layout.kind == CLG_PLAIN ? PACKED_BYTES_PER_NS : REPACKED_BYTES_PER_NS;
-        copying_ns += SPLIT_LAUNCH_NS + (1 + parts) * bytes / rate;
+        copying_ns += SPLIT_LAUNCH_NS + (1 + tf32_parts) * bytes / rate;
         launches++;
     }
     return fmax(fmax(choice->ns, streaming_ns) + copying_ns, launches * SPLIT_FLOOR_NS / 2);
-}
-
-bool clg_has_light_epilogue(const clg_product *product)
-{
-    const clg_epilogue *epilogue = &product->epilogue;
-    /* A search's sink takes longer than a second step of K would hide. */
-    if (epilogue->maxima)
-        return !epilogue->b_zero_term && product->k * clg_item_bytes(product->a_dtype) <= 128;
-    const bool has_column_values = epilogue->column_values.slot || product->c.dtype != CLG_NO_DTYPE;
-    const bool has_zero_points = epilogue->a_zero_term || epilogue->b_zero_term;
-    return (epilogue->stage == STAGE_FLOAT || epilogue->stage == STAGE_EVEN) && !has_column_values &&
-           !has_zero_points && (epilogue->activation == CLG_IDENTITY || epilogue->activation == CLG_RELU) &&
-           clg_item_bytes(product->dst.dtype) <= 2;
 }

@@ -13,7 +13,7 @@ const clg_variant *clg_find_variant(const char *name, size_t length)
     return NULL;
 }
 
-/* The dots kernels multiply the sum of up to 128 terms by the weights' scale before the row's. */
+/* The W4A8 kernels multiply the sum of up to 128 products by the weights' scale before the activations'. */
 static bool block_sums_can_overflow(const clg_product *product)
 {
     const clg_format *format = &product->b.quantized->format;
@@ -40,15 +40,15 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
     if (variant->family != CLG_RESHAPED && product->a.layout.kind != CLG_PLAIN)
         return "it reads a as it is, but a is packed";
     if (product->im2col && (!engine->reads_im2col || variant->family == CLG_RESHAPED))
-        return "it does not read a convolution's patches";
+        return "it has no im2col, which a convolution needs";
     if (engine->reads_weights && !product->b.quantized)
         return "it takes only the quantized weights of linear";
     if (engine->group_layout != product->group_layout)
-        return "only the dots kernels take the rows of quantize_x in blocks, and they take no others";
+        return "only the w4a8 kernels take quantize_x in blocks, and they take nothing else";
     if (product->group_layout && block_sums_can_overflow(product))
         return "the weights' scales may be so large that a block's sum overflows";
-    if (product->b.quantized && !engine->also_weights &&
-        (!engine->reads_weights || clg_rounds_weights(variant, product)) &&
+    if (product->b.quantized &&
+        (!(engine->reads_weights || engine->also_weights) || clg_rounds_weights(variant, product)) &&
         !clg_can_dequantize(product->b.quantized, product->b_dtype))
         return "the weights of a column span more than x's dtype holds";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";

@@ -32,8 +32,9 @@ clg_kernel clg_describe_variant(const clg_variant *variant)
     return kernel;
 }
 
-clg_status clg_list_variants(const clg_device_facts *facts, const clg_product *product, clg_kernel *kernels,
-                             int capacity, int *count, clg_error *err)
+/* Stores up to `capacity` of the variants that can run the product, and adds all of them to *count. */
+static clg_status list_variants(const clg_device_facts *facts, const clg_product *product,
+                                clg_kernel *kernels, int capacity, int *count, clg_error *err)
 {
     if (product->a_dtype == CLG_FLOAT64 && !facts->info.has_float64) return CLG_OK;
     CLG_TRY(clg_check_arithmetic(facts, product, err));
@@ -57,7 +58,7 @@ clg_status clg_list_matmul_kernels(const clg_device_facts *facts, clg_operation 
                             : "gemmlowp multiplies uint8 or int8",
                         clg_dtype_name(dtype));
     const clg_product product = {.a_dtype = dtype, .b_dtype = dtype, .precision = precision};
-    return clg_list_variants(facts, &product, kernels, capacity, count, err);
+    return list_variants(facts, &product, kernels, capacity, count, err);
 }
 
 clg_status clg_choose_prepared_layout(const clg_device_facts *facts, clg_dtype dtype, clg_precision precision,
@@ -98,5 +99,5 @@ clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtyp
     clg_weights w;
     CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
     clg_multiply_by_weights(&product, facts, &w);
-    return clg_list_variants(facts, &product, kernels, capacity, count, err);
+    return list_variants(facts, &product, kernels, capacity, count, err);
 }

@@ -11,12 +11,26 @@ static bool scales_seldom(const clg_product *product)
            (w->layout.blocks_down == 1 || w->layout.block_k % 128 == 0);
 }
 
+/* Whether a result takes only a few instructions and registers, and at most two bytes. */
+static bool has_light_epilogue(const clg_product *product)
+{
+    const clg_epilogue *epilogue = &product->epilogue;
+    /* A search's epilogue takes longer than a second step of K would hide. */
+    if (epilogue->maxima)
+        return !epilogue->b_zero_term && product->k * clg_item_bytes(product->a_dtype) <= 128;
+    const bool has_column_values = epilogue->column_values.slot || product->c.dtype != CLG_NO_DTYPE;
+    const bool has_zero_points = epilogue->a_zero_term || epilogue->b_zero_term;
+    return (epilogue->stage == STAGE_FLOAT || epilogue->stage == STAGE_EVEN) && !has_column_values &&
+           !has_zero_points && (epilogue->activation == CLG_IDENTITY || epilogue->activation == CLG_RELU) &&
+           clg_item_bytes(product->dst.dtype) <= 2;
+}
+
 static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, const clg_product *product)
 {
     const int64_t multiplies =
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
     return (!rule->scales_seldom || scales_seldom(product)) &&
-           (!rule->only_light_epilogue || clg_has_light_epilogue(product)) &&
+           (!rule->only_light_epilogue || has_light_epilogue(product)) &&
            (!rule->only_with_gpu_dot4 ||
             (!facts->target->is_serial && facts->capabilities & CLG_CAPS_OF_DOT4)) &&
            (!rule->max_m || product->m <= rule->max_m) && (!rule->max_n || product->n <= rule->max_n) &&
@@ -31,6 +45,12 @@ static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
            a->only_im2col == b->only_im2col;
 }
 
+static bool copies_operands(const clg_variant *variant, const clg_product *product)
+{
+    return !clg_reads_in_place(variant, product, &product->a) ||
+           !clg_reads_in_place(variant, product, &product->b);
+}
+
 static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, const clg_product *product,
                         clg_rule_filter filter, clg_choice *best)
 {
@@ -43,7 +63,7 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         if (!row || !(rule->arithmetic & arithmetic) || (rule->only_im2col && !product->im2col)) continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
         if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
-        if (filter.in_place && clg_copies_operands(row, product)) continue;
+        if (filter.in_place && copies_operands(row, product)) continue;
         if (first && (row->family != best->variant.family ||
                       row->engine->reads_weights != best->variant.engine->reads_weights ||
                       rule->step_ns == 0 || !have_same_bounds(rule, first)))
@@ -81,7 +101,7 @@ bool clg_apply_rules(const clg_device_facts *facts, const clg_product *product, 
         choice->ns == 0)
         return true;
     /* The rules know nothing of copies, which can take longer than a slower or more exact kernel does. */
-    if (!clg_copies_operands(&choice->variant, product)) return true;
+    if (!copies_operands(&choice->variant, product)) return true;
     take_if_quicker(facts, product, (clg_rule_filter){.in_place = true}, choice);
     if (product->precision == CLG_HIGHEST) return true;
     clg_product exacter = *product;

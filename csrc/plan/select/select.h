@@ -28,9 +28,6 @@ bool clg_apply_rules(const clg_device_facts *facts, const clg_product *product, 
 const clg_tuned_choice *clg_nearest_tuned_choice(const clg_device_facts *facts, const clg_product *product);
 
 clg_kernel clg_describe_variant(const clg_variant *variant);
-/* Stores up to `capacity` of the variants that can run the product, and adds all of them to *count. */
-clg_status clg_list_variants(const clg_device_facts *facts, const clg_product *product, clg_kernel *kernels,
-                             int capacity, int *count, clg_error *err);
 
 /* The block kernel with the sizes of `request`, or else of the operands that come in blocks. */
 clg_status clg_make_block_variant(const clg_product *product, const clg_kernel *request, clg_variant *variant,
@@ -59,8 +56,5 @@ double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg
 
 /* A choice's time with the copies that it needs, for comparing choices that differ in those. */
 double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product);
-
-/* Whether a result takes only a few instructions and registers, and at most two bytes. */
-bool clg_has_light_epilogue(const clg_product *product);
 
 #endif

@@ -19,7 +19,8 @@
 #define WGMMA(m, n, steps) WGMMA_ROW("", m, n, (m) / 64, steps, READS_TILES)
 #define WGMMA_PINGPONG(m, n, steps) WGMMA_ROW("pingpong_", m, n, 2, steps, READS_TILES, .is_pingpong = true)
 #define WGMMA_AND_NATIVE(m, n, steps) \
-    WGMMA(m, n, steps), WGMMA_ROW("native_", m, n, (m) / 64, steps, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
+    WGMMA(m, n, steps), \
+    WGMMA_ROW("native_", m, n, (m) / 64, steps, .family = CLG_NATIVE, .arithmetic = CLG_HALF)
 #define WGMMA_3XTF32(m, n, steps) \
     WGMMA_ROW("3xtf32_", m, n, (m) / 64, steps, .family = CLG_RESHAPED, .arithmetic = CLG_3XTF32)
 #define MMA_3XTF32(m, n, ...) \
@@ -72,7 +73,8 @@
     {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_mixed_input_engine, \
      .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = (types), .needs = (capability), .tile_m = (rows), \
      .tile_n = (columns), .k_slices = (slices), .panel_warps = (warps), __VA_ARGS__}
-#define W4A16_WGMMA(...) MIXED_INPUT("w4a16_wgmma", w4a16, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+#define W4A16_WGMMA(...) \
+    MIXED_INPUT("w4a16_wgmma", w4a16, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
 #define W4A16_MMA(...) MIXED_INPUT("w4a16_mma", w4a16, CLG_HALF, CLG_CAP_MMA, __VA_ARGS__)
 #define W4A8_WGMMA(...) MIXED_INPUT("w4a8_wgmma", w4a8, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
 #define W4A8_MMA(...) MIXED_INPUT("w4a8_mma", w4a8, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__, .tile_k = 128)

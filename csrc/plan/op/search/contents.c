@@ -61,12 +61,12 @@ static clg_status plan_fill(const clg_device_facts *facts, const void *descripti
     return CLG_OK;
 }
 
-/* A matrix within a store, with a line for each vector. */
+/* A matrix within a store, with a column for each vector. */
 typedef struct {
     int64_t at_bytes, item_bytes, size_k;
     matrix_layout layout;
     bool is_inner;  /* it lies within the strips of the part before it */
-    bool is_shared; /* it has one line, for all vectors */
+    bool is_shared; /* it has one column, for all vectors */
 } part;
 
 static part panels(int64_t at_bytes, int64_t item_bytes, int64_t size_k, int64_t row_bytes)
@@ -146,11 +146,11 @@ static void add_move(clg_plan *plan, const clg_device_facts *facts, move_params 
 
 /* Whole strips, with their padding, go as they lie. */
 static void move_strips(clg_plan *plan, const clg_device_facts *facts, const part *from, const part *to,
-                        int64_t size_mn, int64_t first)
+                        int64_t vectors, int64_t first)
 {
     const int64_t width = from->layout.width, strip_bytes = from->layout.strip_stride * from->item_bytes;
     const move_params words = {.size_mn = 1,
-                               .size_k = (int)(clg_ceil_div(size_mn, width) * strip_bytes / WORD_BYTES)};
+                               .size_k = (int)(clg_ceil_div(vectors, width) * strip_bytes / WORD_BYTES)};
     if (!from->is_inner)
         add_move(plan, facts, words, from->at_bytes, to->at_bytes + first / width * strip_bytes);
 }
@@ -160,7 +160,7 @@ static clg_status plan_move(const clg_device_facts *facts, const void *descripti
 {
     (void)err;
     const clg_store_move_desc *desc = description;
-    const int64_t size_mn = desc->src->count, first = desc->dst->count;
+    const int64_t vectors = desc->src->count, first = desc->dst->count;
     part from[MOST_PARTS], to[MOST_PARTS];
     const int count = (int)clg_min(list_parts(desc->src, from), list_parts(desc->dst, to));
     clg_use_store(plan, CLG_SLOT_A, desc->src);
@@ -169,13 +169,13 @@ static clg_status plan_move(const clg_device_facts *facts, const void *descripti
         const move_params items = {.src = from[i].layout,
                                    .dst = to[i].layout,
                                    .dst_first = (int)first,
-                                   .size_mn = (int)size_mn,
+                                   .size_mn = (int)vectors,
                                    .size_k = (int)from[i].size_k,
                                    .item_bytes = (int)from[i].item_bytes};
         if (from[i].is_shared) {
             if (first == 0) move_strips(plan, facts, &from[i], &to[i], 1, 0);
         } else if (first % from[i].layout.width == 0) {
-            move_strips(plan, facts, &from[i], &to[i], size_mn, first);
+            move_strips(plan, facts, &from[i], &to[i], vectors, first);
         } else {
             add_move(plan, facts, items, from[i].at_bytes, to[i].at_bytes);
         }

@@ -9,7 +9,7 @@
 
 static const clg_kernel_source rescore_source = {"rescore", "search/rescore.cl"};
 
-/* The longest chunks: where no engine joins runs, and where one does. */
+/* The longest chunks: where no engine joins its lanes' columns, and where one does. */
 enum { SHORT_CHUNK = 16, LONG_CHUNK = 32 };
 /* How many of a vector's pieces a GPU's work-item loads before it uses the first. */
 enum { BURST_PIECES = 8 };
@@ -78,7 +78,7 @@ static void round_queries(step *self)
     self->rounded.scales = codes.scales;
 }
 
-static void scale_sums_of_bytes(const step *self, clg_product *product)
+static void dequantize_accumulators(const step *self, clg_product *product)
 {
     const clg_weights *w = &self->store->weights;
     clg_epilogue *epilogue = &product->epilogue;
@@ -105,7 +105,7 @@ static clg_status multiply(step *self, clg_error *err)
     w.n = store->count, w.padded_n = clg_round_up(w.n, WEIGHT_PANEL);
     if (store->kind == STORED_AS_WEIGHTS) clg_multiply_by_weights(&product, self->facts, &w);
     CLG_TRY(clg_set_float_epilogue(&product, 1, 1, &(clg_activation){0}, err));
-    if (store->kind == STORED_AS_BYTES) scale_sums_of_bytes(self, &product);
+    if (store->kind == STORED_AS_BYTES) dequantize_accumulators(self, &product);
 
     product.dst = (clg_matrix){.dtype = real, .size_mn = product.m, .size_k = product.n, .k_stride = 1};
     if (store->metric != CLG_METRIC_DOT) {

@@ -23,9 +23,9 @@ static clg_status describe_format(const clg_tensor_info *values, clg_store *stor
         store->block_k = clg_min(format->block, store->size_k);
     else if (axis == 1)
         store->block_k = 1;
-    const bool sums_fit = store->size_k <= INT32_MAX / (INT8_MAX * UINT8_MAX);
+    const bool accumulators_fit = store->size_k <= INT32_MAX / (INT8_MAX * UINT8_MAX);
     const bool is_bytes = clg_byte_arithmetic(format) == CLG_INTEGER_8 && clg_format_bits(format) == 8 &&
-                          store->block_k == store->size_k && sums_fit;
+                          store->block_k == store->size_k && accumulators_fit;
     store->kind = is_bytes ? STORED_AS_BYTES : STORED_AS_WEIGHTS;
     return CLG_OK;
 }
@@ -111,7 +111,7 @@ bool clg_suits_tensor_cores(const clg_device_facts *facts, const clg_store *stor
 }
 
 /* A step's scratch memory grows with the store, and must leave room for enough queries to keep the device
- * busy. On a GPU, weights may have to be expanded into it too. */
+ * busy. On a GPU, weights may have to be dequantized into it too. */
 int64_t clg_largest_capacity(const clg_device_facts *facts, const clg_store *store)
 {
     enum { ON_A_CPU = 1 << 18, ON_A_GPU = 1 << 20, EXPANDED_BYTES = 64 << 20 };

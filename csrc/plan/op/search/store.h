@@ -30,7 +30,7 @@ void clg_set_capacity(clg_store *store, int64_t least);
 int64_t clg_largest_capacity(const clg_device_facts *facts, const clg_store *store);
 /* The scales that each vector has to itself. */
 int64_t clg_own_scales(const clg_store *store);
-/* Whether all its vectors share one scale for each term. */
+/* Whether all its vectors share one scale for each dimension. */
 bool clg_shares_parameters(const clg_store *store);
 /* Whether both decode their vectors alike, apart from any parameters that those share. */
 bool clg_stores_match(const clg_store *a, const clg_store *b);

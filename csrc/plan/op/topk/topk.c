@@ -28,35 +28,35 @@ static const char *why_unfit(const topk_variant *variant, const clg_device_facts
     return k > CLG_TOPK_MAX_GROUP_K ? "k is too large for it" : NULL;
 }
 
-static clg_family best_family(const clg_topk_job *acts)
+static clg_family best_family(const clg_topk_job *job)
 {
-    const int64_t rows = acts->params.rows, n = acts->params.n, k = acts->params.k;
-    if (acts->facts->target->is_serial) {
+    const int64_t rows = job->params.rows, n = job->params.n, k = job->params.k;
+    if (job->facts->target->is_serial) {
         /* A heap is one thread's work, and is quicker while it stays in the nearest cache. */
-        const bool suits_heaps = k <= 4096 && rows >= acts->facts->info.compute_units;
+        const bool suits_heaps = k <= 4096 && rows >= job->facts->info.compute_units;
         if (k > 256 && k > n / (suits_heaps ? 8 : 32)) return CLG_TOPK_RADIX_SORT;
-        return rows >= 4 * (int64_t)acts->facts->info.compute_units || n < 1 << 16 ? CLG_TOPK_SINGLE
-                                                                                   : CLG_TOPK_SELECT;
+        return rows >= 4 * (int64_t)job->facts->info.compute_units || n < 1 << 16 ? CLG_TOPK_SINGLE
+                                                                                  : CLG_TOPK_SELECT;
     }
-    const int64_t capacity = clg_topk_local_capacity(acts);
+    const int64_t capacity = clg_topk_local_capacity(job);
     if (n <= capacity) return CLG_TOPK_SINGLE;
     if (k > capacity / 2 && (k > n / 512 || k > 1 << 16)) return CLG_TOPK_RADIX_SORT;
     return n <= 8192 || k > n / 32 ? CLG_TOPK_SINGLE : CLG_TOPK_SELECT;
 }
 
-/* Whether the loops of a work-item could, all together, take more turns than the device allows. A group's
- * sort never does, since its parts are bounded. */
-static bool may_loop_too_long(const topk_variant *variant, const clg_topk_job *acts)
+/* Whether the loops of a work-item could, all together, take more iterations than the device allows. A
+ * group's sort never does, since its parts are bounded. */
+static bool may_loop_too_long(const topk_variant *variant, const clg_topk_job *job)
 {
-    const topk_params *params = &acts->params;
-    if (!acts->facts->longest_loop || (variant->in_groups && variant->family == CLG_TOPK_RADIX_SORT))
+    const topk_params *params = &job->params;
+    if (!job->facts->longest_loop || (variant->in_groups && variant->family == CLG_TOPK_RADIX_SORT))
         return false;
-    const int64_t rows = variant->in_groups ? 1 : clg_topk_rows_per_item(acts);
+    const int64_t rows = variant->in_groups ? 1 : clg_topk_rows_per_item(job);
     const int turns_per_value = 2 * clg_ceil_log2(clg_max(params->k, 1)) + 6;
-    return clg_mul(clg_mul(rows, params->n), turns_per_value) > acts->facts->longest_loop;
+    return clg_mul(clg_mul(rows, params->n), turns_per_value) > job->facts->longest_loop;
 }
 
-static clg_status choose(const clg_topk_job *acts, const clg_kernel *request, const topk_variant **chosen,
+static clg_status choose(const clg_topk_job *job, const clg_kernel *request, const topk_variant **chosen,
                          clg_error *err)
 {
     if ((request->family && (request->family < CLG_TOPK_SINGLE || request->family > CLG_TOPK_RADIX_SORT)) ||
@@ -64,16 +64,16 @@ static clg_status choose(const clg_topk_job *acts, const clg_kernel *request, co
         return clg_fail(
             err, CLG_INVALID,
             "the kernel must be of the family 'single', 'select' or 'radix_sort', without block sizes");
-    const clg_family family = request->family ? request->family : best_family(acts);
-    const bool rows_are_tiny = family == CLG_TOPK_SINGLE && acts->params.n <= 16;
-    const bool wants_groups = !acts->facts->target->is_serial && !rows_are_tiny;
+    const clg_family family = request->family ? request->family : best_family(job);
+    const bool rows_are_tiny = family == CLG_TOPK_SINGLE && job->params.n <= 16;
+    const bool wants_groups = !job->facts->target->is_serial && !rows_are_tiny;
     *chosen = NULL;
     for (const topk_variant *variant = variants; variant < variants + CLG_COUNT(variants); variant++) {
         const bool matches = request->name[0]
                                  ? strncmp(request->name, variant->name, sizeof request->name) == 0
                                  : variant->family == family &&
                                        (!variant->in_groups ||
-                                        (wants_groups && !why_unfit(variant, acts->facts, acts->params.k)));
+                                        (wants_groups && !why_unfit(variant, job->facts, job->params.k)));
         if (matches) *chosen = variant;
     }
     if (!*chosen)
@@ -82,12 +82,12 @@ static clg_status choose(const clg_topk_job *acts, const clg_kernel *request, co
             "kernel '%.*s' is unknown; use 'single', 'select', 'radix_sort' or one that kernels() lists",
             (int)sizeof request->name, request->name);
     const bool is_forced = request->name[0] || request->family;
-    if (may_loop_too_long(*chosen, acts) && !is_forced)
-        return choose(acts, &(clg_kernel){.family = CLG_TOPK_RADIX_SORT}, chosen, err);
-    if (may_loop_too_long(*chosen, acts))
+    if (may_loop_too_long(*chosen, job) && !is_forced)
+        return choose(job, &(clg_kernel){.family = CLG_TOPK_RADIX_SORT}, chosen, err);
+    if (may_loop_too_long(*chosen, job))
         return clg_fail(err, CLG_INVALID, "kernel '%s' does not fit: %s cuts long loops short",
-                        (*chosen)->name, acts->facts->info.name);
-    const char *reason = acts->plan->checks_only ? NULL : why_unfit(*chosen, acts->facts, acts->params.k);
+                        (*chosen)->name, job->facts->info.name);
+    const char *reason = job->plan->checks_only ? NULL : why_unfit(*chosen, job->facts, job->params.k);
     if (reason && !is_forced)
         *chosen = &variants[0];
     else if (reason)
@@ -132,15 +132,15 @@ static clg_status use_dense_result(clg_plan *plan, clg_slot slot, clg_dtype dtyp
     return described->dtype ? clg_check_row_major(described, "out", err) : CLG_OK;
 }
 
-static void add_dispatches(clg_topk_job *acts, const topk_variant *variant)
+static void add_dispatches(clg_topk_job *job, const topk_variant *variant)
 {
-    acts->in_groups = variant->in_groups;
+    job->in_groups = variant->in_groups;
     if (variant->family == CLG_TOPK_RADIX_SORT)
-        clg_plan_radix_sort(acts);
+        clg_plan_radix_sort(job);
     else if (variant->in_groups)
-        clg_plan_threshold_selection(acts, variant->family == CLG_TOPK_SELECT);
+        clg_plan_threshold_selection(job, variant->family == CLG_TOPK_SELECT);
     else
-        clg_plan_heap_selection(acts, variant->family == CLG_TOPK_SELECT);
+        clg_plan_heap_selection(job, variant->family == CLG_TOPK_SELECT);
 }
 
 void clg_plan_largest(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *x, int64_t k,
@@ -156,9 +156,9 @@ void clg_plan_largest(clg_plan *plan, const clg_device_facts *facts, const clg_t
         .x_stride = info->strides_bytes[1] / item_bytes,
         .result_stride = 1,
         .level_length = {info->shape[1]}};
-    clg_topk_job acts = {plan, facts, info->dtype, false, params, x->data, values, indices};
+    clg_topk_job job = {plan, facts, info->dtype, false, params, x->data, values, indices};
     const topk_variant *variant;
-    if (choose(&acts, &(clg_kernel){0}, &variant, NULL) == CLG_OK) add_dispatches(&acts, variant);
+    if (choose(&job, &(clg_kernel){0}, &variant, NULL) == CLG_OK) add_dispatches(&job, variant);
 }
 
 static clg_status plan_topk(const clg_device_facts *facts, const void *description, clg_plan *plan,
@@ -181,27 +181,27 @@ static clg_status plan_topk(const clg_device_facts *facts, const void *descripti
     clg_broadcast_strides(&summary->dst, x->rank, rows.shape, result_strides);
     rows.shape[axis] = 1;
 
-    clg_topk_job acts = {plan,
-                         facts,
-                         x->dtype,
-                         false,
-                         {.rows = clg_batch_count(&rows),
-                          .n = x->shape[axis],
-                          .k = desc->k,
-                          .x_stride = x_strides[axis],
-                          .result_stride = result_strides[axis],
-                          .key_flip = desc->smallest ? -1 : 0,
-                          .level_length = {x->shape[axis]}},
-                         {CLG_SLOT_A, 0},
-                         {CLG_SLOT_DST, 0},
-                         {CLG_SLOT_INDICES, 0}};
+    clg_topk_job job = {plan,
+                        facts,
+                        x->dtype,
+                        false,
+                        {.rows = clg_batch_count(&rows),
+                         .n = x->shape[axis],
+                         .k = desc->k,
+                         .x_stride = x_strides[axis],
+                         .result_stride = result_strides[axis],
+                         .key_flip = desc->smallest ? -1 : 0,
+                         .level_length = {x->shape[axis]}},
+                        {CLG_SLOT_A, 0},
+                        {CLG_SLOT_DST, 0},
+                        {CLG_SLOT_INDICES, 0}};
     const topk_variant *variant;
-    CLG_TRY(choose(&acts, &desc->kernel, &variant, err));
+    CLG_TRY(choose(&job, &desc->kernel, &variant, err));
     summary->kernel = describe(variant);
     if (!clg_has_work(plan)) return CLG_OK;
     const int64_t *const strides[BATCH_TENSORS] = {[TOPK_X] = x_strides, [TOPK_VALUES] = result_strides};
-    acts.params.batch = clg_map_batches(plan, &rows, strides);
-    add_dispatches(&acts, variant);
+    job.params.batch = clg_map_batches(plan, &rows, strides);
+    add_dispatches(&job, variant);
     return CLG_OK;
 }
 

@@ -22,14 +22,14 @@ void clg_plan_largest(clg_plan *plan, const clg_device_facts *facts, const clg_t
 void clg_define_keys(clg_dispatch *dispatch, clg_dtype dtype, bool has_wide_entries, int vector_width);
 
 /* The most that a work-group selects from its local memory, and from the workspace. */
-int64_t clg_topk_local_capacity(const clg_topk_job *acts);
+int64_t clg_topk_local_capacity(const clg_topk_job *job);
 #define CLG_TOPK_MAX_GROUP_K ((int64_t)1 << 22)
 /* The rows that one work-item takes, with heaps. */
-int64_t clg_topk_rows_per_item(const clg_topk_job *acts);
+int64_t clg_topk_rows_per_item(const clg_topk_job *job);
 
 /* `spreads` reads the rows with the whole device first, to find their best chunks. */
-void clg_plan_heap_selection(clg_topk_job *acts, bool spreads);
-void clg_plan_threshold_selection(clg_topk_job *acts, bool spreads);
-void clg_plan_radix_sort(clg_topk_job *acts);
+void clg_plan_heap_selection(clg_topk_job *job, bool spreads);
+void clg_plan_threshold_selection(clg_topk_job *job, bool spreads);
+void clg_plan_radix_sort(clg_topk_job *job);
 
 #endif

@@ -81,7 +81,7 @@ def test_formats(rng, kernel, scheme, block, quantize_x):
 
 
 @pytest.mark.parametrize(("tile_m", "tile_n"), BYTES)
-def test_fused_rows_give_the_bits_of_a_kernel_of_their_own(rng, tile_m, tile_n):
+def test_the_fused_quantizer_gives_the_bits_of_a_kernel_of_its_own(rng, tile_m, tile_n):
     for m, n, k, splits in [
         (1, 1, 32, 1),
         (tile_m, tile_n + 1, 4256, 1),
@@ -114,7 +114,7 @@ def test_range_and_accuracy_do_not_depend_on_the_rows(rng, quantize_x, scheme, b
 
 
 @pytest.mark.skipif(not HAS_WGMMA, reason="the device fuses nothing")
-def test_fused_rows_are_never_those_of_the_call_before(rng):
+def test_fused_activations_are_never_those_of_the_call_before(rng):
     w = exact_weights(rng, 1024, 2048, 128)
     rows = [exact_rows(rng, 16, 1024, 128) for _ in range(2)]
     resident = [clgemm.to_device(x) for x in rows]

@@ -1,4 +1,4 @@
-"""The tensor-core kernels as readers of a convolution's patches."""
+"""The tensor-core kernels in a convolution's implicit GEMM."""
 
 import numpy as np
 import pytest

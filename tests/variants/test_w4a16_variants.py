@@ -149,7 +149,7 @@ def test_other_forms_in_float16(rng, bits, block):
 
 @pytest.mark.parametrize("dtype", DTYPES[1:] if ON_GPU else [])
 @pytest.mark.parametrize("scheme", ["nf4", "nvfp4", "q4_1", "q5_0", "mxfp8", "3 bits", "11 bits"])
-def test_tensor_cores_expand_nothing(rng, dtype, scheme):
+def test_tensor_cores_dequantize_nothing(rng, dtype, scheme):
     w = quantize(rng.standard_normal((1024, 1024)), **SCHEMES[scheme])
     for rows in (40, 2500) if any("mma" in kernel.name for kernel in weight_kernels(dtype)) else ():
         x = random(rng, (rows, 1024), "f").astype(dtype)
@@ -157,7 +157,7 @@ def test_tensor_cores_expand_nothing(rng, dtype, scheme):
         assert relative_error(linear(x, w).astype("f"), product(x, w)) < float(ml_dtypes.finfo(dtype).eps)
 
 
-def test_no_terms_leave_the_bias(rng):
+def test_an_empty_k_leaves_the_bias(rng):
     w = exact_weights(rng, 0, 3, axis=1, block=None)
     assert_same(linear(np.ones((2, 0), "f"), w, [1, -2, 3], activation="relu"), np.float32([[1, 0, 3]] * 2))
 

@@ -51,7 +51,7 @@ def test_edges_and_splits(rng, kernel):
 
 @pytest.mark.intel
 @pytest.mark.parametrize("order", "CF")
-def test_rows_are_quantized_bit_for_bit(rng, order):
+def test_activations_are_quantized_bit_for_bit(rng, order):
     """The product quantizes contiguous rows itself, and the identity gives back what it made of them."""
     k = 100
     largest = (rng.uniform(1, 2, (300, 1)) * 2.0 ** rng.integers(-130, 120, (300, 1))).astype("f")
