@@ -1,5 +1,5 @@
-/* Reading and writing n adjacent values in global memory. READ takes any address. The _ALIGNED forms need
- * one that is a multiple of their size wherever ALIGNED_ACCESS is set.
+/* Reading and writing n adjacent values in global memory. READ takes any address. The _ALIGNED forms need one
+ * that is a multiple of their size wherever ALIGNED_ACCESS is set.
  *
  * Compile time: ALIGNED_ACCESS, where the device moves a vector in one piece only through an aligned vector
  *               pointer. */

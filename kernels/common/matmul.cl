@@ -44,8 +44,8 @@ INLINE tile_place place_split(const matmul_params p, int row, int column, uint m
     return place;
 }
 
-/* Tiles are taken column by column within bands of tile rows, so that the work-groups that run together share
- * their operands in the cache. */
+/* Tile rasterization: tiles are taken column by column within each `raster_rows` rows of them, so that the
+ * work-groups that run together share their operands in the cache. */
 INLINE tile_place rasterize(const matmul_params p, uint index, uint raster_rows)
 {
     const uint tiles = p.tiles_m * p.tiles_n, matrix = index / tiles, tile = index % tiles;

@@ -1,9 +1,9 @@
-/* The run-time parameters of every kernel. The planner and the kernels both compile this file.
+/* The vector-time parameters of every kernel. The planner and the kernels both compile this file.
  *
- * A kernel takes its buffers and then one of these structs by value. Each struct starts with `at`, the
- * byte offset of each buffer in argument order, which the executor fills in. Wide members come first and
- * sizes are multiples of 8 without padding, so every compiler lays them out alike. None holds an array of
- * arrays, whose size Mesa gets wrong. Strides count elements.
+ * A kernel takes its buffers and then one of these structs by value. Each struct starts with `at`, the byte
+ * offset of each buffer in argument order, which the executor fills in. Wide members come first and sizes are
+ * multiples of 8 without padding, so every compiler lays them out alike. None holds an array of arrays, whose
+ * size Mesa gets wrong. Strides count elements.
  *
  * A grid may be launched in parts. The executor then sets `first_group` to where each starts. */
 #ifndef CLG_PARAMS_H
@@ -25,8 +25,8 @@ typedef struct {
     clg_long inner_rank;
 } batch_map;
 
-/* Where a matrix's elements lie; see layout.cl. A *line* is a row of A or a column of B, and *depth*
- * runs along K, so one description serves both operands. */
+/* Where a matrix's elements lie; see layout.cl. `mn` is a row of A or a column of B, so one description
+ * serves both operands. */
 #define LAYOUT_SWIZZLED 1   /* tensor-core tiles */
 #define LAYOUT_TF32_PAIRS 2 /* float32 as a TF32 block followed by a block of remainders */
 /* Added to a float's bits, this makes the tensor cores' truncation round. The TF32 block keeps the low bits
@@ -38,7 +38,7 @@ typedef struct {
     int width, depth, group, flags;
 } matrix_layout;
 
-/* What the epilogue does with a sum. */
+/* What the epilogue does with an accumulator. */
 #define STAGE_PARTIAL 0 /* nothing: it is one split's share of K */
 #define STAGE_FLOAT 1
 #define STAGE_RAW 2
@@ -59,8 +59,8 @@ typedef struct {
 #define TERM_PER_BATCH 3 /* and per column */
 #define TERM_PER_ELEMENT 4
 
-/* Per-column arrays and column sums are padded to a multiple of this, plus this, so that a run of
- * columns which starts inside the matrix can be loaded without a guard. */
+/* Per-column arrays and column sums are padded to a multiple of this, plus this, so that a vector of columns
+ * which starts inside the matrix can be loaded without a guard. */
 #define COLUMN_PADDING 16
 
 /* Under STAGE_FLOAT64 the multiplier has the scale's top 31 bits, and the offset this many more. */
@@ -72,7 +72,7 @@ enum { VALUE_MULTIPLIER, VALUE_SHIFT, VALUE_OFFSET, STAGE_VALUES };
 typedef struct {
     clg_long dst_row_stride, dst_column_stride, dst_split_stride;
     clg_long c_row_stride, c_column_stride;
-    clg_long alpha_bits, beta_bits, activation_bits[2]; /* of the float or double that sums are */
+    clg_long alpha_bits, beta_bits, activation_bits[2]; /* of the float or double that accumulators are */
     /* Byte offsets of arrays in MATMUL_COLUMN_VALUES, and the bytes from one batch's to the next's. */
     clg_long stage_values_at[STAGE_VALUES], b_zero_points_at;
     clg_long stage_batch_bytes, b_zero_batch_bytes;
@@ -108,7 +108,7 @@ typedef struct {
     int zero_code, unused; /* like `offset`, for weights that store none */
 } weights_layout;
 
-/* A convolution's x; see im2col.cl. A term's offset and place count from the corner of the window. */
+/* A convolution's x; see im2col.cl. An element's offset and place count from the corner of the window. */
 typedef struct {
     clg_long offset;
     int y, x;
@@ -128,7 +128,7 @@ typedef struct {
     int step_y, step_x, pad_top, pad_left;
     int pad_value, pixels; /* the second of dst, in all images */
     int contiguous_k, long_contiguous_k, filters_per_group;
-    int period;           /* the terms after which their places in the window repeat */
+    int period;           /* along K, after which places in the window repeat */
     im2col_chunks chunks; /* `contiguous` is 0 where x cannot be read so */
 } im2col_layout;
 
@@ -166,7 +166,7 @@ typedef struct {
     int a_total_rows; /* of all batches, for the tensor map */
 } matmul_params;
 
-/* For packing and for line sums. */
+/* For packing and for the sums of rows and columns. */
 enum { PACK_SRC, PACK_DST, PACK_CONSTANTS, PACK_BUFFERS };
 typedef struct {
     clg_long at[PACK_BUFFERS];
@@ -180,8 +180,8 @@ typedef struct {
 /* How cast.cl reads and writes a real number. A float with a decoder is CAST_CODED plus its dtype. */
 enum { CAST_BOOL, CAST_UNSIGNED, CAST_SIGNED, CAST_FLOAT32, CAST_FLOAT64, CAST_CODED };
 
-/* A complex matrix as a real one: the two parts of each element as two lines, as two terms, or with both
- * flags as the 2 x 2 matrix that multiplies as the element does. With neither, only the real part is seen. */
+/* A complex matrix as a real one: the two parts of each element along M or N, along K, or with both flags as
+ * the 2 x 2 matrix that multiplies as the element does. With neither, only the real part is seen. */
 #define PARTS_ALONG_MN 1
 #define PARTS_ALONG_K 2
 
@@ -240,14 +240,14 @@ typedef struct {
     int first_group, unused;
 } convert_params;
 
-/* How a layer's rows reach its product. With the last two, each block of K has its own scale, and the product
- * is one of float32 for all but its kernel. */
+/* How a layer's activations reach its product. With the last two, each scale group has its own scale, and the
+ * product is one of float32 for all but its kernel. */
 #define ACTIVATIONS_AS_FLOATS 0
 #define ACTIVATIONS_AS_CODES 1
 #define ACTIVATIONS_AS_Q8_BLOCKS 2 /* see q8_block.cl */
 #define ACTIVATIONS_AS_TILES 3     /* see activation_tiles.cl */
 
-/* The stamps and scales of fused_quantizer.cl. */
+/* The flags and per-token scales of fused_quantizer.cl. */
 #define FUSED_SCALES_AT 1024
 #define FUSED_HEADER_BYTES 1536
 
@@ -262,7 +262,7 @@ typedef struct {
     clg_long divisors_at, order_at; /* in the constants buffer, or -1 */
     int m, k, block, blocks;
     float largest_level; /* that a block's greatest magnitude becomes; 0 keeps the codec's scale */
-    int matrix_rows;     /* of the product, whose matrices each start a new code tile */
+    int matrix_rows;     /* of the product, whose matrices each start a new activation tile */
     int first_group, unused;
 } activations_params;
 

@@ -1,9 +1,9 @@
 /* Multiplying a tile of cpu_gemm.cl with x86's AMX, in place of vector_microkernel.cl. Each of its registers
- * holds 16 rows of 64 bytes: 0 to 3 are the quarters of the sums, 4 and 5 the halves of a step of A, and 6
- * and 7 those of B.
+ * holds 16 rows of 64 bytes: 0 to 3 are the quarters of the accumulators, 4 and 5 the halves of a step of A,
+ * and 6 and 7 those of B.
  *
  * Compile time: those of cache_blocks.cl, for bytes.
- * Edges:        whole steps are multiplied. A is zero past its last term, and B must be readable there. */
+ * Edges:        whole steps are multiplied. A is zero past its last element, and B must be readable there. */
 #pragma once
 
 #include "cpu/cache_blocks.cl"

@@ -1,4 +1,4 @@
-/* Dot products of *quads*: a lane's four unsigned codes with four signed terms, a byte each. They gather in a
+/* Four-way dot products of bytes: a lane's unsigned codes with signed activations. They gather in a
  * partial_vec, which is sure to hold PARTIAL_DOT4S of them.
  *
  * Compile time: those of dot_products.cl; LOW_BITS, HIGH_BITS; CALLS_INTRINSICS, for a compiler that lacks

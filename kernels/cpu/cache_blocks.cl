@@ -3,8 +3,8 @@
  * A's copy is tile by tile, in each tile step by step along K, and in each step row by row. So a tile reads
  * it in order, at constant offsets, however deep it is. B's copy is one panel, word by word.
  *
- * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED, B_IN_PLACE;
- *               B_IS_QUANTIZED, with those of weights.cl and WORDS_SHARE_BLOCKS. */
+ * Compile time: those of words.cl; TILE_ROWS, STEP_WORDS; B_IS_PACKED, B_IN_PLACE; B_IS_QUANTIZED, with those
+ *               of weights.cl and WORDS_SHARE_BLOCKS. */
 #pragma once
 
 #include "common/prefetch.cl"
@@ -15,7 +15,7 @@
 #endif
 
 #define PANEL_COLUMNS (2 * LANES)
-/* A tile's sums lie row by row. */
+/* A tile's accumulators lie row by row. */
 #define TILE_VECTORS (2 * TILE_ROWS)
 #define STEP_VECTORS (STEP_WORDS / LANES)
 #define STEP_K (STEP_WORDS * K_PER_WORD)
@@ -149,7 +149,7 @@ INLINE void copy_plain_b(local acc_vec *copy, const operand panel, int words)
 }
 
 #if B_IS_QUANTIZED
-/* Dequantizes the terms from `k` on, in whole words of codes. */
+/* Dequantizes the weights from `k` on, in whole words of codes. */
 INLINE void decode_b(local acc_vec *copy, const packed_weights w, const operand whole, uint column, uint k,
                      int size_k)
 {
@@ -159,7 +159,7 @@ INLINE void decode_b(local acc_vec *copy, const packed_weights w, const operand 
         for (int side = 0; side < 2; side++) {
             const uint across = column + side * LANES;
             const code_vec codes = read_words(w.data, w.layout, first / PACK_FACTOR, across);
-            weight_blocks blocks;
+            group_scales group;
 #if WORDS_SHARE_BLOCKS
             UNROLLED
 #else
@@ -167,9 +167,9 @@ INLINE void decode_b(local acc_vec *copy, const packed_weights w, const operand 
 #endif
             for (int t = 0; t < PACK_FACTOR; t++) {
                 if (t == 0 || !WORDS_SHARE_BLOCKS)
-                    blocks = blocks_at(w.data, w.layout, whole.size_k, whole.size_mn, first + t, across);
+                    group = scales_at(w.data, w.layout, whole.size_k, whole.size_mn, first + t, across);
                 copy[2 * (first - k + t) + side] =
-                    CONVERT(ACC_T, LANES)(dequantize_code(codes, t, blocks, w.book));
+                    CONVERT(ACC_T, LANES)(dequantize_code(codes, t, group, w.book));
             }
         }
     }
@@ -184,7 +184,7 @@ INLINE void prefetch_weights(const packed_weights w, uint column, uint k, int si
     prefetch_lines(at.low, CACHE_LINE_BYTES, LOW_BITS * lines_per_bit);
     prefetch_lines(at.high, CACHE_LINE_BYTES, HIGH_BITS * lines_per_bit);
     if (WORDS_SHARE_BLOCKS)
-        prefetch_lines(w.data + group_scales_offset(w.layout, k / w.layout.block_k, column), CACHE_LINE_BYTES,
-                       (size_k / w.layout.block_k + 1) * GROUP_SCALES_BYTES / CACHE_LINE_BYTES + 1);
+        prefetch_scales(find_scales(w.data, w.layout, k / w.layout.block_k, column), 0,
+                        size_k / w.layout.block_k + 2);
 }
 #endif

@@ -2,15 +2,15 @@
  * second-level cache, in tiles of TILE_ROWS rows by two vectors, which vector_microkernel.cl or
  * amx_microkernel.cl multiplies.
  *
- * For each range of K it copies its rows of A, which may be a convolution's patches, then one panel of B at a
- * time (see cache_blocks.cl). With B_IN_PLACE it reads a packed B where it lies instead. While it multiplies,
- * it fetches what it will need next.
+ * For each range of K it copies its rows of A, which may come through im2col, then one panel of B at a time
+ * (see cache_blocks.cl). With B_IN_PLACE it reads a packed B where it lies instead. While it multiplies, it
+ * fetches what it will need next.
  *
- * Compile time: those of cache_blocks.cl, im2col_words.cl and store_transposed.cl; ROOM_BYTES, for the
- *               copies and the sums.
+ * Compile time: those of cache_blocks.cl, im2col_words.cl and store_transposed.cl; ROOM_BYTES, for the copies
+ *               and the accumulators.
  * Run time:     A's strides; B's, which for packed panels two vectors wide lead only to a panel's rows; the
  *               block's size, in whole steps of K.
- * Edges:        terms past the last read as zero. Rows and columns past the last are dropped. */
+ * Edges:        elements past K read as zero. Rows and columns past the last are dropped. */
 
 #include "cpu/cache_blocks.cl"
 #include "cpu/lookahead.cl"
@@ -29,12 +29,12 @@
 #include "cpu/store_transposed.cl"
 #endif
 
-#define B_STRIP_WORDS 1024 /* the depths of its panels together */
+#define B_STRIP_WORDS 1024 /* along K, of its panels together */
 #define DST_STRIP_PANELS 2
 #define SUMS_ROWS (B_SHIFT || ROW_SUMS_FUSED)
 #define IS_PLAIN_GEMV (TILE_ROWS == 1 && !B_IS_PACKED && !B_IS_QUANTIZED && K_PER_WORD < 4)
 
-/* Adds each row's terms to its sum, if B's zero points or its shift call for that. */
+/* Adds each row's elements to its sum, if B's zero points or its shift call for that. */
 INLINE void sum_rows(local uint *row_sums, bool is_first, const a_copy a, int rows, int words)
 {
 #if K_PER_WORD > 1
@@ -123,14 +123,14 @@ INLINE void store_tile(const epilogue *ep, local const acc_vec *tile, int first_
     }
 }
 
-/* A work-item's share of the product. Its operands start at its first row and column, and at term 0. */
+/* A work-item's share of the product. Its operands start at its first row and column, and at k = 0. */
 typedef struct {
     operand a, b;
     int rows, row_tiles, panels, size_k;
 } block;
 
-/* Terms from `k` on. After the last range, the next is the first of the next work-group's block, which most
- * likely lies below this one, or else to its right. */
+/* Part of K, from `k` on. After the last range, the next is the first of the next work-group's block, which
+ * most likely lies below this one, or else to its right. */
 typedef struct {
     int k, size_k, next_k;
     bool is_first, is_last;
@@ -152,7 +152,7 @@ INLINE k_range range_from(int k, const block of, const tile_place place)
     return range;
 }
 
-/* The first column, within the block, and the first term of what is multiplied after `panels` panels. */
+/* The first column, within the block, and the first k of what is multiplied after `panels` panels. */
 INLINE int2 place_after(int panels, const block of, const k_range range)
 {
     if (panels < of.panels) return (int2)(panels * PANEL_COLUMNS, range.k);

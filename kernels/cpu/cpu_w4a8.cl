@@ -1,11 +1,13 @@
-/* Rows of int8 codes times integer weights, on a CPU. Each step of K is an exact dot product of bytes, which
- * both sides' scales then turn into floats. A work-item takes a block of results, in tiles of ROWS rows and
- * VECTORS vectors of columns.
+/* W4A8 on a CPU: int8 activations times integer weights of up to 8 bits. Each step of K is an exact dot
+ * product of bytes, which both sides' group scales then turn into floats. A work-item takes a block of
+ * results, in tiles of ROWS rows and VECTORS vectors of columns.
  *
  * Compile time: those of weights.cl, with CODE_BITS 4 or 8, of byte_dots.cl and of q8_block.cl; ROWS,
- * VECTORS; FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of local memory. Run
- * time:     a row of A is `q8_block`s, or contiguous floats. A step lies in one block of either side. Edges:
- * rows clamp to the block's last, and both sides are padded. */
+ *               VECTORS; FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of
+ *               local memory.
+ * Run time:     a row of A is `q8_block`s, or contiguous floats. A step lies in one scale group of either
+ *               side.
+ * Edges:        rows clamp to the block's last, and both sides are padded. */
 
 #include "common/prefetch.cl"
 #include "cpu/byte_dots.cl"
@@ -77,23 +79,22 @@ INLINE void add_words(dot_vec dots[ROWS][VECTORS], const tile_rows a, const word
 }
 
 INLINE void add_step(acc_vec acc[ROWS][VECTORS], const tile_rows a, const packed_weights w,
-                     global const char *group_scales, ulong step, uint column)
+                     const scale_cursor scales, ulong step, uint column)
 {
     const word_cursor first = find_words(w.data, w.layout, step * STEP_WORDS, column);
-    prefetch_lines(group_scales + 16 * GROUP_SCALES_BYTES, CACHE_LINE_BYTES,
-                   (GROUP_SCALES_BYTES + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES);
+    prefetch_scales(scales, 16, 1);
     dot_vec dots[ROWS][VECTORS] = {{0}};
     NOT_UNROLLED
     for (uint word = 0; word < STEP_WORDS; word += PARTIAL_WORDS) add_words(dots, a, first, step, word);
     UNROLLED
     for (int j = 0; j < VECTORS; j++) {
-        const weight_blocks blocks = decode_blocks(load_blocks(group_scales, column + j * LANES), w.layout);
-        const acc_vec zeros = CONVERT(float, LANES)(AS(int, LANES)(blocks.zeros));
+        const group_scales group = decode_scales(load_scales(scales, j * LANES), w.layout);
+        const acc_vec zeros = CONVERT(float, LANES)(AS(int, LANES)(group.zeros));
         FOR_EACH_ROW (i, a) {
             /* These integers are below 2^24, so the difference is exact. */
             const float row_sum = a.of[i][step].sum;
-            acc_vec scaled = (CONVERT(float, LANES)(dots[i][j]) - zeros * row_sum) * blocks.scales;
-            if (ADDS_OFFSETS) scaled += blocks.offsets * row_sum;
+            acc_vec scaled = (CONVERT(float, LANES)(dots[i][j]) - zeros * row_sum) * group.scales;
+            if (ADDS_OFFSETS) scaled += group.offsets * row_sum;
             acc[i][j] += scaled * a.of[i][step].scale;
         }
     }
@@ -102,15 +103,14 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], const tile_rows a, const packed
 INLINE void multiply_tile(acc_vec results[ROWS][VECTORS], const tile_rows a, const packed_weights w,
                           const tile_place place, uint column)
 {
-    const uint block_steps = w.layout.block_k / STEP_K, first_step = place.k_begin / STEP_K;
-    global const char *group_scales =
-        w.data + group_scales_offset(w.layout, first_step / block_steps, column);
-    uint steps_left = block_steps - first_step % block_steps;
+    const uint group_steps = w.layout.block_k / STEP_K, first_step = place.k_begin / STEP_K;
+    scale_cursor scales = find_scales(w.data, w.layout, first_step / group_steps, column);
+    uint steps_left = group_steps - first_step % group_steps;
     acc_vec acc[ROWS][VECTORS] = {{0}};
     NOT_UNROLLED
     for (ulong step = first_step; step * STEP_K < place.k_end; step++) {
-        add_step(acc, a, w, group_scales, step, column);
-        if (--steps_left == 0) group_scales += GROUP_SCALES_BYTES, steps_left = block_steps;
+        add_step(acc, a, w, scales, step, column);
+        if (--steps_left == 0) scales = scales_below(scales, 1), steps_left = group_steps;
     }
     FOR_EACH_ROW (i, a) {
         UNROLLED

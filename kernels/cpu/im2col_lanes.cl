@@ -1,10 +1,10 @@
-/* On a CPU: one term of a vector's worth of rows, for an x whose pixels are nearer together than its
+/* On a CPU: im2col for one k of a vector's worth of rows, for an x whose pixels are nearer together than its
  * channels.
  *
  * The lanes fall into *stretches*, in each of which the corners are evenly spaced. Where that spacing is 1 or
  * 2, a stretch is read as a whole vector, whatever that holds, and the padding is put in afterwards.
  *
- * Compile time: those of im2col.cl; EPILOGUE_WIDTH (a vector's lanes), ACC_T, ACC_BYTES; READS_ACROSS. */
+ * Compile time: those of im2col.cl; EPILOGUE_WIDTH (a vector's lanes), ACC_T, ACC_BYTES. */
 #pragma once
 
 #include "common/prefetch.cl"
@@ -68,7 +68,7 @@ INLINE acc_vec with_stretch(acc_vec values, const im2col_lanes *lanes, int s, ac
                                                                                           : values;
 }
 
-/* Whether every stretch's vector lies within x, for a term at this offset. */
+/* Whether every stretch's vector lies within x, for an element at this offset. */
 INLINE bool reads_vectors(const im2col_lanes *lanes, long offset)
 {
     return (ulong)(offset + lanes->low) < (ulong)lanes->room;
@@ -79,7 +79,7 @@ INLINE bool is_one_vector(const im2col_lanes *lanes)
     return lanes->stretch_count == 1 && lanes->spacing == 1;
 }
 
-/* All ones in the lanes whose term is no padding. */
+/* All ones in the lanes whose element is no padding. */
 INLINE int_vec lanes_hold(const im2col_lanes *lanes, const im2col_view *a, const im2col_delta delta)
 {
     return (as_uints(lanes->y + delta.y) < (uint)a->layout.height) &
@@ -91,8 +91,8 @@ INLINE acc_vec with_padding(const im2col_view *a, acc_vec values, int_vec holds)
     return LANE_MASK(holds) ? values : (acc_vec)WIDEN(A_T, ACC_T, 1, im2col_padding(a));
 }
 
-/* For the rows that follow. Each channel is a stream of its own, and there are more than a processor follows.
- */
+/* For the rows that follow. Each channel is a stream of its own, and there are more than a processor
+ * follows. */
 INLINE void prefetch_vectors(const im2col_lanes *lanes, const im2col_view *a, long offset)
 {
     prefetch_lines((global const char *)(a->first + (offset + lanes->low)) + 3 * CACHE_LINE_BYTES, 0, 1);

@@ -1,7 +1,8 @@
-/* Fills cpu_gemm.cl's copy of A from a convolution's patches, in one of three ways. Each fills whole tiles
- * and whole vectors, with zeros for the terms past `end`.
+/* Fills cpu_gemm.cl's copy of A through im2col, in one of three ways. Each fills whole tiles and whole
+ * vectors, with zeros for the elements past `end`.
  *
- * Compile time: those of im2col_lanes.cl and cache_blocks.cl; READS_ACROSS, where terms have no runs. */
+ * Compile time: those of im2col_lanes.cl and cache_blocks.cl; READS_ACROSS, where no elements are contiguous
+ *               along K. */
 #pragma once
 
 #include "cpu/cache_blocks.cl"
@@ -61,7 +62,7 @@ INLINE acc_vec read_spaced_word(global const A_T *stretch, global const im2col_d
     return words;
 }
 
-/* As read_vectors(), but a word's terms are joined before its stretches are. */
+/* As read_vectors(), but a word's elements are joined before its stretches are. */
 INLINE acc_vec read_word_vectors(const im2col_lanes *lanes, const im2col_view *a,
                                  global const im2col_delta *deltas, bool is_plain)
 {
@@ -77,8 +78,8 @@ INLINE acc_vec read_word_vectors(const im2col_lanes *lanes, const im2col_view *a
     return words;
 }
 
-/* Reads up to `count` words by whole vectors, and gives how many it could. `phase` is the first one's mask.
- */
+/* Reads up to `count` words by whole vectors, and gives how many it could. `phase` is the first one's
+ * mask. */
 INLINE int read_masked_words(acc_vec *square, const im2col_lanes *lanes, const im2col_view *a,
                              const word_masks *masks, int phase, int k, int count, bool is_plain)
 {
@@ -110,7 +111,7 @@ INLINE acc_vec read_any_word(const im2col_lanes *lanes, const im2col_view *a, in
     return shifted(OF_A, words);
 }
 
-/* Without runs, vectors are read across the rows, and squares of them are transposed. */
+/* With nothing contiguous along K, vectors are read across the rows, and squares of them are transposed. */
 INLINE void copy_im2col(const a_copy copy, const im2col_view *a, int first_row, int rows, int k, int end)
 {
     const int masked_words = a->layout.period <= MOST_TAPS ? (end - k) / K_PER_WORD : 0;
@@ -142,7 +143,7 @@ INLINE void copy_im2col(const a_copy copy, const im2col_view *a, int first_row, 
 }
 
 #else
-/* Where no vector of terms crosses from one pixel to another. */
+/* Where no vector of elements crosses from one pixel to another. */
 INLINE void copy_whole_vectors(const a_copy copy, const im2col_view *a, int row, const window_corner *corners,
                                int k, int end)
 {
@@ -160,7 +161,7 @@ INLINE void copy_whole_vectors(const a_copy copy, const im2col_view *a, int row,
     }
 }
 
-/* As a term lies in a word. */
+/* As an element lies in a word. */
 #if K_PER_WORD == 1
 #define STAGED_T ACC_T
 #elif K_PER_WORD == 2
@@ -172,14 +173,16 @@ typedef VECTOR(STAGED_T, 16) staged_vec;
 #define STAGED(type, p) (((struct __attribute__((packed)) { type vec; } *)(p))->vec)
 DEFINE_GATHER(gather_staged, A_T, 16)
 
-/* Writes a row's terms side by side, and up to 15 more. A window without padding has longer runs. */
+/* Writes a row's elements side by side, and up to 15 more. A window without padding is contiguous for
+ * longer. */
 INLINE void stage_elements(STAGED_T *staged, const im2col_view *a, const window_corner corner, int k, int end)
 {
     const bool is_inside =
         im2col_is_inside(a, corner, a->deltas[0]) & im2col_is_inside(a, corner, a->deltas[a->size_k - 1]);
-    const int vec = is_inside ? a->layout.long_contiguous_k : a->layout.contiguous_k;
+    const int segment = is_inside ? a->layout.long_contiguous_k : a->layout.contiguous_k;
     NOT_UNROLLED
-    for (int count = k ? vec - (uint)k % vec : vec; k < end; staged += count, k += count, count = vec) {
+    for (int count = k ? segment - (uint)k % segment : segment; k < end;
+         staged += count, k += count, count = segment) {
         const im2col_delta delta = a->deltas[k];
         const long offset = corner.offset + delta.offset;
         const bool holds = is_inside || im2col_is_inside(a, corner, delta);
@@ -194,7 +197,7 @@ INLINE void stage_elements(STAGED_T *staged, const im2col_view *a, const window_
     }
 }
 
-/* For runs of any length. A whole tile is staged before any is read, so that the stores have landed. */
+/* For segments of any length. A whole tile is staged before any is read, so that the stores have landed. */
 INLINE void copy_short_vectors(const a_copy copy, const im2col_view *a, int row, const window_corner *corners,
                                int k, int end)
 {

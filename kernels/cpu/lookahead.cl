@@ -1,5 +1,5 @@
-/* Fetching part of an operand into a CPU's cache a few lines at a time, between multiplications. A burst of
- * requests would stall the core until memory had answered most of them. */
+/* Fetching part of an operand into a CPU's cache a few cache lines at a time, between multiplications. A
+ * burst of requests would stall the core until memory had answered most of them. */
 #pragma once
 
 #include "common/prefetch.cl"
@@ -25,7 +25,7 @@ INLINE lookahead look_at(global const char *first, long stride, int stretches, i
     return ahead;
 }
 
-/* At an operand's first lines and terms, if they are contiguous either way. */
+/* At the corner of an operand, if it is contiguous either way. */
 INLINE lookahead look_at_operand(const operand x, int size_mn, int size_k, int turns)
 {
     size_mn = clamp(x.size_mn, 0, size_mn), size_k = clamp(x.size_k, 0, size_k);

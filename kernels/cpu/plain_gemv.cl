@@ -1,5 +1,5 @@
-/* One row of A times a plain B, which cpu_gemm.cl reads where it lies, in the order that suits memory. Each
- * function adds to `acc`, a vector for every LANES columns. `words` are whole steps. */
+/* GEMV: one row of A times a plain B, which cpu_gemm.cl reads where it lies, in the order that suits memory.
+ * Each function adds to `acc`, a vector for every LANES columns. `words` are whole steps. */
 #pragma once
 
 #include "cpu/cache_blocks.cl"

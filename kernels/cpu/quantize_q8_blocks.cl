@@ -1,9 +1,10 @@
-/* Quantizes a contiguous row to int8 `q8_block`s inside a CPU's product, bit for bit as activations.cl does.
+/* Quantizes a token's contiguous activations to int8 `q8_block`s inside a CPU's product, bit for bit as
+ * activations.cl does.
  *
  * It divides by multiplying with a reciprocal in float64. That errs by under 2^-51, and no quotient of two
  * float32 comes within 2^-49 of a tie between two others, so the float32 that results is correctly rounded.
  *
- * Compile time: those of q8_block.cl; A_T, FUSES_QUANTIZER. */
+ * Compile time: those of q8_block.cl; A_T. */
 #pragma once
 
 #include "operand/q8_block.cl"
@@ -13,7 +14,7 @@
 
 DEFINE_GATHER(gather_elements, A_T, 16)
 
-/* The 16 terms from `first` on, with zeros from `k` on. */
+/* The 16 elements from `first` on, with zeros from `k` on. */
 INLINE float16 read_elements(global const A_T *row, int first, int k)
 {
     return WIDEN(A_T, float, 16, gather_elements(row + first, 1, k - first));
@@ -51,8 +52,8 @@ INLINE void quantize_q8_block(local q8_block *step, global const A_T *row, int f
     step->sum = (four.x + four.z) + (four.y + four.w);
 }
 
-/* In two passes, since the processor overlaps short chains of dependent instructions better than long ones.
- */
+/* In two passes, since the processor overlaps short chains of dependent instructions better than long
+ * ones. */
 INLINE void quantize_row(local q8_block *steps, global const A_T *row, int k, int block_k)
 {
     for (int first = 0, end; first < k; first = end) {

@@ -1,7 +1,5 @@
-/* On a CPU: storing results whose rows are adjacent in dst, as an NCHW image's pixels are. The epilogue works
- * along a row, so its results are transposed, and then go down each column in one piece.
- *
- * Compile time: STORES_TRANSPOSED; transpose(). */
+/* Storing a CPU's results whose rows are adjacent in dst, as an NCHW image's pixels are. The epilogue works
+ * along a row, so its results are transposed, and then go down each column in one piece. */
 #pragma once
 
 #include "common/prefetch.cl"

@@ -23,8 +23,8 @@ INLINE void multiply_tile(local acc_vec *tile, int first_row, int rows, int side
         UNROLLED
         for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
         local const ACC_T *const end = a + min(left, STEP_WORDS);
-        /* Unrolling would let the compiler regroup integer sums, which takes more registers than there are.
-         */
+        /* Unrolling would let the compiler regroup integer additions, which takes more registers than there
+         * are. */
         NOT_UNROLLED
         for (; a != end; a++, panel = panel_after(panel, 1)) {
             const acc_vec b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};

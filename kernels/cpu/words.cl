@@ -1,5 +1,6 @@
 /* What a CPU multiplies, and how it reads that from either operand. A *word* fills one lane of a vector: one
- * wide term, two consecutive 8-bit terms as a pair of shorts, or with VNNI four of them as bytes.
+ * wide element, two 8-bit elements that are consecutive along K as a pair of shorts, or with VNNI four of
+ * them as bytes.
  *
  * Compile time: those of dot_products.cl; A_T, B_T, K_PER_WORD; HAS_AMX. */
 #pragma once
@@ -7,8 +8,8 @@
 #include "cpu/dot_products.cl"
 #include "operand/epilogue.cl"
 
-/* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128,
- * and the kernel takes the difference out of the sums again. AMX takes either sign. */
+/* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128, and
+ * the kernel takes the difference out of the accumulators again. AMX takes either sign. */
 #define A_SHIFT (K_PER_WORD == 4 && !HAS_AMX && (A_T)-1 < 0 ? 128 : 0)
 #define B_SHIFT (K_PER_WORD == 4 && !HAS_AMX && (B_T)-1 > 0 ? 128 : 0)
 #define EVERY_BYTE 0x01010101u
@@ -26,7 +27,7 @@ INLINE acc_vec multiply_add(acc_vec acc, acc_vec a, acc_vec b)
 
 INLINE int words_in(int size_k) { return (size_k + K_PER_WORD - 1) / K_PER_WORD; }
 
-/* An operand from one element on. Its *lines* are rows of A or columns of B, and its terms run along K. */
+/* An operand from one element on. `mn` counts rows of A or columns of B. */
 typedef struct {
     bool is_a;
     global const char *first;
@@ -70,7 +71,7 @@ INLINE acc_vec with_element(acc_vec words, int t, acc_vec elements)
 #endif
 }
 
-/* LANES words, of terms that lie side by side. */
+/* LANES words, of elements that lie side by side. */
 INLINE acc_vec adjacent_words(const operand x, global const char *p)
 {
 #if K_PER_WORD == 1
@@ -86,8 +87,8 @@ INLINE acc_vec adjacent_words(const operand x, global const char *p)
 #endif
 }
 
-/* Those words with zeros after their first `count` terms. A wide term that lies past K is never multiplied.
- */
+/* Those words with zeros after their first `count` elements. A wide element that lies past K is never
+ * multiplied. */
 INLINE acc_vec first_elements(const operand x, acc_vec words, int count)
 {
 #if K_PER_WORD > 1
@@ -101,7 +102,7 @@ INLINE acc_vec first_elements(const operand x, acc_vec words, int count)
     return words;
 }
 
-/* The same word of LANES lines, which lie side by side. */
+/* The same word of LANES rows or columns, which lie side by side. */
 INLINE acc_vec words_across(const operand x, long word)
 {
     global const char *p = address_in(x, 0, word * K_PER_WORD);
@@ -121,15 +122,15 @@ INLINE acc_vec words_across(const operand x, long word)
 #endif
 }
 
-/* The words that words_across() may read of `size_mn` lines. Where fewer exist, it reads on into the next
- * terms, up to the operand's last. Those lanes make sums past the edge, which are dropped. */
+/* The words that words_across() may read of `size_mn` rows or columns. Where fewer exist, it reads on into
+ * the next k, up to the operand's last. Those lanes accumulate past the edge, which are dropped. */
 INLINE int words_readable_across(const operand x, int size_mn)
 {
     if (x.mn_stride != 1) return 0;
     if (x.size_mn >= size_mn) return x.size_k / K_PER_WORD;
     if (x.k_stride <= 0) return 0;
-    const int last_ks = (uint)(size_mn - x.size_mn - 1) / (uint)min(x.k_stride, (long)size_mn) + 1;
-    return max(x.size_k - last_ks, 0) / K_PER_WORD;
+    const int unreadable_k = (uint)(size_mn - x.size_mn - 1) / (uint)min(x.k_stride, (long)size_mn) + 1;
+    return max(x.size_k - unreadable_k, 0) / K_PER_WORD;
 }
 
 DEFINE_GATHER(gather_a, A_T, LANES)

@@ -2,7 +2,7 @@
  * them here.
  *
  * Compile time: LEVELS, VALUE_T, and CODE_LANES, the values that are decoded together; CODE_BITS, for
- * weights. */
+ *               weights. */
 #pragma once
 
 typedef VECTOR(uint, CODE_LANES) code_vec;

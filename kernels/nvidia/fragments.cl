@@ -1,8 +1,13 @@
-/* From a tensor core's sums to the epilogue.
+/* From a tensor core's accumulators to the epilogue.
  *
- * A warp holds 16 rows. A lane has, for rows lane / 4 and lane / 4 + 8, two sums of every 8 columns: 16 sums
- * for each *group* of 32 columns. Tensor-core tiles are in an order that makes a row's eight sums one run of
- * adjacent columns; see layout.cl. From a plain B they are four runs of two.
+ * A warp holds 16 rows. For each *group* of 32 columns, lane 4g + q has 16 accumulators. The order of
+ * tensor-core tiles (see layout.cl) makes a row's eight one vector of adjacent columns. From a plain B they
+ * are four vectors of two.
+ *
+ *    acc[] in row g          0 1    4 5     8  9    12 13
+ *    acc[] in row g + 8      2 3    6 7    10 11    14 15
+ *    column, from tiles      8q     8q+2   8q+4     8q+6
+ *    column, from plain B    2q     2q+8   2q+16    2q+24
  *
  * Compile time: EPILOGUE_WIDTH, 8 or 2. */
 #pragma once
@@ -11,10 +16,10 @@
 
 #define GROUP_VECTORS (8 / EPILOGUE_WIDTH)
 
-/* Where a lane's run starts in its group. Its sums start at 4 * run. */
+/* Where a lane's vector starts in its group. Its accumulators start at 4 * vec. */
 INLINE int vector_column(int vec) { return 8 * vec + get_local_id(0) % 4 * EPILOGUE_WIDTH; }
 
-/* A run in the upper or the lower row. */
+/* A vector in the upper or the lower row. */
 INLINE acc_vec fragment_vector(const ACC_T *acc, int lower)
 {
     const ACC_T *s = acc + 2 * lower;

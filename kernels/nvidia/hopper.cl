@@ -1,12 +1,12 @@
-/* NVIDIA instructions of compute capability 9.0: mbarriers, bulk copies, tensor maps and wgmma.
+/* NVIDIA instructions of compute capability 9.0: mbarriers, TMA, its tensor maps, and wgmma.
  *
- * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them
- * as comments, and runtime/compiler.c reveals them in the PTX before it is assembled.
+ * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them as
+ * comments, and runtime/compiler.c reveals them in the PTX before it is assembled.
  *
- * Compile time: WGMMA_N (one that has a list of registers below), and those of ptx.cl; optionally, for
- * two-byte floats, A_IS_TRANSPOSED and B_IS_TRANSPOSED, where an operand's lines lie side by side;
- * POLLS_BARRIERS, for compute capability 8, which has mbarriers but cannot sleep at one. What that runs
- * must keep to the PTX of require_ptx_7_5(), which has no `.shared::cta`. */
+ * Compile time: WGMMA_N (one that has a list of registers below), and those of mma_sync.cl; A_IS_TRANSPOSED
+ *               and B_IS_TRANSPOSED, where an operand of two-byte floats is M- or N-major; POLLS_BARRIERS,
+ *               for compute capability 8, which has mbarriers but cannot sleep at one. What that runs must
+ *               keep to the PTX of require_ptx_7_5(), which has no `.shared::cta`. */
 #pragma once
 
 #include "nvidia/mma_sync.cl"
@@ -57,8 +57,8 @@ INLINE void barrier_wait(uint barrier, uint parity)
 /* Makes this work-item's ordinary stores to local memory visible to TMA and to wgmma. */
 INLINE void publish_local_stores(void) { __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/* Before a buffer that ordinary loads read goes back to TMA. Arriving at a barrier does not wait
- * for them, and beside wgmma they can take longer than the next copy does. */
+/* Before a stage that ordinary loads read goes back to TMA. Arriving at a barrier does not wait for them, and
+ * beside wgmma they can take longer than the next copy does. */
 INLINE void finish_local_loads(void) { publish_local_stores(); }
 
 INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
@@ -76,8 +76,8 @@ INLINE bool is_elected(void)
 /* A barrier for only `items` of the work-group. */
 #define SYNC_ITEMS(items) __asm__ volatile("bar.sync 1, %0;" ::"n"(items) : "memory")
 
-/* The same by one of 16 numbers, of which 0 and 1 are taken. Those of the items that only arrive do not wait.
- */
+/* The same by one of 16 numbers, of which 0 and 1 are taken. Those of the items that only arrive do not
+ * wait. */
 INLINE void sync_at(uint number, uint items)
 {
     __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(items) : "memory");
@@ -206,15 +206,15 @@ INLINE void write_tensor_map(global char *map, local uint *draft_words, global c
     map_matrix(map, draft_words, boxed);
 }
 
-/* How wgmma finds a tile: its address, 1024 bytes from 8 lines to the next 8, and the 128-byte swizzle.
- * Adding 2 moves on by 32 bytes of K. */
+/* How wgmma finds a tile: its address, 1024 bytes from 8 rows to the next 8, and the 128-byte swizzle. Adding
+ * 2 moves on by 32 bytes of K. */
 INLINE ulong tile_descriptor(uint address)
 {
     return (address & 0x3FFFF) >> 4 | 1UL << 16 | (1024UL >> 4) << 32 | 1UL << 62;
 }
 
-/* The same for a transposed tile, which has a block for each 64 lines and in it a row for each term. Adding
- * TRANSPOSED_QUARTER moves on by 32 bytes of K. */
+/* The same for a transposed tile, which has a block for each 64 along M or N, and in it a row for each k.
+ * Adding TRANSPOSED_QUARTER moves on by 32 bytes of K. */
 INLINE ulong transposed_descriptor(uint address)
 {
     return tile_descriptor(address) + ((BLOCK_BYTES / 16UL - 1) << 16);
@@ -230,7 +230,7 @@ INLINE void wgmma_commit(void) { __asm__ volatile(SM90A("wgmma.commit_group.sync
 #define WGMMA_WAIT(groups_left)                                                                              \
     __asm__ volatile(SM90A("wgmma.wait_group.sync.aligned %0;")::"n"(groups_left) : "memory")
 
-/* wgmma writes its sums after it is issued. This keeps the compiler from using them before a wait. */
+/* wgmma writes its accumulators after it is issued. This keeps the compiler from using them before a wait. */
 #define SETTLE(acc, count)                                                                                   \
     UNROLLED                                                                                                 \
     for (int i = 0; i < count; i++) __asm__ volatile("" : ACC_OPERAND(acc[i])::"memory")
@@ -306,7 +306,7 @@ INLINE void hold(uint4 *fragment)
 #define FRAGMENT_OPTIONS WGMMA_OPTIONS
 #endif
 
-/* Four warps start sums (64 x WGMMA_N) = a * b over 32 bytes of K, plus the old sums if `adds`. */
+/* Four warps start acc (64 x WGMMA_N) = a * b over 32 bytes of K, plus the old acc if `adds`. */
 INLINE void wgmma(MMA_ACC_T acc[WGMMA_N / 2], ulong a, ulong b, uint adds)
 {
     __asm__ volatile(SM90A("{.reg .pred adds; setp.ne.u32 adds, %[adds], 0; " WGMMA_INSTRUCTION

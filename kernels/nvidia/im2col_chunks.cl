@@ -1,12 +1,14 @@
-/* Copying a step of a convolution's patches into a swizzled tile, where a pixel's channels are whole chunks
- * of 16 bytes. Eight work-items copy a row.
+/* Implicit GEMM: copying a step of im2col's rows into a swizzled tile, where a pixel's channels are whole
+ * chunks of 16 bytes. Eight work-items copy a row.
  *
- * A term's place is worked out and not loaded, since a load would wait behind the copies that are on their
- * way. A *place* is y and x in the halves of one word. Each has a guard bit, set where it is not negative.
+ * An element's place is worked out and not loaded, since a load would wait behind the copies that are on
+ * their way. A *place* is y and x in the halves of one word. Each has a guard bit, set where it is not
+ * negative.
  *
  * Compile time: TILE_M; IM2COL_COPIERS, the work-items that call these; PADS_WITH_ZEROS; those of im2col.cl
- * and ptx.cl. Run time:     the patches have `chunks`. Edges:        rows clamp to the last. Terms past K
- * read as padding. */
+ *               and ptx.cl.
+ * Run time:     p.im2col has `chunks`.
+ * Edges:        rows clamp to the last. Elements past K read as padding. */
 #pragma once
 
 #include "nvidia/ptx.cl"

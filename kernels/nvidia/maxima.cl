@@ -1,5 +1,5 @@
-/* From a warp's sums to the sink of a search, which keeps one score in CHUNK_COLUMNS. So little is written
- * that it needs no staging.
+/* From a warp's accumulators to the sink of a search, which keeps one score in CHUNK_COLUMNS. So little is
+ * written that it needs no staging.
  *
  * Compile time: those of tma_store.cl and output.cl.
  * Run time:     the rows of dst are aligned, and padded to whole tiles of 256 columns. */
@@ -7,7 +7,8 @@
 
 #include "nvidia/tma_store.cl"
 
-/* Columns past the edge repeat the last run, in chunks that mean nothing. So the loads need no branches. */
+/* Columns past the edge repeat the last vector, in chunks that mean nothing. So the loads need no
+ * branches. */
 INLINE epilogue_columns load_group_columns(const epilogue *ep, int column)
 {
     const epilogue unguarded = epilogue_without_guards(*ep);

@@ -1,7 +1,8 @@
 /* mma.cl's operands, for types of up to four bytes, which move in chunks of 16.
  *
- * Run time: A is patches, or has contiguous rows that start on 16 bytes; B is in tensor-core tiles.
- * Edges:    rows and strips clamp to the last, and A reads as zero past K. */
+ * Run time:     A comes through im2col, or has contiguous rows that start on 16 bytes; B is in tensor-core
+ *               tiles.
+ * Edges:        rows and strips clamp to the last, and A reads as zero past K. */
 #pragma once
 
 #include "nvidia/mma_sync.cl"
@@ -10,7 +11,7 @@
 #include "nvidia/im2col_chunks.cl"
 #endif
 
-/* Eight work-items copy a line, so this many lines are copied at once. */
+/* Eight work-items copy a row of a tile, so this many rows are copied at once. */
 #define COPY_ROWS (GROUP_SIZE / 8)
 
 #if READS_IM2COL
@@ -90,7 +91,8 @@ INLINE void copy_step(const copier *from, const matmul_params p, int step, uint 
                    from->b[byte / BLOCK_BYTES] + step * STRIP_STEP_BYTES + byte % BLOCK_BYTES, 16);
 }
 
-/* Multiplies the `quarter`-th 32 bytes of a step. a and b are this warp's lines in local memory. */
+/* Multiplies the `quarter`-th 32 bytes of a step. a and b are this warp's parts of the tiles in local
+ * memory. */
 INLINE void multiply_quarter(ACC_T *acc, uint a, uint b, int quarter)
 {
     const uint lane = get_local_id(0) % 32;

@@ -1,13 +1,17 @@
 /* mma.cl's operands, for float64, with any strides. They are copied in pairs where those are aligned chunks,
  * and otherwise one by one.
  *
- * In local memory an operand is swizzled *strings* of 16 elements, which run the way that they lie closest in
- * global memory: each is a line's terms, or one term of 16 lines.
+ * In local memory an operand is *strings* of 16 elements, swizzled as the rows of layout.cl's tiles are. They
+ * run the way that the elements lie closest in global memory:
  *
- * Compile time: A_ALONG_K and B_ALONG_K, where terms are closer together than lines; HAS_M16_FP64, on
- *               compute capability 9.0.
+ *    string      along K            otherwise
+ *       0        mn 0, k 0..15      mn  0..15, k 0
+ *       1        mn 1, k 0..15      mn  0..15, k 1
+ *      16        mn 16, k 0..15     mn 16..31, k 0
+ *
+ * Compile time: A_ALONG_K and B_ALONG_K, for a K-major operand; HAS_M16_FP64, on compute capability 9.0.
  * Run time:     A is plain; B is plain, or in panels that no tile straddles.
- * Edges:        both read as zero past their last line and past K. */
+ * Edges:        both read as zero past M, N and K. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -15,7 +19,7 @@
 
 STATIC_ASSERT(256 % (2 * GROUP_SIZE) == 0, a_turn_of_copies_lies_within_16_strings);
 
-/* The line and the term of a step's i-th element. */
+/* The mn and the k of a step's i-th element. */
 INLINE int2 element_place(uint i, bool along_k)
 {
     return along_k ? (int2)(i / 16, i % 16) : (int2)(i / 256 * 16 + i % 16, i / 16 % 16);
@@ -110,8 +114,8 @@ INLINE void copy_step(const copier *from, const matmul_params p, int step, uint 
     copy_operand(&from->b, step, b, TILE_N, B_ALONG_K);
 }
 
-/* A lane's term of a quarter, in its line of the `eighth`-th 8. Four lanes' terms are such that they lie in
- * different banks, whichever way the strings run. */
+/* A lane's element of a quarter, in its row or column of the `eighth`-th 8. Four lanes' k are such that they
+ * lie in different banks, whichever way the strings run. */
 INLINE double load_element(uint tile, int eighth, int quarter, bool along_k)
 {
     const uint lane = get_local_id(0) % 32, k = (lane & 2) * 4 + (lane % 4 ^ quarter) * 2 + lane % 2;
@@ -123,7 +127,7 @@ INLINE double load_element(uint tile, int eighth, int quarter, bool along_k)
     return x;
 }
 
-/* sums (16 x 8) += a * b over 4 terms, of which a lane has one for each of its rows and for its column. */
+/* acc (16 x 8) += a * b over 4 of K, of which a lane has one for each of its rows and for its column. */
 INLINE void mma_fp64(double acc[4], double upper, double lower, double b)
 {
 #if HAS_M16_FP64
@@ -140,7 +144,7 @@ INLINE void mma_fp64(double acc[4], double upper, double lower, double b)
 #endif
 }
 
-/* Multiplies a quarter of a step's terms. a and b are this warp's lines in local memory. */
+/* Multiplies a quarter of a step. a and b are this warp's parts of the tiles in local memory. */
 INLINE void multiply_quarter(double *acc, uint a, uint b, int quarter)
 {
     double columns[WARP_COLUMNS / 8];

@@ -1,11 +1,11 @@
 /* Tensor cores for few rows, where the time is that of reading B once. A work-group takes 16 rows and 32
  * columns; its warps take the steps of K in turn, straight from global memory into registers, and their
- * sums are added in a fixed order at the end.
+ * accumulators are added in a fixed order at the end.
  *
- * A lane loads whole 16-byte chunks. That gives the tensor core the terms of K in another order than its
- * own, but in the same order for A and B, which is all that a sum needs.
+ * A lane loads whole 16-byte chunks. That gives the tensor core K in another order than its own, but in the
+ * same order for A and B, which is all that a sum needs.
  *
- * Compile time: those of ptx.cl.
+ * Compile time: those of mma_sync.cl.
  * Run time:     A has contiguous rows of whole 16-byte chunks; B is in tensor-core tiles.
  * Edges:        A reads as zero past M and K. */
 
@@ -18,7 +18,7 @@
 #define ONES 0x01010101u
 
 typedef struct {
-    uint4 a[2][2], b[4][2]; /* [8 lines][half of the step] */
+    uint4 a[2][2], b[4][2]; /* [8 rows or columns][half of the step] */
 } step_operands;
 
 INLINE step_operands load_step(const a_view a, global const char *b, const matmul_params p, int first_row,
@@ -43,7 +43,7 @@ INLINE step_operands load_step(const a_view a, global const char *b, const matmu
     return operands;
 }
 
-/* The last four sums are against a column of ones. */
+/* The last four accumulators are against a column of ones. */
 INLINE void multiply_step(ACC_T acc[20], const step_operands *operands)
 {
     UNROLLED

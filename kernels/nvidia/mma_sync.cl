@@ -1,9 +1,15 @@
-/* mma(): one warp's product on the tensor cores, of operands that are up to four bytes wide.
+/* mma(): one warp's product on the tensor cores, of operands that are up to four bytes wide. Lane 4g + q has
+ * these parts of the fragments:
+ *
+ *                   bytes 4q.. of K    bytes 16+4q..                    columns 2q, 2q+1
+ *    row g               a.x               a.z             row g        acc[0], acc[1]
+ *    row g + 8           a.y               a.w             row g + 8    acc[2], acc[3]
+ *    column g            b.x               b.y
  *
  * Compile time: A_PTX and B_PTX, the types that are multiplied; MMA_K, the K of one instruction;
- * MMA_IS_FLOAT; IS_TURING, for compute capability 7.5, which takes float16 or 8-bit integers; WIDENS_TO_HALF,
- * where A_T and B_T are minifloats that mma() decodes; IS_3XTF32, where mma() makes three TF32 products of
- * float32. */
+ *               MMA_IS_FLOAT; IS_TURING, for compute capability 7.5, which takes float16 or 8-bit integers;
+ *               WIDENS_TO_HALF, where A_T and B_T are minifloats that mma() decodes; IS_3XTF32, where mma()
+ *               makes three TF32 products of float32. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -71,11 +77,11 @@ INLINE tf32_parts split_tf32(uint4 x, bool is_nudged)
     return parts;
 }
 
-/* sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8). */
+/* acc (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8). */
 INLINE void mma(MMA_ACC_T acc[4], uint4 a, uint2 b)
 {
 #if WIDENS_TO_HALF
-    /* Even bytes, then odd ones: an order of the terms that is the same for both operands. */
+    /* Even bytes, then odd ones: an order of K that is the same for both operands. */
     UNROLLED
     for (int side = 0; side < 2; side++) {
         const uint upper = side ? a.z : a.x, lower = side ? a.w : a.y, column = side ? b.y : b.x;
@@ -85,7 +91,7 @@ INLINE void mma(MMA_ACC_T acc[4], uint4 a, uint2 b)
             (uint2)(HALVES(B_T, column), HALVES(B_T, column >> 8)));
     }
 #elif IS_3XTF32
-    /* Tensor cores truncate as they add, so the products join the sums by an addition that rounds. */
+    /* Tensor cores truncate as they add, so the products join the accumulators by an addition that rounds. */
     const tf32_parts rows = split_tf32(a, false), column = split_tf32(b.xyxy, B_HAS_TF32_PAIRS);
     float products[4] = {0};
     mma_instruction(products, rows.low, column.high.lo);

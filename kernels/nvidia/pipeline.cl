@@ -1,5 +1,5 @@
-/* What the wgmma kernels share: a ring of buffers that TMA fills, and persistent work-groups'
- * tiles.
+/* What the wgmma kernels share: a pipeline of stages that producers fill and consumers empty, and the tiles
+ * of a persistent kernel.
  *
  * Compile time: PIPELINE_STAGES. */
 #pragma once
@@ -10,8 +10,8 @@
 #define SWIZZLE_ALIGNMENT 1024
 #define BARRIERS_BYTES (16 * PIPELINE_STAGES)
 
-/* A place in the ring. Each buffer has a barrier that tells when it is filled, and one for when it is
- * drained. */
+/* A place in the pipeline. Each stage has a barrier that tells when it is full, and one for when it is
+ * empty. */
 typedef struct {
     uint base, barriers, stage, phase;
 } pipeline_state;
@@ -42,9 +42,8 @@ INLINE int steps_to(int k) { return (k + STEP_K - 1) / STEP_K; }
 
 INLINE uint tile_count(const matmul_params p) { return p.batches * p.splits * p.tiles_m * p.tiles_n; }
 
-/* A persistent work-group's tiles, for a whole warp, in rounds of 32. Finding a tile's place takes as long as
- * two steps do. So in a round each lane works out one tile's, and from_lane(value, turn) hands it to the
- * others. */
+/* A persistent work-group's tiles, for a whole warp, 32 waves at a time. Finding a tile's place takes as long
+ * as two steps do. So each lane works out one wave's, and from_lane(value, wave) hands it to the others. */
 #define FOR_EACH_32_WAVES(first_tile)                                                                        \
     NOT_UNROLLED                                                                                             \
     for (uint first_tile = get_group_id(0); first_tile < tile_count(p); first_tile += 32 * get_num_groups(0))
@@ -52,7 +51,8 @@ INLINE uint tile_count(const matmul_params p) { return p.batches * p.splits * p.
     NOT_UNROLLED                                                                                             \
     for (uint wave = 0; wave < 32 && first_tile + wave * (uint)get_num_groups(0) < tile_count(p); wave++)
 
-/* On an H100, tiles of 128 x 128 take up to a third longer in bands of 11 or 16 than in bands of 2 to 6. */
+/* On an H100, tiles of 128 x 128 take up to a third longer when rasterized in 11 or 16 rows than in 2 to
+ * 6. */
 #define RASTER_ROWS 6
 
 INLINE tile_place place_in_wave(const matmul_params p, uint first_tile, uint wave)

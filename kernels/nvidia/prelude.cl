@@ -56,7 +56,7 @@ INLINE float from_teammate(float value, int bit, uint team)
 }
 INLINE float from_partner(float value, int bit) { return from_teammate(value, bit, 32); }
 
-/* NVIDIA's compiler moves at most four elements at once, so longer runs of narrow ones go as words. */
+/* NVIDIA's compiler moves at most four elements at once, so longer vectors of narrow ones go as words. */
 #define GOES_AS_WORDS(type, n) (n >= 8 && sizeof(type) * n <= 16)
 #define VECTOR_AS_WORDS(type, n)                                                                             \
     union {                                                                                                  \

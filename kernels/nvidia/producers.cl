@@ -1,5 +1,5 @@
-/* The warps that fill wgmma.cl's ring, one for each operand, or all four for a convolution. A buffer holds
- * TF32_PARTS times a tile of A and one of B, each a step deep.
+/* The producer warps that fill wgmma.cl's pipeline, one for each operand, or all four for a convolution. A
+ * stage holds TF32_PARTS times a tile of A and one of B, each a step deep.
  *
  * Compile time: TILE_M, TILE_N, TF32_PARTS, B_IS_PLAIN, and those of hopper.cl. */
 #pragma once
@@ -16,8 +16,8 @@
 
 INLINE uint stage_address(pipeline_state at) { return at.base + at.stage * STAGE_BYTES; }
 
-/* TMA takes longer over lines that are missing than over real ones, so a box has no more than the
- * matrix. The rest of the tile then holds anything, and its sums are dropped. */
+/* TMA takes longer over rows that are missing than over real ones, so a box has no more than the matrix. The
+ * rest of the tile then holds anything, and its accumulators are dropped. */
 INLINE int box_mn(bool is_a, const matmul_params p) { return is_a ? min(p.m, TILE_M) : min(p.n, TILE_N); }
 
 /* For a whole warp. `draft` is local memory of its own. */
@@ -42,7 +42,7 @@ INLINE uint box_bytes(bool is_a, const matmul_params p)
     return TF32_PARTS * (!is_transposed ? box_mn(is_a, p) : is_a ? TILE_M : TILE_N) * STEP_BYTES;
 }
 
-/* A step of a plain operand, from its line `mn` on. */
+/* A step of a plain operand, from its row or column `mn` on. */
 INLINE void load_boxes(pipeline_state at, global const char *map, bool is_a, int mn, int step, int matrix)
 {
     const bool is_transposed = is_a ? A_IS_TRANSPOSED : B_IS_TRANSPOSED;
@@ -171,7 +171,7 @@ INLINE void produce_im2col(pipeline_state at, global const char *b_map, uint map
 #define FULL_ARRIVALS 2
 #endif
 
-/* Patches are not written by TMA. */
+/* im2col's rows are not written by TMA. */
 INLINE void await_stage(pipeline_state at)
 {
     barrier_wait(full_barrier(at), at.phase);

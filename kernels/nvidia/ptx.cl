@@ -1,7 +1,7 @@
 /* NVIDIA instructions of compute capability 8.0, and the shape of a tensor core's operands.
  *
- * Every operand type has the same geometry in bytes: a *step* is 128 bytes of K, and one instruction takes
- * 32 of them. The 32 lanes of a warp must reach each instruction together.
+ * Every operand type has the same geometry in bytes: a *step* is 128 bytes of K, and one instruction takes 32
+ * of them. The 32 lanes of a warp must reach each instruction together.
  *
  * Compile time: A_T; B_HAS_TF32_PAIRS, where its tiles have LAYOUT_TF32_PAIRS. */
 #pragma once
@@ -17,7 +17,7 @@
 
 #define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
 
-/* Where chunk `chunk` of line `tile_row` lies in a swizzled tile. */
+/* Where a 16-byte chunk lies in a tile with the swizzle of layout.cl. */
 INLINE uint swizzled(uint tile_row, uint chunk)
 {
     return tile_row * STEP_BYTES + (chunk ^ tile_row % 8) * 16;

@@ -1,9 +1,9 @@
-/* A warp's results leave by way of STAGING_BYTES of local memory. Those of a usual tile go in *parcels* that
- * fill it, which TMA takes away in boxes of 16 rows while the warp goes on. Any others go to the
- * sink in coalesced stores.
+/* A warp's results leave by way of STAGING_BYTES of local memory. Those of a usual tile go in epilogue
+ * subtiles that fill it, which a TMA store takes away in boxes of 16 rows while the warp goes on. Any others
+ * go to the sink in coalesced stores.
  *
- * Compile time: STAGING_BYTES; TILE_N; SLABS, of 64 rows, in each of which the warp has 16;
- *               BOX_GROUPS, the width of a box; HOLDS_SUBTILE, where registers can keep a tile's last. */
+ * Compile time: STAGING_BYTES; TILE_N; SLABS, of 64 rows, in each of which the warp has 16; BOX_GROUPS, the
+ *               width of a box; HOLDS_SUBTILE, where registers can keep a tile's last subtile. */
 #pragma once
 
 #include "nvidia/fragments.cl"
@@ -141,7 +141,14 @@ INLINE void finish_group(uint words[GROUP_VECTORS][2][VECTOR_WORDS], const epilo
     }
 }
 
-/* Where a byte of a row lies in the box that starts the staging area, under TMA's swizzle. */
+/* Where a byte of a row lies in the box that starts the staging area, under TMA's swizzle, which XORs its
+ * 16-byte chunks:
+ *
+ *    row % 8             0 1 2 3 4 5 6 7
+ *    128-byte rows       0 1 2 3 4 5 6 7
+ *     64-byte rows       0 0 1 1 2 2 3 3
+ *     32-byte rows       0 0 0 0 1 1 1 1
+ */
 INLINE uint staged_byte(uint row, uint byte)
 {
     return row * BOX_ROW_BYTES + (byte ^ row * BOX_ROW_BYTES / 128 % (BOX_ROW_BYTES / 16) * 16);
@@ -179,7 +186,7 @@ INLINE void stage_group(const tma_store_state *out, const uint words[GROUP_VECTO
     }
 }
 
-/* Sends the staged parcel, which starts at the warp's group `first`. */
+/* Sends the staged subtile, which starts at the warp's group `first`. */
 INLINE void tma_store_subtile(const tma_store_state *out, box_corner corner, int first)
 {
     publish_local_stores();
@@ -194,7 +201,7 @@ INLINE void tma_store_subtile(const tma_store_state *out, box_corner corner, int
     tma_store_commit();
 }
 
-/* A tile's last parcel would wait for the one before it to leave, so it waits in registers for this call,
+/* A tile's last subtile would wait for the one before it to leave, so it waits in registers for this call,
  * which comes while the tensor cores work on the next tile. */
 INLINE void tma_store_held_subtile(tma_store_state *out)
 {

@@ -2,7 +2,7 @@
  * both operands lies there, while the next is on its way in registers. Quantized weights are decoded between
  * the two, and each column is divided by its column scale, which the epilogue undoes.
  *
- * Compile time: those of mma.cl, without PIPELINE_STAGES; B_IS_QUANTIZED, and then those of column_cursor.cl.
+ * Compile time: those of mma_tile.cl and mma_sync.cl; B_IS_QUANTIZED, and then those of column_cursor.cl.
  * Run time:     as for mma_chunks.cl, but the rows of A are whole chunks. */
 
 #include "nvidia/mma_chunks.cl"
@@ -40,13 +40,13 @@ typedef struct {
     float factor;
 } b_step;
 
-/* A line of a tile holds the column that layout.cl trades it with. */
+/* A row of a tile holds the column that layout.cl trades it with. */
 INLINE b_step open_b(const packed_weights w, const matmul_params p, const tile_place place)
 {
     const int traded = permuted_column(OWN_COLUMN);
     const int column = min(place.column * TILE_N + traded, p.n - 1);
-    const uint scale = ((global const uint *)(w.data + w.layout.column_scales_at))[column];
-    const b_step b = {open_column(w, column, place.k_begin, p.k), as_float(RECIPROCAL_BITS - scale)};
+    const b_step b = {open_column(w, column, place.k_begin, p.k),
+                      read_column_factors(w.data, w.layout, column)};
     return b;
 }
 

@@ -1,17 +1,18 @@
-/* Tensor cores through wgmma, for compute capability 9.0. Work-groups stay resident and take tiles in
- * turn. In each, two warps feed a ring of PIPELINE_STAGES buffers through TMA, and run ahead into the
- * next tile while this one is stored. Where B has a zero point, further warps sum A as it passes.
+/* Tensor cores through wgmma, for compute capability 9.0: a persistent, warp-specialized kernel. In each
+ * work-group, two producer warps fill a pipeline of PIPELINE_STAGES through TMA, and run ahead into the next
+ * tile while this one is stored. Where B has a zero point, further warps sum A as it passes.
  *
- * CONSUMERS warpgroups of 128 work-items multiply. Either they share each tile, 64 rows apiece, or under
- * IS_PINGPONG each takes every other tile whole. That leaves registers only for a narrower tile and a
- * light epilogue, but one stores while the other multiplies, which pays where K is short.
+ * CONSUMERS warpgroups multiply. Either they are cooperative, with 64 rows of each tile apiece, or in
+ * ping-pong each takes every other tile whole. That leaves registers only for a narrower tile and a light
+ * epilogue, but one stores while the other multiplies, which pays where K is short.
  *
- * With TF32_PARTS = 2 each float32 comes as a TF32 value and a remainder, and three products stand for one.
+ * For 3xTF32, TF32_PARTS is 2: each float32 comes as a TF32 value and a remainder.
  *
  * Compile time: PIPELINE_STAGES, CONSUMERS, IS_PINGPONG, PROMOTES_ACCUMULATORS, SUMMING_WARPS,
- * CONSUMER_REGISTERS, PRODUCER_REGISTERS, and those of producers.cl and tma_store.cl. Run time:     A, and a
- * plain B, are contiguous one way and otherwise have strides of whole chunks; the scratch buffer holds three
- * tensor maps for each work-group. Edges:        the tensor maps give zeros past K. */
+ *               CONSUMER_REGISTERS, PRODUCER_REGISTERS, and those of producers.cl and tma_store.cl.
+ * Run time:     A, and a plain B, are contiguous one way and otherwise have strides of whole chunks; the
+ *               scratch buffer holds three tensor maps for each work-group.
+ * Edges:        the tensor maps give zeros past K. */
 
 #include "nvidia/producers.cl"
 #include "nvidia/tma_store.cl"
@@ -67,7 +68,7 @@ INLINE void release(pipeline_state at)
     if (get_local_id(0) % 128 == 0) barrier_arrive(empty_barrier(at));
 }
 
-/* By this step of a tile, the parcels that the last one sent have left. */
+/* By this step of a tile, the epilogue subtiles that the last one sent have left. */
 #define SENDING_STEP 3
 
 #if !PROMOTES_ACCUMULATORS
@@ -84,7 +85,7 @@ INLINE void start_step(pipeline_state at, ACC_T acc[ACC_COUNT], bool adds)
 /* The tensor cores get their first step before anything else is worked out about a tile. */
 INLINE void start_tile(pipeline_state at, ACC_T acc[ACC_COUNT]) { start_step(at, acc, false); }
 
-/* One step is always in flight, so a buffer is released a step late. */
+/* One step is always in flight, so a stage is released a step late. */
 INLINE void add_steps(pipeline_state *at, int first, int end, int yielding_step, ACC_T acc[ACC_COUNT])
 {
     NOT_UNROLLED
@@ -102,9 +103,9 @@ INLINE void add_steps(pipeline_state *at, int first, int end, int yielding_step,
     }
 }
 
-/* Of two that share a tile, the second leaves its last steps until the first has started all of its own. So
- * it multiplies while the first stores. With fewer steps than the ring holds, the first could arrive for two
- * tiles before the second came for one. */
+/* Of two cooperative warpgroups, the second leaves its last steps until the first has started all of its own.
+ * So it multiplies while the first stores. With fewer steps than the pipeline has stages, the first could
+ * arrive for two tiles before the second came for one. */
 #define YIELDED_STEPS 2
 
 INLINE void multiply_tile(pipeline_state *at, int steps, uint warpgroup, ACC_T acc[ACC_COUNT],
@@ -129,9 +130,9 @@ INLINE void start_tile(pipeline_state at, ACC_T acc[ACC_COUNT])
     for (int i = 0; i < ACC_COUNT; i++) acc[i] = 0;
 }
 
-/* Tensor cores truncate as they add, an error that grows in step with K. So each step is summed on its own,
- * small products first, and joins the total by an ordinary addition, which rounds. That takes registers, so
- * it goes WGMMA_N columns at a time. */
+/* Tensor cores truncate as they add, an error that grows in step with K. So each step is accumulated on its
+ * own, small products first, and joins the total by an ordinary addition, which rounds. That takes registers,
+ * so it goes WGMMA_N columns at a time. */
 INLINE void multiply_tile(pipeline_state *at, int steps, uint warpgroup, ACC_T acc[ACC_COUNT],
                           tma_store_state *out)
 {
@@ -197,7 +198,7 @@ INLINE void sum_rows(pipeline_state at, local uint *memory, uint warp, const mat
 }
 #endif
 
-/* The life of a multiplying warp. `first` is the epilogue of the first matrix. */
+/* The life of a consumer warp. `first` is the epilogue of the first matrix. */
 INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, const epilogue first,
                           MATMUL_ARGUMENTS)
 {

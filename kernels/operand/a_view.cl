@@ -31,8 +31,7 @@ INLINE global const A_T *a_view_element(const a_view *a, int row, int k)
     return a->first + layout_offset(a->layout, row, k);
 }
 
-/* For TMA, which sees the batches of a plain A as one tall matrix: its start, and a row's number.
- */
+/* For TMA, which sees the batches of a plain A as one tall matrix: its start, and a row's number. */
 INLINE global const char *a_view_origin(const a_view *a)
 {
     return (global const char *)(a->first - a->offset);

@@ -1,7 +1,7 @@
-/* Quantizing rows to 8 bits, with symmetric scales that are made from the rows themselves.
+/* Dynamic quantization of activations to 8 bits, with symmetric scales per token or per group.
  *
- * Compile time: CODE_T; CODES_ARE_FLOATS; CONVERTS_TO_E4M3, where that is CODE_T and an instruction gives it.
- */
+ * Compile time: CODE_T; CODES_ARE_FLOATS; CONVERTS_TO_E4M3, where that is CODE_T and an instruction gives
+ *               it. */
 #pragma once
 
 #include "common/quotient.cl"

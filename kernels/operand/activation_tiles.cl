@@ -1,7 +1,13 @@
-/* Quantized rows as mixed_input.cl reads them. A *code tile* is TILE_M rows by 128 terms, swizzled, and then
- * a scale for each of its A_SCALE_GROUPS spans and each row. A row of tiles runs along K, padded with zeros.
+/* Quantized activations as mixed_input.cl reads them. An *activation tile* is TILE_M rows by 128 along K,
+ * swizzled as in layout.cl, and then their group scales. A row of tiles runs along K, padded with zeros.
  *
- * Compile time: TILE_M; A_SCALE_GROUPS, which is 0 where whole rows have a scale, and the weights are bytes;
+ *    | row 0: 128 codes | row 1 | ... | group 0: TILE_M scales | group 1 | ... |
+ *
+ *    k within each 32, against 4-bit codes     0 4 1 5   8 12 9 13  ...   2 6 3 7  10 14 11 15  ...
+ *    against 8-bit codes                       0 2 1 3   8 10 9 11  ...   4 6 5 7  12 14 13 15  ...
+ *    rows within each 16 scales                0 1 8 9   2 3 10 11   4 5 12 13   6 7 14 15
+ *
+ * Compile time: TILE_M; A_SCALE_GROUPS, of a tile, which is 0 for W8A8's per-token scales and codes in order;
  *               CODE_BITS, that of other weights. */
 #pragma once
 
@@ -15,8 +21,8 @@ INLINE ulong activation_tile_offset(ulong tile_row, uint k, uint size_k)
            ACTIVATION_TILE_BYTES;
 }
 
-/* Writes the 32 terms from k on of a tile's row. Against packed weights, they go in the order in which a
- * tensor core gets the terms of their words. The scales that a lane needs of 16 rows lie together. */
+/* Writes the 32 elements from k on of a tile's row. Against packed weights, they go in the order in which a
+ * tensor core gets the codes of their words. The scales that a lane needs of 16 rows lie together. */
 INLINE void write_code_piece(global char *tile, uint row, uint k, const uchar8 vecs[4], float scale)
 {
     uint8 words;

@@ -1,15 +1,14 @@
-/* Turns sums into results.
+/* Turns accumulators into results.
  *
- * A kernel opens the epilogue for a batch, loads what belongs to a run of EPILOGUE_WIDTH adjacent columns
- * and to a row, and hands the sums where the two meet to output.cl. Rows and columns past the edge may be
- * loaded; nothing outside a tensor is read.
+ * A kernel opens the epilogue for a batch, loads what belongs to a vector of EPILOGUE_WIDTH adjacent columns
+ * and to a row, and hands the accumulators where the two meet to output.cl. Rows and columns past the edge
+ * may be loaded; nothing outside a tensor is read.
  *
- * Compile time: ACC_T (uint for 8-bit operands, so that sums wrap), DST_T, DST_BYTES, STAGE, REAL_T;
- *               C_TERM and C_T, for gemm's c or the bias, which C_IS_REAL adds after the scales;
- *               A_ZERO_TERM and A_ZERO_T, B_ZERO_TERM and STAGE_TERM; SCALES_ROWS;
- *               ROW_SUMS_FUSED where the kernel sums the rows of A itself;
- *               HAS_GROUPS where each batch has its own range of the columns' values, as it has of their
- * sums. */
+ * Compile time: ACC_T (uint for 8-bit operands, so that accumulators wrap), DST_T, DST_BYTES, STAGE, REAL_T;
+ *               C_TERM and C_T, for gemm's c or the bias, which C_IS_REAL adds after the scales; A_ZERO_TERM
+ *               and A_ZERO_T, B_ZERO_TERM and STAGE_TERM; SCALES_ROWS; ROW_SUMS_FUSED where the kernel sums
+ *               the rows of A itself; HAS_GROUPS where each batch has its own range of the columns' values,
+ *               as it has of their sums. */
 #pragma once
 
 #include "common/matmul.cl"
@@ -90,7 +89,7 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     return ep;
 }
 
-/* Whether the columns before `end` are whole, aligned runs that need no 64-bit arithmetic. */
+/* Whether the columns before `end` are whole, aligned vectors that need no 64-bit arithmetic. */
 INLINE bool epilogue_is_simple(const epilogue *ep, int end)
 {
     const bool c_is_aligned = ep->e.c_column_stride == 1 && IS_ALIGNED(ep->c, EPILOGUE_WIDTH * sizeof(C_T));
@@ -200,7 +199,7 @@ INLINE int_vec add_bias(int_vec x, int_vec bias)
 #endif
 }
 
-/* What the output stage takes: the sums with the zero points and the bias. */
+/* What the output stage takes: the accumulators with the zero points and the bias. */
 INLINE int_vec epilogue_total(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                               acc_vec acc)
 {

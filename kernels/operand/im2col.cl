@@ -1,14 +1,14 @@
-/* The reader of a convolution's A, whose rows are the patches of x. No patch is stored anywhere.
+/* Implicit GEMM: reading a convolution's A, which is im2col of x, without storing it anywhere.
  *
- * A row has a *corner*, the top left of its window, and a term has a place in the window, which the planner
+ * A row has a *corner*, the top left of its window, and each k has a place in the window, which the planner
  * lists. Their sum is a pixel and an offset. So an engine finds its rows' corners once, and any element then
  * costs two additions and two comparisons, whatever the layout, the strides and the dilation.
  *
- * Terms come in runs of `contiguous_k`, which are the channels of one pixel, adjacent in memory. A run lies
- * wholly in the image or wholly in the padding, so any part of one can be copied, or filled, in one piece.
- * `long_contiguous_k` are adjacent too, but may be several pixels.
+ * K comes in segments of `contiguous_k`, which are the channels of one pixel, adjacent in memory. A segment
+ * lies wholly in the image or wholly in the padding, so any part of one can be copied, or filled, in one
+ * piece. `long_contiguous_k` are adjacent too, but may be several pixels.
  *
- * Compile time: READS_IM2COL, A_T. */
+ * Compile time: A_T. */
 #pragma once
 
 #include "operand/a_view.cl"
@@ -53,7 +53,7 @@ INLINE window_corner im2col_corner(const im2col_view *a, int row)
     return corner;
 }
 
-/* The same for `count` rows from `first_row` on, with no division within a line of pixels. */
+/* The same for `count` rows from `first_row` on, with no division within a row of the image. */
 INLINE void im2col_corners(const im2col_view *a, int first_row, int count, window_corner *corners)
 {
     const int last_x = (a->layout.dst_width - 1) * a->layout.step_x - a->layout.pad_left;
@@ -81,7 +81,7 @@ INLINE global const A_T *im2col_address(const im2col_view *a, const window_corne
     return a->first + (corner.offset + delta.offset);
 }
 
-/* Whether every `count` terms, from a multiple of that on, can be read as one aligned vector. */
+/* Whether every `count` elements, from a multiple of that on, can be read as one aligned vector. */
 INLINE bool im2col_is_aligned(const im2col_view *a, int count)
 {
     const long strides =

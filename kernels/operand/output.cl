@@ -2,9 +2,9 @@
  * edge may be passed to output_store() and output_item(), which drop them.
  *
  * Compile time: CHUNK_COLUMNS, which is 0 but in a search. Then dst gets only the best score of each *chunk*
- * of so many adjacent columns. That is one run or, under PTX, the runs of four adjacent lanes, which then
- *               reach the sink together. A score is the scaled sum plus c or, with C_IS_FACTOR, times c.
- *               What is stored for a chunk that the edge cuts has no meaning. */
+ *               of so many adjacent columns. That is one vector or, under PTX, the vectors of four adjacent
+ *               lanes, which then reach the sink together. A score is the scaled accumulator plus c or, with
+ *               C_IS_FACTOR, times c. What is stored for a chunk that the edge cuts has no meaning. */
 #pragma once
 
 #include "operand/epilogue.cl"
@@ -20,7 +20,7 @@ INLINE global DST_T *output_address(const epilogue *ep, int row, int column)
     return ep->dst + row * ep->e.dst_row_stride + column * ep->e.dst_column_stride;
 }
 
-/* Whether the results above `end_row` and left of `end_column` exist, in runs that can be stored whole. */
+/* Whether the results above `end_row` and left of `end_column` exist, in vectors that can be stored whole. */
 INLINE bool output_is_inside(const epilogue *ep, int end_row, int end_column)
 {
     return end_row <= ep->m && end_column <= ep->n && ep->e.dst_column_stride == 1 &&

@@ -1,17 +1,17 @@
-/* A step of a row of int8 codes, as activations.cl or quantize_q8_blocks.cl writes it and cpu_w4a8.cl reads
- * it.
+/* A step of a token's int8 activations for W4A8, much like ggml's Q8_1 block, as activations.cl or
+ * quantize_q8_blocks.cl writes it and cpu_w4a8.cl reads it.
  *
- * Compile time: STEP_K, or 0 where there are no such rows; CODE_BITS, that of the weights. */
+ * Compile time: STEP_K; CODE_BITS, that of the weights. */
 #pragma once
 
 typedef struct {
-    uint bytes4[STEP_K / 4]; /* terms in the order in which the weights' words hold them, then zeros */
+    uint bytes4[STEP_K / 4]; /* in the order of the weights' words, then zeros */
     float scale, sum;        /* of the codes */
 } q8_block;
 
 INLINE char8 in_word_order(char8 codes) { return CODE_BITS == 4 ? codes.s04152637 : codes.s02134657; }
 
-/* Adds the 8 codes from term `k` on. A row's runs must come in order, from one work-item. */
+/* Adds the 8 codes from `k` on. A row's vectors must come in order, from one work-item. */
 INLINE void add_to_q8_block(global q8_block *row, int k, char8 codes, float scale)
 {
     global q8_block *step = row + k / STEP_K;

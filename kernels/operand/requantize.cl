@@ -21,13 +21,13 @@ INLINE long_vec multiply_wide(int_vec x, int_vec multiplier, long_vec addend)
 {
 #if PTX
     int left[EPILOGUE_WIDTH], right[EPILOGUE_WIDTH];
-    long sums[EPILOGUE_WIDTH];
+    long totals[EPILOGUE_WIDTH];
     VSTORE(EPILOGUE_WIDTH)(x, 0, left);
     VSTORE(EPILOGUE_WIDTH)(multiplier, 0, right);
-    VSTORE(EPILOGUE_WIDTH)(addend, 0, sums);
+    VSTORE(EPILOGUE_WIDTH)(addend, 0, totals);
     UNROLLED
-    for (int i = 0; i < EPILOGUE_WIDTH; i++) sums[i] = ptx_multiply_wide(left[i], right[i], sums[i]);
-    return VLOAD(EPILOGUE_WIDTH)(0, sums);
+    for (int i = 0; i < EPILOGUE_WIDTH; i++) totals[i] = ptx_multiply_wide(left[i], right[i], totals[i]);
+    return VLOAD(EPILOGUE_WIDTH)(0, totals);
 #else
     return to_longs(x) * to_longs(multiplier) + addend;
 #endif

@@ -1,21 +1,36 @@
-/* Quantized weights, which lie alike on every device, and their decoding, which every kernel shares.
+/* Packed weights, which lie alike on every device, and their decoding, which every kernel shares. No other
+ * file knows where their scales lie. All padding is zero.
  *
- * A *word* is 32 bits that hold the codes of PACK_FACTOR consecutive terms of one column. Integers are biased
- * to be unsigned. Even terms fill its low half and odd terms its high half; but 4-bit codes that are not
- * integers lie in order, so that a byte looks up a pair. A panel is the words of WEIGHT_PANEL columns, row by
- * row, down the whole of K.
+ *    | low plane | high plane | group scales | column scales |
  *
- * Only the bits that codes use are stored: their LOW_BITS in one *plane* of panels, and any HIGH_BITS in a
- * second. Where a plane has room to spare in each code's place, the next rows of words fill it.
+ * A *word* is 32 bits that hold the codes of PACK_FACTOR consecutive k of one column. Integers are biased to
+ * be unsigned, and lie so that one mask gives a tensor core's pair. Other 4-bit codes lie so that a byte
+ * looks up a pair.
  *
- * The planes are followed by *records*: for each panel, and in it for each block along K, WEIGHT_PANEL
- * scales, then any offsets, then any biased zero points. Last come the column scales of
- * dequantize_weights.cl. All padding is zero.
+ *    k, from the lowest bits    4-bit integers     other 4-bit codes    8 bits     16 bits
+ *                               0 2 4 6 1 3 5 7    0 1 2 3 4 5 6 7      0 2 1 3    0 1
+ *
+ * A *panel* is the words of WEIGHT_PANEL columns, row by row, down the whole of K. A *plane* is all the
+ * panels.
+ *
+ *    panel 0    row 0: columns  0..31    row 1: columns  0..31    ...
+ *    panel 1    row 0: columns 32..63    row 1: columns 32..63    ...
+ *
+ * Only the bits that codes use are stored: their LOW_BITS in one plane, and any HIGH_BITS in a second. Where
+ * a plane has room to spare in each code's place, the next rows of words fill it.
+ *
+ * The group scales go panel by panel too, and in each by scale groups along K:
+ *
+ *    group 0: | 32 scales | any 32 offsets | any 32 biased zero points |    group 1: ...
+ *
+ * A *column scale* is the power of two that, divided out, brings a column's weights into float16's range.
  *
  * Compile time: those of levels.cl; CODE_BITS (4, 8 or 16), LOW_BITS, HIGH_BITS; SCALE_T, HAS_TENSOR_SCALE,
- *               STORES_ZEROS, STORES_OFFSETS, ADDS_OFFSETS. */
+ *               STORES_ZEROS, STORES_OFFSETS, ADDS_OFFSETS; WORDS_SHARE_BLOCKS, where each word lies in one
+ * scale group, and each column has its own scales. */
 #pragma once
 
+#include "common/prefetch.cl"
 #include "formats/levels.cl"
 
 #define PACK_FACTOR JOIN(PACK_FACTOR_, CODE_BITS)
@@ -30,7 +45,7 @@
 #define CODE_MASK ((1u << CODE_BITS) - 1)
 #define ROW_BYTES (WEIGHT_PANEL * sizeof(uint))
 
-/* From the start of a record. */
+/* From the start of a panel's scales of one group. */
 #define OFFSETS_AT (WEIGHT_PANEL * sizeof(SCALE_T))
 #define ZEROS_AT (OFFSETS_AT * (1 + STORES_OFFSETS))
 #define GROUP_SCALES_BYTES (ZEROS_AT + STORES_ZEROS * WEIGHT_PANEL * sizeof(ZERO_T))
@@ -99,84 +114,129 @@ INLINE code_vec read_words(global const char *weights, const weights_layout layo
     return load_words_at(find_words(weights, layout, row, column), row, 0);
 }
 
-/* `down` and `across` are a block's place among the blocks. */
-INLINE long group_scales_offset(const weights_layout layout, uint down, uint across)
-{
-    return layout.group_scales_at + (across / WEIGHT_PANEL * layout.blocks_down + down) * GROUP_SCALES_BYTES;
-}
-#define IN_GROUP_SCALES(type, group_scales, at, across)                                                      \
-    ((global type *)((group_scales) + (at)) + (across) % WEIGHT_PANEL)
+/* Where the scales of one group of one column lie. The next columns of its panel follow each. */
+typedef struct {
+    global const char *scales, *zeros;
+} scale_cursor;
 
+/* `down` and `across` are a scale group's place among the groups. */
+INLINE scale_cursor find_scales(global const char *weights, const weights_layout layout, uint down,
+                                uint across)
+{
+    global const char *group = weights + layout.group_scales_at +
+                               (across / WEIGHT_PANEL * layout.blocks_down + down) * GROUP_SCALES_BYTES;
+    const scale_cursor at = {group + across % WEIGHT_PANEL * sizeof(SCALE_T),
+                             group + ZEROS_AT + across % WEIGHT_PANEL * sizeof(ZERO_T)};
+    return at;
+}
+
+INLINE scale_cursor scales_below(scale_cursor at, uint groups)
+{
+    at.scales += groups * GROUP_SCALES_BYTES, at.zeros += groups * GROUP_SCALES_BYTES;
+    return at;
+}
+
+/* As they were loaded, so that nothing need wait for them before they are decoded. */
 typedef struct {
     VECTOR(SCALE_T, CODE_LANES) scales, offsets;
     VECTOR(ZERO_T, CODE_LANES) zeros;
-} stored_blocks;
+} stored_scales;
 
 typedef struct {
     level_vec scales, offsets;
     code_vec zeros;
-} weight_blocks;
+} group_scales;
 
-INLINE stored_blocks load_blocks(global const char *group_scales, uint across)
+#define READ_LANES(type, first, lane) READ_ALIGNED(type, CODE_LANES, (global const type *)(first) + (lane))
+
+/* From `lane` columns on. */
+INLINE stored_scales load_scales(const scale_cursor at, int lane)
 {
-    stored_blocks stored = {
-        READ_ALIGNED(SCALE_T, CODE_LANES, IN_GROUP_SCALES(SCALE_T, group_scales, 0, across))};
-    if (STORES_OFFSETS)
-        stored.offsets =
-            READ_ALIGNED(SCALE_T, CODE_LANES, IN_GROUP_SCALES(SCALE_T, group_scales, OFFSETS_AT, across));
-    if (STORES_ZEROS)
-        stored.zeros =
-            READ_ALIGNED(ZERO_T, CODE_LANES, IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, across));
+    stored_scales stored = {READ_LANES(SCALE_T, at.scales, lane)};
+    if (STORES_OFFSETS) stored.offsets = READ_LANES(SCALE_T, at.scales + OFFSETS_AT, lane);
+    if (STORES_ZEROS) stored.zeros = READ_LANES(ZERO_T, at.zeros, lane);
     return stored;
 }
 
-INLINE weight_blocks decode_blocks(const stored_blocks stored, const weights_layout layout)
+/* The same from a pipeline stage's copy of a panel's group, for its `index`-th CODE_LANES columns. */
+INLINE stored_scales load_staged_scales(local const char *group, uint index)
 {
-    weight_blocks blocks;
-    blocks.scales =
+#define STAGED_LANES(type, first) ((local const VECTOR(type, CODE_LANES) *)(first))[index]
+    stored_scales stored = {STAGED_LANES(SCALE_T, group)};
+    if (STORES_OFFSETS) stored.offsets = STAGED_LANES(SCALE_T, group + OFFSETS_AT);
+    if (STORES_ZEROS) stored.zeros = STAGED_LANES(ZERO_T, group + ZEROS_AT);
+    return stored;
+}
+
+/* For a CPU: asks for `count` groups of the panel, from so many further down on. */
+INLINE void prefetch_scales(const scale_cursor at, uint ahead, int count)
+{
+    prefetch_lines(scales_below(at, ahead).scales, CACHE_LINE_BYTES,
+                   (count * GROUP_SCALES_BYTES + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES);
+}
+
+INLINE group_scales decode_scales(const stored_scales stored, const weights_layout layout)
+{
+    group_scales group;
+    group.scales =
         WIDEN(SCALE_T, float, CODE_LANES, stored.scales) * (HAS_TENSOR_SCALE ? layout.tensor_scale : 1);
-    blocks.offsets = STORES_OFFSETS ? WIDEN(SCALE_T, float, CODE_LANES, stored.offsets)
-                                    : (level_vec)(ADDS_OFFSETS ? layout.offset : -0.0f);
-    blocks.zeros = STORES_ZEROS ? CONVERT(uint, CODE_LANES)(stored.zeros) : (code_vec)layout.zero_code;
-    return blocks;
+    group.offsets = STORES_OFFSETS ? WIDEN(SCALE_T, float, CODE_LANES, stored.offsets)
+                                   : (level_vec)(ADDS_OFFSETS ? layout.offset : -0.0f);
+    group.zeros = STORES_ZEROS ? CONVERT(uint, CODE_LANES)(stored.zeros) : (code_vec)layout.zero_code;
+    return group;
 }
 
-INLINE weight_blocks read_blocks(global const char *weights, const weights_layout layout, uint down,
-                                 uint across)
+INLINE group_scales read_scales(global const char *weights, const weights_layout layout, uint down,
+                                uint across)
 {
-    return decode_blocks(load_blocks(weights + group_scales_offset(layout, down, across), across), layout);
+    return decode_scales(load_scales(find_scales(weights, layout, down, across), 0), layout);
 }
 
-/* Those of a term and a run of columns, in (k, n) weights whose blocks may have any shape. */
-INLINE weight_blocks blocks_at(global const char *weights, const weights_layout layout, int k, int n,
-                               int at_k, int column)
+/* Those of one k and a vector of columns, in (k, n) weights whose scale groups may have any shape. */
+INLINE group_scales scales_at(global const char *weights, const weights_layout layout, int k, int n, int at_k,
+                              int column)
 {
     const uint down = (uint)min(at_k, k - 1) / layout.block_k;
 #if WORDS_SHARE_BLOCKS
-    return read_blocks(weights, layout, down, column);
+    return read_scales(weights, layout, down, column);
 #else
     SCALE_T scales[CODE_LANES], offsets[CODE_LANES];
     ZERO_T zeros[CODE_LANES];
     for (int i = 0; i < CODE_LANES; i++) {
-        const uint across = (uint)min(column + i, n - 1) / layout.block_n;
-        global const char *group_scales = weights + group_scales_offset(layout, down, across);
-        scales[i] = *IN_GROUP_SCALES(SCALE_T, group_scales, 0, across);
-        offsets[i] = STORES_OFFSETS ? *IN_GROUP_SCALES(SCALE_T, group_scales, OFFSETS_AT, across) : 0;
-        zeros[i] = STORES_ZEROS ? *IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, across) : 0;
+        const scale_cursor at =
+            find_scales(weights, layout, down, (uint)min(column + i, n - 1) / layout.block_n);
+        scales[i] = *(global const SCALE_T *)at.scales;
+        offsets[i] = STORES_OFFSETS ? *(global const SCALE_T *)(at.scales + OFFSETS_AT) : 0;
+        zeros[i] = STORES_ZEROS ? *(global const ZERO_T *)at.zeros : 0;
     }
-    const stored_blocks stored = {VLOAD(CODE_LANES)(0, scales), VLOAD(CODE_LANES)(0, offsets),
+    const stored_scales stored = {VLOAD(CODE_LANES)(0, scales), VLOAD(CODE_LANES)(0, offsets),
                                   VLOAD(CODE_LANES)(0, zeros)};
-    return decode_blocks(stored, layout);
+    return decode_scales(stored, layout);
 #endif
 }
 
-/* A term's level less its zero point, exactly. */
+/* Writes one column's scales of a group. */
+INLINE void write_scales(const scale_cursor at, SCALE_T scale, SCALE_T offset, ZERO_T zero)
+{
+    *(global SCALE_T *)at.scales = scale;
+    if (STORES_OFFSETS) *(global SCALE_T *)(at.scales + OFFSETS_AT) = offset;
+    if (STORES_ZEROS) *(global ZERO_T *)at.zeros = zero;
+}
+
+/* The reciprocals of the column scales. */
+INLINE level_vec read_column_factors(global const char *weights, const weights_layout layout, uint column)
+{
+    return AS(float,
+              CODE_LANES)(RECIPROCAL_BITS - READ_LANES(uint, weights + layout.column_scales_at, column));
+}
+
+/* The level at one of a word's k less its zero point, exactly. */
 INLINE level_vec centred_levels(code_vec words, int k, code_vec zeros, global const codebook *book)
 {
 #if LEVELS != LEVELS_ARE_INTEGERS
     return levels_of(words >> code_shift(k) & CODE_MASK, book);
 #elif CODE_BITS == 4 && !ALIGNED_ACCESS
-    /* Four terms are centred at once, as signed bytes. That takes the fewest of a CPU's registers. */
+    /* Four levels are centred at once, as signed bytes. That takes the fewest of a CPU's registers. */
     const int shift = code_shift(k);
     const code_vec bytes = ((words >> shift % 8 & 0x0F0F0F0Fu) + (0x80 - zeros) * 0x01010101u) ^ 0x80808080u;
     return CONVERT(float, CODE_LANES)(AS(int, CODE_LANES)(bytes << (24 - shift / 8 * 8)) >> 24);
@@ -190,8 +250,7 @@ INLINE level_vec centred_levels(code_vec words, int k, code_vec zeros, global co
 #endif
 }
 
-INLINE level_vec dequantize_code(code_vec words, int k, const weight_blocks blocks,
-                                 global const codebook *book)
+INLINE level_vec dequantize_code(code_vec words, int k, const group_scales group, global const codebook *book)
 {
-    return reals_of(centred_levels(words, k, blocks.zeros, book), blocks.scales, blocks.offsets);
+    return reals_of(centred_levels(words, k, group.zeros, book), group.scales, group.offsets);
 }

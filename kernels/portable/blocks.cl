@@ -1,10 +1,10 @@
 /* The portable block kernel, which needs no local memory or extension: native, reshaped-only-RHS and
- * reshaped, with the caller's block sizes. A work-item computes M0 x N0 results, K0 terms at a step.
- * The three families differ only in the strides that lead from one block to the next.
+ * reshaped, with the caller's block sizes. A work-item computes M0 x N0 results, K0 of K at a step. The three
+ * families differ only in the strides that lead from one block to the next.
  *
  * Compile time: A_T, B_T, M0, EPILOGUE_WIDTH (N0), K0.
- * Run time:     both layouts, whose blocks are M0 x K0 and N0 x K0 even where the operand is plain.
- *               A may be a convolution's patches, whose depth stride is 1.
+ * Run time:     both layouts, whose blocks are M0 x K0 and N0 x K0 even where the operand is plain. A may
+ *               come through im2col, with a stride of 1 along K.
  * Edges:        rows clamp to m - 1, columns past n read as zero, and a tail loop finishes K. */
 
 #include "operand/a_view.cl"
@@ -23,7 +23,7 @@ typedef struct {
     window_corner corners[M0];
 } a_rows;
 
-/* `at` is a term's offset, which for patches is its number. */
+/* `at` is an element's offset, which for im2col is its k. */
 INLINE A_T a_element(const a_rows *a, int i, long at)
 {
     return im2col_element(&a->view, a->corners[i], a->view.deltas[at]);
@@ -84,9 +84,9 @@ KERNEL multiply_blocks(MATMUL_ARGUMENTS)
                           columns);
 
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
-    const epilogue_columns vec = epilogue_load_columns(&ep, first_column);
+    const epilogue_columns of_columns = epilogue_load_columns(&ep, first_column);
     for (int i = 0; i < M0; i++) {
         const epilogue_row row = epilogue_load_row(&ep, first_row + i, row_sums[i]);
-        output_store(&ep, &row, &vec, acc[i]);
+        output_store(&ep, &row, &of_columns, acc[i]);
     }
 }

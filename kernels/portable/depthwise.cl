@@ -5,7 +5,7 @@
  * a vector holds adjacent channels or, with READS_ACROSS, adjacent pixels.
  *
  * Compile time: A_T, B_T, ROWS, TILE_M, TILE_N; READS_ACROSS and STORES_TRANSPOSED, which only a CPU sets.
- * Run time:     the patches of the first channel; B's strides. */
+ * Run time:     im2col of the first channel; B's strides. */
 
 #include "operand/im2col.cl"
 #include "operand/output.cl"
@@ -36,7 +36,7 @@ INLINE acc_vec read_weights(const filter_vec b, int k, bool is_dense)
     return WIDEN(B_T, ACC_T, LANES, weights) - b.zero_points;
 }
 
-/* That column j of the run reads. Columns past the last repeat it. */
+/* That column j of the vector reads. Columns past the last repeat it. */
 INLINE uint channel_of(const im2col_view *a, const filter_vec b, int j, bool is_dense)
 {
     const uint column = b.first_column + min(j, b.columns - 1), filters = a->layout.filters_per_group;

@@ -1,4 +1,4 @@
-/* The dot product of two *quads*, four bytes in a word, with the instruction that the device has for it.
+/* The four-way dot product of two words of bytes (dp4a), with the instruction that the device has for it.
  *
  * Compile time: DOT4, one of the forms below, and otherwise ordinary multiplications. */
 #pragma once
@@ -9,7 +9,7 @@
 #define DOT4_KHRONOS 4
 #define DOT4_ARM 5
 
-/* The other forms take two signed quads, or two unsigned ones. */
+/* The other forms take two signed words, or two unsigned ones. */
 #define DOT4_MIXES_SIGNS (DOT4 != DOT4_SDOT4 && DOT4 != DOT4_ARM)
 #define EACH_BYTE 0x01010101u
 
@@ -54,7 +54,7 @@ INLINE uint add_dot4(uint sum, uint a, bool a_is_signed, uint b, bool b_is_signe
 #endif
 }
 
-/* The same for one quad with each of four. */
+/* The same for one word with each of four. */
 INLINE uint4 add_dots4(uint4 acc, uint a, bool a_is_signed, uint4 b, bool b_is_signed)
 {
     return (uint4)(add_dot4(acc.x, a, a_is_signed, b.x, b_is_signed),

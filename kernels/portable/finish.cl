@@ -1,9 +1,9 @@
-/* The epilogue on its own: for requantize(), and for the partial sums of a product whose K was split,
- * which are added in a fixed order. A work-item takes VECTORS_PER_ITEM runs of columns in one row.
+/* The epilogue on its own: for requantize(), and for the partial accumulators of split K, which are added in
+ * a fixed order. A work-item takes VECTORS_PER_ITEM vectors of columns in one row.
  *
- * Compile time: A_T (the sums' type), VECTORS_PER_ITEM.
- * Run time:     `a` holds the sums: mn_stride between rows, k_stride between columns, and
- *               block_stride between splits. */
+ * Compile time: A_T (the accumulators' type), VECTORS_PER_ITEM.
+ * Run time:     `a` holds them: mn_stride between rows, k_stride between columns, and block_stride between
+ *               splits. */
 
 #include "operand/a_view.cl"
 #include "operand/output.cl"

@@ -1,9 +1,10 @@
-/* A few rows times quantized weights, which pass through no memory but registers. A work-item takes ROWS rows
- * and VECTORS vectors of columns. On a GPU, the work-items of a group cover a panel, and take the steps of K
- * in turn; their sums are added in a fixed order at the end. On a CPU one work-item takes all the steps.
+/* GEMV, W4A16 or W4A8: a few rows times quantized weights, which pass through no memory but registers. A
+ * work-item takes ROWS rows and VECTORS vectors of columns. On a GPU, the work-items of a group cover a
+ * panel, and take the steps of K in turn; their accumulators are added in a fixed order at the end. On a CPU
+ * one work-item takes all the steps.
  *
- * Compile time: those of gemv_w4a16.cl or gemv_w4a8.cl; STEP_K, which lie in one block; ITEMS_ACROSS,
- *               the work-items that take the same steps.
+ * Compile time: IS_W4A8, and those of gemv_w4a16.cl or gemv_w4a8.cl; STEP_K, which lie in one scale group;
+ *               ITEMS_ACROSS, the work-items that take the same steps.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #include "operand/a_view.cl"

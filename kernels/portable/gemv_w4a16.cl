@@ -1,4 +1,4 @@
-/* A step of gemv.cl for float rows, and weights that are dequantized in registers.
+/* A step of gemv.cl for float activations, and weights that are dequantized in registers.
  *
  * Compile time: those of weights.cl; A_T, ROWS, VECTORS, STEP_K.
  * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. */
@@ -10,7 +10,7 @@
 
 #define LANES EPILOGUE_WIDTH
 #define STEP_WORDS (STEP_K / PACK_FACTOR)
-/* One row saves a multiplication for each weight by scaling a step's sum instead. */
+/* One row saves a multiplication for each weight by scaling a step's accumulator instead. */
 #define SCALES_ACCUMULATORS (ROWS == 1 && LEVELS == LEVELS_ARE_INTEGERS && !ADDS_OFFSETS && ACC_BYTES == 4)
 
 #define to_acc CONVERT(ACC_T, LANES)
@@ -18,17 +18,15 @@
 INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const A_T *const a[ROWS], const packed_weights w,
                      uint step, uint column)
 {
-    global const char *group_scales =
-        w.data + group_scales_offset(w.layout, step * STEP_K / w.layout.block_k, column);
-    weight_blocks blocks[VECTORS];
+    const scale_cursor scales = find_scales(w.data, w.layout, step * STEP_K / w.layout.block_k, column);
+    group_scales groups[VECTORS];
     acc_vec unscaled[VECTORS];
     UNROLLED
     for (int j = 0; j < VECTORS; j++) {
-        blocks[j] = decode_blocks(load_blocks(group_scales, column + j * LANES), w.layout);
+        groups[j] = decode_scales(load_scales(scales, j * LANES), w.layout);
         unscaled[j] = 0;
     }
-    prefetch_lines(group_scales + 8 * GROUP_SCALES_BYTES, CACHE_LINE_BYTES,
-                   (GROUP_SCALES_BYTES + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES);
+    prefetch_scales(scales, 8, 1);
 #if GROUP_SIZE > 1
     UNROLLED
 #else
@@ -51,14 +49,14 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const A_T *const a[ROWS]
             UNROLLED
             for (int t = 0; t < PACK_FACTOR; t++) {
                 if (SCALES_ACCUMULATORS)
-                    unscaled[j] += x[0][t] * to_acc(centred_levels(words, t, blocks[j].zeros, w.book));
+                    unscaled[j] += x[0][t] * to_acc(centred_levels(words, t, groups[j].zeros, w.book));
                 UNROLLED
                 for (int i = 0; !SCALES_ACCUMULATORS && i < ROWS; i++)
-                    acc[i][j] += x[i][t] * to_acc(dequantize_code(words, t, blocks[j], w.book));
+                    acc[i][j] += x[i][t] * to_acc(dequantize_code(words, t, groups[j], w.book));
             }
         }
     }
     UNROLLED
     for (int j = 0; SCALES_ACCUMULATORS && j < VECTORS; j++)
-        acc[0][j] += unscaled[j] * to_acc(blocks[j].scales);
+        acc[0][j] += unscaled[j] * to_acc(groups[j].scales);
 }

@@ -1,4 +1,4 @@
-/* A step of gemv.cl for rows of int8 codes, and integer weights.
+/* A step of gemv.cl for int8 activations and integer weights.
  *
  * Compile time: those of q8_block_products.cl, with four lanes; ROWS; VECTORS, which is 1.
  * Run time:     a row of A is `q8_block`s. */
@@ -15,7 +15,7 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const float *const a[ROW
                      uint step, uint column)
 {
     const int step_words = STEP_K / PACK_FACTOR;
-    const weight_blocks blocks = read_blocks(w.data, w.layout, step * STEP_K / w.layout.block_k, column);
+    const group_scales group = read_scales(w.data, w.layout, step * STEP_K / w.layout.block_k, column);
     const word_cursor first = find_words(w.data, w.layout, step * step_words, column);
     uint4 bytes4[STEP_DOT4S];
     UNROLLED
@@ -35,7 +35,7 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const float *const a[ROW
                              bytes4[q + 1], true);
         }
         const float2 row = READ_ALIGNED(float, 2, pairs + STEP_DOT4S);
-        acc[i][0] = add_q8_block_product(acc[i][0], dots, row.x, row.y, signed_zeros(blocks), blocks.scales,
-                                         blocks.offsets);
+        acc[i][0] = add_q8_block_product(acc[i][0], dots, row.x, row.y, signed_zeros(group), group.scales,
+                                         group.offsets);
     }
 }

@@ -1,7 +1,8 @@
-/* Makes complex results from the four real sums of each: (a.re b.re - a.im b.im, a.re b.im + a.im b.re).
+/* Makes complex results from the four real accumulators of each: (a.re b.re - a.im b.im, a.re b.im + a.im
+ * b.re).
  *
  * Compile time: REAL_T, RESULTS_PER_GROUP.
- * Run time:     dst has `size_mn` rows and `depth` columns. src is row-major, with twice as many of both. */
+ * Run time:     dst has `size_mn` rows and `size_k` columns. src is row-major, with twice as many of both. */
 
 KERNEL join_parts(global const char *restrict src_buffer, global char *restrict dst_buffer,
                   global const char *constants_buffer, const pack_params p)

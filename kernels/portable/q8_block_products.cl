@@ -1,5 +1,5 @@
-/* The product of a q8_block with four columns of integer weights, on a GPU: an exact dot product of bytes,
- * which the scales of both sides then turn into floats.
+/* W4A8: the product of a q8_block with four columns of integer weights, on a GPU: an exact dot product of
+ * bytes, which the scales of both sides then turn into floats.
  *
  * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of dot4.cl; STEP_K, at most 32. */
 #pragma once
@@ -22,12 +22,12 @@ INLINE code_vec signed_bytes4(code_vec words, int nibble)
     return (words >> 4 * nibble & CODE_MASK * EACH_BYTE) ^ CODE_SHIFT * EACH_BYTE;
 }
 
-INLINE level_vec signed_zeros(const weight_blocks blocks)
+INLINE level_vec signed_zeros(const group_scales group)
 {
-    return CONVERT(float, CODE_LANES)(AS(int, CODE_LANES)(blocks.zeros) - CODE_SHIFT);
+    return CONVERT(float, CODE_LANES)(AS(int, CODE_LANES)(group.zeros) - CODE_SHIFT);
 }
 
-/* The sums after one more step. All the integers are below 2^24, so their difference is exact. */
+/* The accumulators after one more step. All the integers are below 2^24, so their difference is exact. */
 INLINE float4 add_q8_block_product(float4 acc, uint4 dots, float row_scale, float row_sum, float4 zeros,
                                    float4 scales, float4 offsets)
 {

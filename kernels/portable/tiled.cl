@@ -1,12 +1,11 @@
-/* The portable GPU kernel. A work-group computes TILE_M x TILE_N results from slices of TILE_K terms,
- * which pass through two local buffers: while one is multiplied, the next is on its way in registers.
+/* The portable GPU kernel. A work-group computes TILE_M x TILE_N results from k-tiles of TILE_K, which pass
+ * through two local buffers: while one is multiplied, the next is on its way in registers.
  *
  * A work-item owns 4 x 4 squares spread evenly over the tile, so that neighbours read adjacent vectors of
- * local memory. Every 32 work-items form a 4 x 8 patch, which needs the fewest distinct reads.
+ * local memory. Every 32 work-items form a 4 x 8 block, which needs the fewest distinct reads.
  *
- * Compile time: those of k_tiles/shape.cl, and of the file beside it that suits the operands.
- * Run time:     A's strides, or a convolution's patches; B's strides, panels at least TILE_N wide, or
- *               quantized weights. */
+ * Compile time: those of k_tiles/shape.cl, and of the file beside it that IS_W4A8 and USES_DOT4 choose.
+ * Run time:     A's strides, or im2col; B's strides, panels at least TILE_N wide, or quantized weights. */
 
 #include "operand/a_view.cl"
 #include "operand/output.cl"

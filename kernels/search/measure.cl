@@ -23,7 +23,7 @@ KERNEL measure_vectors(global char *store_buffer, global char *dst_buffer,
                 read_piece(levels, &from, first, k);
                 UNROLLED
                 for (int t = 0; t < PIECE_K; t++) {
-                    const real_lanes x = is_term(&from, k + t) ? levels[t] * units : (real_lanes)0;
+                    const real_lanes x = is_inside(&from, k + t) ? levels[t] * units : (real_lanes)0;
                     largest = fmax(largest, fabs(x));
                     squares += x * lift * (x * lift);
                 }

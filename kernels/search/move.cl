@@ -1,5 +1,5 @@
-/* Copies a range of lines from one layout into the middle of another. One program serves every size of item.
- */
+/* Copies a range of vectors from one layout into the middle of another. One program serves every size of
+ * item. */
 
 #include "common/layout.cl"
 #include "search/params.h"
@@ -14,8 +14,8 @@ INLINE void move_item(global char *dst, global const char *src, int bytes)
     MOVE(ulong);
 }
 
-KERNEL move_lines(global const char *restrict src_buffer, global char *restrict dst_buffer,
-                  const move_params p)
+KERNEL move_vectors(global const char *restrict src_buffer, global char *restrict dst_buffer,
+                    const move_params p)
 {
     const ulong item = (ulong)get_group_id(0) * GROUP_SIZE + get_local_id(0);
     const uint items_along_k = ((uint)p.size_k + p.item_k - 1) / p.item_k;

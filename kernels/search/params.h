@@ -1,4 +1,4 @@
-/* The run-time parameters of the kernels in this folder. It follows common/params.h, and its rules. */
+/* The vector-time parameters of the kernels in this folder. It follows common/params.h, and its rules. */
 #ifndef CLG_SEARCH_PARAMS_H
 #define CLG_SEARCH_PARAMS_H
 
@@ -20,7 +20,7 @@ typedef struct {
     int count, size_k, metric, unused;
 } store_layout;
 
-/* With no item_bytes, it copies `depth` adjacent words of 8 bytes. A work-item takes item_k of a line. */
+/* With no item_bytes, it copies size_k adjacent words of 8 bytes. A work-item takes item_k of a vector. */
 typedef struct {
     clg_long at[PACK_BUFFERS];
     matrix_layout src, dst;
@@ -35,7 +35,7 @@ typedef struct {
     int first, item_vectors;
 } range_params;
 
-/* A query's terms are padded with zeros to a multiple of this. */
+/* A query's elements are padded with zeros to a multiple of this. */
 #define QUERY_PADDING 16
 
 enum {
@@ -52,7 +52,7 @@ typedef struct {
     store_layout store;
     clg_long query_stride, element_stride;
     clg_long k, earlier; /* the second counts the vectors before these, whose best the results hold */
-    /* In the workspace, for each query: its rounded terms and their scale, its terms, the maxima of all
+    /* In the workspace, for each query: its rounded elements and their scale, its elements, the maxima of all
      * chunks, the indices of the best chunks, and room for entries. */
     clg_long rounded_at, scales_at, elements_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
     clg_long shortest_bits, longest_bits; /* of the lengths that are not 0 */

@@ -31,7 +31,7 @@ INLINE real_lanes scale_exactly(real_lanes levels, real_lanes factors)
     return levels * factors;
 }
 
-/* Adds the products of two terms, or with `subtracts` their squared differences. */
+/* Adds the products of two pieces, or with `subtracts` their squared differences. */
 INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint k, real_lanes factors,
                             const query q, bool subtracts)
 {
@@ -44,7 +44,7 @@ INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint 
         const real_lanes x = scale_exactly(levels[t], factors), difference = x - elements[t];
         if (!subtracts)
             sum += x * elements[t];
-        else if (is_term(from, k + t))
+        else if (is_inside(from, k + t))
             sum += difference * difference;
     }
     return sum;
@@ -55,7 +55,8 @@ INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint 
 
 /* For a whole team. On a GPU, loading a burst of pieces at once hides the latency of memory. Each place in a
  * burst has a sum of its own, so the result is the same with a team as without. */
-INLINE real_lanes sum_terms(const store *from, uint first, real_lanes factors, const query q, bool subtracts)
+INLINE real_lanes sum_along_k(const store *from, uint first, real_lanes factors, const query q,
+                              bool subtracts)
 {
     real_lanes sums[OWN_PIECES] = {0};
     uint k = 0;
@@ -87,12 +88,12 @@ INLINE real_lanes score_vectors(const store *from, uint first, const query q)
 {
     const int metric = from->layout.metric;
     const real_lanes units = units_of(from, first);
-    if (metric == METRIC_L2) return -sum_terms(from, first, units, q, true);
+    if (metric == METRIC_L2) return -sum_along_k(from, first, units, q, true);
     const real_lanes inverses =
         metric == METRIC_DOT ? (real_lanes)1 : OF_VECTORS(REAL_T, from, from->layout.length_terms_at, first);
     const bool lifts = STORED_AS != STORED_AS_BYTES;
     const real_lanes sums =
-        sum_terms(from, first, lifts ? POWER_OF_TWO_BELOW(LANES, inverses) : (real_lanes)1, q, false);
+        sum_along_k(from, first, lifts ? POWER_OF_TWO_BELOW(LANES, inverses) : (real_lanes)1, q, false);
     if (metric == METRIC_DOT) return sums * (units * q.unit);
     if (q.length < LEAST_NORMAL) return 0;
     const real_lanes cosines =

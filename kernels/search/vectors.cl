@@ -1,10 +1,9 @@
-/* Reading a store's vectors in the order of their terms, LANES vectors at a time. Each lane has a sum of its
- * own, so a sum does not depend on where its vector lies.
+/* Reading a store's vectors in the order of their elements, LANES vectors at a time. Each lane has a sum of
+ * its own, so a sum does not depend on where its vector lies.
  *
- * Compile time: STORED_AS; REAL_T, and REAL_IS_DOUBLE; LANES; PIECE_K, which are read together;
- *               for weights, those of weights.cl and WORDS_SHARE_BLOCKS;
- *               otherwise ELEMENT_T, LAYOUT_WIDTH, LAYOUT_DEPTH and LAYOUT_FLAGS; and, with several lanes and
- *               terms, WORD_T, which holds a piece. */
+ * Compile time: STORED_AS; REAL_T, and REAL_IS_DOUBLE; LANES; PIECE_K, which are read together; for weights,
+ *               those of weights.cl and WORDS_SHARE_BLOCKS; otherwise ELEMENT_T, LAYOUT_WIDTH, LAYOUT_DEPTH
+ *               and LAYOUT_FLAGS; and, with several lanes and elements, WORD_T, which holds a piece. */
 #pragma once
 
 #include "search/params.h"
@@ -67,12 +66,12 @@ INLINE void read_piece(real_lanes levels[PIECE_K], const store *from, uint first
 {
     const weights_layout layout = from->layout.weights;
     const code_vec words = read_words(from->data, layout, k / PACK_FACTOR, first);
-    weight_blocks blocks;
+    group_scales group;
     UNROLLED
     for (int t = 0; t < PIECE_K; t++) {
         if (t == 0 || !WORDS_SHARE_BLOCKS)
-            blocks = blocks_at(from->data, layout, from->layout.size_k, from->layout.count, k + t, first);
-        levels[t] = dequantize_code(words, t, blocks, from->book);
+            group = scales_at(from->data, layout, from->layout.size_k, from->layout.count, k + t, first);
+        levels[t] = dequantize_code(words, t, group, from->book);
     }
 }
 #else
@@ -132,8 +131,8 @@ INLINE void prefetch_vectors(const store *from, uint first, uint count)
 #endif
 }
 
-/* Whether a term of a piece counts. Past the last, floats are zeros, but codes need not stand for 0. */
-INLINE bool is_term(const store *from, uint k)
+/* Whether an element of a piece counts. Past the last, floats are zeros, but codes need not stand for 0. */
+INLINE bool is_inside(const store *from, uint k)
 {
     return STORED_AS == STORED_AS_FLOATS || k < from->layout.size_k;
 }

@@ -1,8 +1,9 @@
 /* Selection by one work-item per row, for CPUs. One heap finds the k best chunks (see maxima.cl), and a
  * second takes their entries, best chunk first. Sorted input therefore costs little more than random input.
  *
- * Run time: with top_level 1 the maxima are in the workspace, and with 0 they are computed here. A
- *           work-group takes rows_per_group rows, and has part_length entries of workspace for its heaps. */
+ * Run time:     with top_level 1 the maxima are in the workspace, and with 0 they are computed here. A
+ *               work-group takes rows_per_group rows, and has part_length entries of workspace for its
+ *               heaps. */
 
 #include "topk/binary_heap.cl"
 
@@ -11,11 +12,11 @@ INLINE void offer_range(global entry *heap, index_t size, const key_row x, index
                         KEY_T least)
 {
     for (end = min(end, x.length); first < end; first += VECTOR_WIDTH) {
-        const key_run run = keys_of_run(x, read_vector(x, first));
+        const key_vec vec = keys_of_vector(x, read_vector(x, first));
         least = max(least, key_of(heap[0]));
-        if (best_in_run(run) < least) continue;
+        if (best_in_vector(vec) < least) continue;
         KEY_T keys[VECTOR_WIDTH];
-        VSTORE(VECTOR_WIDTH)(run, 0, keys);
+        VSTORE(VECTOR_WIDTH)(vec, 0, keys);
         for (int i = 0; i < min((index_t)VECTOR_WIDTH, end - first); i++) {
             const entry candidate = make_entry(keys[i], first + i);
             if (keys[i] >= least && beats(candidate, heap[0])) replace_worst(heap, size, candidate);

@@ -1,12 +1,12 @@
 /* The one order that every top-k kernel uses, and the rows they work on.
  *
- * A value becomes an unsigned *key* of its own width, greater for a better value: NaN above infinity,
- * both zeros alike, and every bit flipped when the smallest are wanted. An *entry* adds the index, lower
- * being better, so no two entries of a row are equal and every algorithm must give the same answer.
+ * A value becomes an unsigned *key* of its own width, greater for a better value: NaN above infinity, both
+ * zeros alike, and every bit flipped when the smallest are wanted. An *entry* adds the index, lower being
+ * better, so no two entries of a row are equal and every algorithm must give the same answer.
  *
  * Compile time: KEY_T and VALUE_BITS; IS_SIGNED or, for floats, LAST_CODE, above which magnitudes are NaN;
  *               WIDE_ENTRIES, where key or index needs 64 bits; VECTOR_WIDTH, the keys that are loaded
- * together. */
+ *               together. */
 #pragma once
 
 #define TOPK_ARGUMENTS                                                                                       \
@@ -14,7 +14,7 @@
         global char *workspace_buffer, global const char *constants_buffer, const topk_params p
 #define WORKSPACE(type, offset) ((global type *)(workspace_buffer + p.at[TOPK_WORKSPACE] + (offset)))
 
-typedef VECTOR(KEY_T, VECTOR_WIDTH) key_run;
+typedef VECTOR(KEY_T, VECTOR_WIDTH) key_vec;
 
 #define SIGN_BIT ((KEY_T)((KEY_T)1 << (VALUE_BITS - 1)))
 #if defined(LAST_CODE)
@@ -30,7 +30,7 @@ typedef VECTOR(KEY_T, VECTOR_WIDTH) key_run;
     INLINE type name(type bits) { return IS_SIGNED ? (type)(bits ^ SIGN_BIT) : bits; }
 #endif
 DEFINE_ORDER(order_of, KEY_T)
-DEFINE_ORDER(orders_of, key_run)
+DEFINE_ORDER(orders_of, key_vec)
 
 #if WIDE_ENTRIES
 typedef ulong index_t;
@@ -50,7 +50,7 @@ INLINE bool beats(entry a, entry b) { return a > b; }
 /* Beaten by every real entry. */
 #define NO_ENTRY ((entry)0)
 
-INLINE KEY_T best_in_run(key_run keys)
+INLINE KEY_T best_in_vector(key_vec keys)
 {
 #if VECTOR_WIDTH == 16
     const VECTOR(KEY_T, 8) eight = max(keys.lo, keys.hi);
@@ -114,7 +114,7 @@ INLINE KEY_T read_key(const key_row row, index_t index)
 }
 
 /* The stored values from `first` on. Past the end of the row its last value repeats. */
-INLINE key_run read_vector(const key_row row, index_t first)
+INLINE key_vec read_vector(const key_row row, index_t first)
 {
     if (row.stride == 1 && first + VECTOR_WIDTH <= row.length)
         return READ(KEY_T, VECTOR_WIDTH, row.first + first);
@@ -124,27 +124,27 @@ INLINE key_run read_vector(const key_row row, index_t first)
     return VLOAD(VECTOR_WIDTH)(0, items);
 }
 
-INLINE key_run keys_of_run(const key_row row, key_run stored)
+INLINE key_vec keys_of_vector(const key_row row, key_vec stored)
 {
     return row.holds_keys ? stored : orders_of(stored) ^ row.flip;
 }
 
-/* The best key among every `spacing`-th run of [first, end). */
+/* The best key among every `spacing`-th vector of [first, end). */
 INLINE KEY_T best_in_range(const key_row row, index_t first, index_t end, int spacing)
 {
     const index_t hop = spacing * VECTOR_WIDTH;
-    key_run best = 0;
+    key_vec best = 0;
     end = min(end, row.length);
     /* Four loads at once hide the latency of memory. */
     for (; first + 3 * hop < end; first += 4 * hop) {
-        key_run stored[4];
+        key_vec stored[4];
         UNROLLED
         for (int i = 0; i < 4; i++) stored[i] = read_vector(row, first + i * hop);
         UNROLLED
-        for (int i = 0; i < 4; i++) best = max(best, keys_of_run(row, stored[i]));
+        for (int i = 0; i < 4; i++) best = max(best, keys_of_vector(row, stored[i]));
     }
-    for (; first < end; first += hop) best = max(best, keys_of_run(row, read_vector(row, first)));
-    return best_in_run(best);
+    for (; first < end; first += hop) best = max(best, keys_of_vector(row, read_vector(row, first)));
+    return best_in_vector(best);
 }
 
 /* Values are copied from x, so they keep their own bits. */

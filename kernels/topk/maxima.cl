@@ -1,8 +1,8 @@
 /* The best key of every chunk of a row: the one pass in which `select` reads all of x.
  *
- * The k best entries lie in the k best chunks, ranked by their best key and then by position: an entry of
- * any other chunk is beaten by one entry of each of those. That holds for any data, so selection reads at
- * most k chunks again. A long row of maxima gets maxima of its own.
+ * The k best entries lie in the k best chunks, ranked by their best key and then by position: an entry of any
+ * other chunk is beaten by one entry of each of those. That holds for any data, so selection reads at most k
+ * chunks again. A long row of maxima gets maxima of its own.
  *
  * Compile time: TEAM, the work-items that read one chunk together.
  * Run time:     top_level is the level to write; a work-group takes part_length chunks of one row. */

@@ -1,6 +1,6 @@
-/* A stable sort of whole rows, a byte of the key at a time from the lowest, for large k. Each row is cut
- * into `parts`, one per work-group, and each pass has three kernels: count the digits of every part, scan
- * the counts, reorder. The first pass reads x, and the last writes the first k places as the result.
+/* A stable sort of whole rows, a byte of the key at a time from the lowest, for large k. Each row is cut into
+ * `parts`, one per work-group, and each pass has three kernels: count the digits of every part, scan the
+ * counts, reorder. The first pass reads x, and the last writes the first k places as the result.
  *
  * Compile time: GROUP_SIZE, which for counting and reordering is 1 or 32.
  * Run time:     digit_shift; entries_at and sorted_at, which trade places from pass to pass. */

@@ -1,10 +1,11 @@
-/* The first part of a buffer of mixed_input.cl, and how it is filled: steps of float rows, or a code tile.
- * With wgmma TMA does that, since cp.async would take time from the tensor cores.
+/* The activations in a pipeline stage of mixed_input.cl, and how the producers copy them: steps of floats, or
+ * one of activation_tiles.cl's tiles. With wgmma TMA does that, since cp.async would take time from the
+ * tensor cores.
  *
  * Compile time: those of tile_shape.cl, and for codes those of activation_tiles.cl.
- * Run time:     float rows are as wgmma.cl needs them, and the scratch buffer holds a tensor map for each
- *               work-group. Otherwise it holds the code tiles.
- * Edges:        terms past K are zero. Rows past M hold anything. */
+ * Run time:     float activations are as wgmma.cl needs them, and the scratch buffer holds a tensor map for
+ *               each work-group. Otherwise it holds the activation tiles.
+ * Edges:        elements past K are zero. Rows past M hold anything. */
 #pragma once
 
 #include "nvidia/mixed_input/tile_shape.cl"
@@ -21,7 +22,11 @@
 #define ACTIVATIONS_BYTES (TILE_K / STEP_K * A_BYTES)
 #endif
 
-/* Float rows for mma.sync have a swizzle that also suits lanes that load whole chunks. */
+/* Floats for mma.sync have a swizzle that also suits lanes that load whole chunks.
+ *
+ *    row % 8                  0 1 2 3 4 5 6 7
+ *    chunks are XORed with    0 4 1 5 2 6 3 7
+ */
 INLINE uint place_in_step(uint tile_row, uint chunk)
 {
     return USES_WGMMA || A_IS_CODES
@@ -53,14 +58,14 @@ INLINE activation_producer open_activation_producer(const a_view a, global const
 }
 
 /* With wgmma this is for one work-item, which also arrives at the barrier. */
-INLINE void produce_activations(uint to, uint barrier, const activation_producer *rows, uint k, int k_left,
-                                bool is_inside)
+INLINE void produce_activations(uint to, uint barrier, const activation_producer *producer, uint k,
+                                int k_left, bool is_inside)
 {
 #if USES_WGMMA
     barrier_expect(barrier, ACTIVATIONS_BYTES);
 #endif
 #if A_IS_CODES
-    global const char *tile = rows->from + activation_tile_offset(0, k, 0);
+    global const char *tile = producer->from + activation_tile_offset(0, k, 0);
     if (USES_WGMMA) {
         tma_load_bulk(to, tile, ACTIVATIONS_BYTES, barrier);
         return;
@@ -69,14 +74,15 @@ INLINE void produce_activations(uint to, uint barrier, const activation_producer
 #elif USES_WGMMA
     UNROLLED
     for (int step = 0; step < TILE_K / STEP_K; step++)
-        tma_load_2d(to + step * A_BYTES, rows->from, k * sizeof(A_T) + step * STEP_BYTES, rows->row, barrier);
+        tma_load_2d(to + step * A_BYTES, producer->from, k * sizeof(A_T) + step * STEP_BYTES, producer->row,
+                    barrier);
 #else
-    global const char *first = rows->from + k * (uint)sizeof(A_T);
+    global const char *first = producer->from + k * (uint)sizeof(A_T);
     const int bytes_left = min(k_left, TILE_K) * (int)sizeof(A_T) - PRODUCER % 8 * 16;
     UNROLLED
-    for (int row = 0; row < TILE_M; row += PRODUCERS / 8, first += PRODUCERS / 8 * rows->row_bytes) {
+    for (int row = 0; row < TILE_M; row += PRODUCERS / 8, first += PRODUCERS / 8 * producer->row_bytes) {
         UNROLLED
-        for (int step = 0; step < TILE_K / STEP_K && row < rows->rows_left; step++)
+        for (int step = 0; step < TILE_K / STEP_K && row < producer->rows_left; step++)
             copy_chunk(to + step * A_BYTES + row * STEP_BYTES + place_in_step(PRODUCER / 8, PRODUCER % 8),
                        first + step * STEP_BYTES, is_inside, bytes_left - step * STEP_BYTES);
     }

@@ -1,15 +1,16 @@
-/* Quantizing a few rows at the start of mixed_input.cl, while the first weights are on their way. A kernel of
- * its own would leave memory idle for 5 µs.
+/* Quantizing a few tokens' activations at the start of mixed_input.cl, while the first weights are on their
+ * way. A kernel of its own would leave memory idle for 5 µs.
  *
- * Each *team* of four warps in the first work-groups takes a row, writes its part of the code tiles, and then
- * stamps the row with the launch's epoch. Every work-group waits for all the stamps. OpenCL does not promise
+ * Each warpgroup in the first work-groups takes a row, writes its part of the activation tiles, and then sets
+ * the row's flag to the launch's epoch. Every work-group waits for all the flags. OpenCL does not promise
  * that work-groups run side by side, so one that waits too long quantizes every row itself, to the same
  * bytes.
  *
  * Compile time: those of activation_codes.cl and activation_producer.cl; X_T; BLOCK_PIECES, the pieces of 32
- * terms that share a scale: a power of two up to 32, or 0 for a whole row. Run time:     A is one tile of
- * aligned rows of X_T, with its stride in bytes. K is whole pieces. In the scratch buffer, a stamp for each
- * row of the tile and then a scale for each come before the code tiles. */
+ *               elements in a scale group: a power of two up to 32, or 0 for per-token scales.
+ * Run time:     A is one tile of aligned rows of X_T, with its stride in bytes. K is whole pieces. In the
+ *               scratch buffer, a flag for each row of the tile and then a per-token scale for each come
+ *               before the activation tiles. */
 #pragma once
 
 #include "nvidia/mixed_input/activation_producer.cl"
@@ -21,12 +22,12 @@
 #define WARPGROUP_ITEM ((uint)get_local_id(0) % WARPGROUP_SIZE)
 #define MOST_POLLS 1024
 
-STATIC_ASSERT(TILE_M <= WARPGROUP_SIZE, a_team_has_an_item_for_each_row);
+STATIC_ASSERT(TILE_M <= WARPGROUP_SIZE, a_warpgroup_has_an_item_for_each_row);
 
 #define FLAGS(tiles) ((global ulong *)((tiles)-FUSED_HEADER_BYTES))
 #define PER_TOKEN_SCALES(tiles) ((global float *)((tiles)-FUSED_HEADER_BYTES + FUSED_SCALES_AT))
 
-/* A barrier for the team. */
+/* A barrier for the warpgroup. */
 INLINE bool warpgroup_all(bool is_so)
 {
     uint answer = is_so;
@@ -38,7 +39,7 @@ INLINE bool warpgroup_all(bool is_so)
     return answer;
 }
 
-/* Reads the 32 terms from k on, or zeros past the row, and gives their largest magnitude. */
+/* Reads the 32 elements from k on, or zeros past the row, and gives their largest magnitude. */
 INLINE uint read_piece(float8 vecs[4], global const X_T *row, uint k, uint size_k)
 {
     uint largest = 0;
@@ -110,7 +111,7 @@ INLINE bool await_flags(global char *tiles, const matmul_params p)
     return warpgroup_all(flag == p.epoch);
 }
 
-/* For the multipliers. When the first team returns, every row is written. */
+/* For the consumers. When the first warpgroup returns, every row is written. */
 INLINE void quantize_activations(global char *tiles, const a_view a, const matmul_params p,
                                  local uint4 of_warps[WARPGROUPS])
 {

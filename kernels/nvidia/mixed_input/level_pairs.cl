@@ -1,8 +1,7 @@
-/* Quantized weights as a tensor core takes them: two terms to a register, in A's two-byte type.
+/* W4A16 weights as a tensor core takes them: two levels to a register, in A's two-byte type.
  *
- * Compile time: those of weights.cl, with 4 lanes, and of ptx.cl; A_DIGITS, the
- * significant bits of A_T; TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else
- * 0. */
+ * Compile time: those of weights.cl, with 4 lanes, and of ptx.cl; A_DIGITS, the significant bits of A_T;
+ *               TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else 0. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -18,8 +17,8 @@ INLINE uint fma_pairs(uint a, uint b, uint c)
     return a;
 }
 
-/* Two terms less their zero point. Under the exponent of `base`, a code's bits stand where they count ones.
- */
+/* Two levels less their zero point. Under the exponent of `base`, a code's bits stand where they count
+ * ones. */
 INLINE uint centred_pair(uint word, int pair, uint zero)
 {
     const int shift = CODE_BITS + pair * CODE_BITS % 8 < A_DIGITS ? pair * CODE_BITS % 8 : 0;
@@ -55,7 +54,7 @@ INLINE uint look_up_pair(uint word, uint pair, local const uint *table)
     return *(local const uint *)((local const char *)table + byte);
 }
 
-/* The levels of terms 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
+/* The levels of elements 2 pair and 2 pair + 1 of each word, less their zero points, in A's type. */
 INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebook *book,
                          local const uint *table)
 {

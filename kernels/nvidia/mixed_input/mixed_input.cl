@@ -1,12 +1,13 @@
-/* A quantized layer on tensor cores, through wgmma or mma.sync. Its rows are two-byte floats or 8-bit codes.
+/* Mixed-input GEMM on tensor cores, through wgmma or mma.sync: W4A16, W4A8 and W8A8. The activations are
+ * two-byte floats or 8-bit codes.
  *
- * It computes the transposed product, since only wgmma's first operand can come from registers. A warp takes
- * a panel of the weights, or half of one, decodes it into registers, and multiplies that by TILE_M rows in
- * local memory. Four more warps feed a ring of buffers, each of TILE_K terms. K_SLICES sets of warps take the
- * buffers in turn, and add their sums at the end.
+ * It computes the transposed product, since only wgmma's first operand can come from registers. A consumer
+ * warp takes a panel of the weights, or half of one, decodes it into registers, and multiplies that by TILE_M
+ * rows of activations in local memory. Four producer warps fill a pipeline whose stages hold TILE_K of K.
+ * K_SLICES sets of consumers take the stages in turn, and add their accumulators at the end.
  *
  * Compile time: those of pipeline.cl and of the files beside this one; STAGE_BYTES, USES_SETMAXNREG,
- * FUSES_QUANTIZER; IS_PERSISTENT, where work-groups take tiles in turn. */
+ *               FUSES_QUANTIZER; IS_PERSISTENT, for a persistent kernel. */
 
 #include "nvidia/mixed_input/activation_producer.cl"
 #include "nvidia/mixed_input/tile_products.cl"
@@ -16,13 +17,13 @@
 #include "nvidia/mixed_input/fused_quantizer.cl"
 #endif
 
-/* The slices' sums take the ring's place once it is drained. */
+/* The slices' accumulators take the pipeline's place once it is empty. */
 #define TABLE_AT                                                                                             \
     (PIPELINE_STAGES * STAGE_BYTES > PARTIALS_BYTES ? PIPELINE_STAGES * STAGE_BYTES : PARTIALS_BYTES)
-/* For the draft of a tensor map, or for the teams of fused_quantizer.cl. */
+/* For the draft of a tensor map, or for the warpgroups of fused_quantizer.cl. */
 #define NOTES_AT (TABLE_AT + TABLE_COPIES * 256 * 4)
 #define BARRIERS_AT (NOTES_AT + 128)
-/* That starts TMA on the rows. */
+/* The producer that starts TMA on the activations. */
 #define ACTIVATION_PRODUCER (PRODUCERS - 32)
 
 STATIC_ASSERT(PIPELINE_STAGES % K_SLICES == 0 && CONSUMERS % PRODUCERS == 0 &&
@@ -32,8 +33,8 @@ STATIC_ASSERT(PIPELINE_STAGES % K_SLICES == 0 && CONSUMERS % PRODUCERS == 0 &&
 
 INLINE uint stage_address(pipeline_state at) { return at.base + at.stage * STAGE_BYTES; }
 
-/* Fused rows are not ready for the first lap of the ring. They follow its weights, once this barrier opens.
- */
+/* Activations that this kernel quantizes are not ready for the pipeline's first phase. They follow its
+ * weights, once this barrier opens. */
 INLINE uint activations_ready(pipeline_state at) { return at.barriers + BARRIERS_BYTES; }
 
 INLINE void produce_first_activations(pipeline_state at, const activation_producer *activations, int k_begin,
@@ -149,7 +150,7 @@ KERNEL multiply_mixed_input(MATMUL_ARGUMENTS)
             multiply_tile(acc, &at, (local const char *)memory, stages,
                           DECODER_OPEN(place.column * TILE_N, memory + TABLE_AT / 4));
             epilogue ep = EPILOGUE_OPEN(place, offsets);
-            /* The compiler takes the rows' scales for constants, and must not load them any earlier. */
+            /* The compiler takes the per-token scales for constants, and must not load them any earlier. */
             if (FUSES_QUANTIZER) __asm__ volatile("" : "+l"(ep.row_scales)::"memory");
             store_tile(&ep, acc, (local ACC_T *)memory, place);
         }

@@ -1,14 +1,14 @@
-/* A few rows of two-byte floats times quantized weights, through mma.sync, straight from global memory. A
- * work-group takes a panel and 8 rows; its warps take the steps of K in turn, and add their sums in a fixed
- * order at the end.
+/* W4A16 GEMV: a few rows of two-byte floats times quantized weights, through mma.sync, straight from global
+ * memory. A work-group takes a panel and 8 rows; its warps take the steps of K in turn, and add their
+ * accumulators in a fixed order at the end.
  *
  * The weights are the tensor core's larger operand. A step is four rows of words, and a lane loads four
- * adjacent words of one of them. Their levels are multiplied in A's type, and the scales apply to each step's
- * float32 sums. As in mma_skinny.cl, the terms go in an order of their own.
+ * adjacent words of one of them. Their levels are multiplied in A's type, and the group scales apply to each
+ * step's float32 accumulators. As in mma_skinny.cl, K goes in an order of its own.
  *
  * Compile time: those of level_pairs.cl.
- * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A block is a power
- *               of two steps, or all of K.
+ * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. A scale group is a
+ *               power of two steps, or all of K.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #include "nvidia/mixed_input/level_pairs.cl"
@@ -32,7 +32,7 @@ STATIC_ASSERT(sizeof(A_T) == 2 && CODE_BITS <= 8 && WARPS >= 2, the_tile_suits_t
 /* As they were loaded, so that nothing waits for them before their step. */
 typedef struct {
     uint4 low, high;
-    VECTOR(SCALE_T, 4) scales, offsets;
+    stored_scales scales;
     uint zeros;
 } step_weights;
 
@@ -40,44 +40,43 @@ typedef struct {
  * pace. */
 typedef struct {
     word_cursor words;
-    global const char *scales, *zeros;
-    uint block_shift;
+    scale_cursor scales;
+    uint group_shift;
 } lane_weights;
 
 INLINE lane_weights find_weights(const packed_weights w, uint column)
 {
-    global const char *group_scales = w.data + group_scales_offset(w.layout, 0, column);
     return (lane_weights){find_words(w.data, w.layout, get_local_id(0) % 4, column),
-                          (global const char *)IN_GROUP_SCALES(SCALE_T, group_scales, 0, column),
-                          (global const char *)IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, column),
+                          find_scales(w.data, w.layout, 0, column),
                           w.layout.blocks_down == 1 ? 31 : 31 - clz(w.layout.block_k / STEP_WEIGHTS)};
 }
 
 INLINE step_weights load_step(const lane_weights first, uint step)
 {
-    const ulong group_scales = (ulong)(step >> first.block_shift) * GROUP_SCALES_BYTES, row = 4 * (ulong)step;
+    const scale_cursor scales = scales_below(first.scales, step >> first.group_shift);
+    const ulong row = 4 * (ulong)step;
     step_weights loaded = {load_streaming(first.words.low + row / rows_sharing(LOW_BITS) * ROW_BYTES)};
     if (HIGH_BITS) loaded.high = load_streaming(first.words.high + row / rows_sharing(HIGH_BITS) * ROW_BYTES);
-    loaded.scales = WHOLE(SCALE_T, 4, first.scales + group_scales);
-    if (STORES_OFFSETS) loaded.offsets = WHOLE(SCALE_T, 4, first.scales + group_scales + OFFSETS_AT);
-    if (STORES_ZEROS) loaded.zeros = WHOLE(uint, 1, first.zeros + group_scales);
+    loaded.scales = load_scales(scales, 0);
+    /* As one word, since taking four bytes apart would wait for them. */
+    if (STORES_ZEROS) loaded.zeros = WHOLE(uint, 1, scales.zeros);
     return loaded;
 }
 
-/* sums[r] is row 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */
+/* acc[r] is row 2 (lane % 4) + r. An offset is multiplied by the sum of its step of the row. */
 INLINE void multiply_step(float4 acc[2], global const A_T *a, uint step, const step_weights *loaded,
                           const packed_weights w, local const uint *table)
 {
     uint pairs[PAIRS];
     VSTORE(PAIRS)(((global const VECTOR(uint, PAIRS) *)a)[4 * (ulong)step], 0, pairs);
     const uint4 words = join_planes(loaded->low, loaded->high, 4 * step + get_local_id(0) % 4);
-    weight_blocks blocks = decode_blocks((stored_blocks){loaded->scales, loaded->offsets}, w.layout);
-    if (STORES_ZEROS) blocks.zeros = (uint4)loaded->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
+    group_scales group = decode_scales(loaded->scales, w.layout);
+    if (STORES_ZEROS) group.zeros = (uint4)loaded->zeros >> (uint4)(0, 8, 16, 24) & 0xFF;
     float left[4] = {0}, right[4] = {0}, row_sums[4] = {0};
     UNROLLED
     for (int pair = 0; pair < PAIRS; pair += 2) {
-        const uint4 first = level_pairs(words, pair, blocks.zeros, w.book, table),
-                    second = level_pairs(words, pair + 1, blocks.zeros, w.book, table);
+        const uint4 first = level_pairs(words, pair, group.zeros, w.book, table),
+                    second = level_pairs(words, pair + 1, group.zeros, w.book, table);
         const uint2 elements = vload2(0, pairs + pair);
         mma(left, (uint4)(first.lo, second.lo), elements);
         mma(right, (uint4)(first.hi, second.hi), elements);
@@ -85,8 +84,8 @@ INLINE void multiply_step(float4 acc[2], global const A_T *a, uint step, const s
     }
     UNROLLED
     for (int r = 0; r < 2; r++) {
-        acc[r] += (float4)(left[r], left[r + 2], right[r], right[r + 2]) * blocks.scales;
-        if (ADDS_OFFSETS) acc[r] += row_sums[r] * blocks.offsets;
+        acc[r] += (float4)(left[r], left[r + 2], right[r], right[r + 2]) * group.scales;
+        if (ADDS_OFFSETS) acc[r] += row_sums[r] * group.offsets;
     }
 }
 

@@ -1,10 +1,10 @@
-/* From the buffers of weight_producer.cl to fragments. These functions decode four columns, which start with
- * a lane's own. The compiler drops any that go unused.
+/* From the pipeline stages of weight_producer.cl to fragments. These functions decode four columns, which
+ * start with a lane's own. The compiler drops any that go unused.
  *
- * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl;
- *               SCALES_ACCUMULATORS, where the levels are multiplied, and not the weights; otherwise
- *               SCALE_PARTS, the values of A_T that a scale takes, or 0 to dequantize in float32, and
- *               NORMALIZES, as in dequantize_weights.cl. */
+ * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl; SCALES_ACCUMULATORS,
+ *               where the levels are multiplied, and not the weights; otherwise SCALE_PARTS, the values of
+ *               A_T that a scale takes, or 0 to dequantize in float32, and NORMALIZES, as in
+ *               dequantize_weights.cl. */
 #pragma once
 
 #include "nvidia/mixed_input/weight_producer.cl"
@@ -30,7 +30,7 @@ INLINE uint4 own_words(local const char *stage, uint row)
                        HIGH_BITS ? own_plane_words(stage + HIGH_PLANE_AT, HIGH_BITS, row) : 0, row);
 }
 
-/* What a lane needs of the weights besides the buffers. */
+/* What a lane needs of the weights besides the stages. */
 typedef struct {
     packed_weights w;
     float4 column_factors;
@@ -42,26 +42,20 @@ typedef struct {
 INLINE decoder open_decoder(const packed_weights w, int n, int first_column, local const uint *pair_table)
 {
     const int column = min(first_column + (int)(own_panel() * WEIGHT_PANEL + own_column()), n - 1);
-    global const uint4 *scales = (global const uint4 *)(w.data + w.layout.column_scales_at);
-    return (decoder){w, NORMALIZES ? OWN_COLUMNS(as_float4(RECIPROCAL_BITS - scales[column / 4])) : (float4)1,
-                     pair_table};
+    return (decoder){
+        w, NORMALIZES ? OWN_COLUMNS(read_column_factors(w.data, w.layout, column / 4 * 4)) : (float4)1,
+        pair_table};
 }
 
-INLINE weight_blocks own_blocks(local const char *stage, int scale_group, const decoder *d)
+INLINE group_scales own_scales(local const char *stage, int scale_group, const decoder *d)
 {
-    local const char *group_scales =
-        stage + GROUP_SCALES_AT + (own_panel() * SCALE_GROUPS + scale_group) * GROUP_SCALES_BYTES;
-    const uint four = own_column() / 4;
-    stored_blocks stored = {((local const VECTOR(SCALE_T, 4) *)group_scales)[four]};
-    if (STORES_OFFSETS)
-        stored.offsets = ((local const VECTOR(SCALE_T, 4) *)(group_scales + OFFSETS_AT))[four];
-    if (STORES_ZEROS) stored.zeros = ((local const VECTOR(ZERO_T, 4) *)(group_scales + ZEROS_AT))[four];
-    const weight_blocks blocks = decode_blocks(stored, d->w.layout);
-    return (weight_blocks){OWN_COLUMNS(blocks.scales), OWN_COLUMNS(blocks.offsets),
-                           OWN_COLUMNS(blocks.zeros)};
+    const stored_scales stored =
+        load_staged_scales(staged_group(stage, own_panel(), scale_group), own_column() / 4);
+    const group_scales group = decode_scales(stored, d->w.layout);
+    return (group_scales){OWN_COLUMNS(group.scales), OWN_COLUMNS(group.offsets), OWN_COLUMNS(group.zeros)};
 }
 
-/* The first of a lane's terms in the half of a fragment that starts at `k`. */
+/* A lane's first k in the half of a fragment that starts at `k`. */
 INLINE uint own_k(int k)
 {
     const uint lane = get_local_id(0) % 4;
@@ -69,13 +63,13 @@ INLINE uint own_k(int k)
 }
 
 #if A_IS_CODES
-/* Four terms as bytes, less their zero points. activations.cl puts the rows' codes in the order that this
- * gives. */
-INLINE uint4 decode_half(local const char *stage, int k, const weight_blocks *blocks, const decoder *d)
+/* Four levels as bytes, less their zero points. activations.cl puts the activations' codes in the order that
+ * this gives. */
+INLINE uint4 decode_half(local const char *stage, int k, const group_scales *group, const decoder *d)
 {
     const uint4 words = own_words(stage, own_k(k) / PACK_FACTOR);
     const uint4 codes = CODE_BITS == 4 ? words >> k % 32 / 4 & 0x0F0F0F0Fu : words;
-    return LEVELS == LEVELS_ARE_FLOATS ? codes : (codes + (0x80 - blocks->zeros) * 0x01010101u) ^ 0x80808080u;
+    return LEVELS == LEVELS_ARE_FLOATS ? codes : (codes + (0x80 - group->zeros) * 0x01010101u) ^ 0x80808080u;
 }
 #else
 /* Four floats, each twice in a register, as a leading part and what that leaves. */
@@ -103,12 +97,12 @@ INLINE uint scale_pair(uint levels, uint scale, uint scale_rest, uint offset, ui
     scale_pair(levels.column, scales.leading.column, scales.rest.column, offsets.leading.column,             \
                offsets.rest.column)
 
-INLINE uint4 decode_half(local const char *stage, int k, const weight_blocks *blocks, const decoder *d)
+INLINE uint4 decode_half(local const char *stage, int k, const group_scales *group, const decoder *d)
 {
     const uint first = own_k(k), pair = (TAKES_VECTORS ? k % 32 / 4 : first) % PACK_FACTOR / 2;
     const uint4 words = own_words(stage, first / PACK_FACTOR), shifted = words >> code_shift(2 * pair);
-    const weight_blocks scaled = {blocks->scales * d->column_factors, blocks->offsets * d->column_factors,
-                                  blocks->zeros};
+    const group_scales scaled = {group->scales * d->column_factors, group->offsets * d->column_factors,
+                                 group->zeros};
 #if !SCALES_ACCUMULATORS && !SCALE_PARTS
     float8 weights;
     weights.even = dequantize_code(shifted, 0, scaled, d->w.book);
@@ -117,7 +111,7 @@ INLINE uint4 decode_half(local const char *stage, int k, const weight_blocks *bl
 #else
     /* Only a table takes a pair that is not known when this is compiled. */
     const bool picks_pair = TABLE_COPIES || TAKES_VECTORS;
-    const uint4 levels = level_pairs(picks_pair ? words : shifted, picks_pair ? pair : 0, blocks->zeros,
+    const uint4 levels = level_pairs(picks_pair ? words : shifted, picks_pair ? pair : 0, group->zeros,
                                      d->w.book, d->pair_table);
     if (SCALES_ACCUMULATORS) return levels;
     const doubled_floats scales = double_up(scaled.scales), offsets = double_up(scaled.offsets);
@@ -127,11 +121,11 @@ INLINE uint4 decode_half(local const char *stage, int k, const weight_blocks *bl
 #endif
 
 /* The fragments of the 32 bytes of K from `k` on. */
-INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const weight_blocks *blocks,
+INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const group_scales *group,
                              const decoder *d)
 {
-    const uint4 first = decode_half(stage, k, blocks, d),
-                second = decode_half(stage, k + FRAGMENT_K / 2, blocks, d);
+    const uint4 first = decode_half(stage, k, group, d),
+                second = decode_half(stage, k + FRAGMENT_K / 2, group, d);
     fragments[0] = (uint4)(first.lo, second.lo);
     fragments[1] = (uint4)(first.hi, second.hi);
 }

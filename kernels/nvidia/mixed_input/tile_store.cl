@@ -1,14 +1,14 @@
-/* From the sums of mixed_input.cl to the sink. */
+/* From the accumulators of mixed_input.cl to the sink. */
 #pragma once
 
 #include "nvidia/mixed_input/tile_products.cl"
 #include "operand/output.cl"
 
-/* The slices' sums are added in local memory, whose pitch keeps rows in different banks. */
+/* The slices' accumulators are added in local memory, whose pitch keeps rows in different banks. */
 #define PARTIALS_PITCH (TILE_N + 4)
 #define PARTIALS_BYTES (K_SLICES > 1 ? K_SLICES * TILE_M * PARTIALS_PITCH * 4 : 0)
 
-/* A lane's columns in the row of sum i, which is one of a fragment's first column. */
+/* A lane's columns in the row of accumulator i, which is one of a fragment's first column. */
 INLINE acc_vec acc_across(const ACC_T acc[FRAGMENTS][ACC_COUNT], int i)
 {
     return (acc_vec)(acc[0][i], acc[0][i + 2], acc[FRAGMENTS - 1][i], acc[FRAGMENTS - 1][i + 2]);

@@ -1,5 +1,5 @@
-/* What weight_producer.cl and packed_fragments.cl are to packed weights, for bytes in tensor-core tiles.
- * Their scales are left to the epilogue.
+/* W8A8: what weight_producer.cl and packed_fragments.cl are to packed weights, for bytes in tensor-core
+ * tiles. Per-channel scales are left to the epilogue.
  *
  * Compile time: those of activation_producer.cl, with wgmma.
  * Edges:        strips clamp to the last. */
@@ -13,7 +13,7 @@
 #define WEIGHT_PRODUCERS STRIPS
 
 STATIC_ASSERT(ACTIVATIONS_BYTES + STRIPS * BLOCK_BYTES <= STAGE_BYTES && TILE_K == STEP_K,
-              a_buffer_holds_its_terms);
+              a_stage_holds_its_operands);
 
 typedef global const char *weight_producer;
 
@@ -32,7 +32,7 @@ INLINE void produce_weights(uint to, uint barrier, const weight_producer *strip,
                             *strip + (ulong)k * STRIP_COLUMNS, BLOCK_BYTES, barrier);
 }
 
-/* The line of the tile whose address this lane gives for its first fragment. */
+/* The row of the tile whose address this lane gives for its first fragment. */
 typedef uint decoder;
 #define DECODER_OPEN(first_column, pair_table) open_decoder()
 
@@ -46,17 +46,17 @@ INLINE decoder open_decoder(void)
 
 typedef struct {
     float4 scales;
-} weight_blocks;
+} group_scales;
 
-INLINE weight_blocks own_blocks(local const char *stage, int scale_group, const decoder *d)
+INLINE group_scales own_scales(local const char *stage, int scale_group, const decoder *d)
 {
-    return (weight_blocks){(float4)1};
+    return (group_scales){(float4)1};
 }
 
-INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const weight_blocks *blocks,
+INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const group_scales *group,
                              const decoder *tile_row)
 {
-    /* The second fragment's columns are two further on, which puts them eight lines further. */
+    /* The second fragment's columns are two further on, which puts them eight rows further. */
     UNROLLED
     for (int f = 0; f < FRAGMENTS; f++)
         fragments[f] = load_matrices(LOCAL_ADDRESS(stage) + ACTIVATIONS_BYTES +

@@ -1,8 +1,11 @@
-/* The rest of a buffer of mixed_input.cl, for the weights of weights.cl, and how it is filled: each plane's
- * panels, and then a record for each panel and span.
+/* The packed weights in a pipeline stage of mixed_input.cl, and how the producers copy them.
  *
- * Compile time: those of weights.cl and activation_producer.cl; BLOCK_SCALE_GROUPS, or 0 where a block is all
- * of K. Edges:        words past K or N are zero, and so are records past K. */
+ *    | activations | low plane      | high plane     | group scales                  |
+ *                  | panel, panel.. | panel, panel.. | panel: group, group.. | ...   |
+ *
+ * Compile time: those of weights.cl and activation_producer.cl; BLOCK_SCALE_GROUPS, the stages' scale groups
+ *               in one of the format's, or 0 for per-channel scales.
+ * Edges:        words past K or N are zero, and so are group scales past K. */
 #pragma once
 
 #include "nvidia/mixed_input/activation_producer.cl"
@@ -14,9 +17,16 @@
 #define GROUP_SCALES_CHUNKS (PANELS * SCALE_GROUPS * GROUP_SCALES_BYTES / 16)
 #define WEIGHT_PRODUCERS PRODUCERS
 
-STATIC_ASSERT(GROUP_SCALES_AT + 16 * GROUP_SCALES_CHUNKS <= STAGE_BYTES, a_buffer_holds_its_terms);
+STATIC_ASSERT(GROUP_SCALES_AT + 16 * GROUP_SCALES_CHUNKS <= STAGE_BYTES, a_stage_holds_its_operands);
 
-/* Where lanes take runs, those of a quad read the same columns of four. This keeps them in different banks.
+/* Where lanes take vectors, the four of a quad read the same columns of four rows of words. This swizzle
+ * keeps them in different banks.
+ *
+ *    k        columns, in eights
+ *     0..7    0 1 2 3
+ *     8..15   1 0 3 2
+ *    16..23   2 3 0 1
+ *    24..31   3 2 1 0
  */
 INLINE uint place_in_plane(uint byte, int plane_bits)
 {
@@ -24,10 +34,16 @@ INLINE uint place_in_plane(uint byte, int plane_bits)
     return TAKES_VECTORS ? byte ^ vec % 4 * 32 : byte;
 }
 
+INLINE local const char *staged_group(local const char *stage, uint panel, int scale_group)
+{
+    return stage + GROUP_SCALES_AT + (panel * SCALE_GROUPS + scale_group) * GROUP_SCALES_BYTES;
+}
+
 /* A producer's chunks at the start of K. Its instructions take time from the tensor cores, so all that can be
  * is worked out once. */
 typedef struct {
-    global const char *low, *high, *group_scales[PASSES(GROUP_SCALES_CHUNKS)];
+    global const char *low, *high;
+    scale_cursor scales[PASSES(GROUP_SCALES_CHUNKS)];
     int last_panel;
 } weight_producer;
 
@@ -40,9 +56,8 @@ INLINE weight_producer open_weight_producer(global const char *weights, const ma
     for (uint pass = 0, byte = PRODUCER * 16; pass < PASSES(GROUP_SCALES_CHUNKS);
          pass++, byte += PRODUCERS * 16) {
         const uint panel = min((int)(byte / (SCALE_GROUPS * (uint)GROUP_SCALES_BYTES)), producer.last_panel);
-        producer.group_scales[pass] = weights +
-                                      group_scales_offset(p.weights, 0, column + panel * WEIGHT_PANEL) +
-                                      byte % GROUP_SCALES_BYTES;
+        producer.scales[pass] =
+            find_scales(weights + byte % GROUP_SCALES_BYTES, p.weights, 0, column + panel * WEIGHT_PANEL);
     }
     return producer;
 }
@@ -50,7 +65,7 @@ INLINE weight_producer open_weight_producer(global const char *weights, const ma
 INLINE void produce_plane(uint to, global const char *words, int plane_bits, int last_panel,
                           const matmul_params p, uint k, bool is_inside)
 {
-    /* The words are padded to a multiple of 64 terms. */
+    /* The words are padded to a multiple of 64 along K. */
     const int bytes = PLANE_BYTES(plane_bits), bytes_left = p.k - k > 64 ? bytes : bytes / (TILE_K / 64);
     words += (ulong)k * (plane_bits * WEIGHT_PANEL / 8);
     UNROLLED
@@ -70,11 +85,10 @@ INLINE void produce_weights(uint to, uint barrier, const weight_producer *produc
         produce_plane(to + HIGH_PLANE_AT, producer->high, HIGH_BITS, producer->last_panel, p, k, is_inside);
     FOR_OWN_CHUNKS (pass, chunk, GROUP_SCALES_CHUNKS) {
         const uint scale_group = chunk / (GROUP_SCALES_BYTES / 16) % SCALE_GROUPS;
-        const ulong block =
+        const uint down =
             BLOCK_SCALE_GROUPS ? (k / SCALE_GROUP_K + scale_group) / max(BLOCK_SCALE_GROUPS, 1) : 0;
-        copy_chunk(to + GROUP_SCALES_AT + 16 * chunk,
-                   producer->group_scales[pass] + block * GROUP_SCALES_BYTES, is_inside,
-                   k + scale_group * SCALE_GROUP_K < p.k ? 16 : 0);
+        copy_chunk(to + GROUP_SCALES_AT + 16 * chunk, scales_below(producer->scales[pass], down).scales,
+                   is_inside, k + scale_group * SCALE_GROUP_K < p.k ? 16 : 0);
     }
     barrier_arrive_after_copies(barrier);
 }

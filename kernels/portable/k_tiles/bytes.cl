@@ -1,9 +1,9 @@
-/* Slices of 8-bit integers, whose words are quads of consecutive terms.
+/* K-tiles of 8-bit integers, whose words are four that are consecutive along K.
  *
  * Compile time: those of dot4.cl; A_T, B_T; A_ALONG_K and B_ALONG_K, which say in which direction memory is
  *               fetched.
- * Edges:        a slice that is partial, strided or misaligned is fetched a byte at a time, as zeros past K.
- */
+ * Edges:        a k-tile that is partial, strided or misaligned is fetched a byte at a time, as zeros past
+ *               K. */
 #pragma once
 
 #include "portable/dot4.cl"
@@ -15,10 +15,12 @@
 
 #define A_IS_SIGNED ((A_T)-1 < 0)
 #define B_IS_SIGNED ((B_T)-1 < 0)
-/* Flipping their top bits gives B's terms A's signedness. It moves them by 128, which the rows' sums undo. */
+/* Flipping their top bits gives B's elements A's signedness. It moves them by 128, which the rows' sums
+ * undo. */
 #define FLIPS_B (!DOT4_MIXES_SIGNS && A_IS_SIGNED != B_IS_SIGNED)
 
-/* A run is fetched as four *pieces* of four bytes: 16 terms of a line, or else four lines of four terms. */
+/* A vector is fetched as four *pieces* of four bytes: 16 along K, or else four along M or N by four along
+ * K. */
 typedef struct {
     global const uchar *next;
     uint4 pieces;
@@ -53,7 +55,7 @@ INLINE uint4 read_pieces(global const uchar *first, long stride)
     return vload4(0, pieces);
 }
 
-/* The last line and term that exist count from the run's first. Addresses are clamped to them, since a branch
+/* The last mn and k that exist count from the vector's first. Addresses are clamped to them, since a branch
  * for each byte takes some compilers many seconds. */
 INLINE uint4 gather_pieces(global const uchar *first, const byte_walk walk, int last_mn, int last_k,
                            bool along_k)

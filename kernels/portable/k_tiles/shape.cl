@@ -1,10 +1,13 @@
-/* The slices of tiled.cl. A slice is TILE_K_WORDS *words* of each line of a tile, stored word by word with
- * its lines adjacent. A word is one term, or four bytes.
+/* The k-tiles of tiled.cl. A k-tile is TILE_K_WORDS *words* along K of each row of A or column of B in a
+ * tile. A word is one element, or four bytes.
  *
- * The other files of this folder fill and multiply slices. For each operand they define a cursor that walks
- * along K, which _open() makes; _fetch() starts to load its next slice into registers, and _store() puts that
- * in local memory. They also define TILE_K; K_TILE_HEIGHT, its words with any that follow the terms; and
- * A_OFFSET(k), the element of a row at which a slice starts.
+ *    word 0:   mn 0   mn 1   ...   four spare
+ *    word 1:   mn 0   mn 1   ...   four spare
+ *
+ * The other files of this folder fill and multiply k-tiles. For each operand they define a cursor that walks
+ * along K, which _open() makes; _fetch() starts to load its next k-tile into registers, and _store() puts
+ * that in local memory. They also define TILE_K; K_TILE_HEIGHT, its words with any that follow the elements;
+ * and A_OFFSET(k), the element of a row at which a k-tile starts.
  *
  * Compile time: TILE_M, TILE_N, TILE_K_WORDS, ITEMS_M, ITEMS_N. */
 #pragma once
@@ -28,8 +31,8 @@ typedef struct {
     ACC_T rows[SQUARES_M * 4];
 } accumulators;
 
-/* The line and the word at which this work-item's i-th run of four words starts. Where a slice has fewer runs
- * than there are work-items, the spare ones repeat them. */
+/* The mn and the word at which this work-item's i-th vector of four words starts. Where a k-tile has fewer
+ * vectors than there are work-items, the spare ones repeat them. */
 INLINE int2 place_vector(int i, int size_mn, bool along_k)
 {
     const uint vec = ((uint)get_local_id(0) % GROUP_SIZE + i * GROUP_SIZE) % VECTORS(size_mn);
@@ -56,8 +59,7 @@ INLINE void store_vector(local acc4 *k_tile, int i, int size_mn, bool along_k, a
     }
 }
 
-/* Word k of a work-item's i-th row, and of the columns of its j-th square, given where its own lines start.
- */
+/* Word k of a work-item's i-th row, and of the columns of its j-th square, given where its own start. */
 INLINE ACC_T row_word(local const acc4 *a, int k, int i)
 {
     const acc4 vec = a[k * PITCH(TILE_M) + i / 4 * ITEMS_M];
@@ -66,7 +68,7 @@ INLINE ACC_T row_word(local const acc4 *a, int k, int i)
 INLINE acc4 column_words(local const acc4 *b, int k, int j) { return b[k * PITCH(TILE_N) + j * ITEMS_N]; }
 
 #if READS_IM2COL
-/* Patches are always fetched along K, so that a run has one corner. */
+/* im2col is always fetched along K, so that a vector has one corner. */
 typedef struct {
     im2col_view view;
     window_corner corners[VECTORS_PER_ITEM(TILE_M)];
@@ -83,7 +85,7 @@ INLINE im2col_cursor open_im2col_cursor(const im2col_view view, int first_row, i
     return cursor;
 }
 
-/* Of the i-th run's line, from term `first` of the slice on. */
+/* Of the i-th vector's row, from `first` of the k-tile on. */
 INLINE VECTOR(A_T, 4) read_four_elements(const im2col_cursor *cursor, int i, int first, int k_left)
 {
     const im2col_view *a = &cursor->view;

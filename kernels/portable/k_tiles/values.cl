@@ -1,8 +1,8 @@
-/* Slices whose words are single terms, widened to the type of the sums.
+/* K-tiles whose words are single elements, widened to the accumulators' type.
  *
  * Compile time: A_T, B_T; A_ALONG_K and B_ALONG_K, which say in which direction memory is fetched;
  *               B_IS_QUANTIZED, and then those of column_cursor.cl.
- * Edges:        a slice that is partial, strided or misaligned is fetched under guards, as zeros outside. */
+ * Edges:        a k-tile that is partial, strided or misaligned is fetched under guards, as zeros outside. */
 #pragma once
 
 #include "portable/k_tiles/shape.cl"
@@ -14,7 +14,7 @@
 #define K_TILE_HEIGHT TILE_K_WORDS
 #define A_OFFSET(k) (k)
 
-/* Defines `name`_cursor, for `size_mn` lines of a matrix, and its functions. */
+/* Defines `name`_cursor, for `size_mn` rows or columns of a matrix, and its functions. */
 #define DEFINE_CURSOR(name, type, size_mn, along_k)                                                          \
     typedef struct {                                                                                         \
         global const type *next[VECTORS_PER_ITEM(size_mn)];                                                  \

@@ -1,5 +1,5 @@
-/* Slices of one q8_block of each row, and of the codes of integer weights. After its quads, a slice has a
- * word for each number that add_q8_block_product() needs of a line.
+/* W4A8's k-tiles: one q8_block of each row, and the codes of integer weights. After its codes, a k-tile has a
+ * word for each number that add_q8_block_product() needs of a row or a column.
  *
  * Compile time: those of q8_block_products.cl and column_cursor.cl.
  * Edges:        rows clamp to m - 1, and their steps are padded with zeros. */
@@ -64,10 +64,10 @@ INLINE void b_store(const column_cursor *b, local acc4 *k_tile)
         *word_in(k_tile, TILE_N, OWN_COLUMN, OWN_FIRST_K / 4 + i) =
             as_float(signed_bytes4(fetched_word(b, i / WORD_DOT4S), i % WORD_DOT4S));
     if (OWN_FIRST_K > 0) return;
-    const weight_blocks block = fetched_block(b, 0);
-    *word_in(k_tile, TILE_N, OWN_COLUMN, SCALE_WORD) = block.scales;
-    *word_in(k_tile, TILE_N, OWN_COLUMN, ZERO_WORD) = signed_zeros(block);
-    if (ADDS_OFFSETS) *word_in(k_tile, TILE_N, OWN_COLUMN, OFFSET_WORD) = block.offsets;
+    const group_scales group = fetched_scales(b, 0);
+    *word_in(k_tile, TILE_N, OWN_COLUMN, SCALE_WORD) = group.scales;
+    *word_in(k_tile, TILE_N, OWN_COLUMN, ZERO_WORD) = signed_zeros(group);
+    if (ADDS_OFFSETS) *word_in(k_tile, TILE_N, OWN_COLUMN, OFFSET_WORD) = group.offsets;
 }
 
 INLINE void multiply_k_tiles(accumulators *own, local const acc4 *a, local const acc4 *b)

@@ -1,11 +1,12 @@
-/* Makes a layer's float rows ready for its product: puts their terms in the weights' order, divides them by
- * the input scale, and writes them without gaps. A work-group takes up to ROW_BLOCKS blocks of one row.
+/* Makes a layer's float activations ready for its product: puts K in the weights' order, divides them by the
+ * input scale, and writes them without gaps. A work-group takes up to ROW_BLOCKS blocks of one row.
  *
  * Compile time: SRC_T, DST_T, REAL_T, and those of codec.cl, activation_codes.cl, and q8_block.cl or
- * activation_tiles.cl; GATHERS, unless each piece is whole, aligned and taken as it is; QUANTIZES, with a
- * scale for each block, which is NaN if the block is not finite; IS_SYMMETRIC, where those scales are made
- * from the rows, and levels are rounded to even; ACTIVATIONS_LAYOUT, what it writes. Floats are those that
- * any codes stand for; NORMALIZES those floats into float16's range, and writes the row's scale. */
+ *               activation_tiles.cl; GATHERS, unless each piece is whole, aligned and taken as it is;
+ *               QUANTIZES, with a scale for each block, which is NaN if the block is not finite;
+ *               IS_SYMMETRIC, where those scales are dynamic, and levels are rounded to even;
+ *               ACTIVATIONS_LAYOUT, what it writes. Floats are those that any codes stand for; NORMALIZES
+ *               those floats into float16's range, and writes the row's scale. */
 
 #include "formats/levels.cl"
 #include "operand/activation_codes.cl"
@@ -41,7 +42,7 @@ typedef struct {
     global const float *divisors; /* in that order already */
 } input_row;
 
-/* The `count` terms from k on, then zeros. */
+/* The `count` elements from k on, then zeros. */
 INLINE real_vec read_elements(const input_row row, const activations_params p, int k, int count)
 {
     if (!GATHERS) return WIDEN(SRC_T, REAL_T, 8, READ_ALIGNED(SRC_T, 8, row.elements + k));
@@ -74,7 +75,7 @@ typedef struct {
 
 typedef struct {
     int block;    /* within the share */
-    int k, to_go; /* its first term, and the terms from there to the end of the block or the row */
+    int k, to_go; /* its first k, and the elements from there to the end of the block or the row */
 } row_piece;
 
 INLINE row_piece place_piece(const row_segment segment, const activations_params p, uint index)

@@ -1,8 +1,8 @@
-/* Converts runs of real numbers as NumPy's astype does, between types that are run-time values. Each number
- * is held as its bits, in the low end of 64.
+/* Converts vectors of real numbers as NumPy's astype does, between types that are run-time values. Each
+ * number is held as its bits, in the low end of 64.
  *
  * Compile time: VECTOR_WIDTH, HAS_FLOAT64; FOR_EACH_CODED_FLOAT(DO), which gives DO the number, the type and
- * the storage of each float that has a decoder. */
+ *               the storage of each float that has a decoder. */
 #pragma once
 
 typedef VECTOR(ulong, VECTOR_WIDTH) bits_vec;

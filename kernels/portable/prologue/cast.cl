@@ -1,11 +1,11 @@
 /* Copies matrices from any layout to any other, converting them and padding with zeros. It moves only real
  * numbers: cast_params says how complex ones are seen as their parts.
  *
- * A work-item takes a run of up to VECTOR_WIDTH values that lie evenly in dst, and a work-group a patch of
- * runs.
+ * A work-item takes a vector of up to VECTOR_WIDTH values that lie evenly in dst, and a work-group a tile of
+ * vectors.
  *
- * Compile time: VECTOR_WIDTH, which is even; ITEM_T, the unsigned type that holds a value;
- *               CONVERTS, with which astype.cl comes first, and one program serves every pair of types. */
+ * Compile time: VECTOR_WIDTH, which is even; ITEM_T, the unsigned type that holds a value; CONVERTS, with
+ *               which astype.cl comes first, and one program serves every pair of types. */
 
 #include "common/layout.cl"
 #if CONVERTS
@@ -80,7 +80,7 @@ INLINE longs offsets_in(const matrix_layout layout, ints mns, ints ks)
 #define SPLITS_MN ((p.parts & PARTS_ALONG_MN) != 0)
 #define SPLITS_K ((p.parts & PARTS_ALONG_K) != 0)
 
-/* For a plain src that has VECTOR_WIDTH values from (line, k) on. */
+/* For a plain src that has VECTOR_WIDTH values from (mn, k) on. */
 INLINE item_vec read_whole_vector(global const char *src, const cast_params p, int mn, int k, ints *exists)
 {
     const int part = (mn & SPLITS_MN) ^ (k & SPLITS_K);
@@ -98,7 +98,7 @@ INLINE item_vec read_whole_vector(global const char *src, const cast_params p, i
     return swapped;
 }
 
-/* The run that starts at (line, k). `exists` is -1 for the values that src has. */
+/* The vector that starts at (mn, k). `exists` is -1 for the values that src has. */
 INLINE item_vec read_vector(global const char *src, const cast_params p, int mn, int k, ints *exists)
 {
     const bool is_inside = p.vectors_along_k ? mn < p.size_mn && k + VECTOR_WIDTH <= p.size_k
@@ -125,8 +125,8 @@ INLINE item_vec read_vector(global const char *src, const cast_params p, int mn,
     return vec;
 }
 
-/* Where both lines and terms are split, the element re + im i is the matrix [re, im; -im, re], whose rows are
- * terms. This is the sign bit of each -im. */
+/* Where both mn and K are split, the element re + im i is the matrix [re, im; -im, re], whose rows go along
+ * K. This is the sign bit of each -im. */
 INLINE item_vec signs_of_vector(const cast_params p, int mn, int k)
 {
     const ints is_negated = p.vectors_along_k ? (k + LANES) & ~mn : k & ~(mn + LANES);

@@ -1,10 +1,8 @@
 /* Dequantizes packed weights into a matrix that is padded as they are: row-major or, with TO_TILES, in
  * tensor-core tiles. A work-item takes COLUMNS adjacent columns of one row of words.
  *
- * Compile time: those of weights.cl, with 8 lanes; DST_T, COLUMNS (a multiple of 8), TO_TILES;
- *               WORDS_SHARE_BLOCKS, where a word lies in one block, and each column has its own records;
- *               NORMALIZES, to divide each column by its column scale, which the product's epilogue undoes.
- */
+ * Compile time: those of weights.cl, with 8 lanes; DST_T, COLUMNS (a multiple of 8), TO_TILES; NORMALIZES, to
+ *               divide each column by its column scale, which the product's epilogue undoes. */
 
 #include "common/layout.cl"
 #include "operand/weights.cl"
@@ -39,7 +37,7 @@ INLINE void write_elements(global DST_T *dst, const weights_params p, int k, int
 #endif
 }
 
-/* Neighbouring work-items fill a line of a tile, or else a row. */
+/* Neighbouring work-items fill a row of a tile, or else of the matrix. */
 #define ROWS_TOGETHER (TO_TILES ? 64 / PACK_FACTOR : 1)
 
 KERNEL dequantize_weights(QUANT_ARGUMENTS, const weights_params p)
@@ -49,20 +47,17 @@ KERNEL dequantize_weights(QUANT_ARGUMENTS, const weights_params p)
     if (row >= p.layout.words_down) return;
     const int first = item / ROWS_TOGETHER % p.items_across * COLUMNS, k = row * PACK_FACTOR;
     global const char *weights = SRC(char);
-    global const uint *column_scales = (global const uint *)(weights + p.layout.column_scales_at);
 
     for (int column = first; column < first + COLUMNS; column += 8) {
         const uint8 words = read_words(weights, p.layout, row, column);
-        const float8 factors =
-            NORMALIZES ? as_float8(RECIPROCAL_BITS - READ_ALIGNED(uint, 8, column_scales + column))
-                       : (float8)1;
-        weight_blocks blocks;
+        const float8 factors = NORMALIZES ? read_column_factors(weights, p.layout, column) : (float8)1;
+        group_scales group;
         float8 elements[PACK_FACTOR];
         UNROLLED
         for (int t = 0; t < PACK_FACTOR; t++) {
-            if (t == 0 || !WORDS_SHARE_BLOCKS) blocks = blocks_at(weights, p.layout, p.k, p.n, k + t, column);
+            if (t == 0 || !WORDS_SHARE_BLOCKS) group = scales_at(weights, p.layout, p.k, p.n, k + t, column);
             elements[t] =
-                dequantize_code(words, t, blocks, CONSTANTS(codebook, p.layout.codebook_at)) * factors;
+                dequantize_code(words, t, group, CONSTANTS(codebook, p.layout.codebook_at)) * factors;
             if (k + t >= p.k) elements[t] = 0;
         }
         write_elements(DST(DST_T), p, k, column, elements);

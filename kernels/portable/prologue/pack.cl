@@ -1,17 +1,16 @@
-/* Copies matrices from any layout to any other, padding with zeros. A work-group takes a patch of
- * TILE_MN x TILE_K elements, in runs of VECTOR_WIDTH elements that are adjacent in dst.
+/* Copies matrices from any layout to any other, padding with zeros. A work-group takes a tile of TILE_MN x
+ * TILE_K elements, in vectors of VECTOR_WIDTH elements that are adjacent in dst.
  *
  *    B (K=3, N=6)         as panels of 4 columns, in memory order ('.' is zero)
  *    a b c d | e f
  *    g h i j | k l        panel 0:  a b c d   g h i j   m n o p
  *    m n o p | q r        panel 1:  e f . .   k l . .   q r . .
  *
- * Compile time: SRC_T and DST_T, which differ only under CONVERTS, by way of REAL_T;
- *               SRC_HAS_TF32_PAIRS, DST_HAS_TF32_PAIRS;
- *               VECTOR_WIDTH and VECTOR_ALONG_K; MN_FIRST, where neighbouring work-items take neighbouring
- * lines. INTERLEAVED_K, above 1 where dst keeps that many 8-bit terms of each line together. With
- * VECTOR_WIDTH > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat dst's layout as constants,
- * which turns its divisions into shifts. */
+ * Compile time: SRC_T and DST_T, which differ only under CONVERTS, by way of REAL_T; SRC_HAS_TF32_PAIRS,
+ *               DST_HAS_TF32_PAIRS; VECTOR_WIDTH and VECTOR_ALONG_K; MN_FIRST, where neighbouring work-items
+ *               take neighbouring mn; INTERLEAVED_K, above 1 where dst keeps that many 8-bit elements along K
+ *               together. With VECTOR_WIDTH > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat
+ *               dst's layout as constants, which turns its divisions into shifts. */
 
 #include "common/layout.cl"
 

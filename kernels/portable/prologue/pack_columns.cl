@@ -1,7 +1,7 @@
 /* Writes what a product's epilogue needs of each column of quantized weights. A work-item takes one column.
  *
- * For a product of bytes that is the column's own scale and zero point. For dequantize_weights.cl it is the
- * power of two that, divided out, brings the column's largest possible weight to the top of float16's range.
+ * For W8A8 that is the per-channel scale and zero point. For dequantize_weights.cl it is the power of two
+ * that, divided out, brings the column's largest possible weight to the top of float16's range.
  *
  * Compile time: VALUE_T, SCALE_T, AS_BYTES. */
 

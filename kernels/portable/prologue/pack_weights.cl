@@ -1,5 +1,5 @@
-/* Packs values and their blocks' parameters as weights.cl describes. A work-item takes COLUMNS adjacent
- * columns of one row: of the low plane, then of the high plane, then of the records.
+/* Packs codes and their group scales as weights.cl describes. A work-item takes COLUMNS adjacent columns of
+ * one row: of the low plane, then of the high plane, then of the group scales.
  *
  * Compile time: those of weights.cl; COLUMNS. */
 
@@ -49,17 +49,13 @@ KERNEL pack_weights(QUANT_ARGUMENTS, const weights_params p)
             const long first_column = (long)column * p.layout.block_n,
                        across = first_column / p.given_block_n;
             const bool exists = first_column < p.n;
-            global char *group_scales = DST(char) + group_scales_offset(p.layout, down, column);
-            *IN_GROUP_SCALES(SCALE_T, group_scales, 0, column) =
-                !exists              ? 0
-                : p.codec.has_scales ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across)
-                                     : (SCALE_T)p.codec.scale;
-            if (STORES_OFFSETS)
-                *IN_GROUP_SCALES(SCALE_T, group_scales, OFFSETS_AT, column) =
-                    exists ? GIVEN(OFFSETS(SCALE_T), QUANT_OFFSETS, down, across) : 0;
-            if (STORES_ZEROS)
-                *IN_GROUP_SCALES(ZERO_T, group_scales, ZEROS_AT, column) =
-                    exists ? biased(GIVEN(ZEROS(VALUE_T), QUANT_ZEROS, down, across)) : 0;
+            write_scales(find_scales(DST(char), p.layout, down, column),
+                         !exists              ? 0
+                         : p.codec.has_scales ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across)
+                                              : (SCALE_T)p.codec.scale,
+                         STORES_OFFSETS && exists ? GIVEN(OFFSETS(SCALE_T), QUANT_OFFSETS, down, across) : 0,
+                         STORES_ZEROS && exists ? biased(GIVEN(ZEROS(VALUE_T), QUANT_ZEROS, down, across))
+                                                : 0);
         }
     }
 }

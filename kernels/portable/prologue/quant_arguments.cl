@@ -1,5 +1,5 @@
-/* What the kernels that quantize, pack and expand share. Their own parameters, `p`, follow QUANT_ARGUMENTS.
- */
+/* What the kernels that quantize, pack and expand share. Their own parameters, `p`, follow
+ * QUANT_ARGUMENTS. */
 #pragma once
 
 #define QUANT_ARGUMENTS                                                                                      \

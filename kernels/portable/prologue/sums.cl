@@ -1,8 +1,8 @@
-/* The sum over K of each line of an 8-bit matrix, modulo 2^32, for the zero-point terms.
- * TEAM work-items share K for the same SUMS_PER_TEAM lines.
+/* The sum over K of each row of an 8-bit A or column of B, modulo 2^32, for the zero-point terms. TEAM
+ * work-items share K for the same SUMS_PER_TEAM of them.
  *
- * Compile time: SRC_T, TEAM, SUMS_PER_TEAM, and the direction in which src is contiguous:
- *               ALONG_K, ALONG_MN (then SUMS_PER_TEAM is a multiple of 16), or neither. */
+ * Compile time: SRC_T, TEAM, SUMS_PER_TEAM, and the direction in which src is contiguous: ALONG_K, ALONG_MN
+ *               (then SUMS_PER_TEAM is a multiple of 16), or neither. */
 
 #include "common/layout.cl"
 

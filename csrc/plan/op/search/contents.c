@@ -2,7 +2,7 @@
 #include "plan/op/search/store.h"
 
 static const clg_kernel_source measure_source = {"measure_vectors", "search/measure.cl"};
-static const clg_kernel_source move_source = {"move_lines", "search/move.cl"};
+static const clg_kernel_source move_source = {"move_vectors", "search/move.cl"};
 static const clg_kernel_source unpack_source = {"unpack_values", "search/unpack.cl"};
 
 enum { WORD_BYTES = 8, MOST_PARTS = 6 };
