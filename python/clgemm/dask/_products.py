@@ -113,7 +113,8 @@ def _checked_bias(bias: da.Array) -> da.Array:
     """A product that found a value beyond int32 would name its place in a chunk."""
     if bias.size < 2 or bias.dtype.kind not in "iu" or np.can_cast(bias.dtype, np.int32):
         return bias
-    whole, places = labelled(bias), labelled(np.arange(bias.size).reshape(bias.shape))
+    indices = da.indices(bias.shape, chunks=bias.chunks)
+    whole, places = labelled(bias), labelled(da.ravel_multi_index(indices, bias.shape))
     grid = {axis: common_chunks([whole], axis) for axis in whole.axes}
     return map_chunks(
         "bias", chunked(Call(_as_int32, {"bias": whole, "places": places}), grid), grid, np.int32
