@@ -27,12 +27,14 @@ HAS_DEVICE := $(IN_VENV) -c "import clgemm; raise SystemExit(not clgemm.devices(
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h csrc/*/*/*/*.h kernels/*/*.h)
 KERNELS := $(wildcard kernels/*/*.cl kernels/*/*/*.cl)
 PLANNER := $(wildcard csrc/base/*.c csrc/format/*.c csrc/targets/*.c csrc/plan/*.c csrc/plan/*/*.c csrc/plan/*/*/*.c)
-CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c)
+CORE := $(PLANNER) $(wildcard csrc/runtime/*.c csrc/ops/*.c csrc/ops/*/*.c)
 BINDING := $(wildcard csrc/python/*.c)
 PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py python/clgemm/*/*/*.py)
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1)) $(BUILD)/embedded_kernels.o
 INCLUDES := -Icsrc/include -Icsrc -Ikernels
-C_FLAGS := -std=gnu11 -Wall -Wextra -Wno-missing-field-initializers -Werror=implicit-function-declaration $(CFLAGS)
+# The host and devices quantize to the same bits only if nothing is contracted.
+ARITHMETIC := -ffp-contract=off -fno-trapping-math -ftree-vectorize
+C_FLAGS := -std=gnu11 $(ARITHMETIC) -Wall -Wextra -Wno-missing-field-initializers -Werror=implicit-function-declaration $(CFLAGS)
 STABLE_ABI := -DPy_LIMITED_API=0x030A0000
 python_includes = $(shell $(1) -c "import numpy, sysconfig; \
     print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
@@ -166,6 +168,7 @@ $(BUILD)/csrc/python/%.o: csrc/python/%.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(STABLE_ABI) $(call python_includes,$(PYTHON))
 
+$(BUILD)/csrc/format/host_kernels.o: $(KERNELS)
 $(BUILD)/csrc/%.o: csrc/%.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE)

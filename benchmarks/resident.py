@@ -79,25 +79,13 @@ def few_columns(k: int) -> Array:
     return random((k, 256), "float32", seed=1)
 
 
-def widened(array: Array, n: int) -> Array:
-    """Repeat the columns of values, or of their scales."""
-    return np.tile(array, -(-n // array.shape[-1]))[..., :n]
-
-
-def repeated(few: quant.QuantizedArray, n: int, wide_params: quant.QParams) -> Weights:
-    values = widened(few.values, n)
-    packed_bytes = values.size * wide_params.bits / 8
-    return Weights(
-        [quant.QuantizedArray(values, wide_params) for _ in copies(packed_bytes)], few.dequantize()
-    )
-
-
 def weights(n: int, k: int, **scheme: Any) -> Weights:
-    """Integers with scales per column or per block. `scheme` holds quantize()'s options."""
+    """`scheme` holds quantize()'s options."""
+    if "format" in scheme:
+        scheme.setdefault("axis", 0 if quant.formats()[scheme["format"]].block else 1)
     few = quant.quantize(few_columns(k), **scheme)
-    params = few.params
-    numbers = widened(params.scale, n), widened(params.zero_point, n), params.dtype
-    return repeated(few, n, quant.QParams(*numbers, bits=params.bits, axis=params.axis, block=params.block))
+    wide = few[:, np.arange(n) % 256]
+    return Weights([wide[:] for _ in copies(wide.nbytes)], few.dequantize())
 
 
 def weight_only(x: Array, w: Weights, place: Any = clgemm.to_device) -> Contender:

@@ -65,22 +65,11 @@ def weight_only() -> None:
     compare("4-bit weights", ON_GPU if on_gpu() else ON_CPU, contenders, speed_ups)
 
 
-def _in_format(name: str, n: int, k: int) -> resident.Weights:
-    """Blocks run along K, and a format without them has a scale per column."""
-    few = quant.quantize(resident.few_columns(k), format=name, axis=0 if quant.formats()[name].block else 1)
-    # QParams() would keep the scales in float32, and not as the format stores them.
-    parts = few.params._for_decoding()._parts()
-    for part in ("stored_scale", "zero_point", "offset"):
-        if np.ndim(parts[part]):
-            parts[part] = resident.widened(parts[part], n)
-    return resident.repeated(few, n, quant.QParams._from_stored(**parts))
-
-
 def job(
     n: int, k: int, rows: Sequence[int], dtype: str, quantize_x: str | None = None, **scheme: Any
 ) -> dict[int, Callable[[], Contender]]:
     """clgemm's layer, as a job for workers.py. `scheme` is a format, or quantize()'s options for integers."""
-    w = _in_format(scheme["format"], n, k) if "format" in scheme else resident.weights(n, k, **scheme)
+    w = resident.weights(n, k, **scheme)
 
     def compiled(m: int) -> Callable[[], Contender]:
         x = random((m, k), dtype)
@@ -98,11 +87,11 @@ def schemes() -> None:
     four_bits = resident.weights(n, k, bits=4, axis=0, block=128)
     layers = {
         "4-bit weights": (four_bits, None),
-        "nf4": (_in_format("nf4", n, k), None),
-        "mxfp4": (_in_format("mxfp4", n, k), None),
+        "nf4": (resident.weights(n, k, format="nf4"), None),
+        "mxfp4": (resident.weights(n, k, format="mxfp4"), None),
         "W4A8": (four_bits, "int8"),
         "W8A8": (resident.weights(n, k, symmetric=True, axis=1), "int8"),
-        "FP8": (_in_format("fp8_e4m3", n, k), "fp8_e4m3"),
+        "FP8": (resident.weights(n, k, format="fp8_e4m3"), "fp8_e4m3"),
     }
 
     def contenders(shape: Shape) -> Contenders:
@@ -115,7 +104,7 @@ def schemes() -> None:
 
 def block_dots() -> None:
     """For CPUs."""
-    weights = functools.lru_cache(1)(functools.partial(_in_format, "q4_0"))
+    weights = functools.lru_cache(1)(functools.partial(resident.weights, format="q4_0"))
 
     def contenders(shape: Shape) -> Contenders:
         w = weights(shape.n, shape.k)
@@ -134,7 +123,7 @@ def formats() -> None:
     float_layers = {f"{_peer_name()}, {rows}": _peer(shape) for rows, shape in shapes.items()}
 
     def contenders(name: str) -> Contenders:
-        w = _in_format(name, n, k)
+        w = resident.weights(n, k, format=name)
         return {rows: _ours(shape, w) for rows, shape in shapes.items()} | float_layers
 
     speed_ups = [SpeedUp(rows, [peer]) for rows, peer in zip(shapes, float_layers, strict=True)]

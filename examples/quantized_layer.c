@@ -1,4 +1,4 @@
-/* An int8 layer on the caller's own OpenCL queue and buffers: prepare the weights once, then run.
+/* Quantizes float weights to Q4_K, and runs a layer with them on the caller's own OpenCL queue and buffers.
  * Build and run it with `make example`. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -8,11 +8,9 @@
 
 #include <clgemm/clgemm.h>
 
-enum { M = 32, N = 48, K = 64, INPUT_ZERO_POINT = 128 };
+enum { M = 8, N = 48, K = 512 };
 
-static uint8_t input[M][K];
-static int8_t weights[K][N], output[M][N];
-static float scales[N];
+static float input[M][K], weights[K][N], dequantized[K][N], output[M][N];
 static clg_error err;
 
 static void require(bool condition, const char *message)
@@ -24,10 +22,8 @@ static void require(bool condition, const char *message)
 
 static void check(clg_status status) { require(status == CLG_OK, err.message); }
 
-/* With no bytes, an empty span. */
 static clg_span new_span(cl_context context, size_t bytes, void *contents)
 {
-    if (bytes == 0) return (clg_span){0};
     cl_mem mem = clCreateBuffer(context, contents ? CL_MEM_COPY_HOST_PTR : 0, bytes, contents, NULL);
     require(mem, "clCreateBuffer failed");
     return (clg_span){mem, 0, bytes};
@@ -36,19 +32,18 @@ static clg_span new_span(cl_context context, size_t bytes, void *contents)
 static void make_data(void)
 {
     for (int k = 0; k < K; k++) {
-        for (int m = 0; m < M; m++) input[m][k] = (uint8_t)(m * 37 + k * 11);
-        for (int n = 0; n < N; n++) weights[k][n] = (int8_t)((k * 29 + n * 53) % 255 - 127);
+        for (int m = 0; m < M; m++) input[m][k] = sinf((float)(m * 37 + k * k));
+        for (int n = 0; n < N; n++) weights[k][n] = cosf((float)(k * 29 + n * n * 53));
     }
-    for (int n = 0; n < N; n++) scales[n] = 1.0F / (float)(900 + n);
 }
 
 static bool output_is_right(void)
 {
     for (int m = 0; m < M; m++)
         for (int n = 0; n < N; n++) {
-            int sum = 0;
-            for (int k = 0; k < K; k++) sum += (input[m][k] - INPUT_ZERO_POINT) * weights[k][n];
-            if ((float)output[m][n] != fminf(fmaxf(rintf((float)sum * scales[n]), -128), 127)) return false;
+            double sum = 0;
+            for (int k = 0; k < K; k++) sum += (double)input[m][k] * dequantized[k][n];
+            if (!(fabs(output[m][n] - sum) < 1e-3)) return false;
         }
     return true;
 }
@@ -66,42 +61,31 @@ int main(void)
     clg_context *ctx;
     check(clg_context_from_queue(queue, &ctx, &err));
 
-    /* Pack the weights, with their column sums, in the layout that this device likes best. */
-    clg_pack_desc packing = {.src = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){K, N})};
-    clg_operator *pack, *layer;
-    check(clg_prepared_layout(ctx, CLG_INT8, CLG_HIGHEST, &packing.layout, &err));
-    check(clg_pack_configure(ctx, &packing, &pack, &err));
-    const clg_tensor_info *packed = &clg_operator_summary(pack)->dst;
-    const clg_run_args preparation = {.a = new_span(context, sizeof weights, weights),
-                                      .dst = new_span(context, clg_tensor_extent_bytes(packed), NULL)};
-    check(clg_operator_run(pack, &preparation, &err));
+    const clg_tensor_info matrix = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){K, N});
+    const clg_quantize_args floats = {.x = {matrix, weights}, .format = *clg_find_format("q4_k")};
+    clg_qtensor *w;
+    check(clg_quantize(&floats, &w, &err));
 
-    const clg_gemmlowp_desc desc = {
-        .a = clg_tensor_dense(CLG_UINT8, 2, (int64_t[]){M, K}),
-        .b = *packed,
-        .a_zero_point.value = INPUT_ZERO_POINT,
-        .output = {.kind = CLG_STAGE_REQUANTIZE,
-                   .dtype = CLG_INT8,
-                   .scale = {.data = scales, .dtype = CLG_FLOAT32, .rank = 1, .shape = (int64_t[]){N}}},
-    };
-    check(clg_gemmlowp_configure(ctx, &desc, &layer, &err));
-    const clg_summary *summary = clg_operator_summary(layer);
+    /* Configuring packs w for the device. */
+    const clg_linear_desc desc = {.x = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){M, K}), .w = w};
+    clg_operator *layer;
+    check(clg_linear_configure(ctx, &desc, &layer, &err));
     const clg_run_args args = {.a = new_span(context, sizeof input, input),
-                               .b = preparation.dst,
-                               .dst = new_span(context, sizeof output, NULL),
-                               .workspace = new_span(context, summary->workspace_bytes, NULL)};
+                               .dst = new_span(context, sizeof output, NULL)};
     check(clg_operator_run(layer, &args, &err));
     require(!clEnqueueReadBuffer(queue, args.dst.mem, CL_TRUE, 0, sizeof output, output, 0, NULL, NULL),
             "the read failed");
+
+    check(clg_dequantize(w, &(clg_array){matrix, dequantized}, &err));
     require(output_is_right(), "the result differs from the reference");
-    printf("%s on %s matches the reference\n", summary->kernel.name, clg_context_device(ctx)->name);
+    printf("%s on %s matches the reference, at %g bits a weight\n", clg_operator_summary(layer)->kernel.name,
+           clg_context_device(ctx)->name, 8.0 * (double)clg_qtensor_describe(w)->bytes / (K * N));
 
     clg_operator_destroy(layer);
-    clg_operator_destroy(pack);
+    clg_qtensor_release(w);
     clg_context_destroy(ctx);
-    const cl_mem buffers[] = {preparation.a.mem, args.a.mem, args.b.mem, args.dst.mem, args.workspace.mem};
-    for (size_t i = 0; i < sizeof buffers / sizeof(cl_mem); i++)
-        if (buffers[i]) clReleaseMemObject(buffers[i]);
+    clReleaseMemObject(args.a.mem);
+    clReleaseMemObject(args.dst.mem);
     clReleaseCommandQueue(queue);
     clReleaseContext(context);
     return 0;

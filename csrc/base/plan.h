@@ -7,6 +7,7 @@
 #include "clgemm/operator.h"
 #include "common/params.h"
 #include "search/params.h"
+#include "tensor/params.h"
 
 /* The spans of clg_run_args and clg_parameters, and the operator's own constants. */
 typedef enum {
@@ -41,7 +42,9 @@ typedef union {
     pack_params pack;
     cast_params cast;
     weights_params weights;
-    convert_params convert;
+    item_params items;
+    choose_params choose;
+    gather_params gather;
     activations_params activations;
     topk_params topk;
     move_params move;

@@ -1,4 +1,7 @@
+#include "base/tensor_info.h"
+
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/dtype.h"
@@ -78,4 +81,35 @@ clg_status clg_tensor_check(const clg_tensor_info *info, const char *name, clg_e
         return clg_fail(err, CLG_NO_MEMORY, "%s, of shape %s, is too large for any memory", name,
                         CLG_SHAPE(info));
     return CLG_OK;
+}
+
+int64_t clg_element_count(const clg_tensor_info *info)
+{
+    int64_t count = 1;
+    for (int d = 0; d < info->rank; d++) count = clg_mul(count, info->shape[d]);
+    return count;
+}
+
+bool clg_same_shape(const clg_tensor_info *a, const clg_tensor_info *b)
+{
+    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]) == 0;
+}
+
+bool clg_is_row_major(const clg_tensor_info *info)
+{
+    const clg_tensor_info dense = clg_tensor_dense(info->dtype, info->rank, info->shape);
+    bool is_dense = info->layout.kind == CLG_PLAIN;
+    for (int d = 0; d < info->rank; d++)
+        is_dense &= info->shape[d] <= 1 || info->strides_bytes[d] == dense.strides_bytes[d];
+    return is_dense;
+}
+
+clg_tensor_info clg_transposed(const clg_tensor_info *info)
+{
+    clg_tensor_info reversed = *info;
+    for (int d = 0; d < info->rank; d++) {
+        reversed.shape[d] = info->shape[info->rank - 1 - d];
+        reversed.strides_bytes[d] = info->strides_bytes[info->rank - 1 - d];
+    }
+    return reversed;
 }

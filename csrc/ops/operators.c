@@ -61,13 +61,9 @@ DEFINE_OPERATION(requantize)
 DEFINE_OPERATION(pack)
 DEFINE_OPERATION(flip)
 DEFINE_OPERATION(topk)
-DEFINE_OPERATION(convert)
-DEFINE_OPERATION(prepare_weights)
-DEFINE_OPERATION(linear)
 DEFINE_OPERATION(matmul)
 DEFINE_OPERATION(cast)
 DEFINE_OPERATION(conv2d)
-DEFINE_OPERATION(quant_conv2d)
 
 clg_status clg_prepared_layout(clg_context *ctx, clg_dtype dtype, clg_precision precision, clg_layout *layout,
                                clg_error *err)

@@ -108,18 +108,10 @@ int clg_default_group_size(const clg_device_facts *facts)
     return size;
 }
 
-bool clg_same_shape(const clg_tensor_info *a, const clg_tensor_info *b)
-{
-    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]) == 0;
-}
-
 clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, clg_error *err)
 {
-    const clg_tensor_info dense = clg_tensor_dense(info->dtype, info->rank, info->shape);
-    bool is_dense = info->layout.kind == CLG_PLAIN;
-    for (int d = 0; d < info->rank; d++)
-        is_dense &= info->shape[d] <= 1 || info->strides_bytes[d] == dense.strides_bytes[d];
-    return is_dense ? CLG_OK : clg_fail(err, CLG_INVALID, "%s must be row-major, without gaps", name);
+    return clg_is_row_major(info) ? CLG_OK
+                                  : clg_fail(err, CLG_INVALID, "%s must be row-major, without gaps", name);
 }
 
 clg_status clg_use_tensor(clg_plan *plan, clg_slot slot, const clg_tensor_info *info, const char *name,

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/dtype.h"
 #include "base/errors.h"
+#include "base/tensor_info.h"
 #include "plan/planners.h"
 
 /* A tensor somewhere in a run's memory. Planners take these, so that one's result can be the next's operand.
@@ -56,7 +57,6 @@ static inline bool clg_has_tensor_cores_for(const clg_device_facts *facts, clg_d
     return facts->capabilities & CLG_CAP_MMA && clg_allowed_arithmetic(dtype, CLG_HIGHEST) == CLG_HALF;
 }
 
-bool clg_same_shape(const clg_tensor_info *a, const clg_tensor_info *b);
 /* For a valid tensor. */
 clg_status clg_check_row_major(const clg_tensor_info *info, const char *name, clg_error *err);
 

@@ -14,8 +14,27 @@ typedef struct {
 /* Each takes the description of the same name. */
 extern const clg_planner clg_flip_planner;
 extern const clg_planner clg_gemm_planner, clg_gemmlowp_planner, clg_requantize_planner, clg_pack_planner,
-    clg_topk_planner, clg_convert_planner, clg_prepare_weights_planner, clg_linear_planner,
-    clg_matmul_planner, clg_cast_planner, clg_conv2d_planner, clg_quant_conv2d_planner;
+    clg_topk_planner, clg_linear_planner, clg_matmul_planner, clg_cast_planner, clg_conv2d_planner,
+    clg_quant_conv2d_planner;
+
+/* Which product a layer is. It reads no host array, and leaves the checks to the planner. */
+typedef enum {
+    CLG_MULTIPLIES_FLOATS,
+    CLG_MULTIPLIES_BYTES, /* 8-bit integers or FP8, as they are, and scales the sums */
+    CLG_IS_INTEGER_ONLY   /* and scales the sums straight to the output's format */
+} clg_linear_route;
+clg_linear_route clg_linear_route_of(const clg_linear_desc *desc);
+
+/* The layout in which a layer reads its weights. The last is for convolutions with groups. */
+typedef enum { CLG_PACKS_PLANES, CLG_PACKS_BYTES, CLG_PACKS_BYTE_ROWS } clg_packing;
+clg_packing clg_packing_for(const clg_linear_desc *layer, bool has_groups);
+
+/* A run takes the codes as `a`, with their qparams, all in the tensor's order and one element each. */
+typedef struct {
+    const clg_qtensor *w;
+    clg_packing packing;
+} clg_pack_weights_desc;
+extern const clg_planner clg_pack_weights_planner;
 
 /* Plans, then checks the plan against the device's limits. Without facts it only checks the description. */
 clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,

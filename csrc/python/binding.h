@@ -80,6 +80,7 @@ typedef struct DeviceArray {
     Device *device;
     struct DeviceArray *owner; /* of a view's memory, or NULL */
     PyObject *link;            /* a clgemm._pyopencl._Link, which holds an owner's memory if that is shared */
+    PyObject *lender;          /* a QTensor, whose memory an owner borrows */
     clg_span span;             /* from the lowest byte to the highest */
     clg_tensor_info info;
     uint32_t reversed_axes; /* bit d: axis d runs against its stride, which the library keeps positive */
@@ -93,6 +94,8 @@ bool is_compact(const DeviceArray *array);
 
 /* views.c. Strides are negative on reversed axes here, and places count from the start of the cl_mem. */
 PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_bytes);
+/* An array over all of a buffer that `lender` holds. */
+PyObject *view_device_memory(Device *device, const clg_tensor_info *info, clg_span span, PyObject *lender);
 clg_tensor_info signed_info(const DeviceArray *array);
 int64_t first_element_bytes(const DeviceArray *array);
 /* Whether their ranges of bytes meet. */
@@ -122,6 +125,7 @@ PyArray_Descr *dtype_to_numpy(clg_dtype dtype);
 bool is_integer(clg_dtype dtype);
 bool is_float(clg_dtype dtype);
 int parse_dtype(PyObject *object, const char *name, clg_dtype *dtype);
+int parse_shape(PyObject *shape, clg_dtype dtype, clg_tensor_info *info);
 int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info);
 int parse_layout(PyObject *object, clg_layout *layout);
 /* A description is (shape, dtype, strides, layout), and a layout None or a tuple of its fields. */
@@ -133,6 +137,8 @@ bool same_shape(const clg_tensor_info *a, const clg_tensor_info *b);
 /* Whether both put the same elements in the same places. */
 bool same_tensor(const clg_tensor_info *a, const clg_tensor_info *b);
 PyArrayObject *new_host_array(const clg_tensor_info *info);
+/* A read-only array that keeps `lender` alive. */
+PyObject *view_host_memory(const clg_tensor_info *info, void *data, PyObject *lender);
 /* Any object that NumPy takes as an array, except a masked one. */
 PyArrayObject *as_host_array(PyObject *object, const char *operation, const char *name);
 

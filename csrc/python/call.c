@@ -14,16 +14,17 @@ static int choose_device(call *self)
     const char *operation = self->request.operation->name, *chooser = NULL;
     for (int i = 0; i < ARRAYS; i++) {
         const DeviceArray *array = self->arrays[i].resident;
-        if (!array) continue;
-        if (chooser && device != array->device)
+        Device *own = array ? array->device : i == INPUT_B ? self->weights_device : NULL;
+        if (!own) continue;
+        if (chooser && device != own)
             return fail(PyExc_ValueError,
                         "%s: %s is on %R and %s is on %R; move them to one device with to_device()",
-                        operation, chooser, device, name_of(self, i), array->device);
-        if (device && device != array->device)
+                        operation, chooser, device, name_of(self, i), own);
+        if (device && device != own)
             return fail(PyExc_ValueError,
                         "%s: %s is on %R, but the call runs on %R; move it with to_device()", operation,
-                        name_of(self, i), array->device, device);
-        device = array->device, chooser = name_of(self, i);
+                        name_of(self, i), own, device);
+        device = own, chooser = name_of(self, i);
     }
     self->request.device = device ? device : open_device(NULL);
     Py_XSETREF(self->held_device, hold_device(self->request.device));

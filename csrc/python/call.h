@@ -75,8 +75,6 @@ typedef struct {
         clg_pack_desc pack;
         clg_flip_desc flip;
         clg_topk_desc topk;
-        clg_convert_desc convert;
-        clg_prepare_weights_desc prepare_weights;
         clg_linear_desc linear;
         clg_matmul_desc matmul;
         clg_cast_desc cast;
@@ -100,7 +98,8 @@ static inline clg_tensor_info *tensor_in(request *self, int array)
 typedef struct {
     PyObject_HEAD
     request request;
-    PyObject *owners;    /* of the arrays that the request points to, which keeps their addresses unique */
+    PyObject *owners; /* of the arrays that the request points to, which keeps their addresses unique */
+    PyObject *needs;
     Device *held_device; /* NULL in the shared cache, which must keep no device alive */
     clg_operator *op;
 } Operator;
@@ -117,8 +116,10 @@ struct call {
     request request;
     PyObject *owners;
     Device *held_device;
-    operator_cache *cache; /* NULL for the one that all calls share */
-    bool is_one_off;       /* the request points to arrays made for this call, so caching it is pointless */
+    operator_cache *cache;  /* NULL for the one that all calls share */
+    Device *weights_device; /* where a layer's w is resident */
+    PyObject *needs;        /* borrowed: what w's memory needs, which its operator keeps alive */
+    bool is_one_off;        /* the request points to arrays made for this call, so caching it is pointless */
     bool skips_c, stays_resident;
     bool returns_to_host;   /* although a may be resident */
     int result_type_number; /* NumPy's, for finish() */
@@ -175,9 +176,13 @@ PyObject *new_topk_result(PyObject *values, PyObject *indices);
 int add_matmul(PyObject *module);
 extern const operation matmul_operation;
 
-/* quant.c */
-int add_quant(PyObject *module);
-/* A format speaks as a tuple of its fields; see quant/_device.py. What it points to is appended to *owners.
+/* qtensor.c and quantize.c */
+int add_qtensors(PyObject *module);
+int add_quantize(PyObject *module);
+
+/* formats.c */
+int add_formats(PyObject *module);
+/* A format speaks as a tuple of its fields; see quant/_formats.py. What it points to is appended to *owners.
  */
 int parse_format(PyObject *object, clg_format *format, PyObject **owners);
 /* Has the arrays of a format read without gaps. */

@@ -120,7 +120,8 @@ static size_t most_quant_conv2d_workspace(const call *self)
     enum { MOST_BYTES_FOR_IMAGES = 64 << 20, MOST_BYTES_PER_WEIGHT = 16 };
     const clg_linear_desc *layer = &self->request.desc.linear;
     if (layer->x.shape[0] < 2) return SIZE_MAX;
-    return MOST_BYTES_FOR_IMAGES + MOST_BYTES_PER_WEIGHT * (size_t)layer->k * (size_t)layer->n;
+    const int64_t *shape = clg_qtensor_describe(layer->w)->values.shape;
+    return MOST_BYTES_FOR_IMAGES + MOST_BYTES_PER_WEIGHT * (size_t)shape[0] * (size_t)shape[1];
 }
 
 const operation conv2d_operation =

@@ -98,12 +98,12 @@ static PyObject *get_details(Device *self, void *Py_UNUSED(closure))
     const clg_device_info *info = &self->info;
     const clg_counters counters = self->ctx ? clg_context_counters(self->ctx) : (clg_counters){0};
     typedef unsigned long long count;
-    return Py_BuildValue("{sNsisKsKsNsKsKsK}", "driver_version",
-                         PyUnicode_FromFormat("%s", info->driver_version), "compute_units",
-                         info->compute_units, "memory_bytes", (count)info->memory_bytes, "max_buffer_bytes",
-                         (count)info->max_buffer_bytes, "has_float64", PyBool_FromLong(info->has_float64),
-                         "programs_built", (count)counters.programs_built, "allocations",
-                         (count)counters.allocations, "pooled_bytes", (count)counters.pooled_bytes);
+    return Py_BuildValue(
+        "{sNsisKsKsNsKsKsKsK}", "driver_version", PyUnicode_FromFormat("%s", info->driver_version),
+        "compute_units", info->compute_units, "memory_bytes", (count)info->memory_bytes, "max_buffer_bytes",
+        (count)info->max_buffer_bytes, "has_float64", PyBool_FromLong(info->has_float64), "programs_built",
+        (count)counters.programs_built, "allocations", (count)counters.allocations, "pooled_bytes",
+        (count)counters.pooled_bytes, "used_bytes", (count)counters.used_bytes);
 }
 
 static PyObject *get_queue(Device *self, void *Py_UNUSED(closure))

@@ -17,9 +17,10 @@ DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
 
 static void array_dealloc(DeviceArray *self)
 {
-    if (!self->owner && !self->link) clg_buffer_free(self->device->ctx, self->span);
+    if (!self->owner && !self->link && !self->lender) clg_buffer_free(self->device->ctx, self->span);
     Py_XDECREF(self->owner);
     Py_XDECREF(self->link);
+    Py_XDECREF(self->lender);
     Py_DECREF(self->device);
     free_object(self);
 }

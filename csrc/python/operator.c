@@ -18,6 +18,7 @@ static Operator *new_operator(const call *source, bool is_shared)
     if (!self) return NULL;
     const request *wanted = memcpy(&self->request, &source->request, sizeof self->request);
     self->owners = Py_XNewRef(source->owners);
+    self->needs = Py_XNewRef(source->needs);
     if (!is_shared) self->held_device = hold_device(wanted->device);
     int status;
     WITHOUT_GIL(status, wanted->operation->configure(wanted->device->ctx, &wanted->desc, &self->op, &err));
@@ -78,6 +79,7 @@ static void operator_dealloc(Operator *self)
 {
     clg_operator_destroy(self->op);
     Py_XDECREF(self->owners);
+    Py_XDECREF(self->needs);
     Py_XDECREF(self->held_device);
     free_object(self);
 }

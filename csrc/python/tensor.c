@@ -61,14 +61,18 @@ static int parse_sizes(PyObject *object, int64_t sizes[CLG_MAX_RANK])
     return fail(PyExc_ValueError, "%R has %d dimensions, but the most is %d", object, count, CLG_MAX_RANK);
 }
 
-int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info)
+int parse_shape(PyObject *shape, clg_dtype dtype, clg_tensor_info *info)
 {
     int64_t sizes[CLG_MAX_RANK];
-    clg_dtype type;
     const int rank = parse_sizes(shape, sizes);
-    if (rank < 0 || parse_dtype(dtype, "dtype", &type) < 0) return -1;
-    *info = clg_tensor_dense(type, rank, sizes);
-    return 0;
+    if (rank >= 0) *info = clg_tensor_dense(dtype, rank, sizes);
+    return rank < 0 ? -1 : 0;
+}
+
+int parse_dense_tensor(PyObject *shape, PyObject *dtype, clg_tensor_info *info)
+{
+    clg_dtype type;
+    return parse_dtype(dtype, "dtype", &type) < 0 ? -1 : parse_shape(shape, type, info);
 }
 
 int parse_layout(PyObject *object, clg_layout *layout)
@@ -138,6 +142,17 @@ static int check_host_holds(size_t bytes)
     if (bytes <= limit) return 0;
     return fail(PyExc_MemoryError, "an array needs %zu bytes, but the host's memory holds %llu", bytes,
                 limit);
+}
+
+PyObject *view_host_memory(const clg_tensor_info *info, void *data, PyObject *lender)
+{
+    PyArray_Descr *descr = dtype_to_numpy(info->dtype);
+    PyObject *view =
+        descr ? PyArray_NewFromDescr(&PyArray_Type, descr, info->rank, (const npy_intp *)info->shape,
+                                     (const npy_intp *)info->strides_bytes, data, 0, NULL)
+              : NULL;
+    if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(lender)) < 0) Py_CLEAR(view);
+    return view;
 }
 
 PyArrayObject *new_host_array(const clg_tensor_info *info)

@@ -62,6 +62,19 @@ PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_b
     return (PyObject *)self;
 }
 
+PyObject *view_device_memory(Device *device, const clg_tensor_info *info, clg_span span, PyObject *lender)
+{
+    DeviceArray *whole = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
+    if (!whole) return NULL;
+    whole->device = hold_device(device);
+    whole->lender = Py_NewRef(lender);
+    whole->span = (clg_span){span.mem, 0, span.offset_bytes + span.size_bytes};
+    whole->info = clg_tensor_dense(CLG_UINT8, 1, &(int64_t){(int64_t)whole->span.size_bytes});
+    PyObject *view = new_view(whole, info, (int64_t)span.offset_bytes);
+    Py_DECREF(whole);
+    return view;
+}
+
 bool views_overlap(const DeviceArray *a, const DeviceArray *b)
 {
     return a->span.mem == b->span.mem && a->span.offset_bytes < b->span.offset_bytes + b->span.size_bytes &&

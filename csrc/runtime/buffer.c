@@ -49,13 +49,13 @@ static clg_status check_request(const clg_context *ctx, size_t size_bytes, clg_e
                     size_bytes, info->name, info->max_buffer_bytes);
 }
 
-clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
+static clg_status take_buffer(clg_context *ctx, size_t size_bytes, size_t bytes, clg_span *out,
+                              clg_error *err)
 {
     *out = (clg_span){0};
     CLG_TRY(check_request(ctx, size_bytes, err));
     if (size_bytes == 0) return CLG_OK;
     atomic_fetch_add(&ctx->allocations, 1);
-    const size_t bytes = size_class_bytes(ctx, size_bytes);
     clg_pool *pool = &ctx->pool;
     cl_mem mem = NULL;
     clg_lock(&pool->lock);
@@ -68,13 +68,15 @@ clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, 
         CLG_TRY(ctx->driver->allocate(ctx, bytes, &mem, err));
     }
     *out = (clg_span){mem, 0, size_bytes};
+    atomic_fetch_add(&ctx->used_bytes, bytes);
     return CLG_OK;
 }
 
-void clg_buffer_free(clg_context *ctx, clg_span span)
+static void give_back(clg_context *ctx, clg_span span, size_t bytes)
 {
     if (!span.mem || clg_is_forked()) return;
-    const size_t bytes = size_class_bytes(ctx, span.size_bytes), limit = pool_limit_bytes(ctx);
+    atomic_fetch_sub(&ctx->used_bytes, bytes);
+    const size_t limit = pool_limit_bytes(ctx);
     if (bytes > limit) {
         ctx->driver->release(ctx, span.mem);
         return;
@@ -88,6 +90,23 @@ void clg_buffer_free(clg_context *ctx, clg_span span)
     pool->bytes += bytes;
     clg_unlock(&pool->lock);
 }
+
+clg_status clg_buffer_alloc(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
+{
+    return take_buffer(ctx, size_bytes, size_class_bytes(ctx, size_bytes), out, err);
+}
+
+void clg_buffer_free(clg_context *ctx, clg_span span)
+{
+    if (span.mem) give_back(ctx, span, size_class_bytes(ctx, span.size_bytes));
+}
+
+clg_status clg_buffer_alloc_exactly(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err)
+{
+    return take_buffer(ctx, size_bytes, size_bytes, out, err);
+}
+
+void clg_buffer_free_exactly(clg_context *ctx, clg_span span) { give_back(ctx, span, span.size_bytes); }
 
 clg_status clg_buffer_borrow(clg_context *ctx, void *host, size_t size_bytes, bool writable, clg_span *out,
                              clg_error *err)

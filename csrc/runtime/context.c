@@ -145,6 +145,7 @@ clg_counters clg_context_counters(clg_context *ctx)
     clg_counters counters = {atomic_load(&ctx->programs_built), atomic_load(&ctx->allocations), 0};
     if (clg_is_forked()) return counters;
     clg_lock(&ctx->pool.lock);
+    counters.used_bytes = atomic_load(&ctx->used_bytes);
     counters.pooled_bytes = ctx->pool.bytes;
     clg_unlock(&ctx->pool.lock);
     return counters;

@@ -48,7 +48,7 @@ struct clg_context {
     clg_staging staging;
     _Atomic(clg_tuning *) tuning;
     atomic_uint proven_capabilities, failed_capabilities;
-    atomic_uint_fast64_t programs_built, allocations;
+    atomic_uint_fast64_t programs_built, allocations, used_bytes;
     atomic_int_fast64_t enqueued_ns, finished_ns; /* totals of the dispatches' rough times */
 };
 
@@ -63,6 +63,10 @@ void clg_note_finished(clg_context *ctx, int64_t enqueued_ns);
 
 /* Only for speed, so it may do nothing, and reports nothing. */
 void clg_pin_workers(const clg_context *ctx);
+
+/* For what is kept long, and so should not be rounded up to a size that others share. */
+clg_status clg_buffer_alloc_exactly(clg_context *ctx, size_t size_bytes, clg_span *out, clg_error *err);
+void clg_buffer_free_exactly(clg_context *ctx, clg_span span);
 
 void clg_empty_pool(clg_context *ctx);
 /* A driver may put off allocating until a buffer's first use, and fail only then. Emptying the pool gives the

@@ -21,6 +21,7 @@ struct clg_operator {
     clg_extent extents[CLG_SLOT_COUNT];
     char warning[sizeof((clg_plan *)0)->warning];
     clg_span constants;
+    clg_kept_span own_b;
     int64_t rough_ns;
     int dispatch_count;
     built_dispatch dispatches[];
@@ -69,8 +70,11 @@ void clg_operator_destroy(clg_operator *op)
     if (!op) return;
     for (int i = 0; i < op->dispatch_count; i++) clg_release_program(op->dispatches[i].program);
     clg_buffer_free(op->ctx, op->constants);
+    if (op->own_b.release) op->own_b.release(op->own_b.owner);
     free(op);
 }
+
+void clg_operator_keep_b(clg_operator *op, clg_kept_span b) { op->own_b = b; }
 
 const clg_summary *clg_operator_summary(const clg_operator *op) { return &op->summary; }
 
@@ -214,7 +218,7 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, const cl
 {
     clg_context *ctx = op->ctx;
     clg_span spans[CLG_SLOT_COUNT] = {[CLG_SLOT_A] = args->a,
-                                      [CLG_SLOT_B] = args->b,
+                                      [CLG_SLOT_B] = op->own_b.release ? op->own_b.span : args->b,
                                       [CLG_SLOT_C] = args->c,
                                       [CLG_SLOT_SCALES] = parameters->scales,
                                       [CLG_SLOT_ZERO_POINTS] = parameters->zero_points,

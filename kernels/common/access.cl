@@ -6,6 +6,10 @@
 
 #define IS_ALIGNED(address, bytes) (((size_t)(address) & ((bytes)-1)) == 0)
 
+/* One value that may lie at any address for which CAN_ACCESS holds. */
+#define UNALIGNED(type, p) WHOLE(type, 1, p)
+#define CAN_ACCESS(p, bytes) (!ALIGNED_ACCESS || IS_ALIGNED(p, bytes))
+
 #if ALIGNED_ACCESS
 #define WHOLE(type, n, p) (*(global VECTOR(type, n) *)(p))
 #define READ(type, n, p) (IS_ALIGNED(p, sizeof(VECTOR(type, n))) ? READ_ALIGNED(type, n, p) : VLOAD(n)(0, p))

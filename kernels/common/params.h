@@ -88,6 +88,10 @@ typedef struct {
 #define LEVELS_ARE_INTEGERS 0
 #define LEVELS_ARE_FLOATS 1
 #define LEVELS_ARE_LISTED 2
+/* Only scales have these. */
+#define LEVELS_ARE_BFLOAT16 3
+#define LEVELS_ARE_E8M0 4
+#define LEVELS_ARE_FLOAT32 5
 
 /* A codebook in the constants buffer, with room for every code. */
 #define CODEBOOK_SIZE 256
@@ -205,14 +209,50 @@ enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_OFFSETS, QUANT_DST, QUANT_CON
 #define ROUNDS_AWAY 1
 #define ROUNDS_UP 2
 
+/* A float's sign, exponent and mantissa, of at most 16 bits. Magnitudes above the largest code are not
+ * finite. */
+typedef struct {
+    int mantissa_bits, sign_bit, bias, largest_code, has_infinity;
+} minifloat;
+
+/* What codes stand for. `bits` is what each takes in memory, and `min` and `max` bound integers and indices.
+ */
+typedef struct {
+    int kind, bits, min, max, rounding;
+    minifloat fields;
+} number_type;
+
 /* A format, as codec.cl takes it. */
 typedef struct {
     clg_long codebook_at;
+    number_type type;
     int has_scales, has_zeros, has_offsets; /* as arrays */
     float scale, zero_point, offset;
-    int min, max, rounding;
-    int multiplies; /* by the scales, when it encodes */
+    int multiplies, unused; /* by the scales, when it encodes */
 } codec_params;
+
+/* Those of clg_chooser, and what the first two are for levels that are no integers. */
+enum {
+    CHOOSER_MIN_MAX,
+    CHOOSER_SYMMETRIC,
+    CHOOSER_BITSANDBYTES,
+    CHOOSER_MICROSCALING,
+    CHOOSER_NVFP4,
+    CHOOSER_GGUF_ABSMAX,
+    CHOOSER_GGUF_SIGNED,
+    CHOOSER_GGUF_MIN_MAX,
+    CHOOSER_LEAST_SQUARES,
+    CHOOSER_ABSMAX
+};
+
+/* A format, as choosers.cl takes it. For a search, `scales` bounds the integers of two levels, whose sign is
+ * free if its `min` is negative, and `super_scales` is the float type. */
+typedef struct {
+    int chooser, has_offsets;
+    float largest_level, tensor_scale;
+    float min_scale, least_scale; /* the caller's bound, and that of the type */
+    number_type codes, scales, super_scales;
+} chooser_params;
 
 typedef struct {
     clg_long down, across;
@@ -229,16 +269,6 @@ typedef struct {
     float largest_level;
     int first_group, unused;
 } weights_params;
-
-/* The scales of row r start at r / inner_rows * outer_stride + r % inner_rows / block_rows * inner_stride,
- * and each serves block_length values. */
-typedef struct {
-    clg_long at[QUANT_BUFFERS];
-    clg_long rows, length, items_per_row;
-    clg_long inner_rows, block_rows, block_length, outer_stride, inner_stride;
-    codec_params codec;
-    int first_group, unused;
-} convert_params;
 
 /* How a layer's activations reach its product. With the last two, each scale group has its own scale, and the
  * product is one of float32 for all but its kernel. */

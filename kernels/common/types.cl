@@ -27,6 +27,14 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
 #define NOT_UNROLLED _Pragma("unroll 1")
+/* Starts a block whose products must be rounded before they are added. */
+#define EXACT_ARITHMETIC _Pragma("OPENCL FP_CONTRACT OFF")
+/* A GPU keeps an array of lanes in registers, and a CPU's compiler vectorizes the loop. */
+#if ALIGNED_ACCESS
+#define LANE_LOOP UNROLLED
+#else
+#define LANE_LOOP
+#endif
 
 #define JOIN_NOW(a, b) a##b
 #define JOIN(a, b) JOIN_NOW(a, b)

@@ -1,59 +1,124 @@
-/* Between eight real numbers and quantized values, bit for bit as docs/formats.md defines it.
+/* Between real numbers and codes, bit for bit as docs/formats.md defines it. The host compiles this file too.
  *
- * Compile time: those of levels.cl, with 8 lanes. */
+ * Functions take arrays of CODEC_LANES values, and choose by the number type outside their loops, which
+ * compilers then vectorize.
+ *
+ * Compile time: CODEC_LANES. */
+#pragma once
 
-typedef VECTOR(VALUE_T, 8) value_vec;
+#include "common/quotient.cl"
+#include "formats/bf16.cl"
+#include "formats/e8m0.cl"
 
+#define FOR_EACH_LANE(lane)                                                                                  \
+    LANE_LOOP                                                                                                \
+    for (int lane = 0; lane < CODEC_LANES; lane++)
+
+/* real = scale * (level - zero_point) + offset */
 typedef struct {
-    float8 scales, zeros, offsets;
-} vector_qparams;
+    float scales[CODEC_LANES], zero_points[CODEC_LANES], offsets[CODEC_LANES];
+} lane_qparams;
 
-INLINE int8 nearest_integers(float8 steps, float8 zeros, const codec_params codec)
+/* Ties go to even. For magnitudes below 2^22. */
+INLINE float nearest_integer(float x)
 {
-    const float least = codec.min;
-    const float8 levels = codec.rounding == ROUNDS_TO_EVEN ? rint(steps) + zeros
-                          : codec.rounding == ROUNDS_AWAY  ? round(steps) + zeros
-                                                           : floor(steps + (0.5f + zeros - least)) + least;
-    return convert_int8(clamp(levels, least, (float)codec.max));
+    EXACT_ARITHMETIC
+    return x + 0x1.8p23f - 0x1.8p23f;
+}
+
+/* Steps from the zero point, which are not NaN, become integer levels. */
+INLINE void round_to_integers(float *steps, const float *zero_points, const number_type type)
+{
+    EXACT_ARITHMETIC
+    const float least = (float)type.min, greatest = (float)type.max;
+    FOR_EACH_LANE(i) steps[i] = clamp(steps[i], -0x1p17f, 0x1p17f);
+    if (type.rounding == ROUNDS_TO_EVEN) {
+        FOR_EACH_LANE(i) steps[i] = nearest_integer(steps[i]) + zero_points[i];
+    } else if (type.rounding == ROUNDS_AWAY) {
+        /* With 0.5 itself, the sum would round the float just below a half up to 1. */
+        FOR_EACH_LANE(i)
+        steps[i] = (float)(int)(steps[i] + copysign(0x1.FFFFFEp-2f, steps[i])) + zero_points[i];
+    } else {
+        FOR_EACH_LANE(i) steps[i] = (float)(int)(steps[i] + (0.5f + zero_points[i] - least)) + least;
+    }
+    FOR_EACH_LANE(i) steps[i] = clamp(steps[i], least, greatest);
 }
 
 /* A midpoint takes the lower level. */
-INLINE int8 nearest_entries(float8 steps, global const codebook *book, int last_code)
+INLINE void nearest_entries(int *codes, const float *steps, global const codebook *book, int last_code)
 {
-    float each_step[8];
-    int codes[8];
-    vstore8(steps, 0, each_step);
-    UNROLLED
-    for (int i = 0; i < 8; i++) {
-        int below = 0;
-        for (int stride = 1 << (31 - clz(last_code)); stride > 0; stride /= 2)
-            below += book->midpoints[below + stride - 1] < each_step[i] ? stride : 0;
-        codes[i] = book->sorted_codes[below];
+    FOR_EACH_LANE(i) codes[i] = 0;
+    if (last_code < 16) {
+        for (int entry = 0; entry < last_code; entry++) {
+            const float midpoint = book->midpoints[entry];
+            FOR_EACH_LANE(i) codes[i] += midpoint < steps[i];
+        }
+    } else {
+        for (int stride = CODEBOOK_SIZE / 2; stride > 0; stride /= 2) {
+            FOR_EACH_LANE(i) codes[i] += book->midpoints[codes[i] + stride - 1] < steps[i] ? stride : 0;
+        }
     }
-    return vload8(0, codes);
+    FOR_EACH_LANE(i) codes[i] = book->sorted_codes[codes[i]];
 }
 
-/* Where there is no NaN among the values, NaN becomes what 0 does. */
-INLINE value_vec encode(float8 x, const vector_qparams with, const codec_params codec,
-                        global const codebook *book)
+/* For the types of floats. The first saturates a minifloat. */
+INLINE int code_of_float(float x, const number_type type)
 {
-#pragma OPENCL FP_CONTRACT OFF
-    x -= with.offsets;
-    float8 steps = codec.multiplies      ? x * with.scales
-                   : with.scales == 0.0f ? (float8)0
-                                         : quotient(x, with.scales);
-#if LEVELS == LEVELS_ARE_FLOATS
-    return NARROW(VALUE_T, 8, steps);
-#else
-    steps = isnan(steps) ? (float8)0 : steps;
-    return CONVERT(VALUE_T, 8)(LEVELS == LEVELS_ARE_LISTED ? nearest_entries(steps, book, codec.max)
-                                                           : nearest_integers(steps, with.zeros, codec));
-#endif
+    return type.kind == LEVELS_ARE_FLOATS     ? minifloat_code_1(x, type.fields)
+           : type.kind == LEVELS_ARE_BFLOAT16 ? (int)to_bf16_1(x)
+           : type.kind == LEVELS_ARE_E8M0     ? (int)CAST_e8m0bits(1, x)
+                                              : as_int(x);
 }
 
-INLINE float8 decode(value_vec values, const vector_qparams with, global const codebook *book)
+INLINE float float_of_code(int code, const number_type type)
 {
-    const float8 centred = LEVELS == LEVELS_ARE_INTEGERS ? convert_float8(values) - with.zeros
-                                                         : levels_of(convert_uint8(values), book);
-    return reals_of(centred, with.scales, with.offsets);
+    return type.kind == LEVELS_ARE_FLOATS     ? minifloat_value_1(code, type.fields)
+           : type.kind == LEVELS_ARE_BFLOAT16 ? DECODE_bf16bits(1, code)
+           : type.kind == LEVELS_ARE_E8M0     ? from_e8m0_1((uchar)code)
+                                              : as_float(code);
+}
+
+/* With `multiplies`, the scales are the reciprocals of the true ones. A zero scale gives the zero point, and
+ * so does NaN where the type has none. */
+INLINE void encode(int *codes, const float *x, const lane_qparams *with, bool multiplies,
+                   const number_type type, global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    float steps[CODEC_LANES];
+    if (multiplies) {
+        FOR_EACH_LANE(i) steps[i] = (x[i] - with->offsets[i]) * with->scales[i];
+    } else {
+        FOR_EACH_LANE(i) steps[i] = quotient_1(x[i] - with->offsets[i], with->scales[i]);
+        FOR_EACH_LANE(i) steps[i] = with->scales[i] == 0 ? 0 : steps[i];
+    }
+    if (type.kind == LEVELS_ARE_FLOATS) {
+        FOR_EACH_LANE(i) codes[i] = minifloat_code_1(steps[i], type.fields);
+    } else if (type.kind == LEVELS_ARE_INTEGERS || type.kind == LEVELS_ARE_LISTED) {
+        FOR_EACH_LANE(i) steps[i] = steps[i] == steps[i] ? steps[i] : 0;
+        if (type.kind == LEVELS_ARE_LISTED) {
+            nearest_entries(codes, steps, book, type.max);
+        } else {
+            round_to_integers(steps, with->zero_points, type);
+            FOR_EACH_LANE(i) codes[i] = (int)steps[i];
+        }
+    } else {
+        FOR_EACH_LANE(i) codes[i] = code_of_float(steps[i], type);
+    }
+}
+
+/* An offset of -0 changes nothing. */
+INLINE void decode(float *x, const int *codes, const lane_qparams *with, const number_type type,
+                   global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    if (type.kind == LEVELS_ARE_INTEGERS) {
+        FOR_EACH_LANE(i) x[i] = (float)codes[i] - with->zero_points[i];
+    } else if (type.kind == LEVELS_ARE_LISTED) {
+        FOR_EACH_LANE(i) x[i] = book->levels[codes[i]];
+    } else if (type.kind == LEVELS_ARE_FLOATS) {
+        FOR_EACH_LANE(i) x[i] = minifloat_value_1(codes[i], type.fields);
+    } else {
+        FOR_EACH_LANE(i) x[i] = float_of_code(codes[i], type);
+    }
+    FOR_EACH_LANE(i) x[i] = x[i] * with->scales[i] + with->offsets[i];
 }

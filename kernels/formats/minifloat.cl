@@ -1,5 +1,6 @@
 /* Floats of at most 8 bits: a sign, an exponent of at most 5 bits, and a mantissa, in the low bits of a byte.
- * DEFINE_MINIFLOAT writes a type's conversions from those sizes. Encoding saturates, infinity too.
+ * DEFINE_MINIFLOAT writes a type's conversions from those sizes. Encoding saturates, infinity too. The
+ * host compiles this file too.
  *
  * Besides DECODE and ENCODE, a minifloat has HALVES(type, codes) for tensor cores: the codes in the low bits
  * of each half of a word, as two float16. Whatever else the word holds is ignored. */
@@ -15,44 +16,60 @@
         type##_LARGEST = largest_code,                                                                       \
         type##_HAS_INFINITY = has_infinity                                                                   \
     };                                                                                                       \
-    FOR_EACH_WIDTH(DEFINE_MINIFLOAT_DECODER, type)                                                           \
-    FOR_EACH_WIDTH(DEFINE_MINIFLOAT_ENCODER, type)                                                           \
+    FOR_EACH_WIDTH(DEFINE_MINIFLOAT_CONVERSIONS, type)                                                       \
     DEFINE_MINIFLOAT_HALVES(type)
 
-#define POWER_OF_TWO(exponent) as_float((127 + (exponent)) << 23)
-/* The bits of the float32 that a normal magnitude stands for. */
-#define NORMAL_BITS(type, magnitude) (((magnitude) << (23 - type##_MANTISSA)) + ((127 - type##_BIAS) << 23))
-
-/* Subnormal codes are converted as integers, since float32's own subnormals are slow or absent. */
-#define DEFINE_MINIFLOAT_DECODER(n, type)                                                                    \
+#define FIELDS_OF(type)                                                                                      \
+    {                                                                                                        \
+        type##_MANTISSA, type##_SIGN_AT, type##_BIAS, type##_LARGEST, type##_HAS_INFINITY                    \
+    }
+#define DEFINE_MINIFLOAT_CONVERSIONS(n, type)                                                                \
     INLINE VECTOR(float, n) from_##type##_##n(VECTOR(uchar, n) stored)                                       \
     {                                                                                                        \
-        typedef VECTOR(int, n) ints;                                                                         \
-        const ints code = CONVERT(int, n)(stored), magnitude = code & ((1 << type##_SIGN_AT) - 1);           \
-        const ints subnormal =                                                                               \
-            AS(int, n)(CONVERT(float, n)(magnitude) * POWER_OF_TWO(1 - type##_BIAS - type##_MANTISSA));      \
-        ints bits = magnitude < (1 << type##_MANTISSA) ? subnormal : NORMAL_BITS(type, magnitude);           \
-        bits = magnitude > (int)type##_LARGEST ? (ints)0x7FC00000 : bits;                                    \
-        if (type##_HAS_INFINITY) bits = magnitude == type##_LARGEST + 1 ? (ints)0x7F800000 : bits;           \
-        return AS(float, n)(bits | (code ^ magnitude) << (31 - type##_SIGN_AT));                             \
-    }
-
-/* NaN becomes the last code, which is NaN if the type has one. */
-#define DEFINE_MINIFLOAT_ENCODER(n, type)                                                                    \
+        const minifloat fields = FIELDS_OF(type);                                                            \
+        return minifloat_value_##n(CONVERT(int, n)(stored), fields);                                         \
+    }                                                                                                        \
     INLINE VECTOR(uchar, n) to_##type##_##n(VECTOR(float, n) x)                                              \
     {                                                                                                        \
-        typedef VECTOR(int, n) ints;                                                                         \
-        const int dropped = 23 - type##_MANTISSA, sign = 1 << type##_SIGN_AT;                                \
-        const ints bits = min(AS(int, n)(x) & 0x7FFFFFFF, (ints)NORMAL_BITS(type, type##_LARGEST));          \
-        const ints rounded = bits + ((1 << (dropped - 1)) - 1) + (bits >> dropped & 1);                      \
-        const ints subnormal =                                                                               \
-            CONVERT(int, n)(rint(AS(float, n)(bits) * POWER_OF_TWO(type##_BIAS + type##_MANTISSA - 1)));     \
-        ints code = bits < NORMAL_BITS(type, 1 << type##_MANTISSA)                                           \
-                        ? subnormal                                                                          \
-                        : (rounded - NORMAL_BITS(type, 0)) >> dropped;                                       \
-        code = x != x ? (ints)(sign - 1) : code;                                                             \
-        return CONVERT(uchar, n)(code | (AS(int, n)(x) >> 31 & sign));                                       \
+        const minifloat fields = FIELDS_OF(type);                                                            \
+        return CONVERT(uchar, n)(minifloat_code_##n(x, fields));                                             \
     }
+
+/* The bits of the float32 that a normal magnitude stands for. */
+#define NORMAL_BITS(mantissa_bits, bias, magnitude)                                                          \
+    (((magnitude) << (23 - (mantissa_bits))) + ((127 - (bias)) << 23))
+
+/* Subnormal codes are converted as integers, since float32's own subnormals are slow or absent. They are
+ * rounded by adding a number whose last place is their spacing. NaN becomes the last code, which is NaN if
+ * the type has one. */
+#define DEFINE_MINIFLOAT_CODEC(n, unused)                                                                    \
+    INLINE VECTOR(float, n) minifloat_value_##n(VECTOR(int, n) code, const minifloat f)                      \
+    {                                                                                                        \
+        typedef VECTOR(int, n) ints;                                                                         \
+        const ints magnitude = code & ((1 << f.sign_bit) - 1);                                               \
+        const ints subnormal =                                                                               \
+            AS(int, n)(CONVERT(float, n)(magnitude) * as_float((128 - f.bias - f.mantissa_bits) << 23));     \
+        ints bits = magnitude < (1 << f.mantissa_bits) ? subnormal                                           \
+                                                       : NORMAL_BITS(f.mantissa_bits, f.bias, magnitude);    \
+        bits = magnitude > f.largest_code ? (ints)0x7FC00000 : bits;                                         \
+        bits = magnitude == (f.has_infinity ? f.largest_code + 1 : -1) ? (ints)0x7F800000 : bits;            \
+        return AS(float, n)(CONVERT(uint, n)(bits) | CONVERT(uint, n)(code ^ magnitude)                      \
+                                                         << (31 - f.sign_bit));                              \
+    }                                                                                                        \
+    INLINE VECTOR(int, n) minifloat_code_##n(VECTOR(float, n) x, const minifloat f)                          \
+    {                                                                                                        \
+        typedef VECTOR(int, n) ints;                                                                         \
+        const int dropped = 23 - f.mantissa_bits, sign = 1 << f.sign_bit,                                    \
+                  spacer = (128 - f.bias + dropped) << 23;                                                   \
+        const ints bits =                                                                                    \
+            min(AS(int, n)(x) & 0x7FFFFFFF, (ints)NORMAL_BITS(f.mantissa_bits, f.bias, f.largest_code));     \
+        const ints rounded = bits + ((1 << (dropped - 1)) - 1) + (bits >> dropped & 1);                      \
+        const ints subnormal = AS(int, n)(AS(float, n)(bits) + as_float(spacer)) - spacer;                   \
+        ints code = bits < (128 - f.bias) << 23 ? subnormal : (rounded - ((127 - f.bias) << 23)) >> dropped; \
+        code = x != x ? (ints)(sign - 1) : code;                                                             \
+        return code | (AS(int, n)(x) >> 31 & sign);                                                          \
+    }
+FOR_EACH_WIDTH(DEFINE_MINIFLOAT_CODEC, _)
 
 /* As ml_dtypes encodes. What rounds past the largest code becomes the next one, which is infinity or NaN. A
  * type that has neither saturates, and makes NaN a zero of the other sign. */
@@ -63,8 +80,8 @@
          : CONVERT(int, n)(NARROW(type, n, x)) - (x == x && OVERFLOWS(type, AS(int, n)(x) & INT_MAX)))
 /* A tie goes to the even code. */
 #define OVERFLOWS(type, magnitude_bits)                                                                      \
-    ((magnitude_bits) >                                                                                      \
-     NORMAL_BITS(type, type##_LARGEST) + (1 << (22 - type##_MANTISSA)) - type##_LARGEST % 2)
+    ((magnitude_bits) > NORMAL_BITS(type##_MANTISSA, type##_BIAS, type##_LARGEST) +                          \
+                            (1 << (22 - type##_MANTISSA)) - type##_LARGEST % 2)
 
 #ifdef HAS_PRELUDE
 /* The fields move to where float16 has them, and a power of two makes up for its greater bias. A type's only

@@ -18,7 +18,7 @@ INLINE uint largest_magnitude(float8 x)
 INLINE float scale_for(uint largest, float largest_level)
 {
     if (largest >= 0x7F800000u) return NAN;
-    return fmax(quotient((float8)as_float(largest), (float8)largest_level).x, FLT_MIN);
+    return fmax(quotient_1(as_float(largest), largest_level), FLT_MIN);
 }
 
 /* A scale that a power of two has lifted to between 1 and 2. */
@@ -29,7 +29,7 @@ typedef struct {
 INLINE divisor divisor_of(float scale)
 {
     const float lift = as_float(RECIPROCAL_BITS - (as_uint(scale) & 0x7F800000u)), lifted = scale * lift;
-    const divisor by = {lift, lifted, quotient((float8)1, (float8)lifted).x};
+    const divisor by = {lift, lifted, quotient_1(1, lifted)};
     return by;
 }
 

@@ -74,7 +74,7 @@ def as_matrix(w: Any) -> Any:
 
 def _is_quantized(w: Any) -> bool:
     """clgemm.quant imports this module, and PyTorch's tensors have a dequantize() too."""
-    return hasattr(type(w), "_as_layer")
+    return hasattr(type(w), "_as_activations")
 
 
 class PackedFilters:

@@ -16,7 +16,7 @@ from clgemm._core import Device, DeviceArray, TopKResult
 from clgemm._foreign import adopt
 from clgemm.quant import QParams, QuantizedArray
 from clgemm.quant._arguments import Array, host_array, integer
-from clgemm.quant._device import describe
+from clgemm.quant._operands import describe
 from clgemm.quant._packing import pack, unpack
 from clgemm.typing import AnyArray, DeviceLike, Metric, OnHost, Resident
 
@@ -45,7 +45,7 @@ def _format_of(params: QParams | None, rows: slice) -> tuple[Any, ...]:
     if params is None:
         return (None,) * 4
     stored, factor = params._stored_scale
-    format, scales, zero_points, offsets = describe(params, stored, params.offset, float(factor))
+    format, scales, zero_points, offsets = describe(params, stored, float(factor))
     if params.axis is None:
         return format, scales, zero_points, offsets
     # Vectors whose zero points happen to be equal must still share a buffer with the others.
@@ -87,8 +87,10 @@ class Index:
     def _split(vectors: Any, caller: str) -> tuple[Array | DeviceArray, QParams | None]:
         if not isinstance(vectors, QuantizedArray):
             values, params = _operand(vectors, f"{caller}: vectors"), None
-        elif vectors._per_input:
-            raise ValueError(f"{caller}: vectors has the input scales or order of a layer's weights")
+        elif vectors._transform:
+            raise ValueError(
+                f"{caller}: vectors has the input scales, rotation or order of a layer's weights"
+            )
         else:
             values, params = vectors.values, vectors.params
         if values.ndim != 2:
@@ -201,7 +203,7 @@ class Index:
         with self._lock:
             for length, params in self._runs:
                 values = self._read(first, length)
-                parts.append(pack(values) if params is None else QuantizedArray._holding(values, params))
+                parts.append(pack(values) if params is None else QuantizedArray._of_codes(values, params))
                 first += length
         return _pickling.reduce("Index", {"metric": self._metric, "parts": parts})
 

@@ -7,8 +7,8 @@ import os
 from operator import attrgetter
 from typing import Any, NoReturn
 
-VERSION = 2
-# Version 1 held the arguments of these classes' constructors. The others' states have not changed.
+VERSION = 3
+# Version 1 held the arguments of these classes' constructors. All other states have only gained keys.
 _MADE_BY_CONSTRUCTOR = {(1, "quant.QParams"), (1, "quant.QuantizedArray")}
 _IMPORTING_PROCESS = os.getpid()
 

@@ -28,9 +28,9 @@ _POSITIONAL = {
     "matmul": ("a", "b", "out"),
     "requantize": ("acc", "output", "bias"),
     "topk": ("x", "k", "axis"),
-    "linear": ("x", "layer", "bias", "activation", "rounding"),
+    "linear": ("x", "weights", "bias", "activation", "rounding"),
     "conv2d": ("x", "w", "bias", "window", "activation", "precision", "out", "kernel", "device"),
-    "quant.conv2d": ("x", "layer", "bias", "activation", "rounding"),
+    "quant.conv2d": ("x", "weights", "bias", "activation", "rounding"),
 }
 # Their pieces read and write resident arrays in place.
 _TAKE_VIEWS = ("conv2d", "quant.conv2d")
@@ -170,12 +170,12 @@ def _topk(
     values[...], indices[...] = _splitting.merge_winners([first(start=0), second(start=n // 2)], **options)
 
 
-def _linear(out: NDArray[Any], layer: Any, bias: Any = None, **arguments: Any) -> None:
+def _linear(out: NDArray[Any], weights: Any, bias: Any = None, **arguments: Any) -> None:
     """The weights stay whole, so neither the last axis of x nor that of the result is cut."""
     for name in ("x", *_ROW_PARAMETERS):
         if arguments.get(name) is not None:
             arguments[name] = labelled(arguments[name], -1)
-    call = Call(lambda x, **rest: _core.linear(x, layer, bias, **rest), arguments)
+    call = Call(lambda x, **rest: _core.linear(x, weights, bias, **rest), arguments)
     if not _run_in_halves(call, labelled(out, -1)):
         raise _Indivisible
 

@@ -31,7 +31,7 @@ class _Linear(_operators._Operator):
     _operation = "linear"
 
     def __init__(self, x: DeviceArray, w: QuantizedArray, kernel: str | None) -> None:
-        (self.result,) = self._configure((x, w._as_layer), {"kernel": kernel})
+        (self.result,) = self._configure((x, w._tensor), {"kernel": kernel})
         self._request = kernel
 
     def __call__(self, x: DeviceArray, w: QuantizedArray, *, out: DeviceArray | None = None) -> Any:

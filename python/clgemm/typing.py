@@ -64,7 +64,8 @@ ActivationName: TypeAlias = Literal[
 ]  # fmt: skip
 FormatName: TypeAlias = Literal[
     "fp8_e4m3", "fp8_e5m2", "mxfp8", "mxfp6", "mxfp4", "mxint8",
-    "nvfp4", "nf4", "q8_0", "q4_0", "q4_1", "q5_0",
+    "nvfp4", "nf4", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1",
+    "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "qoq",
 ]  # fmt: skip
 CalibrationMethod: TypeAlias = Literal["minmax", "percentile", "mse"]
 InputMethod: TypeAlias = Literal["gptq", "awq", "smoothquant"]

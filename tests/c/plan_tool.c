@@ -13,6 +13,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "plan/op/qtensor.h"
 #include "plan/op/search/store.h"
 #include "plan/planners.h"
 #include "plan/select/select.h"
@@ -76,6 +77,7 @@ static const char *const options[] = {"device",
                                       "format",
                                       "spread",
                                       "largest_scale",
+                                      "step",
                                       "quantize_x",
                                       "prepared",
                                       "prepared_for",
@@ -130,8 +132,7 @@ static clg_dtype dtype_named(const char *name)
 /* Besides the named ones: "int4" in blocks, and "int8" and "symmetric" with a scale for each column. */
 static clg_format format_named(const char *name)
 {
-    for (int i = 0; clg_named_format_at(i); i++)
-        if (strcmp(clg_named_format_at(i)->name, name) == 0) return clg_named_format_at(i)->format;
+    if (clg_find_format(name)) return *clg_find_format(name);
     if (strcmp(name, "int4") == 0)
         return (clg_format){.dtype = CLG_INT8,
                             .bits = 4,
@@ -183,6 +184,28 @@ static clg_status plan_search(const clg_device_facts *facts, clg_dtype dtype, cl
     return clg_plan_create(&clg_search_step_planner, facts, &desc, plan, err);
 }
 
+/* One of the steps that make and read a (k, n) quantized tensor. */
+static clg_status plan_step(const clg_device_facts *facts, clg_dtype dtype, clg_plan **plan, clg_error *err)
+{
+    const clg_tensor_info reals = clg_tensor_dense(dtype, 2, (int64_t[]){number("k", "1"), number("n", "1")});
+    const clg_format format = format_named(text("format", "int4"));
+    const gather_params nibbles = {
+        .rank = 1, .lengths = {reals.shape[0]}, .strides = {1}, .src_bits = 4, .dst_bits = 8};
+    const struct {
+        const char *name;
+        const clg_planner *planner;
+        const void *desc;
+    } steps[] = {{"ranges", &clg_ranges_planner, &(clg_ranges_desc){reals, format}},
+                 {"choose", &clg_choose_planner, &(clg_choose_desc){reals, format}},
+                 {"convert", &clg_convert_planner, &(clg_convert_desc){reals, format, true}},
+                 {"gather", &clg_gather_planner, &(clg_gather_desc){nibbles, NULL, reals.shape[0]}},
+                 {"transform", &clg_transform_planner, &(clg_transform_desc){reals, {.rotation = 32}}}};
+    int i = 0;
+    while (i < CLG_COUNT(steps) && strcmp(steps[i].name, text("step", "")) != 0) i++;
+    if (i == CLG_COUNT(steps)) refuse("step", text("step", ""));
+    return clg_plan_create(steps[i].planner, facts, steps[i].desc, plan, err);
+}
+
 static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_error *err)
 {
     const clg_dtype dtype = dtype_named(text("dtype", "float32"));
@@ -191,6 +214,7 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
                   k = number("k", "1");
     clg_kernel kernel = {0};
     snprintf(kernel.name, sizeof kernel.name, "%s", text("kernel", ""));
+    if (text("step", NULL)) return plan_step(facts, dtype, plan, err);
     if (text("search", NULL)) return plan_search(facts, dtype, kernel, plan, err);
     if (choice("topk", 1)) {
         const clg_topk_desc desc = {
@@ -208,10 +232,10 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
     }
     const clg_tensor_info a = matrices(dtype, batches, m, k, choice("a_transposed", 1));
     if (text("format", NULL)) {
-        clg_linear_desc desc = {
-            .x = a, .k = k, .n = n, .w_format = format_named(text("format", "")), .kernel = kernel};
-        desc.w_format.scale_spread = (float)number("spread", "1");
-        desc.w_format.largest_scale = (float)number("largest_scale", "1");
+        clg_qtensor w = {.info.format = format_named(text("format", "")),
+                         .statistics = {(float)number("spread", "1"), (float)number("largest_scale", "1")}};
+        w.info.values = clg_tensor_dense(w.info.format.dtype, 2, (int64_t[]){k, n});
+        clg_linear_desc desc = {.x = a, .w = &w, .kernel = kernel};
         const int quantize_x = choice("quantize_x", 2); /* 1 for int8, and 2 for FP8 */
         if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;
         desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};

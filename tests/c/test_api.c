@@ -59,97 +59,104 @@ static clg_span upload(clg_context *ctx, const void *data, size_t bytes)
 }
 
 /* Runs and destroys an operator, and returns its result in a new buffer. */
-static clg_span run_with(clg_context *ctx, clg_operator *op, clg_run_args args, clg_parameters parameters)
+static clg_span run_once(clg_context *ctx, clg_operator *op, clg_run_args args)
 {
     if (!op) return (clg_span){0};
     const size_t bytes = clg_tensor_extent_bytes(&clg_operator_summary(op)->dst);
     expect(clg_buffer_alloc(ctx, bytes, &args.dst, &err), CLG_OK, "");
-    expect(clg_operator_run_with(op, &args, &parameters, &err), CLG_OK, "");
+    expect(clg_operator_run(op, &args, &err), CLG_OK, "");
     clg_operator_destroy(op);
     return args.dst;
 }
 
-static clg_span run_once(clg_context *ctx, clg_operator *op, clg_run_args args)
-{
-    return run_with(ctx, op, args, (clg_parameters){0});
-}
-
-static void test_quantized_weights(clg_context *ctx)
+/* One tensor serves a layer of floats and one of bytes, and its operators outlive it. */
+static void test_resident_weights(clg_context *ctx)
 {
     const clg_tensor_info square = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 2});
-    const clg_span x = upload(ctx, (float[]){1, 2, -3, 100}, 16);
-    const clg_parameters given = {upload(ctx, &(float){0.5f}, 4), upload(ctx, &(int8_t){1}, 1)};
-    const clg_format format = {
-        .dtype = CLG_INT8, .bits = 4, .scale_dtype = CLG_FLOAT32, .has_zero_points = true, .scale = 1};
-    const clg_convert_desc encode = {.src = square, .format = format, .conversion = CLG_ENCODE};
-    clg_operator *op;
-    expect(clg_convert_configure(ctx, &encode, &op, &err), CLG_OK, "");
-    const clg_span values = run_with(ctx, op, (clg_run_args){.a = x}, given);
-
-    const clg_prepare_weights_desc pack = {.values = clg_tensor_dense(CLG_INT8, 2, square.shape),
-                                           .format = format};
-    expect(clg_prepare_weights_configure(ctx, &pack, &op, &err), CLG_OK, "");
-    const clg_span weights = run_with(ctx, op, (clg_run_args){.a = values}, given);
-
-    clg_linear_desc layer = {.x = square, .k = 2, .n = 2, .w_format = format};
-    expect(clg_linear_configure(ctx, &layer, &op, &err), CLG_OK, "");
-    const clg_run_args cut_short = {.a = x, .b = {weights.mem, 0, weights.size_bytes - 1}, .dst = values};
-    if (op) expect(clg_operator_run(op, &cut_short, &err), CLG_INVALID, "w has");
-    const clg_span result = run_once(ctx, op, (clg_run_args){.a = x, .b = weights});
-    float sums[4] = {0};
-    expect(clg_buffer_read(ctx, result, sums, &err), CLG_OK, "");
-    check(sums[0] == -5 && sums[1] == 8 && sums[2] == -303 && sums[3] == 294, "100 saturates to 3");
-
-    layer.w_format.granularity = CLG_PER_BLOCK;
-    expect(clg_linear_validate(ctx, &layer, NULL, &err), CLG_INVALID, "block");
-    const clg_span spans[] = {x, given.scales, given.zero_points, values, weights, result};
-    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+    const clg_span w = upload(ctx, (float[]){1, 2, -3, 100}, 16),
+                   x = upload(ctx, (float[]){127, 1, 0, 127}, 16);
+    clg_quantize_args args = {.x = {square, NULL, ctx, {w.mem, 0, 15}},
+                              .format = {.dtype = CLG_INT8, .bits = 4, .scale = 0.5f, .zero_point = 1},
+                              .qparams = &(clg_qparams){0}};
+    clg_linear_desc layer = {.x = square, .x_format = {.dtype = CLG_INT8, .scale = 1}};
+    clg_qtensor *q;
+    expect(clg_linear_validate(ctx, &layer, NULL, &err), CLG_INVALID, "there is no w");
+    expect(clg_quantize(&args, &q, &err), CLG_INVALID, "x has 15 bytes, but needs 16");
+    args.x.span = w;
+    expect(clg_quantize(&args, &q, &err), CLG_OK, "");
+    clg_operator *ops[2];
+    layer.w = q;
+    expect(clg_linear_configure(ctx, &layer, &ops[0], &err), CLG_OK, "");
+    layer.x_kind = CLG_QUANTIZE_X_BY_ROWS;
+    expect(clg_linear_configure(ctx, &layer, &ops[1], &err), CLG_OK, "");
+    clg_qtensor_release(q);
+    for (int i = 0; i < 2; i++) {
+        const clg_span result = run_once(ctx, ops[i], (clg_run_args){.a = x});
+        float sums[4] = {0};
+        expect(clg_buffer_read(ctx, result, sums, &err), CLG_OK, "");
+        check(sums[0] == 124 && sums[1] == 257 && sums[2] == -381 && sums[3] == 381, "100 saturates to 3");
+        clg_buffer_free(ctx, result);
+    }
+    clg_buffer_free(ctx, w);
+    clg_buffer_free(ctx, x);
 }
 
 /* Encodes weights in a named format, then runs a layer that quantizes its rows and its result. */
 static void test_a_layer(clg_context *ctx)
 {
-    const clg_named_format *named = clg_named_format_at(0);
-    for (int i = 1; named && strcmp(named->name, "mxfp4") != 0; i++) named = clg_named_format_at(i);
-    check(named, "mxfp4 is a format");
-    if (!named) return;
     const clg_tensor_info square = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 2});
-    const clg_span w = upload(ctx, (float[]){2, 0.3f, -100, 1}, 16),
-                   x = upload(ctx, (float[]){127, 1, 0, -2}, 16);
-    const clg_parameters two_and_a_half = {.scales = upload(ctx, (uint8_t[]){128, 126}, 2)};
+    clg_quantize_args args = {.x = {square, (float[]){2, 0.3f, -100, 1}},
+                              .format = *clg_find_format("mxfp4"),
+                              .qparams = &(clg_qparams){0}};
+    clg_qtensor *w;
+    expect(clg_quantize(&args, &w, &err), CLG_INVALID, "the qparams lack them");
+    args.qparams = &(clg_qparams){{(float[]){2, 0.75f}}};
+    expect(clg_quantize(&args, &w, &err), CLG_INVALID, "hold 0.75, which the format cannot");
+    args.qparams->of[CLG_SCALES][1] = 0.5f;
+    expect(clg_quantize(&args, &w, &err), CLG_OK, "");
+
+    const clg_linear_desc layer = {.x = square,
+                                   .x_kind = CLG_QUANTIZE_X_BY_ROWS,
+                                   .x_format = {.dtype = CLG_INT8, .scale = 1},
+                                   .w = w,
+                                   .output.format = {.dtype = CLG_INT16, .scale = 0.25f}};
     clg_operator *op;
-    clg_run_args args = {.a = w};
-
-    const clg_convert_desc encode = {.src = square, .format = named->format, .conversion = CLG_ENCODE};
-    expect(clg_convert_configure(ctx, &encode, &op, &err), CLG_OK, "");
-    if (op) expect(clg_operator_run(op, &args, &err), CLG_INVALID, "scales has 0 bytes");
-    const clg_span values = args.a = run_with(ctx, op, args, two_and_a_half);
-    const clg_prepare_weights_desc prepare = {.values = clg_tensor_dense(CLG_FLOAT4_E2M1FN, 2, square.shape),
-                                              .format = named->format};
-    expect(clg_prepare_weights_configure(ctx, &prepare, &op, &err), CLG_OK, "");
-    const clg_span weights = run_with(ctx, op, args, two_and_a_half);
-
-    clg_linear_desc layer = {.x = square,
-                             .x_kind = CLG_QUANTIZE_X_BY_ROWS,
-                             .x_format = {.dtype = CLG_INT8, .scale = 1},
-                             .k = 2,
-                             .n = 2,
-                             .w_format = named->format,
-                             .output.format = {.dtype = CLG_INT16, .scale = 0.25f}};
-    check(clg_linear_route_of(&layer) == CLG_MULTIPLIES_FLOATS, "FP4 is multiplied as floats");
     expect(clg_linear_configure(ctx, &layer, &op, &err), CLG_OK, "");
-    const clg_span result = run_once(ctx, op, (clg_run_args){.a = x, .b = weights});
+    const clg_span x = upload(ctx, (float[]){127, 1, 0, -2}, 16),
+                   result = run_once(ctx, op, (clg_run_args){.a = x});
     int16_t quarters[4] = {0};
     expect(clg_buffer_read(ctx, result, quarters, &err), CLG_OK, "");
     check(quarters[0] == 968 && quarters[1] == 131 && quarters[2] == 96 && quarters[3] == -8,
           "the weights are 2, 0.25, -12 and 1");
+    clg_qtensor_release(w);
+    clg_buffer_free(ctx, x);
+    clg_buffer_free(ctx, result);
+}
 
-    layer.w_format.bits = 3;
-    expect(clg_linear_validate(NULL, &layer, NULL, &err), CLG_INVALID, "bits is 3");
-    layer.w_format = (clg_format){.dtype = CLG_BFLOAT16};
-    expect(clg_linear_validate(NULL, &layer, NULL, &err), CLG_INVALID_TYPE, "values are bfloat16");
-    const clg_span spans[] = {w, x, two_and_a_half.scales, values, weights, result};
-    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+static void test_formats_that_cannot_be(void)
+{
+    static float zeros[96];
+    const clg_format q4_k = *clg_find_format("q4_k");
+    const struct {
+        clg_format format;
+        clg_status status;
+        const char *message;
+    } bad[] = {{q4_k, CLG_INVALID, "needs a multiple of 256; pad it to 256, or use the format q4_0"},
+               {{.dtype = CLG_FLOAT4_E2M1FN, .bits = 3}, CLG_INVALID, "bits is 3"},
+               {{.dtype = CLG_BFLOAT16}, CLG_INVALID_TYPE, "values are bfloat16"},
+               {{.dtype = CLG_INT8, .granularity = CLG_PER_BLOCK}, CLG_INVALID, "block is 0"},
+               {{.dtype = CLG_INT8, .granularity = CLG_PER_INDEX, .axis = 2}, CLG_INVALID, "axis 2"},
+               {{.dtype = CLG_INT8, .super_block = 4}, CLG_INVALID, "a super-block is whole blocks"},
+               {{.dtype = CLG_INT8, .chooser = CLG_NVFP4}, CLG_INVALID, "chooser cannot make"},
+               {{.dtype = CLG_INT8, .chooser = (clg_chooser)99}, CLG_INVALID, "chooser 99"}};
+    for (size_t i = 0; i < sizeof bad / sizeof bad[0]; i++) {
+        const clg_quantize_args args = {{clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){96, 1}), zeros},
+                                        bad[i].format};
+        clg_qtensor *q;
+        expect(clg_quantize(&args, &q, &err), bad[i].status, bad[i].message);
+        check(!q, "a failure gives no tensor");
+    }
+    check(!clg_find_format("q7_k"), "an unknown name gives no format");
 }
 
 static void test_matmul_and_cast(clg_context *ctx)
@@ -247,30 +254,25 @@ static void test_a_convolution(clg_context *ctx)
 /* ONNX's ConvInteger, whose padding is the zero point of x. */
 static void test_a_quantized_convolution(clg_context *ctx)
 {
-    const clg_format bytes = {.dtype = CLG_INT8, .scale = 1};
+    const clg_codes_args codes = {{clg_tensor_dense(CLG_INT8, 2, (int64_t[]){2, 1}), (int8_t[]){1, -10}},
+                                  {.dtype = CLG_INT8, .scale = 1}};
+    clg_qtensor *w;
+    expect(clg_qtensor_from_codes(&codes, &w, &err), CLG_OK, "");
     clg_quant_conv2d_desc desc = {.layer = {.x = clg_tensor_dense(CLG_UINT8, 4, (int64_t[]){1, 1, 3, 1}),
                                             .x_kind = CLG_X_IS_QUANTIZED,
                                             .x_format = {.dtype = CLG_UINT8, .scale = 1, .zero_point = 100},
-                                            .k = 2,
-                                            .n = 1,
-                                            .w_format = bytes},
+                                            .w = w},
                                   .window = {.layout = CLG_NHWC, .size = {1, 2}, .pads_to_same = true},
                                   .gives_sums = true};
-    const clg_prepare_weights_desc prepare = {.values = clg_tensor_dense(CLG_INT8, 2, (int64_t[]){2, 1}),
-                                              .format = bytes,
-                                              .as_bytes =
-                                                  clg_linear_route_of(&desc.layer) != CLG_MULTIPLIES_FLOATS};
-    const clg_span x = upload(ctx, (uint8_t[]){101, 102, 103}, 3), w = upload(ctx, (int8_t[]){1, -10}, 2);
+    const clg_span x = upload(ctx, (uint8_t[]){101, 102, 103}, 3);
     clg_operator *op;
-    expect(clg_prepare_weights_configure(ctx, &prepare, &op, &err), CLG_OK, "");
-    const clg_span packed = run_once(ctx, op, (clg_run_args){.a = w});
     expect(clg_quant_conv2d_configure(ctx, &desc, &op, &err), CLG_OK, "");
-    const clg_span dst = run_once(ctx, op, (clg_run_args){.a = x, .b = packed});
+    const clg_span dst = run_once(ctx, op, (clg_run_args){.a = x});
     int32_t sums[3] = {0};
     expect(clg_buffer_read(ctx, dst, sums, &err), CLG_OK, "");
     check(sums[0] == -19 && sums[1] == -28 && sums[2] == 3, "the integer convolution is right");
-    const clg_span spans[] = {x, w, packed, dst};
-    for (size_t i = 0; i < sizeof spans / sizeof spans[0]; i++) clg_buffer_free(ctx, spans[i]);
+    clg_buffer_free(ctx, x);
+    clg_buffer_free(ctx, dst);
 
     desc.window.groups = 2;
     expect(clg_quant_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "layout 'NHWC' takes");
@@ -279,6 +281,7 @@ static void test_a_quantized_convolution(clg_context *ctx)
     desc.layer.x_kind = CLG_QUANTIZE_X;
     desc.layer.x = clg_tensor_dense(CLG_FLOAT32, 4, desc.layer.x.shape);
     expect(clg_quant_conv2d_validate(NULL, &desc, NULL, &err), CLG_INVALID, "cannot quantize");
+    clg_qtensor_release(w);
 }
 
 static void test_a_search(clg_context *ctx)
@@ -336,7 +339,8 @@ int main(void)
     const clg_gemm_desc desc = {.a = square, .b = square, .alpha = 1};
     test_spans(ctx, &desc);
     test_descriptions(ctx, &desc);
-    test_quantized_weights(ctx);
+    test_resident_weights(ctx);
+    test_formats_that_cannot_be();
     test_a_layer(ctx);
     test_matmul_and_cast(ctx);
     test_a_convolution(ctx);

@@ -27,7 +27,9 @@ def test_spans_and_descriptions(built):
 @needs_khronos_headers
 @needs_system_runtime
 def test_the_example_runs_on_its_own_queue(built):
-    assert "matches" in subprocess.check_output([built("quantized_layer")], text=True)
+    assert "matches the reference, at 4.5 bits" in subprocess.check_output(
+        [built("quantized_layer")], text=True
+    )
 
 
 def test_only_the_public_functions_are_exported(built):

@@ -11,7 +11,7 @@ from tiers import thorough
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, conv2d, linear, quantize
-from clgemm.quant._convolution import _layer_of
+from clgemm.quant._convolution import _matrix_of
 
 pytestmark = pytest.mark.sweep
 
@@ -120,10 +120,9 @@ def test_one_w_serves_both_layouts_and_any_groups(rng):
         assert_same(result, np.int32(to_layout(expected, layout)))
 
 
-def test_weights_are_packed_once_and_go_with_w(rng, monkeypatch):
+def test_weights_are_packed_once_and_go_with_w(rng):
     x, w, sums = integers(rng, Case(), "NCHW")
-    conv2d(x, w, output="int32")
-    monkeypatch.delattr(clgemm._core, "prepare_weights")
+    assert _matrix_of(w) is _matrix_of(w)
     assert_same(conv2d(x, w, padding=1, output="int32"), sums)
     values = weakref.ref(w.values)
     del w
@@ -163,9 +162,10 @@ def test_a_batch_that_is_too_large_goes_in_pieces(rng, monkeypatch):
 def test_scratch_memory_does_not_grow_with_the_batch(rng, name, layout):
     case = CASES[name]
     x, w, _ = integers(rng, case, layout)
-    layer = _layer_of(w, case.groups > 1)
+    layer = _matrix_of(w)
     sizes = [
-        workspace_bytes("quant.conv2d", case, layout, n, "uint8", layer, **x._as_rows) for n in (1024, 2048)
+        workspace_bytes("quant.conv2d", case, layout, n, "uint8", layer, **x._as_activations)
+        for n in (1024, 2048)
     ]
     assert sizes[0] == sizes[1] < 1 << 20
 

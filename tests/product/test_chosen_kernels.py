@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from reference import FLOATS, SMALL_FLOATS, assert_same, integer_product, random, small_integers
+from reference import FLOATS, SMALL_FLOATS, assert_same, fitting, integer_product, random, small_integers
 
 import clgemm
 from clgemm import quant
@@ -39,9 +39,10 @@ def test_products_of_small_floats(rng, dtype):
 
 
 def check_linear(rng, row_counts, **scheme):
-    w = quant.quantize(random(rng, (96, 70), "float32"), **scheme)
+    k = fitting(96, scheme)
+    w = quant.quantize(random(rng, (k, 70), "float32"), **scheme)
     for rows in row_counts:
-        x = random(rng, (rows, 96), "float32")
+        x = random(rng, (rows, k), "float32")
         np.testing.assert_allclose(quant.linear(x, w), x @ w.dequantize(), atol=1e-4)
 
 

@@ -181,7 +181,7 @@ def test_its_pickle_format_opens():
 
     assert_same(restore(2, "DeviceArray", {"data": X}), X)
     with pytest.raises(ValueError, match="upgrade clgemm"):
-        restore(3, "DeviceArray", {})
+        restore(4, "DeviceArray", {})
 
 
 @pytest.mark.sweep

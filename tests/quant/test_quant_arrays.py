@@ -333,7 +333,7 @@ def test_format_2_opens():
     with pytest.raises(ValueError, match="damaged"):
         restore(2, "quant.QuantizedArray", state | {"values": ("int8", (2, 2), 3, b"\0")})
     with pytest.raises(ValueError, match="upgrade clgemm"):
-        restore(3, "quant.QuantizedArray", state)
+        restore(4, "quant.QuantizedArray", state)
 
 
 def test_long_pickles_are_packed_in_pieces(rng):

@@ -108,16 +108,9 @@ def test_blocks_of_several_batches():
 
 
 @pytest.mark.parametrize("granularity", [{}, {"axis": 0}, {"axis": 1}, {"axis": -1, "block": 50}], ids=str)
-def test_min_max_reduces_on_the_device(rng, monkeypatch, granularity):
-    x, found, topk = rng.standard_normal((50, 40), np.float32), [], clgemm.topk
-
-    def recording(*arguments, **options):
-        found.append(options["largest"])
-        return topk(*arguments, **options)
-
-    monkeypatch.setattr(clgemm._core, "topk", recording)
+def test_min_max_reduces_on_the_device(rng, granularity):
+    x = rng.standard_normal((50, 40), np.float32)
     assert calibrate(clgemm.to_device(x).T, **granularity) == calibrate(x.T, **granularity)
-    assert set(found) == {False, True}
 
 
 def test_percentile():

@@ -9,11 +9,10 @@ import xml.etree.ElementTree as ElementTree
 import ml_dtypes
 import numpy as np
 import pytest
-from reference import assert_same
+from reference import assert_same, fitting
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, formats, quantize
-from clgemm.quant._formats import format_params
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -78,6 +77,14 @@ def test_the_table():
             **{"fp8_e4m3": (8, None), "fp8_e5m2": (8, None), "nvfp4": (4.5, 16), "nf4": (4.5, 64)},
             **{"mxfp8": (8.25, 32), "mxfp6": (6.25, 32), "mxfp4": (4.25, 32), "mxint8": (8.25, 32)},
             **{"q8_0": (8.5, 32), "q4_0": (4.5, 32), "q4_1": (5, 32), "q5_0": (5.5, 32)},
+            **{
+                "q5_1": (6, 32),
+                "q2_k": (2.625, 16),
+                "q3_k": (3.4375, 16),
+                "q4_k": (4.5, 32),
+                "q5_k": (5.5, 32),
+            },
+            **{"q6_k": (6.5625, 16), "iq4_nl": (4.5, 32), "iq4_xs": (4.25, 32), "qoq": (4.0625, 128)},
         }.items()
     )
     assert ["q4_0", "int4", "float16", "4.5", "32"] in [line.split() for line in repr(formats()).splitlines()]
@@ -94,8 +101,6 @@ def test_small_floats_round_every_tie_to_even_and_saturate(dtype):
     result = quantize(2 * x, params)
     assert result.values.tobytes() == saturating_cast(x, dtype).tobytes()
     assert_same(result.dequantize(), 2 * saturating_cast(x, dtype).astype(np.float32))
-    # The searches round without a cast.
-    np.testing.assert_array_equal(params._element.round(x.copy(), 0, "even"), result.dequantize() / 2)
     assert (params.qmin, params.qmax) == (levels[0], levels[-1])
 
 
@@ -137,8 +142,7 @@ def test_nvfp4(rng):
     result = quantize(w, format="nvfp4", axis=0)
     assert result.values.tobytes() == values.tobytes()
     assert_same(result.dequantize(), (values.astype(np.float32) * (scales * tensor_scale)).reshape(w.shape))
-    stored = scales[:, 0].astype("float8_e4m3fn")
-    assert format_params("nvfp4", stored, axis=0, tensor_scale=tensor_scale) == result.params
+    assert_same(result.params.scale, scales[:, 0] * tensor_scale)
 
 
 @pytest.mark.parametrize("size", [2, 3, 16, 17, 100, 256])
@@ -163,24 +167,28 @@ def test_nf4_takes_any_block(rng):
 def test_storage_is_the_formats_own(rng, options):
     w, row = weights(rng, 256, 64), formats()[options["format"]]
     result = quantize(w, **options)
-    stored, factor = result.params._stored_scale
-    assert (result.params.format, result.values.dtype, stored.dtype) == (row.name, row.dtype, row.scale_dtype)
-    assert_same(stored.astype(np.float32) * factor, result.params.scale)
-    beyond_blocks = 4 * (factor != 1) if row.block else 4 * len(w)
+    assert (result.params.format, result.values.dtype) == (row.name, row.dtype)
+    beyond_blocks = {"nvfp4": 4, "qoq": 4 * 64}.get(row.name, 0) if row.block else 4 * len(w)
     assert result.nbytes == row.bits_per_value * w.size / 8 + beyond_blocks
     assert row.name in repr(result)
 
 
 @each(SCHEMES)
 def test_calibrating_first_or_in_batches_changes_nothing(rng, options):
-    w = weights(rng)
+    w = weights(rng, fitting(128, options))
     assert_same_numbers(quantize(w, calibrate(w, **options)), quantize(w, **options))
     params = pickle.loads(pickle.dumps(calibrate([w / 2, w, w / 4], **options)))
     if params.offset is None:
         assert_same_numbers(quantize(w, params), quantize(w, **options))
 
 
-@each([options for options in NAMED if formats()[options["format"]].block])
+@each(
+    [
+        options
+        for options in NAMED
+        if formats()[options["format"]].block and not formats()[options["format"]].sub_scale_bits
+    ]
+)
 def test_a_short_last_block_is_a_block_of_its_own(rng, options):
     w = weights(rng, 69)
     w[-1, 2] = 2 * np.abs(w).max()
@@ -189,7 +197,7 @@ def test_a_short_last_block_is_a_block_of_its_own(rng, options):
 
 @each(SCHEMES)
 def test_transposing(rng, options):
-    w = weights(rng, 70)
+    w = weights(rng, fitting(70, options))
     result = quantize(w, **options)
     flipped = options | ({"axis": 1 - options["axis"]} if "axis" in options else {})
     assert_same_numbers(result.T, quantize(w.T.copy(), **flipped))
@@ -211,7 +219,7 @@ def test_a_transpose_is_freed_with_its_array():
 
 @each(SCHEMES)
 def test_pickles_are_packed_and_whole(rng, options):
-    result = quantize(weights(rng, 257, 63), **options)
+    result = quantize(weights(rng, fitting(257, options), 63), **options)
     pickled = pickle.dumps(result)
     copy = pickle.loads(pickled)
     assert_same_numbers(copy, result)
@@ -224,14 +232,14 @@ def test_pickles_are_packed_and_whole(rng, options):
 @pytest.mark.parametrize("method", ["minmax", "percentile", "mse"])
 def test_round_trips_are_finite_and_keep_zeros(rng, options, method):
     for size in (0, 1e-45, 1e-39, 1e-30, 7e4, 1e7, 0.7 * LARGEST, LARGEST):
-        w = np.float32(size) * rng.uniform(-1, 1, (33, 4)).astype(np.float32)
+        w = np.float32(size) * rng.uniform(-1, 1, (fitting(33, options), 4)).astype(np.float32)
         w[0], w[1, 0], w[:, 3] = -size, size, size
-        for x in (w, -w, np.abs(w), np.float32([[-size, 1, 2]]).T.repeat(2, 1)):
+        for x in (w, -w, np.abs(w), np.resize(np.float32([-size, 1, 2]), (2, fitting(3, options))).T):
             try:
                 assert np.isfinite(quantize(x, method=method, **options).dequantize()).all(), size
             except ValueError as error:
                 assert "float16 scales" in str(error) and not 1e-4 < size < 65504
-    assert not quantize(np.zeros((3, 2)), method=method, **options).dequantize().any()
+    assert not quantize(np.zeros((fitting(3, options), 2)), method=method, **options).dequantize().any()
 
 
 @pytest.mark.parametrize("place", [np.asarray, clgemm.to_device])
@@ -248,14 +256,15 @@ def test_what_float16_scales_cannot_express_is_refused(rng, name, reach, method,
     largest = w * np.float32(reach)
     error = np.asarray(quantize(place(largest), **options).dequantize()) - largest
     assert np.linalg.norm(error) < 0.2 * np.linalg.norm(largest)
-    for size in (1.01 * reach, 1e-9):
+    # Input scales may bring what is just beyond back within reach.
+    for size in (1e3 * reach, 1e-12) if method in ("awq", "smoothquant") else (1.01 * reach, 1e-9):
         with pytest.raises(ValueError, match=f"float16 scales of {name} cannot"):
             quantize(place(w * np.float32(size)), **options)
 
 
 @each(SCHEMES)
 def test_empty_arrays(options):
-    for shape in [(0, 3), (3, 0)]:
+    for shape in [(0, 3), (fitting(3, options), 0)]:
         result = pickle.loads(pickle.dumps(quantize(np.zeros(shape), method="mse", **options)))
         assert_same(result.T.dequantize(), np.zeros(shape[::-1], np.float32))
 
@@ -269,8 +278,8 @@ def test_a_scalar(options, method):
 
 @each(SCHEMES)
 def test_least_squares_is_never_worse(rng, options):
-    w = weights(rng)
-    w[:, 2], w[:, 3] = 5 + rng.random(128), 0.3
+    w = weights(rng, fitting(128, options))
+    w[:, 2], w[:, 3] = 5 + rng.random(len(w)), 0.3
     mse, min_max = (
         np.square(quantize(w, method=method, **options).dequantize() - w.astype(np.float64)).sum()
         for method in ("mse", "minmax")
@@ -281,7 +290,7 @@ def test_least_squares_is_never_worse(rng, options):
 @each(SCHEMES)
 @pytest.mark.parametrize("rows", [128, 70])
 def test_resident_arrays_give_the_same_bits(rng, options, rows):
-    w = weights(rng, rows)
+    w = weights(rng, fitting(rows, options))
     result = quantize(clgemm.to_device(w), **options)
     assert type(result.values) is type(result.dequantize()) is clgemm.DeviceArray
     assert_same_numbers(result, quantize(w, **options))

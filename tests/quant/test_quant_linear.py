@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from reference import HAS_FLOAT64, apply_stage, assert_same, integer_product, relative_error
+from reference import HAS_FLOAT64, apply_stage, assert_same, integer_product, relative_error, used_bytes
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, linear, quantize
@@ -236,18 +236,19 @@ def test_arguments_are_cached_by_value(layer, quantized, is_weight_only):
         clgemm._core.pack(bias, None, out=on_device)
 
 
-def test_packs_once_and_frees_with_the_weights(layer, monkeypatch):
-    packings, prepare = [], clgemm._core.prepare_weights
-    monkeypatch.setattr(clgemm._core, "prepare_weights", lambda *args: packings.append(0) or prepare(*args))
-    x, w, bias = layer[0], quantize(layer[1], symmetric=True, axis=1), layer[2]
+def test_packs_once_and_frees_with_the_weights(rng):
+    x, w = rng.standard_normal((20, 512), np.float32), quantize(rng.standard_normal((512, 64)), axis=1)
+    gc.collect()
     gc.disable()
     try:
-        for scale in np.repeat(np.arange(1, 31), 2):
-            linear(quantize(scale * x), w, bias.copy())
-        assert len(packings) == 1
+        before = used_bytes()
+        # Each length of x is another operator.
+        for rows in range(1, 20):
+            linear(x[:rows], w)
+        assert w.nbytes <= used_bytes() - before < 1.2 * w.nbytes
         values = weakref.ref(w.values)
         del w
-        assert values() is None
+        assert values() is None and used_bytes() == before
     finally:
         gc.enable()
 

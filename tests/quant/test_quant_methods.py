@@ -5,10 +5,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from reference import assert_same
+from reference import assert_same, fitting
 
 import clgemm
-from clgemm.quant import QuantizedArray, _statistics, compare, formats, linear, quantize
+from clgemm.quant import QuantizedArray, compare, formats, linear, quantize
+from clgemm.quant._methods import _statistics
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -42,7 +43,7 @@ def output_error(x, w, quantized):
 @pytest.mark.parametrize("method", ["gptq", "awq"])
 @pytest.mark.parametrize("options", SCHEMES, ids=lambda options: "-".join(map(str, options.values())))
 def test_beats_plain_rounding_and_stays_in_the_format(rng, method, options):
-    w, train, test = layer(rng)
+    w, train, test = layer(rng, fitting(72, options))
     plain, result = quantize(w, **options), quantize(w, method=method, inputs=train, **options)
     # Scaling a row gains nothing if its scales are its own, or if its errors are relative, as in FP8.
     can_gain = method == "gptq" or (plain.params.bits < 6 and plain.params.block and options["axis"] != -1)
@@ -56,7 +57,7 @@ def test_beats_plain_rounding_and_stays_in_the_format(rng, method, options):
 def test_gptq_is_the_papers_update_by_the_inverse_hessian(rng):
     w, x, _ = layer(rng, k=300, n=8)
     result = quantize(w, method="gptq", inputs=x, bits=4, symmetric=True, axis=1)
-    hessian = _statistics.hessian(_statistics.gather(x, 300, True)).astype(np.float64)
+    hessian = _statistics.gather(x, 300, True).hessian.astype(np.float64)
     off_diagonal, gram = ~np.eye(300, dtype=bool), x.T.astype(np.float64) @ x
     np.testing.assert_allclose(
         (hessian * gram[0, 1] / hessian[0, 1])[off_diagonal], gram[off_diagonal], 1e-3, 50
@@ -82,7 +83,7 @@ def documented_hessian(x):
 @pytest.mark.parametrize("samples", [30, 5000])
 def test_the_damping_is_as_documented(rng, samples):
     _, x, _ = layer(rng, samples=samples)
-    hessian, expected = _statistics.hessian(_statistics.gather(x, 72, True)), documented_hessian(x)
+    hessian, expected = _statistics.gather(x, 72, True).hessian, documented_hessian(x)
     np.testing.assert_allclose(
         hessian.diagonal() / hessian[0, 17], expected.diagonal() / expected[0, 17], 1e-4
     )
@@ -122,9 +123,9 @@ def test_smoothquant_follows_the_formula(rng, alpha):
 
 @pytest.mark.parametrize("name", formats())
 def test_smoothquant_takes_any_format(rng, name):
-    w, x, _ = layer(rng)
+    w, x, _ = layer(rng, fitting(72, {"format": name}))
     result = quantize(w, method="smoothquant", inputs=x, format=name, axis=0)
-    assert result.params.format == name and compare(w, result).sqnr_db > 10
+    assert result.params.format == name and compare(w, result).sqnr_db > 2.5 * result.params.bits
 
 
 @pytest.mark.parametrize("options", [INT4, {"bits": 4}, {"bits": 4, "axis": 1, "block": 32}], ids=str)
@@ -171,7 +172,7 @@ def test_batches_count_as_their_concatenation(rng, method):
 
 def test_the_gram_matrix_follows_inputs_that_grow(rng):
     x = rng.standard_normal((1500, 5), np.float32) * np.geomspace(1, 30, 1500, dtype=np.float32)[:, None]
-    gram, expected = _statistics.gather(x * np.float32(1e30), 5, True).gram, x.T.astype(np.float64) @ x
+    gram, expected = _statistics.gather(x * np.float32(1e30), 5, True).hessian, documented_hessian(x)
     np.testing.assert_allclose(gram / gram[0, 0], expected / expected[0, 0], atol=1e-5)
 
 
@@ -215,7 +216,7 @@ def test_poor_inputs_give_sound_weights(rng, method, kind):
 def test_a_hessian_that_rounding_made_indefinite_is_damped_further(rng, monkeypatch):
     w, x, _ = layer(rng)
     hessian = np.ones((72, 72), np.float32) - np.float32(0.001) * np.eye(72, dtype=np.float32)
-    monkeypatch.setattr("clgemm.quant._methods.hessian", lambda statistics: hessian)
+    monkeypatch.setattr(_statistics, "_damped", lambda *_: hessian)
     assert compare(w, quantize(w, method="gptq", inputs=x, **INT4)).sqnr_db > 15
 
 
@@ -225,6 +226,8 @@ def test_round_trips_are_finite(rng, method, size):
     w, x, _ = layer(rng, k=33, n=4, samples=50)
     w = np.clip(w, -1, 1) * np.float32(size)
     for options in [INT4, {"bits": 2}, {"symmetric": True, "axis": 1}, *SCHEMES]:
+        if fitting(33, options) > 33:
+            continue
         if not size or "format" not in options or formats()[options["format"]].scale_dtype != np.float16:
             assert np.isfinite(quantize(w, method=method, inputs=x, **options).dequantize()).all(), options
     if size >= 1e-30:

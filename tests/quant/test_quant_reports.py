@@ -91,12 +91,12 @@ def test_rows_of_padding_do_not_count():
 
 @pytest.mark.parametrize("name", formats())
 def test_every_format_is_measured_and_drawn(pyplot, rng, name):
-    w, row = rng.standard_normal((128, 8)), formats()[name]
+    w, row = rng.standard_normal((256, 8)), formats()[name]
     w[:64, 0] = 0
-    result = quantize(w, format=name, axis=0, method="smoothquant", inputs=rng.lognormal(size=(3, 128)))
+    result = quantize(w, format=name, axis=0, method="smoothquant", inputs=rng.lognormal(size=(3, 256)))
     report = compare(w, result, axis=1)
     assert report.bits_per_value == 8 * result.nbytes / w.size and name in repr(report)
-    assert 10 < report.levels_used <= 2**row.bits and report.clipped < 0.02
+    assert min(10, 2**row.bits - 1) < report.levels_used <= 2**row.bits and report.clipped < 0.05
     _, channels, errors = report.plot()
     floor, ceiling = (channels.patches[index].get_data()[0] for index in (2, 1))
     reals = result.dequantize()

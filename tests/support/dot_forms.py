@@ -23,5 +23,5 @@ x, w = (
 )
 x[:, ::32] = 127
 np.testing.assert_allclose(quant.linear(x, w, quantize_x="int8"), x @ w.dequantize(), atol=1e-3)
-kernel, *_ = _core.configure("linear", (x, w._as_layer), {"quantize_x": "int8"}).summary()
+kernel, *_ = _core.configure("linear", (x, w._tensor), {"quantize_x": "int8"}).summary()
 print(clgemm.Kernel._from_core(kernel).name)

@@ -217,3 +217,13 @@ def run_guarded(op, *operands):
         data = whole.numpy()
         assert (data[:GUARD_BYTES] == 0xFF).all() and (data[-GUARD_BYTES:] == 0xFF).all()
     return [out.numpy() for out in outs] if is_topk else outs[0].numpy()
+
+
+def fitting(length, options):
+    """The next length that the format among quantize()'s options takes."""
+    step = ("format" in options and clgemm.quant.formats()[options["format"]].super_block) or 1
+    return -(-length // step) * step
+
+
+def used_bytes():
+    return clgemm.default_device()._details["used_bytes"]

@@ -46,6 +46,8 @@ PRODUCTS = [
     {"dtype": "float64"},
 ]
 OTHERS = [
+    *({"step": step, "dtype": "float16"} for step in ("ranges", "choose", "convert", "gather", "transform")),
+    {"step": "choose", "format": "q4_k"},
     {"dtype": "bfloat16", "format": "mxfp4", "m": 1},
     {"dtype": "float16", "format": "mxfp6", "quantize_x": 2},
     {"format": "q5_0", "kernel": "blocks_4x8x4/2"},

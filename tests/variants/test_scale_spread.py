@@ -1,24 +1,28 @@
 """Weights are rounded to float16 only if it holds all of a column, which the spread of its scales tells."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 from clgemm import quant
-from clgemm.quant._operands import _scale_spread
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(
-    ("scale", "options", "spread"),
+    ("scale", "options", "fits"),
     [
-        ([[1, 64], [8, 2]], {"axis": 0, "block": 32}, 32),
-        ([[1, 64], [8, 2]], {"axis": 1, "block": 32}, 32),
-        ([1, 4, 1024], {"axis": 0}, 1024),
-        ([1, 4, 1024], {"axis": 1}, 1),
-        (3, {}, 1),
+        ([[1, 2**40], [2, 2**39]], {"axis": 0, "block": 32}, True),
+        ([[1, 2], [2**40, 2**39]], {"axis": 0, "block": 32}, False),
+        ([[1, 2**40]] * 64, {"axis": 1, "block": 1}, True),
+        ([1, 2**40], {"axis": 1}, True),
     ],
 )
-def test_the_spread_is_that_of_the_widest_column(scale, options, spread):
-    assert _scale_spread(quant.QParams(np.float32(scale), **options)) == spread
+def test_the_spread_is_that_of_the_widest_column(scale, options, fits, is_transposed):
+    values = np.ones((64, 2), np.int8, order="F" if is_transposed else "C")
+    w = quant.QuantizedArray(values, quant.QParams(np.float32(scale), **options))
+    with contextlib.nullcontext() if fits else pytest.raises(ValueError, match="kernel"):
+        assert not quant.linear(np.zeros((1, 64), np.float16), w, kernel="blocks_4x8x4").any()
 
 
 def layer(least_scale):

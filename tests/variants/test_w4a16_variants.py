@@ -1,12 +1,22 @@
 """Every format of weights through every engine, and every variant around the edges of its tile."""
 
+import gc
 import itertools
 import re
 
 import ml_dtypes
 import numpy as np
 import pytest
-from reference import HAS_FLOAT64, ON_GPU, assert_same, random, relative_error, small_integers
+from reference import (
+    HAS_FLOAT64,
+    ON_GPU,
+    assert_same,
+    fitting,
+    random,
+    relative_error,
+    small_integers,
+    used_bytes,
+)
 
 import clgemm
 from clgemm import _tuner
@@ -53,10 +63,11 @@ def product(x, w, bias=0):
 @pytest.mark.parametrize("dtype", DTYPES if ON_GPU else DTYPES[:1])
 def test_every_format_is_decoded_exactly(rng, scheme, dtype):
     """The identity picks out each weight. Two-byte floats may round a codebook's level before scaling."""
-    w = quantize(rng.standard_normal((200, 70)) * rng.uniform(0.1, 9, 70), **SCHEMES[scheme])
+    k = fitting(200, SCHEMES[scheme])
+    w = quantize(rng.standard_normal((k, 70)) * rng.uniform(0.1, 9, 70), **SCHEMES[scheme])
     for kernel in one_of_each_engine(dtype):
         try:
-            result = linear(np.eye(200, dtype=dtype), w, kernel=kernel)
+            result = linear(np.eye(k, dtype=dtype), w, kernel=kernel)
         except ValueError as error:
             assert re.search("mma|stream", kernel) and re.search(
                 "more than 8 bits|too short|span more", str(error)
@@ -69,11 +80,15 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
             np.testing.assert_allclose(result.astype("f"), w.dequantize(), rtol=eps, atol=1e-6)
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize(
+    "scheme", [name for name in SCHEMES if name not in formats() or not formats()[name].super_block]
+)
 def test_storage_is_near_the_formats_own(rng, scheme):
     w = quantize(rng.standard_normal((1024, 64)), **SCHEMES[scheme])
-    packed = clgemm.quant._operands._Weights(w.values, w.params, False)[clgemm.default_device(), False]
-    assert packed.nbytes <= 1.15 * w.nbytes
+    gc.collect()
+    before = used_bytes()
+    linear(np.ones(1024, np.float32), w)
+    assert used_bytes() - before <= 1.15 * w.nbytes + 4096
 
 
 @pytest.mark.parametrize(

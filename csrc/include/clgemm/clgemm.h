@@ -6,6 +6,7 @@
 #ifndef CLGEMM_CLGEMM_H
 #define CLGEMM_CLGEMM_H
 
+#include "clgemm/calibrate.h"
 #include "clgemm/cast.h"
 #include "clgemm/context.h"
 #include "clgemm/conv.h"
@@ -17,7 +18,7 @@
 #include "clgemm/matmul.h"
 #include "clgemm/operator.h"
 #include "clgemm/pack.h"
-#include "clgemm/quantize.h"
+#include "clgemm/qtensor.h"
 #include "clgemm/search.h"
 #include "clgemm/status.h"
 #include "clgemm/tensor.h"

@@ -68,7 +68,8 @@ CLG_API clg_status clg_context_wait(clg_context *ctx, const clg_interrupt *inter
 CLG_API void clg_context_release_memory(clg_context *ctx);
 
 typedef struct {
-    uint64_t programs_built, allocations, pooled_bytes;
+    uint64_t programs_built, allocations;
+    uint64_t pooled_bytes, used_bytes; /* of device memory: free in the pool, and taken from it */
 } clg_counters;
 CLG_API clg_counters clg_context_counters(clg_context *ctx);
 

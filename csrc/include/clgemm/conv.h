@@ -41,11 +41,9 @@ CLG_API clg_status clg_conv2d_validate(clg_context *ctx, const clg_conv2d_desc *
 CLG_API clg_status clg_conv2d_configure(clg_context *ctx, const clg_conv2d_desc *desc, clg_operator **out,
                                         clg_error *err);
 
-/* A layer whose rows are the patches of x, padded with its zero point. A run takes what the layer's does.
- * With more than one group, the weights must have been prepared `for_groups`, and otherwise not. */
+/* A layer whose rows are the patches of x, padded with its zero point. A run takes what the layer's does. */
 typedef struct {
-    /* k, n and w_format are those of the weights' matrix. x is 4-D: floats, or quantized with one scale.
-     * There is no input_scale or input_order. */
+    /* w is the weights' matrix, without an input transform. x is 4-D: floats, or quantized with one scale. */
     clg_linear_desc layer;
     clg_window window;
     /* The result is the int32 sums of 8-bit integers, as ONNX's ConvInteger gives them. The layer then has no

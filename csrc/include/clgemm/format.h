@@ -11,11 +11,28 @@ typedef enum {
     CLG_PER_BLOCK   /* the values' shape, with one for every `block` along `axis`; the last may be short */
 } clg_granularity;
 
+/* How qparams are chosen for values, and how the values are then rounded. */
+typedef enum {
+    CLG_MIN_MAX,   /* integers span the range and 0; other levels span the greatest magnitude */
+    CLG_SYMMETRIC, /* integers too */
+    /* Those of the named formats, as docs/formats.md gives them. */
+    CLG_BITSANDBYTES,
+    CLG_MICROSCALING,
+    CLG_NVFP4,
+    CLG_GGUF_ABSMAX,
+    CLG_GGUF_SIGNED,
+    CLG_GGUF_MIN_MAX,
+    CLG_LEAST_SQUARES
+} clg_chooser;
+
+#define CLG_WHOLE_AXIS ((int64_t)1 << 60)
+
 /* real = scale * (level - zero_point) + offset, in float32. A level is a value, or codebook[value]. */
 typedef struct {
-    clg_dtype dtype; /* of the values: 8- or 16-bit integers, or a float of one byte */
-    int bits;        /* narrows the integers' range; 0 leaves it */
-    bool is_narrow;  /* encoding keeps integers off their lowest value */
+    const char *name; /* of a named format, which is never freed; otherwise NULL */
+    clg_dtype dtype;  /* of the values: 8- or 16-bit integers, or a float of one byte */
+    int bits;         /* narrows the integers' range; 0 leaves it */
+    bool is_narrow;   /* encoding keeps integers off their lowest value */
     /* Optional: 2 to 256 finite levels for uint8 values. A host array, which configure copies. */
     const float *codebook;
     int codebook_size;
@@ -24,19 +41,25 @@ typedef struct {
     int axis; /* negative counts from the end */
     int64_t block;
 
-    /* With a dtype, a run supplies an array of scales, each of which is multiplied by `scale`. */
+    /* With a dtype there is an array of scales, each of which is multiplied by `scale`. */
     clg_dtype scale_dtype;
-    /* A run supplies these too, in the dtypes of the values and of the scales, in place of the two below. */
+    /* Whether there are arrays of these too, in the dtypes of the values and of the scales, in place of the
+     * two below. */
     bool has_zero_points, has_offsets;
     float scale; /* has no default */
     int32_t zero_point;
     float offset;
-    /* Optional, for weights: a bound on the ratio of any two scales of a column that are not zero. Without
-     * it, float16 rows take slower kernels, which any ratio suits. */
-    float scale_spread;
-    /* Optional, for weights: a bound on the magnitudes of their scales and offsets. Without it, rows that are
-     * quantized in blocks may take slower kernels, which any magnitude suits. */
-    float largest_scale;
+
+    /* Optional, for a quantized tensor: a second level. Each block's scale and offset are then integers,
+     * times those of its super-block, which are of `scale_dtype`. Only CLG_WHOLE_AXIS need not divide the
+     * axis. */
+    int64_t super_block;
+    struct {
+        int bits, min, max;
+    } sub_scales;
+
+    clg_chooser chooser;
+    float min_scale; /* for the first two choosers */
 } clg_format;
 
 /* The arrays that a format asks of a run: row-major, without gaps. */
@@ -48,12 +71,9 @@ typedef struct {
 CLG_API clg_status clg_operator_run_with(const clg_operator *op, const clg_run_args *args,
                                          const clg_parameters *parameters, clg_error *err);
 
-typedef struct {
-    const char *name;
-    clg_format format; /* with blocks along axis 0, as those of (K, N) weights are */
-} clg_named_format;
-
-/* NULL past the last. */
-CLG_API const clg_named_format *clg_named_format_at(int index);
+/* The named formats, with any blocks along axis 0, as those of (K, N) weights are. NULL for an unknown name,
+ * and past the last. */
+CLG_API const clg_format *clg_find_format(const char *name);
+CLG_API const clg_format *clg_named_format_at(int index);
 
 #endif

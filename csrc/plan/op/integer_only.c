@@ -1,6 +1,5 @@
 /* From a layer's scales to the bias and the output stage of its 8-bit product, as its framework derives them.
  */
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -71,15 +70,15 @@ static clg_status quantize_bias(clg_plan *plan, clg_product *product, const clg_
     const double harmful_error = ldexp(output_step, (int)clg_max(clg_format_bits(&output->format) - 8, 0));
     finding beyond = {0}, coarse = {0};
     double largest = 0;
-    for (int64_t column = 0; column < desc->n; column++) {
+    for (int64_t column = 0; column < product->n; column++) {
         const double bias = (float)clg_value_at(&desc->bias_values, column);
         if (!isfinite(bias))
             return clg_fail(err, CLG_INVALID, "bias is %g in column %" PRId64 ", but must be finite", bias,
                             column);
-        const float step = x_scale * (float)clg_value_at(&output->w_scales, column);
+        const float step = x_scale * (float)clg_value_at(&desc->w->columns.scales, column);
         double steps = bias == 0 ? 0 : rint(bias / step);
         const double error = step > output_step ? fabs(steps * step - bias) : 0;
-        if (error > output_step / 2 && output->is_dead_column && output->is_dead_column[column])
+        if (error > output_step / 2 && desc->w->columns.is_dead[column])
             multipliers[column] = 1, steps = fmin(fmax(rint(bias / output_step), INT32_MIN), INT32_MAX);
         else if (error > harmful_error)
             note(&coarse, column, bias, step);
@@ -110,15 +109,15 @@ static clg_status set_stage(clg_plan *plan, clg_product *product, const clg_line
                             double *multipliers, clg_error *err)
 {
     const clg_linear_output *output = &desc->output;
-    for (int64_t column = 0; column < desc->n; column++)
-        multipliers[column] =
-            multiplier_of(desc->x_format.scale, (float)clg_value_at(&output->w_scales, column), output);
+    for (int64_t column = 0; column < product->n; column++)
+        multipliers[column] = multiplier_of(desc->x_format.scale,
+                                            (float)clg_value_at(&desc->w->columns.scales, column), output);
     if (desc->bias_values.data && desc->bias_values.dtype == CLG_INT32)
         store_bias(plan, product, &desc->bias_values);
     else if (desc->bias_values.data)
         CLG_TRY(quantize_bias(plan, product, desc, multipliers, err));
     bool is_uniform = true;
-    for (int64_t column = 0; column < desc->n; column++) {
+    for (int64_t column = 0; column < product->n; column++) {
         is_uniform &= multipliers[column] == multipliers[0];
         if (multipliers[column] >= 0x1p30)
             return clg_fail(err, CLG_INVALID,
@@ -133,7 +132,7 @@ static clg_status set_stage(clg_plan *plan, clg_product *product, const clg_line
         .kind = CLG_STAGE_REQUANTIZE,
         .rounding = output->rounding,
         .dtype = CLG_INT32,
-        .scale = {multipliers[0], is_uniform ? NULL : multipliers, CLG_FLOAT64, 1, &desc->n},
+        .scale = {multipliers[0], is_uniform ? NULL : multipliers, CLG_FLOAT64, 1, &product->n},
         .zero_point = output->format.zero_point,
         .min = quantize_bound(bounds[0], output),
         .max = quantize_bound(bounds[1], output),
@@ -146,15 +145,10 @@ static clg_status set_stage(clg_plan *plan, clg_product *product, const clg_line
 clg_status clg_set_integer_only(clg_plan *plan, clg_product *product, const clg_linear_desc *desc,
                                 clg_error *err)
 {
-    const clg_linear_output *output = &desc->output;
-    clg_columns columns;
-    CLG_TRY(clg_check_values(&output->w_scales, "w_scales",
-                             (clg_range){FLT_TRUE_MIN, FLT_MAX, false, "positive"}, err));
-    CLG_TRY(clg_check_per_column(&(clg_product){.n = desc->n}, &output->w_scales, "w_scales", &columns, err));
     CLG_TRY(clg_set_zero_points(plan, product, &(clg_values){.value = desc->x_format.zero_point},
-                                &output->w_zero_points, false, err));
+                                &desc->w->columns.zero_points, false, err));
     if (desc->bias.dtype) CLG_TRY(clg_use_integer_bias(plan, product, &desc->bias, err));
-    double *multipliers = calloc((size_t)desc->n + 1, sizeof *multipliers);
+    double *multipliers = calloc((size_t)product->n + 1, sizeof *multipliers);
     if (!multipliers) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for the multipliers");
     const clg_status status = set_stage(plan, product, desc, multipliers, err);
     free(multipliers);

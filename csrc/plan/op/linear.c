@@ -1,12 +1,12 @@
 /* A layer as a chain: make x ready, multiply, and bring the result to its dtype. */
 #include "plan/op/linear.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "plan/operand/values.h"
+#include "plan/prologue/convert.h"
 
 clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
                            clg_quantized *x, clg_error *err)
@@ -47,21 +47,11 @@ static clg_status check_x_shape(const clg_linear_desc *desc, clg_error *err)
     const clg_tensor_info *x = &desc->x;
     if (x->rank == 0)
         return clg_fail(err, CLG_INVALID, "x has no dimensions, but must have shape (..., %" PRId64 ")",
-                        desc->k);
+                        clg_inputs_of(desc->w));
     const int64_t columns = x->shape[x->rank - 1];
-    if (columns == desc->k) return CLG_OK;
+    if (columns == clg_inputs_of(desc->w)) return CLG_OK;
     return clg_fail(err, CLG_INVALID, "x has %" PRId64 " columns but w has %" PRId64 " rows%s", columns,
-                    desc->k, columns == desc->n ? " (did you mean w.T?)" : "");
-}
-
-static clg_status check_per_input(const clg_values *values, const char *name, clg_range range, int64_t k,
-                                  clg_error *err)
-{
-    if (!values->data) return CLG_OK;
-    CLG_TRY(clg_check_values(values, name, range, err));
-    if (values->rank == 1 && values->shape[0] == k) return CLG_OK;
-    return clg_fail(err, CLG_INVALID, "%s has shape %s, but must have one value per row of w, (%" PRId64 ",)",
-                    name, CLG_SHAPE(values), k);
+                    clg_inputs_of(desc->w), columns == clg_outputs_of(desc->w) ? " (did you mean w.T?)" : "");
 }
 
 static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
@@ -82,19 +72,17 @@ static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route
                         "bias is %s, but must be the float bias; only an integer-only layer also takes one "
                         "that is int32 already",
                         clg_dtype_name(bias.dtype));
-    if ((bias.rank == 1 || (bias.rank == 2 && bias.shape[0] == 1)) && bias.shape[bias.rank - 1] == desc->n)
+    if ((bias.rank == 1 || (bias.rank == 2 && bias.shape[0] == 1)) &&
+        bias.shape[bias.rank - 1] == clg_outputs_of(desc->w))
         return CLG_OK;
     return clg_fail(err, CLG_INVALID,
                     "bias has shape %s, but must have one value per column of w, (%" PRId64 ",)",
-                    CLG_SHAPE(&bias), desc->n);
+                    CLG_SHAPE(&bias), clg_outputs_of(desc->w));
 }
 
 clg_status clg_check_layer_options(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
 {
     const clg_format *output = &desc->output.format;
-    CLG_TRY(check_per_input(&desc->input_scale, "input_scale",
-                            (clg_range){FLT_MIN, FLT_MAX, false, "positive and finite"}, desc->k, err));
-    CLG_TRY(check_per_input(&desc->input_order, "input_order", clg_integers(0, desc->k - 1), desc->k, err));
     CLG_TRY(check_bias(desc, route, err));
     CLG_TRY(clg_activation_check(&desc->activation, err));
     if (!output->dtype) return CLG_OK;
@@ -104,15 +92,24 @@ clg_status clg_check_layer_options(const clg_linear_desc *desc, clg_linear_route
                : clg_fail(err, CLG_INVALID, "output must have one scale for the whole tensor");
 }
 
+/* A layer's x and its result have an element for each code. */
+static void plan_conversion(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *reals,
+                            const clg_quantized *quantized, bool encodes)
+{
+    const clg_dtype dtype = quantized->format.dtype;
+    clg_plan_conversion(
+        plan, facts, &(clg_conversion){*reals, *quantized, 8 * (int)clg_item_bytes(dtype), dtype, encodes});
+}
+
 clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quantized x)
 {
-    if (clg_check_row_major(&x.values.info, "", NULL) != CLG_OK) {
+    if (!clg_is_row_major(&x.values.info)) {
         const clg_tensor strided = x.values;
         x.values = clg_reserve_tensor(plan, strided.info.dtype, &strided.info);
         clg_plan_tensor_copy(plan, facts, &strided, &x.values, NULL);
     }
     const clg_tensor reals = clg_reserve_tensor(plan, CLG_FLOAT32, &x.values.info);
-    clg_plan_convert(plan, facts, &reals, &x, CLG_DECODE, false);
+    plan_conversion(plan, facts, &reals, &x, false);
     return (clg_quantized){.values = reals};
 }
 
@@ -125,12 +122,13 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
     if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = clg_decode(plan, facts, x);
     acts->x = x.values;
     if (desc->x_kind >= CLG_QUANTIZE_X) {
+        const clg_weights *w = acts->w;
         const int64_t block =
-            desc->w_format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&desc->w_format, desc->k) : 1;
-        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = block > 1 ? block : desc->k;
+            w->format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&w->format, w->k) : 1;
+        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = block > 1 ? block : w->k;
         acts->format = &desc->x_format;
     }
-    if (!acts->format && !acts->scale.data && !acts->order.data) return x;
+    if (!acts->format && !clg_has_transform(&acts->transform)) return x;
     product->activations = acts;
     const clg_dtype dtype =
         route == CLG_MULTIPLIES_FLOATS ? clg_float_activations_dtype(facts, acts) : desc->x_format.dtype;
@@ -153,12 +151,12 @@ static clg_status set_float_bias(clg_plan *plan, const clg_device_facts *facts, 
     if (desc->bias.dtype) {
         const clg_tensor_info *given = &desc->bias;
         const clg_tensor_info row = {
-            given->dtype, 1, {desc->n}, {given->strides_bytes[given->rank - 1]}, given->layout};
+            given->dtype, 1, {product->n}, {given->strides_bytes[given->rank - 1]}, given->layout};
         return clg_use_c(plan, facts, product, &row, "bias", err);
     }
     const clg_dtype dtype = clg_real_dtype(product);
     char *stored = desc->bias_values.data ? clg_reserve_bias(plan, product, dtype) : NULL;
-    for (int64_t column = 0; stored && column < desc->n; column++) {
+    for (int64_t column = 0; stored && column < product->n; column++) {
         /* The bits of a float32 are in the low bytes, and every supported host is little-endian. */
         const clg_long bits = clg_real_bits(clg_value_at(&desc->bias_values, column), dtype);
         memcpy(stored + column * clg_item_bytes(dtype), &bits, clg_dtype_bytes(dtype));
@@ -241,8 +239,7 @@ clg_status clg_finish_layer(clg_plan *plan, const clg_device_facts *facts, const
     if (written_to->data.slot == CLG_SLOT_DST || !clg_has_work(plan)) return CLG_OK;
     if (!output->dtype) return clg_plan_tensor_copy(plan, facts, written_to, &dst, err);
     CLG_TRY(clg_check_row_major(&dst.info, "out", err));
-    clg_plan_convert(plan, facts, written_to, &(clg_quantized){.values = dst, .format = *output}, CLG_ENCODE,
-                     false);
+    plan_conversion(plan, facts, written_to, &(clg_quantized){.values = dst, .format = *output}, true);
     return CLG_OK;
 }
 
@@ -255,19 +252,19 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     clg_weights w;
     CLG_TRY(clg_use_layer_x(plan, facts, desc, &x, err));
     CLG_TRY(check_x_shape(desc, err));
-    CLG_TRY(clg_lay_out_weights(facts, desc->k, desc->n, &desc->w_format, route != CLG_MULTIPLIES_FLOATS, &w,
-                                err));
+    CLG_TRY(clg_lay_out_weights(facts, desc->w, clg_packing_for(desc, false), &w, err));
+    if (desc->w->info.transform.rotation) return clg_fail(err, CLG_INVALID, "w is rotated");
     CLG_TRY(clg_check_layer_options(desc, route, err));
     clg_use_weights(plan, &w);
 
     clg_tensor_info result = desc->x;
-    result.shape[result.rank - 1] = desc->n;
+    result.shape[result.rank - 1] = w.n;
     result = clg_tensor_dense(clg_layer_dtype(desc), result.rank, result.shape);
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
 
     clg_product product = {0};
-    clg_activations acts = {.w = &w, .scale = desc->input_scale, .order = desc->input_order};
-    if (clg_has_work(plan) && desc->k > 0) {
+    clg_activations acts = {.w = &w, .transform = desc->w->info.transform};
+    if (clg_has_work(plan) && w.k > 0) {
         CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).size_mn, "M", err));
         x = prepare_x(plan, facts, desc, route, x, &acts, &product);
     } else if (desc->x_kind != CLG_X_IS_FLOAT) {

@@ -4,9 +4,13 @@
 
 #include "plan/op/products.h"
 
-/* prepare_weights.c. Checks the format too. */
-clg_status clg_lay_out_weights(const clg_device_facts *facts, int64_t k, int64_t n, const clg_format *format,
-                               bool as_bytes, clg_weights *w, clg_error *err);
+/* K and N. */
+static inline int64_t clg_inputs_of(const clg_qtensor *w) { return w->info.values.shape[0]; }
+static inline int64_t clg_outputs_of(const clg_qtensor *w) { return w->info.values.shape[1]; }
+
+/* pack_weights.c */
+clg_status clg_lay_out_weights(const clg_device_facts *facts, const clg_qtensor *tensor, clg_packing packing,
+                               clg_weights *w, clg_error *err);
 
 /* route.c. The bounds of an activation that only clamps; false for any other. */
 bool clg_clamp_of(const clg_activation *activation, double bounds[2]);

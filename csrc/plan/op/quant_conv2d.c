@@ -4,8 +4,8 @@
 
 static clg_status check_x_is_read_in_place(const clg_linear_desc *layer, clg_error *err)
 {
-    if (layer->x_kind > CLG_X_IS_QUANTIZED || layer->input_scale.data || layer->input_order.data)
-        return clg_fail(err, CLG_INVALID, "a convolution cannot quantize, divide or reorder x");
+    if (layer->x_kind > CLG_X_IS_QUANTIZED || clg_has_transform(&layer->w->info.transform))
+        return clg_fail(err, CLG_INVALID, "a convolution cannot quantize or transform x");
     if (layer->x_kind == CLG_X_IS_QUANTIZED && !clg_is_one_scale(&layer->x_format))
         return clg_fail(err, CLG_INVALID, "a quantized x must have one scale for the whole tensor");
     return CLG_OK;
@@ -30,7 +30,7 @@ static clg_status fit_layer(const clg_quant_conv2d_desc *desc, clg_convolution *
     if (layer->bias.dtype) CLG_TRY(clg_tensor_check(&layer->bias, "bias", err));
     if (!desc->window.size[0] && !desc->window.size[1])
         return clg_fail(err, CLG_INVALID, "the filters have no height or width");
-    const clg_tensor_info w = clg_tensor_dense(layer->w_format.dtype, 2, (int64_t[]){layer->k, layer->n}),
+    const clg_tensor_info w = clg_tensor_dense(layer->w->info.values.dtype, 2, layer->w->info.values.shape),
                           bias = values->data ? clg_tensor_dense(CLG_FLOAT32, values->rank, values->shape)
                                               : layer->bias;
     return clg_fit_convolution(&desc->window, &layer->x, &w, &bias, conv, err);
@@ -54,12 +54,10 @@ static clg_status plan_quant_conv2d(const clg_device_facts *facts, const void *d
     clg_convolution conv;
     CLG_TRY(clg_use_layer_x(plan, facts, layer, &x, err));
     CLG_TRY(check_x_is_read_in_place(layer, err));
-    CLG_TRY(clg_lay_out_weights(facts, layer->k, layer->n, &layer->w_format, route != CLG_MULTIPLIES_FLOATS,
-                                &w, err));
+    CLG_TRY(clg_lay_out_weights(facts, layer->w, clg_packing_for(layer, desc->window.groups > 1), &w, err));
     CLG_TRY(fit_layer(desc, &conv, err));
     CLG_TRY(clg_check_layer_options(layer, route, err));
     if (desc->gives_sums) CLG_TRY(check_gives_sums(layer, route, err));
-    if (conv.window.groups > 1) clg_lay_out_for_groups(&w);
     clg_use_weights(plan, &w);
 
     const clg_tensor_info result =

@@ -19,13 +19,13 @@ int64_t clg_scale_group_count(const clg_activations *acts)
 bool clg_is_symmetric(const clg_activations *acts)
 {
     return acts->block && clg_byte_arithmetic(acts->format) &&
-           clg_codec_of(acts->format).rounding == ROUNDS_TO_EVEN;
+           clg_number_type_of(acts->format).rounding == ROUNDS_TO_EVEN;
 }
 
 bool clg_is_plain_matrix(const clg_activations *acts)
 {
-    return !acts->scale.data && !acts->order.data &&
-           (acts->x.info.rank <= 2 || clg_check_row_major(&acts->x.info, "", NULL) == CLG_OK);
+    return !clg_has_transform(&acts->transform) &&
+           (acts->x.info.rank <= 2 || clg_is_row_major(&acts->x.info));
 }
 
 /* Floats keep their dtype if a product can be rounded to it. Those that quantized values stand for have more

@@ -6,9 +6,9 @@
 
 struct clg_activations {
     clg_tensor x;
-    const clg_weights *w;     /* that it is multiplied by */
-    clg_values scale, order;  /* of its input channels; checked, and each may lack data */
-    const clg_format *format; /* optional: to quantize it */
+    const clg_weights *w;          /* that it is multiplied by */
+    clg_input_transform transform; /* that w has, and that x must undo */
+    const clg_format *format;      /* optional: to quantize it */
     int64_t
         block; /* the scale group of dynamic scales, which is K if they are per-token; 0 for a static one */
 };

@@ -88,10 +88,6 @@ unsigned clg_byte_arithmetic(const clg_format *format)
 
 clg_status clg_lay_out_packed(int64_t k, int64_t n, const clg_format *format, clg_weights *w, clg_error *err)
 {
-    const clg_tensor_info values = clg_tensor_dense(format->dtype, 2, (int64_t[]){k, n});
-    int axis;
-    CLG_TRY(clg_check_format(format, "w's format", err));
-    CLG_TRY(clg_format_axis(format, &values, "w", &axis, err));
     return clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err);
 }
 
@@ -121,7 +117,7 @@ bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype)
     const clg_traits *traits = clg_traits_of(dtype);
     const double spread = w->layout.blocks_down == 1 && !w->format.has_offsets && w->format.offset == 0
                               ? 1
-                              : w->format.scale_spread;
+                              : w->statistics.scale_spread;
     const double span = spread * clg_largest_level(&w->format) / clg_least_level(&w->format);
     /* A column's largest weight may lie as low as a quarter of the dtype's. */
     return spread > 0 && span <= traits->largest / 4 / ldexp(traits->least, traits->digits - 1);

@@ -2,12 +2,14 @@
 #ifndef CLG_PLAN_WEIGHTS_H
 #define CLG_PLAN_WEIGHTS_H
 
+#include "format/qtensor.h"
 #include "plan/operand/product.h"
 #include "plan/operand/quantized.h"
 
 struct clg_weights {
     int64_t k, n;
     clg_format format;
+    clg_scale_statistics statistics;
     int64_t given_block_n; /* the columns that share one of the caller's scales */
     int bits, code_bits, low_bits, high_bits, pack_factor;
     bool words_share_blocks;
@@ -23,7 +25,6 @@ struct clg_weights {
 /* The format's own granularity is not read. */
 clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
                               int64_t block_n, clg_weights *w, clg_error *err);
-/* Checks the format too. */
 clg_status clg_lay_out_packed(int64_t k, int64_t n, const clg_format *format, clg_weights *w, clg_error *err);
 /* Turns that into the layout of a W8A8 product. */
 void clg_lay_out_bytes(clg_weights *w, const clg_layout *prepared);

@@ -1,5 +1,6 @@
 /* Launching activations.cl, or having the product's kernel do its work. */
-#include "plan/operand/values.h"
+#include <string.h>
+
 #include "plan/prologue/prologue.h"
 
 static const clg_kernel_source activations_source = {"prepare_activations",
@@ -7,20 +8,15 @@ static const clg_kernel_source activations_source = {"prepare_activations",
 
 enum { VECTOR_WIDTH = 8, PIECE_K = 32, WARP = 32, WARPGROUP_SIZE = 128 };
 
-static int64_t source_k(const clg_activations *acts, int64_t k)
-{
-    return acts->order.data ? (int64_t)clg_value_at(&acts->order, k) : k;
-}
-
-static void store_inputs(clg_plan *plan, const clg_activations *acts, activations_params *params)
+static void store_transform(clg_plan *plan, const clg_input_transform *transform, activations_params *params)
 {
     const int64_t bytes = params->k * (int64_t)sizeof(float);
     params->divisors_at = params->order_at = -1;
-    int32_t *order = acts->order.data ? clg_reserve_constants(plan, bytes, &params->order_at) : NULL;
-    for (int k = 0; order && k < params->k; k++) order[k] = (int32_t)source_k(acts, k);
-    float *divisors = acts->scale.data ? clg_reserve_constants(plan, bytes, &params->divisors_at) : NULL;
+    int32_t *order = transform->order ? clg_reserve_constants(plan, bytes, &params->order_at) : NULL;
+    if (order) memcpy(order, transform->order, (size_t)bytes);
+    float *divisors = transform->scales ? clg_reserve_constants(plan, bytes, &params->divisors_at) : NULL;
     for (int k = 0; divisors && k < params->k; k++)
-        divisors[k] = (float)clg_value_at(&acts->scale, source_k(acts, k));
+        divisors[k] = transform->scales[transform->order ? transform->order[k] : k];
 }
 
 static float largest_level(const clg_format *format)
@@ -36,7 +32,7 @@ static bool has_whole_pieces(const clg_activations *acts, bool needs_alignment)
     int64_t strides = matrix.mn_stride;
     for (int d = 0; d < batches.rank; d++) strides |= matrix.elements.batch_strides[d];
     return (matrix.size_k | clg_scale_group_k(acts)) % PIECE_K == 0 && matrix.k_stride == 1 &&
-           (!needs_alignment || strides % VECTOR_WIDTH == 0) && !acts->order.data && !acts->scale.data;
+           (!needs_alignment || strides % VECTOR_WIDTH == 0) && !clg_has_transform(&acts->transform);
 }
 
 static void require_aligned_vectors(clg_plan *plan, const clg_activations *acts)
@@ -71,13 +67,14 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
         .block = (int)clg_scale_group_k(acts),
         .blocks = (int)clg_scale_group_count(acts),
         .largest_level = acts->block ? largest_level(codec) : 0};
-    store_inputs(plan, acts, &params);
+    store_transform(plan, &acts->transform, &params);
 
     const int64_t items = clg_mul(clg_mul(clg_token_count(acts), clg_ceil_div(params.blocks, ROW_BLOCKS)),
                                   clg_default_group_size(facts));
     clg_dispatch *dispatch = clg_add_quant_dispatch(plan, facts, &activations_source, items, acts->x.data,
                                                     result, result->values.data);
-    params.codec.codebook_at = clg_define_levels(plan, dispatch, codec, VECTOR_WIDTH);
+    params.codec.codebook_at = clg_store_codebook(plan, codec);
+    clg_define_int(dispatch, "CODEC_LANES", VECTOR_WIDTH);
     dispatch->launch.params.activations = params;
     dispatch->launch.params_bytes = sizeof params;
     clg_allow_parts(&dispatch->launch, offsetof(activations_params, first_group));
@@ -133,7 +130,7 @@ clg_ref clg_plan_activations(clg_plan *plan, const clg_device_facts *facts, cons
     if (layout.is_fused) return fuse(plan, acts, layout, batches, a);
     const clg_ref written = clg_reserve_workspace(plan, layout_bytes(acts, layout, batches, a));
     /* Floats that lack float32's range are brought into their own by a per-token scale. */
-    const bool normalizes = (acts->format || acts->scale.data) && clg_has_short_range(a->dtype);
+    const bool normalizes = (acts->format || acts->transform.scales) && clg_has_short_range(a->dtype);
     if (layout.kind == ACTIVATIONS_AS_CODES || (layout.kind == ACTIVATIONS_AS_FLOATS && normalizes))
         a->scales = clg_reserve_workspace(plan, clg_mul(clg_token_count(acts), sizeof(float)));
     if (layout.q8_block_k) a->dtype = CLG_FLOAT32;

@@ -1,7 +1,39 @@
-/* Encoding and decoding. */
+#include "plan/prologue/convert.h"
+
+#include <string.h>
+
 #include "plan/prologue/prologue.h"
 
-static const clg_kernel_source convert_source = {"convert", "portable/prologue/convert.cl"};
+static const clg_kernel_source convert_source = {"convert", "tensor/convert.cl"};
+
+clg_dispatch *clg_add_tensor_dispatch(clg_plan *plan, const clg_device_facts *facts,
+                                      const clg_tensor_work *work, const clg_ref buffers[QUANT_BUFFERS],
+                                      clg_dtype reals)
+{
+    enum { SERIAL_LANES = 16, VALUES_OF_AN_ITEM = 32768, VALUES_PER_NS = 2 };
+    const bool is_serial = facts->target->is_serial;
+    /* On a GPU, a work-item takes one block, or as many codes as fill whole bytes. */
+    const int lanes = is_serial ? SERIAL_LANES : work->unit_cost == 1 ? 8 : 1;
+    const int64_t units = ((const item_params *)work->params)->units,
+                  item_units = is_serial
+                                   ? clg_round_up(clg_ceil_div(VALUES_OF_AN_ITEM, work->unit_cost), lanes)
+                                   : lanes;
+    const clg_quantized qparams = {.scales = buffers[QUANT_SCALES],
+                                   .zero_points = buffers[QUANT_ZEROS],
+                                   .offsets = buffers[QUANT_OFFSETS]};
+    clg_dispatch *dispatch =
+        clg_add_quant_dispatch(plan, facts, work->source, clg_ceil_div(units, item_units), buffers[QUANT_SRC],
+                               &qparams, buffers[QUANT_DST]);
+    clg_launch *launch = &dispatch->launch;
+    memcpy(&launch->params, work->params, work->params_bytes);
+    launch->params_bytes = work->params_bytes;
+    launch->params.items.item_units = item_units;
+    launch->rough_ns = clg_mul(units, work->unit_cost) / VALUES_PER_NS / facts->info.compute_units;
+    clg_allow_parts(launch, offsetof(item_params, first_group));
+    clg_define_int(dispatch, "CODEC_LANES", lanes);
+    clg_define_type(dispatch, "SRC_T", reals);
+    return dispatch;
+}
 
 /* Sees a tensor as rows along which the scale changes at most once in a block. */
 static convert_params find_rows(const clg_tensor_info *info, const clg_format *format)
@@ -16,11 +48,11 @@ static convert_params find_rows(const clg_tensor_info *info, const clg_format *f
     convert_params rows = {.outer_stride = has_blocks ? clg_ceil_div(along, block) * inner : 0,
                            .inner_rows = 1,
                            .block_rows = 1,
-                           .rows = outer,
+                           .units = outer * along * inner,
                            .length = along,
                            .block_length = block};
     if (inner == 1) return rows;
-    rows.rows *= rows.inner_rows = along;
+    rows.inner_rows = along;
     rows.block_rows = block;
     rows.inner_stride = has_blocks ? inner : 1;
     rows.length = inner;
@@ -28,61 +60,28 @@ static convert_params find_rows(const clg_tensor_info *info, const clg_format *f
     return rows;
 }
 
-void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *reals,
-                      const clg_quantized *quantized, clg_conversion conversion, bool multiplies)
+void clg_plan_conversion(clg_plan *plan, const clg_device_facts *facts, const clg_conversion *conversion)
 {
-    static const int roundings[] = {
-        [CLG_ENCODE] = ROUNDS_TO_EVEN, [CLG_ENCODE_AWAY] = ROUNDS_AWAY, [CLG_ENCODE_HALF_UP] = ROUNDS_UP};
+    const clg_quantized *quantized = &conversion->quantized;
     const clg_format *format = &quantized->format;
-    const bool encodes = conversion != CLG_DECODE;
-    const clg_tensor *src = encodes ? reals : &quantized->values, *dst = encodes ? &quantized->values : reals;
-    const int vectors_per_item = facts->target->is_serial ? 1024 : 1;
-    convert_params params = find_rows(&reals->info, format);
-    params.items_per_row = clg_ceil_div(params.length, 8L * vectors_per_item);
+    const bool encodes = conversion->encodes;
+    const clg_ref reals = conversion->reals.data, codes = quantized->values.data;
+    convert_params params = find_rows(&conversion->reals.info, format);
+    params.encodes = encodes;
     params.codec = clg_codec_of(format);
-    params.codec.rounding = roundings[conversion];
-    params.codec.multiplies = multiplies;
+    params.codec.codebook_at = clg_store_codebook(plan, format);
+    params.codec.type.bits = conversion->code_bits;
+    params.codec.multiplies = conversion->multiplies;
     /* Adding -0, like subtracting 0, keeps the sign of a zero. */
     if (format->offset == 0) params.codec.offset = encodes ? 0.0f : -0.0f;
-
-    clg_dispatch *dispatch = clg_add_quant_dispatch(
-        plan, facts, &convert_source, params.rows * params.items_per_row, src->data, quantized, dst->data);
-    params.codec.codebook_at = clg_define_levels(plan, dispatch, format, 8);
-    dispatch->launch.params.convert = params;
-    dispatch->launch.params_bytes = sizeof params;
-    clg_allow_parts(&dispatch->launch, offsetof(convert_params, first_group));
-    clg_define_type(dispatch, "SRC_T", src->info.dtype);
-    clg_define_type(dispatch, "DST_T", dst->info.dtype);
+    const clg_ref buffers[QUANT_BUFFERS] = {[QUANT_SRC] = encodes ? reals : codes,
+                                            [QUANT_SCALES] = quantized->scales,
+                                            [QUANT_ZEROS] = quantized->zero_points,
+                                            [QUANT_OFFSETS] = quantized->offsets,
+                                            [QUANT_DST] = encodes ? codes : reals};
+    clg_dispatch *dispatch =
+        clg_add_tensor_dispatch(plan, facts, &(clg_tensor_work){&convert_source, &params, sizeof params, 1},
+                                buffers, conversion->reals.info.dtype);
     clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
-    clg_define_int(dispatch, "ENCODES", encodes);
-    clg_define_int(dispatch, "VECTORS_PER_ITEM", vectors_per_item);
+    clg_define_type(dispatch, "ZERO_T", format->has_zero_points ? conversion->zero_point_dtype : CLG_FLOAT32);
 }
-
-static clg_status plan_convert(const clg_device_facts *facts, const void *description, clg_plan *plan,
-                               clg_error *err)
-{
-    const clg_convert_desc *desc = description;
-    clg_quantized given;
-    if ((unsigned)desc->conversion > CLG_ENCODE_HALF_UP)
-        return clg_fail(err, CLG_INVALID, "conversion %d is unknown", (int)desc->conversion);
-    CLG_TRY(clg_use_quantized(plan, &desc->src, &desc->format, "x", &given, err));
-    const clg_tensor src = given.values;
-    const clg_dtype dtype = src.info.dtype, values = given.format.dtype;
-    const bool encodes = desc->conversion != CLG_DECODE;
-    if (encodes ? !clg_is_float(dtype) || (dtype == CLG_FLOAT64 && !facts->info.has_float64)
-                : dtype != values)
-        return clg_fail(err, CLG_INVALID_TYPE, "x is %s, but must be %s", clg_dtype_name(dtype),
-                        encodes ? "a float that the device has" : clg_dtype_name(values));
-    const clg_tensor_info expected =
-        clg_tensor_dense(encodes ? values : CLG_FLOAT32, src.info.rank, src.info.shape);
-    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &expected, &desc->dst, err));
-    if (!clg_has_work(plan)) return CLG_OK;
-    CLG_TRY(clg_check_row_major(&src.info, "x", err));
-    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
-    const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &expected);
-    if (encodes) given.values = dst;
-    clg_plan_convert(plan, facts, encodes ? &src : &dst, &given, desc->conversion, desc->multiplies);
-    return CLG_OK;
-}
-
-const clg_planner clg_convert_planner = {"quantize", plan_convert};

@@ -18,12 +18,10 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
 }
 
 clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
-                                 const clg_quantized *given, const int64_t scale_strides[2],
-                                 const clg_tensor_info *described, clg_error *err)
+                                 const clg_quantized *given, const int64_t scale_strides[2], clg_error *err)
 {
     const clg_tensor_info bytes = clg_tensor_dense(CLG_UINT8, 1, &w->bytes), *values = &given->values.info;
-    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &bytes, described, err));
-    CLG_TRY(clg_check_row_major(&plan->summary.dst, "out", err));
+    CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &bytes, &(clg_tensor_info){0}, err));
     plan->extents[CLG_SLOT_DST].alignment_bytes = CLG_SPAN_ALIGNMENT;
     if (!clg_has_work(plan)) return CLG_OK;
 

@@ -23,14 +23,9 @@ void clg_plan_padded_rows(clg_plan *plan, const clg_device_facts *facts, const c
 void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const clg_batches *batches,
                            clg_matrix *matrix);
 
-/* `reals` and the values are row-major and of one shape, and the conversion tells which is
- * written. */
-void clg_plan_convert(clg_plan *plan, const clg_device_facts *facts, const clg_tensor *reals,
-                      const clg_quantized *quantized, clg_conversion conversion, bool multiplies);
 /* The parameters are (blocks along K, blocks along N), with these strides in elements. */
 clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
-                                 const clg_quantized *given, const int64_t scale_strides[2],
-                                 const clg_tensor_info *described, clg_error *err);
+                                 const clg_quantized *given, const int64_t scale_strides[2], clg_error *err);
 /* Replaces the product's quantized b by floats in the workspace. */
 void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
 

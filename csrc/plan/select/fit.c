@@ -18,9 +18,9 @@ static bool block_sums_can_overflow(const clg_product *product)
 {
     const clg_format *format = &product->b.quantized->format;
     const double of_dtype = format->scale_dtype ? clg_traits_of(format->scale_dtype)->largest : 1;
-    const double scale = format->largest_scale > 0
-                             ? format->largest_scale
-                             : of_dtype * fmaxf(fabsf(format->scale), 1) + fabsf(format->offset);
+    const double known = product->b.quantized->statistics.largest_scale;
+    const double scale =
+        known > 0 ? known : of_dtype * fmaxf(fabsf(format->scale), 1) + fabsf(format->offset);
     const double code = clg_largest_level(&(clg_format){.dtype = product->a.dtype});
     return 128 * code * (clg_largest_level(format) + 1) * scale > FLT_MAX;
 }

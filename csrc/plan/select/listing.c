@@ -94,10 +94,11 @@ clg_status clg_list_linear_kernels(const clg_device_facts *facts, clg_dtype dtyp
         return clg_fail(err, CLG_INVALID_TYPE,
                         "linear's variants are listed for a float x, or for int8 rows, not %s",
                         clg_dtype_name(dtype));
-    const clg_format format = {.dtype = CLG_INT8, .bits = 4, .scale_spread = 1};
+    const clg_format format = {.dtype = CLG_INT8, .bits = 4};
     clg_product product = {.a.dtype = dtype, .group_layout = dtype == CLG_INT8 ? clg_group_layout(facts) : 0};
     clg_weights w;
     CLG_TRY(clg_lay_out_blocks(4096, 4096, &format, 128, 1, &w, err));
+    w.statistics.scale_spread = 1;
     clg_multiply_by_weights(&product, facts, &w);
     return list_variants(facts, &product, kernels, capacity, count, err);
 }

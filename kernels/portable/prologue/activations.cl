@@ -8,7 +8,6 @@
  *               ACTIVATIONS_LAYOUT, what it writes. Floats are those that any codes stand for; NORMALIZES
  *               those floats into float16's range, and writes the row's scale. */
 
-#include "formats/levels.cl"
 #include "operand/activation_codes.cl"
 #include "formats/codec.cl"
 #include "portable/prologue/quant_arguments.cl"
@@ -34,6 +33,7 @@ typedef VECTOR(REAL_T, 8) real_vec;
 DEFINE_GATHER(gather_src, SRC_T, 8)
 DEFINE_GATHER(gather_divisors, float, 8)
 DEFINE_SCATTER(scatter_dst, DST_T, 8)
+DEFINE_SCATTER(scatter_codes, uchar, 8)
 
 typedef struct {
     global const SRC_T *elements;
@@ -60,7 +60,7 @@ INLINE real_vec read_elements(const input_row row, const activations_params p, i
     if (p.divisors_at < 0) return x;
     const float8 given = gather_divisors(row.divisors + k, 1, count),
                  divisors = given == 0.0f ? (float8)1 : given;
-    return sizeof(REAL_T) == sizeof(float) ? CONVERT(REAL_T, 8)(quotient(convert_float8(x), divisors))
+    return sizeof(REAL_T) == sizeof(float) ? CONVERT(REAL_T, 8)(quotient_8(convert_float8(x), divisors))
                                            : x / CONVERT(REAL_T, 8)(divisors);
 }
 
@@ -134,6 +134,21 @@ INLINE float block_scale(uint largest, const activations_params p)
                                                          : scale_for(largest, p.largest_level);
 }
 
+/* Returns the low bytes of the codes, and replaces x by what they stand for. */
+INLINE uchar8 round_by_codec(float8 *x, float scale, const codec_params codec, global const codebook *book)
+{
+    lane_qparams with;
+    float reals[CODEC_LANES];
+    int codes[CODEC_LANES];
+    FOR_EACH_LANE(i)
+    with.scales[i] = scale, with.zero_points[i] = codec.zero_point, with.offsets[i] = codec.offset;
+    vstore8(*x, 0, reals);
+    encode(codes, reals, &with, false, codec.type, book);
+    decode(reals, codes, &with, codec.type, book);
+    *x = vload8(0, reals);
+    return convert_uchar8(vload8(0, codes));
+}
+
 #if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES
 INLINE void write_to_tile(global char *tiles, const activations_params p, uint index, uint k,
                           const uchar8 codes[4], float scale)
@@ -168,27 +183,23 @@ KERNEL prepare_activations(QUANT_ARGUMENTS, const activations_params p)
         if (piece.to_go <= 0) break;
         global DST_T *dst = DST(DST_T) + (long)index * p.k + piece.k;
         const float scale = QUANTIZES ? block_scale(largest[p.blocks > 1 ? piece.block : 1], p) : 1;
-        const vector_qparams with = {(float8)scale, (float8)p.codec.zero_point, (float8)p.codec.offset};
         const divisor by = divisor_of(scale);
         uchar8 codes[PIECE_K / 8];
         FOR_EACH_VECTOR (vec) {
             const int count = GATHERS ? piece.to_go - vec : 8;
             real_vec x = read_elements(row, p, piece.k + vec, count);
-#if QUANTIZES
 #if IS_SYMMETRIC && CODES_ARE_FLOATS
-            const value_vec values = codes[vec / 8] = activation_codes(x, by);
+            x = WIDEN(CODE_T, float, 8, codes[vec / 8] = activation_codes(x, by)) * scale;
 #elif IS_SYMMETRIC
-            const value_vec values = as_char8(codes[vec / 8] = activation_codes(x, by));
-#else
-            const value_vec values = encode(x, with, p.codec, book);
-#endif
-            x = decode(values, with, book);
+            x = convert_float8(as_char8(codes[vec / 8] = activation_codes(x, by))) * scale;
+#elif QUANTIZES
+            codes[vec / 8] = round_by_codec(&x, scale, p.codec, book);
 #endif
 #if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_Q8_BLOCKS
             global q8_block *steps = DST(q8_block) + (long)index * ((p.k + STEP_K - 1) / STEP_K);
-            if (count > 0) add_to_q8_block(steps, piece.k + vec, values, scale);
+            if (count > 0) add_to_q8_block(steps, piece.k + vec, as_char8(codes[vec / 8]), scale);
 #elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_CODES
-            scatter_dst(values, dst + vec, count);
+            scatter_codes(codes[vec / 8], (global uchar *)dst + vec, count);
 #elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_FLOATS
             scatter_dst(NARROW(DST_T, 8, x * as_float(RECIPROCAL_BITS - as_uint(row_scale))), dst + vec,
                         count);

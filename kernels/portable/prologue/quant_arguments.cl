@@ -14,7 +14,11 @@
 #define DST(type) ((global type *)(dst_buffer + p.at[QUANT_DST]))
 #define CONSTANTS(type, offset) ((global const type *)(constants_buffer + p.at[QUANT_CONSTANTS] + (offset)))
 
-#define ITEM_INDEX ((long)GROUP_INDEX * GROUP_SIZE + get_local_id(0))
+/* A kernel whose work-items are independent. The host has its own form of it. */
+#ifndef ON_HOST
+#define ITEM_KERNEL(name, params_type) KERNEL name(QUANT_ARGUMENTS, const params_type p)
+#define ITEM_INDEX ((long)GROUP_INDEX * GROUP_SIZE + (long)get_local_id(0))
+#endif
 
 /* The power of two that, divided out, leaves a magnitude just below 2^15, at the top of float16's range. */
 INLINE float half_range_scale(float largest)

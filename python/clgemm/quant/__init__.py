@@ -4,9 +4,11 @@ from clgemm.quant._calibration import calibrate
 from clgemm.quant._checkpoints import Checkpoint, load, save
 from clgemm.quant._convolution import conv2d
 from clgemm.quant._formats import formats
+from clgemm.quant._joining import concatenate
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
-from clgemm.quant._quantized import QuantizedArray, quantize
+from clgemm.quant._quantize import quantize
+from clgemm.quant._quantized import QuantizedArray
 from clgemm.quant._report import LayerReports, Report, compare
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "Report",
     "calibrate",
     "compare",
+    "concatenate",
     "conv2d",
     "formats",
     "linear",

@@ -11,6 +11,7 @@ from clgemm._core import DeviceArray
 from clgemm._foreign import adopt
 
 Array = NDArray[Any]
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def host_array(x: Any, name: str) -> Array:
@@ -83,3 +84,9 @@ def read_only(array: Array) -> Array:
     """Freeze an array that nobody else holds. NumPy refuses to make the view writable again."""
     array.flags.writeable = False
     return array.view()
+
+
+def is_column_major(x: Array | DeviceArray) -> bool:
+    """Whether its transpose is the cheaper to read in row-major order."""
+    strides = x._description[2] if isinstance(x, DeviceArray) else x.strides
+    return x.ndim > 1 and 0 < strides[0] < strides[-1] and 1 not in (x.shape[0], x.shape[-1])

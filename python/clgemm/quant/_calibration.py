@@ -11,16 +11,12 @@ from numpy.typing import DTypeLike
 from clgemm._core import DeviceArray
 from clgemm._foreign import is_array
 from clgemm.quant._arguments import Array, float32, float_operand, number_within
-from clgemm.quant._clipping import least_squares_range, percentile_range
+from clgemm.quant._choosing import Range, choose, ranges, searches
+from clgemm.quant._config import format_of
+from clgemm.quant._formats import CoreFormat
+from clgemm.quant._observers import join, join_ranges, least_squares_range, percentile_range, scale_groups
 from clgemm.quant._params import DEFAULT_DTYPE, QParams, scale_shape
-from clgemm.quant._ranges import Range, finite_ranges, groups, join, join_ranges
-from clgemm.quant._schemes import scheme_of
-from clgemm.typing import (
-    AnyArray,
-    CalibrationMethod,
-    FormatName,
-    InputMethod,
-)
+from clgemm.typing import AnyArray, CalibrationMethod, FormatName, InputMethod
 
 _METHODS = get_args(CalibrationMethod)
 
@@ -39,6 +35,7 @@ class CalibrateOptions(TypedDict, total=False):
     format: FormatName | None
     codebook: AnyArray | None
     narrow: bool
+    scale_dtype: DTypeLike | None
 
 
 def _holds_batches(x: Any) -> bool:
@@ -64,11 +61,9 @@ def batches_of(x: Any, caller: str, argument: str) -> Iterator[tuple[Array | Dev
         raise ValueError(f"{caller}: {argument} yields no batches; is it an iterator that was already used?")
 
 
-def _checked_batches(
-    x: Any, axis: int | None, block: int | None
-) -> Iterator[tuple[Array | DeviceArray, Range]]:
+def _checked_batches(x: Any, format: CoreFormat) -> Iterator[tuple[Array | DeviceArray, Range]]:
     """Yield each batch with its ranges."""
-    first_shape = None
+    axis, block, first_shape = format.axis, format.block or None, None
     for batch, name in batches_of(x, "calibrate", "x"):
         scales = scale_shape(batch.shape, axis, block, name)
         first_shape = batch.shape if first_shape is None else first_shape
@@ -77,7 +72,7 @@ def _checked_batches(
                 f"{name} has shape {batch.shape}, but batch 0 has shape {first_shape}; "
                 + ("blocks need equal shapes" if block else f"they must agree along axis {axis}")
             )
-        yield batch, finite_ranges(batch, axis, block, name)
+        yield batch, ranges(batch, format, name)
 
 
 def calibrate(
@@ -94,18 +89,20 @@ def calibrate(
     format: FormatName | None = None,
     codebook: AnyArray | None = None,
     narrow: bool = False,
+    scale_dtype: DTypeLike | None = None,
 ) -> QParams:
     """Choose the QParams for an array, or for a list or an iterator of batches.
 
     `dtype`, `bits`, `axis`, `block`, `codebook` and `narrow` are those of QParams, or `format` is a name from
     formats(). `symmetric` centres the range on 0. `method` is "minmax", which clips nothing; "percentile",
     which clips what lies beyond `percentile` (99.99 by default) at each end; or "mse", which searches for the
-    least squared error. No scale is below `min_scale`.
+    least squared error. No scale is below `min_scale`. `scale_dtype` is "float16" or "bfloat16", for smaller
+    scales than float32.
 
     >>> calibrate([-1.0, 2.0], "uint8", bits=2)
     <QParams uint2 per tensor, scale 1, zero point 1>
     """
-    scheme = scheme_of(
+    config = format_of(
         "calibrate",
         dtype,
         bits=bits,
@@ -116,6 +113,7 @@ def calibrate(
         format=format,
         codebook=codebook,
         narrow=narrow,
+        scale_dtype=scale_dtype,
     )
     if method not in _METHODS:
         raise ValueError(
@@ -126,22 +124,36 @@ def calibrate(
         raise ValueError(f'calibrate: percentile={percentile} needs method="percentile", not {method!r}')
     percentile = number_within(99.99 if percentile is None else percentile, 50, 100, "calibrate: percentile")
 
-    full, batches = None, []
-    for batch, span in _checked_batches(x, scheme.axis, scheme.block):
+    # A format that searches finds the least squared error by itself.
+    observes = method == "percentile" or (method == "mse" and not searches(config))
+    full, values, batches = None, None, []
+    for batch, span in _checked_batches(x, config):
         full = span if full is None else full.union(span)
-        if method != "minmax":
+        if observes or searches(config):
             # A copy, since an iterator may refill one buffer.
-            batches.append(groups(float32(np.array(batch)), scheme.axis, scheme.block))
+            own = float32(np.array(batch))
+            batches += [scale_groups(own, config)] * observes
+            values = own if values is None or not searches(config) else _farther(values, own)
     assert full is not None
+    kept = full
     with np.errstate(all="ignore"):
-        scheme, kept = scheme.for_tensor(full), full
-        if batches:
-            parts = (
-                percentile_range(values, percentile, scheme.symmetric)
-                if method == "percentile"
-                else least_squares_range(values, scheme)
-                for values in (join(parts, -1) for parts in zip(*batches, strict=True))
-            )
-            kept = join_ranges(parts, scheme.axis)
-        scheme.require_in_range(kept if method == "percentile" else full, "calibrate: x")
-        return scheme.params(scheme.fit(kept, full))
+        if observes:
+            groups = (join(parts, -1) for parts in zip(*batches, strict=True))
+            if method == "percentile":
+                kept = join_ranges(
+                    (percentile_range(group, percentile, config) for group in groups), config.axis
+                )
+            else:
+                settled = choose(batch.shape, config, full, full).format
+                kept = join_ranges((least_squares_range(group, settled) for group in groups), config.axis)
+    if values is None or not searches(config):
+        return choose(batch.shape, config, kept, full).params()
+    if observes:
+        blocks = np.arange(values.shape[config.axis or 0]) // config.block
+        values = np.clip(values, kept.low.take(blocks, config.axis), kept.high.take(blocks, config.axis))
+    return choose(values, config, kept, full).params()
+
+
+def _farther(a: Array, b: Array) -> Array:
+    """A search sees the batches as one array, with the value of the greatest magnitude in each place."""
+    return np.where(np.abs(b) > np.abs(a), b, a)

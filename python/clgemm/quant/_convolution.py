@@ -18,7 +18,6 @@ from clgemm._convolution import ConvolutionOptions, as_matrix, filter_size
 from clgemm._core import DeviceArray
 from clgemm._kernels import Kernel
 from clgemm.quant._linear import _OnHost, _Resident, run_layer
-from clgemm.quant._operands import as_layer
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray
 from clgemm.typing import ActivationName, AnyArray, DeviceLike, Layout, Padding, Resident, Rounding, _Out
@@ -31,22 +30,20 @@ class _Options(ConvolutionOptions, total=False):
     rounding: Rounding
 
 
-# What was made of each w, by whether it has groups. It goes when w does.
-_layers: WeakKeyDictionary[QuantizedArray, dict[bool, _core.Layer]] = WeakKeyDictionary()
+# The (K, N) matrix of each w, which goes when w does.
+_matrices: WeakKeyDictionary[QuantizedArray, _core.QTensor] = WeakKeyDictionary()
 
 
-def _layer_of(w: QuantizedArray, has_groups: bool) -> _core.Layer:
-    layers = _layers.setdefault(w, {})
-    if has_groups not in layers:
+def _matrix_of(w: QuantizedArray) -> _core.QTensor:
+    if w not in _matrices:
         params = w.params
         if params.block or params.axis not in (None, 0, -4):
             raise ValueError(
                 f"quant.conv2d: w has scales {params._granularity()}, "
                 "but must have one, or one per output channel (axis=0)"
             )
-        matrix = QuantizedArray._holding(as_matrix(w.values), params._transposed(2))
-        layers[has_groups] = as_layer(matrix, for_groups=has_groups)
-    return layers[has_groups]
+        _matrices[w] = QuantizedArray._of_codes(as_matrix(w.values), params._transposed(2))._tensor
+    return _matrices[w]
 
 
 @overload
@@ -133,14 +130,14 @@ def conv2d(
         )
     size = filter_size(w.shape, layout, name)
     window = layout == "NHWC", size, stride, padding, dilation, groups
-    if isinstance(x, QuantizedArray) and x.params.axis is not None:
+    if isinstance(x, QuantizedArray) and x._format.axis is not None:
         x = x.dequantize()
     gives_sums = isinstance(output, str) and output == "int32"
     return run_layer(
         name,
         partial(_core.quant_conv2d, convolution=(window, gives_sums)),
         x,
-        _layer_of(w, bool(groups != 1)),
+        _matrix_of(w),
         bias,
         activation,
         None if gives_sums else output,

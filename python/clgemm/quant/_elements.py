@@ -24,8 +24,6 @@ INTEGERS = {
     "uint2": ("uint8", 2),
 }
 SMALL_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
-# Up to here, comparing with every midpoint is quicker than a binary search.
-_FEW_MIDPOINTS = 64
 float_info: Callable[[DTypeLike], Any] = ml_dtypes.finfo
 
 
@@ -78,13 +76,6 @@ class Element:
             return np.arange(self.qmin, self.qmax + 1, dtype=np.float32)
         return np.unique(self._table[np.isfinite(self._table)])
 
-    @property
-    def largest(self) -> np.float32:
-        """The greatest magnitude of a level."""
-        if self.codebook is None:
-            return np.float32(max(-self.qmin, self.qmax))
-        return np.float32(max(-self.all_levels[0], self.all_levels[-1]))
-
     @cached_property
     def _table(self) -> Array:
         if self.codebook is not None:
@@ -96,66 +87,6 @@ class Element:
         if self.is_integer:
             return values.astype(np.float32)
         return np.asarray(self._table[values.view(np.uint8)])
-
-    def encode(self, steps: Array, zero_point: Array, rounding: str) -> Array:
-        """Return the values, in `dtype`, for float32 steps from the zero point. It overwrites `steps`."""
-        if self.codebook is not None:
-            return np.asarray(self._sorted[0][self._rank(steps)])
-        if self.is_float:
-            return np.clip(steps, self.qmin, self.qmax, out=steps).astype(self.dtype)
-        return self._round_integers(steps, zero_point, rounding).astype(self.dtype)
-
-    def round(self, steps: Array, zero_point: Array, rounding: str) -> Array:
-        """Return levels(encode(steps)) - zero_point, but sooner. It overwrites `steps`."""
-        if self.codebook is not None:
-            return np.asarray(self._sorted[1][self._rank(steps)])
-        if self.is_float:
-            return self._round_floats(steps)
-        levels = self._round_integers(steps, zero_point, rounding)
-        levels -= zero_point
-        return levels
-
-    def _round_integers(self, steps: Array, zero_point: Array, rounding: str) -> Array:
-        if rounding == "up":
-            steps += zero_point + np.float32(0.5 - self.qmin)
-            np.floor(steps, out=steps)
-            steps += np.float32(self.qmin)
-        else:
-            if rounding == "away":
-                # With 0.5 itself, the sum would round the float just below a half up to 1.
-                steps += np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), steps)
-                np.trunc(steps, out=steps)
-            else:
-                np.rint(steps, out=steps)
-            steps += zero_point
-        return np.clip(steps, self.qmin, self.qmax, out=steps)
-
-    def _round_floats(self, steps: Array) -> Array:
-        """Adding a number whose last place is the type's spacing makes the processor round to it."""
-        info = float_info(self.dtype)
-        np.clip(steps, self.qmin, self.qmax, out=steps)
-        binade = np.asarray(steps.view(np.uint32) & np.uint32(0x7F800000)).view(np.float32)
-        np.maximum(binade, np.float32(info.smallest_normal), out=binade)
-        binade *= np.float32(1.5 * 2 ** (23 - info.nmant))
-        steps += binade
-        steps -= binade
-        return steps
-
-    @cached_property
-    def _sorted(self) -> tuple[Array, Array, Array]:
-        """The codebook's indices and entries in ascending order, and the midpoints between them."""
-        order = np.argsort(self._table, kind="stable").astype(np.uint8)
-        entries = self._table[order]
-        return order, entries, (entries[:-1] + entries[1:]) / np.float32(2)
-
-    def _rank(self, steps: Array) -> Array:
-        midpoints = self._sorted[2]
-        if midpoints.size > _FEW_MIDPOINTS:
-            return np.searchsorted(midpoints, steps)
-        rank = np.zeros_like(steps, np.uint8)
-        for midpoint in midpoints:
-            rank += np.asarray(steps > midpoint).view(np.uint8)
-        return rank
 
 
 def _checked_codebook(codebook: AnyArray, caller: str) -> Array:

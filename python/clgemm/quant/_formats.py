@@ -1,41 +1,58 @@
-"""The named formats. The core says how each is stored, and _RULES how its scales are chosen."""
+"""Formats as the core takes them, and the table of those that have a name."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from clgemm import _core
-from clgemm.quant import _rules, _tables
-from clgemm.quant._arguments import Array
+from clgemm.quant import _tables
 from clgemm.quant._elements import Element, element_of
-from clgemm.quant._params import QParams
-from clgemm.quant._rules import Rule
-from clgemm.typing import (
-    FormatName,
-)
+from clgemm.typing import FormatName
 
-_RULES = {
-    "fp8_e4m3": Rule(_rules.absmax),
-    "fp8_e5m2": Rule(_rules.absmax),
-    "mxfp8": Rule(_rules.microscaling),
-    "mxfp6": Rule(_rules.microscaling),
-    "mxfp4": Rule(_rules.microscaling),
-    "mxint8": Rule(_rules.microscaling, narrow=True),
-    "nvfp4": Rule(_rules.two_level, tensor_scale=_rules.two_level_tensor_scale),
-    "nf4": Rule(_rules.bitsandbytes, takes_any_block=True),
-    "q8_0": Rule(_rules.gguf_absmax, rounding="away"),
-    "q4_0": Rule(_rules.gguf_signed, rounding="up"),
-    "q4_1": Rule(_rules.gguf_offset, rounding="up"),
-    "q5_0": Rule(_rules.gguf_signed, rounding="up"),
-}
+
+class CoreFormat(NamedTuple):
+    """The fields of clg_format. A name brings its chooser and any super-blocks."""
+
+    name: FormatName | None
+    dtype: np.dtype[Any]
+    bits: int
+    is_narrow: bool
+    codebook: bytes | None
+    axis: int | None = None
+    block: int = 0
+    scale_dtype: np.dtype[Any] | None = None
+    has_zero_points: bool = False
+    has_offsets: bool = False
+    scale: float = 1.0
+    zero_point: int = 0
+    offset: float = 0.0
+    symmetric: bool = False
+    min_scale: float = 0.0
+
+    @classmethod
+    def of(cls, element: Element, name: FormatName | None = None, **fields: Any) -> "CoreFormat":
+        codebook = None if element.codebook is None else element.codebook.tobytes()
+        return cls(name, element.dtype, element.bits, element.is_narrow, codebook, **fields)
+
+    @property
+    def element(self) -> Element:
+        codebook = None if self.codebook is None else np.frombuffer(self.codebook, np.float32)
+        return element_of(self.dtype, self.bits, codebook, self.is_narrow, "QParams")
+
+    def transposed(self, ndim: int) -> "CoreFormat":
+        return self if self.axis is None else self._replace(axis=ndim - 1 - self.axis % ndim)
 
 
 @dataclass(frozen=True)
 class Format:
-    """How a named format is stored. `block` is None where the caller's `axis` and `block` decide."""
+    """How a named format is stored. `block` is None where the caller's `axis` and `block` decide.
+
+    With `sub_scale_bits`, a block's scale and offset are integers, times those of its super-block:
+    `super_block` values, or if that is None the whole axis. `scale_dtype` is then that of the super-blocks.
+    """
 
     name: FormatName
     dtype: np.dtype[Any]
@@ -44,25 +61,39 @@ class Format:
     scale_dtype: np.dtype[Any]
     has_offsets: bool
     codebook: tuple[float, ...] | None
+    super_block: int | None = None
+    sub_scale_bits: int | None = None
 
     @property
     def bits_per_value(self) -> float:
-        """With each block's scale and offset."""
-        per_block = 8 * self.scale_dtype.itemsize * (1 + self.has_offsets)
-        return self.bits + (per_block / self.block if self.block else 0.0)
+        """With the scales and offsets of blocks and super-blocks."""
+        float_bits = 8 * self.scale_dtype.itemsize
+        levels = (self.sub_scale_bits or float_bits, self.block), (float_bits, self.super_block)
+        return self.bits + (1 + self.has_offsets) * sum(bits / values for bits, values in levels if values)
 
     @property
-    def _rule(self) -> Rule:
-        return _RULES[self.name]
-
-    @property
-    def _element(self) -> Element:
-        return element_of(self.dtype, self.bits, self.codebook, self._rule.narrow, self.name)
+    def _row(self) -> "Row":
+        return _rows()[self.name]
 
     def _cells(self) -> list[str]:
-        scale = self.scale_dtype.name + " with an offset" * self.has_offsets
-        scale += " times float32" * (self._rule.tensor_scale is not None)
-        return [self.name, self._element.name, scale, f"{self.bits_per_value:g}", str(self.block or "any")]
+        scale = f"{self.sub_scale_bits} bits times " * bool(self.sub_scale_bits) + self.scale_dtype.name
+        scale += " with an offset" * self.has_offsets + " times float32" * (self.name == "nvfp4")
+        block = f"{self.block or 'any'}" + f" in {self.super_block}" * bool(self.super_block)
+        return [self.name, self._row.format.element.name, scale, f"{self.bits_per_value:g}", block]
+
+
+class Row(NamedTuple):
+    format: CoreFormat
+    super_block: int
+    sub_scale_bits: int
+    are_sub_scales_signed: bool
+    searches: bool
+    """Whether its chooser reads a block's values, and not just their range."""
+
+
+@cache
+def _rows() -> dict[Any, Row]:
+    return {format[0]: Row(CoreFormat(*format), *rest) for format, *rest in _core.formats()}
 
 
 class Formats(Mapping[FormatName, Format]):
@@ -98,46 +129,25 @@ def formats() -> Formats:
     >>> formats()["q4_0"].bits_per_value, formats()["q4_0"].block
     (4.5, 32)
     """
-    return Formats(
-        [
-            Format(name, dtype, bits, block or None, scale_dtype, has_offsets, codebook)
-            for name, dtype, bits, block, scale_dtype, has_offsets, codebook in _core.formats()
-        ]
-    )
+
+    def public(name: FormatName, row: Row) -> Format:
+        format, codebook = row.format, row.format.element.codebook
+        return Format(
+            name,
+            format.dtype,
+            format.bits,
+            format.block or None,
+            np.dtype(format.scale_dtype),
+            format.has_offsets,
+            None if codebook is None else tuple(codebook.tolist()),
+            row.super_block or None,
+            row.sub_scale_bits or None,
+        )
+
+    return Formats([public(name, row) for name, row in _rows().items()])
 
 
 def format_named(name: Any, caller: str) -> Format:
     if not isinstance(name, str) or name not in formats():
         raise ValueError(f"{caller}: format is {name!r}, but must be one of {', '.join(formats())}")
     return formats()[cast(FormatName, name)]
-
-
-def rounding_of(params: QParams) -> str:
-    return "even" if params.format is None else _RULES[params.format].rounding
-
-
-def format_params(
-    name: str,
-    stored_scale: Array,
-    *,
-    axis: int | None,
-    block: int | None = None,
-    offset: Array | None = None,
-    tensor_scale: float | np.float32 = 1.0,
-) -> QParams:
-    """Make a named format's parameters from scales as a file holds them.
-
-    `stored_scale` is shaped like QParams.scale, and is kept in its own dtype, such as GGUF's float16 or MX's
-    float8_e8m0fnu. `block` defaults to the format's. `offset` is Q4_1's minimum, and `tensor_scale` the
-    factor of all NVFP4's scales.
-    """
-    row = format_named(name, "QParams")
-    return QParams._from_stored(
-        stored_scale,
-        tensor_scale,
-        format=name,
-        axis=axis,
-        block=block or row.block,
-        offset=offset,
-        **row._element.arguments,
-    )

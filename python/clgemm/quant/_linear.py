@@ -17,7 +17,8 @@ from clgemm._core import DeviceArray
 from clgemm._kernels import Kernel
 from clgemm.quant._arguments import host_array
 from clgemm.quant._params import QParams
-from clgemm.quant._quantized import QuantizedArray, quantize
+from clgemm.quant._quantize import quantize
+from clgemm.quant._quantized import QuantizedArray
 from clgemm.typing import (
     ActivationName,
     AnyArray,
@@ -136,7 +137,7 @@ def linear(
         "linear",
         _core.linear,
         x,
-        w._as_layer,
+        w._tensor,
         bias,
         activation,
         output,
@@ -152,7 +153,7 @@ def run_layer(
     name: str,
     function: Callable[..., Any],
     x: Any,
-    layer: _core.Layer,
+    w: _core.QTensor,
     bias: Any,
     activation: Any,
     output: Any,
@@ -165,7 +166,7 @@ def run_layer(
     """Take linear()'s arguments to a `function` that has those of _core.linear()."""
     options: dict[str, Any] = {}
     if isinstance(x, QuantizedArray):
-        x, options = (x.dequantize(), {}) if x._per_input else (x.values, x._as_rows.copy())
+        x, options = (x.dequantize(), {}) if x._transform else (x.values, x._as_activations.copy())
     if bias is not None and (not hasattr(bias, "dtype") or bias.dtype == np.longdouble):
         bias = host_array(bias, f"{name}: bias").astype(np.float64)
     if quantize_x is not None:
@@ -182,9 +183,9 @@ def run_layer(
             raise TypeError(f"{name}: out cannot go with output, whose result is an immutable QuantizedArray")
     if out is not None or kernel is not None or device is not None:
         options.update(out=out, kernel=kernel, device=device)
-    result: NDArray[Any] | DeviceArray = function(x, layer, bias, activation, rounding, **options)
+    result: NDArray[Any] | DeviceArray = function(x, w, bias, activation, rounding, **options)
     if output is None:
         return result
     return (
-        QuantizedArray._holding(result, output) if result.dtype == output.dtype else quantize(result, output)
+        QuantizedArray._of_codes(result, output) if result.dtype == output.dtype else quantize(result, output)
     )

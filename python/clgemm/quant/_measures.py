@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._grid import Grid
-from clgemm.quant._quantized import QuantizedArray
+from clgemm.quant._params import QParams
+from clgemm.quant._quantized import InputTransform
 
 _BINS = 100
 # The arithmetic is in float64 and has a dozen temporaries, so it takes this many values at a time.
@@ -90,29 +90,37 @@ class _PerChannel:
         self._reduction(channels, reduced, out=channels)
 
 
-def _grid_of(quantized: QuantizedArray, tile: Tile) -> Grid:
-    """Return a tile's grid in float64 as the dequantized array has it: input scales and order undone."""
-    params, axis = quantized.params, quantized._input_axis
-    indices = [np.arange(part.start, part.stop) for part in tile]
-    if quantized._input_order is not None:
-        indices[axis] = np.argsort(quantized._input_order)[tile[axis]]
-    of_scales = list(np.ix_(*indices))
-    if params.axis is None:
-        of_scales = []
-    elif params.block is None:
-        of_scales = [of_scales[params.axis]]
-    else:
-        of_scales[params.axis] = of_scales[params.axis] // params.block
-    grid = Grid(params.scale, params.zero_point, params.offset)
-    grid = grid.map(lambda part: np.asarray(part[tuple(of_scales)], np.float64))
-    if quantized.input_scale is not None:
-        divisor = np.expand_dims(quantized.input_scale[tile[axis]], 1 - axis)
-        offset = None if grid.offset is None else grid.offset / divisor
-        grid = grid._replace(scale=grid.scale / divisor, offset=offset)
-    return grid
+class Quantization(NamedTuple):
+    """How a result was quantized. It has no rotation."""
+
+    params: QParams
+    transform: InputTransform
+
+    def of_tile(self, tile: Tile) -> tuple[Array, Array, Array]:
+        """Return scales, zero points and offsets in float64, with the input scales and order undone."""
+        params, (axis, input_scales, _, order) = self
+        indices = [np.arange(part.start, part.stop) for part in tile]
+        if order is not None:
+            indices[axis] = np.argsort(order)[tile[axis]]
+        of_values = np.ix_(*indices)
+        of_scales = list(of_values)
+        if params.axis is None:
+            of_scales = []
+        elif params.block is None:
+            of_scales = [of_scales[params.axis]]
+        else:
+            of_scales[params.axis] = of_scales[params.axis] // params.block
+        scale, zero_point, offset = (
+            np.zeros(()) if part is None else np.asarray(part[tuple(of_scales)], np.float64)
+            for part in (params.scale, params.zero_point, params.offset)
+        )
+        if input_scales is None:
+            return scale, zero_point, offset
+        divisor = input_scales[tile[axis]].reshape(of_values[axis].shape)
+        return scale / divisor, zero_point, offset / divisor
 
 
-def _step_at(unrounded: Array, quantized: QuantizedArray) -> Array | float:
+def _step_at(unrounded: Array, quantized: Quantization) -> Array | float:
     """Return the distance between the two levels around each value, or the two nearest to it."""
     element = quantized.params._element
     levels = element.all_levels.astype(np.float64)
@@ -145,30 +153,29 @@ class _Compared(NamedTuple):
     """What the lowest and the highest level stand for."""
 
 
-def _compare_tile(reference: Array, result: Array, quantized: QuantizedArray | None, tile: Tile) -> _Compared:
+def _compare_tile(reference: Array, result: Array, quantized: Quantization | None, tile: Tile) -> _Compared:
     expected = np.array(reference[tile], np.float64, ndmin=1)
     error = np.asarray(result[tile], np.float64) - expected
     if quantized is None:
         return _Compared(expected, error, expected, error)
-    grid, levels = _grid_of(quantized, tile), quantized.params._element.all_levels
+    (scale, zero_point, offset), levels = quantized.of_tile(tile), quantized.params._element.all_levels
     lowest, highest = float(levels[0]), float(levels[-1])
-    unrounded = grid.steps(expected) + grid.zero_point
+    unrounded = np.where(scale == 0, 0, (expected - offset) / scale) + zero_point
     step = _step_at(unrounded, quantized)
     is_outside = np.maximum(lowest - unrounded, unrounded - highest) > _CLIPPED_STEPS * step
-    offset = 0 if grid.offset is None else grid.offset
     # A zero scale has no steps, and a range of one number.
     return _Compared(
         expected,
         error,
-        unrounded if grid.scale.ndim else expected,
-        np.where(grid.scale == 0, 0, error / np.abs(grid.scale) / step),
-        int(np.count_nonzero(np.where(grid.scale == 0, error != 0, is_outside))),
-        tuple((level - grid.zero_point) * grid.scale + offset for level in (lowest, highest)),
+        unrounded if scale.ndim else expected,
+        np.where(scale == 0, 0, error / np.abs(scale) / step),
+        int(np.count_nonzero(np.where(scale == 0, error != 0, is_outside))),
+        tuple((level - zero_point) * scale + offset for level in (lowest, highest)),
     )
 
 
 def measure(
-    reference: Array, result: Array, quantized: QuantizedArray | None, axis: int | None
+    reference: Array, result: Array, quantized: Quantization | None, axis: int | None
 ) -> tuple[dict[str, Any], Details]:
     """Return Report's figures and details. The arrays are finite reals of one shape, and not empty."""
     shape = reference.shape

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,14 +14,11 @@ from numpy.typing import DTypeLike
 from clgemm import _pickling
 from clgemm._option import Option
 from clgemm.quant._arguments import Array, axis_index, float32, host_array, integer, read_only
-from clgemm.quant._device import Described, describe
 from clgemm.quant._elements import INTEGERS, SMALL_FLOATS, Element, element_of, holds_integers
-from clgemm.quant._grid import Grid, collapsed, spread
-from clgemm.quant._packing import pack, packed_bytes, unpack
-from clgemm.typing import (
-    AnyArray,
-    FormatName,
-)
+from clgemm.quant._formats import CoreFormat, formats
+from clgemm.quant._operands import Described, describe
+from clgemm.quant._packing import pack, unpack
+from clgemm.typing import AnyArray, FormatName
 
 _SCALE_DTYPES = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e8m0fnu")
 
@@ -125,6 +123,17 @@ def holds_exactly(dtype: DTypeLike, x: Array) -> bool:
         return bool((x.astype(dtype).astype(np.float32) == x).all())
 
 
+def _collapsed(values: Array) -> Array:
+    """Return one value in place of many equal ones."""
+    return np.asarray(values.flat[0]) if values.size and values.min() == values.max() else values
+
+
+def _of_each_block(of_super_blocks: Array, name: FormatName, axis: int, blocks: int) -> Array:
+    row = formats()[name]
+    together = row.super_block // row.block if row.super_block and row.block else max(blocks, 1)
+    return of_super_blocks.take(np.arange(blocks) // together, axis)
+
+
 def _span(values: Array, spec: str) -> str:
     if not values.size:
         return "none"
@@ -162,7 +171,10 @@ class QParams(Option):
     """Scales in the dtype that they are kept in, and a factor: their float32 product is exactly `scale`."""
     _multiplier: Array | None
     _unrounded_offset: Array | None
-    """What the format's encoder uses, as in Grid. Only calibration knows them, and `==` ignores them."""
+    """What the format's encoder multiplies by and subtracts. Calibration sets them, and `==` ignores them."""
+    _super_scale: Array | None
+    _super_offset: Array | None
+    """Those of the super-blocks, in float32, of which `scale` and `offset` are integer multiples."""
 
     def __init__(
         self,
@@ -211,6 +223,8 @@ class QParams(Option):
             _stored_scale=(stored, np.float32(1)),
             _multiplier=None,
             _unrounded_offset=None,
+            _super_scale=None,
+            _super_offset=None,
         )
 
     @classmethod
@@ -222,12 +236,14 @@ class QParams(Option):
         format: str | None = None,
         multiplier: Array | None = None,
         unrounded_offset: Array | None = None,
+        super_scale: Array | None = None,
+        super_offset: Array | None = None,
         **arguments: Any,
     ) -> QParams:
         """Make parameters whose scale is float32(stored_scale) * float32(factor), kept in those two parts.
 
-        `arguments` are those of QParams. `format` only labels the result: _formats.format_params() fills in
-        the rest of a named format. A factor other than 1 does not go with offsets.
+        `arguments` are those of QParams. `format` only labels the result. A factor other than 1 does not go
+        with offsets.
         """
         factor = np.float32(factor)
         if factor == 1:
@@ -239,7 +255,102 @@ class QParams(Option):
                 stored = np.array(stored_scale.reshape(made.scale.shape), order="C")
                 vars(made)["_stored_scale"] = read_only(stored), factor
         vars(made).update(format=format, _multiplier=multiplier, _unrounded_offset=unrounded_offset)
+        vars(made).update(_super_scale=super_scale, _super_offset=super_offset)
         return made
+
+    @classmethod
+    def _from_sub_scales(
+        cls,
+        name: FormatName,
+        axis: int,
+        sub_scale: Array,
+        super_scale: Array,
+        sub_offset: Array | None = None,
+        super_offset: Array | None = None,
+    ) -> QParams:
+        """Make the parameters of a format with super-blocks, from its integers and their factors."""
+        row = formats()[name]._row.format
+
+        def level(integers: Array | None, factors: Array | None) -> tuple[Any, Any]:
+            if integers is None or factors is None:
+                return None, None
+            factors = float32(factors)
+            with np.errstate(all="ignore"):
+                return integers.astype(np.float32) * _of_each_block(
+                    factors, name, axis, integers.shape[axis]
+                ), factors
+
+        scale, super_scale = level(sub_scale, super_scale)
+        offset, super_offset = level(sub_offset, super_offset)
+        return cls._from_core(row._replace(axis=axis), (scale, None, offset, super_scale, super_offset))
+
+    def _sub_scales(self) -> list[Array]:
+        """Return the arrays that _from_sub_scales() takes."""
+        assert self.format and self.axis is not None
+        row, arrays = formats()[self.format], []
+        for whole, factors in ((self.scale, self._super_scale), (self.offset, self._super_offset)):
+            if whole is not None and factors is not None:
+                each = _of_each_block(factors, self.format, self.axis, whole.shape[self.axis])
+                integers = np.rint(np.divide(whole, each, out=np.zeros_like(whole), where=each != 0))
+                arrays += [integers.astype("i1" if row._row.are_sub_scales_signed else "u1")]
+                arrays += [factors.astype(row.scale_dtype)]
+        return arrays
+
+    @classmethod
+    def _from_core(cls, format: CoreFormat, arrays: Sequence[Array | None]) -> QParams:
+        """Make the parameters that a format and its arrays of clg_qparam describe."""
+        padded = [None if array is None else np.array(array, order="C") for array in (*arrays, None, None)]
+        scale, zero_point, offset, super_scale, super_offset, multiplier, unrounded_offset = padded[:7]
+        factor = np.float32(1 if scale is None else format.scale)
+        if scale is None:
+            scale, offset = np.array(format.scale, np.float32), np.array(format.offset, np.float32)
+        with np.errstate(all="ignore"):
+            stored = (scale / factor).astype(np.float32 if super_scale is not None else format.scale_dtype)
+            if not np.array_equal(float32(stored) * factor, scale):
+                stored, factor = scale, np.float32(1)
+        return cls._from_stored(
+            stored,
+            factor,
+            format=format.name,
+            multiplier=multiplier,
+            unrounded_offset=unrounded_offset,
+            super_scale=super_scale,
+            super_offset=super_offset,
+            zero_point=format.zero_point if zero_point is None else zero_point.astype(format.dtype),
+            offset=offset if format.has_offsets else None,
+            axis=format.axis,
+            block=format.block or None,
+            **format.element.arguments,
+        )
+
+    @cached_property
+    def _format(self) -> CoreFormat:
+        zero_point = (
+            _collapsed(self.zero_point) if self._element.is_integer and self.scale.size else np.zeros((), int)
+        )
+        stored, factor = self._stored_scale
+        is_uniform = self.axis is None
+        return CoreFormat.of(
+            self._element,
+            self.format,
+            axis=self.axis,
+            block=self.block or 0,
+            scale_dtype=formats()[self.format].scale_dtype
+            if self.format and self._super_scale is not None
+            else stored.dtype,
+            has_zero_points=zero_point.ndim > 0,
+            has_offsets=self.offset is not None,
+            scale=float(self.scale if is_uniform else factor),
+            zero_point=0 if zero_point.ndim else int(zero_point),
+            offset=float(self.offset) if is_uniform and self.offset is not None else 0,
+        )
+
+    @property
+    def _qparams(self) -> tuple[Array | None, ...]:
+        """The arrays of clg_qparam."""
+        zero_point = self.zero_point if self._format.has_zero_points else None
+        supers = self._super_scale, self._super_offset
+        return self.scale, zero_point, self.offset, *supers, self._multiplier, self._unrounded_offset
 
     def _parts(self) -> dict[str, Any]:
         """Return the arguments of _from_stored() that make a copy."""
@@ -250,6 +361,8 @@ class QParams(Option):
             "format": self.format,
             "multiplier": self._multiplier,
             "unrounded_offset": self._unrounded_offset,
+            "super_scale": self._super_scale,
+            "super_offset": self._super_offset,
         }
 
     def _transposed(self, ndim: int) -> QParams:
@@ -260,23 +373,9 @@ class QParams(Option):
         parts["axis"] = ndim - 1 - self.axis % ndim
         return self._from_stored(**parts)
 
-    def _for_decoding(self) -> QParams:
-        """Return equal parameters without what only an encoder needs, which is larger than the scales."""
-        if self._multiplier is None:
-            return self
-        parts = self._parts()
-        del parts["multiplier"], parts["unrounded_offset"]
-        return self._from_stored(**parts)
-
     @cached_property
     def _described(self) -> Described:
-        return describe(self, self.scale, self.offset)
-
-    @property
-    def _nbytes(self) -> int:
-        stored, factor = self._stored_scale
-        zero_points = packed_bytes(self.scale.size, self.bits) if collapsed(self.zero_point).ndim else 0
-        return stored.nbytes * (1 if self.offset is None else 2) + zero_points + 4 * bool(factor != 1)
+        return describe(self, self.scale)
 
     def _key(self) -> tuple[Any, ...]:
         reals = self.scale, self.offset, self.codebook
@@ -313,14 +412,6 @@ class QParams(Option):
             )
         return self
 
-    def _spread(
-        self, shape: tuple[int, ...], multiplier: Array | None = None, unrounded_offset: Array | None = None
-    ) -> Grid:
-        """Return the grid that broadcasts against an array that these parameters fit."""
-        zero_point = collapsed(self.zero_point).astype(np.float32)
-        grid = Grid(self.scale, zero_point, self.offset, multiplier, unrounded_offset)
-        return grid.map(lambda part: spread(part, shape, self.axis, self.block))
-
     def _granularity(self) -> str:
         if self.axis is None:
             return "per tensor"
@@ -340,15 +431,24 @@ class QParams(Option):
         return ", ".join(parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.format and self._super_scale is not None:
+            bits = formats()[self.format].sub_scale_bits
+            arrays = [pack(array, bits if array.itemsize == 1 else None) for array in self._sub_scales()]
+            return _pickling.reduce(
+                "quant.QParams", {"format": self.format, "axis": self.axis, "levels": arrays}
+            )
         parts = self._parts()
+        del parts["super_scale"], parts["super_offset"]
         if self.offset is not None:
             parts["offset"] = self.offset.astype(parts["stored_scale"].dtype)
         state = {name: pack(part) if isinstance(part, np.ndarray) else part for name, part in parts.items()}
-        state["zero_point"] = pack(collapsed(self.zero_point), self.bits)
+        state["zero_point"] = pack(_collapsed(self.zero_point), self.bits)
         return _pickling.reduce("quant.QParams", state)
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> QParams:
+        if "levels" in state:
+            return cls._from_sub_scales(state["format"], state["axis"], *map(unpack, state["levels"]))
         parts: dict[str, Any] = {
             name: unpack(part) if isinstance(part, tuple) else part for name, part in state.items()
         }

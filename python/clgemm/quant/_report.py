@@ -8,10 +8,11 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from clgemm import _core
 from clgemm.quant import _plots, _tables
-from clgemm.quant._arguments import Array, axis_index, first_index, host_array, integer
-from clgemm.quant._measures import Details, measure, tiles
-from clgemm.quant._quantized import QuantizedArray
+from clgemm.quant._arguments import Array, axis_index, first_index, float32, host_array, integer
+from clgemm.quant._measures import Details, Quantization, measure, tiles
+from clgemm.quant._quantized import InputTransform, QuantizedArray
 from clgemm.typing import (
     AnyArray,
 )
@@ -142,7 +143,8 @@ def _finite_reals(x: Any, name: str) -> Array:
 def _storage_figures(result: Any) -> dict[str, Any]:
     if not isinstance(result, QuantizedArray):
         return {"levels_used": None, "_levels": None, "_scheme": str(getattr(result, "dtype", "array"))}
-    element, codes = result.params._element, result.values.ravel("K").view(f"u{result.values.itemsize}")
+    element = result._format.element
+    codes = result.values.ravel("K").view(f"u{element.dtype.itemsize}")
     counts = sum(np.bincount(codes[tile], minlength=256**codes.itemsize) for tile in tiles(codes.shape))
     used = np.flatnonzero(counts).astype(codes.dtype).view(element.dtype)
     return {
@@ -156,7 +158,8 @@ def _storage_figures(result: Any) -> dict[str, Any]:
 def _compare_arrays(reference: Any, result: Any, axis: int | None, key: str = "") -> Report:
     quantized = None
     if isinstance(result, QuantizedArray):
-        result = quantized = result._on_host()
+        result = result._on_host()
+        quantized = Quantization(result.params, result._transform)
     expected = _finite_reals(reference, f"compare: reference{key}")
     actual = _finite_reals(result, f"compare: result{key}")
     if expected.shape != actual.shape:
@@ -175,7 +178,14 @@ def _compare_arrays(reference: Any, result: Any, axis: int | None, key: str = ""
         axis = axis_index(integer(axis, "compare: axis"), expected.shape, f"compare: reference{key}")
 
     with np.errstate(all="ignore"):
-        figures, details = measure(expected, actual, quantized, axis)
+        if quantized is not None and quantized.transform.rotation:
+            # Only the rotated values have ranges and steps.
+            figures, details = measure(expected, actual, None, axis)
+            rotated = (_core.transform(float32(x), quantized.transform) for x in (expected, actual))
+            unrotated = Quantization(quantized.params, InputTransform())
+            figures["clipped"] = measure(next(rotated), next(rotated), unrotated, axis)[0]["clipped"]
+        else:
+            figures, details = measure(expected, actual, quantized, axis)
     channels = details.channels
     return Report(
         **figures,

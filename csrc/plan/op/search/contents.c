@@ -33,7 +33,7 @@ static clg_status pack_codes(clg_plan *plan, const clg_device_facts *facts, cons
     w.bytes = store->bytes;
     if (store->kind == STORED_AS_BYTES) w.prepared = clg_store_tensor(store, CLG_SLOT_DST).info;
     const int64_t strides[2] = {1, clg_own_scales(store)};
-    return clg_plan_pack_weights(plan, facts, &w, given, strides, &(clg_tensor_info){0}, err);
+    return clg_plan_pack_weights(plan, facts, &w, given, strides, err);
 }
 
 static clg_status plan_fill(const clg_device_facts *facts, const void *description, clg_plan *plan,

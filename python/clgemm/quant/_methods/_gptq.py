@@ -8,17 +8,13 @@ The busiest inputs go first, when most others can still help. The scales are fix
 order leaves no trace in the result.
 """
 
-from operator import itemgetter
-
 import numpy as np
 
 from clgemm import _core
 from clgemm.quant._arguments import Array
-from clgemm.quant._grid import Grid, spread
-from clgemm.quant._output_error import best_clipping, unit_of
-from clgemm.quant._params import QParams
-from clgemm.quant._ranges import Range
-from clgemm.quant._rules import Scheme
+from clgemm.quant._choosing import Choice, Range, ranges
+from clgemm.quant._formats import CoreFormat
+from clgemm.quant._methods._clipping import best_qparams, unit_of
 
 _PANEL = 128
 
@@ -55,29 +51,26 @@ def _feedback(hessian: Array, order: Array) -> Array:
         return factor
 
 
-def _targets(w: Array, scheme: Scheme, grid: Grid, hessian: Array, unit: np.float32) -> Array:
+def _targets(w: Array, choice: Choice, hessian: Array, unit: np.float32) -> Array:
     """Return the weights as each stood when its turn came, kept within `unit` of 0."""
     order = np.argsort(hessian.diagonal(), kind="stable")
     feedback = _feedback(hessian, order)
-    grid = grid.map(lambda part: np.broadcast_to(spread(part, w.shape, scheme.axis, scheme.block), w.shape))
     targets, errors = np.empty_like(w), np.empty_like(w)
     for stop in range(len(w), 0, -_PANEL):
         start = max(stop - _PANEL, 0)
-        owed = np.zeros_like(w[start:stop])
+        update = np.zeros_like(w[start:stop])
         if stop < len(w):
-            _core.gemm(feedback[stop:, start:stop].T, errors[stop:], out=owed)
+            _core.gemm(feedback[stop:, start:stop].T, errors[stop:], out=update)
         for k in reversed(range(start, stop)):
             row = order[k]
-            shift = owed[k - start] + np.einsum("j,jn->n", feedback[k + 1 : stop, k], errors[k + 1 : stop])
+            shift = update[k - start] + np.einsum("j,jn->n", feedback[k + 1 : stop, k], errors[k + 1 : stop])
             np.clip(w[row] - shift * unit, -unit, unit, out=targets[row])
-            of_row = grid.map(itemgetter(row))
-            errors[k] = of_row.reals(scheme.round(targets[row], of_row)) / unit - w[row] / unit
+            errors[k] = choice.of_row(row).fake_quantize(targets[row : row + 1])[0] / unit - w[row] / unit
     return targets
 
 
-def gptq(w: Array, scheme: Scheme, full: Range, hessian: Array) -> tuple[Array, QParams]:
-    """Return the numbers to round in place of w, and their parameters."""
-    scheme, unit = scheme.for_tensor(full), unit_of(full)
-    bound = np.full_like(full.peak, unit)
-    grid = scheme.fit(best_clipping(w, scheme, hessian, unit), Range(-bound, bound, bound))
-    return _targets(w, scheme, grid, hessian, unit), scheme.params(grid)
+def gptq(w: Array, format: CoreFormat, hessian: Array) -> tuple[Array, Choice]:
+    full = ranges(w, format)
+    bound = np.full_like(full.peak, full.magnitude.max())
+    choice = best_qparams(w, format, hessian, full, Range(-bound, bound, bound))
+    return _targets(w, choice, hessian, unit_of(full)), choice

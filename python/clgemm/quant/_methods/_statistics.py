@@ -18,12 +18,12 @@ _DAMPING_WHEN_SQUARE = 0.2
 
 
 class InputStatistics(NamedTuple):
-    """`peak` and `mean` are of each input's magnitude. `gram` is x.T @ x, times some positive number."""
+    """`peak` and `mean` are of each input's magnitude. `hessian` is a multiple of x.T @ x, damped."""
 
     samples: int
     peak: Array
     mean: Array
-    gram: Array | None
+    hessian: Array | None
 
 
 def revived(sizes: Array) -> Array:
@@ -55,9 +55,9 @@ def _chunks(inputs: Any, width: int) -> Iterator[Array]:
         yield chunk[:filled]
 
 
-def gather(inputs: Any, width: int, with_gram: bool) -> InputStatistics:
+def gather(inputs: Any, width: int, with_hessian: bool) -> InputStatistics:
     samples, peak, total = 0, np.zeros(width, np.float32), np.zeros(width)
-    gram, exponent = np.zeros((width, width), np.float32) if with_gram else None, -150
+    gram, exponent = np.zeros((width, width), np.float32) if with_hessian else None, -150
     for chunk in _chunks(inputs, width):
         sizes = np.abs(chunk)
         samples += len(chunk)
@@ -70,18 +70,18 @@ def gather(inputs: Any, width: int, with_gram: bool) -> InputStatistics:
             _core.gemm(chunk.T, chunk, gram, beta=4.0 ** max(before - exponent, -60), out=gram)
     if width and not samples:
         raise ValueError("quantize: inputs holds no samples")
-    return InputStatistics(samples, peak, total / max(samples, 1), gram)
+    return InputStatistics(
+        samples, peak, total / max(samples, 1), gram if gram is None or not width else _damped(gram, samples)
+    )
 
 
-def hessian(statistics: InputStatistics) -> Array:
+def _damped(gram: Array, samples: int) -> Array:
     """Turn `gram`, in place, into a positive definite estimate for inputs that were not seen.
 
     The fewer the samples, the less their correlations can be trusted, so the more the diagonal is raised.
-    Each entry is raised by a share of itself, since one loud input would dominate a share of their mean.
+    Each entry is raised by a share of itself, since one outlier would dominate a share of their mean.
     """
-    gram = statistics.gram
-    assert gram is not None
     energy = np.square(revived(np.sqrt(gram.diagonal())))
-    damping = _DAMPING + _DAMPING_WHEN_SQUARE * len(gram) / statistics.samples
+    damping = _DAMPING + _DAMPING_WHEN_SQUARE * len(gram) / samples
     np.fill_diagonal(gram, energy * (1 + damping) + _DAMPING * np.median(energy))
     return gram

@@ -1,0 +1,49 @@
+#include "format/host_kernels.h"
+
+#include "format/opencl_c.h"
+
+/* Where the loader can choose, each kernel is also compiled for wider vectors, which give the same bits. */
+#if defined(__x86_64__) && defined(__GLIBC__) && defined(__OPTIMIZE__) && !defined(__clang__)
+#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
+#else
+#define FOR_EACH_PROCESSOR
+#endif
+
+#define SRC_T float
+#define SCALE_T float
+#define ZERO_T float
+#define ITEM_INDEX item
+#define ITEM_KERNEL(name, params_type)                                                                       \
+    INLINE void name##_item(QUANT_ARGUMENTS, params_type p, int64_t item);                                   \
+    FOR_EACH_PROCESSOR static void name(char *const *buffers, const void *params, int64_t item)              \
+    {                                                                                                        \
+        name##_item(buffers[QUANT_SRC], buffers[QUANT_SCALES], buffers[QUANT_ZEROS], buffers[QUANT_OFFSETS], \
+                    buffers[QUANT_DST], buffers[QUANT_CONSTANTS], *(const params_type *)params, item);       \
+    }                                                                                                        \
+    INLINE void name##_item(QUANT_ARGUMENTS, const params_type p, int64_t item)
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#include "formats/minifloat.cl"
+#include "tensor/choose.cl"
+#include "tensor/convert.cl"
+#include "tensor/gather.cl"
+#include "tensor/ranges.cl"
+#include "tensor/search.cl"
+#include "tensor/transform.cl"
+
+clg_host_kernel *clg_find_host_kernel(const char *entry)
+{
+#define TRY_KERNEL(name)                                                                                     \
+    if (strcmp(entry, #name) == 0) return name
+    TRY_KERNEL(choose_from_ranges);
+    TRY_KERNEL(convert);
+    TRY_KERNEL(find_ranges);
+    TRY_KERNEL(gather);
+    TRY_KERNEL(search_qparams);
+    return transform;
+}
+
+float clg_nvfp4_tensor_scale(float magnitude, float largest_level)
+{
+    return nvfp4_tensor_scale(magnitude, largest_level);
+}

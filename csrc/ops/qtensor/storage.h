@@ -1,0 +1,62 @@
+/* What a quantized tensor owns. */
+#ifndef CLG_QTENSOR_STORAGE_H
+#define CLG_QTENSOR_STORAGE_H
+
+#include <stdatomic.h>
+
+#include "ops/qtensor/job.h"
+#include "runtime/system.h"
+
+/* The tensor as a device's kernels read it. */
+typedef struct clg_packed_copy {
+    struct clg_packed_copy *next;
+    clg_context *ctx;
+    clg_packing packing;
+    clg_span span;
+} clg_packed_copy;
+
+typedef struct clg_storage {
+    clg_qtensor described;
+    atomic_int references;
+    struct clg_storage *base; /* whose parts a transpose reads */
+    clg_span parts[CLG_PARTS];
+    bool borrows_codes;
+
+    clg_mutex lock; /* guards what follows, which is made on first use */
+    clg_packed_copy *copies;
+    atomic_bool has_statistics, has_columns;
+    void *column_memory;
+
+    float tables[]; /* the codebook and the transform's arrays */
+} clg_storage;
+
+static inline clg_storage *clg_storage_of(const clg_qtensor *q) { return (clg_storage *)q; }
+/* The row-major tensor that holds the parts. */
+static inline const clg_storage *clg_base_of(const clg_qtensor *q)
+{
+    return clg_storage_of(q)->base ? clg_storage_of(q)->base : clg_storage_of(q);
+}
+static inline clg_part clg_stored_part(const clg_storage *storage, int part)
+{
+    return clg_part_of(&storage->described.info.format, &storage->described.info.values, part);
+}
+
+/* A tensor where the job works, for checked arguments, with room for its parts. `lent_codes` is optional. */
+clg_status clg_new_qtensor(clg_job *job, const clg_tensor_info *shape, const clg_format *format,
+                           const clg_input_transform *transform, const clg_span *lent_codes,
+                           clg_storage **out);
+/* Hands over a tensor that a job has filled, or releases it after a failure. */
+clg_status clg_deliver(clg_storage *made, clg_status status, clg_qtensor **out);
+
+/* Between the parts and float32 arrays where the job works. The second puts those in scratch memory. */
+clg_status clg_store_qparams(clg_job *job, clg_storage *storage, const clg_span *qparams);
+clg_status clg_load_qparams(clg_job *job, const clg_storage *storage, const clg_span *parts,
+                            clg_span qparams[CLG_QPARAM_ARRAYS]);
+/* Makes a tensor with a caller's qparams, and gives those where the job works if `sent` asks for them. */
+clg_status clg_new_with_qparams(clg_job *job, const clg_codes_args *args, const clg_span *lent_codes,
+                                clg_span *sent, clg_storage **out);
+/* Checks that the format has its arrays among the caller's. */
+clg_status clg_open_qparams(const clg_qparams *given, const clg_format *format, const clg_tensor_info *values,
+                            clg_span qparams[CLG_QPARAM_ARRAYS], clg_error *err);
+
+#endif

@@ -1,0 +1,45 @@
+/* The steps that make and read quantized tensors, on a device or on the host. Their callers have checked the
+ * descriptions, whose axes are not negative. Every array is row-major, and qparams are float32. */
+#ifndef CLG_PLAN_QTENSOR_H
+#define CLG_PLAN_QTENSOR_H
+
+#include "plan/planners.h"
+
+/* Takes the reals as `a`. Writes each scale group's range to `dst`, and that of all to `indices`. */
+typedef struct {
+    clg_tensor_info reals;
+    clg_format format;
+} clg_ranges_desc;
+
+/* Takes the reals as `a` for a search. Otherwise it takes the ranges as `a`, and their bounds as the scales.
+ */
+typedef struct {
+    clg_tensor_info reals;
+    clg_format format;
+    const float *importance;
+} clg_choose_desc;
+
+/* Between reals and a stream of codes, one as `a` and the other as `dst`. */
+typedef struct {
+    clg_tensor_info reals;
+    clg_format format;
+    bool encodes, multiplies;
+} clg_convert_desc;
+
+/* From a stream of `src_count` codes as `a`. */
+typedef struct {
+    gather_params selection; /* its lengths, strides and widths */
+    const int64_t *table;
+    int64_t src_count;
+} clg_gather_desc;
+
+typedef struct {
+    clg_tensor_info reals;
+    clg_input_transform transform;
+    bool undoes;
+} clg_transform_desc;
+
+extern const clg_planner clg_ranges_planner, clg_choose_planner, clg_convert_planner, clg_gather_planner,
+    clg_transform_planner;
+
+#endif

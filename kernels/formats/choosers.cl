@@ -1,0 +1,142 @@
+/* From the range of a scale group to its qparams, in each format's own arithmetic. The host compiles this
+ * file too.
+ *
+ * Compile time: those of codec.cl. */
+#pragma once
+
+#include "formats/codec.cl"
+
+/* `peak` is the first value of the greatest magnitude. */
+typedef struct {
+    float low, high, peak;
+} value_range;
+
+/* Some encoders multiply by `multiplier` where others divide by the scale, and subtract `encoder_offset`. */
+typedef struct {
+    float scale, zero_point, offset, multiplier, encoder_offset;
+} qparams;
+
+/* The nearest number of a float type. What float16 cannot hold becomes infinite, for the caller to refuse. */
+INLINE float stored_as(float x, const number_type type)
+{
+    if (type.kind == LEVELS_ARE_FLOATS && type.bits == 16 && fabs(x) >= 65520) return x * INFINITY;
+    return float_of_code(code_of_float(x, type), type);
+}
+
+/* Lays the range, widened to hold 0, onto the integers. */
+INLINE qparams choose_affine(const value_range range, const chooser_params c)
+{
+    EXACT_ARITHMETIC
+    const int steps = c.codes.max - c.codes.min;
+    const float low = min(range.low, 0.0f), high = max(range.high, 0.0f), least = (float)c.codes.min;
+    float scale = c.chooser == CHOOSER_SYMMETRIC ? quotient_1(fabs(range.peak), (float)(steps >> 1))
+                                                 : quotient_1(high - low, (float)steps);
+    if (scale == INFINITY) scale = quotient_1(high, (float)steps) - quotient_1(low, (float)steps);
+    scale = stored_as(max(low == high ? 1.0f : scale, max(c.min_scale, c.least_scale)), c.scales);
+    const float zero_point = c.chooser == CHOOSER_SYMMETRIC
+                                 ? (float)((c.codes.min + c.codes.max + 1) >> 1)
+                                 : nearest_integer(min(least - quotient_1(low, scale), (float)c.codes.max));
+    const qparams chosen = {scale, zero_point};
+    return chosen;
+}
+
+/* The greatest magnitude goes to the greatest level. Zeros stay zero, even if no level is. */
+INLINE float absmax_scale(float magnitude, const chooser_params c)
+{
+    const float scale = clamp(quotient_1(magnitude, c.largest_level), c.least_scale, FLT_MAX);
+    return stored_as(max(magnitude == 0 ? 0.0f : scale, c.min_scale), c.scales);
+}
+
+INLINE int binade_of(float magnitude) { return (as_int(magnitude) >> 23) - 127; }
+
+/* OCP's MX: a power of two that puts the greatest magnitude into the elements' top binade. MXINT8's elements
+ * are fractions, so its e8m0 reaches lower than ours, which includes their factor. */
+INLINE float microscaling_scale(float magnitude, const chooser_params c)
+{
+    const int top = binade_of(c.largest_level),
+              lowest = c.codes.kind == LEVELS_ARE_INTEGERS ? -127 - top : -127;
+    const int exponent = magnitude == 0 ? -127 : max(binade_of(magnitude) - top, lowest);
+    return as_float(exponent > -127 ? (exponent + 127) << 23 : 1 << (exponent + 149));
+}
+
+/* NVFP4: each block's scale is a small float, from 2^-6 to 448, times the tensor's. */
+#define NVFP4_LEAST_SCALE 0x1p-6f
+#define NVFP4_LARGEST_SCALE 448.0f
+
+INLINE float nvfp4_tensor_scale(float magnitude, float largest_level)
+{
+    EXACT_ARITHMETIC
+    if (magnitude == 0) return 1;
+    float scale =
+        max(quotient_1(magnitude, NVFP4_LARGEST_SCALE * largest_level), FLT_MIN / NVFP4_LEAST_SCALE);
+    while (scale < INFINITY && NVFP4_LARGEST_SCALE * scale * largest_level == INFINITY)
+        scale = as_float(as_int(scale) - 1);
+    return scale;
+}
+
+INLINE qparams choose_nvfp4(float magnitude, const chooser_params c)
+{
+    const float unrounded = quotient_1(quotient_1(magnitude, c.largest_level), c.tensor_scale),
+                own = stored_as(clamp(unrounded, NVFP4_LEAST_SCALE, NVFP4_LARGEST_SCALE), c.scales);
+    const qparams chosen = {own * c.tensor_scale, 0, 0, quotient_1(quotient_1(1, c.tensor_scale), own)};
+    return chosen;
+}
+
+/* GGUF's encoders work with the scale and the offset as they were before they were rounded. A signed type's
+ * peak goes to the lowest integer, which has no opposite, so the scale takes its sign. */
+INLINE qparams choose_gguf(const value_range range, const chooser_params c)
+{
+    const float offset = c.chooser == CHOOSER_GGUF_MIN_MAX ? range.low : 0;
+    const float scale = c.chooser == CHOOSER_GGUF_ABSMAX ? quotient_1(fabs(range.peak), (float)c.codes.max)
+                        : c.chooser == CHOOSER_GGUF_SIGNED
+                            ? quotient_1(range.peak, (float)c.codes.min)
+                            : quotient_1(range.high - offset, (float)c.codes.max);
+    const qparams chosen = {stored_as(scale, c.scales), 0, stored_as(offset, c.scales),
+                            fabs(scale) < FLT_MIN ? 0 : quotient_1(1, scale), offset};
+    return chosen;
+}
+
+/* For any chooser but the search. */
+INLINE qparams choose_qparams(const value_range range, const chooser_params c)
+{
+    const float magnitude = fabs(range.peak);
+    qparams chosen = {0};
+    switch (c.chooser) {
+    case CHOOSER_MIN_MAX:
+    case CHOOSER_SYMMETRIC: return choose_affine(range, c);
+    case CHOOSER_ABSMAX: chosen.scale = absmax_scale(magnitude, c); return chosen;
+    case CHOOSER_MICROSCALING: chosen.scale = microscaling_scale(magnitude, c); return chosen;
+    case CHOOSER_NVFP4: return choose_nvfp4(magnitude, c);
+    case CHOOSER_BITSANDBYTES:
+        chosen.scale = magnitude;
+        chosen.multiplier = quotient_1(1, max(magnitude, FLT_MIN));
+        return chosen;
+    default: return choose_gguf(range, c);
+    }
+}
+
+/* Lowers a scale near float32's limit until all of `range` comes back finite. */
+INLINE float finite_scale(const qparams chosen, const value_range range, const chooser_params c,
+                          global const codebook *book)
+{
+    if (chosen.multiplier != 0 || chosen.scale == INFINITY || chosen.scale * c.largest_level * 2 < INFINITY)
+        return chosen.scale;
+    float farthest = 0;
+    for (int end = 0; end < 2; end++) {
+        lane_qparams with;
+        float x[CODEC_LANES];
+        int codes[CODEC_LANES];
+        FOR_EACH_LANE(i)
+        {
+            x[i] = end ? range.high : range.low;
+            with.scales[i] = chosen.scale, with.zero_points[i] = chosen.zero_point, with.offsets[i] = 0;
+        }
+        encode(codes, x, &with, false, c.codes, book);
+        with.scales[0] = 1;
+        decode(x, codes, &with, c.codes, book);
+        farthest = max(farthest, fabs(x[0]));
+    }
+    if (farthest * chosen.scale < INFINITY) return chosen.scale;
+    const int below = as_int(quotient_1(FLT_MAX, farthest)) - 1;
+    return as_float(c.scales.kind == LEVELS_ARE_BFLOAT16 ? below & ~0xFFFF : below);
+}

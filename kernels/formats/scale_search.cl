@@ -1,0 +1,197 @@
+/* The chooser of GGUF's K and IQ types and of qoq: a search for the scale and the offset of least squared
+ * error. Each lane is a block. The host compiles this file too.
+ *
+ * The first stage tries several scales, rounds with each, and refits it to those levels by least squares.
+ * Where a block's scale is an integer times that of its super-block, the second stage tries the nearest
+ * integers.
+ *
+ * Compile time: those of codec.cl. */
+
+#include "formats/choosers.cl"
+#include "tensor/params.h"
+
+/* Values are divided by `unit`, a power of two, so that their squares neither overflow nor vanish. */
+typedef struct {
+    float x[LONGEST_SEARCHED_BLOCK][CODEC_LANES], weights[LONGEST_SEARCHED_BLOCK][CODEC_LANES];
+    float unit[CODEC_LANES], per_unit[CODEC_LANES], low[CODEC_LANES], high[CODEC_LANES], weight[CODEC_LANES];
+    int length;
+} searched_blocks;
+
+typedef struct {
+    float scale[CODEC_LANES], offset[CODEC_LANES], error[CODEC_LANES];
+} block_fit;
+
+/* Fills in all but `x`, `weights` and `length`. */
+INLINE void normalize_blocks(searched_blocks *b)
+{
+    FOR_EACH_LANE(l) b->low[l] = b->high[l] = b->x[0][l], b->weight[l] = 0;
+    for (int i = 0; i < b->length; i++) {
+        FOR_EACH_LANE(l)
+        {
+            b->low[l] = min(b->low[l], b->x[i][l]), b->high[l] = max(b->high[l], b->x[i][l]);
+            b->weight[l] += b->weights[i][l];
+        }
+    }
+    FOR_EACH_LANE(l)
+    {
+        const int bits = clamp(as_int(max(-b->low[l], b->high[l])) & 0x7F800000, 0x00800000, 0x7E800000);
+        b->unit[l] = as_float(bits), b->per_unit[l] = as_float(0x7F000000 - bits);
+        b->low[l] *= b->per_unit[l], b->high[l] *= b->per_unit[l];
+    }
+    for (int i = 0; i < b->length; i++) {
+        FOR_EACH_LANE(l) b->x[i][l] *= b->per_unit[l];
+    }
+}
+
+/* Sets the error of rounding with `fit`. With `refits`, it then becomes the best fit to those levels that the
+ * format allows: GGUF's offsets are never positive. */
+INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, const chooser_params c,
+                        global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    float inverse[CODEC_LANES], zeros[CODEC_LANES], errors[CODEC_LANES];
+    float residuals[CODEC_LANES], products[CODEC_LANES], sums[CODEC_LANES], squares[CODEC_LANES];
+    FOR_EACH_LANE(l)
+    {
+        inverse[l] = fabs(fit->scale[l]) < 0x1p-100f ? 0 : quotient_1(1, fit->scale[l]);
+        zeros[l] = errors[l] = residuals[l] = products[l] = sums[l] = squares[l] = 0;
+    }
+    for (int i = 0; i < b->length; i++) {
+        float levels[CODEC_LANES];
+        FOR_EACH_LANE(l) levels[l] = (b->x[i][l] - fit->offset[l]) * inverse[l];
+        if (c.codes.kind == LEVELS_ARE_LISTED) {
+            int codes[CODEC_LANES];
+            nearest_entries(codes, levels, book, c.codes.max);
+            FOR_EACH_LANE(l) levels[l] = book->levels[codes[l]];
+        } else {
+            round_to_integers(levels, zeros, c.codes);
+        }
+        FOR_EACH_LANE(l)
+        {
+            const float residual = b->x[i][l] - fit->offset[l] - levels[l] * fit->scale[l],
+                        weighted = b->weights[i][l] * residual;
+            errors[l] += weighted * residual;
+            if (!refits) continue;
+            residuals[l] += weighted, products[l] += weighted * levels[l];
+            sums[l] += b->weights[i][l] * levels[l], squares[l] += b->weights[i][l] * levels[l] * levels[l];
+        }
+    }
+    FOR_EACH_LANE(l) fit->error[l] = errors[l];
+    if (!refits) return;
+    FOR_EACH_LANE(l)
+    {
+        const float determinant = b->weight[l] * squares[l] - sums[l] * sums[l];
+        const bool shifts = c.has_offsets && determinant > 0x1p-12f * b->weight[l] * squares[l];
+        const float free_shift = quotient_1(squares[l] * residuals[l] - sums[l] * products[l], determinant),
+                    shift = shifts ? min(free_shift, -fit->offset[l]) : 0;
+        const float product = products[l] - shift * sums[l],
+                    growth = squares[l] > 0 ? quotient_1(product, squares[l]) : 0;
+        fit->scale[l] += growth, fit->offset[l] += shift;
+        fit->error[l] -= shift * (2 * residuals[l] - shift * b->weight[l]) + growth * product;
+    }
+}
+
+INLINE void keep_better_fit(block_fit *best, const block_fit *other, bool is_first)
+{
+    FOR_EACH_LANE(l)
+    {
+        const bool is_better = is_first || other->error[l] < best->error[l];
+        best->scale[l] = is_better ? other->scale[l] : best->scale[l];
+        best->offset[l] = is_better ? other->offset[l] : best->offset[l];
+        best->error[l] = is_better ? other->error[l] : best->error[l];
+    }
+}
+
+enum { SCALES_TRIED = 20, REFITS = 2 };
+
+/* With offsets, each end of the range lies on, inside or beyond the outermost level. Without, the peak lies
+ * around the lowest level or the highest, as far as the scales' sign is free. */
+INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, const chooser_params c,
+                        global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    if (c.has_offsets) {
+        const float below = (float)(trial % 4 - 1) * 0.3f, above = (float)((trial >> 2) - 2) * 0.3f;
+        FOR_EACH_LANE(l)
+        {
+            const float low = min(b->low[l], 0.0f);
+            fit->scale[l] = quotient_1(b->high[l] - low, (float)c.codes.max + below + above);
+            fit->offset[l] = min(low + below * fit->scale[l], 0.0f);
+        }
+        return;
+    }
+    const bool is_listed = c.codes.kind == LEVELS_ARE_LISTED, is_signed = c.scales.min < 0;
+    const float lowest = is_listed ? book->levels[book->sorted_codes[0]] : (float)c.codes.min,
+                highest = is_listed ? book->levels[book->sorted_codes[c.codes.max]] : (float)c.codes.max;
+    const float step = quotient_1(highest - lowest, (float)(c.codes.max - c.codes.min));
+    FOR_EACH_LANE(l)
+    {
+        const float peak = -b->low[l] > b->high[l] ? b->low[l] : b->high[l];
+        const float beyond =
+            step * (is_signed ? (float)((trial >> 1) - 5) * 0.23f : (float)(trial - 5) * 0.2f);
+        fit->scale[l] =
+            is_signed ? quotient_1(peak, trial & 1 ? highest + beyond : lowest - beyond)
+                      : max(quotient_1(b->low[l], lowest - beyond), quotient_1(b->high[l], highest + beyond));
+        fit->offset[l] = 0;
+    }
+}
+
+INLINE void search_scales(block_fit *best, const searched_blocks *b, const chooser_params c,
+                          global const codebook *book)
+{
+    NOT_UNROLLED
+    for (int trial = 0; trial < SCALES_TRIED + REFITS; trial++) {
+        block_fit fit;
+        if (trial < SCALES_TRIED)
+            propose_fit(&fit, trial, b, c, book);
+        else
+            fit = *best;
+        measure_fit(&fit, b, true, c, book);
+        keep_better_fit(best, &fit, trial == 0);
+    }
+    FOR_EACH_LANE(l) best->scale[l] *= b->unit[l], best->offset[l] *= b->unit[l];
+}
+
+/* For the block scale or offset of the greatest magnitude in a super-block, which becomes the farthest
+ * integer.
+ */
+INLINE float super_scale_for(float peak, const chooser_params c)
+{
+    const float farthest = (float)(c.scales.min < 0 ? c.scales.min : c.scales.max),
+                most = quotient_1(FLT_MAX, 2 * c.largest_level * fabs(farthest));
+    const float scale = stored_as(clamp(quotient_1(peak, farthest), -most, most), c.super_scales);
+    /* A subnormal scale that was rounded down would leave the peak out of reach. */
+    const bool falls_short =
+        scale != 0 && fabs(scale * farthest) < 0.99f * fabs(peak) && fabs(scale) < 0x1p-14f;
+    return falls_short ? float_of_code(code_of_float(scale, c.super_scales) + 1, c.super_scales) : scale;
+}
+
+INLINE float multiple_near(float wanted, float super_scale, int away, const number_type integers)
+{
+    const float steps = super_scale == 0 ? 0 : clamp(quotient_1(wanted, super_scale), -0x1p10f, 0x1p10f);
+    return super_scale *
+           clamp(nearest_integer(steps) + (float)away, (float)integers.min, (float)integers.max);
+}
+
+/* Makes the result of search_scales() multiples of the super-blocks' scales and offsets. */
+INLINE void search_multiples(block_fit *best, const searched_blocks *b, const block_fit *super,
+                             const chooser_params c, global const codebook *book)
+{
+    const block_fit wanted = *best;
+    NOT_UNROLLED
+    for (int trial = 0; trial < (c.has_offsets ? 9 : 5); trial++) {
+        const int of_scale = c.has_offsets ? (trial + 1) % 3 - 1 : (trial + 2) % 5 - 2,
+                  of_offset = (trial / 3 + 1) % 3 - 1;
+        block_fit multiple, normalized;
+        FOR_EACH_LANE(l)
+        {
+            multiple.scale[l] = multiple_near(wanted.scale[l], super->scale[l], of_scale, c.scales);
+            multiple.offset[l] = multiple_near(wanted.offset[l], super->offset[l], of_offset, c.scales);
+            normalized.scale[l] = multiple.scale[l] * b->per_unit[l];
+            normalized.offset[l] = multiple.offset[l] * b->per_unit[l];
+        }
+        measure_fit(&normalized, b, false, c, book);
+        FOR_EACH_LANE(l) multiple.error[l] = normalized.error[l];
+        keep_better_fit(best, &multiple, trial == 0);
+    }
+}

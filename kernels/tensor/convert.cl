@@ -1,0 +1,86 @@
+/* Encodes real numbers, or decodes to float32.
+ *
+ * Compile time: those of access.cl; SCALE_T, which offsets have too; ZERO_T. */
+
+#include "tensor/access.cl"
+
+/* Where a value's qparams are, and for how many more values they serve. */
+typedef struct {
+    clg_long row, group, left_in_row, left_in_block;
+} qparams_cursor;
+
+INLINE qparams_cursor qparams_at(const convert_params p, clg_long row, clg_long column)
+{
+    const qparams_cursor at = {row,
+                               row / p.inner_rows * p.outer_stride +
+                                   row % p.inner_rows / p.block_rows * p.inner_stride +
+                                   column / p.block_length,
+                               p.length - column, p.block_length - column % p.block_length};
+    return at;
+}
+
+#define LOAD_FIELD(type, lanes, is_array, array, otherwise, step)                                            \
+    if (is_array && step) {                                                                                  \
+        FOR_EACH_LANE(i) lanes[i] = WIDEN(type, float, 1, (array)[i]);                                       \
+    } else {                                                                                                 \
+        const float shared = is_array ? WIDEN(type, float, 1, *(array)) : otherwise;                         \
+        FOR_EACH_LANE(i) lanes[i] = shared;                                                                  \
+    }
+
+/* Those of the next `count` values. */
+INLINE void next_qparams(lane_qparams *with, qparams_cursor *at, int count, global const SCALE_T *scales,
+                         global const ZERO_T *zero_points, global const SCALE_T *offsets,
+                         const convert_params p)
+{
+    const codec_params codec = p.codec;
+    const int step = p.block_length == 1;
+    if (at->left_in_row == 0) *at = qparams_at(p, at->row + 1, 0);
+    if (at->left_in_row >= CODEC_LANES && (step || at->left_in_block >= CODEC_LANES)) {
+        LOAD_FIELD(SCALE_T, with->scales, codec.has_scales, scales + at->group, 1, step);
+        LOAD_FIELD(ZERO_T, with->zero_points, codec.has_zeros, zero_points + at->group, codec.zero_point,
+                   step);
+        LOAD_FIELD(SCALE_T, with->offsets, codec.has_offsets, offsets + at->group, codec.offset, step);
+        at->left_in_row -= CODEC_LANES;
+        if (step)
+            at->group += CODEC_LANES;
+        else if ((at->left_in_block -= CODEC_LANES) == 0)
+            at->group++, at->left_in_block = p.block_length;
+    } else {
+        FOR_EACH_LANE(i)
+        {
+            if (i < count && at->left_in_row == 0) *at = qparams_at(p, at->row + 1, 0);
+            with->scales[i] = i < count && codec.has_scales ? WIDEN(SCALE_T, float, 1, scales[at->group]) : 1;
+            with->zero_points[i] =
+                i < count && codec.has_zeros ? (float)zero_points[at->group] : codec.zero_point;
+            with->offsets[i] =
+                i < count && codec.has_offsets ? WIDEN(SCALE_T, float, 1, offsets[at->group]) : codec.offset;
+            at->left_in_row--;
+            if (--at->left_in_block == 0) at->group++, at->left_in_block = p.block_length;
+        }
+    }
+    FOR_EACH_LANE(i) with->scales[i] *= codec.scale;
+}
+
+ITEM_KERNEL(convert, convert_params)
+{
+    if (FIRST_UNIT >= p.units) return;
+    global const codebook *book = CONSTANTS(codebook, p.codec.codebook_at);
+    const number_type type = p.codec.type;
+    qparams_cursor at = qparams_at(p, FIRST_UNIT / p.length, FIRST_UNIT % p.length);
+    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+        const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
+        lane_qparams with;
+        float x[CODEC_LANES];
+        int codes[CODEC_LANES];
+        next_qparams(&with, &at, count, SCALES(SCALE_T), ZEROS(ZERO_T), OFFSETS(SCALE_T), p);
+        if (p.encodes) {
+            load_reals(x, SRC(SRC_T) + first, count);
+            encode(codes, x, &with, p.codec.multiplies, type, book);
+            store_codes(DST(uchar), first, codes, count, type.bits);
+        } else {
+            load_codes(codes, SRC(uchar), first, count, type.bits, type.min < 0);
+            decode(x, codes, &with, type, book);
+            store_reals(DST(float) + first, x, count);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+/* Writes the qparams that scale_search.cl finds, as float32. Its second stage reads those of the first, and
+ * takes their ranges in each super-block as the scales and the offsets.
+ *
+ * Compile time: those of access.cl. */
+
+#include "formats/scale_search.cl"
+#include "tensor/access.cl"
+
+INLINE void load_searched_blocks(searched_blocks *b, global const SRC_T *src, global const float *importance,
+                                 const group_lanes *groups, const choose_params p)
+{
+    b->length = (int)p.view.block;
+    for (int i = 0; i < b->length; i++) {
+        load_from_groups(b->x[i], src, groups, p.view, i);
+        FOR_EACH_LANE(l)
+        {
+            b->weights[i][l] = i > groups->last[l]   ? 0
+                               : p.importance_at < 0 ? 1
+                                                     : importance[groups->block[l] * p.view.block + i];
+        }
+    }
+    normalize_blocks(b);
+}
+
+ITEM_KERNEL(search_qparams, choose_params)
+{
+    global const codebook *book = CONSTANTS(codebook, p.codebook_at);
+    global float *scales = DST(float) + QPARAM_SCALES * p.units,
+                 *offsets = DST(float) + QPARAM_OFFSETS * p.units;
+    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+        const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
+        group_lanes groups;
+        searched_blocks blocks;
+        block_fit best = {0}, super = {0};
+        find_groups(&groups, p.view, first, count);
+        load_searched_blocks(&blocks, SRC(SRC_T), CONSTANTS(float, p.importance_at), &groups, p);
+        if (!p.finds_multiples) {
+            search_scales(&best, &blocks, p.chooser, book);
+            for (int l = 0; l < count && !p.super_blocks; l++)
+                best.scale[l] = stored_as(best.scale[l], p.chooser.super_scales);
+        } else {
+            const clg_long supers_along = p.super_groups / p.view.outer / p.view.inner;
+            for (int l = 0; l < count; l++) {
+                const clg_long index =
+                    (groups.outer[l] * supers_along + groups.block[l] / p.super_blocks) * p.view.inner +
+                    groups.inner[l];
+                const clg_long peak = RANGE_PEAKS * p.super_groups + index;
+                best.scale[l] = scales[first + l];
+                super.scale[l] = super_scale_for(SCALES(float)[peak], p.chooser);
+                if (p.chooser.has_offsets) {
+                    best.offset[l] = offsets[first + l];
+                    super.offset[l] = -super_scale_for(fabs(OFFSETS(float)[peak]), p.chooser);
+                }
+                if (groups.block[l] % p.super_blocks) continue;
+                DST(float)[QPARAM_SUPER_SCALES * p.units + index] = super.scale[l];
+                DST(float)[QPARAM_SUPER_OFFSETS * p.units + index] = super.offset[l];
+            }
+            search_multiples(&best, &blocks, &super, p.chooser, book);
+        }
+        store_reals(scales + first, best.scale, count);
+        if (p.chooser.has_offsets) store_reals(offsets + first, best.offset, count);
+    }
+}
