@@ -42,6 +42,7 @@ typedef union {
     pack_params pack;
     cast_params cast;
     weights_params weights;
+    unpack_params unpack;
     item_params items;
     choose_params choose;
     gather_params gather;

@@ -50,6 +50,10 @@ static inline clg_dtype clg_scale_dtype(const clg_format *format)
 {
     return format->scale_dtype ? format->scale_dtype : CLG_FLOAT32;
 }
+static inline bool clg_is_narrower_than_dtype(const clg_format *format)
+{
+    return clg_format_bits(format) < 8 * clg_item_bytes(format->dtype);
+}
 static inline bool clg_is_super(int array) { return array == CLG_SUPER_SCALES || array == CLG_SUPER_OFFSETS; }
 
 #endif

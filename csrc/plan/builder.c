@@ -196,6 +196,14 @@ void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_byte
     return memset(grown + *offset_bytes, 0, (size_t)(extent->bytes - *offset_bytes));
 }
 
+clg_long clg_copy_to_constants(clg_plan *plan, const void *data, int64_t bytes)
+{
+    clg_long at = -1;
+    void *room = data ? clg_reserve_constants(plan, bytes, &at) : NULL;
+    if (room) memcpy(room, data, (size_t)bytes);
+    return at;
+}
+
 int64_t clg_batch_count(const clg_batches *batches)
 {
     int64_t count = 1;

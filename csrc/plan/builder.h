@@ -76,6 +76,8 @@ clg_tensor clg_reserve_tensor(clg_plan *plan, clg_dtype dtype, const clg_tensor_
 /* Zeroed room in the constants, valid until the next call, and its offset. On NULL the caller goes on, and
  * the plan fails in the end if it needed the room. */
 void *clg_reserve_constants(clg_plan *plan, int64_t bytes, clg_long *offset_bytes);
+/* Returns the offset, or -1 without `data`. */
+clg_long clg_copy_to_constants(clg_plan *plan, const void *data, int64_t bytes);
 
 /* The outer dimensions of an operation. */
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include "base/device_facts.h"
 #include "base/plan.h"
+#include "format/qtensor.h"
 #include "clgemm/clgemm.h"
 
 typedef struct {
@@ -29,12 +30,25 @@ clg_linear_route clg_linear_route_of(const clg_linear_desc *desc);
 typedef enum { CLG_PACKS_PLANES, CLG_PACKS_BYTES, CLG_PACKS_BYTE_ROWS } clg_packing;
 clg_packing clg_packing_for(const clg_linear_desc *layer, bool has_groups);
 
-/* A run takes the codes as `a`, with their qparams, all in the tensor's order and one element each. */
+/* A run takes the codes as `a`, with their qparams, all in the tensor's order and one element each. With two
+ * levels those are the integers, and `b` and `c` the super-blocks' scales and offsets; but W8A8 takes whole
+ * scales. */
 typedef struct {
     const clg_qtensor *w;
     clg_packing packing;
 } clg_pack_weights_desc;
 extern const clg_planner clg_pack_weights_planner;
+
+/* A run takes the packed copy as `a`, and writes one part in the same way. W8A8's gives only the codes. */
+typedef struct {
+    clg_pack_weights_desc packed;
+    int part;
+    const int64_t *columns; /* optional, for a part that has an item for each column */
+    int64_t column_count;
+} clg_unpack_weights_desc;
+extern const clg_planner clg_unpack_weights_planner;
+/* What it writes, but for the order. */
+clg_part clg_unpacked_part(const clg_unpack_weights_desc *desc);
 
 /* Plans, then checks the plan against the device's limits. Without facts it only checks the description. */
 clg_status clg_plan_create(const clg_planner *planner, const clg_device_facts *facts, const void *desc,

@@ -99,16 +99,30 @@ static PyObject *dequantize(QTensor *self, PyObject *Py_UNUSED(arguments))
     return read_array(self, CLG_FLOAT32, clg_dequantize);
 }
 
+static void end_view(PyObject *capsule)
+{
+    QTensor *self = PyCapsule_GetPointer(capsule, NULL);
+    clg_qtensor_end_view(self->tensor);
+    Py_DECREF(self);
+}
+
 /* Gives them, and whether they are the tensor's own memory. */
 static PyObject *codes(QTensor *self, PyObject *Py_UNUSED(arguments))
 {
     clg_array view;
-    const bool is_view = clg_qtensor_view_codes(self->tensor, &view) && clg_tensor_extent_bytes(&view.info);
-    PyObject *array = !is_view ? read_array(self, info_of(self)->values.dtype, clg_qtensor_read_codes)
-                      : self->device
-                          ? view_device_memory(self->device, &view.info, view.span, (PyObject *)self)
-                          : view_host_memory(&view.info, view.host, (PyObject *)self);
-    return Py_BuildValue("(NN)", array, PyBool_FromLong(is_view));
+    if (!clg_tensor_extent_bytes(&info_of(self)->values) || !clg_qtensor_view_codes(self->tensor, &view))
+        return Py_BuildValue("(NO)", read_array(self, info_of(self)->values.dtype, clg_qtensor_read_codes),
+                             Py_False);
+    PyObject *owner = PyCapsule_New(self, NULL, end_view);
+    if (!owner) {
+        clg_qtensor_end_view(self->tensor);
+        return NULL;
+    }
+    Py_INCREF(self);
+    PyObject *array = self->device ? view_device_memory(self->device, &view.info, view.span, owner)
+                                   : view_host_memory(&view.info, view.host, owner);
+    Py_DECREF(owner);
+    return Py_BuildValue("(NO)", array, Py_True);
 }
 
 static PyObject *qparams(QTensor *self, PyObject *Py_UNUSED(arguments))

@@ -72,7 +72,10 @@ static PyObject *from_codes(PyObject *Py_UNUSED(module), PyObject *args)
     if (status == 0) WITHOUT_GIL(status, clg_qtensor_from_codes(&given, &made, &err));
     QTensor *answer = made ? (QTensor *)wrap_qtensor(made, device_of(&codes), NULL) : NULL;
     PyObject *lender = codes.opened.host ? (PyObject *)codes.opened.host : (PyObject *)codes.opened.resident;
-    if (answer && clg_qtensor_view_codes(made, &view)) status = PyList_Append(answer->needs, lender);
+    if (answer && clg_qtensor_view_codes(made, &view)) {
+        if (!view.ctx || view.span.mem == given.codes.span.mem) status = PyList_Append(answer->needs, lender);
+        clg_qtensor_end_view(made);
+    }
     return close_source(&codes, status, (PyObject *)answer);
 }
 

@@ -104,9 +104,9 @@ typedef struct {
 /* Quantized weights; see weights.cl. */
 #define WEIGHT_PANEL 32
 typedef struct {
-    clg_long words_down, blocks_down, padded_blocks_across;
-    clg_long high_plane_at, group_scales_at, column_scales_at; /* in bytes */
-    clg_long codebook_at;                                      /* in the constants buffer */
+    clg_long words_down, blocks_down, super_blocks_down, padded_blocks_across;
+    clg_long high_plane_at, group_scales_at, super_scales_at, column_scales_at; /* in bytes */
+    clg_long codebook_at;                                                       /* in the constants buffer */
     int block_k, block_n;
     float tensor_scale, offset;
     int zero_code, unused; /* like `offset`, for weights that store none */
@@ -269,6 +269,27 @@ typedef struct {
     float largest_level;
     int first_group, unused;
 } weights_params;
+
+/* A tensor's arrays: those of clg_qparam, and its codes. */
+enum {
+    WEIGHTS_SCALES,
+    WEIGHTS_ZERO_POINTS,
+    WEIGHTS_OFFSETS,
+    WEIGHTS_SUPER_SCALES,
+    WEIGHTS_SUPER_OFFSETS,
+    WEIGHTS_CODES
+};
+
+/* For unpacking one of those, as `down` by `across` items that each serve item_k by item_columns codes. */
+typedef struct {
+    clg_long at[QUANT_BUFFERS];
+    weights_layout layout;
+    matrix_layout bytes; /* in its place, for W8A8 */
+    plain_strides strides;
+    clg_long down, across, item_k, item_columns, items_across;
+    clg_long columns_at; /* a list in the constants buffer, or -1 */
+    int array, first_group;
+} unpack_params;
 
 /* How a layer's activations reach its product. With the last two, each scale group has its own scale, and the
  * product is one of float32 for all but its kernel. */

@@ -8,7 +8,6 @@
 KERNEL unpack_values(global const char *store_buffer, global char *dst_buffer,
                      global const char *constants_buffer, const range_params p)
 {
-    const int least = (VALUE_T)-1 < 0 ? -(1 << (LOW_BITS + HIGH_BITS - 1)) : 0;
     const long start = p.first + ((long)get_group_id(0) * GROUP_SIZE + get_local_id(0)) * p.item_vectors;
     for (long vector = start; vector < min(start + p.item_vectors, (long)p.store.count); vector++) {
         global VALUE_T *row =
@@ -16,7 +15,7 @@ KERNEL unpack_values(global const char *store_buffer, global char *dst_buffer,
         for (uint k = 0; k < p.store.size_k; k++) {
             const uint word =
                 read_words(store_buffer + p.at[RANGE_STORE], p.store.weights, k / PACK_FACTOR, vector);
-            row[k] = (int)(word >> code_shift(k % PACK_FACTOR) & CODE_MASK) + least;
+            row[k] = value_in(word, k % PACK_FACTOR);
         }
     }
 }

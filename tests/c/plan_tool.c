@@ -75,6 +75,8 @@ static const char *const options[] = {"device",
                                       "a_transposed",
                                       "b_transposed",
                                       "format",
+                                      "whole_scales",
+                                      "packs",
                                       "spread",
                                       "largest_scale",
                                       "step",
@@ -234,7 +236,13 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
     if (text("format", NULL)) {
         clg_qtensor w = {.info.format = format_named(text("format", "")),
                          .statistics = {(float)number("spread", "1"), (float)number("largest_scale", "1")}};
+        if (choice("whole_scales", 1)) w.info.format = clg_one_level(&w.info.format);
         w.info.values = clg_tensor_dense(w.info.format.dtype, 2, (int64_t[]){k, n});
+        const int packs = choice("packs", 2); /* 1 packs the weights, and 2 unpacks their codes */
+        const clg_unpack_weights_desc packing = {{&w, CLG_PACKS_PLANES}, CLG_CODES};
+        if (packs)
+            return clg_plan_create(packs == 1 ? &clg_pack_weights_planner : &clg_unpack_weights_planner,
+                                   facts, &packing, plan, err);
         clg_linear_desc desc = {.x = a, .w = &w, .kernel = kernel};
         const int quantize_x = choice("quantize_x", 2); /* 1 for int8, and 2 for FP8 */
         if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;

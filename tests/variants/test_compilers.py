@@ -118,6 +118,9 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
                 ("mxfp6", "float16", 16, 0, "without_wgmma"),
                 ("nf4", "float16", 32, 0, "without_large_local"),
                 ("q4_0", "float16", 16, 1, "without_wgmma"),
+                ("q4_k", "float16", 1, 0, "h100"),
+                ("q2_k", "float16", 128, 0, "h100"),
+                ("qoq", "float16", 16, 1, "h100"),
             ]
         ),
         *(

@@ -33,6 +33,8 @@ WARNINGS = """-Werror -Wundef -Wall -Wextra -Wshadow -Wno-psabi
 LAYERS = [
     {"dtype": "float16", "format": "nf4"},
     {"dtype": "float32", "format": "q4_1"},
+    {"dtype": "float16", "format": "q2_k"},
+    {"dtype": "float16", "format": "qoq", "quantize_x": 1},
     {"dtype": "float16", "format": "int4", "quantize_x": 1},
     {"dtype": "float16", "format": "q8_0", "quantize_x": 1, "m": 300},
     {"dtype": "float16", "format": "symmetric", "quantize_x": 1},
@@ -46,6 +48,7 @@ PRODUCTS = [
     {"dtype": "float64"},
 ]
 OTHERS = [
+    *({"format": name, "packs": packs} for name in ("q4_k", "int4") for packs in (1, 2)),
     *({"step": step, "dtype": "float16"} for step in ("ranges", "choose", "convert", "gather", "transform")),
     {"step": "choose", "format": "q4_k"},
     {"dtype": "bfloat16", "format": "mxfp4", "m": 1},

@@ -1,7 +1,8 @@
 /* A quantized tensor: codes, their qparams and an input transform, on the host or on a device.
  *
  * It never changes, and any thread may use it. It holds its codes in their own number of bits, and packs
- * itself for each device whose layers use it. Release it before destroying any such context. */
+ * itself for each device whose layers use it. A matrix on a device whose codes are narrow or in blocks then
+ * keeps only the packed copy, and is read from that. Release it before destroying any such context. */
 #ifndef CLGEMM_QTENSOR_H
 #define CLGEMM_QTENSOR_H
 
@@ -96,8 +97,10 @@ CLG_API const clg_qtensor_info *clg_qtensor_describe(const clg_qtensor *q);
  * undoes the input transform. */
 CLG_API clg_status clg_dequantize(const clg_qtensor *q, const clg_array *dst, clg_error *err);
 CLG_API clg_status clg_qtensor_read_codes(const clg_qtensor *q, const clg_array *dst, clg_error *err);
-/* The tensor's own codes, for reading only, if it keeps them one element each. */
+/* The tensor's own codes, for reading only, if it keeps them one element each. They stay, beside any packed
+ * copy, until the tensor is released or each view has been ended. */
 CLG_API bool clg_qtensor_view_codes(const clg_qtensor *q, clg_array *view);
+CLG_API void clg_qtensor_end_view(const clg_qtensor *q);
 /* Fills those of its arrays for which there is room. Waits for the device. */
 CLG_API clg_status clg_qtensor_read_qparams(const clg_qtensor *q, const clg_qparams *dst, clg_error *err);
 

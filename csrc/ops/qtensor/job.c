@@ -33,6 +33,8 @@ clg_status clg_end_job(clg_job *job, clg_status status, const char *name)
         else
             free(span.mem);
     }
+    if (job->lock) clg_unlock(job->lock);
+    job->lock = NULL;
     return name ? clg_in_context(job->err, status, name) : status;
 }
 

@@ -8,12 +8,14 @@
 #include "format/format.h"
 #include "format/qtensor.h"
 #include "plan/op/qtensor.h"
+#include "runtime/system.h"
 
 /* Zero-initialised but for the first three. */
 typedef struct {
     clg_context *ctx;
     clg_error *err;
     clg_interrupt interrupt;
+    clg_mutex *lock; /* that it holds until it ends */
     int scratch_count;
     clg_span scratch[24];
 } clg_job;

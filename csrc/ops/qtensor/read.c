@@ -15,13 +15,14 @@ static clg_status dequantize(clg_job *job, const clg_qtensor *q, const clg_array
 {
     const clg_storage *base = clg_base_of(q);
     const clg_qtensor_info *info = &base->described.info;
-    clg_span result, qparams[CLG_QPARAM_ARRAYS];
+    clg_span result, parts[CLG_PARTS], qparams[CLG_QPARAM_ARRAYS];
     CLG_TRY(open_result(q, dst, CLG_FLOAT32, &result, job->err));
-    CLG_TRY(clg_load_qparams(job, base, base->parts, qparams));
+    CLG_TRY(clg_open_parts(job, q, 0, CLG_PARTS, parts));
+    CLG_TRY(clg_load_qparams(job, base, parts, qparams));
     clg_span decoded = result;
     if (clg_has_transform(&info->transform))
         CLG_TRY(clg_take_scratch(job, (int64_t)result.size_bytes, &decoded));
-    CLG_TRY(clg_decode_codes(job, &info->values, base->parts[CLG_CODES], &info->format, qparams, decoded));
+    CLG_TRY(clg_decode_codes(job, &info->values, parts[CLG_CODES], &info->format, qparams, decoded));
     if (!clg_has_transform(&info->transform)) return CLG_OK;
     const clg_transform_desc desc = {clg_tensor_dense(CLG_FLOAT32, info->values.rank, info->values.shape),
                                      info->transform, true};
@@ -39,9 +40,10 @@ static clg_status read_codes(clg_job *job, const clg_qtensor *q, const clg_array
 {
     const clg_storage *base = clg_base_of(q);
     const clg_part codes = clg_stored_part(base, CLG_CODES);
-    clg_span result;
+    clg_span result, parts[CLG_PARTS];
     CLG_TRY(open_result(q, dst, codes.items.dtype, &result, job->err));
-    return clg_repack(job, &codes, base->parts[CLG_CODES], clg_format_bits(&codes.format), result,
+    CLG_TRY(clg_open_parts(job, q, CLG_CODES, CLG_PARTS, parts));
+    return clg_repack(job, &codes, parts[CLG_CODES], clg_format_bits(&codes.format), result,
                       8 * (int)clg_item_bytes(codes.items.dtype));
 }
 
@@ -51,20 +53,11 @@ clg_status clg_qtensor_read_codes(const clg_qtensor *q, const clg_array *dst, cl
     return clg_end_job(&job, read_codes(&job, q, dst), "values");
 }
 
-bool clg_qtensor_view_codes(const clg_qtensor *q, clg_array *view)
-{
-    const clg_qtensor_info *info = &q->info;
-    const clg_span codes = clg_base_of(q)->parts[CLG_CODES];
-    if (clg_format_bits(&info->format) != 8 * clg_item_bytes(info->format.dtype)) return false;
-    *view = info->ctx ? (clg_array){info->values, NULL, info->ctx, codes}
-                      : (clg_array){info->values, clg_host_address(codes)};
-    return true;
-}
-
 static clg_status read_qparams(clg_job *job, const clg_storage *base, const clg_qparams *dst)
 {
-    clg_span qparams[CLG_QPARAM_ARRAYS];
-    CLG_TRY(clg_load_qparams(job, base, base->parts, qparams));
+    clg_span parts[CLG_PARTS], qparams[CLG_QPARAM_ARRAYS];
+    CLG_TRY(clg_open_parts(job, &base->described, 0, CLG_CODES, parts));
+    CLG_TRY(clg_load_qparams(job, base, parts, qparams));
     for (int array = 0; array < CLG_CODES; array++)
         if (dst->of[array]) CLG_TRY(clg_fetch(job, qparams[array], dst->of[array]));
     return CLG_OK;

@@ -130,12 +130,13 @@ static clg_status select_transform(clg_job *on_host, const clg_qtensor_info *inf
     return CLG_OK;
 }
 
-static clg_status gather_part(clg_job *job, clg_job *on_host, const clg_qtensor *q,
-                              const clg_selection *selection, int part, clg_storage *made)
+/* `base` is the shape whose part `stream` is, in the order of the tensor's base. */
+static clg_status gather_from(clg_job *job, clg_job *on_host, const clg_qtensor *q,
+                              const clg_tensor_info *base, clg_span stream, const clg_selection *selection,
+                              int part, clg_storage *made)
 {
-    const clg_storage *base = clg_base_of(q);
-    const clg_part from = clg_stored_part(base, part), to = clg_stored_part(made, part);
-    if (!to.bytes) return CLG_OK;
+    const clg_part from = clg_part_of(&clg_base_of(q)->described.info.format, base, part),
+                   to = clg_stored_part(made, part);
     const int bits = clg_format_bits(&from.format), last = from.items.rank - 1;
     clg_gather_desc desc = {.selection = {.src_bits = bits, .dst_bits = bits}, .src_count = from.count};
     gather_params *gather = &desc.selection;
@@ -172,8 +173,34 @@ static clg_status gather_part(clg_job *job, clg_job *on_host, const clg_qtensor 
         desc.table = blocks;
     }
     return clg_run_step(job, &clg_gather_planner, &desc,
-                        (clg_run_args){.a = base->parts[part], .dst = made->parts[part]},
-                        (clg_parameters){0});
+                        (clg_run_args){.a = stream, .dst = made->parts[part]}, (clg_parameters){0});
+}
+
+/* Of a packed copy, only the selected columns are unpacked, in the order of the selection. */
+static clg_status gather_part(clg_job *job, clg_job *on_host, const clg_qtensor *q, clg_selection selection,
+                              int part, clg_storage *made)
+{
+    if (!clg_stored_part(made, part).bytes) return CLG_OK;
+    clg_tensor_info base = clg_base_of(q)->described.info.values;
+    const int axis = clg_packed_column_axis(job, q, part);
+    const axis_selection along = axis < 0 ? (axis_selection){0} : selection_along(&selection, axis);
+    int64_t *columns = NULL;
+    clg_span room, stream;
+    if (axis >= 0 && along.count < q->info.values.shape[axis] &&
+        clg_part_of(&q->info.format, &q->info.values, part).serves[axis] == 1) {
+        CLG_TRY(clg_take_scratch(on_host, along.count * (int64_t)sizeof *columns, &room));
+        columns = clg_host_address(room);
+        for (int64_t i = 0; i < along.count; i++) columns[i] = index_at(&along, i);
+    }
+    CLG_TRY(clg_open_columns(job, q, part, columns, along.count, &stream));
+    if (columns) {
+        base.shape[q->info.is_transposed ? 1 - axis : axis] = along.count;
+        for (int64_t i = 0; i < along.count; i++) columns[i] = i;
+        selection.starts[axis] = 0;
+        if (along.rank) selection.axes[along.first].step = 1;
+        if (along.indices) selection.indices = columns;
+    }
+    return gather_from(job, on_host, q, &base, stream, &selection, part, made);
 }
 
 static clg_tensor_info shape_of(const clg_selection *selection, clg_dtype dtype)
@@ -192,7 +219,7 @@ static clg_status gather_parts(clg_job *job, clg_job *on_host, const clg_qtensor
     CLG_TRY(select_transform(on_host, &q->info, selection, &transform));
     CLG_TRY(clg_new_qtensor(job, &shape, format, &transform, NULL, made));
     for (int part = 0; part < CLG_PARTS; part++)
-        CLG_TRY(gather_part(job, on_host, q, selection, part, *made));
+        CLG_TRY(gather_part(job, on_host, q, *selection, part, *made));
     return CLG_OK;
 }
 

@@ -30,6 +30,7 @@ static clg_status describe(const clg_qtensor_info *info, clg_storage **out, clg_
     own->bytes = (size_t)(entries - levels) * sizeof(float);
     atomic_init(&made->references, 1);
     clg_mutex_init(&made->lock);
+    clg_mutex_init(&made->memory_lock);
     return CLG_OK;
 }
 
@@ -83,25 +84,32 @@ void clg_qtensor_release(clg_qtensor *q)
         if (part != CLG_CODES || !storage->borrows_codes) clg_free_kept(q->info.ctx, storage->parts[part]);
     if (storage->base) clg_qtensor_release(&storage->base->described);
     clg_mutex_destroy(&storage->lock);
+    clg_mutex_destroy(&storage->memory_lock);
     free(storage->column_memory);
     free(storage);
 }
 
 const clg_qtensor_info *clg_qtensor_describe(const clg_qtensor *q) { return &q->info; }
 
-clg_status clg_qtensor_transpose(const clg_qtensor *q, clg_qtensor **out, clg_error *err)
+clg_qtensor_info clg_transposed_info(const clg_qtensor_info *given)
 {
-    clg_qtensor_info info = q->info;
+    clg_qtensor_info info = *given;
     const int last = info.values.rank - 1;
     info.values = clg_transposed(&info.values);
     info.is_transposed = !info.is_transposed;
     if (info.format.granularity != CLG_PER_TENSOR) info.format.axis = last - info.format.axis;
     info.transform.axis = clg_has_transform(&info.transform) ? last - info.transform.axis : 0;
+    return info;
+}
+
+clg_status clg_qtensor_transpose(const clg_qtensor *q, clg_qtensor **out, clg_error *err)
+{
+    const clg_qtensor_info info = clg_transposed_info(&q->info);
     clg_storage *made;
     *out = NULL;
     CLG_TRY(describe(&info, &made, err));
     made->described.info.bytes = info.bytes;
-    made->base = (clg_storage *)clg_base_of(q);
+    made->base = clg_base_of(q);
     atomic_fetch_add(&made->base->references, 1);
     *out = &made->described;
     return CLG_OK;
@@ -216,7 +224,8 @@ static clg_status take_codes(clg_job *job, clg_codes_args args, clg_storage **ma
         return clg_fail(job->err, CLG_INVALID_TYPE, "values is %s, but its format has %s",
                         clg_dtype_name(info->dtype), clg_dtype_name(args.format.dtype));
     const int bits = clg_format_bits(&args.format), width = 8 * (int)clg_item_bytes(info->dtype);
-    const bool borrows = args.lends_codes && bits == width;
+    const bool borrows =
+        args.lends_codes && bits == width && !clg_may_give_up_parts(job->ctx, info, &args.format);
     CLG_TRY(clg_new_with_qparams(job, &args, borrows ? &codes : NULL, NULL, made));
     const clg_part part = clg_stored_part(*made, CLG_CODES);
     return borrows ? CLG_OK : clg_repack(job, &part, codes, width, (*made)->parts[CLG_CODES], bits);

@@ -12,6 +12,7 @@ typedef struct clg_packed_copy {
     struct clg_packed_copy *next;
     clg_context *ctx;
     clg_packing packing;
+    bool is_transposed;
     clg_span span;
 } clg_packed_copy;
 
@@ -19,11 +20,16 @@ typedef struct clg_storage {
     clg_qtensor described;
     atomic_int references;
     struct clg_storage *base; /* whose parts a transpose reads */
-    clg_span parts[CLG_PARTS];
     bool borrows_codes;
 
-    clg_mutex lock; /* guards what follows, which is made on first use */
+    /* Guards the copies, those of transposes too, and where the tensor may give up its parts, the rest. */
+    clg_mutex memory_lock;
     clg_packed_copy *copies;
+    clg_span parts[CLG_PARTS];
+    const clg_packed_copy *holders[CLG_PARTS]; /* of the parts that it has given up */
+    int views;                                 /* of its codes */
+
+    clg_mutex lock; /* guards what follows, which is made on first use; it is taken before the other */
     atomic_bool has_statistics, has_columns;
     void *column_memory;
 
@@ -32,7 +38,7 @@ typedef struct clg_storage {
 
 static inline clg_storage *clg_storage_of(const clg_qtensor *q) { return (clg_storage *)q; }
 /* The row-major tensor that holds the parts. */
-static inline const clg_storage *clg_base_of(const clg_qtensor *q)
+static inline clg_storage *clg_base_of(const clg_qtensor *q)
 {
     return clg_storage_of(q)->base ? clg_storage_of(q)->base : clg_storage_of(q);
 }
@@ -40,6 +46,23 @@ static inline clg_part clg_stored_part(const clg_storage *storage, int part)
 {
     return clg_part_of(&storage->described.info.format, &storage->described.info.values, part);
 }
+
+clg_qtensor_info clg_transposed_info(const clg_qtensor_info *given);
+
+/* parts.c. A matrix on a device is not held there twice: once a layer has packed it, it gives up the parts
+ * that the packed copy holds. This says which matrices do. */
+bool clg_may_give_up_parts(const clg_context *ctx, const clg_tensor_info *values, const clg_format *format);
+/* For the rest of the job, which reads no other tensor. */
+void clg_lock_memory(clg_job *job, const clg_qtensor *q);
+/* Needs that lock. */
+void clg_give_up_parts(clg_storage *base);
+/* Gives the streams of a range of parts, in the base's order, for the rest of the job. */
+clg_status clg_open_parts(clg_job *job, const clg_qtensor *q, int first, int end, clg_span parts[CLG_PARTS]);
+/* The axis of `q` that is the columns of the packed copy that holds a part; -1 if the tensor has it still. */
+int clg_packed_column_axis(clg_job *job, const clg_qtensor *q, int part);
+/* Gives the stream of a part, or with `columns` what it would be of only those indices along that axis. */
+clg_status clg_open_columns(clg_job *job, const clg_qtensor *q, int part, const int64_t *columns,
+                            int64_t count, clg_span *stream);
 
 /* A tensor where the job works, for checked arguments, with room for its parts. `lent_codes` is optional. */
 clg_status clg_new_qtensor(clg_job *job, const clg_tensor_info *shape, const clg_format *format,

@@ -93,9 +93,10 @@ static pipeline_sizes size_pipeline(const clg_variant *variant, const clg_device
         clg_dtype_bytes(product->a.dtype) == 1
             ? clg_activation_tile_bytes(variant->tile_m, a_scale_groups(variant, product))
             : 2L * variant->tile_m * variant->tile_k;
-    const int64_t weights_bytes = variant->tile_n * (w ? variant->tile_k * (w->low_bits + w->high_bits) / 8 +
-                                                             scale_groups * w->block_bytes
-                                                       : variant->tile_k);
+    const int64_t weights_bytes =
+        variant->tile_n * (w ? variant->tile_k * (w->low_bits + w->high_bits) / 8 +
+                                   scale_groups * w->block_bytes + w->super.block_bytes
+                             : variant->tile_k);
     const int64_t room = facts->capabilities & CLG_CAP_HUGE_LOCAL    ? 226 << 10
                          : facts->capabilities & CLG_CAP_LARGE_LOCAL ? 95 << 10
                                                                      : 47 << 10;
@@ -137,6 +138,9 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
 {
     if (scale_group_k(variant, product->b.quantized) < (product->group_layout ? MMA_BYTES : MMA_BYTES / 2))
         return "the weights' blocks are too short along K";
+    const clg_weights *w = product->b.quantized;
+    if (w->layout.super_blocks_down > 1 && w->super.groups_down * w->layout.block_k % variant->tile_k)
+        return "the weights' super-blocks are no multiple of its tile along K";
     if (size_pipeline(variant, facts, product).stages < 2) return "it needs more local memory";
     return product->group_layout ? why_codes_unfit(product) : NULL;
 }
@@ -171,6 +175,7 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",
                    w->layout.blocks_down == 1 ? 0 : w->layout.block_k / scale_group_k(variant, w));
     clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(x));
+    clg_define_int(dispatch, "NORMALIZES_SUPER_SCALES", w->super.dtype == CLG_FLOAT16);
     clg_define_int(dispatch, "SCALE_PARTS", takes_codes(variant) ? 0 : scale_parts(w, x));
 }
 

@@ -45,14 +45,6 @@ static int64_t blocks_in(block_view view)
     return view.outer * clg_ceil_div(view.along, view.block) * view.inner;
 }
 
-static clg_long copy_to_constants(clg_plan *plan, const void *data, int64_t bytes)
-{
-    clg_long at = -1;
-    void *room = data ? clg_reserve_constants(plan, bytes, &at) : NULL;
-    if (room) memcpy(room, data, (size_t)bytes);
-    return at;
-}
-
 /* Reals, or ranges that were found already. */
 typedef struct {
     clg_ref data;
@@ -173,7 +165,7 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->reals, "x", err));
     params.view = view_along(&desc->reals, format->axis, format->block);
     params.importance_at =
-        copy_to_constants(plan, desc->importance, params.view.along * (int64_t)sizeof(float));
+        clg_copy_to_constants(plan, desc->importance, params.view.along * (int64_t)sizeof(float));
     params.super_blocks = clg_ceil_div(format->super_block, format->block);
     const clg_tensor_work search = {&search_source, &params, sizeof params, SEARCH_PASSES * format->block};
     clg_add_tensor_dispatch(plan, facts, &search, buffers, desc->reals.dtype);
@@ -247,8 +239,8 @@ static clg_status plan_gather(const clg_device_facts *facts, const void *descrip
     params.units = 1;
     for (int d = 0; d < params.rank; d++) params.units *= params.lengths[d];
     if (desc->table)
-        params.table_at = copy_to_constants(plan, desc->table,
-                                            params.lengths[params.indexed_axis] * (int64_t)sizeof(int64_t));
+        params.table_at = clg_copy_to_constants(
+            plan, desc->table, params.lengths[params.indexed_axis] * (int64_t)sizeof(int64_t));
     use_bytes(plan, CLG_SLOT_A, "the codes", clg_ceil_div(desc->src_count * params.src_bits, 8), 1);
     use_bytes(plan, CLG_SLOT_DST, "the selection", clg_ceil_div(params.units * params.dst_bits, 8), 1);
     clg_add_tensor_dispatch(plan, facts, &(clg_tensor_work){&gather_source, &params, sizeof params, 1},
@@ -268,7 +260,7 @@ static clg_status plan_transform(const clg_device_facts *facts, const void *desc
     transform_params params = {
         .view = view,
         .columns = facts->target->is_serial ? clg_min(view.inner, COLUMNS_ON_A_CPU) : 1,
-        .scales_at = copy_to_constants(plan, transform->scales, view.along * (int64_t)sizeof(float)),
+        .scales_at = clg_copy_to_constants(plan, transform->scales, view.along * (int64_t)sizeof(float)),
         .order_at = -1,
         .norm = (float)(1 / sqrt((double)view.block)),
         .undoes = desc->undoes};

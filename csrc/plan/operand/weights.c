@@ -1,6 +1,7 @@
 /* The layout of packed weights, and their place in a product. */
 #include "plan/operand/weights.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -25,6 +26,19 @@ static int64_t column_array_bytes(const clg_weights *w)
     return clg_round_up((w->padded_n + COLUMN_PADDING) * (int64_t)sizeof(float), CLG_SPAN_ALIGNMENT);
 }
 
+/* Places what follows the planes. */
+static void place_scales(clg_weights *w)
+{
+    weights_layout *layout = &w->layout;
+    const int64_t group_bytes = clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes),
+                  super_bytes = clg_mul(layout->super_blocks_down * w->super.padded_blocks_across,
+                                        w->super.block_bytes);
+    layout->super_scales_at = clg_round_up(clg_add(layout->group_scales_at, group_bytes), CLG_SPAN_ALIGNMENT);
+    layout->column_scales_at =
+        clg_round_up(clg_add(layout->super_scales_at, super_bytes), CLG_SPAN_ALIGNMENT);
+    w->bytes = w->k && w->n ? clg_add(layout->column_scales_at, column_array_bytes(w)) : 0;
+}
+
 clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
                               int64_t block_n, clg_weights *w, clg_error *err)
 {
@@ -35,6 +49,7 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
     *w = (clg_weights){.k = k,
                        .n = n,
                        .format = *format,
+                       .super = {.groups_down = 1, .groups_across = 1},
                        .given_block_n = clg_clamp(n, 1, block_n),
                        .padded_n = clg_round_up(n, WEIGHT_PANEL)};
     choose_planes(w);
@@ -58,11 +73,7 @@ clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, in
                          .zero_code = format->zero_point + (is_signed << (w->low_bits + w->high_bits)) / 2};
     w->block_bytes = clg_item_bytes(clg_scale_dtype(format)) * (1 + format->has_offsets) +
                      format->has_zero_points * clg_ceil_div(w->code_bits, 8);
-    const int64_t group_scales_bytes =
-        clg_mul(layout->blocks_down * layout->padded_blocks_across, w->block_bytes);
-    layout->column_scales_at =
-        clg_round_up(clg_add(layout->group_scales_at, group_scales_bytes), CLG_SPAN_ALIGNMENT);
-    w->bytes = k && n ? clg_add(layout->column_scales_at, column_array_bytes(w)) : 0;
+    place_scales(w);
     return CLG_OK;
 }
 
@@ -86,15 +97,45 @@ unsigned clg_byte_arithmetic(const clg_format *format)
     return clg_allowed_arithmetic(format->dtype, CLG_FAST) & (CLG_INTEGER_8 | CLG_FP8_CORE);
 }
 
+static void add_super_scales(clg_weights *w, const clg_format *format)
+{
+    /* No place among the groups reaches this, which a kernel's compiler can see. */
+    const int64_t all_groups = (int64_t)1 << 32,
+                  groups = clg_min(clg_ceil_div(format->super_block, format->block), all_groups);
+    const bool is_along_k = runs_along(format, 0), is_signed = format->sub_scales.min < 0,
+               shares_bytes = format->has_offsets && !is_signed && format->sub_scales.bits <= 4;
+    clg_super_scales *super = &w->super;
+    *super = (clg_super_scales){
+        .sub_scale_bits = shares_bytes ? 4 : 8,
+        .sub_scale_dtype = is_signed ? CLG_INT8 : CLG_UINT8,
+        .dtype = format->scale_dtype,
+        .has_exact_products =
+            format->scale_dtype == CLG_FLOAT16 && clg_is_integer(format->dtype) && !format->codebook &&
+            clg_traits_of(CLG_FLOAT16)->digits + format->sub_scales.bits + w->bits <= FLT_MANT_DIG,
+        .groups_down = is_along_k ? groups : 1,
+        .groups_across = is_along_k || w->words_share_blocks ? 1 : groups,
+        .given_block_n = is_along_k ? 1 : clg_clamp(w->n, 1, format->super_block),
+        .block_bytes = clg_item_bytes(format->scale_dtype) * (1 + format->has_offsets)};
+    super->padded_blocks_across =
+        clg_round_up(clg_ceil_div(w->layout.padded_blocks_across, super->groups_across), WEIGHT_PANEL);
+    w->layout.super_blocks_down = clg_ceil_div(w->layout.blocks_down, super->groups_down);
+    w->block_bytes = 1 + (format->has_offsets && !shares_bytes);
+    place_scales(w);
+}
+
 clg_status clg_lay_out_packed(int64_t k, int64_t n, const clg_format *format, clg_weights *w, clg_error *err)
 {
-    return clg_lay_out_blocks(k, n, format, block_along(format, 0, k), block_along(format, 1, n), w, err);
+    const clg_format whole = clg_operand_format(format);
+    CLG_TRY(clg_lay_out_blocks(k, n, &whole, block_along(format, 0, k), block_along(format, 1, n), w, err));
+    if (format->super_block) add_super_scales(w, format);
+    return CLG_OK;
 }
 
 void clg_lay_out_bytes(clg_weights *w, const clg_layout *prepared)
 {
     w->prepared = clg_tensor_dense(w->format.dtype, 2, (int64_t[]){w->k, w->n});
     w->prepared.layout = *prepared;
+    w->super = (clg_super_scales){0};
     w->layout.column_scales_at =
         clg_round_up((int64_t)clg_tensor_extent_bytes(&w->prepared), CLG_SPAN_ALIGNMENT);
     w->column_zeros_at = w->layout.column_scales_at + column_array_bytes(w);
@@ -161,7 +202,12 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "LOW_BITS", w->low_bits);
     clg_define_int(dispatch, "HIGH_BITS", w->high_bits);
     clg_define_int(dispatch, "WORDS_SHARE_BLOCKS", w->words_share_blocks);
-    clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
+    clg_define_type(dispatch, "SCALE_T", w->super.dtype ? w->super.dtype : clg_scale_dtype(format));
+    clg_define_int(dispatch, "SUB_SCALE_BITS", w->super.sub_scale_bits);
+    if (w->super.dtype) clg_define_type(dispatch, "SUB_SCALE_T", w->super.sub_scale_dtype);
+    clg_define_int(dispatch, "HAS_EXACT_PRODUCTS", w->super.has_exact_products);
+    clg_define_int(dispatch, "SUPER_DOWN", w->super.groups_down);
+    clg_define_int(dispatch, "SUPER_ACROSS", w->super.groups_across);
     clg_define_int(dispatch, "HAS_TENSOR_SCALE", format->scale_dtype && format->scale != 1);
     clg_define_int(dispatch, "STORES_ZEROS", format->has_zero_points);
     clg_define_int(dispatch, "STORES_OFFSETS", format->has_offsets);

@@ -6,9 +6,19 @@
 #include "plan/operand/product.h"
 #include "plan/operand/quantized.h"
 
+/* A second level of scales. */
+typedef struct {
+    int sub_scale_bits; /* as stored: 4 where a scale and an offset share a byte, else 8; 0 with one level */
+    clg_dtype sub_scale_dtype, dtype;
+    bool has_exact_products;            /* of a level and a whole scale, in float32 */
+    int64_t groups_down, groups_across; /* the stored scale groups of a super-block */
+    int64_t given_block_n, padded_blocks_across, block_bytes;
+} clg_super_scales;
+
 struct clg_weights {
     int64_t k, n;
-    clg_format format;
+    clg_format format; /* with whole scales, so that a second level changes no choice of a kernel */
+    clg_super_scales super;
     clg_scale_statistics statistics;
     int64_t given_block_n; /* the columns that share one of the caller's scales */
     int bits, code_bits, low_bits, high_bits, pack_factor;
@@ -25,6 +35,7 @@ struct clg_weights {
 /* The format's own granularity is not read. */
 clg_status clg_lay_out_blocks(int64_t k, int64_t n, const clg_format *format, int64_t block_k,
                               int64_t block_n, clg_weights *w, clg_error *err);
+/* For a quantized tensor's format, which may have two levels of scales. */
 clg_status clg_lay_out_packed(int64_t k, int64_t n, const clg_format *format, clg_weights *w, clg_error *err);
 /* Turns that into the layout of a W8A8 product. */
 void clg_lay_out_bytes(clg_weights *w, const clg_layout *prepared);

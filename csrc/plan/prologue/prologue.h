@@ -26,6 +26,12 @@ void clg_plan_missing_sums(clg_plan *plan, const clg_device_facts *facts, const 
 /* The parameters are (blocks along K, blocks along N), with these strides in elements. */
 clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
                                  const clg_quantized *given, const int64_t scale_strides[2], clg_error *err);
+/* With two levels, this comes first, and takes the super-blocks' scales and offsets in the same way. */
+void clg_plan_pack_super_scales(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
+                                const clg_quantized *given, const int64_t scale_strides[2]);
+/* From the run's `a` to its `dst`. `params` describes the array; `columns` is optional. */
+void clg_plan_unpack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
+                             unpack_params params, const int64_t *columns);
 /* Replaces the product's quantized b by floats in the workspace. */
 void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
 

@@ -79,13 +79,14 @@ INLINE void produce_tile(pipeline_state *at, const activation_producer activatio
 }
 
 INLINE void multiply_tile(ACC_T acc[FRAGMENTS][ACC_COUNT], pipeline_state *at, local const char *memory,
-                          int stages, const decoder d)
+                          int stages, decoder d)
 {
     UNROLLED
     for (int i = 0; i < FRAGMENTS * ACC_COUNT; i++) acc[i % FRAGMENTS][i / FRAGMENTS] = 0;
     NOT_UNROLLED
     for (; stages > 0; stages -= K_SLICES) {
         barrier_wait(full_barrier(*at), at->phase);
+        open_stage(&d, memory + at->stage * STAGE_BYTES);
         UNROLLED
         for (int scale_group = 0; scale_group < SCALE_GROUPS; scale_group++)
             multiply_scale_group(acc, memory + at->stage * STAGE_BYTES, scale_group, &d);

@@ -4,7 +4,8 @@
  * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl; SCALES_ACCUMULATORS,
  *               where the levels are multiplied, and not the weights; otherwise SCALE_PARTS, the values of
  *               A_T that a scale takes, or 0 to dequantize in float32, and NORMALIZES, as in
- *               dequantize_weights.cl. */
+ *               dequantize_weights.cl; NORMALIZES_SUPER_SCALES, where those can take the columns' factors,
+ *               once for a stage, without overflow. */
 #pragma once
 
 #include "nvidia/mixed_input/weight_producer.cl"
@@ -35,6 +36,7 @@ typedef struct {
     packed_weights w;
     float4 column_factors;
     local const uint *pair_table;
+    super_scales super; /* of the stage */
 } decoder;
 
 #define DECODER_OPEN(first_column, pair_table) open_decoder(WEIGHTS_OPEN(), p.n, first_column, pair_table)
@@ -47,12 +49,27 @@ INLINE decoder open_decoder(const packed_weights w, int n, int first_column, loc
         pair_table};
 }
 
+INLINE void open_stage(decoder *d, local const char *stage)
+{
+    if (!HAS_SUPER_SCALES) return;
+    stored_super_scales stored =
+        load_staged_super_scales(staged_super_block(stage, own_panel()), own_column() / 4);
+    stored.scales = OWN_COLUMNS(stored.scales), stored.offsets = OWN_COLUMNS(stored.offsets);
+    d->super = decode_super_scales(stored);
+    if (NORMALIZES_SUPER_SCALES) d->super.scales *= d->column_factors, d->super.offsets *= d->column_factors;
+}
+
 INLINE group_scales own_scales(local const char *stage, int scale_group, const decoder *d)
 {
-    const stored_scales stored =
+    stored_scales stored =
         load_staged_scales(staged_group(stage, own_panel(), scale_group), own_column() / 4);
+#if HAS_SUPER_SCALES
+    stored.scales >>= own_column() % 4 * 8, stored.offsets >>= own_column() % 4 * 8;
+    return decode_group_scales(stored, d->super, d->w.layout);
+#else
     const group_scales group = decode_scales(stored, d->w.layout);
     return (group_scales){OWN_COLUMNS(group.scales), OWN_COLUMNS(group.offsets), OWN_COLUMNS(group.zeros)};
+#endif
 }
 
 /* A lane's first k in the half of a fragment that starts at `k`. */
@@ -101,8 +118,8 @@ INLINE uint4 decode_half(local const char *stage, int k, const group_scales *gro
 {
     const uint first = own_k(k), pair = (TAKES_VECTORS ? k % 32 / 4 : first) % PACK_FACTOR / 2;
     const uint4 words = own_words(stage, first / PACK_FACTOR), shifted = words >> code_shift(2 * pair);
-    const group_scales scaled = {group->scales * d->column_factors, group->offsets * d->column_factors,
-                                 group->zeros};
+    const float4 factors = NORMALIZES_SUPER_SCALES ? (float4)1 : d->column_factors;
+    const group_scales scaled = {group->scales * factors, group->offsets * factors, group->zeros};
 #if !SCALES_ACCUMULATORS && !SCALE_PARTS
     float8 weights;
     weights.even = dequantize_code(shifted, 0, scaled, d->w.book);

@@ -48,6 +48,8 @@ typedef struct {
     float4 scales;
 } group_scales;
 
+INLINE void open_stage(decoder *d, local const char *stage) {}
+
 INLINE group_scales own_scales(local const char *stage, int scale_group, const decoder *d)
 {
     return (group_scales){(float4)1};

@@ -1,10 +1,11 @@
 /* The packed weights in a pipeline stage of mixed_input.cl, and how the producers copy them.
  *
- *    | activations | low plane      | high plane     | group scales                  |
- *                  | panel, panel.. | panel, panel.. | panel: group, group.. | ...   |
+ *    | activations | low plane    | high plane   | group scales                | super scales |
+ *                  | panel, ...   | panel, ...   | panel: group, ... | ...     | panel, ...   |
  *
  * Compile time: those of weights.cl and activation_producer.cl; BLOCK_SCALE_GROUPS, the stages' scale groups
  *               in one of the format's, or 0 for per-channel scales.
+ * Run time:     a stage lies in one super-block.
  * Edges:        words past K or N are zero, and so are group scales past K. */
 #pragma once
 
@@ -15,9 +16,12 @@
 #define HIGH_PLANE_AT (ACTIVATIONS_BYTES + PANELS * PLANE_BYTES(LOW_BITS))
 #define GROUP_SCALES_AT (HIGH_PLANE_AT + PANELS * PLANE_BYTES(HIGH_BITS))
 #define GROUP_SCALES_CHUNKS (PANELS * SCALE_GROUPS * GROUP_SCALES_BYTES / 16)
+#define SUPER_SCALES_AT (GROUP_SCALES_AT + 16 * GROUP_SCALES_CHUNKS)
+#define SUPER_SCALES_CHUNKS (HAS_SUPER_SCALES * PANELS * SUPER_SCALES_BYTES / 16)
 #define WEIGHT_PRODUCERS PRODUCERS
 
-STATIC_ASSERT(GROUP_SCALES_AT + 16 * GROUP_SCALES_CHUNKS <= STAGE_BYTES, a_stage_holds_its_operands);
+STATIC_ASSERT(SUPER_SCALES_AT + 16 * SUPER_SCALES_CHUNKS <= STAGE_BYTES, a_stage_holds_its_operands);
+STATIC_ASSERT(SUPER_SCALES_CHUNKS <= PRODUCERS, one_pass_copies_the_super_scales);
 
 /* Where lanes take vectors, the four of a quad read the same columns of four rows of words. This swizzle
  * keeps them in different banks.
@@ -39,13 +43,26 @@ INLINE local const char *staged_group(local const char *stage, uint panel, int s
     return stage + GROUP_SCALES_AT + (panel * SCALE_GROUPS + scale_group) * GROUP_SCALES_BYTES;
 }
 
+INLINE local const char *staged_super_block(local const char *stage, uint panel)
+{
+    return stage + SUPER_SCALES_AT + panel * SUPER_SCALES_BYTES;
+}
+
 /* A producer's chunks at the start of K. Its instructions take time from the tensor cores, so all that can be
  * is worked out once. */
 typedef struct {
     global const char *low, *high;
-    scale_cursor scales[PASSES(GROUP_SCALES_CHUNKS)];
+    scale_cursor scales[PASSES(GROUP_SCALES_CHUNKS)], super;
     int last_panel;
 } weight_producer;
+
+/* A cursor that is moved to a producer's chunk, at `byte` of a copy in which each panel has `panel_bytes`. */
+INLINE scale_cursor find_chunk(global const char *weights, const matmul_params p, int column, int last_panel,
+                               uint byte, uint panel_bytes, uint group_bytes)
+{
+    const uint panel = min((int)(byte / panel_bytes), last_panel);
+    return find_scales(weights + byte % group_bytes, p.weights, 0, column + panel * WEIGHT_PANEL);
+}
 
 INLINE weight_producer open_weight_producer(global const char *weights, const matmul_params p, int column)
 {
@@ -54,12 +71,18 @@ INLINE weight_producer open_weight_producer(global const char *weights, const ma
                                 .last_panel = (uint)(p.n - 1 - column) / WEIGHT_PANEL};
     UNROLLED
     for (uint pass = 0, byte = PRODUCER * 16; pass < PASSES(GROUP_SCALES_CHUNKS);
-         pass++, byte += PRODUCERS * 16) {
-        const uint panel = min((int)(byte / (SCALE_GROUPS * (uint)GROUP_SCALES_BYTES)), producer.last_panel);
-        producer.scales[pass] =
-            find_scales(weights + byte % GROUP_SCALES_BYTES, p.weights, 0, column + panel * WEIGHT_PANEL);
-    }
+         pass++, byte += PRODUCERS * 16)
+        producer.scales[pass] = find_chunk(weights, p, column, producer.last_panel, byte,
+                                           SCALE_GROUPS * GROUP_SCALES_BYTES, GROUP_SCALES_BYTES);
+    producer.super = find_chunk(weights, p, column, producer.last_panel, PRODUCER * 16, SUPER_SCALES_BYTES,
+                                SUPER_SCALES_BYTES);
     return producer;
+}
+
+/* The format's scale group that holds one of the stage from `k` on. */
+INLINE uint group_down(uint k, uint scale_group)
+{
+    return BLOCK_SCALE_GROUPS ? (k / SCALE_GROUP_K + scale_group) / max(BLOCK_SCALE_GROUPS, 1) : 0;
 }
 
 INLINE void produce_plane(uint to, global const char *words, int plane_bits, int last_panel,
@@ -85,10 +108,12 @@ INLINE void produce_weights(uint to, uint barrier, const weight_producer *produc
         produce_plane(to + HIGH_PLANE_AT, producer->high, HIGH_BITS, producer->last_panel, p, k, is_inside);
     FOR_OWN_CHUNKS (pass, chunk, GROUP_SCALES_CHUNKS) {
         const uint scale_group = chunk / (GROUP_SCALES_BYTES / 16) % SCALE_GROUPS;
-        const uint down =
-            BLOCK_SCALE_GROUPS ? (k / SCALE_GROUP_K + scale_group) / max(BLOCK_SCALE_GROUPS, 1) : 0;
-        copy_chunk(to + GROUP_SCALES_AT + 16 * chunk, scales_below(producer->scales[pass], down).scales,
-                   is_inside, k + scale_group * SCALE_GROUP_K < p.k ? 16 : 0);
+        copy_chunk(to + GROUP_SCALES_AT + 16 * chunk,
+                   scales_below(producer->scales[pass], group_down(k, scale_group)).scales, is_inside,
+                   k + scale_group * SCALE_GROUP_K < p.k ? 16 : 0);
     }
+    if (PRODUCER < SUPER_SCALES_CHUNKS)
+        copy_async(to + SUPER_SCALES_AT + 16 * PRODUCER,
+                   super_scales_of(scales_below(producer->super, group_down(k, 0))), 16);
     barrier_arrive_after_copies(barrier);
 }

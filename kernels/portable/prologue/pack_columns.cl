@@ -1,30 +1,33 @@
 /* Writes what a product's epilogue needs of each column of quantized weights. A work-item takes one column.
  *
- * For W8A8 that is the per-channel scale and zero point. For dequantize_weights.cl it is the power of two
- * that, divided out, brings the column's largest possible weight to the top of float16's range.
+ * For W8A8 that is the per-channel scale and zero point, from the given ones. Otherwise it is the column
+ * scale of weights.cl, from the packed group scales.
  *
- * Compile time: VALUE_T, SCALE_T, AS_BYTES. */
+ * Compile time: AS_BYTES, with VALUE_T and SCALE_T; otherwise those of weights.cl, with one lane. */
 
 #include "portable/prologue/quant_arguments.cl"
-
-#define GIVEN(array, buffer) (array)[down * p.strides[buffer].down + across * p.strides[buffer].across]
-#define GIVEN_REAL(array, buffer) WIDEN(SCALE_T, float, 1, GIVEN(array, buffer))
+#if !AS_BYTES
+#include "operand/weights.cl"
+#endif
 
 KERNEL pack_columns(QUANT_ARGUMENTS, const weights_params p)
 {
-    const long column = ITEM_INDEX, across = min(column, p.n - 1L) / p.given_block_n;
-    if (column >= p.items_across) return;
-    float scale = 0, largest = 0;
-    int zero_point = 0;
-    for (long down = 0; down < p.layout.blocks_down; down++) {
-        const float offset =
-            p.codec.has_offsets ? GIVEN_REAL(OFFSETS(SCALE_T), QUANT_OFFSETS) : p.codec.offset;
-        scale =
-            p.codec.has_scales ? GIVEN_REAL(SCALES(SCALE_T), QUANT_SCALES) * p.codec.scale : p.codec.scale;
-        zero_point = p.codec.has_zeros ? GIVEN(ZEROS(VALUE_T), QUANT_ZEROS) : (int)p.codec.zero_point;
-        largest = fmax(largest, fabs(scale) * p.largest_level + fabs(offset));
+    const long item = ITEM_INDEX, column = min(item, p.n - 1L);
+    if (item >= p.items_across) return;
+    global float *column_scales = (global float *)(DST(char) + p.layout.column_scales_at);
+#if AS_BYTES
+    const long at = column / p.given_block_n * p.strides[QUANT_SCALES].across;
+    column_scales[item] =
+        p.codec.has_scales ? WIDEN(SCALE_T, float, 1, SCALES(SCALE_T)[at]) * p.codec.scale : p.codec.scale;
+    ((global int *)(DST(char) + p.column_zeros_at))[item] =
+        p.codec.has_zeros ? ZEROS(VALUE_T)[at] : (int)p.codec.zero_point;
+#else
+    float largest = 0;
+    for (uint down = 0; down < p.layout.blocks_down; down++) {
+        const group_scales group = read_scales(DST(char), p.layout, down, column / p.layout.block_n);
+        largest = fmax(largest, fabs(group.scales) * p.largest_level + fabs(group.offsets));
     }
-    if (!AS_BYTES) scale = half_range_scale(largest);
-    ((global float *)(DST(char) + p.layout.column_scales_at))[column] = scale;
-    if (AS_BYTES) ((global int *)(DST(char) + p.column_zeros_at))[column] = zero_point;
+    /* A column of zeros may still have super scales, which a great factor would take to infinity. */
+    column_scales[item] = largest > 0 ? half_range_scale(largest) : 1;
+#endif
 }

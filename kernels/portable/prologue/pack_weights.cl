@@ -1,5 +1,5 @@
-/* Packs codes and their group scales as weights.cl describes. A work-item takes COLUMNS adjacent columns of
- * one row: of the low plane, then of the high plane, then of the group scales.
+/* Packs codes and their scales as weights.cl describes. A work-item takes COLUMNS adjacent columns of one
+ * row: of the low plane, then of the high plane, then of the group scales.
  *
  * Compile time: those of weights.cl; COLUMNS. */
 
@@ -9,11 +9,7 @@
 #define GIVEN(array, buffer, row, column)                                                                    \
     (array)[(row)*p.strides[buffer].down + (column)*p.strides[buffer].across]
 
-INLINE uint biased(VALUE_T value)
-{
-    const int bits = LOW_BITS + HIGH_BITS, least = (VALUE_T)-1 < 0 ? -(1 << (bits - 1)) : 0;
-    return clamp(value - least, 0, (1 << bits) - 1);
-}
+INLINE uint biased(VALUE_T value) { return clamp(value - LEAST_VALUE, 0, (1 << (LOW_BITS + HIGH_BITS)) - 1); }
 
 /* The bits from `first_bit` on of the codes in all the rows of words that share a stored word. */
 INLINE uint plane_word(global const VALUE_T *values, const weights_params p, int plane_bits, int first_bit,
@@ -45,17 +41,30 @@ KERNEL pack_weights(QUANT_ARGUMENTS, const weights_params p)
             *(global uint *)(is_low ? at.low : at.high) =
                 plane_word(SRC(VALUE_T), p, plane_bits, is_low ? 0 : LOW_BITS, first_row, column);
         } else if (down < p.layout.blocks_down && column < p.layout.padded_blocks_across) {
-            /* The given blocks may be wider than the stored ones. */
+            /* The given groups may be wider than the stored ones. */
             const long first_column = (long)column * p.layout.block_n,
                        across = first_column / p.given_block_n;
             const bool exists = first_column < p.n;
-            write_scales(find_scales(DST(char), p.layout, down, column),
-                         !exists              ? 0
-                         : p.codec.has_scales ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across)
-                                              : (SCALE_T)p.codec.scale,
-                         STORES_OFFSETS && exists ? GIVEN(OFFSETS(SCALE_T), QUANT_OFFSETS, down, across) : 0,
-                         STORES_ZEROS && exists ? biased(GIVEN(ZEROS(VALUE_T), QUANT_ZEROS, down, across))
-                                                : 0);
+            write_scales(
+                find_scales(DST(char), p.layout, down, column),
+                !exists              ? 0
+                : p.codec.has_scales ? GIVEN(SCALES(GROUP_SCALE_T), QUANT_SCALES, down, across)
+                                     : (GROUP_SCALE_T)p.codec.scale,
+                STORES_OFFSETS && exists ? GIVEN(OFFSETS(GROUP_SCALE_T), QUANT_OFFSETS, down, across) : 0,
+                STORES_ZEROS && exists ? biased(GIVEN(ZEROS(VALUE_T), QUANT_ZEROS, down, across)) : 0);
         }
     }
+}
+
+/* A work-item takes one column of one row of them. */
+KERNEL pack_super_scales(QUANT_ARGUMENTS, const weights_params p)
+{
+    const long down = ITEM_INDEX / p.items_across, column = ITEM_INDEX % p.items_across;
+    if (down >= p.layout.super_blocks_down) return;
+    const long first_column = min(column * SUPER_ACROSS, (long)p.n) * p.layout.block_n,
+               across = first_column / p.given_block_n;
+    const bool exists = first_column < p.n;
+    write_super_scales(find_super_scales(DST(char), p.layout, down, column),
+                       exists ? GIVEN(SCALES(SCALE_T), QUANT_SCALES, down, across) : 0,
+                       STORES_OFFSETS && exists ? GIVEN(OFFSETS(SCALE_T), QUANT_OFFSETS, down, across) : 0);
 }

@@ -243,7 +243,8 @@ class QuantizedArray(Generic[Values]):
             return cast(Values, self._values)
         codes, is_view = self._tensor.codes()
         codes = codes if isinstance(codes, DeviceArray) else read_only(codes)
-        if is_view:
+        # A view would keep the codes beside their packed copy.
+        if is_view and not (self._device and self._format.block):
             self._values = codes
         return cast(Values, codes)
 
