@@ -2,7 +2,7 @@
 
 try:
     import onnx.helper as _helper  # noqa: F401
-    import onnxruntime as _onnxruntime  # type: ignore[import-untyped, unused-ignore]  # noqa: F401
+    import onnxruntime as _onnxruntime  # noqa: F401
 except ImportError as error:
     raise ImportError('clgemm.onnx needs onnx and onnxruntime: pip install "clgemm[onnx]"') from error
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped, unused-ignore]
+import onnxruntime
 from onnx import (
     ModelProto,
     NodeProto,
