@@ -32,9 +32,7 @@ BINDING := $(wildcard csrc/python/*.c)
 PYTHON_FILES := $(wildcard python/clgemm/*.py python/clgemm/*.pyi python/clgemm/*/*.py python/clgemm/*/*/*.py)
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1)) $(BUILD)/embedded_kernels.o
 INCLUDES := -Icsrc/include -Icsrc -Ikernels
-# The host and devices quantize to the same bits only if nothing is contracted.
-ARITHMETIC := -ffp-contract=off -fno-trapping-math -ftree-vectorize
-C_FLAGS := -std=gnu11 $(ARITHMETIC) -Wall -Wextra -Wno-missing-field-initializers -Werror=implicit-function-declaration $(CFLAGS)
+C_FLAGS := -std=gnu11 -Wall -Wextra -Wno-missing-field-initializers -Werror=implicit-function-declaration $(CFLAGS)
 STABLE_ABI := -DPy_LIMITED_API=0x030A0000
 python_includes = $(shell $(1) -c "import numpy, sysconfig; \
     print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")

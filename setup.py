@@ -13,8 +13,6 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 UNIX_FLAGS = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-pthread"]
-# The host and devices quantize to the same bits only if nothing is contracted.
-UNIX_FLAGS += ["-ffp-contract=off", "-fno-trapping-math", "-ftree-vectorize"]
 # One wheel serves CPython 3.10 and later. Free-threaded builds have no stable ABI.
 IS_STABLE = not sysconfig.get_config_var("Py_GIL_DISABLED")
 

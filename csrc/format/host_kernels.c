@@ -1,3 +1,12 @@
+/* The host quantizes to a device's bits only if nothing is contracted. GCC keeps lanes in vectors with just
+ * these options, and is three times slower at -O3. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
+#pragma GCC optimize("O2", "fp-contract=off", "no-trapping-math", "tree-vectorize", "peel-loops",            \
+                     "no-tree-loop-distribute-patterns")
+#elif defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#endif
+
 #include "format/host_kernels.h"
 
 #include "format/opencl_c.h"

@@ -1,7 +1,5 @@
 /* The part of OpenCL C that the choosers, the codec and their kernels keep to, in C. Vectors have one lane
- * here.
- *
- * The same bits need float32 arithmetic without contraction, which the build's flags see to. */
+ * here. */
 #ifndef CLG_OPENCL_C_H
 #define CLG_OPENCL_C_H
 

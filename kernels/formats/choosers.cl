@@ -126,8 +126,7 @@ INLINE float finite_scale(const qparams chosen, const value_range range, const c
         lane_qparams with;
         float x[CODEC_LANES];
         int codes[CODEC_LANES];
-        FOR_EACH_LANE(i)
-        {
+        FOR_EACH_LANE (i) {
             x[i] = end ? range.high : range.low;
             with.scales[i] = chosen.scale, with.zero_points[i] = chosen.zero_point, with.offsets[i] = 0;
         }

@@ -31,34 +31,34 @@ INLINE void round_to_integers(float *steps, const float *zero_points, const numb
 {
     EXACT_ARITHMETIC
     const float least = (float)type.min, greatest = (float)type.max;
-    FOR_EACH_LANE(i) steps[i] = clamp(steps[i], -0x1p17f, 0x1p17f);
+    FOR_EACH_LANE (i) steps[i] = clamp(steps[i], -0x1p17f, 0x1p17f);
     if (type.rounding == ROUNDS_TO_EVEN) {
-        FOR_EACH_LANE(i) steps[i] = nearest_integer(steps[i]) + zero_points[i];
+        FOR_EACH_LANE (i) steps[i] = nearest_integer(steps[i]) + zero_points[i];
     } else if (type.rounding == ROUNDS_AWAY) {
         /* With 0.5 itself, the sum would round the float just below a half up to 1. */
-        FOR_EACH_LANE(i)
-        steps[i] = (float)(int)(steps[i] + copysign(0x1.FFFFFEp-2f, steps[i])) + zero_points[i];
+        FOR_EACH_LANE (i)
+            steps[i] = (float)(int)(steps[i] + copysign(0x1.FFFFFEp-2f, steps[i])) + zero_points[i];
     } else {
-        FOR_EACH_LANE(i) steps[i] = (float)(int)(steps[i] + (0.5f + zero_points[i] - least)) + least;
+        FOR_EACH_LANE (i) steps[i] = (float)(int)(steps[i] + (0.5f + zero_points[i] - least)) + least;
     }
-    FOR_EACH_LANE(i) steps[i] = clamp(steps[i], least, greatest);
+    FOR_EACH_LANE (i) steps[i] = clamp(steps[i], least, greatest);
 }
 
 /* A midpoint takes the lower level. */
 INLINE void nearest_entries(int *codes, const float *steps, global const codebook *book, int last_code)
 {
-    FOR_EACH_LANE(i) codes[i] = 0;
+    FOR_EACH_LANE (i) codes[i] = 0;
     if (last_code < 16) {
         for (int entry = 0; entry < last_code; entry++) {
             const float midpoint = book->midpoints[entry];
-            FOR_EACH_LANE(i) codes[i] += midpoint < steps[i];
+            FOR_EACH_LANE (i) codes[i] += midpoint < steps[i];
         }
     } else {
         for (int stride = CODEBOOK_SIZE / 2; stride > 0; stride /= 2) {
-            FOR_EACH_LANE(i) codes[i] += book->midpoints[codes[i] + stride - 1] < steps[i] ? stride : 0;
+            FOR_EACH_LANE (i) codes[i] += book->midpoints[codes[i] + stride - 1] < steps[i] ? stride : 0;
         }
     }
-    FOR_EACH_LANE(i) codes[i] = book->sorted_codes[codes[i]];
+    FOR_EACH_LANE (i) codes[i] = book->sorted_codes[codes[i]];
 }
 
 /* For the types of floats. The first saturates a minifloat. */
@@ -86,23 +86,23 @@ INLINE void encode(int *codes, const float *x, const lane_qparams *with, bool mu
     EXACT_ARITHMETIC
     float steps[CODEC_LANES];
     if (multiplies) {
-        FOR_EACH_LANE(i) steps[i] = (x[i] - with->offsets[i]) * with->scales[i];
+        FOR_EACH_LANE (i) steps[i] = (x[i] - with->offsets[i]) * with->scales[i];
     } else {
-        FOR_EACH_LANE(i) steps[i] = quotient_1(x[i] - with->offsets[i], with->scales[i]);
-        FOR_EACH_LANE(i) steps[i] = with->scales[i] == 0 ? 0 : steps[i];
+        FOR_EACH_LANE (i) steps[i] = quotient_1(x[i] - with->offsets[i], with->scales[i]);
+        FOR_EACH_LANE (i) steps[i] = with->scales[i] == 0 ? 0 : steps[i];
     }
     if (type.kind == LEVELS_ARE_FLOATS) {
-        FOR_EACH_LANE(i) codes[i] = minifloat_code_1(steps[i], type.fields);
+        FOR_EACH_LANE (i) codes[i] = minifloat_code_1(steps[i], type.fields);
     } else if (type.kind == LEVELS_ARE_INTEGERS || type.kind == LEVELS_ARE_LISTED) {
-        FOR_EACH_LANE(i) steps[i] = steps[i] == steps[i] ? steps[i] : 0;
+        FOR_EACH_LANE (i) steps[i] = steps[i] == steps[i] ? steps[i] : 0;
         if (type.kind == LEVELS_ARE_LISTED) {
             nearest_entries(codes, steps, book, type.max);
         } else {
             round_to_integers(steps, with->zero_points, type);
-            FOR_EACH_LANE(i) codes[i] = (int)steps[i];
+            FOR_EACH_LANE (i) codes[i] = (int)steps[i];
         }
     } else {
-        FOR_EACH_LANE(i) codes[i] = code_of_float(steps[i], type);
+        FOR_EACH_LANE (i) codes[i] = code_of_float(steps[i], type);
     }
 }
 
@@ -112,13 +112,13 @@ INLINE void decode(float *x, const int *codes, const lane_qparams *with, const n
 {
     EXACT_ARITHMETIC
     if (type.kind == LEVELS_ARE_INTEGERS) {
-        FOR_EACH_LANE(i) x[i] = (float)codes[i] - with->zero_points[i];
+        FOR_EACH_LANE (i) x[i] = (float)codes[i] - with->zero_points[i];
     } else if (type.kind == LEVELS_ARE_LISTED) {
-        FOR_EACH_LANE(i) x[i] = book->levels[codes[i]];
+        FOR_EACH_LANE (i) x[i] = book->levels[codes[i]];
     } else if (type.kind == LEVELS_ARE_FLOATS) {
-        FOR_EACH_LANE(i) x[i] = minifloat_value_1(codes[i], type.fields);
+        FOR_EACH_LANE (i) x[i] = minifloat_value_1(codes[i], type.fields);
     } else {
-        FOR_EACH_LANE(i) x[i] = float_of_code(codes[i], type);
+        FOR_EACH_LANE (i) x[i] = float_of_code(codes[i], type);
     }
-    FOR_EACH_LANE(i) x[i] = x[i] * with->scales[i] + with->offsets[i];
+    FOR_EACH_LANE (i) x[i] = x[i] * with->scales[i] + with->offsets[i];
 }

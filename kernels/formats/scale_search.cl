@@ -24,22 +24,20 @@ typedef struct {
 /* Fills in all but `x`, `weights` and `length`. */
 INLINE void normalize_blocks(searched_blocks *b)
 {
-    FOR_EACH_LANE(l) b->low[l] = b->high[l] = b->x[0][l], b->weight[l] = 0;
+    FOR_EACH_LANE (l) b->low[l] = INFINITY, b->high[l] = -INFINITY, b->weight[l] = 0;
     for (int i = 0; i < b->length; i++) {
-        FOR_EACH_LANE(l)
-        {
+        FOR_EACH_LANE (l) {
             b->low[l] = min(b->low[l], b->x[i][l]), b->high[l] = max(b->high[l], b->x[i][l]);
             b->weight[l] += b->weights[i][l];
         }
     }
-    FOR_EACH_LANE(l)
-    {
+    FOR_EACH_LANE (l) {
         const int bits = clamp(as_int(max(-b->low[l], b->high[l])) & 0x7F800000, 0x00800000, 0x7E800000);
         b->unit[l] = as_float(bits), b->per_unit[l] = as_float(0x7F000000 - bits);
         b->low[l] *= b->per_unit[l], b->high[l] *= b->per_unit[l];
     }
     for (int i = 0; i < b->length; i++) {
-        FOR_EACH_LANE(l) b->x[i][l] *= b->per_unit[l];
+        FOR_EACH_LANE (l) b->x[i][l] *= b->per_unit[l];
     }
 }
 
@@ -51,23 +49,21 @@ INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, c
     EXACT_ARITHMETIC
     float inverse[CODEC_LANES], zeros[CODEC_LANES], errors[CODEC_LANES];
     float residuals[CODEC_LANES], products[CODEC_LANES], sums[CODEC_LANES], squares[CODEC_LANES];
-    FOR_EACH_LANE(l)
-    {
+    FOR_EACH_LANE (l) {
         inverse[l] = fabs(fit->scale[l]) < 0x1p-100f ? 0 : quotient_1(1, fit->scale[l]);
         zeros[l] = errors[l] = residuals[l] = products[l] = sums[l] = squares[l] = 0;
     }
     for (int i = 0; i < b->length; i++) {
         float levels[CODEC_LANES];
-        FOR_EACH_LANE(l) levels[l] = (b->x[i][l] - fit->offset[l]) * inverse[l];
+        FOR_EACH_LANE (l) levels[l] = (b->x[i][l] - fit->offset[l]) * inverse[l];
         if (c.codes.kind == LEVELS_ARE_LISTED) {
             int codes[CODEC_LANES];
             nearest_entries(codes, levels, book, c.codes.max);
-            FOR_EACH_LANE(l) levels[l] = book->levels[codes[l]];
+            FOR_EACH_LANE (l) levels[l] = book->levels[codes[l]];
         } else {
             round_to_integers(levels, zeros, c.codes);
         }
-        FOR_EACH_LANE(l)
-        {
+        FOR_EACH_LANE (l) {
             const float residual = b->x[i][l] - fit->offset[l] - levels[l] * fit->scale[l],
                         weighted = b->weights[i][l] * residual;
             errors[l] += weighted * residual;
@@ -76,10 +72,9 @@ INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, c
             sums[l] += b->weights[i][l] * levels[l], squares[l] += b->weights[i][l] * levels[l] * levels[l];
         }
     }
-    FOR_EACH_LANE(l) fit->error[l] = errors[l];
+    FOR_EACH_LANE (l) fit->error[l] = errors[l];
     if (!refits) return;
-    FOR_EACH_LANE(l)
-    {
+    FOR_EACH_LANE (l) {
         const float determinant = b->weight[l] * squares[l] - sums[l] * sums[l];
         const bool shifts = c.has_offsets && determinant > 0x1p-12f * b->weight[l] * squares[l];
         const float free_shift = quotient_1(squares[l] * residuals[l] - sums[l] * products[l], determinant),
@@ -93,8 +88,7 @@ INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, c
 
 INLINE void keep_better_fit(block_fit *best, const block_fit *other, bool is_first)
 {
-    FOR_EACH_LANE(l)
-    {
+    FOR_EACH_LANE (l) {
         const bool is_better = is_first || other->error[l] < best->error[l];
         best->scale[l] = is_better ? other->scale[l] : best->scale[l];
         best->offset[l] = is_better ? other->offset[l] : best->offset[l];
@@ -112,8 +106,7 @@ INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, con
     EXACT_ARITHMETIC
     if (c.has_offsets) {
         const float below = (float)(trial % 4 - 1) * 0.3f, above = (float)((trial >> 2) - 2) * 0.3f;
-        FOR_EACH_LANE(l)
-        {
+        FOR_EACH_LANE (l) {
             const float low = min(b->low[l], 0.0f);
             fit->scale[l] = quotient_1(b->high[l] - low, (float)c.codes.max + below + above);
             fit->offset[l] = min(low + below * fit->scale[l], 0.0f);
@@ -124,8 +117,7 @@ INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, con
     const float lowest = is_listed ? book->levels[book->sorted_codes[0]] : (float)c.codes.min,
                 highest = is_listed ? book->levels[book->sorted_codes[c.codes.max]] : (float)c.codes.max;
     const float step = quotient_1(highest - lowest, (float)(c.codes.max - c.codes.min));
-    FOR_EACH_LANE(l)
-    {
+    FOR_EACH_LANE (l) {
         const float peak = -b->low[l] > b->high[l] ? b->low[l] : b->high[l];
         const float beyond =
             step * (is_signed ? (float)((trial >> 1) - 5) * 0.23f : (float)(trial - 5) * 0.2f);
@@ -149,7 +141,7 @@ INLINE void search_scales(block_fit *best, const searched_blocks *b, const choos
         measure_fit(&fit, b, true, c, book);
         keep_better_fit(best, &fit, trial == 0);
     }
-    FOR_EACH_LANE(l) best->scale[l] *= b->unit[l], best->offset[l] *= b->unit[l];
+    FOR_EACH_LANE (l) best->scale[l] *= b->unit[l], best->offset[l] *= b->unit[l];
 }
 
 /* For the block scale or offset of the greatest magnitude in a super-block, which becomes the farthest
@@ -183,15 +175,14 @@ INLINE void search_multiples(block_fit *best, const searched_blocks *b, const bl
         const int of_scale = c.has_offsets ? (trial + 1) % 3 - 1 : (trial + 2) % 5 - 2,
                   of_offset = (trial / 3 + 1) % 3 - 1;
         block_fit multiple, normalized;
-        FOR_EACH_LANE(l)
-        {
+        FOR_EACH_LANE (l) {
             multiple.scale[l] = multiple_near(wanted.scale[l], super->scale[l], of_scale, c.scales);
             multiple.offset[l] = multiple_near(wanted.offset[l], super->offset[l], of_offset, c.scales);
             normalized.scale[l] = multiple.scale[l] * b->per_unit[l];
             normalized.offset[l] = multiple.offset[l] * b->per_unit[l];
         }
         measure_fit(&normalized, b, false, c, book);
-        FOR_EACH_LANE(l) multiple.error[l] = normalized.error[l];
+        FOR_EACH_LANE (l) multiple.error[l] = normalized.error[l];
         keep_better_fit(best, &multiple, trial == 0);
     }
 }

@@ -32,16 +32,16 @@ INLINE void store_reals(global float *dst, const float *x, int count)
 INLINE void load_reals(float *x, global const SRC_T *src, int count)
 {
     if (count == CODEC_LANES) {
-        FOR_EACH_LANE(i) x[i] = REAL_OF(src[i]);
+        FOR_EACH_LANE (i) x[i] = REAL_OF(src[i]);
     } else {
-        FOR_EACH_LANE(i) x[i] = i < count ? REAL_OF(src[i]) : 0;
+        FOR_EACH_LANE (i) x[i] = i < count ? REAL_OF(src[i]) : 0;
     }
 }
 
 INLINE void store_reals(global float *dst, const float *x, int count)
 {
     if (count == CODEC_LANES) {
-        FOR_EACH_LANE(i) dst[i] = x[i];
+        FOR_EACH_LANE (i) dst[i] = x[i];
     } else {
         for (int i = 0; i < count; i++) dst[i] = x[i];
     }
@@ -87,20 +87,16 @@ INLINE void load_codes(int *codes, global const uchar *src, clg_long first, int 
 {
     src += first * bits >> 3;
     if (count < CODEC_LANES || bits > 8) {
-        FOR_EACH_LANE(i) codes[i] = i < count ? load_code(src, i, bits, is_signed) : 0;
+        FOR_EACH_LANE (i) codes[i] = i < count ? load_code(src, i, bits, is_signed) : 0;
         return;
     }
-    if (bits == 8 && !ALIGNED_ACCESS) {
-        FOR_EACH_LANE(i) codes[i] = src[i];
-    } else {
+    UNROLLED
+    for (int eight = 0; eight + 8 <= CODEC_LANES; eight += 8, src += bits) {
+        const ulong word = load_bytes(src, bits);
         UNROLLED
-        for (int eight = 0; eight + 8 <= CODEC_LANES; eight += 8, src += bits) {
-            const ulong word = load_bytes(src, bits);
-            UNROLLED
-            for (int i = 0; i < 8; i++) codes[eight + i] = (int)(word >> i * bits & 0xFF);
-        }
+        for (int i = 0; i < 8; i++) codes[eight + i] = (int)(word >> i * bits & 0xFF);
     }
-    FOR_EACH_LANE(i) codes[i] = extended((uint)codes[i], bits, is_signed);
+    FOR_EACH_LANE (i) codes[i] = extended((uint)codes[i], bits, is_signed);
 }
 
 /* Spare bits of the last byte are zero. */
@@ -111,8 +107,7 @@ INLINE void store_codes(global uchar *dst, clg_long first, const int *codes, int
     if (count < CODEC_LANES || bits > 8) {
         ulong pending = 0;
         int held = 0;
-        FOR_EACH_LANE(i)
-        {
+        FOR_EACH_LANE (i) {
             if (i >= count) continue;
             pending |= (ulong)((uint)codes[i] & mask) << held;
             held += bits;
@@ -120,7 +115,7 @@ INLINE void store_codes(global uchar *dst, clg_long first, const int *codes, int
             dst += held >> 3, pending >>= held & ~7, held &= 7;
         }
     } else if (bits == 8 && !ALIGNED_ACCESS) {
-        FOR_EACH_LANE(i) dst[i] = (uchar)codes[i];
+        FOR_EACH_LANE (i) dst[i] = (uchar)codes[i];
     } else {
         UNROLLED
         for (int eight = 0; eight + 8 <= CODEC_LANES; eight += 8, dst += bits) {
@@ -145,8 +140,7 @@ INLINE void find_groups(group_lanes *groups, const block_view view, clg_long fir
     clg_long inner = first % view.inner, block = first / view.inner % blocks,
              outer = first / view.inner / blocks;
     groups->are_adjacent = count == CODEC_LANES && inner + CODEC_LANES <= view.inner;
-    FOR_EACH_LANE(l)
-    {
+    FOR_EACH_LANE (l) {
         groups->outer[l] = outer, groups->block[l] = block, groups->inner[l] = inner;
         groups->first[l] = (outer * view.along + block * view.block) * view.inner + inner;
         groups->last[l] = min(view.block, view.along - block * view.block) - 1;
@@ -163,6 +157,6 @@ INLINE void load_from_groups(float *x, global const SRC_T *src, const group_lane
     if (groups->are_adjacent) {
         load_reals(x, src + groups->first[0] + min(i, groups->last[0]) * view.inner, CODEC_LANES);
     } else {
-        FOR_EACH_LANE(l) x[l] = REAL_OF(src[groups->first[l] + min(i, groups->last[l]) * view.inner]);
+        FOR_EACH_LANE (l) x[l] = REAL_OF(src[groups->first[l] + min(i, groups->last[l]) * view.inner]);
     }
 }

@@ -21,10 +21,10 @@ INLINE qparams_cursor qparams_at(const convert_params p, clg_long row, clg_long 
 
 #define LOAD_FIELD(type, lanes, is_array, array, otherwise, step)                                            \
     if (is_array && step) {                                                                                  \
-        FOR_EACH_LANE(i) lanes[i] = WIDEN(type, float, 1, (array)[i]);                                       \
+        FOR_EACH_LANE (i) lanes[i] = WIDEN(type, float, 1, (array)[i]);                                      \
     } else {                                                                                                 \
         const float shared = is_array ? WIDEN(type, float, 1, *(array)) : otherwise;                         \
-        FOR_EACH_LANE(i) lanes[i] = shared;                                                                  \
+        FOR_EACH_LANE (i) lanes[i] = shared;                                                                 \
     }
 
 /* Those of the next `count` values. */
@@ -46,8 +46,7 @@ INLINE void next_qparams(lane_qparams *with, qparams_cursor *at, int count, glob
         else if ((at->left_in_block -= CODEC_LANES) == 0)
             at->group++, at->left_in_block = p.block_length;
     } else {
-        FOR_EACH_LANE(i)
-        {
+        FOR_EACH_LANE (i) {
             if (i < count && at->left_in_row == 0) *at = qparams_at(p, at->row + 1, 0);
             with->scales[i] = i < count && codec.has_scales ? WIDEN(SCALE_T, float, 1, scales[at->group]) : 1;
             with->zero_points[i] =
@@ -58,7 +57,7 @@ INLINE void next_qparams(lane_qparams *with, qparams_cursor *at, int count, glob
             if (--at->left_in_block == 0) at->group++, at->left_in_block = p.block_length;
         }
     }
-    FOR_EACH_LANE(i) with->scales[i] *= codec.scale;
+    FOR_EACH_LANE (i) with->scales[i] *= codec.scale;
 }
 
 ITEM_KERNEL(convert, convert_params)

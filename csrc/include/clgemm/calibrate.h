@@ -5,7 +5,7 @@
 #include "clgemm/qtensor.h"
 
 /* Ranges are three arrays on the host, one after another, each shaped like the scales: every scale group's
- * least value, its greatest, and the first of the greatest magnitude. NaN and infinity are CLG_INVALID. */
+ * least value, its greatest, and one of the greatest magnitude. NaN and infinity are CLG_INVALID. */
 CLG_API clg_status clg_find_ranges(const clg_array *x, const clg_format *format, const char *name,
                                    float *ranges, clg_error *err);
 

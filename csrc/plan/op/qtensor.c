@@ -57,8 +57,12 @@ typedef struct {
 static reduced add_ranges(clg_plan *plan, const clg_device_facts *facts, reduced src, block_view view,
                           const clg_ref *dst)
 {
-    enum { STAGE_LENGTH = 64 };
+    enum { STAGE_LENGTH = 64, MOST_ABREAST = 256 };
     const bool is_staged = view.block == view.along && view.block > 2L * STAGE_LENGTH;
+    const int64_t inner = view.inner;
+    /* Neighbouring lanes take neighbouring values. */
+    while (is_staged && view.inner < MOST_ABREAST && view.along % 2 == 0 && view.along >= 2L * STAGE_LENGTH)
+        view.along /= 2, view.inner *= 2;
     if (is_staged) view.block = STAGE_LENGTH;
     const int64_t groups = blocks_in(view);
     const reduced result = {dst && !is_staged
@@ -71,7 +75,8 @@ static reduced add_ranges(clg_plan *plan, const clg_device_facts *facts, reduced
     clg_add_tensor_dispatch(
         plan, facts, &(clg_tensor_work){&ranges_source, &params, sizeof params, view.block},
         (clg_ref[QUANT_BUFFERS]){[QUANT_SRC] = src.data, [QUANT_DST] = result.data}, src.dtype);
-    view.along = view.block = clg_ceil_div(view.along, view.block);
+    view.along = view.block = clg_ceil_div(view.along, view.block) * (view.inner / inner);
+    view.inner = inner;
     return is_staged ? add_ranges(plan, facts, result, view, dst) : result;
 }
 

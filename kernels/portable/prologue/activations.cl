@@ -140,8 +140,8 @@ INLINE uchar8 round_by_codec(float8 *x, float scale, const codec_params codec, g
     lane_qparams with;
     float reals[CODEC_LANES];
     int codes[CODEC_LANES];
-    FOR_EACH_LANE(i)
-    with.scales[i] = scale, with.zero_points[i] = codec.zero_point, with.offsets[i] = codec.offset;
+    FOR_EACH_LANE (i)
+        with.scales[i] = scale, with.zero_points[i] = codec.zero_point, with.offsets[i] = codec.offset;
     vstore8(*x, 0, reals);
     encode(codes, reals, &with, false, codec.type, book);
     decode(reals, codes, &with, codec.type, book);

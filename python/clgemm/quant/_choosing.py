@@ -12,7 +12,7 @@ from clgemm.quant._params import QParams
 
 
 class Range(NamedTuple):
-    """Each scale group's least and greatest value, and the first of the greatest magnitude."""
+    """Each scale group's least and greatest value, and one of the greatest magnitude."""
 
     low: Array
     high: Array
