@@ -38,6 +38,8 @@ def _checked_options(weights: Any, activations: Any, rounding: Any) -> dict[str,
     options = dict(_DEFAULT_WEIGHTS if weights is None else weights)
     if "inputs" in options:
         raise ValueError("quantize: weights has inputs, but each layer's come from samples; leave them out")
+    if options.get("rotate") is not None:
+        raise ValueError("quantize: weights has rotate, but ONNX's layers do not rotate; leave it out")
     if isinstance(options.get("axis"), int) and options["axis"] in (-2, -1):
         options["axis"] += 2
     return options

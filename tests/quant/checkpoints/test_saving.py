@@ -125,6 +125,13 @@ def test_an_input_scale_is_refused(q, tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
+def test_a_rotation_is_refused(q, tmp_path, suffix):
+    rotated = quant.QuantizedArray(q.T.values, q.T.params, rotation=32)
+    with pytest.raises(ValueError, match="tensor 'w': it is rotated"):
+        quant.save(tmp_path / f"a.{suffix}", {"w": rotated.T})
+
+
+@pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
 def test_arrays_as_users_hold_them(rng, tmp_path, suffix):
     x = rng.standard_normal((4, 32), np.float32)
     resident = quant.QuantizedArray(clgemm.to_device(np.int8(np.rint(8 * x))), quant.QParams(0.125))

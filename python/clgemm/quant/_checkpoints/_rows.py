@@ -109,6 +109,8 @@ def rows_of(q: QuantizedArray) -> Rows:
             "before it by q.input_scale and save QuantizedArray(q.values, q.params).T, for the (K, N) "
             'weight q, or quantize it with method="gptq", or pickle it'
         )
+    if q.rotation:
+        raise ValueError("it is rotated, for which a checkpoint has no place; quantize it without rotate")
     if last < 0 or 0 in q.shape:
         raise ValueError(f"it has shape {q.shape}, so it has no rows to pack; save its dequantize()")
     axis = None if params.axis is None else params.axis % len(q.shape)
