@@ -106,6 +106,16 @@ def test_a_column_of_zeros_and_a_super_block_of_them(rng, dtype):
         assert relative_error(result, x.astype("d") @ w.dequantize()) < float(ml_dtypes.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("name", ["q4_k", "q6_k"])
+@pytest.mark.parametrize("spread", [2**8, 2**14])
+def test_a_small_super_block_beside_a_large_one_keeps_its_digits(rng, name, spread):
+    reals = rng.standard_normal((512, 40), "f")
+    reals[:256] *= spread
+    w = quantize(reals, format=name, axis=0)
+    result = linear(np.eye(256, 512, 256, "float16"), w)
+    np.testing.assert_allclose(result.astype("f"), w.dequantize()[256:], rtol=2**-10, atol=2**-9)
+
+
 def test_one_scale_group_of_qoq_is_multiplied_as_bytes(rng):
     (w, twin), x = weights("qoq", 100, 33), rng.standard_normal((5, 100), "f")
     assert_same(linear(x, w, quantize_x="int8"), linear(x, twin, quantize_x="int8"))

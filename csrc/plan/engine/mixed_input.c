@@ -165,6 +165,16 @@ static clg_activations_layout activations_layout(const clg_variant *variant, con
                                     .is_fused = fuses_quantizer(variant, product)};
 }
 
+/* Whether a column's super scales keep all their digits in float16, once they are normalized. A group's scale
+ * is up to 2^8 times its super-block's, and that of the column's largest group at least 2^6. */
+static bool scales_in_halves(const clg_variant *variant, const clg_product *product)
+{
+    const clg_weights *w = product->b.quantized;
+    return w->super.dtype == CLG_FLOAT16 && product->a.dtype == CLG_FLOAT16 &&
+           rounds_weights(variant, product) && clg_largest_level(&w->format) <= 128 &&
+           w->statistics.scale_spread > 0 && w->statistics.scale_spread <= 2048;
+}
+
 static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_variant *variant,
                                   const clg_product *product)
 {
@@ -175,7 +185,7 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",
                    w->layout.blocks_down == 1 ? 0 : w->layout.block_k / scale_group_k(variant, w));
     clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(x));
-    clg_define_int(dispatch, "NORMALIZES_SUPER_SCALES", w->super.dtype == CLG_FLOAT16);
+    clg_define_int(dispatch, "SCALES_IN_HALVES", scales_in_halves(variant, product));
     clg_define_int(dispatch, "SCALE_PARTS", takes_codes(variant) ? 0 : scale_parts(w, x));
 }
 

@@ -17,6 +17,23 @@ INLINE uint fma_pairs(uint a, uint b, uint c)
     return a;
 }
 
+INLINE uint negated_pair(uint a)
+{
+    __asm__("neg." TEXT(A_PTX) "x2 %0, %0;" : "+r"(a));
+    return a;
+}
+
+/* Each half of a pair twice. In this form the assembler makes them modifiers of the next instruction's
+ * operand. */
+INLINE uint2 doubled_halves(uint pair)
+{
+    uint low, high;
+    __asm__("{.reg .b16 l, h; mov.b32 {l, h}, %2; mov.b32 %0, {l, l}; mov.b32 %1, {h, h};}"
+            : "=r"(low), "=r"(high)
+            : "r"(pair));
+    return (uint2)(low, high);
+}
+
 /* Two levels less their zero point. Under the exponent of `base`, a code's bits stand where they count
  * ones. */
 INLINE uint centred_pair(uint word, int pair, uint zero)

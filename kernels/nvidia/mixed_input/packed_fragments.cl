@@ -4,8 +4,8 @@
  * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl; SCALES_ACCUMULATORS,
  *               where the levels are multiplied, and not the weights; otherwise SCALE_PARTS, the values of
  *               A_T that a scale takes, or 0 to dequantize in float32, and NORMALIZES, as in
- *               dequantize_weights.cl; NORMALIZES_SUPER_SCALES, where those can take the columns' factors,
- *               once for a stage, without overflow. */
+ *               dequantize_weights.cl; SCALES_IN_HALVES, where float16 holds super scales that are
+ *               normalized. */
 #pragma once
 
 #include "nvidia/mixed_input/weight_producer.cl"
@@ -13,6 +13,8 @@
 #if !A_IS_CODES
 #include "nvidia/mixed_input/level_pairs.cl"
 #endif
+
+STATIC_ASSERT(!HAS_SUPER_SCALES || HOLDS_BYTES_AS_WORD, a_lanes_integer_scales_are_one_word);
 
 /* From the four aligned columns among which the lane's are. */
 #define OWN_COLUMNS(four) (own_column() % 4 ? (four).zwzw : (four))
@@ -36,7 +38,8 @@ typedef struct {
     packed_weights w;
     float4 column_factors;
     local const uint *pair_table;
-    super_scales super; /* of the stage */
+    /* Of the stage. Those of float16 take the columns' factors here, which cannot make them overflow. */
+    super_scales super;
 } decoder;
 
 #define DECODER_OPEN(first_column, pair_table) open_decoder(WEIGHTS_OPEN(), p.n, first_column, pair_table)
@@ -56,19 +59,24 @@ INLINE void open_stage(decoder *d, local const char *stage)
         load_staged_super_scales(staged_super_block(stage, own_panel()), own_column() / 4);
     stored.scales = OWN_COLUMNS(stored.scales), stored.offsets = OWN_COLUMNS(stored.offsets);
     d->super = decode_super_scales(stored);
-    if (NORMALIZES_SUPER_SCALES) d->super.scales *= d->column_factors, d->super.offsets *= d->column_factors;
+    if (SUPER_SCALES_ARE_HALVES) d->super.scales *= d->column_factors, d->super.offsets *= d->column_factors;
 }
 
-INLINE group_scales own_scales(local const char *stage, int scale_group, const decoder *d)
+typedef struct {
+    group_scales whole;
+    stored_scales stored;
+} lane_scales;
+
+INLINE lane_scales own_scales(local const char *stage, int scale_group, const decoder *d)
 {
     stored_scales stored =
         load_staged_scales(staged_group(stage, own_panel(), scale_group), own_column() / 4);
 #if HAS_SUPER_SCALES
     stored.scales >>= own_column() % 4 * 8, stored.offsets >>= own_column() % 4 * 8;
-    return decode_group_scales(stored, d->super, d->w.layout);
+    return (lane_scales){decode_group_scales(stored, d->super, d->w.layout), stored};
 #else
     const group_scales group = decode_scales(stored, d->w.layout);
-    return (group_scales){OWN_COLUMNS(group.scales), OWN_COLUMNS(group.offsets), OWN_COLUMNS(group.zeros)};
+    return (lane_scales){{OWN_COLUMNS(group.scales), OWN_COLUMNS(group.offsets), OWN_COLUMNS(group.zeros)}};
 #endif
 }
 
@@ -82,11 +90,12 @@ INLINE uint own_k(int k)
 #if A_IS_CODES
 /* Four levels as bytes, less their zero points. activations.cl puts the activations' codes in the order that
  * this gives. */
-INLINE uint4 decode_half(local const char *stage, int k, const group_scales *group, const decoder *d)
+INLINE uint4 decode_half(local const char *stage, int k, const lane_scales *group, const decoder *d)
 {
     const uint4 words = own_words(stage, own_k(k) / PACK_FACTOR);
     const uint4 codes = CODE_BITS == 4 ? words >> k % 32 / 4 & 0x0F0F0F0Fu : words;
-    return LEVELS == LEVELS_ARE_FLOATS ? codes : (codes + (0x80 - group->zeros) * 0x01010101u) ^ 0x80808080u;
+    return LEVELS == LEVELS_ARE_FLOATS ? codes
+                                       : (codes + (0x80 - group->whole.zeros) * 0x01010101u) ^ 0x80808080u;
 }
 #else
 /* Four floats, each twice in a register, as a leading part and what that leaves. */
@@ -101,6 +110,27 @@ INLINE doubled_floats double_up(float4 x)
     return (doubled_floats){as_uint4(leading), as_uint4(NARROW(A_T, 8, rest.xxyyzzww))};
 }
 
+#if SCALES_IN_HALVES
+/* The same bits for whole scales or offsets, from their two levels, for two columns at a time. A super scale
+ * beyond float16 has only zeros to multiply. */
+INLINE doubled_floats double_up_levels(uint bytes, float4 super)
+{
+    const uint2 supers = as_uint2(NARROW(A_T, 4, fmin(fmax(super, -65504.0f), 65504.0f)));
+    const uint bias = (SUB_SCALE_T)-1 < 0 ? 0x80 : 0, base = POWERS_OF_TWO(10),
+               less_base = (base + bias * 0x10001u) | 0x80008000u;
+    uint leading[2], rest[2];
+    UNROLLED
+    for (int i = 0; i < 2; i++) {
+        const uint integers = fma_pairs(pick_bytes(bytes ^ bias * 0x01010101u, base, i ? 0x5352 : 0x5150),
+                                        POWERS_OF_TWO(0), less_base);
+        leading[i] = fma_pairs(integers, i ? supers.y : supers.x, 0x80008000u);
+        rest[i] = fma_pairs(integers, i ? supers.y : supers.x, negated_pair(leading[i]));
+    }
+    return (doubled_floats){(uint4)(doubled_halves(leading[0]), doubled_halves(leading[1])),
+                            (uint4)(doubled_halves(rest[0]), doubled_halves(rest[1]))};
+}
+#endif
+
 /* The weights, rounded to A's type much as if they had been dequantized in float32 first. */
 INLINE uint scale_pair(uint levels, uint scale, uint scale_rest, uint offset, uint offset_rest)
 {
@@ -114,12 +144,13 @@ INLINE uint scale_pair(uint levels, uint scale, uint scale_rest, uint offset, ui
     scale_pair(levels.column, scales.leading.column, scales.rest.column, offsets.leading.column,             \
                offsets.rest.column)
 
-INLINE uint4 decode_half(local const char *stage, int k, const group_scales *group, const decoder *d)
+INLINE uint4 decode_half(local const char *stage, int k, const lane_scales *group, const decoder *d)
 {
     const uint first = own_k(k), pair = (TAKES_VECTORS ? k % 32 / 4 : first) % PACK_FACTOR / 2;
     const uint4 words = own_words(stage, first / PACK_FACTOR), shifted = words >> code_shift(2 * pair);
-    const float4 factors = NORMALIZES_SUPER_SCALES ? (float4)1 : d->column_factors;
-    const group_scales scaled = {group->scales * factors, group->offsets * factors, group->zeros};
+    const float4 factors = SUPER_SCALES_ARE_HALVES ? (float4)1 : d->column_factors;
+    const group_scales scaled = {group->whole.scales * factors, group->whole.offsets * factors,
+                                 group->whole.zeros};
 #if !SCALES_ACCUMULATORS && !SCALE_PARTS
     float8 weights;
     weights.even = dequantize_code(shifted, 0, scaled, d->w.book);
@@ -128,17 +159,22 @@ INLINE uint4 decode_half(local const char *stage, int k, const group_scales *gro
 #else
     /* Only a table takes a pair that is not known when this is compiled. */
     const bool picks_pair = TABLE_COPIES || TAKES_VECTORS;
-    const uint4 levels = level_pairs(picks_pair ? words : shifted, picks_pair ? pair : 0, group->zeros,
+    const uint4 levels = level_pairs(picks_pair ? words : shifted, picks_pair ? pair : 0, group->whole.zeros,
                                      d->w.book, d->pair_table);
     if (SCALES_ACCUMULATORS) return levels;
+#if SCALES_IN_HALVES
+    const doubled_floats scales = double_up_levels(sub_scale_bytes(group->stored, false), d->super.scales),
+                         offsets = double_up_levels(sub_scale_bytes(group->stored, true), d->super.offsets);
+#else
     const doubled_floats scales = double_up(scaled.scales), offsets = double_up(scaled.offsets);
+#endif
     return (uint4)(SCALE_PAIR(x), SCALE_PAIR(y), SCALE_PAIR(z), SCALE_PAIR(w));
 #endif
 }
 #endif
 
 /* The fragments of the 32 bytes of K from `k` on. */
-INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const group_scales *group,
+INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const lane_scales *group,
                              const decoder *d)
 {
     const uint4 first = decode_half(stage, k, group, d),

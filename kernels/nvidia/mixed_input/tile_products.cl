@@ -128,7 +128,7 @@ INLINE void add_scaled(float acc[SUBTILE_ACCS], const MMA_ACC_T group_acc[SUBTIL
 INLINE void multiply_scale_group(float acc[FRAGMENTS][ACC_COUNT], local const char *stage, int scale_group,
                                  const decoder *d)
 {
-    const group_scales group = own_scales(stage, scale_group, d);
+    const lane_scales group = own_scales(stage, scale_group, d);
     UNROLLED
     for (int first = 0; first < FRAGMENTS; first += TOGETHER) {
         uint4 fragments[SCALE_GROUP_FRAGMENTS][2];
@@ -149,7 +149,8 @@ INLINE void multiply_scale_group(float acc[FRAGMENTS][ACC_COUNT], local const ch
             UNROLLED
             for (int f = first; f < first + TOGETHER; f++)
                 add_scaled(acc[f] + subtile * SUBTILE_ACCS, group_acc[own][f - first],
-                           f ? group.scales.hi : group.scales.lo, stage, scale_group, subtile * WGMMA_N);
+                           f ? group.whole.scales.hi : group.whole.scales.lo, stage, scale_group,
+                           subtile * WGMMA_N);
         }
     }
 }
@@ -157,7 +158,7 @@ INLINE void multiply_scale_group(float acc[FRAGMENTS][ACC_COUNT], local const ch
 INLINE void multiply_scale_group(ACC_T acc[FRAGMENTS][ACC_COUNT], local const char *stage, int scale_group,
                                  const decoder *d)
 {
-    const group_scales group = own_scales(stage, scale_group, d);
+    const lane_scales group = own_scales(stage, scale_group, d);
     /* Bytes need no decoding, which could go on beside the products. */
     const int k_fragments = A_IS_CODES ? SCALE_GROUP_FRAGMENTS : 1;
     UNROLLED

@@ -45,17 +45,19 @@ INLINE decoder open_decoder(void)
 }
 
 typedef struct {
-    float4 scales;
-} group_scales;
+    struct {
+        float4 scales;
+    } whole;
+} lane_scales;
 
 INLINE void open_stage(decoder *d, local const char *stage) {}
 
-INLINE group_scales own_scales(local const char *stage, int scale_group, const decoder *d)
+INLINE lane_scales own_scales(local const char *stage, int scale_group, const decoder *d)
 {
-    return (group_scales){(float4)1};
+    return (lane_scales){{(float4)1}};
 }
 
-INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const group_scales *group,
+INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const lane_scales *group,
                              const decoder *tile_row)
 {
     /* The second fragment's columns are two further on, which puts them eight rows further. */
