@@ -245,11 +245,29 @@ def test_activations_that_are_quantized_in_blocks(rng):
 
 @pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (1, None), (0, 2), (1, 3), (1, 16)])
 def test_quantizing(rng, axis, block):
-    """Host arrays are quantized by NumPy."""
     x = 9 * random(rng, (5, 43), "float32")
     q = quant.quantize(x, exact_params(rng, x, "int8", bits=5, axis=axis, block=block))
     assert_same(quant.quantize(at_the_end(x), q.params).values, q.values)
     assert_same(resident(q).dequantize(), q.dequantize())
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 300), {}),
+        ((5, 43), {"bits": 3, "axis": 0}),
+        ((5, 43), {"format": "mxfp6", "axis": 1}),
+        ((36, 3), {"format": "nf4", "axis": 0, "rotate": 4}),
+        ((256, 1), {"format": "q2_k", "axis": 0}),
+    ],
+    ids=str,
+)
+def test_choosing_scales_and_indexing(rng, shape, options):
+    x = random(rng, shape, "float32")
+    there, here = quant.quantize(at_the_end(x), **options), quant.quantize(x, **options)
+    assert_same(there.dequantize(), here.dequantize())
+    index = np.s_[:, [0, -1, 0]] if options.get("axis") == 0 else np.s_[::-2]
+    assert_same(there[index].values, here[index].values)
 
 
 def test_a_race_is_reported(capfd):

@@ -92,7 +92,7 @@ def valid_calls():
     lowp |= {"output": stage, "overflow": "wrap"}
     topk = {"x": x, "k": 2, "axis": 0, "largest": True, "sorted": True, **choices}
     layer = {"x": x, "w": clgemm.quant.quantize(x), "bias": x[0], "quantize_x": "int8", **choices}
-    image = x.reshape(2, 2, 2, 2)
+    image, per_row = x.reshape(2, 2, 2, 2), clgemm.quant.calibrate(x, axis=0)
     conv = {
         "x": image,
         "bias": x[0, :2],
@@ -112,6 +112,16 @@ def valid_calls():
             {"acc": acc, "output": stage, "bias": row, "out": q.copy(), **device},
         ),
         "linear": (clgemm.quant.linear, {**layer, "activation": "relu", "out": x.copy()}),
+        "quantize": (
+            clgemm.quant.quantize,
+            {"x": x, "axis": 0, "block": 2, "rotate": 2, "scale_dtype": "float16"},
+        ),
+        "quantize with params": (clgemm.quant.quantize, {"x": x, "params": per_row}),
+        "calibrate": (clgemm.quant.calibrate, {"x": x, "format": "iq4_nl", "axis": 0}),
+        "QuantizedArray": (
+            clgemm.quant.QuantizedArray,
+            {"values": q, "params": per_row, "input_scale": x[0]},
+        ),
         "conv2d": (clgemm.conv2d, {**conv, "w": image, "precision": "high"}),
         "quant.conv2d": (
             clgemm.quant.conv2d,

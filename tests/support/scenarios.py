@@ -148,6 +148,18 @@ def quantized_weights():
 
 
 @scenario
+def quantized_tensors():
+    """Rotated, these are -8 and then zeros in each block, which Q3_K holds exactly."""
+    w = np.full((256, 3), -2, np.float32)
+
+    def call():
+        here, there = (quant.quantize(x, format="q3_k", axis=0, rotate=16) for x in (w, clgemm.to_device(w)))
+        return [here.T[[2, 0]].dequantize(), there[:, 1:].dequantize().numpy()]
+
+    return call, [w.T[:2], w[:, 1:]]
+
+
+@scenario
 def quantized_rows():
     """Each row's largest is 127, so its scale is 1."""
     w, x = counting((32, 6), "float32"), counting((3, 32), "float32")
