@@ -23,6 +23,15 @@ INLINE float stored_as(float x, const number_type type)
     return float_of_code(code_of_float(x, type), type);
 }
 
+/* The same, unless that is a subnormal number so far below x that it would clip the range. */
+INLINE float stored_scale(float x, const number_type type)
+{
+    const float nearest = stored_as(x, type);
+    return nearest != 0 && fabs(nearest) < 0.99f * fabs(x)
+               ? float_of_code(code_of_float(nearest, type) + 1, type)
+               : nearest;
+}
+
 /* Lays the range, widened to hold 0, onto the integers. */
 INLINE qparams choose_affine(const value_range range, const chooser_params c)
 {
@@ -32,7 +41,7 @@ INLINE qparams choose_affine(const value_range range, const chooser_params c)
     float scale = c.chooser == CHOOSER_SYMMETRIC ? quotient_1(fabs(range.peak), (float)(steps >> 1))
                                                  : quotient_1(high - low, (float)steps);
     if (scale == INFINITY) scale = quotient_1(high, (float)steps) - quotient_1(low, (float)steps);
-    scale = stored_as(max(low == high ? 1.0f : scale, max(c.min_scale, c.least_scale)), c.scales);
+    scale = stored_scale(max(low == high ? 1.0f : scale, max(c.min_scale, c.least_scale)), c.scales);
     const float zero_point = c.chooser == CHOOSER_SYMMETRIC
                                  ? (float)((c.codes.min + c.codes.max + 1) >> 1)
                                  : nearest_integer(min(least - quotient_1(low, scale), (float)c.codes.max));
@@ -44,7 +53,7 @@ INLINE qparams choose_affine(const value_range range, const chooser_params c)
 INLINE float absmax_scale(float magnitude, const chooser_params c)
 {
     const float scale = clamp(quotient_1(magnitude, c.largest_level), c.least_scale, FLT_MAX);
-    return stored_as(max(magnitude == 0 ? 0.0f : scale, c.min_scale), c.scales);
+    return stored_scale(max(magnitude == 0 ? 0.0f : scale, c.min_scale), c.scales);
 }
 
 INLINE int binade_of(float magnitude) { return (as_int(magnitude) >> 23) - 127; }

@@ -151,11 +151,7 @@ INLINE float super_scale_for(float peak, const chooser_params c)
 {
     const float farthest = (float)(c.scales.min < 0 ? c.scales.min : c.scales.max),
                 most = quotient_1(FLT_MAX, 2 * c.largest_level * fabs(farthest));
-    const float scale = stored_as(clamp(quotient_1(peak, farthest), -most, most), c.super_scales);
-    /* A subnormal scale that was rounded down would leave the peak out of reach. */
-    const bool falls_short =
-        scale != 0 && fabs(scale * farthest) < 0.99f * fabs(peak) && fabs(scale) < 0x1p-14f;
-    return falls_short ? float_of_code(code_of_float(scale, c.super_scales) + 1, c.super_scales) : scale;
+    return stored_scale(clamp(quotient_1(peak, farthest), -most, most), c.super_scales);
 }
 
 INLINE float multiple_near(float wanted, float super_scale, int away, const number_type integers)

@@ -171,3 +171,40 @@ def test_least_squares_is_close_to_an_exhaustive_search(rng, draw):
 def test_refusals(x, options, error, message):
     with pytest.raises(error, match=message):
         calibrate(x, **options)
+
+
+@pytest.mark.parametrize("scale_dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "options", [{"bits": 4}, {"symmetric": True}, {"codebook": [-1, 0, 0.5, 1]}], ids=str
+)
+def test_narrow_scales_are_the_nearest_and_half_the_size(rng, scale_dtype, options):
+    w, options = rng.standard_normal((64, 6)), options | {"axis": 0, "block": 32}
+    wide, narrow = quantize(w, **options), quantize(w, scale_dtype=scale_dtype, **options)
+    assert_same(narrow.params.scale, wide.params.scale.astype(scale_dtype).astype(np.float32))
+    assert narrow.nbytes == wide.nbytes - 2 * 12
+    assert (
+        quantize(clgemm.to_device(np.float32(w)), scale_dtype=scale_dtype, **options).params == narrow.params
+    )
+
+
+def test_subnormal_float16_scales_do_not_clip_and_overflowing_ones_are_refused():
+    x = np.float32([127 * 1.4 * 2.0**-24])
+    assert calibrate(x, symmetric=True, scale_dtype="float16").scale == 2.0**-23
+    with pytest.raises(ValueError, match="keep float32 scales"):
+        calibrate([1e8], scale_dtype="float16")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "options", [{}, {"axis": 0, "block": 4}, {"rotate": 4}, {"method": "mse", "axis": 0, "block": 4}], ids=str
+)
+def test_nan_is_reported_where_the_caller_has_it(order, options):
+    x = np.ones((8, 3), np.float32, order)
+    x[6, 1] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at \(6, 1\)"):
+        quantize(x, **options)
+
+
+def test_an_overflow_in_rotating_is_named():
+    with pytest.raises(ValueError, match="overflows float32 when it is rotated"):
+        quantize(np.full((8, 2), 3e38), rotate=8)

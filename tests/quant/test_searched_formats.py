@@ -54,7 +54,7 @@ def test_qoq_expands_to_int8_with_a_scale_for_each_column(rng):
 @pytest.mark.parametrize("name", [name for name in TWO_LEVELS if name != "qoq"])
 def test_a_length_that_is_no_multiple_of_256_is_refused(name):
     with pytest.raises(ValueError, match=r"576 values along axis 0.*pad it to 768, or use the format q\d_0"):
-        quantize(np.ones((576, 2)), format=name, axis=0)
+        quantize(np.ones((576, 2), order="F"), format=name, axis=0)
 
 
 @pytest.mark.parametrize("name", [*TWO_LEVELS, "iq4_nl"])

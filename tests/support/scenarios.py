@@ -149,14 +149,14 @@ def quantized_weights():
 
 @scenario
 def quantized_tensors():
-    """Rotated, these are -8 and then zeros in each block, which Q3_K holds exactly."""
-    w = np.full((256, 3), -2, np.float32)
+    w = counting((256, 3), "float32")
+    whole = quant.quantize(w, format="q3_k", axis=0, rotate=16).dequantize()
 
     def call():
         here, there = (quant.quantize(x, format="q3_k", axis=0, rotate=16) for x in (w, clgemm.to_device(w)))
         return [here.T[[2, 0]].dequantize(), there[:, 1:].dequantize().numpy()]
 
-    return call, [w.T[:2], w[:, 1:]]
+    return call, [whole.T[[2, 0]], whole[:, 1:]]
 
 
 @scenario

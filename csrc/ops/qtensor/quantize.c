@@ -111,9 +111,9 @@ static clg_status check_reach(clg_job *job, const clg_format *format, const clg_
     if (isfinite(scales.peak) && isfinite(offsets.peak) && !all_vanish) return CLG_OK;
     return clg_fail(
         job->err, CLG_INVALID,
-        "x has a greatest magnitude of %.3g, which the %s scales%s%s cannot express; rescale it, or use "
-        "bits and block, for float32 scales",
-        magnitude, scale->name, format->name ? " of " : "", format->name ? format->name : "");
+        "x has a greatest magnitude of %.3g, which the %s scales%s%s cannot express; rescale it, or %s",
+        magnitude, scale->name, format->name ? " of " : "", format->name ? format->name : "",
+        format->name ? "use bits and block, for float32 scales" : "keep float32 scales");
 }
 
 static bool chooses_zero_points(const clg_format *format)
@@ -163,10 +163,18 @@ static clg_status apply_transform(clg_job *job, reals *x, const clg_input_transf
 {
     if (transform->order)
         return clg_fail(job->err, CLG_INVALID, "only codes that were made elsewhere have an order");
+    const reals given = *x;
+    clg_span unused;
+    range whole;
     CLG_TRY(clg_run_step(job, &clg_transform_planner, &(clg_transform_desc){x->info, *transform, false},
                          (clg_run_args){.a = x->span, .dst = dst}, (clg_parameters){0}));
     *x = (reals){clg_tensor_dense(CLG_FLOAT32, x->info.rank, x->info.shape), dst};
-    return CLG_OK;
+    if (!transform->rotation) return CLG_OK;
+    /* A rotation spreads what is not finite, and makes NaN of infinities. */
+    CLG_TRY(range_of_floats(job, dst, &whole));
+    if (isfinite(whole.peak)) return CLG_OK;
+    CLG_TRY(find_finite_ranges(job, &given, &(clg_format){0}, "x", &unused, &whole));
+    return clg_fail(job->err, CLG_INVALID, "x overflows float32 when it is rotated; rescale it");
 }
 
 static clg_status quantize(clg_job *job, const clg_quantize_args *args, clg_storage **made)

@@ -32,9 +32,9 @@ static int64_t index_at(const axis_selection *along, int64_t i)
 static clg_status check_selection(const clg_selection *selection, const clg_tensor_info *values,
                                   clg_error *err)
 {
-    if (selection->rank < 0 || selection->rank >= CLG_MAX_RANK)
+    if (selection->rank < 0 || selection->rank > CLG_MAX_RANK)
         return clg_fail(err, CLG_INVALID, "the result has %d dimensions, but the most is %d", selection->rank,
-                        CLG_MAX_RANK - 1);
+                        CLG_MAX_RANK);
     for (int d = 0; d < selection->rank; d++) {
         const int source = selection->axes[d].source;
         const int64_t length = selection->axes[d].length, step = selection->axes[d].step;
@@ -227,6 +227,9 @@ static clg_status gather_parts(clg_job *job, clg_job *on_host, const clg_qtensor
 static clg_status keep_one_scale(clg_job *job, clg_job *on_host, const clg_qtensor *q,
                                  clg_selection selection, clg_format *format)
 {
+    if (selection.rank == CLG_MAX_RANK)
+        return clg_fail(job->err, CLG_INVALID, "it drops the scales' axis, so may give at most %d dimensions",
+                        CLG_MAX_RANK - 1);
     format->axis = selection.rank++;
     selection.axes[format->axis].source = -1, selection.axes[format->axis].length = 1;
     clg_storage *kept = NULL;

@@ -1,8 +1,10 @@
 """Checks of arguments. Each `name` is a message's subject, such as "quantize: x"."""
 
 import operator
+from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from clgemm._core import DeviceArray
 from clgemm._foreign import adopt
 
 Array = NDArray[Any]
+_T = TypeVar("_T")
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -90,3 +93,11 @@ def is_column_major(x: Array | DeviceArray) -> bool:
     """Whether its transpose is the cheaper to read in row-major order."""
     strides = x._description[2] if isinstance(x, DeviceArray) else x.strides
     return x.ndim > 1 and 0 < strides[0] < strides[-1] and 1 not in (x.shape[0], x.shape[-1])
+
+
+def in_stored_order(is_transposed: bool, on_transpose: Callable[[], _T], as_given: Callable[[], _T]) -> _T:
+    """Work on the transpose where that is cheaper. Errors come from `as_given`, with the caller's axes."""
+    if is_transposed:
+        with suppress(ValueError):
+            return on_transpose()
+    return as_given()

@@ -6,7 +6,7 @@ import numpy as np
 
 from clgemm import _core
 from clgemm._core import DeviceArray
-from clgemm.quant._arguments import FLOAT32_MAX, Array, axis_index, is_column_major
+from clgemm.quant._arguments import FLOAT32_MAX, Array, axis_index, in_stored_order, is_column_major
 from clgemm.quant._formats import CoreFormat, formats
 from clgemm.quant._params import QParams
 
@@ -37,9 +37,11 @@ def ranges(x: Array | DeviceArray, format: CoreFormat, name: str = "quantize: x"
     """NaN and infinity are a ValueError."""
     if format.axis is not None:
         axis_index(format.axis, x.shape, name)
-    if format.block and is_column_major(x):
-        return Range(*(part.T for part in _core.ranges(x.T, format.transposed(x.ndim), name)))
-    return Range(*_core.ranges(x, format, name))
+    return in_stored_order(
+        format.block > 0 and is_column_major(x),
+        lambda: Range(*(part.T for part in _core.ranges(x.T, format.transposed(x.ndim), name))),
+        lambda: Range(*_core.ranges(x, format, name)),
+    )
 
 
 def searches(format: CoreFormat) -> bool:

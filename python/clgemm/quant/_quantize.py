@@ -12,7 +12,14 @@ import numpy as np
 
 from clgemm import _core
 from clgemm._core import DeviceArray
-from clgemm.quant._arguments import Array, axis_index, float32, float_operand, is_column_major
+from clgemm.quant._arguments import (
+    Array,
+    axis_index,
+    float32,
+    float_operand,
+    in_stored_order,
+    is_column_major,
+)
 from clgemm.quant._calibration import CalibrateOptions, calibrate
 from clgemm.quant._config import format_of
 from clgemm.quant._formats import CoreFormat
@@ -30,12 +37,13 @@ Batches = AnyArray | Iterable[AnyArray]
 def _by_chooser(x: Array | DeviceArray, format: CoreFormat, transform: InputTransform) -> QuantizedArray:
     if format.axis is not None:
         axis_index(format.axis, x.shape, "quantize: x")
-    if is_column_major(x):
-        tensor = _core.quantize(
+    tensor = in_stored_order(
+        is_column_major(x),
+        lambda: _core.quantize(
             x.T, format.transposed(x.ndim), None, transform.transposed(x.ndim)
-        ).transposed()
-    else:
-        tensor = _core.quantize(x, format, None, transform)
+        ).transposed(),
+        lambda: _core.quantize(x, format, None, transform),
+    )
     return QuantizedArray._of_tensor(tensor, format.axis)
 
 

@@ -14,7 +14,15 @@ import numpy as np
 from clgemm import _core, _pickling
 from clgemm._core import Device, DeviceArray
 from clgemm._foreign import adopt
-from clgemm.quant._arguments import Array, float32, host_array, integer, is_column_major, read_only
+from clgemm.quant._arguments import (
+    Array,
+    float32,
+    host_array,
+    in_stored_order,
+    integer,
+    is_column_major,
+    read_only,
+)
 from clgemm.quant._elements import holds_integers
 from clgemm.quant._formats import CoreFormat
 from clgemm.quant._indexing import selection_of
@@ -189,14 +197,17 @@ class QuantizedArray(Generic[Values]):
         transform: InputTransform = InputTransform(),  # noqa: B008
     ) -> QuantizedArray:
         """Take values of params.dtype that fit `params` and that nobody else writes. It may keep them."""
-        if is_column_major(values):
-            flipped = params._transposed(values.ndim)
-            tensor = _core.from_codes(
-                values.T, flipped._format, flipped._qparams, transform.transposed(values.ndim)
-            )
-            tensor = tensor.transposed()
-        else:
-            tensor = _core.from_codes(values, params._format, params._qparams, transform)
+
+        def made(codes: Array | DeviceArray, params: QParams, transform: InputTransform) -> _core.QTensor:
+            return _core.from_codes(codes, params._format, params._qparams, transform)
+
+        tensor = in_stored_order(
+            is_column_major(values),
+            lambda: made(
+                values.T, params._transposed(values.ndim), transform.transposed(values.ndim)
+            ).transposed(),
+            lambda: made(values, params, transform),
+        )
         return cls._of_tensor(tensor, params.axis)._remembering(params)
 
     def _remembering(self, params: QParams) -> QuantizedArray:
@@ -288,9 +299,12 @@ class QuantizedArray(Generic[Values]):
 
     def __getitem__(self, index: Any) -> QuantizedArray[Values]:
         selection = selection_of(index, self.shape)
-        if self._tensor.is_transposed and self._transform.axis == 0:
-            return self._of_tensor(self._tensor.transposed().select(*selection.transposed()).transposed())
-        return self._of_tensor(self._tensor.select(*selection))
+        tensor = in_stored_order(
+            self._tensor.is_transposed and self._transform.axis == 0,
+            lambda: self._tensor.transposed().select(*selection.transposed()).transposed(),
+            lambda: self._tensor.select(*selection),
+        )
+        return self._of_tensor(tensor)
 
     @overload
     def dequantize(self: QuantizedArray[DeviceArray]) -> DeviceArray: ...
