@@ -82,22 +82,16 @@ INLINE void store_words(const uint words[4], global void *p, int bytes)
                          "r"(words[2]), "r"(words[3]), "l"(p));
 }
 
-/* sum + bytes . factors, where the four factors are unsigned. */
-INLINE uint ptx_add_dot4(uint sum, uint bytes, bool is_signed, uint factors)
-{
-    if (is_signed)
-        __asm__("dp4a.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(factors));
-    else
-        __asm__("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(factors));
-    return sum;
-}
-
 /* Adds 16 bytes to a sum, four to an instruction. */
 INLINE uint add_bytes(uint sum, uint4 words, bool is_signed)
 {
     const uint word[4] = {words.x, words.y, words.z, words.w};
     UNROLLED
-    for (int i = 0; i < 4; i++) sum = ptx_add_dot4(sum, word[i], is_signed, 0x01010101u);
+    for (int i = 0; i < 4; i++)
+        if (is_signed)
+            __asm__("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word[i]));
+        else
+            __asm__("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word[i]));
     return sum;
 }
 

@@ -36,8 +36,7 @@
  *               WORDS_SHARE_BLOCKS, where a word lies in one scale group, and each column has its own scales;
  *               SUB_SCALE_BITS, which is 0 for one level, and otherwise 4 or 8, of SUB_SCALE_T;
  *               SUPER_DOWN and SUPER_ACROSS, the stored groups of a super-block along K and N;
- *               SUPER_SCALES_ARE_HALVES; HAS_EXACT_PRODUCTS, where float32 holds any level times its scale.
- */
+ *               HAS_EXACT_PRODUCTS, where float32 holds any level times its scale. */
 #pragma once
 
 #include "common/prefetch.cl"
@@ -180,8 +179,8 @@ INLINE global const char *super_scales_of(const scale_cursor at)
     return at.top_super_scales + at.down / SUPER_DOWN * SUPER_SCALES_BYTES;
 }
 
-/* Tensor-core kernels keep four lanes' bytes in one register. */
-#define HOLDS_BYTES_AS_WORD (HAS_SUPER_SCALES && CODE_LANES == 4 && PTX && WORDS_SHARE_BLOCKS)
+/* A GPU keeps four lanes' bytes in one register. */
+#define HOLDS_BYTES_AS_WORD (HAS_SUPER_SCALES && CODE_LANES == 4 && ALIGNED_ACCESS && WORDS_SHARE_BLOCKS)
 #if HOLDS_BYTES_AS_WORD
 typedef uint group_scale_vec;
 #define READ_GROUP_SCALES(first, lane) (*(global const uint *)((first) + (lane)))
@@ -255,39 +254,26 @@ INLINE super_scales decode_super_scales(const stored_super_scales stored)
 }
 
 #if HOLDS_BYTES_AS_WORD
-/* The integers that multiply the super-block's scale, or its offset. */
 INLINE uint sub_scale_bytes(const stored_scales stored, bool of_offsets)
 {
     if (SHARES_BYTES) return stored.scales >> 4 * of_offsets & 0x0F0F0F0Fu;
     return of_offsets ? stored.offsets : stored.scales;
 }
+#endif
 
-/* GPUs convert integers slowly, and decoding keeps their shifters busy. A dot product adds each integer to
- * the bits of a float, where 128 counts one. With float16 super scales both products are exact, and one is a
- * constant of the super-block. */
-INLINE float4 whole_scales(const stored_scales stored, bool of_offsets, float4 super)
-{
-    const float lift = 0x1.8p16f;
-    float lifted[4];
-    UNROLLED
-    for (int i = 0; i < 4; i++)
-        lifted[i] = as_float(ptx_add_dot4(as_uint(lift), sub_scale_bytes(stored, of_offsets),
-                                          (SUB_SCALE_T)-1 < 0, 0x80u << 8 * i));
-    return SUPER_SCALES_ARE_HALVES ? fma(vload4(0, lifted), super, -lift * super)
-                                   : (vload4(0, lifted) - lift) * super;
-}
-#elif HAS_SUPER_SCALES
+#if HAS_SUPER_SCALES
 /* The integers that multiply the super-block's scale, or its offset. */
 INLINE VECTOR(int, CODE_LANES) sub_scales(const stored_scales stored, bool of_offsets)
 {
+#if HOLDS_BYTES_AS_WORD
+    const uint4 bytes = sub_scale_bytes(stored, of_offsets);
+    return (SUB_SCALE_T)-1 < 0 ? as_int4(bytes << (uint4)(24, 16, 8, 0)) >> 24
+                               : as_int4(bytes >> (uint4)(0, 8, 16, 24) & 0xFF);
+#else
     const VECTOR(int, CODE_LANES) integers =
         CONVERT(int, CODE_LANES)(of_offsets && !SHARES_BYTES ? stored.offsets : stored.scales);
     return !SHARES_BYTES ? integers : of_offsets ? integers >> 4 : integers & 15;
-}
-
-INLINE level_vec whole_scales(const stored_scales stored, bool of_offsets, level_vec super)
-{
-    return CONVERT(float, CODE_LANES)(sub_scales(stored, of_offsets)) * super;
+#endif
 }
 #endif
 
@@ -297,8 +283,8 @@ INLINE group_scales decode_group_scales(const stored_scales stored, const super_
 {
 #pragma OPENCL FP_CONTRACT OFF
 #if HAS_SUPER_SCALES
-    const level_vec scales = whole_scales(stored, false, super.scales),
-                    offsets = whole_scales(stored, true, super.offsets);
+    const level_vec scales = CONVERT(float, CODE_LANES)(sub_scales(stored, false)) * super.scales,
+                    offsets = CONVERT(float, CODE_LANES)(sub_scales(stored, true)) * super.offsets;
 #else
     const level_vec scales = WIDEN(SCALE_T, float, CODE_LANES, stored.scales) *
                              (HAS_TENSOR_SCALE ? layout.tensor_scale : 1),

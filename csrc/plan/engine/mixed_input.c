@@ -185,6 +185,7 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",
                    w->layout.blocks_down == 1 ? 0 : w->layout.block_k / scale_group_k(variant, w));
     clg_define_int(dispatch, "NORMALIZES", rounds_weights(variant, product) && clg_has_short_range(x));
+    clg_define_int(dispatch, "SUPER_SCALES_ARE_HALVES", w->super.dtype == CLG_FLOAT16);
     clg_define_int(dispatch, "SCALES_IN_HALVES", scales_in_halves(variant, product));
     clg_define_int(dispatch, "SCALE_PARTS", takes_codes(variant) ? 0 : scale_parts(w, x));
 }

@@ -206,7 +206,6 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "SUB_SCALE_BITS", w->super.sub_scale_bits);
     if (w->super.dtype) clg_define_type(dispatch, "SUB_SCALE_T", w->super.sub_scale_dtype);
     clg_define_int(dispatch, "HAS_EXACT_PRODUCTS", w->super.has_exact_products);
-    clg_define_int(dispatch, "SUPER_SCALES_ARE_HALVES", w->super.dtype == CLG_FLOAT16);
     clg_define_int(dispatch, "SUPER_DOWN", w->super.groups_down);
     clg_define_int(dispatch, "SUPER_ACROSS", w->super.groups_across);
     clg_define_int(dispatch, "HAS_TENSOR_SCALE", format->scale_dtype && format->scale != 1);

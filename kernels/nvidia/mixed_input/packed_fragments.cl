@@ -4,8 +4,8 @@
  * Compile time: those of weight_producer.cl, and against floats those of level_pairs.cl; SCALES_ACCUMULATORS,
  *               where the levels are multiplied, and not the weights; otherwise SCALE_PARTS, the values of
  *               A_T that a scale takes, or 0 to dequantize in float32, and NORMALIZES, as in
- *               dequantize_weights.cl; SCALES_IN_HALVES, where float16 holds super scales that are
- *               normalized. */
+ *               dequantize_weights.cl; SUPER_SCALES_ARE_HALVES, and SCALES_IN_HALVES where float16 still
+ * holds them once they are normalized. */
 #pragma once
 
 #include "nvidia/mixed_input/weight_producer.cl"
@@ -103,11 +103,24 @@ typedef struct {
     uint4 leading, rest;
 } doubled_floats;
 
+/* From two columns to a register. */
+INLINE doubled_floats double_up_pairs(uint2 leading, uint2 rest)
+{
+    return (doubled_floats){(uint4)(doubled_halves(leading.x), doubled_halves(leading.y)),
+                            (uint4)(doubled_halves(rest.x), doubled_halves(rest.y))};
+}
+
 INLINE doubled_floats double_up(float4 x)
 {
+#if HAS_SUPER_SCALES
+    /* Half the conversions make up for multiplying the levels. */
+    const VECTOR(A_T, 4) leading = NARROW(A_T, 4, x);
+    return double_up_pairs(as_uint2(leading), as_uint2(NARROW(A_T, 4, x - WIDEN(A_T, float, 4, leading))));
+#else
     const VECTOR(A_T, 8) leading = NARROW(A_T, 8, x.xxyyzzww);
     const float4 rest = x - WIDEN(A_T, float, 4, leading.even);
     return (doubled_floats){as_uint4(leading), as_uint4(NARROW(A_T, 8, rest.xxyyzzww))};
+#endif
 }
 
 #if SCALES_IN_HALVES
@@ -126,8 +139,7 @@ INLINE doubled_floats double_up_levels(uint bytes, float4 super)
         leading[i] = fma_pairs(integers, i ? supers.y : supers.x, 0x80008000u);
         rest[i] = fma_pairs(integers, i ? supers.y : supers.x, negated_pair(leading[i]));
     }
-    return (doubled_floats){(uint4)(doubled_halves(leading[0]), doubled_halves(leading[1])),
-                            (uint4)(doubled_halves(rest[0]), doubled_halves(rest[1]))};
+    return double_up_pairs(vload2(0, leading), vload2(0, rest));
 }
 #endif
 
