@@ -1,6 +1,7 @@
 /* Checking a format, and what follows from one. */
 #include "format/format.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -265,4 +266,38 @@ number_type clg_number_type_of(const clg_format *format)
     if (type.kind == LEVELS_ARE_FLOATS) type.fields = fields_of(clg_traits_of(dtype));
     if (clg_is_integer(dtype)) type.min = clg_format_min(format), type.max = clg_format_max(format);
     return type;
+}
+
+/* The least number of a float dtype that is not below x. */
+static float rounded_up(float x, clg_dtype dtype)
+{
+    const clg_traits *traits = clg_traits_of(dtype);
+    int exponent;
+    frexpf(x, &exponent);
+    const double step = fmax(ldexp(1, exponent - traits->digits), traits->least);
+    return (float)fmin(ceil(x / step) * step, FLT_MAX);
+}
+
+chooser_params clg_chooser_of(const clg_format *format)
+{
+    const clg_dtype dtype = clg_scale_dtype(format);
+    const number_type floats = clg_number_type_of(&(clg_format){.dtype = dtype});
+    chooser_params chooser = {.chooser = format->chooser,
+                              .has_offsets = format->has_offsets,
+                              .largest_level = (float)clg_farthest_level(format),
+                              .tensor_scale = format->scale,
+                              .codes = clg_number_type_of(format),
+                              .scales = floats,
+                              .super_scales = floats};
+    if (format->chooser <= CLG_SYMMETRIC) {
+        if (chooser.codes.kind != LEVELS_ARE_INTEGERS) chooser.chooser = CHOOSER_ABSMAX;
+        /* Some devices flush subnormal numbers to zero. */
+        chooser.least_scale = rounded_up(FLT_MIN, dtype);
+        chooser.min_scale = rounded_up(format->min_scale, dtype);
+    }
+    if (format->chooser == CLG_LEAST_SQUARES) {
+        chooser.scales.min = format->super_block ? format->sub_scales.min : -1;
+        chooser.scales.max = format->sub_scales.max;
+    }
+    return chooser;
 }

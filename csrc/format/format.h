@@ -34,6 +34,7 @@ double clg_farthest_level(const clg_format *format);
 bool clg_holds_levels(const clg_format *format, clg_dtype dtype);
 /* Its dtype may also be one of scales. */
 number_type clg_number_type_of(const clg_format *format);
+chooser_params clg_chooser_of(const clg_format *format);
 
 /* The axis is not negative, and for CLG_PER_TENSOR is 0. */
 clg_status clg_format_axis(const clg_format *format, const clg_tensor_info *values, const char *name,

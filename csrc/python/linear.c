@@ -14,8 +14,12 @@ static void point_to(clg_values *values, PyArrayObject *array)
 
 static int parse_x_kind(PyObject *x_format, PyObject *quantize_x, clg_linear_desc *desc, PyObject **owners)
 {
-    static const char *const names[] = {"int8", "fp8_e4m3"};
-    static const clg_dtype dtypes[] = {CLG_INT8, CLG_FLOAT8_E4M3FN};
+    static const char *const names[] = {"int8",  "int4",  "fp8_e4m3", "nvfp4",
+                                        "mxfp8", "mxfp6", "mxfp4",    "mxint8"};
+    /* Those of the first names. The others are named formats. */
+    static const clg_format per_token[] = {{.dtype = CLG_INT8, .scale = 1},
+                                           {.dtype = CLG_INT8, .bits = 4, .scale = 1},
+                                           {.dtype = CLG_FLOAT8_E4M3FN, .scale = 1}};
     if (is_given(x_format) && is_given(quantize_x))
         return fail(PyExc_TypeError, "linear: quantize_x is for a float x, but x is quantized already");
     if (is_given(x_format) || (quantize_x && PyTuple_Check(quantize_x))) {
@@ -26,8 +30,7 @@ static int parse_x_kind(PyObject *x_format, PyObject *quantize_x, clg_linear_des
     if (!is_given(quantize_x)) return 0;
     if (parse_choice(quantize_x, "linear: quantize_x", names, COUNT(names), &choice) < 0) return -1;
     desc->x_kind = CLG_QUANTIZE_X_BY_ROWS;
-    desc->x_format.dtype = dtypes[choice];
-    desc->x_format.scale = 1;
+    desc->x_format = choice < COUNT(per_token) ? per_token[choice] : *clg_find_format(names[choice]);
     return 0;
 }
 

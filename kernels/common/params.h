@@ -309,6 +309,7 @@ typedef struct {
     clg_long at[QUANT_BUFFERS];
     batch_map batch;
     codec_params codec;
+    chooser_params chooser; /* of a block-scaled format */
     clg_long row_stride, k_stride;
     clg_long divisors_at, order_at; /* in the constants buffer, or -1 */
     int m, k, block, blocks;

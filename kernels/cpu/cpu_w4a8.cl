@@ -4,7 +4,7 @@
  *
  * Compile time: those of weights.cl, with CODE_BITS 4 or 8, of byte_dots.cl and of q8_block.cl; ROWS,
  *               VECTORS; FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of
- *               local memory.
+ *               local memory, with a scale for each of the weights' blocks unless IS_PER_TOKEN.
  * Run time:     a row of A is `q8_block`s, or contiguous floats. A step lies in one scale group of either
  *               side.
  * Edges:        rows clamp to the block's last, and both sides are padded. */
@@ -132,7 +132,8 @@ KERNEL multiply_w4a8_on_cpu(MATMUL_ARGUMENTS)
 #if FUSES_QUANTIZER
     local q8_block steps[ROOM_BYTES / sizeof(q8_block)];
     for (int row = 0; row < rows; row++)
-        quantize_row(steps + row * row_steps, a_view_row(&rows_of_a, first_row + row), p.k, w.layout.block_k);
+        quantize_row(steps + row * row_steps, a_view_row(&rows_of_a, first_row + row), p.k,
+                     IS_PER_TOKEN ? p.k : w.layout.block_k, p.largest_level);
 #else
     const q8_block_pointer steps = (q8_block_pointer)a_view_row(&rows_of_a, first_row);
 #endif

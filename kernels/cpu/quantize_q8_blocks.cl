@@ -21,7 +21,7 @@ INLINE float16 read_elements(global const A_T *row, int first, int k)
 }
 
 /* Magnitudes are compared as bits, whose order puts infinity and NaN above every number. */
-INLINE float block_scale(global const A_T *row, int first, int end)
+INLINE float block_scale(global const A_T *row, int first, int end, double per_level)
 {
     uint16 sixteen = 0;
     NOT_UNROLLED
@@ -30,7 +30,7 @@ INLINE float block_scale(global const A_T *row, int first, int end)
     const uint8 eight = max(sixteen.lo, sixteen.hi);
     const uint4 four = max(eight.lo, eight.hi);
     const uint largest = max(max(four.x, four.z), max(four.y, four.w));
-    const float scale = as_float(largest) * (1.0 / 127);
+    const float scale = as_float(largest) * per_level;
     return largest >= as_uint(INFINITY) ? NAN : scale < FLT_MIN ? FLT_MIN : scale;
 }
 
@@ -54,11 +54,13 @@ INLINE void quantize_q8_block(local q8_block *step, global const A_T *row, int f
 
 /* In two passes, since the processor overlaps short chains of dependent instructions better than long
  * ones. */
-INLINE void quantize_row(local q8_block *steps, global const A_T *row, int k, int block_k)
+INLINE void quantize_row(local q8_block *steps, global const A_T *row, int k, int block_k,
+                         float largest_level)
 {
+    const double per_level = 1.0 / largest_level;
     for (int first = 0, end; first < k; first = end) {
         end = first + min(block_k, k - first);
-        const float scale = block_scale(row, first, end);
+        const float scale = block_scale(row, first, end, per_level);
         NOT_UNROLLED
         for (uint at_k = first; at_k < end; at_k += STEP_K) steps[at_k / STEP_K].scale = scale;
     }

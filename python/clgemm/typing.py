@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from clgemm._core import Device, DeviceArray
 
 __all__ = [
+    "ActivationFormat",
     "ActivationName",
     "AnyArray",
     "CalibrationMethod",
@@ -67,5 +68,8 @@ FormatName: TypeAlias = Literal[
     "nvfp4", "nf4", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1",
     "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "qoq",
 ]  # fmt: skip
+ActivationFormat: TypeAlias = Literal[
+    "int8", "int4", "fp8_e4m3", "nvfp4", "mxfp8", "mxfp6", "mxfp4", "mxint8"
+]
 CalibrationMethod: TypeAlias = Literal["minmax", "percentile", "mse"]
 InputMethod: TypeAlias = Literal["gptq", "awq", "smoothquant"]

@@ -81,6 +81,9 @@ static const char *const options[] = {"device",
                                       "largest_scale",
                                       "step",
                                       "quantize_x",
+                                      "x_format",
+                                      "rotation",
+                                      "input_scale",
                                       "prepared",
                                       "prepared_for",
                                       "matmul",
@@ -243,10 +246,15 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         if (packs)
             return clg_plan_create(packs == 1 ? &clg_pack_weights_planner : &clg_unpack_weights_planner,
                                    facts, &packing, plan, err);
+        static const float input_scales[1 << 12];
+        if (choice("input_scale", 1) && k <= CLG_COUNT(input_scales)) w.info.transform.scales = input_scales;
+        w.info.transform.rotation = (int)number("rotation", "0");
         clg_linear_desc desc = {.x = a, .w = &w, .kernel = kernel};
         const int quantize_x = choice("quantize_x", 2); /* 1 for int8, and 2 for FP8 */
         if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;
         desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};
+        if (text("x_format", NULL))
+            desc.x_kind = CLG_QUANTIZE_X_BY_ROWS, desc.x_format = format_named(text("x_format", ""));
         return clg_plan_create(&clg_linear_planner, facts, &desc, plan, err);
     }
     clg_tensor_info b = matrices(dtype, batches, k, n, choice("b_transposed", 1));

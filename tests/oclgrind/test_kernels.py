@@ -243,6 +243,18 @@ def test_activations_that_are_quantized_in_blocks(rng):
     assert reference.relative_error(result, x @ w.dequantize()) < 0.02
 
 
+@pytest.mark.parametrize(
+    ("size", "k", "block", "quantize_x"),
+    [(4, 76, 32, None), (128, 256, 32, "nvfp4"), (64, 192, 32, "mxint8"), (256, 1280, 3, "int8")],
+)
+def test_activations_that_are_rotated(rng, size, k, block, quantize_x):
+    """Blocks of 3 make several windows of a short row."""
+    x = random(rng, (2, k), "float32")
+    w = quant.quantize(random(rng, (k, 3), "float32"), bits=4, axis=0, block=block, rotate=size)
+    result = quant.linear(at_the_end(x), w, quantize_x=quantize_x)
+    assert reference.relative_error(result, x @ w.dequantize()) < (0.3 if quantize_x == "nvfp4" else 0.03)
+
+
 @pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (1, None), (0, 2), (1, 3), (1, 16)])
 def test_quantizing(rng, axis, block):
     x = 9 * random(rng, (5, 43), "float32")

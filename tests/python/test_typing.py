@@ -42,6 +42,7 @@ def test_pyright(run_python):
         (typing.ActivationName, lambda: clgemm.Activation("?")),
         (typing.Overflow, lambda: clgemm.gemmlowp([1], [1], overflow="?")),
         (typing.Rounding, lambda: quant.linear([1.0], quant.quantize([[1.0]]), rounding="?")),
+        (typing.ActivationFormat, lambda: quant.linear([1.0], quant.quantize([[1.0]]), quantize_x="?")),
         (typing.FormatName, lambda: quant.quantize([1.0], format="?")),
     ],
 )

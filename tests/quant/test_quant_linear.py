@@ -294,7 +294,7 @@ ONES = np.ones((4, 4), np.float32)
         ({"bias": np.ones(4, np.int64), "output": QParams(1)}, TypeError, "bias is int64"),
         ({"bias": np.ones(1)}, ValueError, "one value per column"),
         ({"quantize_x": "int8"}, TypeError, "x is quantized already"),
-        ({"x": ONES, "quantize_x": "int4"}, ValueError, "'int8', 'fp8_e4m3'"),
+        ({"x": ONES, "quantize_x": "nf4"}, ValueError, "'int8', 'int4', 'fp8_e4m3', 'nvfp4'"),
         ({"x": ONES, "quantize_x": calibrate(ONES, axis=0)}, ValueError, "quantize_x has scales per index"),
         ({"out": np.empty((4, 4), np.int8), "output": QParams(1)}, TypeError, "out cannot go with output"),
         (

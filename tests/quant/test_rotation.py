@@ -4,17 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from reference import assert_same
+from reference import assert_same, rotation_matrix
 
 import clgemm
 from clgemm.quant import QuantizedArray, compare, quantize
-
-
-def rotation_matrix(length, size):
-    hadamard = np.ones((1, 1))
-    while len(hadamard) < size:
-        hadamard = np.block([[hadamard, hadamard], [hadamard, -hadamard]])
-    return np.kron(np.eye(length // size), hadamard / np.sqrt(size))
 
 
 @pytest.mark.parametrize(("size", "columns"), [(2, 1), (8, 70), (128, 3), (1024, 2)])

@@ -104,6 +104,13 @@ def relative_error(actual, expected):
     return np.linalg.norm(np.asarray(actual, np.float64) - expected) / np.linalg.norm(expected)
 
 
+def rotation_matrix(length, size):
+    hadamard = np.ones((1, 1))
+    while len(hadamard) < size:
+        hadamard = np.block([[hadamard, hadamard], [hadamard, -hadamard]])
+    return np.kron(np.eye(length // size), hadamard / np.sqrt(size))
+
+
 def integer_product(a, b, bias=0, a_zero_point=0, b_zero_point=0):
     """The int32 sums. float64 holds them exactly."""
     if np.ndim(a_zero_point) == 1:

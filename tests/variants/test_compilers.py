@@ -104,6 +104,15 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
         {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
         {"dtype": "float16", "search": 1, "best": 1, "n": 1 << 20, "k": 64, "m": 1, "format": "int8"},
         {"dtype": "float4_e2m1fn", "search": 0, "best": 1, "n": 1 << 20, "k": 64, "m": 256, "device": "h100"},
+        {"dtype": "float16", "format": "nvfp4", "x_format": "nvfp4", "rotation": 1024, "device": "h100"},
+        {
+            "dtype": "float16",
+            "format": "q4_0",
+            "x_format": "mxint8",
+            "rotation": 32,
+            "m": 16,
+            "device": "h100",
+        },
         {"dtype": "int64", "matmul": "int8", "prepared": 0},
         {"dtype": "complex64", "matmul": "complex64", "prepared": 0, "m": 1},
         *(
@@ -202,6 +211,7 @@ def test_no_kernel_has_what_opencl_c_1_2_lacks():
         {"dtype": "int64", "matmul": "int8"},
         {"dtype": "bfloat16", "format": "nf4", "m": 1},
         {"dtype": "float16", "format": "mxfp6", "quantize_x": 1},
+        {"dtype": "float16", "format": "q4_0", "x_format": "nvfp4", "rotation": 128},
         {"format": "q4_1", "kernel": "blocks_4x8x4"},
         {"window": 3, "m": 8},
         {"window": 3, "m": 8, "groups": 256},

@@ -95,6 +95,36 @@ def test_few_rows_copy_nothing_for_less_precision(plan, precision, b):
     assert plan(dtype="float32", m=8192, n=4096, k=4096, precision=precision, **b).kernel.startswith("wgmma")
 
 
+@pytest.mark.parametrize("device", ["h100", "t4", "generic", "avx512"])
+@pytest.mark.parametrize(
+    "rows", [{}, {"quantize_x": 1}, {"x_format": "nvfp4"}, {"x_format": "mxint8"}], ids=str
+)
+def test_one_launch_rotates_and_quantizes(plan, device, rows):
+    for name, m in itertools.product(["symmetric", "q4_0", "nvfp4"], [1, 2048]):
+        layer = {"device": device, "dtype": "float16", "format": name, "m": m, "n": 4096, "k": 4096, **rows}
+        scaled = plan(**layer, input_scale=1).entries
+        assert (
+            plan(**layer, rotation=128).entries
+            == plan(**layer, rotation=128, input_scale=1).entries
+            == scaled
+        )
+
+
+@pytest.mark.parametrize(
+    ("device", "name", "x_format", "family"),
+    [
+        ("h100", "q4_0", "mxint8", "w4a8"),
+        ("h100", "mxfp8", "mxfp8", "w4a8"),
+        ("h100", "qoq", "mxint8", "w4a16"),
+        ("h100", "nvfp4", "nvfp4", "w4a16"),
+        ("sdot4", "q4_0", "mxint8", "w4a8"),
+    ],
+)
+def test_block_scaled_rows_stay_codes_where_blocks_line_up(plan, device, name, x_format, family):
+    layer = plan(device=device, dtype="float16", format=name, x_format=x_format, m=16, n=4096, k=4096)
+    assert layer.kernel.startswith(family)
+
+
 def test_activations_are_quantized_and_multiplied_in_one_plan(plan):
     layer = plan(dtype="float16", format="int8", quantize_x=1, **CUBE)
     assert layer.entries == ["prepare_activations", "multiply_wgmma"]

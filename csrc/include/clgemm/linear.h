@@ -10,7 +10,9 @@ typedef enum {
     CLG_X_IS_QUANTIZED, /* in x_format, whose parameters a run supplies */
     CLG_QUANTIZE_X,     /* floats, which the layer quantizes to an x_format that is per tensor */
     /* Floats, which the layer quantizes to x_format's dtype with symmetric scales of their own: per row, or
-     * per row and block where the weights have blocks along K. */
+     * per row and block where the weights have blocks along K, and no super-block of CLG_WHOLE_AXIS. An
+     * x_format with blocks, which is NVFP4 or an MX format, gives what clg_quantize() makes of each row
+     * alone; its axis is not read. */
     CLG_QUANTIZE_X_BY_ROWS
 } clg_input_kind;
 

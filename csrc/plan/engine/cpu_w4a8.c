@@ -28,7 +28,7 @@ static bool fuses_quantizer(const clg_device_facts *facts, const clg_activations
 {
     const clg_tensor_info *x = &acts->x.info;
     return clg_is_plain_matrix(acts) && x->strides_bytes[x->rank - 1] == clg_item_bytes(x->dtype) &&
-           clg_format_max(acts->format) == INT8_MAX && facts->info.has_float64 &&
+           clg_is_symmetric(acts) && facts->info.has_float64 &&
            MOST_TILE_ROWS * row_bytes(acts->w) <= room_bytes(facts);
 }
 
@@ -54,6 +54,8 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes);
     clg_define_int(dispatch, "STEP_K", clg_q8_block_k(w));
     clg_define_int(dispatch, "FUSES_QUANTIZER", fuses_quantizer(facts, product->activations));
+    clg_define_int(dispatch, "IS_PER_TOKEN", clg_scale_group_k(product->activations) > w->layout.block_k);
+    dispatch->launch.params.matmul.largest_level = (float)clg_format_max(product->activations->format);
     clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
 }
 

@@ -8,6 +8,15 @@
 #include "plan/operand/values.h"
 #include "plan/prologue/convert.h"
 
+static clg_status check_block_scaled(const clg_format *format, clg_error *err)
+{
+    if ((format->chooser != CLG_MICROSCALING && format->chooser != CLG_NVFP4) || !format->scale_dtype ||
+        (format->block != 16 && format->block != 32) || format->has_zero_points)
+        return clg_fail(err, CLG_INVALID,
+                        "quantize_x has blocks, so it must be NVFP4 or an MX format, in blocks of 16 or 32");
+    return clg_in_context(err, clg_check_chooser(format, err), "quantize_x");
+}
+
 clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
                            clg_quantized *x, clg_error *err)
 {
@@ -33,6 +42,8 @@ clg_status clg_use_layer_x(clg_plan *plan, const clg_device_facts *facts, const 
         return clg_fail(err, CLG_INVALID_TYPE, "%s has no float64; convert x to float32", facts->info.name);
     if (desc->x_kind == CLG_X_IS_FLOAT) return CLG_OK;
     CLG_TRY(clg_check_format(format, "quantize_x", err));
+    if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS && format->granularity == CLG_PER_BLOCK)
+        return check_block_scaled(format, err);
     if (!clg_is_one_scale(format))
         return clg_fail(err, CLG_INVALID, "quantize_x must have one scale for the whole tensor");
     if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS &&
@@ -113,6 +124,18 @@ clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quan
     return (clg_quantized){.values = reals};
 }
 
+/* A block-scaled format has its own. Others follow the weights' blocks, unless the scales of those are
+ * integers times one for the whole column. */
+static int64_t dynamic_scale_group(const clg_linear_desc *desc)
+{
+    const clg_format *w = &desc->w->info.format;
+    const int64_t k = clg_inputs_of(desc->w);
+    if (desc->x_format.granularity == CLG_PER_BLOCK) return desc->x_format.block;
+    if (w->granularity != CLG_PER_BLOCK || w->super_block == CLG_WHOLE_AXIS) return k;
+    const int64_t block = clg_block_along_k(w, k);
+    return block > 1 ? block : k;
+}
+
 /* Gives the product's a. Where activations are made from x, that waits for the choice of an engine, and this
  * only describes them: as floats on the float route, unless the choice finds a W4A8 engine. */
 static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
@@ -122,10 +145,7 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
     if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = clg_decode(plan, facts, x);
     acts->x = x.values;
     if (desc->x_kind >= CLG_QUANTIZE_X) {
-        const clg_weights *w = acts->w;
-        const int64_t block =
-            w->format.granularity == CLG_PER_BLOCK ? clg_block_along_k(&w->format, w->k) : 1;
-        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = block > 1 ? block : w->k;
+        if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = dynamic_scale_group(desc);
         acts->format = &desc->x_format;
     }
     if (!acts->format && !clg_has_transform(&acts->transform)) return x;
@@ -253,7 +273,6 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_use_layer_x(plan, facts, desc, &x, err));
     CLG_TRY(check_x_shape(desc, err));
     CLG_TRY(clg_lay_out_weights(facts, desc->w, clg_packing_for(desc, false), &w, err));
-    if (desc->w->info.transform.rotation) return clg_fail(err, CLG_INVALID, "w is rotated");
     CLG_TRY(clg_check_layer_options(desc, route, err));
     clg_use_weights(plan, &w);
 

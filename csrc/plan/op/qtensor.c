@@ -1,6 +1,5 @@
 #include "plan/op/qtensor.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -111,40 +110,6 @@ static clg_status plan_ranges(const clg_device_facts *facts, const void *descrip
     return CLG_OK;
 }
 
-/* The least number of a float dtype that is not below x. */
-static float rounded_up(float x, clg_dtype dtype)
-{
-    const clg_traits *traits = clg_traits_of(dtype);
-    int exponent;
-    frexpf(x, &exponent);
-    const double step = fmax(ldexp(1, exponent - traits->digits), traits->least);
-    return (float)fmin(ceil(x / step) * step, FLT_MAX);
-}
-
-static chooser_params chooser_of(const clg_format *format)
-{
-    const clg_dtype dtype = clg_scale_dtype(format);
-    const number_type floats = clg_number_type_of(&(clg_format){.dtype = dtype});
-    chooser_params chooser = {.chooser = format->chooser,
-                              .has_offsets = format->has_offsets,
-                              .largest_level = (float)clg_farthest_level(format),
-                              .tensor_scale = format->scale,
-                              .codes = clg_number_type_of(format),
-                              .scales = floats,
-                              .super_scales = floats};
-    if (format->chooser <= CLG_SYMMETRIC) {
-        if (chooser.codes.kind != LEVELS_ARE_INTEGERS) chooser.chooser = CHOOSER_ABSMAX;
-        /* Some devices flush subnormal numbers to zero. */
-        chooser.least_scale = rounded_up(FLT_MIN, dtype);
-        chooser.min_scale = rounded_up(format->min_scale, dtype);
-    }
-    if (format->chooser == CLG_LEAST_SQUARES) {
-        chooser.scales.min = format->super_block ? format->sub_scales.min : -1;
-        chooser.scales.max = format->sub_scales.max;
-    }
-    return chooser;
-}
-
 static clg_status plan_choose(const clg_device_facts *facts, const void *description, clg_plan *plan,
                               clg_error *err)
 {
@@ -154,7 +119,7 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
     const clg_tensor_info scales = clg_scales_of(format, &desc->reals);
     const int64_t groups = clg_element_count(&scales);
     choose_params params = {
-        .units = groups, .chooser = chooser_of(format), .codebook_at = clg_store_codebook(plan, format)};
+        .units = groups, .chooser = clg_chooser_of(format), .codebook_at = clg_store_codebook(plan, format)};
     clg_ref buffers[QUANT_BUFFERS] = {[QUANT_SRC] = in_a, [QUANT_DST] = in_dst};
     use_floats(plan, CLG_SLOT_DST, "the qparams", QPARAM_ARRAYS * groups);
     if (format->chooser != CLG_LEAST_SQUARES) {

@@ -17,7 +17,7 @@ static bool has_row_scales(const clg_linear_desc *desc)
 {
     const clg_format *format = &desc->x_format;
     const int rank = desc->x.rank, axis = format->axis + (format->axis < 0 ? rank : 0);
-    if (desc->x_kind != CLG_X_IS_QUANTIZED) return true;
+    if (desc->x_kind != CLG_X_IS_QUANTIZED) return format->granularity != CLG_PER_BLOCK;
     if (clg_has_transform(&desc->w->info.transform)) return false;
     if (clg_is_one_scale(format)) return true;
     if (format->scale_dtype != CLG_FLOAT32 || format->scale != 1) return false;

@@ -18,8 +18,15 @@ int64_t clg_scale_group_count(const clg_activations *acts)
 
 bool clg_is_symmetric(const clg_activations *acts)
 {
-    return acts->block && clg_byte_arithmetic(acts->format) &&
+    return acts->block && !clg_is_block_scaled(acts) && clg_byte_arithmetic(acts->format) &&
            clg_number_type_of(acts->format).rounding == ROUNDS_TO_EVEN;
+}
+
+bool clg_suits_w4a8(const clg_activations *acts)
+{
+    if (!clg_is_block_scaled(acts)) return clg_is_symmetric(acts);
+    return acts->format->chooser == CLG_MICROSCALING && clg_byte_arithmetic(acts->format) &&
+           clg_q8_block_k(acts->w) <= acts->block;
 }
 
 bool clg_is_plain_matrix(const clg_activations *acts)
@@ -34,8 +41,8 @@ clg_dtype clg_float_activations_dtype(const clg_device_facts *facts, const clg_a
 {
     const clg_dtype x = acts->x.info.dtype;
     if (!acts->format) return clg_traits_of(x)->is_result ? x : CLG_FLOAT32;
-    const bool keeps_dtype =
-        clg_has_tensor_cores_for(facts, x) && acts->block && clg_scale_group_count(acts) <= ROW_BLOCKS;
+    const bool keeps_dtype = clg_has_tensor_cores_for(facts, x) && acts->block &&
+                             (clg_is_block_scaled(acts) || clg_scale_group_count(acts) <= ROW_BLOCKS);
     return keeps_dtype ? x : CLG_FLOAT32;
 }
 

@@ -1,4 +1,4 @@
-/* A layer's float x, where it is reordered, divided or quantized on its way to the product. */
+/* A layer's float x, where it is reordered, divided, rotated or quantized on its way to the product. */
 #ifndef CLG_PLAN_ACTIVATIONS_H
 #define CLG_PLAN_ACTIVATIONS_H
 
@@ -29,8 +29,16 @@ int64_t clg_token_count(const clg_activations *acts);
 /* The elements of a token that share a scale, and the number of such groups. */
 int64_t clg_scale_group_k(const clg_activations *acts);
 int64_t clg_scale_group_count(const clg_activations *acts);
-/* Whether the scales are dynamic, for codes of 8 bits that are rounded to even. */
+/* Whether they take a block-scaled format, as MX and NVFP4 are, with its own blocks and chooser. */
+static inline bool clg_is_block_scaled(const clg_activations *acts)
+{
+    return acts->format && acts->format->granularity == CLG_PER_BLOCK;
+}
+/* Whether the scales are dynamic, and the greatest magnitude over the greatest level, for codes of 8 bits
+ * that are rounded to even. */
 bool clg_is_symmetric(const clg_activations *acts);
+/* Whether they are codes of 8 bits with one dynamic scale in each step of a W4A8 engine. */
+bool clg_suits_w4a8(const clg_activations *acts);
 /* Whether x needs no input transform, and its tokens are evenly spaced. Fused layouts need both. */
 bool clg_is_plain_matrix(const clg_activations *acts);
 

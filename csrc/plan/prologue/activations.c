@@ -25,14 +25,15 @@ static float largest_level(const clg_format *format)
 }
 
 /* Whether x is read as it lies, in whole pieces. */
-static bool has_whole_pieces(const clg_activations *acts, bool needs_alignment)
+static bool has_whole_pieces(const clg_activations *acts, int piece_k, bool needs_alignment)
 {
     const clg_batches batches = clg_batches_of(&acts->x.info);
     const clg_matrix matrix = clg_matrix_of(&acts->x, false, &batches);
     int64_t strides = matrix.mn_stride;
     for (int d = 0; d < batches.rank; d++) strides |= matrix.elements.batch_strides[d];
-    return (matrix.size_k | clg_scale_group_k(acts)) % PIECE_K == 0 && matrix.k_stride == 1 &&
-           (!needs_alignment || strides % VECTOR_WIDTH == 0) && !clg_has_transform(&acts->transform);
+    return (matrix.size_k | clg_scale_group_k(acts)) % piece_k == 0 && matrix.k_stride == 1 &&
+           (!needs_alignment || strides % VECTOR_WIDTH == 0) && !acts->transform.scales &&
+           !acts->transform.order;
 }
 
 static void require_aligned_vectors(clg_plan *plan, const clg_activations *acts)
@@ -48,12 +49,37 @@ static void define_activation_codes(clg_dispatch *dispatch, const clg_device_fac
                    dtype == CLG_FLOAT8_E4M3FN && facts->capabilities & CLG_CAP_CVT_E4M3);
 }
 
+/* A work-item takes this many elements at once. A block-scaled format's piece is its block. */
+static int piece_k_of(const clg_activations *acts, clg_activations_layout layout)
+{
+    return acts->block == PIECE_K / 2 && layout.kind != ACTIVATIONS_AS_TILES ? PIECE_K / 2 : PIECE_K;
+}
+
+/* The elements that a work-group rotates at once. A longer row is rotated again for the second pass, but on a
+ * GPU a window that is longer than the row leaves room for fewer work-groups. */
+static int window_k_of(const clg_device_facts *facts, const clg_activations *acts, clg_dtype real)
+{
+    enum { ON_A_CPU = 16384, LONG = 8192, SHORT = 4096, OTHER_LOCAL_BYTES = 4 * ROW_BLOCKS + 256 };
+    int window_k = facts->target->is_serial ? ON_A_CPU : acts->w->k > SHORT ? LONG : SHORT;
+    /* hadamard.cl pads it by an eighth. */
+    while (window_k > CLG_MAX_ROTATION &&
+           (window_k + CLG_MAX_ROTATION) * clg_item_bytes(real) / 8 * 9 + OTHER_LOCAL_BYTES >
+               facts->local_bytes)
+        window_k /= 2;
+    return window_k;
+}
+
 /* `result` gives the dtype that is written, where it goes, and the place of any scales. */
 static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_activations *acts,
                                   clg_activations_layout layout, const clg_quantized *result)
 {
     static const clg_format unused = {.dtype = CLG_INT8};
     const clg_format *codec = acts->format ? acts->format : &unused;
+    const clg_dtype dtype = result->values.info.dtype,
+                    real = dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32;
+    const bool is_block_scaled = clg_is_block_scaled(acts);
+    const int rotation = acts->transform.rotation, piece_k = piece_k_of(acts, layout),
+              window_k = rotation ? window_k_of(facts, acts, real) : piece_k;
     const clg_batches batches = clg_batches_of(&acts->x.info);
     const clg_matrix matrix = clg_matrix_of(&acts->x, false, &batches);
     activations_params params = {
@@ -67,11 +93,15 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
         .block = (int)clg_scale_group_k(acts),
         .blocks = (int)clg_scale_group_count(acts),
         .largest_level = acts->block ? largest_level(codec) : 0};
+    if (is_block_scaled) params.block = params.k, params.blocks = 1, params.chooser = clg_chooser_of(codec);
     store_transform(plan, &acts->transform, &params);
 
+    /* A window has no work for more work-items than it has pieces. */
+    clg_device_facts limited = *facts;
+    if (rotation) limited.max_group_size = (int)clg_min(facts->max_group_size, window_k / piece_k);
     const int64_t items = clg_mul(clg_mul(clg_token_count(acts), clg_ceil_div(params.blocks, ROW_BLOCKS)),
-                                  clg_default_group_size(facts));
-    clg_dispatch *dispatch = clg_add_quant_dispatch(plan, facts, &activations_source, items, acts->x.data,
+                                  clg_default_group_size(&limited));
+    clg_dispatch *dispatch = clg_add_quant_dispatch(plan, &limited, &activations_source, items, acts->x.data,
                                                     result, result->values.data);
     params.codec.codebook_at = clg_store_codebook(plan, codec);
     clg_define_int(dispatch, "CODEC_LANES", VECTOR_WIDTH);
@@ -79,15 +109,21 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     dispatch->launch.params_bytes = sizeof params;
     clg_allow_parts(&dispatch->launch, offsetof(activations_params, first_group));
     const bool needs_alignment = !facts->target->is_serial,
-               gathers = !has_whole_pieces(acts, needs_alignment), is_symmetric = clg_is_symmetric(acts);
+               gathers = !has_whole_pieces(acts, piece_k, needs_alignment),
+               is_symmetric = clg_is_symmetric(acts);
     if (needs_alignment && !gathers) require_aligned_vectors(plan, acts);
-    const clg_dtype dtype = result->values.info.dtype;
     clg_define_type(dispatch, "SRC_T", acts->x.info.dtype);
     clg_define_type(dispatch, "DST_T", dtype);
-    clg_define_type(dispatch, "REAL_T", dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32);
+    clg_define_type(dispatch, "REAL_T", real);
+    clg_define_int(dispatch, "PIECE_K", piece_k);
+    clg_define_int(dispatch, "ROTATION", rotation);
+    clg_define_int(dispatch, "WINDOW_K", window_k);
     clg_define_int(dispatch, "GATHERS", gathers);
     clg_define_int(dispatch, "QUANTIZES", acts->format != NULL);
     clg_define_int(dispatch, "IS_SYMMETRIC", is_symmetric);
+    clg_define_int(dispatch, "IS_BLOCK_SCALED", is_block_scaled);
+    clg_define_int(dispatch, "CHOOSER", params.chooser.chooser);
+    clg_define_int(dispatch, "LEVELS", params.chooser.codes.kind);
     clg_define_int(dispatch, "ACTIVATIONS_LAYOUT", layout.kind);
     clg_define_int(dispatch, "NORMALIZES", layout.kind == ACTIVATIONS_AS_FLOATS && result->scales.slot);
     define_activation_codes(dispatch, facts, is_symmetric ? codec->dtype : CLG_INT8);
@@ -106,6 +142,16 @@ static int64_t layout_bytes(const clg_activations *acts, clg_activations_layout 
     }
     return clg_mul(clg_token_count(acts),
                    layout.q8_block_k ? clg_q8_row_bytes(k, layout.q8_block_k) : k * clg_item_bytes(a->dtype));
+}
+
+/* Whether floats get a per-token scale. It brings those that lack float32's range into their own, unless they
+ * are x's own, rounded to fewer bits. Two bytes hold NVFP4 exactly once its tensor scale is taken out. */
+static bool normalizes(const clg_activations *acts, clg_dtype dtype)
+{
+    const bool is_block_scaled = clg_is_block_scaled(acts);
+    if (is_block_scaled && acts->format->chooser == CLG_NVFP4) return clg_item_bytes(dtype) == 2;
+    return clg_has_short_range(dtype) &&
+           ((acts->format && !is_block_scaled) || acts->transform.scales || acts->transform.rotation);
 }
 
 /* A CPU keeps its q8_blocks in local memory. fused_quantizer.cl takes A as bytes, and writes tiles. */
@@ -129,9 +175,8 @@ clg_ref clg_plan_activations(clg_plan *plan, const clg_device_facts *facts, cons
 {
     if (layout.is_fused) return fuse(plan, acts, layout, batches, a);
     const clg_ref written = clg_reserve_workspace(plan, layout_bytes(acts, layout, batches, a));
-    /* Floats that lack float32's range are brought into their own by a per-token scale. */
-    const bool normalizes = (acts->format || acts->transform.scales) && clg_has_short_range(a->dtype);
-    if (layout.kind == ACTIVATIONS_AS_CODES || (layout.kind == ACTIVATIONS_AS_FLOATS && normalizes))
+    if (layout.kind == ACTIVATIONS_AS_CODES ||
+        (layout.kind == ACTIVATIONS_AS_FLOATS && normalizes(acts, a->dtype)))
         a->scales = clg_reserve_workspace(plan, clg_mul(clg_token_count(acts), sizeof(float)));
     if (layout.q8_block_k) a->dtype = CLG_FLOAT32;
     clg_dispatch *dispatch = add_dispatch(
@@ -159,7 +204,7 @@ bool clg_can_fuse_quantizer(const clg_product *product, int tile_m)
     if (!acts || product->m != clg_token_count(acts) || product->m > tile_m || tile_m > WARPGROUP_SIZE)
         return false;
     const int64_t pieces = clg_scale_group_k(acts) / PIECE_K;
-    return clg_is_plain_matrix(acts) && clg_is_symmetric(acts) && has_whole_pieces(acts, true) &&
+    return clg_is_plain_matrix(acts) && clg_is_symmetric(acts) && has_whole_pieces(acts, PIECE_K, true) &&
            (clg_scale_group_count(acts) == 1 || (pieces <= WARP && (pieces & (pieces - 1)) == 0));
 }
 

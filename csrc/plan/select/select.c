@@ -118,7 +118,7 @@ static int group_layout_for(const clg_device_facts *facts, const clg_product *pr
     /* For many tokens, scaling the accumulators of short groups takes longer than W4A16 on tensor cores. */
     enum { LONG_GROUP = 64, FEW_TOKENS = 64 };
     const clg_activations *acts = product->activations;
-    if (!acts || !product->b.quantized || !clg_is_symmetric(acts)) return 0;
+    if (!acts || !product->b.quantized || !clg_suits_w4a8(acts)) return 0;
     if (!named && acts->block % LONG_GROUP && acts->block < product->k &&
         clg_token_count(acts) > FEW_TOKENS && clg_has_tensor_cores_for(facts, acts->x.info.dtype))
         return 0;

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from clgemm.quant._params import QParams
 from clgemm.quant._quantize import quantize
 from clgemm.quant._quantized import QuantizedArray
 from clgemm.typing import (
+    ActivationFormat,
     ActivationName,
     AnyArray,
     DeviceLike,
@@ -39,7 +40,7 @@ _OnHost = OnHost | QuantizedArray[NDArray[Any]]
 class _Options(TypedDict, total=False):
     activation: ActivationName | Activation | None
     rounding: Rounding
-    quantize_x: Literal["int8", "fp8_e4m3"] | QParams | None
+    quantize_x: ActivationFormat | QParams | None
     kernel: Kernel | str | None
     device: DeviceLike | None
 
@@ -110,16 +111,16 @@ def linear(
     activation: ActivationName | Activation | None = None,
     output: QParams | None = None,
     rounding: Rounding = "even",
-    quantize_x: Literal["int8", "fp8_e4m3"] | QParams | None = None,
+    quantize_x: ActivationFormat | QParams | None = None,
     out: NDArray[Any] | Resident | None = None,
     kernel: Kernel | str | None = None,
     device: DeviceLike | None = None,
 ) -> NDArray[Any] | Resident | QuantizedArray:
     """Compute activation(x @ w + bias) for a quantized w of shape (K, N), in any format.
 
-    x is floats or a QuantizedArray. `quantize_x` quantizes a float x inside the call: "int8" and "fp8_e4m3"
-    with scales made from its rows, or a QParams with its own. 8-bit integers whose scales do not vary along K
-    are multiplied as integers.
+    x is floats or a QuantizedArray. `quantize_x` quantizes a float x inside the call: "int8", "int4",
+    "fp8_e4m3", "nvfp4" and the MX formats with scales made from each row, or a QParams with its own. 8-bit
+    integers whose scales do not vary along K are multiplied as integers.
 
     The result has a float x's dtype, or is float32; with `output` it is a QuantizedArray. It is on the device
     if x is. With `output`, a per-tensor x and no activation but relu, relu6 or clip, the layer is
