@@ -4,7 +4,7 @@
 
 static const clg_kernel_source mma_gemv_source = {"multiply_mma_gemv", "nvidia/mixed_input/mma_gemv.cl"};
 
-enum { MMA_LANES = 4, MOST_REGISTERS = 128 };
+enum { MMA_LANES = 4, MOST_REGISTERS = 64 };
 
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
@@ -24,7 +24,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_dispatch *dispatch = clg_add_gemv_dispatch(plan, facts, product, choice, &mma_gemv_source,
                                                    WARP * choice->variant.items_n, MMA_LANES);
     clg_define_mma(dispatch, product->a_dtype, product->a_dtype, (clg_mma_form){0});
-    /* Super scales can take so many more that a compute unit would hold only half the warps. */
+    /* Left to itself the compiler may take more for super scales, and an H100 then needs a third longer. */
     if (product->b.quantized->super.dtype) clg_limit_registers(dispatch, facts, MOST_REGISTERS);
     clg_define_int(dispatch, "A_DIGITS", clg_traits_of(product->a_dtype)->digits);
     /* With less local memory, whole tables would leave room for too few work-groups. */

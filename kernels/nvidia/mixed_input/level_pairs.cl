@@ -78,7 +78,7 @@ INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebo
 #if TABLE_COPIES
     return (uint4)(look_up_pair(words.x, pair, table), look_up_pair(words.y, pair, table),
                    look_up_pair(words.z, pair, table), look_up_pair(words.w, pair, table));
-#elif LEVELS == LEVELS_ARE_INTEGERS && CODE_BITS < A_DIGITS
+#elif LEVELS == LEVELS_ARE_INTEGERS && (HAS_SUPER_SCALES ? LOW_BITS + HIGH_BITS : CODE_BITS) < A_DIGITS
     return (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
                    centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w));
 #elif LEVELS == LEVELS_ARE_FLOATS && CODE_BITS == 8 && A_IS_FLOAT16
