@@ -5,6 +5,7 @@ Each maker returns a Layer: the tensors of a layer called "up", its settings, an
 
 import json
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ gguf = pytest.importorskip("gguf")
 safetensors = pytest.importorskip("safetensors")
 safetensors_numpy = pytest.importorskip("safetensors.numpy")
 
-GGUF_TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "IQ4_NL", "MXFP4", "Q4_K", "Q5_K", "Q6_K"]
+RELEASED = Path(__file__).parent / "saved_by_0.1.0"
+GGUF_TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS", "MXFP4"]
+GGUF_TYPES += [f"Q{bits}_K" for bits in range(2, 7)]
 E2M1 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 NF4 = np.float32(
     [

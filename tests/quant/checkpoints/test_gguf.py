@@ -1,10 +1,11 @@
 """GGUF, against the gguf package."""
 
+import pickle
 import struct
 
 import numpy as np
 import pytest
-from checkpoint_files import GGUF_TYPES, assert_same_bits, gguf, gguf_blocks, gptq, write_gguf
+from checkpoint_files import GGUF_TYPES, RELEASED, assert_same_bits, gguf, gguf_blocks, gptq, write_gguf
 from ml_dtypes import bfloat16
 
 from clgemm import quant
@@ -28,24 +29,99 @@ def test_a_type_is_read_and_written_exactly(rng, tmp_path, name, shape):
     again = quant.load(tmp_path / "b.gguf")["w"]
     assert again.params == q.params
     assert_same_bits(again.values, q.values)
-    if not name.endswith("_K"):
-        assert q.nbytes == data.nbytes
+    assert (q.params.format, q.nbytes) == (name.lower(), data.nbytes)
+    if name != "MXFP4":
+        assert_same_bits(written.data, data)
 
 
-@pytest.mark.parametrize("name", ["Q4_K", "Q5_K", "Q6_K"])
-@pytest.mark.parametrize("d", [0.0, 6e-8, 0.01233, -65504.0])
-@pytest.mark.parametrize("step", [0, 1, 33, 63, 127, 128])
-def test_k_scales_with_a_common_factor_are_saved(rng, tmp_path, name, d, step):
+@pytest.mark.parametrize("name", [name for name in GGUF_TYPES if name.endswith(("_K", "_XS"))])
+@pytest.mark.parametrize("d", [0.0, -0.0, 6e-8, -65504.0])
+def test_extreme_scales_of_super_blocks(rng, tmp_path, name, d):
     data, _ = gguf_blocks(rng, name, (2, 256))
-    d_at, steps_at = (slice(208, 210), slice(192, 208)) if name == "Q6_K" else (slice(0, 2), slice(4, 16))
-    data[0, d_at], data[0, steps_at] = np.float16([d]).view(np.uint8), step
+    start = {"Q2_K": 80, "Q3_K": 108, "Q6_K": 208}.get(name, 0)
+    data[0, start : start + 2] = np.float16([d]).view(np.uint8)
     quant.save(tmp_path / "b.gguf", quant.load(write_gguf(tmp_path / "a.gguf", {"w": (name, data)})))
     written = read_back(tmp_path / "b.gguf")["w"]
     expected = gguf.dequantize(data, gguf.GGMLQuantizationType[name])
     np.testing.assert_array_equal(gguf.dequantize(written.data, written.tensor_type), expected)
+    if d:
+        assert_same_bits(written.data, data)
 
 
-@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0"])
+@pytest.mark.parametrize("name", GGUF_TYPES)
+def test_what_is_quantized_here_is_saved_at_its_own_size(rng, tmp_path, name):
+    q = quant.quantize(rng.standard_normal((512, 5), np.float32), format=name.lower(), axis=0).T
+    quant.save(tmp_path / "a.gguf", {"w": q})
+    written = read_back(tmp_path / "a.gguf")["w"]
+    assert (written.tensor_type.name, written.n_bytes) == (name, q.nbytes)
+    np.testing.assert_array_equal(gguf.dequantize(written.data, written.tensor_type), q.dequantize())
+
+
+@pytest.mark.parametrize("name", GGUF_TYPES)
+def test_parts_of_a_loaded_array_are_saved(rng, tmp_path, name):
+    data, expected = gguf_blocks(rng, name, (3, 4, 512))
+    q = quant.load(write_gguf(tmp_path / "a.gguf", {"w": (name, data)}))["w"]
+    indices = {"expert": 1, "rows": np.s_[2, 1:3], "order": np.s_[0, [3, 0, 1]], "half": np.s_[..., 256:]}
+    parts = {key: q[index] for key, index in indices.items()}
+    quant.save(tmp_path / "b.gguf", parts | {"joined": quant.concatenate([q[:1], q[1:]])})
+    for key, written in read_back(tmp_path / "b.gguf").items():
+        assert written.tensor_type.name == name
+        assert_same_bits(gguf.dequantize(written.data, written.tensor_type), expected[indices.get(key, ...)])
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("IQ4_NL", {"codebook": quant.formats()["iq4_nl"].codebook}),
+        ("Q8_0", {"symmetric": True}),
+        ("Q4_0", {"bits": 4, "symmetric": True}),
+        ("Q5_0", {"bits": 5, "symmetric": True}),
+    ],
+)
+def test_a_scheme_without_a_name_that_is_a_type(rng, tmp_path, name, options):
+    q = quant.quantize(rng.standard_normal((64, 5)), axis=0, block=32, scale_dtype="float16", **options).T
+    quant.save(tmp_path / "a.gguf", {"w": q})
+    written = read_back(tmp_path / "a.gguf")["w"]
+    assert (written.tensor_type.name, written.n_bytes) == (name, q.nbytes)
+    assert_same_bits(gguf.dequantize(written.data, written.tensor_type), q.dequantize())
+
+
+@pytest.mark.parametrize("bits", [4, 5])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+def test_offsets_without_a_name_are_a_type(rng, tmp_path, bits, dtype):
+    lowest, (scale, offset) = -(dtype != "uint8") << bits - 1, rng.standard_normal((2, 3, 2)).astype("f2")
+    params = quant.QParams(scale, lowest, dtype, bits=bits, axis=1, block=32, offset=offset)
+    q = quant.QuantizedArray(lowest + rng.integers(0, 2**bits, (3, 64)), params)
+    quant.save(tmp_path / "a.gguf", {"w": q})
+    written = read_back(tmp_path / "a.gguf")["w"]
+    assert written.tensor_type.name == f"Q{bits}_1"
+    assert_same_bits(gguf.dequantize(written.data, written.tensor_type), q.dequantize())
+
+
+@pytest.mark.parametrize("name", ["Q4_K", "Q5_K", "Q6_K"])
+def test_k_tensors_that_the_first_release_pickled(tmp_path, name):
+    q, expected = pickle.loads((RELEASED / "k_types.pickle").read_bytes())[name]
+    assert_same_bits(q.dequantize(), np.float32(expected))
+    with pytest.raises(ValueError, match=f"GGUF file's {name}, load that file again"):
+        quant.save(tmp_path / "a.gguf", {"w": q})
+
+
+@pytest.mark.parametrize(
+    "name", ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "TQ2_0", "NVFP4"]
+)
+def test_a_type_without_a_format_is_float32(rng, tmp_path, name):
+    data, expected = gguf_blocks(rng, name, (2, 3, 256))
+    assert_same_bits(quant.load(write_gguf(tmp_path / "a.gguf", {"w": (name, data)}))["w"], expected)
+
+
+def test_q1_0_is_signs_times_a_scale(rng, tmp_path):
+    signs, scale = rng.integers(0, 2, (3, 128)), np.float16([[0.5], [2], [3]])
+    data = np.hstack([scale.view(np.uint8), np.packbits(signs, 1, "little")])
+    loaded = quant.load(write_gguf(tmp_path / "a.gguf", {"w": ("Q1_0", data)}))["w"]
+    assert_same_bits(loaded, np.float32((2 * signs - 1) * scale))
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1"])
 def test_our_formats_are_saved_as_the_packages_bytes(rng, tmp_path, name):
     w = rng.standard_normal((64, 5), np.float32)
     w[:32, 0] = 0
@@ -86,18 +162,18 @@ def test_plain_arrays(rng, tmp_path, dtype, shape):
         assert read_back(tmp_path / "a.gguf")["y"].data.tobytes() == x.tobytes()
 
 
-def test_other_types_are_refused_alone(rng, tmp_path):
+def test_other_types_are_refused_alone(tmp_path):
     tensors = {
-        "q2": ("Q2_K", gguf_blocks(rng, "Q2_K", (1, 256))[0]),
+        "q8": ("Q8_K", np.zeros((1, 292), np.uint8)),
         "new": np.ones(3, "f4"),
         "x": np.ones(3, "f4"),
     }
     path = write_gguf(tmp_path / "a.gguf", tensors)
     overwrite(path, b"new", 12, "<I", 9999)
     loaded = quant.load(path)
-    assert list(loaded) == ["q2", "new", "x"] and "q2" in loaded
+    assert list(loaded) == ["q8", "new", "x"] and "q8" in loaded
     np.testing.assert_array_equal(loaded["x"], 1)
-    for name, kind in [("q2", "Q2_K"), ("new", "number 9999")]:
+    for name, kind in [("q8", "Q8_K"), ("new", "number 9999")]:
         with pytest.raises(ValueError, match=f"a.gguf: tensor '{name}': its type is {kind}"):
             loaded[name]
 
@@ -219,8 +295,8 @@ def test_a_scale_that_is_not_finite(rng, tmp_path, name, place):
         ((4, 64), {"format": "nvfp4", "axis": 1}, "in blocks of 32"),
         ((4, 40), {"format": "q4_0", "axis": 1}, "in rows of 40"),
         ((64, 32), {"format": "q4_0", "axis": 0}, r"save the \.T"),
-        ((4, 64), {"axis": 1, "block": 32, "symmetric": True}, "Q8_0 would round"),
-        ((4, 64), {"axis": 1, "block": 32, "bits": 3}, 'format="q8_0"'),
+        ((4, 64), {"axis": 1, "block": 32, "symmetric": True}, "Q8_0 would round; try scale_dtype"),
+        ((4, 64), {"axis": 1, "block": 32, "bits": 3}, "Its formats are q8_0"),
     ],
 )
 def test_a_scheme_without_a_type(rng, tmp_path, shape, options, message):

@@ -4,18 +4,16 @@ import json
 import pickle
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoint_files import LAYERS, assert_same_bits, write_safetensors
+from checkpoint_files import LAYERS, RELEASED, assert_same_bits, write_safetensors
 
 from clgemm import _pickling, quant
 
 LLAMA = {"model_type": "llama"}
 COMPANIONS = ["LICENSE", "tokenizer.json", "modeling.py", "1_Pooling/config.json"]
 INT8_INPUTS = {"num_bits": 8, "type": "int", "strategy": "token", "dynamic": True}
-RELEASED = Path(__file__).parent / "saved_by_0.1.0"
 
 
 def contents(folder):

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from clgemm.quant._arguments import Array
+from clgemm.quant._arguments import Array, read_only
 from clgemm.quant._checkpoints import _gguf_blocks
 from clgemm.quant._checkpoints._bits import as_array
 from clgemm.quant._checkpoints._contents import Contents, Entry, Tensor
 from clgemm.quant._checkpoints._errors import about, cut_short
+from clgemm.quant._checkpoints._gguf_layouts import LAYOUTS
 from clgemm.quant._checkpoints._known_settings import require_none_in_header
 from clgemm.quant._checkpoints._packages import package
 
@@ -34,17 +35,12 @@ class Stored(NamedTuple):
     type_name: str
     shape: tuple[int, ...]
 
-    @property
-    def is_supported(self) -> bool:
-        return self.type_name in PLAIN_TYPES or self.type_name in _gguf_blocks.TYPES
-
     def read(self) -> Tensor:
-        if not self.is_supported:
-            supported = ", ".join([*_gguf_blocks.TYPES, *PLAIN_TYPES])
-            raise ValueError(f"its type is {self.type_name}, but only these are supported: {supported}")
         if self.type_name in PLAIN_TYPES:
             return as_array(self.data, PLAIN_TYPES[self.type_name], self.shape)
-        return _gguf_blocks.decode(*self)
+        if self.type_name in LAYOUTS:
+            return _gguf_blocks.decode(*self)
+        return read_only(_gguf_blocks.dequantize(*self))
 
     def first_rows(self, most: int) -> Array:
         """Decode them alone, to float32."""

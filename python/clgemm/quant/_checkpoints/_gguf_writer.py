@@ -18,7 +18,7 @@ from clgemm.quant._checkpoints._known_settings import require_none_in_header
 from clgemm.quant._checkpoints._packages import package
 
 # llama.cpp names some kinds of model otherwise than their commonest tensors.
-_FILE_TYPES = {"Q4_K": "Q4_K_S", "Q5_K": "Q5_K_S", "MXFP4": "MXFP4_MOE"}
+_FILE_TYPES = {"Q3_K": "Q3_K_S", "Q4_K": "Q4_K_S", "Q5_K": "Q5_K_S", "MXFP4": "MXFP4_MOE"}
 # ggml's own limits.
 _MOST_DIMENSIONS, _LONGEST_NAME = 4, 63
 # llama.cpp's converter reorders rows within an attention head, or among the first heads.
@@ -36,7 +36,7 @@ def _encoded(name: str, tensor: Tensor) -> Stored:
         )
     if not isinstance(tensor, np.ndarray):
         type_name, data = _gguf_blocks.encode(tensor)
-        return Stored(data.reshape(-1), type_name, tensor.shape)
+        return Stored(data, type_name, tensor.shape)
     for type_name, dtype in PLAIN_TYPES.items():
         if tensor.dtype.newbyteorder("=") == dtype:
             return Stored(np.require(tensor, dtype, "C").reshape(-1).view(np.uint8), type_name, tensor.shape)
@@ -58,9 +58,13 @@ def _has_moved_rows(new: Array, old: Array) -> bool:
 
 def _require_converted(new: Stored, old: Stored) -> None:
     """Refuse a tensor that is like's as it was before llama.cpp's converter changed it."""
-    if new.shape != old.shape or not old.is_supported or len(new.shape) not in (1, 2) or 0 in new.shape:
+    if new.shape != old.shape or len(new.shape) not in (1, 2) or 0 in new.shape:
         return
-    x, y = new.first_rows(_ROWS_COMPARED), old.first_rows(_ROWS_COMPARED)
+    try:
+        x, y = new.first_rows(_ROWS_COMPARED), old.first_rows(_ROWS_COMPARED)
+    except ValueError:
+        # What like holds cannot be read, so it tells nothing.
+        return
     with np.errstate(all="ignore"):
         if len(new.shape) == 2 and _has_moved_rows(x, y):
             change = "its rows in another order"
@@ -100,7 +104,7 @@ def _metadata(tensors: Iterable[Stored], like: Contents | None) -> list[bytes]:
         fields.pop("general.file_type", None)
         if (label := labels.get(_FILE_TYPES.get(commonest, commonest))) is not None:
             numbers["general.file_type"] = label
-    if sizes.keys() & _gguf_blocks.TYPES.keys():
+    if sizes.keys() - PLAIN_TYPES.keys():
         numbers["general.quantization_version"] = gguf.GGML_QUANT_VERSION
     fields |= {key: _string(key) + struct.pack("<II", kinds.UINT32, value) for key, value in numbers.items()}
     return list(fields.values())

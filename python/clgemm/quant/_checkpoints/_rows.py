@@ -11,7 +11,7 @@ from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray
 
 
-def _require_finite(numbers: Array, name: str) -> None:
+def require_finite(numbers: Array, name: str) -> None:
     is_bad = ~np.isfinite(numbers)
     if is_bad.any():
         raise ValueError(f"its {name} hold {numbers[is_bad][0]} at {first_index(is_bad)}, but must be finite")
@@ -41,9 +41,9 @@ def grouped(
 
     `group_index` is the group of each of the K inputs. `options` are those of QParams._from_stored().
     """
-    _require_finite(float32(scale) * np.float32(factor), "scales")
+    require_finite(float32(scale) * np.float32(factor), "scales")
     if offset is not None:
-        _require_finite(offset, "offsets")
+        require_finite(offset, "offsets")
     zero_point, order, axis = np.asarray(zero_point), None, None
     if block is not None:
         if group_index is not None:
@@ -66,7 +66,7 @@ def grouped(
 
 def per_row(values: Array, scale: Array, zero_point: Array, **options: Any) -> QuantizedArray:
     """Take over (N, K) values with N scales."""
-    _require_finite(float32(scale), "scales")
+    require_finite(float32(scale), "scales")
     params = QParams._from_stored(scale, zero_point=zero_point, dtype=values.dtype, axis=0, **options)
     return QuantizedArray._holding(values, params, input_axis=1)
 
