@@ -3,7 +3,8 @@
 
 clg_status clg_ask_to_stop(const clg_interrupt *interrupt, clg_error *err)
 {
-    return interrupt->is_wanted(interrupt->argument) ? clg_fail(err, CLG_INTERRUPTED, "interrupted") : CLG_OK;
+    const bool stops = interrupt->is_wanted && interrupt->is_wanted(interrupt->argument);
+    return stops ? clg_fail(err, CLG_INTERRUPTED, "interrupted") : CLG_OK;
 }
 
 void clg_note_finished(clg_context *ctx, int64_t enqueued_ns)

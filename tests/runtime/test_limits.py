@@ -277,3 +277,16 @@ def test_top_k_in_parts(rng, shape, k):
     x = rng.integers(0, 256, (shape[0] * units, *shape[1:]), np.uint8)
     expected = np.argsort(~x, kind="stable")[..., :k]
     assert np.array_equal(clgemm.topk(x, k).indices, expected)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+def test_long_work_on_the_host_that_cannot_be_interrupted(run_python):
+    """Pausing the process makes any call a long one."""
+    script = """if True:
+        import subprocess, numpy, clgemm.quant
+        q = clgemm.quant.quantize(numpy.ones((2048, 2048), "f4"), format="q4_0", axis=1)
+        pauses = subprocess.Popen("sleep .05; kill -STOP $PPID; sleep .3; kill -CONT $PPID;" * 3, shell=True)
+        while pauses.poll() is None:
+            assert q.dequantize()[-1, -1] == 1
+    """
+    assert run_python("-c", script).returncode == 0
