@@ -266,6 +266,7 @@ def test_a_layers_name_stays_text(rng):
         ({"skip": ["frist"]}, ValueError, "frist"),
         ({"activations": "int8"}, ValueError, '"static", "dynamic" or None'),
         ({"rounding": "nearest"}, ValueError, "rounding"),
+        ({"weights": {"axis": 1, "rotate": 8}}, ValueError, "do not rotate"),
         ({"weights": "nf4"}, TypeError, "a dict"),
         ({"weights": {"bits": 99}}, ValueError, "bits is 99.*'first'"),
     ],

@@ -8,7 +8,7 @@ from clgemm.quant._arguments import Array
 
 
 class _BitField(NamedTuple):
-    """The `width` bits from `shift` up, in `bytes` of a block's `field`, are those from `place` up of `items`."""
+    """`width` bits from `shift` up, in `bytes` of a block's `field`, are those of `items` from `place` up."""
 
     field: str
     bytes: slice
@@ -104,7 +104,9 @@ def _six_bits(start: int, shift: int) -> Integers:
 
 def _block(**fields: int | str) -> np.dtype[Any]:
     """A field is a dtype, or a number of bytes."""
-    return np.dtype([(name, kind if isinstance(kind, str) else ("u1", kind)) for name, kind in fields.items()])
+    return np.dtype(
+        [(name, kind if isinstance(kind, str) else ("u1", kind)) for name, kind in fields.items()]
+    )
 
 
 _NIBBLES = _planes("qs", 16, 4, 16)
