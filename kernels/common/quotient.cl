@@ -38,6 +38,11 @@ INLINE float8 quotient_8(float8 x, float8 y)
     return vload8(0, each);
 }
 #else
-DEFINE_QUOTIENT(1)
 DEFINE_QUOTIENT(8)
+#if !ALIGNED_ACCESS && defined(cl_khr_fp64)
+/* A CPU divides float64 quickly, and that has digits enough for the second rounding to do no harm. */
+INLINE float quotient_1(float x, float y) { return (float)((double)x / y); }
+#else
+DEFINE_QUOTIENT(1)
+#endif
 #endif
