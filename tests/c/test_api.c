@@ -133,6 +133,32 @@ static void test_a_layer(clg_context *ctx)
     clg_buffer_free(ctx, result);
 }
 
+/* With weights of 1 and 0 the layer gives back x's first element, as NVFP4 rounds it. */
+static void test_block_scaled_activations(clg_context *ctx)
+{
+    const clg_quantize_args args = {
+        .x = {clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 1}), (float[]){1, 0}},
+        .format = *clg_find_format("mxfp4")};
+    clg_qtensor *w;
+    expect(clg_quantize(&args, &w, &err), CLG_OK, "");
+    clg_linear_desc layer = {.x = clg_tensor_dense(CLG_FLOAT32, 1, (int64_t[]){2}),
+                             .x_kind = CLG_QUANTIZE_X_BY_ROWS,
+                             .x_format = *clg_find_format("q8_0"),
+                             .w = w};
+    expect(clg_linear_validate(ctx, &layer, NULL, &err), CLG_INVALID, "must be NVFP4 or an MX format");
+    layer.x_format = *clg_find_format("nvfp4");
+    clg_operator *op;
+    expect(clg_linear_configure(ctx, &layer, &op, &err), CLG_OK, "");
+    const clg_span x = upload(ctx, (float[]){2464, 2688}, 8),
+                   result = run_once(ctx, op, (clg_run_args){.a = x});
+    float sum = 0;
+    expect(clg_buffer_read(ctx, result, &sum, &err), CLG_OK, "");
+    check(sum == 2688, "5.5 times the scale of 448 becomes 6 times");
+    clg_qtensor_release(w);
+    clg_buffer_free(ctx, x);
+    clg_buffer_free(ctx, result);
+}
+
 static void test_formats_that_cannot_be(void)
 {
     static float zeros[96];
@@ -342,6 +368,7 @@ int main(void)
     test_resident_weights(ctx);
     test_formats_that_cannot_be();
     test_a_layer(ctx);
+    test_block_scaled_activations(ctx);
     test_matmul_and_cast(ctx);
     test_a_convolution(ctx);
     test_a_quantized_convolution(ctx);

@@ -228,6 +228,22 @@ def test_qoq_weights_give_each_row_one_scale(rng, rows, k):
         assert_rows_close(linear(form, w, quantize_x=name), by_rows(x, name, k) @ w.dequantize())
 
 
+ENGINES = {kernel.name.rstrip("x_0123456789"): kernel.name for kernel in clgemm.kernels("linear", "int8")}
+
+
+@pytest.mark.parametrize("kernel", [name for name in ENGINES.values() if name.startswith("w4a8")])
+def test_every_w4a8_engine_takes_scales_that_are_not_the_weights(rng, kernel):
+    x = rng.integers(-99, 100, (5, 512)).astype(np.float32) * 2 ** rng.integers(0, 4, 16, np.int8).repeat(32)
+    for of_w, size, name, block in [
+        ("qoq", None, "int8", 512),
+        ("qoq", 64, "int4", 512),
+        ("q4_0", 64, "mxint8", 32),
+    ]:
+        w, stored = rotated_weights(rng, 512, size, format=of_w, axis=0)
+        expected = by_rows(np.float32(rotated(x, size or 1)), name, block) @ stored
+        assert_rows_close(linear(x, w, quantize_x=name, kernel=kernel), expected)
+
+
 def rotated(x, size):
     """In float64."""
     return (x.astype(np.float64).reshape(-1, size) @ rotation_matrix(size, size)).reshape(x.shape)
