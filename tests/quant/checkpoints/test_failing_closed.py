@@ -38,7 +38,7 @@ def loaded(layer, folder, settings=(), tensors=()):
         ("gptq4", {"rotation": "hadamard"}, "rotation"),
         ("gptq4", {"dynamic": {"+:.*": {"rotation": "hadamard"}}}, "rotation"),
         ("awq", {"backend": "llm-awq"}, "llm-awq"),
-        ("packed4", transform("weight_input", "input"), "transform_config"),
+        ("packed4", transform("weight_output", "output"), "transform_config"),
         ("int8", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24"),
         ("int8", {"config_groups": {"": {"weights": {"swizzle": 2}}}}, "swizzle"),
         ("deepseek", {"weight_scale_semantics": "log"}, "log"),

@@ -88,6 +88,48 @@ def test_our_schemes_together(rng, tmp_path, size):
     assert (settings_in(tmp_path)["format"], settings_in(tmp_path)["ignore"]) == ("mixed-precision", ["head"])
 
 
+@pytest.mark.parametrize("inputs", [64, 300, 512])
+def test_qoq_keeps_its_two_levels(rng, tmp_path, inputs):
+    q, path = (
+        quant.quantize(rng.standard_t(3, (inputs, 9)), format="qoq", axis=0).T,
+        tmp_path / "a.safetensors",
+    )
+    int4 = quant.quantize(rng.standard_normal((9, 128)), bits=4, symmetric=True, axis=1, block=128)
+    quant.save(path, {"a.weight": q, "b.weight": q[2:5], "c.weight": int4})
+    loaded = quant.load(path)
+    assert (loaded["a.weight"].params, loaded["a.weight"].nbytes) == (q.params, q.nbytes)
+    assert_same_bits(loaded["b.weight"].dequantize(), q.dequantize()[2:5])
+    parts = [stored(path)[f"a.weight_{part}"]["data"] for part in ("packed", "scale", "global_scale")]
+    assert sum(map(len, parts)) == q.nbytes or inputs % 8
+
+
+@pytest.mark.parametrize("name", ["q3_k", "q6_k"])
+def test_k_types_without_offsets_are_saved_as_plain_groups(rng, tmp_path, name):
+    q = quant.quantize(rng.standard_normal((4, 256)), format=name, axis=1)
+    quant.save(tmp_path / "a.safetensors", {"w": q})
+    assert_same_bits(quant.load(tmp_path)["w"].dequantize(), q.dequantize())
+
+
+@pytest.mark.parametrize("scale_dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("options", [*SCHEMES[:4], {"dtype": "float8_e4m3fn", "axis": 0, "block": 32}])
+def test_scales_keep_their_dtype(rng, tmp_path, options, scale_dtype):
+    q = quant.quantize(rng.standard_normal((128, 9)), scale_dtype=scale_dtype, **options).T
+    quant.save(tmp_path / "a.safetensors", {"w": q})
+    loaded = quant.load(tmp_path)["w"]
+    assert stored(tmp_path / "a.safetensors")["w_scale"]["dtype"] == ("F16", "BF16")[scale_dtype[0] == "b"]
+    assert (loaded.params._stored_scale[0].dtype.name, loaded.nbytes) == (scale_dtype, q.nbytes)
+    assert_same_bits(loaded.dequantize(), q.dequantize())
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if name not in UNSAVABLE])
+def test_rows_of_a_loaded_layer_are_saved(rng, tmp_path, name):
+    layer, path = LAYERS[name](rng), tmp_path / "new" / "model.safetensors"
+    q, indices = quant.load(layer.write(tmp_path))["up.weight"], {"range": np.s_[1:4], "order": [2, 0, 1]}
+    quant.save(path, {key: q[index] for key, index in indices.items()})
+    for key, part in quant.load(path).items():
+        assert_same_bits(part.dequantize(), layer.weights[indices[key]])
+
+
 def test_every_nvfp4_tensor_scale_survives_its_reciprocal(rng, tmp_path):
     tensors = {
         f"{i}.weight": quant.quantize(rng.standard_normal((1, 16)), format="nvfp4", axis=1) for i in range(40)
@@ -101,6 +143,9 @@ def test_every_nvfp4_tensor_scale_survives_its_reciprocal(rng, tmp_path):
     [
         ((4, 64), {"format": "nf4", "axis": 1}, "no layout for nf4"),
         ((4, 64), {"format": "q4_1", "axis": 1}, "with offsets"),
+        ((4, 256), {"format": "q4_k", "axis": 1}, r"no layout for q4_k.*try \.gguf"),
+        ((4, 256), {"format": "iq4_xs", "axis": 1}, r"no layout for iq4_xs.*try \.gguf"),
+        ((256, 4), {"format": "qoq", "axis": 0}, r"save the \.T"),
         ((4, 64), {"format": "fp8_e5m2"}, "no layout for fp8_e5m2"),
         ((4, 40), {"format": "mxfp4", "axis": 1}, "in rows of 40"),
         ((4, 33), {"axis": 1, "block": 32}, "must divide"),
@@ -122,13 +167,6 @@ def test_an_input_scale_is_refused(q, tmp_path, suffix):
     scaled = quant.QuantizedArray(q.T.values, q.T.params, input_scale=np.full(64, 2.0))
     with pytest.raises(ValueError, match=r"tensor 'w': it has an input_scale.*layer before"):
         quant.save(tmp_path / f"a.{suffix}", {"w": scaled.T})
-
-
-@pytest.mark.parametrize("suffix", ["gguf", "safetensors"])
-def test_a_rotation_is_refused(q, tmp_path, suffix):
-    rotated = quant.QuantizedArray(q.T.values, q.T.params, rotation=32)
-    with pytest.raises(ValueError, match="tensor 'w': it is rotated"):
-        quant.save(tmp_path / f"a.{suffix}", {"w": rotated.T})
 
 
 @pytest.mark.parametrize("suffix", ["gguf", "safetensors"])

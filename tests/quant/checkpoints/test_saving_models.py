@@ -207,8 +207,19 @@ def test_nvfp4_layers_that_vllm_joins_need_one_tensor_scale(rng, source):
 
     assert saved_again(source, layers(q=4, k=-4, v=4, o=3, up=1))["format"] == "nvfp4-pack-quantized"
     for ranges in ({"q": 4, "k": 3, "v": 1}, {"gate": 2, "up": 1}):
-        with pytest.raises(ValueError, match="vLLM joins them"):
+        with pytest.raises(ValueError, match=r"vLLM joins them.*save its slices"):
             saved_again(source, layers(**ranges))
+    joint = quant.quantize(np.vstack([w, w / 3]), format="nvfp4", axis=1)
+    saved_again(source, {"m.0.gate_proj.weight": joint[:8], "m.0.up_proj.weight": joint[8:]})
+    assert_same_bits(
+        quant.load(source.parent / "new")["m.0.up_proj.weight"].dequantize(), joint.dequantize()[8:]
+    )
+
+
+def test_a_model_gets_qoq_as_plain_groups(rng, source):
+    q = quant.quantize(rng.standard_normal((8, 256)), format="qoq", axis=1)
+    assert saved_again(source, {"m.0.up_proj.weight": q})["format"] == "pack-quantized"
+    assert_same_bits(quant.load(source.parent / "new")["m.0.up_proj.weight"].dequantize(), q.dequantize())
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "model.gguf"])

@@ -124,6 +124,57 @@ def test_what_it_would_get_wrong_is_refused(transformers, tmp_path, kind, scheme
     quant.save(path, tensors)
 
 
+def with_transforms(cls, folder):
+    """transformers leaves them out, so the package adds those that act while the model runs."""
+    from compressed_tensors.transform import TransformConfig, apply_transform_config
+
+    config = json.loads((folder / "config.json").read_text())["quantization_config"]["transform_config"]
+    config, model = TransformConfig.model_validate(config), cls.from_pretrained(folder)
+    for group in config.config_groups.values():
+        group.apply = [use for use in group.apply if use.is_online()]
+    apply_transform_config(model, config)
+    return model
+
+
+@pytest.mark.parametrize("head_dim", [16, None])
+def test_rotations_are_the_packages_hadamard_transforms(transformers, tmp_path, head_dim):
+    import compressed_tensors as ct
+    import torch
+    from compressed_tensors.transform import TransformConfig, apply_transform_config
+
+    source, theirs, ours = (tmp_path / name for name in ("float", "theirs", "ours"))
+    cls, tokens = float_model(transformers, "llama", source), torch.tensor([[1, 63, 7, 2]])
+    model, chosen = cls.from_pretrained(source), {"targets": ["Linear"], "ignore": ["lm_head"]}
+    uses = [chosen | {"location": "input"}, chosen | {"location": "weight_input", "inverse": True}]
+    groups = {"v": {"type": "hadamard", "head_dim": head_dim, "apply": uses}}
+    apply_transform_config(model, TransformConfig(config_groups=groups))
+    int8 = {"targets": ["re:.*_proj$"], "weights": {"strategy": "channel"}}
+    settings = ct.QuantizationConfig(config_groups={"int8": int8})
+    ct.quantization.apply_quantization_config(model, settings)
+    for name, parameter in model.named_parameters():
+        if name.endswith("_scale"):
+            parameter.fill_(0.001)
+    compressor = ct.ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(theirs)
+    compressor.update_config(theirs)
+
+    floats, tensors = quant.load(source), quant.load(theirs)
+    assert tensors.keys() == floats.keys()
+    for name in filter(re.compile(".*_proj").match, tensors):
+        assert tensors[name].rotation == (head_dim or floats[name].shape[1])
+        np.testing.assert_allclose(tensors[name].dequantize(), floats[name], atol=0.002)
+
+    tensors = quantized(source, {"attn.*_proj": INT4 | {"rotate": 64}, "up_proj": FP8 | {"rotate": 8}})
+    quant.save(ours / "model.safetensors", tensors, like=theirs)
+    expected = cls.from_pretrained(source)
+    reals = {name: x if isinstance(x, np.ndarray) else x.dequantize() for name, x in tensors.items()}
+    expected.load_state_dict({name: torch.tensor(x) for name, x in reals.items()})
+    np.testing.assert_allclose(with_transforms(cls, ours)(tokens)[0], expected(tokens)[0], atol=1e-5)
+    # This is why save() refuses to rotate a model that transformers ran.
+    assert not np.allclose(cls.from_pretrained(ours)(tokens)[0], expected(tokens)[0], atol=1e-2)
+
+
 def test_static_activations_and_a_quantized_cache_are_kept(transformers, tmp_path):
     import compressed_tensors as ct
 

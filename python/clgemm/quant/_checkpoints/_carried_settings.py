@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from clgemm.quant._checkpoints._compressed_tensors import METHODS, groups_for, module_name, scheme_of
 from clgemm.quant._checkpoints._known_settings import require_understood
+from clgemm.quant._checkpoints._rotations import groups_of, transform_groups
 from clgemm.quant._checkpoints._settings import Settings, block_shape, section
 
 _SIDES = {"input_activations": "input", "output_activations": "output"}
@@ -91,9 +92,16 @@ class Carried:
             raise _lost("a scheme for the activations of layers with float weights")
         return found
 
-    def others(self) -> Settings:
-        keys = ("kv_cache_scheme", "transform_config") if self._is_compressed else ()
-        return {key: self._like[key] for key in keys if self._like.get(key)}
+    @property
+    def has_rotations(self) -> bool:
+        return bool(transform_groups(self._like, online=True))
+
+    def others(self, rotations: Mapping[str, int]) -> Settings:
+        """The modules' rotations are those of the tensors to be saved, whatever those of `like` were."""
+        transforms = transform_groups(self._like, online=False) | groups_of(rotations)
+        cache = self._like.get("kv_cache_scheme") if self._is_compressed else None
+        both = {"kv_cache_scheme": cache, "transform_config": transforms and {"config_groups": transforms}}
+        return {key: value for key, value in both.items() if value}
 
     def require_plain(self, name: str) -> None:
         if self._is_compressed and f"{name}_scale" in self._names and name.endswith(".weight"):

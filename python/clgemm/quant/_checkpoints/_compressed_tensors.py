@@ -13,6 +13,8 @@ from clgemm.quant._checkpoints._parts import FLOATS, FP8, INDICES, Parts, Weight
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, per_row, tiled
 from clgemm.quant._checkpoints._safetensors_file import Stored
 from clgemm.quant._checkpoints._settings import Settings, block_shape, section, whole_number
+from clgemm.quant._formats import formats
+from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray
 
 METHOD = "compressed-tensors"
@@ -20,6 +22,8 @@ METHODS = (METHOD, "sparseml")
 SUFFIXES = ("", "_packed", "_scale", "_shape", "_zero_point", "_g_idx", "_global_scale")
 # The key, in the settings of a file that save() wrote, of NVFP4's tensor scales. See _tensor_scale().
 TENSOR_SCALES = "tensor_scales"
+# clgemm's own: int4 in groups, whose scales are uint8 multiples of each row's global scale.
+QOQ = "qoq-pack-quantized"
 PACKED_FLOATS = {4: np.dtype(ml_dtypes.float4_e2m1fn), 6: np.dtype(ml_dtypes.float6_e2m3fn)}
 _MAY_PAD_WORDS = re.compile(r"0\.(1?\d|20)\b")
 # A repeated group, or many repeats, can take for ever to match.
@@ -55,7 +59,11 @@ def weight(name: str) -> Weight:
     return Weight(name, name, SUFFIXES, _read)
 
 
-def _matches(target: str, module: str) -> bool:
+def is_slow_pattern(target: str) -> bool:
+    return _SLOW_PATTERN.search(target) is not None
+
+
+def matches(target: str, module: str) -> bool:
     try:
         return re.match(target.removeprefix("re:"), module) is not None
     except (re.error, OverflowError, RecursionError) as error:
@@ -79,9 +87,9 @@ def groups_for(name: str, settings: Settings) -> list[Settings]:
     if named := [group for group, targets in groups if module in targets]:
         return named
     patterns = {str(t): group for group, targets in groups for t in targets if str(t).startswith("re:")}
-    if any(map(_SLOW_PATTERN.search, patterns)):
+    if any(map(is_slow_pattern, patterns)):
         return everyone
-    if matched := [patterns[target] for target in sorted(patterns) if _matches(target, module)]:
+    if matched := [patterns[target] for target in sorted(patterns) if matches(target, module)]:
         return matched[:1]
     # What no pattern matches here may match under another name.
     return everyone
@@ -187,6 +195,18 @@ def _format_name(values: Array, scale: Array, scheme: _Scheme) -> str | None:
     return fp8_name(values)
 
 
+def _read_qoq(parts: Parts) -> QuantizedArray:
+    row = formats()["qoq"]
+    if "_zero_point" in parts or "_g_idx" in parts:
+        raise ValueError("it has zero points or g_idx, but its settings are those of qoq")
+    scheme = _Scheme(False, row.bits, True, 1, row.block)
+    stored, inputs = _stored_values(parts, scheme)
+    multiples = parts.get("_scale", ["U8"], (len(stored), -(-inputs // (row.block or 1))))
+    scale = parts.get("_global_scale", ["F32"], (len(stored), 1))
+    params = QParams._from_sub_scales("qoq", 1, multiples, scale)
+    return QuantizedArray._of_codes(_unpacked(stored, scheme, inputs), params)
+
+
 def _read(parts: Parts, settings: Settings) -> QuantizedArray:
     method = settings.get("quant_method")
     groups = groups_for(parts.stem, settings)
@@ -196,6 +216,9 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
             f"it has scales, and so needs the settings of {METHOD} in a config.json beside it, but {found}"
         )
 
+    if all(group.get("format") == QOQ for group in groups):
+        return _read_qoq(parts)
+
     def check(group: Settings) -> tuple[_Scheme, Array, int, Array, Array]:
         scheme = scheme_of(group)
         stored, inputs = _stored_values(parts, scheme)
@@ -204,7 +227,7 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
             parts.get("_g_idx", INDICES)
         return scheme, stored, inputs, scale, _zero_points(parts, scheme, scale.shape)
 
-    fitting = those_that_fit(groups, check)
+    fitting = those_that_fit([group for group in groups if group.get("format") != QOQ], check)
     scheme, stored, inputs, scale, zero_point = fitting[0]
     readings = {other.for_shape(len(stored), inputs) for other, *_ in fitting}
     if len(readings) > 1:

@@ -14,6 +14,7 @@ from clgemm.quant._checkpoints._carried_settings import Carried
 from clgemm.quant._checkpoints._compressed_tensors import (
     METHOD,
     PACKED_FLOATS,
+    QOQ,
     SUFFIXES,
     module_name,
 )
@@ -22,6 +23,7 @@ from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._rows import Rows, rows_of, tiled
 from clgemm.quant._checkpoints._safetensors_file import storable
 from clgemm.quant._checkpoints._settings import Settings
+from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE
 from clgemm.quant._params import holds_exactly
 from clgemm.quant._quantized import QuantizedArray
 
@@ -91,6 +93,15 @@ def _integers(q: QuantizedArray, rows: Rows, is_packed: bool) -> _Layer:
     return _Layer(parts, layout, scheme | {"type": "int", "num_bits": bits, "symmetric": is_symmetric})
 
 
+def _qoq(q: QuantizedArray) -> _Layer:
+    params, rows = q.params, rows_of(q)
+    multiples, scale = params._sub_scales()
+    packed = pack((rows.values + 8).view(np.uint8), 4, np.int32)
+    parts = {"_packed": packed, "_shape": np.array(q.shape, np.int64), "_scale": multiples}
+    scheme = {"strategy": "group", "group_size": params.block, "type": "int", "num_bits": 4}
+    return _Layer(parts | {"_global_scale": scale}, QOQ, scheme | {"symmetric": True})
+
+
 def _fp8(q: QuantizedArray, rows: Rows) -> _Layer:
     scale, side = _float_scales(q, rows), q.params.block
     if side and len(scale) > 1 and np.array_equal(tiled(scale[::side], side, len(scale)), scale):
@@ -137,7 +148,7 @@ def _floats(q: QuantizedArray, rows: Rows) -> _Layer:
 
 
 def _layer(q: QuantizedArray, is_packed: bool) -> _Layer:
-    rows, params = rows_of(q), q.params
+    params, rows = q.params, rows_of(q)
     if len(q.shape) != 2:
         raise _refusal(q, f" of shape {q.shape}")
     if rows.offset is not None and rows.offset.any():
@@ -158,12 +169,15 @@ def _require_free_names(name: str, names: Collection[str]) -> None:
 
 
 def encode(
-    tensors: Iterable[tuple[str, Tensor]], names: Collection[str], like: Carried
+    tensors: Iterable[tuple[str, Tensor]], names: Collection[str], like: Carried, is_model: bool
 ) -> tuple[dict[str, Array], Settings, dict[str, float | None]]:
-    """Return the arrays to store, their quantization_config, and each quantized weight's tensor scale."""
+    """Return the arrays to store, their quantization_config, and each quantized weight's tensor scale.
+
+    A model gets only layouts that other programs read.
+    """
     arrays: dict[str, Array] = {}
     groups: dict[str, Settings] = {}
-    unquantized, tensor_scales = [], {}
+    unquantized, tensor_scales, rotations = [], {}, {}
     for name, tensor in tensors:
         with about(f"tensor {name!r}"):
             if name == "__metadata__":
@@ -175,7 +189,16 @@ def encode(
                     unquantized.append(module_name(name))
                 continue
             _require_free_names(name, names)
-            layer = _layer(tensor, is_packed=True)
+            if tensor.rotation:
+                rotations[module_name(name)] = tensor.rotation
+                # A model that had rotations was not one for transformers before, either.
+                if is_model and not like.has_rotations:
+                    raise ValueError(
+                        "it is rotated, and transformers would run the model without rotating its inputs; "
+                        f"leave rotate out, {FOR_CLGEMM_ALONE}"
+                    )
+            is_qoq = tensor._format.name == "qoq" and len(tensor.shape) == 2 and not is_model
+            layer = _qoq(tensor) if is_qoq else _layer(tensor, is_packed=True)
             activations = like.activations(name, layer.scheme, tensor.shape)
             if activations and layer.format == "pack-quantized" and layer.scheme["num_bits"] == 8:
                 layer = _layer(tensor, is_packed=False)
@@ -185,12 +208,13 @@ def encode(
         tensor_scales[name] = layer.tensor_scale
     formats = {group["format"] for group in groups.values()} or {"dense"}
     all_groups = [*groups.values(), *like.groups()]
+    others = like.others(rotations)
     config = {
         "quant_method": METHOD,
         "quantization_status": "compressed",
         "format": formats.pop() if len(formats) == 1 else "mixed-precision",
         "config_groups": {f"group_{number}": group for number, group in enumerate(all_groups)},
         "ignore": unquantized,
-        **like.others(),
+        **others,
     }
-    return arrays, config if all_groups or like.others() else {}, tensor_scales
+    return arrays, config if all_groups or others else {}, tensor_scales

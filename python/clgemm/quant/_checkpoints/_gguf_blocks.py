@@ -57,7 +57,9 @@ def dequantize(data: Array, name: str, shape: tuple[int, ...]) -> Array:
         reals: Array = np.where(unpack(blocks["signs"], 1, 128), scale, -scale)
     else:
         try:
-            reals = gguf.dequantize(data, gguf.GGMLQuantizationType[name])
+            # The package takes a few rows at a time.
+            rows = data.reshape(math.prod(shape[:-1]) or 1, -1)
+            reals = gguf.dequantize(rows, gguf.GGMLQuantizationType[name])
         except (KeyError, NotImplementedError):
             raise ValueError(f"its type is {name}, which the gguf package does not decode") from None
     require_finite(reals.reshape(shape), "values")
@@ -86,7 +88,7 @@ def _objection(format: Format, params: QParams, rows: Rows) -> str | None:
     name, length, size = format.name.upper(), rows.values.shape[-1], format.block or 1
     if format.super_block:
         is_flat = params._super_scale is None
-        advice = f"if it was pickled as a GGUF file's {name}, load that file again"
+        advice = f"if it came from a GGUF file's {name}, load that file again"
         return f" without the scales of super-blocks; {advice}" if is_flat else None
     if length % size or rows.block % size:
         return f" in rows of {length}: {name} needs multiples of {size}, in blocks of {size}"

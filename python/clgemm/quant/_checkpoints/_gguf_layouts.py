@@ -69,7 +69,7 @@ class Integers(NamedTuple):
 
 def _batches(blocks: int, length: int) -> list[slice]:
     """Cut the blocks into batches that stay in the cache."""
-    step = (1 << 19) // length
+    step = (1 << 18) // length
     return [np.s_[start : start + step] for start in range(0, blocks, step)]
 
 

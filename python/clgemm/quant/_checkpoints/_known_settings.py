@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._settings import Settings, section
 
 # A key's allowed values. None allows any: the value is harmless, or the layout's reader judges it.
@@ -62,7 +63,7 @@ _COMPRESSED: _Known = {
     "format": (
         *("dense", "mixed-precision", "mxfp8-quantized"),
         *(f"{kind}-quantized" for kind in ("int", "float", "naive", "pack")),
-        *(f"{kind}-pack-quantized" for kind in ("nvfp4", "mxfp4", "mxfp6")),
+        *(f"{kind}-pack-quantized" for kind in ("nvfp4", "mxfp4", "mxfp6", "qoq")),
     ),
 }
 _GROUP: _Known = {
@@ -116,6 +117,12 @@ _METHODS: dict[str | None, _Known] = {
 }
 # A transform at any other place acts on the activations while the model runs.
 _FOLDED_INTO_WEIGHTS = ("weight_input", "weight_output")
+_ROTATION: _Known = {
+    **_any("apply head_dim precision"),
+    "type": ("hadamard",),
+    "randomize": (False,),
+    "requires_grad": (False,),
+}
 # ComfyUI and others keep settings of their own in a header. A fork of llama.cpp keeps its rotation there.
 _SETTINGS_IN_A_HEADER = {"safetensors": "^_?quant(ization)?_|^tensor_names$", "gguf": "hadamard|rotation"}
 
@@ -148,10 +155,15 @@ def _require_known_compression(settings: Settings) -> None:
     _require_known(transforms, _any("config_groups"))
     for group in _objects(transforms, "config_groups"):
         uses = group.get("apply")
-        for use in uses if isinstance(uses, list) else [uses]:
-            location = use.get("location") if isinstance(use, dict) else use
-            if location not in _FOLDED_INTO_WEIGHTS:
-                raise _unknown("transform_config's location", location)
+        if not isinstance(uses, list) or not all(isinstance(use, dict) for use in uses):
+            raise _unknown("transform_config's apply", uses)
+        for use in uses:
+            if use.get("location") == "input":
+                with about("transform_config"):
+                    _require_known(group | {"type": str(group.get("type"))}, _ROTATION)
+                    _require_known(use, _any("targets location inverse ignore"))
+            elif use.get("location") not in _FOLDED_INTO_WEIGHTS:
+                raise _unknown("transform_config's location", use.get("location"))
 
 
 def require_understood(settings: Settings) -> None:

@@ -101,21 +101,22 @@ class Rows(NamedTuple):
 
 
 def rows_of(q: QuantizedArray) -> Rows:
-    """Return `q` as groups along its last axis, or say why no checkpoint holds it."""
+    """Return `q` as groups along its last axis, or say why no checkpoint holds it.
+
+    Its rotation and the order of its inputs are the caller's to write or refuse.
+    """
     params, last = q.params, len(q.shape) - 1
     if q.input_scale is not None:
         raise ValueError(
             "it has an input_scale, for which a checkpoint has no place; divide the outputs of the layer "
-            "before it by q.input_scale and save QuantizedArray(q.values, q.params).T, for the (K, N) "
-            'weight q, or quantize it with method="gptq", or pickle it'
+            "before it by q.input_scale and save QuantizedArray(q.values, q.params, rotation=q.rotation).T, "
+            'for the (K, N) weight q, or quantize it with method="gptq", or pickle it'
         )
-    if q.rotation:
-        raise ValueError("it is rotated, for which a checkpoint has no place; quantize it without rotate")
     if last < 0 or 0 in q.shape:
         raise ValueError(f"it has shape {q.shape}, so it has no rows to pack; save its dequantize()")
     axis = None if params.axis is None else params.axis % len(q.shape)
     is_along_rows = axis is None or (axis != last if params.block is None else axis == last)
-    if not is_along_rows or (q._input_order is not None and q._input_axis != last):
+    if not is_along_rows or (q._transform and q._input_axis != last):
         raise ValueError(
             f"it is {params._scheme()}, but a checkpoint's scales are shared along the last axis: "
             "weights are stored as (N, K), so save the .T of a (K, N) weight"

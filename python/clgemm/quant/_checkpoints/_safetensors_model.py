@@ -11,6 +11,7 @@ from clgemm.quant._checkpoints._contents import Contents, Entry
 from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._known_settings import require_none_in_header, require_understood
 from clgemm.quant._checkpoints._parts import Parts, Weight
+from clgemm.quant._checkpoints._rotations import Rotations
 from clgemm.quant._checkpoints._safetensors_file import OWN_SETTINGS, Stored, read_file, read_shards
 from clgemm.quant._checkpoints._settings import (
     CONFIG,
@@ -37,19 +38,19 @@ class _Model:
         settings: Settings,
         header: Iterable[str],
         config: Settings | None,
+        weights: Iterable[Weight],
     ) -> None:
-        self._tensors, self._settings, self._header = tensors, settings, header
-        self._siblings = None if config is None else Siblings(tensors, settings)
+        self._settings, self._weights = settings, list(weights)
         self._types = _transformers.model_types(config or {})
-
-    @functools.cached_property
-    def _objection(self) -> str | None:
+        self._objection, self._rotations = None, Rotations({}, {}, (), ())
         try:
-            require_understood(self._settings)
-            require_none_in_header(self._header, "safetensors")
+            require_understood(settings)
+            require_none_in_header(header, "safetensors")
+            self._rotations = Rotations(settings, tensors, [w.name for w in self._weights], self._types)
         except ValueError as error:
-            return str(error)
-        return None
+            self._objection = str(error)
+        self._tensors = {name: tensors[name] for name in tensors if name not in self._rotations.matrices}
+        self._siblings = None if config is None else Siblings(self._tensors, settings)
 
     def plain(self, name: str) -> Array:
         tensor = self._tensors[name]
@@ -57,6 +58,7 @@ class _Model:
         # A float matrix, too, may be rotated, or may be another method's table.
         if array.ndim > 1 and self._objection:
             raise ValueError(self._objection)
+        self._rotations.require_none(name)
         if self._siblings:
             self._siblings.require_plain(name)
         return array
@@ -67,6 +69,7 @@ class _Model:
         if weight.name in self._tensors and weight.name not in held:
             raise ValueError("it is stored twice, once as it is and once packed")
         q = weight.read(Parts(self._tensors, weight.stem), self._settings)
+        q = self._rotations.applied(weight.name, q)
         if self._siblings:
             self._siblings.require_known(weight.name, held)
         if not _transformers.is_conv1d(module_name(weight.name), self._types):
@@ -75,11 +78,11 @@ class _Model:
             raise ValueError("it is a Conv1D, and its settings do not say which of its axes is which")
         return q.T
 
-    def entries(self, weights: Iterable[Weight]) -> dict[str, Entry]:
+    def entries(self) -> dict[str, Entry]:
         """Of several weights with one name, the first counts."""
         entries: dict[str, Entry] = {}
         claimed: set[str] = set()
-        for weight in weights:
+        for weight in self._weights:
             held = [name for suffix in weight.suffixes if (name := weight.stem + suffix) in self._tensors]
             if held and weight.name not in entries:
                 claimed.update(held)
@@ -101,9 +104,9 @@ def read(path: Path) -> Contents:
             settings = json_object(metadata[OWN_SETTINGS])
             weights = map(_compressed_tensors.weight, section(settings, TENSOR_SCALES))
         settings = settings if settings.keys() - {TENSOR_SCALES} else {}
-        entries = _Model(tensors, settings, (), None).entries(weights)
+        entries = _Model(tensors, settings, (), None, weights).entries()
     else:
         settings = quantization_settings(path.parent)
-        model = _Model(tensors, settings, metadata, read_json(path.parent / CONFIG))
-        entries = model.entries(weight for layout in _LAYOUTS for weight in layout.find(tensors))
+        found = (weight for layout in _LAYOUTS for weight in layout.find(tensors))
+        entries = _Model(tensors, settings, metadata, read_json(path.parent / CONFIG), found).entries()
     return Contents(path, "safetensors", entries, metadata, settings)

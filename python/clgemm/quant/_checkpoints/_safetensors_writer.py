@@ -29,7 +29,8 @@ def _require_one_tensor_scale(tensor_scales: Mapping[str, float | None]) -> None
             if tensor_scales[other] != scale:
                 raise ValueError(
                     f"tensors {other!r} and {name!r} have different NVFP4 tensor scales, but vLLM joins them "
-                    f"under one; give them one tensor scale or another format, {FOR_CLGEMM_ALONE}"
+                    "under one; quantize them as one matrix and save its slices, which share its scale, "
+                    f"or use another format, {FOR_CLGEMM_ALONE}"
                 )
 
 
@@ -55,13 +56,15 @@ def writers(
             like = _safetensors_model.read(path)
     owns_config = _folder.owns_config(path, source)
     files = _folder.companion_writers(path, source) if source else {}
+    model = (
+        ((source and read_json(source / CONFIG)) or read_json(path.parent / CONFIG)) if owns_config else {}
+    )
     arrays, quantization, tensor_scales = _compressed_writer.encode(
-        tensors, names, _carried(like, source, names)
+        tensors, names, _carried(like, source, names), "model_type" in model
     )
     own_settings = json.dumps(quantization | {TENSOR_SCALES: tensor_scales})
     metadata = {**(like.metadata if like else {}), "format": "pt", OWN_SETTINGS: own_settings}
     if owns_config:
-        model = (source and read_json(source / CONFIG)) or read_json(path.parent / CONFIG)
         if quantization and "model_type" in model:
             _require_one_tensor_scale(tensor_scales)
             quantization = adapted(quantization, model)

@@ -55,6 +55,9 @@ _TABLE = re.compile(
     r"(.*\.)?(\w*([eE]mb|token|quer(y_|ies)|bias)\w*"
     r"|w[tp]e|w|shared|codebook|pe_k|reference_points|scale|shift)(\.\d+)?"
 )
+_EMBEDDING = re.compile(
+    r"(.*\.)?(embed_(tokens|positions|in)|(word|position|token_type|tok)_embeddings|w[tp]e)"
+)
 _HEAD = re.compile(r"(.*\.)?(lm_head|(lm_head|predictions)\.decoder|proj_out|vocab_projector)")
 _ROUTER = re.compile(r"(.*\.)?(gate|router|router\.layer)")
 _EXPERT = re.compile(r"(.*\.)?experts\.\d+\.\w+")
@@ -76,6 +79,13 @@ def model_types(config: Settings) -> set[str]:
 def is_conv1d(module: str, types: Collection[str]) -> bool:
     """Whether a module is one of GPT-2's, whose float weights are (K, N)."""
     return not _WITH_CONV1D.isdisjoint(types) and bool(_CONV1D.fullmatch(module))
+
+
+def is_linear(module: str, types: Collection[str]) -> bool | None:
+    """Whether a module with a matrix is a Linear, or None if its name does not tell."""
+    if _EMBEDDING.fullmatch(module):
+        return False
+    return None if _TABLE.fullmatch(module) or _ROUTER.fullmatch(module) or is_conv1d(module, types) else True
 
 
 def _expert_obstacle(groups: list[Settings], matrices: Collection[str]) -> tuple[str, str] | None:
