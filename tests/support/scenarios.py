@@ -160,6 +160,19 @@ def quantized_tensors():
 
 
 @scenario
+def weights_that_are_only_packed():
+    """Their codes are viewed before the layer, and unpacked after it."""
+    x, w = counting((1, 32), "float32"), quant.quantize(counting((32, 3), "float32"), format="q8_0", axis=0)
+    values, params = np.array(w.values), w.params
+
+    def call():
+        resident = quant.QuantizedArray(clgemm.to_device(values), params)
+        return [resident.values.numpy(), quant.linear(x, resident), resident[:, [2]].values.numpy()]
+
+    return call, [values, quant.linear(x, w), values[:, [2]]]
+
+
+@scenario
 def quantized_rows():
     """Each row's largest is 127, so its scale is 1."""
     w, x = counting((32, 6), "float32"), counting((3, 32), "float32")
