@@ -82,14 +82,18 @@ INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, c
         const float product = products[l] - shift * sums[l],
                     growth = squares[l] > 0 ? quotient_1(product, squares[l]) : 0;
         fit->scale[l] += growth, fit->offset[l] += shift;
+        /* Cancellation must not make a far start look best. */
+        fit->error[l] *= 1 + 0x1p-18f;
         fit->error[l] -= shift * (2 * residuals[l] - shift * b->weight[l]) + growth * product;
     }
 }
 
+/* Nearly equal values fit any level alike. The margin leaves all such blocks with the first fit, so that
+ * their scales are alike too, and can be multiples of one. */
 INLINE void keep_better_fit(block_fit *best, const block_fit *other, bool is_first)
 {
     FOR_EACH_LANE (l) {
-        const bool is_better = is_first || other->error[l] < best->error[l];
+        const bool is_better = is_first || other->error[l] < (1 - 0x1p-12f) * best->error[l];
         best->scale[l] = is_better ? other->scale[l] : best->scale[l];
         best->offset[l] = is_better ? other->offset[l] : best->offset[l];
         best->error[l] = is_better ? other->error[l] : best->error[l];
@@ -99,13 +103,15 @@ INLINE void keep_better_fit(block_fit *best, const block_fit *other, bool is_fir
 enum { SCALES_TRIED = 20, REFITS = 2 };
 
 /* With offsets, each end of the range lies on, inside or beyond the outermost level. Without, the peak lies
- * around the lowest level or the highest, as far as the scales' sign is free. */
+ * around the lowest level or the highest, as far as the scales' sign is free. In the first trial, the range
+ * just fills the levels. */
 INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, const chooser_params c,
                         global const codebook *book)
 {
     EXACT_ARITHMETIC
     if (c.has_offsets) {
-        const float below = (float)(trial % 4 - 1) * 0.3f, above = (float)((trial >> 2) - 2) * 0.3f;
+        const float below = (float)((trial + 1) % 4 - 1) * 0.3f,
+                    above = (float)((trial / 4 + 2) % 5 - 2) * 0.3f;
         FOR_EACH_LANE (l) {
             const float low = min(b->low[l], 0.0f);
             fit->scale[l] = quotient_1(b->high[l] - low, (float)c.codes.max + below + above);
@@ -119,10 +125,10 @@ INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, con
     const float step = quotient_1(highest - lowest, (float)(c.codes.max - c.codes.min));
     FOR_EACH_LANE (l) {
         const float peak = -b->low[l] > b->high[l] ? b->low[l] : b->high[l];
-        const float beyond =
-            step * (is_signed ? (float)((trial >> 1) - 5) * 0.23f : (float)(trial - 5) * 0.2f);
+        const float beyond = step * (is_signed ? (float)((trial + 5) % 10 - 5) * 0.23f
+                                               : (float)((trial + 5) % SCALES_TRIED - 5) * 0.2f);
         fit->scale[l] =
-            is_signed ? quotient_1(peak, trial & 1 ? highest + beyond : lowest - beyond)
+            is_signed ? quotient_1(peak, trial >= 10 ? highest + beyond : lowest - beyond)
                       : max(quotient_1(b->low[l], lowest - beyond), quotient_1(b->high[l], highest + beyond));
         fit->offset[l] = 0;
     }

@@ -12,6 +12,31 @@ LLAMA_CPP = {
     **{"q2_k": 0.2967, "q3_k": 0.1505, "q4_k": 0.0713, "q5_k": 0.0361, "q6_k": 0.0177},
     **{"q5_1": 0.0378, "iq4_nl": 0.0760, "iq4_xs": 0.0766},
 }
+SEARCHED = [name for name in LLAMA_CPP if name != "q5_1"]
+SHAPE = (64, 1024)
+# Other numbers, and the errors of ggml 0.12's ggml_quantize_chunk() on them for each of SEARCHED.
+OTHER_DATA = {
+    "Student-t": (
+        lambda rng: rng.standard_t(3, SHAPE),
+        [0.3488, 0.1854, 0.09038, 0.04667, 0.02595, 0.09883, 0.1004],
+    ),
+    "uniform": (
+        lambda rng: rng.uniform(-1, 1, SHAPE),
+        [0.2327, 0.1251, 0.05469, 0.02757, 0.01326, 0.06402, 0.06458],
+    ),
+    "one-signed": (
+        lambda rng: np.abs(rng.standard_normal(SHAPE)),
+        [0.1893, 0.1457, 0.0427, 0.02091, 0.01783, 0.07514, 0.07575],
+    ),
+    "sparse": (
+        lambda rng: rng.standard_normal(SHAPE) * (rng.random(SHAPE) < 0.1),
+        [0.4394, 0.07088, 0.04937, 0.03555, 0.008235, 0.05408, 0.05564],
+    ),
+    "nearly constant": (
+        lambda rng: rng.normal(-1, 0.02, SHAPE),
+        [0.01261, 0.02173, 0.001842, 0.001207, 0.008083, 0.01958, 0.02171],
+    ),
+}
 TWO_LEVELS = [name for name, row in formats().items() if row.sub_scale_bits]
 
 
@@ -27,6 +52,15 @@ def test_the_error_is_no_greater_than_llama_cpps(rng, name, size):
     w = rng.standard_normal((1024, 256), np.float32) * np.float32(size)
     # Q5_1's encoder is theirs, so only chance sets it apart.
     assert error(w, quantize(w, format=name, axis=0)) <= LLAMA_CPP[name] * (1.003 if name == "q5_1" else 1)
+
+
+@pytest.mark.parametrize("kind", OTHER_DATA)
+def test_nor_is_it_greater_on_other_data(kind):
+    """RandomState's numbers are the same in every NumPy."""
+    make, errors = OTHER_DATA[kind]
+    w = make(np.random.RandomState(0)).astype(np.float32)
+    for name, theirs in zip(SEARCHED, errors, strict=True):
+        assert error(w, quantize(w, format=name, axis=1)) <= theirs, name
 
 
 @pytest.mark.parametrize("name", TWO_LEVELS)
