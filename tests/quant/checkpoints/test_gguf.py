@@ -48,6 +48,14 @@ def test_extreme_scales_of_super_blocks(rng, tmp_path, name, d):
         assert_same_bits(written.data, data)
 
 
+@pytest.mark.parametrize("name", [name for name in GGUF_TYPES if name.endswith("_K")])
+def test_llama_cpps_block_of_zeros_is_saved_as_it_is(rng, tmp_path, name):
+    data, _ = gguf_blocks(rng, name, (2, 256))
+    data[0] = 0
+    quant.save(tmp_path / "b.gguf", quant.load(write_gguf(tmp_path / "a.gguf", {"w": (name, data)})))
+    assert_same_bits(read_back(tmp_path / "b.gguf")["w"].data, data)
+
+
 @pytest.mark.parametrize("name", GGUF_TYPES)
 def test_what_is_quantized_here_is_saved_at_its_own_size(rng, tmp_path, name):
     q = quant.quantize(rng.standard_normal((512, 5), np.float32), format=name.lower(), axis=0).T

@@ -106,9 +106,13 @@ def _blocks(name: str, params: QParams, rows: Rows) -> Array:
     layout.codes.write(blocks, codes.view(np.uint8) + shift if shift else codes)
     if layout.sub_scales:
         sub_scale, scale, *offsets = params._sub_scales()
-        layout.sub_scales.write(blocks, sub_scale.reshape(-1))
+        sub_scale = sub_scale.reshape(len(blocks), -1)
+        if name == "Q3_K":
+            # Under a scale of 0 they are not kept, and llama.cpp leaves their bits clear.
+            sub_scale[scale.reshape(-1) == 0] = -layout.sub_scales.bias
+        layout.sub_scales.write(blocks, sub_scale)
         if layout.sub_offsets:
-            layout.sub_offsets.write(blocks, offsets[0].reshape(-1))
+            layout.sub_offsets.write(blocks, offsets[0])
             blocks["dmin"] = -offsets[1].reshape(-1)
     else:
         rows = rows if rows.block == layout.codes.length else rows.regrouped(layout.codes.length)
