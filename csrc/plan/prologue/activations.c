@@ -49,9 +49,12 @@ static void define_activation_codes(clg_dispatch *dispatch, const clg_device_fac
                    dtype == CLG_FLOAT8_E4M3FN && facts->capabilities & CLG_CAP_CVT_E4M3);
 }
 
-/* A work-item takes this many elements at once. A block-scaled format's piece is its block. */
-static int piece_k_of(const clg_activations *acts, clg_activations_layout layout)
+/* A work-item takes this many elements at once. A block-scaled format's piece is its block. Where no scale
+ * is chosen, single vectors let a GPU coalesce the accesses. */
+static int piece_k_of(const clg_device_facts *facts, const clg_activations *acts,
+                      clg_activations_layout layout)
 {
+    if (!acts->format && !facts->target->is_serial) return VECTOR_WIDTH;
     return acts->block == PIECE_K / 2 && layout.kind != ACTIVATIONS_AS_TILES ? PIECE_K / 2 : PIECE_K;
 }
 
@@ -78,7 +81,7 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     const clg_dtype dtype = result->values.info.dtype,
                     real = dtype == CLG_FLOAT64 ? CLG_FLOAT64 : CLG_FLOAT32;
     const bool is_block_scaled = clg_is_block_scaled(acts);
-    const int rotation = acts->transform.rotation, piece_k = piece_k_of(acts, layout),
+    const int rotation = acts->transform.rotation, piece_k = piece_k_of(facts, acts, layout),
               window_k = rotation ? window_k_of(facts, acts, real) : piece_k;
     const clg_batches batches = clg_batches_of(&acts->x.info);
     const clg_matrix matrix = clg_matrix_of(&acts->x, false, &batches);
@@ -96,9 +99,9 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     if (is_block_scaled) params.block = params.k, params.blocks = 1, params.chooser = clg_chooser_of(codec);
     store_transform(plan, &acts->transform, &params);
 
-    /* A window has no work for more work-items than it has pieces. */
+    /* A window has no work for more work-items than it has lines of 32. */
     clg_device_facts limited = *facts;
-    if (rotation) limited.max_group_size = (int)clg_min(facts->max_group_size, window_k / piece_k);
+    if (rotation) limited.max_group_size = (int)clg_min(facts->max_group_size, window_k / PIECE_K);
     const int64_t items = clg_mul(clg_mul(clg_token_count(acts), clg_ceil_div(params.blocks, ROW_BLOCKS)),
                                   clg_default_group_size(&limited));
     clg_dispatch *dispatch = clg_add_quant_dispatch(plan, &limited, &activations_source, items, acts->x.data,
