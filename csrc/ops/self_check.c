@@ -73,6 +73,8 @@ static clg_status prove(clg_context *ctx, const clg_proof *proof, trial *t, clg_
 static clg_status try_capability(clg_context *ctx, const clg_proof *proof, clg_error *err)
 {
     clg_span memory;
+    /* A check that cannot run now, as during a capture, is no verdict. */
+    CLG_TRY(clg_context_finish(ctx, err));
     CLG_TRY(clg_buffer_alloc(ctx, sizeof(trial), &memory, err));
     trial *t = malloc(sizeof *t);
     clg_error failure;

@@ -49,11 +49,12 @@ typedef struct {
 /* For a message, as in fail(..., "not %s", type_name(x).text). */
 short_text type_name(PyObject *object);
 
-/* device.c. There is one object for each device, and one for each context of PyOpenCL's that it is met in.
- * The former live as long as the process, and the latter as long as something refers to them. */
+/* device.c. There is one object for each device of OpenCL and of CUDA, and one for each context of
+ * PyOpenCL's. The former live as long as the process, and the latter as long as something refers to them. */
 typedef struct Device {
     PyObject_HEAD
-    int index; /* in devices(), or from -1 down in PyOpenCL's contexts */
+    int index; /* in devices(); CUDA's ordinal; or from -1 down in PyOpenCL's contexts */
+    bool is_cuda;
     clg_device_info info;
     clg_context *ctx;    /* NULL until open_device() */
     struct Device *next; /* in PyOpenCL's contexts */
@@ -63,6 +64,7 @@ static inline Device *hold_device(Device *device) { return (Device *)Py_XNewRef(
 int add_devices(PyObject *module);
 /* The device that `selector` names, or for NULL or None the default, with its context open. Borrowed. */
 Device *open_device(PyObject *selector);
+Device *open_cuda_device(int ordinal);
 
 /* signals.c */
 extern const clg_interrupt on_signal;
@@ -80,8 +82,12 @@ typedef struct DeviceArray {
     Device *device;
     struct DeviceArray *owner; /* of a view's memory, or NULL */
     PyObject *link;            /* a clgemm._pyopencl._Link, which holds an owner's memory if that is shared */
-    PyObject *lender;          /* a QTensor, whose memory an owner borrows */
-    clg_span span;             /* from the lowest byte to the highest */
+    PyObject *lender;          /* holds the memory that an owner borrows */
+    /* Of an owner of another library's CUDA memory: what gives its current stream, or None if nothing does.
+     */
+    PyObject *library;
+    bool is_read_only;
+    clg_span span; /* from the lowest byte to the highest */
     clg_tensor_info info;
     uint32_t reversed_axes; /* bit d: axis d runs against its stride, which the library keeps positive */
 } DeviceArray;
@@ -94,10 +100,13 @@ bool is_compact(const DeviceArray *array);
 
 /* views.c. Strides are negative on reversed axes here, and places count from the start of the cl_mem. */
 PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_bytes);
-/* An array over all of a buffer that `lender` holds. */
-PyObject *view_device_memory(Device *device, const clg_tensor_info *info, clg_span span, PyObject *lender);
+/* An owner of memory within `whole`, which `lender` holds. */
+DeviceArray *view_device_memory(Device *device, const clg_tensor_info *info, clg_span whole,
+                                int64_t first_bytes, PyObject *lender);
 clg_tensor_info signed_info(const DeviceArray *array);
 int64_t first_element_bytes(const DeviceArray *array);
+/* The cl_mem and the first element's place in it; on CUDA, NULL and its address. */
+void *memory_of(const DeviceArray *array, int64_t *first_bytes);
 /* Whether their ranges of bytes meet. */
 bool views_overlap(const DeviceArray *a, const DeviceArray *b);
 /* Converts into `out` or, for NULL, copies into a new dense array. Either may have reversed axes. */
@@ -107,10 +116,22 @@ PyObject *copy_view(DeviceArray *src, DeviceArray *out);
 int add_sharing(PyObject *module);
 /* Another library's array as a DeviceArray or a NumPy array, and anything else as it is. */
 PyObject *adopt(PyObject *object, const char *operation, const char *name);
-/* Work on an array, which may be NULL, is enqueued between these two events. */
-#define BEFORE_USE "before_use"
-#define AFTER_USE "after_use"
-int tell_link(DeviceArray *array, const char *event);
+/* The same for an `out`. */
+PyObject *adopt_out(PyObject *object, const char *operation, const char *name);
+/* Work on an array, which may be NULL, is enqueued between the first event and one of the others. */
+typedef enum { BEFORE_USE, AFTER_USE, AFTER_WRITING } use_event;
+int tell_link(DeviceArray *array, use_event event);
+
+/* cuda.c */
+int add_cuda(PyObject *module);
+/* NULL, perhaps without an exception, unless it is a plain CUDA tensor of a type that has been met. */
+PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char *name);
+/* Comes before any work on a device. On CUDA, the work then goes on the current stream of the first library
+ * among the arrays that has set one. The device and each array may be NULL. */
+int choose_stream(const Device *device, DeviceArray *const *arrays, int count);
+/* For an owner with a library: tell_link(), and the start of its end. */
+int order_with_library(DeviceArray *owner, use_event event);
+void return_to_library(DeviceArray *owner);
 
 /* dlpack.c */
 int add_dlpack(PyObject *module);

@@ -12,8 +12,9 @@ static int choose_device(call *self)
     Device *device = is_given(self->device_argument) ? open_device(self->device_argument) : NULL;
     if (PyErr_Occurred()) return -1;
     const char *operation = self->request.operation->name, *chooser = NULL;
+    DeviceArray *residents[ARRAYS];
     for (int i = 0; i < ARRAYS; i++) {
-        const DeviceArray *array = self->arrays[i].resident;
+        const DeviceArray *array = residents[i] = self->arrays[i].resident;
         Device *own = array ? array->device : i == INPUT_B ? self->weights_device : NULL;
         if (!own) continue;
         if (chooser && device != own)
@@ -28,7 +29,7 @@ static int choose_device(call *self)
     }
     self->request.device = device ? device : open_device(NULL);
     Py_XSETREF(self->held_device, hold_device(self->request.device));
-    return self->request.device ? 0 : -1;
+    return self->request.device ? choose_stream(self->request.device, residents, ARRAYS) : -1;
 }
 
 /* Leaves out the struct's trailing padding, so that requests can be compared as bytes. */
@@ -59,14 +60,15 @@ static int open_argument(call *self, int array)
     operand *opened = &self->arrays[array];
     const bool is_optional = array >= INPUT_C;
     if (!argument || (is_optional && argument == Py_None)) return 0;
+    opened->is_out = array >= OUT;
     if (open_operand(opened, argument, operation, name) < 0) return -1;
     if (array < OUT) return 0;
-    if ((opened->host && !PyArray_Check(argument)) || opened->info.layout.kind != CLG_PLAIN)
-        return fail(PyExc_TypeError, "%s: %s must be a NumPy array or a DeviceArray, not %s", operation, name,
-                    type_name(argument).text);
-    if (opened->host && !PyArray_ISWRITEABLE(opened->host))
-        return fail(PyExc_ValueError, "%s: %s is read-only", operation, name);
-    return 0;
+    if (opened->info.layout.kind != CLG_PLAIN) return refuse_as_out(argument, operation, name);
+    if (opened->host ? PyArray_ISWRITEABLE(opened->host)
+                     : !opened->resident || !owner_of(opened->resident)->is_read_only)
+        return 0;
+    return fail(PyExc_ValueError, "%s: %s is read-only%s", operation, name,
+                PyArray_Check(argument) ? "" : ", requires gradients, or is a lazy view");
 }
 
 int describe_call(call *self)

@@ -154,7 +154,7 @@ PyObject *call_operation(const operation *operation, PyObject *args, PyObject *k
 bool copy_misaligned_views(call *self, const Operator *op);
 
 /* sharing.c: tell_link() for every array of the call. */
-int tell_links(const call *self, const char *event);
+int tell_links(const call *self, use_event event);
 
 /* operator.c */
 int add_operators(PyObject *module);

@@ -4,8 +4,9 @@
 #include <structmember.h>
 
 static PyTypeObject *device_type;
-static PyObject *all_devices;   /* a tuple, once listed */
-static Device *foreign_devices; /* the first of those in PyOpenCL's contexts; the list holds no references */
+static PyObject *all_devices; /* a tuple, once listed */
+static Device
+    *foreign_devices; /* the first of CUDA's and PyOpenCL's; it holds references only to the former */
 static Device *default_device;
 
 static const char *const type_names[] = {
@@ -33,8 +34,52 @@ static int list_devices(void)
     return 0;
 }
 
+/* Takes over the context, also if it fails. */
+static Device *new_foreign_device(clg_context *ctx, int index, bool is_cuda)
+{
+    Device *device = (Device *)PyType_GenericAlloc(device_type, 0);
+    if (!device) {
+        clg_context_destroy(ctx);
+        return NULL;
+    }
+    device->index = index, device->is_cuda = is_cuda;
+    device->next = foreign_devices;
+    foreign_devices = device;
+    device->info = *clg_context_device(ctx);
+    device->ctx = ctx;
+    if (load_tuning(device) < 0) Py_CLEAR(device);
+    return device;
+}
+
+static Device *known_cuda_device(int ordinal)
+{
+    Device *device = foreign_devices;
+    while (device && !(device->is_cuda && device->index == ordinal)) device = device->next;
+    return device;
+}
+
+Device *open_cuda_device(int ordinal)
+{
+    if (known_cuda_device(ordinal)) return known_cuda_device(ordinal);
+    clg_context *ctx;
+    int status;
+    WITHOUT_GIL(status, clg_context_from_cuda(ordinal, &ctx, &err));
+    if (status < 0) return NULL;
+    /* Another thread may have got there first. */
+    if (!known_cuda_device(ordinal)) return new_foreign_device(ctx, ordinal, true);
+    clg_context_destroy(ctx);
+    return known_cuda_device(ordinal);
+}
+
 static Device *device_matching(const char *selector)
 {
+    const char *text = selector ? selector : getenv("CLGEMM_DEVICE");
+    if (text && strcmp(text, "cuda") == 0) return open_cuda_device(0);
+    if (text && strncmp(text, "cuda:", 5) == 0) {
+        const size_t digits = strspn(text + 5, "0123456789");
+        if (digits && digits < 10 && !text[5 + digits])
+            return open_cuda_device((int)strtol(text + 5, NULL, 10));
+    }
     int index;
     clg_error err;
     if (list_devices() < 0 || check(clg_device_find(selector, &index, &err), &err) < 0) return NULL;
@@ -52,7 +97,8 @@ static Device *find_device(PyObject *selector)
     }
     if (!PyIndex_Check(selector) || PyBool_Check(selector)) {
         PyErr_Format(PyExc_TypeError,
-                     "device must be a Device, an index, 'gpu', 'cpu' or part of a name, not %R", selector);
+                     "device must be a Device, an index, 'gpu', 'cpu', 'cuda' or part of a name, not %R",
+                     selector);
         return NULL;
     }
     int64_t index;
@@ -111,8 +157,15 @@ static PyObject *get_queue(Device *self, void *Py_UNUSED(closure))
     return PyLong_FromVoidPtr(self->ctx ? clg_context_queue(self->ctx) : NULL);
 }
 
+static PyObject *get_cuda_ordinal(Device *self, void *Py_UNUSED(closure))
+{
+    return self->is_cuda ? PyLong_FromLong(self->index) : Py_NewRef(Py_None);
+}
+
 static PyObject *device_repr(Device *self)
 {
+    if (self->is_cuda)
+        return PyUnicode_FromFormat("<clgemm.Device cuda:%d: %s>", self->index, self->info.name);
     if (self->index < 0)
         return PyUnicode_FromFormat("<clgemm.Device in PyOpenCL's context %d: %s (%s, %s)>", -self->index,
                                     self->info.name, type_names[self->info.type], self->info.platform);
@@ -145,12 +198,13 @@ static PyGetSetDef properties[] = {
     {"platform", (getter)get_platform, NULL, "The name of the OpenCL implementation that runs it.", NULL},
     {"type", (getter)get_type, NULL, "'gpu', 'cpu' or 'other'.", NULL},
     {"_queue", (getter)get_queue, NULL, NULL, NULL},
+    {"_cuda_ordinal", (getter)get_cuda_ordinal, NULL, NULL, NULL},
     {"_details", (getter)get_details, NULL, NULL, NULL},
     {0},
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_doc, "An OpenCL device, as devices() lists it."},
+    {Py_tp_doc, "An OpenCL device, as devices() lists it, or the one that another library's arrays bring."},
     {Py_tp_repr, device_repr},
     {Py_tp_dealloc, device_dealloc},
     {Py_tp_members, members},
@@ -187,8 +241,9 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *args, PyObje
     PyObject *selector = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:synchronize", device_keyword, &selector)) return NULL;
     Device *device = hold_device(find_device(selector));
-    int status = device ? 0 : -1;
-    if (device && device->ctx) WITHOUT_GIL(status, clg_context_wait(device->ctx, &on_signal, &err));
+    int status = device ? choose_stream(device, NULL, 0) : -1;
+    if (status == 0 && device->ctx) WITHOUT_GIL(status, clg_context_wait(device->ctx, &on_signal, &err));
+    if (status == 0 && device->is_cuda) clg_cuda_collect(device->ctx);
     Py_XDECREF(device);
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
@@ -199,6 +254,7 @@ static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *args, PyO
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:release_memory", device_keyword, &selector))
         return NULL;
     Device *device = hold_device(find_device(selector));
+    if (device && choose_stream(device, NULL, 0) < 0) Py_CLEAR(device);
     if (!device) return NULL;
     empty_host_pool();
     Py_BEGIN_ALLOW_THREADS
@@ -239,20 +295,8 @@ static PyObject *device_on_queue(PyObject *Py_UNUSED(module), PyObject *address)
     clg_context *ctx;
     int status;
     WITHOUT_GIL(status, clg_context_from_queue(queue, &ctx, &err));
-    if (status < 0) return NULL;
-    Device *device = (Device *)PyType_GenericAlloc(device_type, 0);
-    if (!device) {
-        clg_context_destroy(ctx);
-        return NULL;
-    }
     static int contexts_met;
-    device->index = -++contexts_met;
-    device->next = foreign_devices;
-    foreign_devices = device;
-    device->info = *clg_context_device(ctx);
-    device->ctx = ctx;
-    if (load_tuning(device) < 0) Py_CLEAR(device);
-    return (PyObject *)device;
+    return status < 0 ? NULL : (PyObject *)new_foreign_device(ctx, -++contexts_met, false);
 }
 
 /* A CPU runtime that is still compiling or running a kernel crashes when its library is torn down. */

@@ -18,6 +18,8 @@ DeviceArray *new_device_array(Device *device, const clg_tensor_info *info)
 static void array_dealloc(DeviceArray *self)
 {
     if (!self->owner && !self->link && !self->lender) clg_buffer_free(self->device->ctx, self->span);
+    return_to_library(self);
+    Py_XDECREF(self->library);
     Py_XDECREF(self->owner);
     Py_XDECREF(self->link);
     Py_XDECREF(self->lender);
@@ -71,7 +73,9 @@ static PyObject *get_description(DeviceArray *self, void *Py_UNUSED(closure))
 }
 static PyObject *get_memory(DeviceArray *self, void *Py_UNUSED(closure))
 {
-    return Py_BuildValue("(NL)", PyLong_FromVoidPtr(self->span.mem), (long long)first_element_bytes(self));
+    int64_t first_bytes;
+    void *mem = memory_of(self, &first_bytes);
+    return Py_BuildValue("(NL)", PyLong_FromVoidPtr(mem), (long long)first_bytes);
 }
 static PyObject *get_link(DeviceArray *self, void *Py_UNUSED(closure))
 {
@@ -95,7 +99,9 @@ static PyObject *download(DeviceArray *compact)
     const clg_tensor_info storage = clg_tensor_storage(&compact->info);
     PyArrayObject *array = new_result_array(&storage);
     if (!array) return NULL;
-    int status = tell_link(compact, BEFORE_USE) < 0 ? -1 : await_long_work(compact->device);
+    int status = choose_stream(compact->device, &compact, 1) < 0 || tell_link(compact, BEFORE_USE) < 0
+                     ? -1
+                     : await_long_work(compact->device);
     if (status == 0)
         WITHOUT_GIL(status, clg_buffer_read(compact->device->ctx, compact->span, PyArray_DATA(array), &err));
     if (status < 0) Py_CLEAR(array);
@@ -106,7 +112,9 @@ static PyObject *array_numpy(DeviceArray *self, PyObject *Py_UNUSED(arguments))
 {
     if (is_compact(self)) return download(self);
     /* Even building the program that copies may block until the queue is empty. */
-    PyObject *dense = await_long_work(self->device) < 0 ? NULL : copy_view(self, NULL);
+    PyObject *dense = choose_stream(self->device, &self, 1) < 0 || await_long_work(self->device) < 0
+                          ? NULL
+                          : copy_view(self, NULL);
     PyObject *array = dense ? download((DeviceArray *)dense) : NULL;
     Py_XDECREF(dense);
     return array;
@@ -224,6 +232,7 @@ static PyObject *upload(PyObject *object, Device *device)
     int status = open_operand(&source, object, "to_device", "x");
     if (status == 0 && !source.host)
         status = fail(PyExc_TypeError, "to_device: x must be an array, not %s", type_name(object).text);
+    if (status == 0) status = choose_stream(device, NULL, 0);
     if (status == 0) {
         make_operand_dense(&source);
         array = new_device_array(device, &source.info);
@@ -274,7 +283,7 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args, PyObject *kw
         check(clg_tensor_check(&info, "empty: the array", &err), &err) < 0)
         return NULL;
     Device *device = open_device(selector);
-    return device ? (PyObject *)new_device_array(device, &info) : NULL;
+    return device && choose_stream(device, NULL, 0) == 0 ? (PyObject *)new_device_array(device, &info) : NULL;
 }
 
 static PyMethodDef functions[] = {

@@ -1,32 +1,6 @@
 /* DLPack's capsules, both ways. NumPy's own support lacks bfloat16 and FP8. */
-#include "binding.h"
+#include "dlpack.h"
 
-/* The structs of DLPack's binary interface. Strides count elements, and may be NULL for row-major. */
-typedef struct {
-    void *data;
-    int32_t device_type, device_id;
-    int32_t rank;
-    uint8_t type_code, bits;
-    uint16_t lanes;
-    int64_t *shape, *strides;
-    uint64_t offset_bytes;
-} dl_tensor;
-
-typedef struct dl_unversioned {
-    dl_tensor tensor;
-    void *manager;
-    void (*deleter)(struct dl_unversioned *);
-} dl_unversioned;
-
-typedef struct dl_versioned {
-    uint32_t major, minor;
-    void *manager;
-    void (*deleter)(struct dl_versioned *);
-    uint64_t flags;
-    dl_tensor tensor;
-} dl_versioned;
-
-enum { DL_MAJOR = 1, DL_MINOR = 1, DL_IS_COPIED = 2 };
 #define UNVERSIONED "dltensor"
 #define VERSIONED "dltensor_versioned"
 
@@ -70,35 +44,46 @@ static void delete_if_unused(PyObject *capsule)
     PyErr_Restore(type, value, traceback);
 }
 
-static PyObject *view_of(const dl_tensor *tensor, const char *name)
+int read_dl_tensor(const dl_tensor *tensor, const char *operation, const char *name, clg_tensor_info *info)
 {
+    const char *start = operation ? operation : "", *colon = operation ? ": " : "";
     const clg_dtype dtype = tensor->lanes == 1 ? dtype_of(tensor->type_code, tensor->bits) : CLG_NO_DTYPE;
     if (dtype == CLG_NO_DTYPE)
-        return PyErr_Format(PyExc_TypeError,
-                            "%s has DLPack's type %d, in %d lanes of %d bits, which clgemm does not support",
-                            name, tensor->type_code, tensor->lanes, tensor->bits);
+        return fail(PyExc_TypeError,
+                    "%s%s%s has DLPack's type %d, in %d lanes of %d bits, which clgemm does not support",
+                    start, colon, name, tensor->type_code, tensor->lanes, tensor->bits);
     if (tensor->rank < 0 || tensor->rank > CLG_MAX_RANK)
-        return PyErr_Format(PyExc_ValueError, "%s has %d dimensions, but the most is %d", name, tensor->rank,
-                            CLG_MAX_RANK);
-    npy_intp shape[CLG_MAX_RANK], strides[CLG_MAX_RANK];
+        return fail(PyExc_ValueError, "%s%s%s has %d dimensions, but the most is %d", start, colon, name,
+                    tensor->rank, CLG_MAX_RANK);
+    *info = clg_tensor_dense(dtype, tensor->rank, tensor->shape);
+    bool is_empty = false;
     for (int d = 0; d < tensor->rank; d++) {
-        shape[d] = tensor->shape[d];
-        if (tensor->strides) strides[d] = tensor->strides[d] * (tensor->bits / 8);
+        is_empty |= tensor->shape[d] == 0;
+        if (tensor->strides) info->strides_bytes[d] = tensor->strides[d] * (tensor->bits / 8);
     }
-    /* Without data, NumPy would allocate some. */
-    if (!tensor->data && PyArray_MultiplyList(shape, tensor->rank) > 0)
-        return PyErr_Format(PyExc_ValueError, "%s holds no data", name);
-    return PyArray_NewFromDescr(&PyArray_Type, dtype_to_numpy(dtype), tensor->rank, shape,
-                                tensor->strides ? strides : NULL,
-                                tensor->data ? (char *)tensor->data + tensor->offset_bytes : NULL, 0, NULL);
+    return tensor->data || is_empty ? 0 : fail(PyExc_ValueError, "%s%s%s holds no data", start, colon, name);
 }
 
-/* Takes the capsule of a tensor on the host, and its name for messages. Gives a read-only view. */
+static PyObject *view_host_tensor(const dl_tensor *tensor, const char *name, PyObject *lender,
+                                  bool is_read_only)
+{
+    clg_tensor_info info;
+    if (read_dl_tensor(tensor, NULL, name, &info) < 0) return NULL;
+    PyObject *view =
+        view_host_memory(&info, tensor->data ? (char *)tensor->data + tensor->offset_bytes : NULL, lender);
+    if (view)
+        (is_read_only ? PyArray_CLEARFLAGS : PyArray_ENABLEFLAGS)((PyArrayObject *)view, NPY_ARRAY_WRITEABLE);
+    return view;
+}
+
+/* Takes a capsule, its name for messages, whether it may be written if it allows that, and for CUDA its
+ * library. */
 static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *capsule;
+    PyObject *capsule, *library;
     const char *name;
-    if (!PyArg_ParseTuple(args, "Os", &capsule, &name)) return NULL;
+    int may_write;
+    if (!PyArg_ParseTuple(args, "OspO", &capsule, &name, &may_write, &library)) return NULL;
     const bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
     const char *kind = is_versioned ? VERSIONED : UNVERSIONED;
     if (!PyCapsule_IsValid(capsule, kind))
@@ -109,10 +94,16 @@ static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *args)
     if (is_versioned && versioned->major != DL_MAJOR)
         return PyErr_Format(PyExc_TypeError, "%s uses DLPack %u, but clgemm reads DLPack %d", name,
                             versioned->major, DL_MAJOR);
-    PyObject *array = view_of(is_versioned ? &versioned->tensor : &((dl_unversioned *)managed)->tensor, name);
-    PyObject *base = array ? PyCapsule_New(managed, kind, delete_if_unused) : NULL;
-    if (base) PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" UNVERSIONED);
-    if (!base || PyArray_SetBaseObject((PyArrayObject *)array, base) < 0) Py_CLEAR(array);
+    const dl_tensor *tensor = is_versioned ? &versioned->tensor : &((dl_unversioned *)managed)->tensor;
+    const bool is_read_only =
+        !may_write || (is_versioned && versioned->flags & (DL_IS_READ_ONLY | DL_IS_COPIED));
+    PyObject *lender = PyCapsule_New(managed, kind, delete_if_unused);
+    if (!lender) return NULL;
+    PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" UNVERSIONED);
+    PyObject *array = tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED
+                          ? view_cuda_tensor(tensor, NULL, name, lender, library, is_read_only)
+                          : view_host_tensor(tensor, name, lender, is_read_only);
+    Py_DECREF(lender);
     return array;
 }
 
@@ -157,8 +148,11 @@ static int describe_export(exported *self, dl_tensor *tensor)
     if (Py_IS_TYPE(self->array, device_array_type)) {
         const DeviceArray *array = (DeviceArray *)self->array;
         *info = signed_info(array);
-        tensor->data = array->span.mem;
-        tensor->offset_bytes = (uint64_t)first_element_bytes(array);
+        int64_t first_bytes;
+        tensor->data = memory_of(array, &first_bytes);
+        tensor->offset_bytes = (uint64_t)first_bytes;
+        /* Its consumers ignore the offset. NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        if (array->device->is_cuda) tensor->data = (void *)first_bytes, tensor->offset_bytes = 0;
     } else {
         PyArrayObject *array = (PyArrayObject *)self->array;
         *info =

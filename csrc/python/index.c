@@ -63,7 +63,8 @@ static int open_input(job *self, int array, PyObject *object, const char *operat
         return fail(PyExc_ValueError, "%s: %s is on %R, but the index is on %R; move it with to_device()",
                     operation, name, input->resident->device, device);
     fit_operand(input, device);
-    if (array != INPUT_A) make_operand_dense(input);
+    if (array == INPUT_A) return choose_stream(device, &input->resident, 1);
+    make_operand_dense(input);
     return 0;
 }
 

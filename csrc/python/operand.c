@@ -22,13 +22,26 @@ static int open_host(operand *self, PyObject *object, const char *operation, con
     return 0;
 }
 
+int refuse_as_out(PyObject *object, const char *operation, const char *name)
+{
+    return fail(PyExc_TypeError,
+                "%s: %s must be a NumPy array or a DeviceArray, or another library's array, not %s",
+                operation, name, type_name(object).text);
+}
+
 int open_operand(operand *self, PyObject *object, const char *operation, const char *name)
 {
     if (PyArray_Check(object)) return open_host(self, object, operation, name);
     PyObject *tensor = Py_IS_TYPE(object, device_array_type) ? Py_NewRef(object)
-                                                             : private_attribute(object, "_clgemm_tensor");
+                                                             : adopt_torch_tensor(object, operation, name);
+    if (!tensor && !PyErr_Occurred()) tensor = private_attribute(object, "_clgemm_tensor");
     const bool is_ours = tensor != NULL;
-    if (!tensor && (PyErr_Occurred() || !(tensor = adopt(object, operation, name)))) return -1;
+    if (!tensor && !PyErr_Occurred()) tensor = (self->is_out ? adopt_out : adopt)(object, operation, name);
+    if (!tensor) return -1;
+    if (self->is_out && !is_ours && !PyArray_Check(tensor) && !Py_IS_TYPE(tensor, device_array_type)) {
+        Py_DECREF(tensor);
+        return refuse_as_out(object, operation, name);
+    }
     if (Py_IS_TYPE(tensor, device_array_type)) {
         self->resident = (DeviceArray *)tensor;
         self->info = self->resident->info;

@@ -10,7 +10,7 @@ typedef struct {
     DeviceArray *resident;
     clg_tensor_info info; /* as the kernel will see it */
     bool needs_copy;      /* the array differs from `info` in strides, alignment, byte order or dtype */
-    bool is_borrowed;
+    bool is_borrowed, is_out;
     bool takes_any_dtype; /* of a host array. If the library lacks it, convert_operand() must follow. */
     clg_span span;        /* a host array's memory on the device */
 } operand;
@@ -19,6 +19,7 @@ static inline bool is_present(const operand *self) { return self->info.dtype != 
 
 /* Takes an array of either kind, a Packed or a TensorInfo. It copies no array. */
 int open_operand(operand *self, PyObject *object, const char *operation, const char *name);
+int refuse_as_out(PyObject *object, const char *operation, const char *name);
 /* Settles `info` for the device. A host array that it cannot read as it lies will be read from a dense copy.
  */
 void fit_operand(operand *self, const Device *device);

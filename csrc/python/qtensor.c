@@ -87,7 +87,8 @@ static PyObject *read_array(QTensor *self, clg_dtype dtype,
                             clg_status (*read)(const clg_qtensor *, const clg_array *, clg_error *))
 {
     clg_array dst = {info_of(self)->values};
-    PyObject *array = new_array(self, self->device, dtype, &dst);
+    PyObject *array =
+        choose_stream(self->device, NULL, 0) < 0 ? NULL : new_array(self, self->device, dtype, &dst);
     int status = array ? 0 : -1;
     if (array) WITHOUT_GIL(status, read(self->tensor, &dst, &err));
     if (status < 0) Py_CLEAR(array);
@@ -119,7 +120,8 @@ static PyObject *codes(QTensor *self, PyObject *Py_UNUSED(arguments))
         return NULL;
     }
     Py_INCREF(self);
-    PyObject *array = self->device ? view_device_memory(self->device, &view.info, view.span, owner)
+    PyObject *array = self->device ? (PyObject *)view_device_memory(self->device, &view.info, view.span,
+                                                                    (int64_t)view.span.offset_bytes, owner)
                                    : view_host_memory(&view.info, view.host, owner);
     Py_DECREF(owner);
     return Py_BuildValue("(NO)", array, Py_True);
@@ -138,7 +140,9 @@ static PyObject *qparams(QTensor *self, PyObject *Py_UNUSED(arguments))
         PyTuple_SET_ITEM(arrays, i, array);
         if (!array) Py_CLEAR(arrays);
     }
-    int status = !arrays ? -1 : self->device && dst.of[CLG_SCALES] ? await_long_work(self->device) : 0;
+    int status = !arrays || choose_stream(self->device, NULL, 0) < 0 ? -1
+                 : self->device && dst.of[CLG_SCALES]                ? await_long_work(self->device)
+                                                                     : 0;
     if (status == 0) WITHOUT_GIL(status, clg_qtensor_read_qparams(self->tensor, &dst, &err));
     if (status < 0) Py_CLEAR(arrays);
     return arrays;
@@ -180,6 +184,7 @@ static PyObject *select_parts(QTensor *self, PyObject *args)
     clg_qtensor *made = NULL;
     PyObject *owners = NULL;
     int status = parse_selection(args, info_of(self)->values.rank, &selection, &owners);
+    if (status == 0) status = choose_stream(self->device, NULL, 0);
     if (status == 0) WITHOUT_GIL(status, clg_qtensor_select(self->tensor, &selection, &made, &err));
     Py_XDECREF(owners);
     return status < 0 ? NULL : wrap_qtensor(made, self->device, NULL);

@@ -22,6 +22,7 @@ static int open_source(source *self, PyObject *array, PyObject *format)
     if (opened->host) self->array.host = PyArray_DATA(opened->host);
     if (!opened->resident) return 0;
     self->array.ctx = opened->resident->device->ctx, self->array.span = opened->resident->span;
+    if (choose_stream(opened->resident->device, &opened->resident, 1) < 0) return -1;
     return tell_link(opened->resident, BEFORE_USE) < 0 ? -1 : await_long_work(opened->resident->device);
 }
 

@@ -1,32 +1,45 @@
 /* Other libraries' arrays as arguments, and device memory that PyOpenCL also uses. */
 #include "call.h"
 
-PyObject *adopt(PyObject *object, const char *operation, const char *name)
+static PyObject *adopt_as(PyObject *object, const char *operation, const char *name, bool is_out)
 {
     if (PyArray_Check(object) || PyArray_IsAnyScalar(object) || PyList_CheckExact(object) ||
         Py_IS_TYPE(object, device_array_type))
         return Py_NewRef(object);
     PyObject *module = PyImport_ImportModule("clgemm._foreign");
-    PyObject *adopted = module ? PyObject_CallMethod(module, "adopt", "(ON)", object,
-                                                     PyUnicode_FromFormat("%s: %s", operation, name))
+    PyObject *adopted = module ? PyObject_CallMethod(module, "adopt", "(ONO)", object,
+                                                     PyUnicode_FromFormat("%s: %s", operation, name),
+                                                     is_out ? Py_True : Py_False)
                                : NULL;
     Py_XDECREF(module);
     return adopted;
 }
 
-int tell_link(DeviceArray *array, const char *event)
+PyObject *adopt(PyObject *object, const char *operation, const char *name)
 {
-    PyObject *link = array && array->span.mem ? owner_of(array)->link : NULL;
-    if (!link) return 0;
-    PyObject *result = PyObject_CallMethod(link, event, NULL);
+    return adopt_as(object, operation, name, false);
+}
+PyObject *adopt_out(PyObject *object, const char *operation, const char *name)
+{
+    return adopt_as(object, operation, name, true);
+}
+
+int tell_link(DeviceArray *array, use_event event)
+{
+    DeviceArray *owner = array && array->span.mem ? owner_of(array) : NULL;
+    if (owner && owner->library) return order_with_library(owner, event);
+    if (!owner || !owner->link) return 0;
+    PyObject *result =
+        PyObject_CallMethod(owner->link, event == BEFORE_USE ? "before_use" : "after_use", NULL);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }
 
-int tell_links(const call *self, const char *event)
+int tell_links(const call *self, use_event event)
 {
+    const use_event of_outs = event == AFTER_USE ? AFTER_WRITING : event;
     for (int i = 0; i < ARRAYS; i++)
-        if (tell_link(self->arrays[i].resident, event) < 0) return -1;
+        if (tell_link(self->arrays[i].resident, i < OUT ? event : of_outs) < 0) return -1;
     return tell_link((DeviceArray *)(is_given(self->workspace_argument) ? self->workspace_argument : NULL),
                      event);
 }

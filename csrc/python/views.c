@@ -27,7 +27,7 @@ int64_t first_element_bytes(const DeviceArray *array)
     return (int64_t)array->span.offset_bytes + lead_bytes(array);
 }
 
-static int place_view(DeviceArray *view, int64_t first_bytes)
+static int place_view(DeviceArray *view, clg_span whole, int64_t first_bytes)
 {
     clg_tensor_info *info = &view->info;
     for (int d = 0; d < info->rank; d++) {
@@ -43,9 +43,9 @@ static int place_view(DeviceArray *view, int64_t first_bytes)
         view->reversed_axes = 0;
         return 0;
     }
-    const clg_span whole = view->owner->span;
     const int64_t lead = lead_bytes(view);
-    if (first_bytes < lead || (size_t)(first_bytes - lead) + bytes > whole.size_bytes)
+    if (first_bytes - lead < (int64_t)whole.offset_bytes ||
+        (size_t)(first_bytes - lead) + bytes > whole.offset_bytes + whole.size_bytes)
         return fail(PyExc_ValueError, "the view reaches outside its buffer of %zu bytes", whole.size_bytes);
     view->span = (clg_span){whole.mem, (size_t)(first_bytes - lead), bytes};
     return 0;
@@ -58,27 +58,41 @@ PyObject *new_view(DeviceArray *of, const clg_tensor_info *info, int64_t first_b
     self->device = hold_device(of->device);
     self->owner = (DeviceArray *)Py_NewRef((PyObject *)owner_of(of));
     self->info = *info;
-    if (place_view(self, first_bytes) < 0) Py_CLEAR(self);
+    if (place_view(self, self->owner->span, first_bytes) < 0) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-PyObject *view_device_memory(Device *device, const clg_tensor_info *info, clg_span span, PyObject *lender)
+DeviceArray *view_device_memory(Device *device, const clg_tensor_info *info, clg_span whole,
+                                int64_t first_bytes, PyObject *lender)
 {
-    DeviceArray *whole = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
-    if (!whole) return NULL;
-    whole->device = hold_device(device);
-    whole->lender = Py_NewRef(lender);
-    whole->span = (clg_span){span.mem, 0, span.offset_bytes + span.size_bytes};
-    whole->info = clg_tensor_dense(CLG_UINT8, 1, &(int64_t){(int64_t)whole->span.size_bytes});
-    PyObject *view = new_view(whole, info, (int64_t)span.offset_bytes);
-    Py_DECREF(whole);
-    return view;
+    DeviceArray *self = (DeviceArray *)PyType_GenericAlloc(device_array_type, 0);
+    if (!self) return NULL;
+    self->device = hold_device(device);
+    self->lender = Py_NewRef(lender);
+    self->info = *info;
+    if (place_view(self, whole, first_bytes) < 0) Py_CLEAR(self);
+    return self;
 }
 
-bool views_overlap(const DeviceArray *a, const DeviceArray *b)
+/* On CUDA, a buffer of ours can come back as another library's array. */
+static clg_span comparable_span(const DeviceArray *array)
 {
-    return a->span.mem == b->span.mem && a->span.offset_bytes < b->span.offset_bytes + b->span.size_bytes &&
-           b->span.offset_bytes < a->span.offset_bytes + a->span.size_bytes;
+    const clg_span span = array->span;
+    return array->device->is_cuda ? (clg_span){NULL, clg_cuda_address(span), span.size_bytes} : span;
+}
+
+void *memory_of(const DeviceArray *array, int64_t *first_bytes)
+{
+    const clg_span span = comparable_span(array);
+    *first_bytes = (int64_t)span.offset_bytes + lead_bytes(array);
+    return span.mem;
+}
+
+bool views_overlap(const DeviceArray *first, const DeviceArray *second)
+{
+    const clg_span a = comparable_span(first), b = comparable_span(second);
+    return a.mem == b.mem && a.offset_bytes < b.offset_bytes + b.size_bytes &&
+           b.offset_bytes < a.offset_bytes + a.size_bytes;
 }
 
 static int parse_flip(call *self, PyObject *args, PyObject *Py_UNUSED(kwargs))

@@ -60,7 +60,9 @@ static clg_status take_buffer(clg_context *ctx, size_t size_bytes, size_t bytes,
     cl_mem mem = NULL;
     clg_lock(&pool->lock);
     for (int slot = pool->count - 1; slot >= 0 && !mem; slot--)
-        if (pool->buffers[slot].bytes == bytes) mem = remove_from_pool(pool, slot);
+        if (pool->buffers[slot].bytes == bytes &&
+            (!ctx->driver->reuse || ctx->driver->reuse(ctx, pool->buffers[slot].mem)))
+            mem = remove_from_pool(pool, slot);
     clg_unlock(&pool->lock);
 
     if (!mem && ctx->driver->allocate(ctx, bytes, &mem, NULL) != CLG_OK) {
@@ -77,7 +79,7 @@ static void give_back(clg_context *ctx, clg_span span, size_t bytes)
     if (!span.mem || clg_is_forked()) return;
     atomic_fetch_sub(&ctx->used_bytes, bytes);
     const size_t limit = pool_limit_bytes(ctx);
-    if (bytes > limit) {
+    if (bytes > limit || (ctx->driver->can_pool && !ctx->driver->can_pool(ctx, span.mem))) {
         ctx->driver->release(ctx, span.mem);
         return;
     }

@@ -1,9 +1,10 @@
-/* From a dispatch's source text to an OpenCL kernel. */
+/* From a dispatch's source text to an OpenCL kernel, or to PTX. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/context.h"
+#include "runtime/ptx.h"
 
 enum { MAX_CONTEXT_DEVICES = 64 };
 
@@ -28,41 +29,34 @@ static clg_status compile(clg_context *ctx, cl_program program, const clg_dispat
     return status;
 }
 
-/* Blanks the markers of hopper.cl's SM90A(), and turns the target sm_90 into sm_90a. `ptx` has a spare byte.
- */
-static bool reveal_sm90a(char *ptx)
-{
-    static const char marker[] = "//sm90a", target[] = ".target sm_90";
-    for (char *at = strstr(ptx, marker); at; at = strstr(at, marker)) memset(at, ' ', sizeof marker - 1);
-    char *end = strstr(ptx, target);
-    if (!end) return false;
-    end += sizeof target - 1;
-    if (*end == 'a') return true;
-    memmove(end + 1, end, strlen(end) + 1);
-    *end = 'a';
-    return true;
-}
-
-/* NVIDIA's program binary is PTX text, so it can be edited and loaded again. Replaces *program. */
-static clg_status retarget(clg_context *ctx, cl_program *program, const clg_dispatch *dispatch,
-                           clg_error *err)
+/* NVIDIA's program binary is PTX text. The caller frees it, also after a failure. */
+static clg_status fetch_ptx(clg_context *ctx, cl_program program, const clg_dispatch *dispatch, char **ptx,
+                            clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     /* There is an entry for each device of the context, and only ours was built for. */
     size_t sizes[MAX_CONTEXT_DEVICES] = {0};
     char *binaries[MAX_CONTEXT_DEVICES] = {0};
     size_t list_bytes;
-    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes,
+    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes,
                    &list_bytes));
     int ours = 0;
     while (ours + 1 < MAX_CONTEXT_DEVICES && sizes[ours] == 0) ours++;
-    char *ptx = binaries[ours] = calloc(sizes[ours] + 2, 1);
-    if (!ptx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
-    clg_status status =
-        CLG_CL(cl, err, clGetProgramInfo, *program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
-    if (status == CLG_OK && !reveal_sm90a(ptx))
-        status = clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90",
-                          dispatch->source->entry);
+    *ptx = binaries[ours] = calloc(sizes[ours] + CLG_PTX_SPARE_BYTES, 1);
+    if (!*ptx) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    CLG_TRY(CLG_CL(cl, err, clGetProgramInfo, program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL));
+    if (!dispatch->source->needs_sm90a || clg_reveal_sm90a(*ptx)) return CLG_OK;
+    return clg_fail(err, CLG_DEVICE_ERROR, "the driver's binary of %s is not PTX for sm_90",
+                    dispatch->source->entry);
+}
+
+/* Replaces *program by one that is loaded from its edited PTX. */
+static clg_status retarget(clg_context *ctx, cl_program *program, const clg_dispatch *dispatch,
+                           clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    char *ptx = NULL;
+    clg_status status = fetch_ptx(ctx, *program, dispatch, &ptx, err);
     if (status == CLG_OK) {
         const unsigned char *binary = (const unsigned char *)ptx;
         cl_int code;
@@ -88,24 +82,42 @@ static void mention_cache(const clg_context *ctx, clg_error *err)
         failure.message);
 }
 
+/* The caller releases any program, also after a failure. */
+static clg_status compile_source(clg_context *ctx, const clg_dispatch *dispatch, cl_program *program,
+                                 clg_error *err)
+{
+    char *text = clg_program_text(dispatch->source, dispatch->defines, dispatch->preamble);
+    if (!text) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    cl_int code;
+    *program = ctx->device.cl.clCreateProgramWithSource(ctx->context, 1, (const char **)&text, NULL, &code);
+    free(text);
+    CLG_TRY(clg_check_cl(code, "clCreateProgramWithSource", err));
+    atomic_fetch_add(&ctx->programs_built, 1);
+    return compile(ctx, *program, dispatch, err);
+}
+
+clg_status clg_compile_to_ptx(clg_context *ctx, const clg_dispatch *dispatch, char **ptx, clg_error *err)
+{
+    cl_program program = NULL;
+    clg_status status = compile_source(ctx, dispatch, &program, err);
+    if (status == CLG_OK) status = fetch_ptx(ctx, program, dispatch, ptx, err);
+    if (program) ctx->device.cl.clReleaseProgram(program);
+    return status;
+}
+
 clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_built_kernel *kernel,
                             clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
-    char *text = clg_program_text(dispatch->source, dispatch->defines, dispatch->preamble);
-    if (!text) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    cl_program program = NULL;
     cl_int code;
-    cl_program program = cl->clCreateProgramWithSource(ctx->context, 1, (const char **)&text, NULL, &code);
-    free(text);
-    CLG_TRY(clg_check_cl(code, "clCreateProgramWithSource", err));
-    atomic_fetch_add(&ctx->programs_built, 1);
-    clg_status status = compile(ctx, program, dispatch, err);
+    clg_status status = compile_source(ctx, dispatch, &program, err);
     if (status == CLG_OK && dispatch->source->needs_sm90a) status = retarget(ctx, &program, dispatch, err);
     if (status == CLG_OK) {
         kernel->handle = cl->clCreateKernel(program, dispatch->source->entry, &code);
         status = clg_check_cl(code, "clCreateKernel", err);
     }
-    if (status == CLG_DEVICE_ERROR) mention_cache(ctx, err);
+    if (status == CLG_DEVICE_ERROR && program) mention_cache(ctx, err);
     /* The kernel keeps its program alive. */
     if (program) cl->clReleaseProgram(program);
     size_t size = (size_t)ctx->device.facts.max_group_size;

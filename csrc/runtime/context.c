@@ -18,13 +18,20 @@ static clg_status new_context(const clg_device *device, clg_context **out, clg_e
     return CLG_OK;
 }
 
-static clg_status open_queue(clg_context *ctx, clg_error *err)
+static clg_status open_opencl(clg_context *ctx, clg_error *err)
 {
     const clg_device *device = &ctx->device;
     const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
     cl_int code;
     ctx->context = device->cl.clCreateContext(properties, 1, &device->id, NULL, NULL, &code);
-    CLG_TRY(clg_check_cl(code, "clCreateContext", err));
+    return clg_check_cl(code, "clCreateContext", err);
+}
+
+static clg_status open_queue(clg_context *ctx, clg_error *err)
+{
+    const clg_device *device = &ctx->device;
+    cl_int code;
+    CLG_TRY(open_opencl(ctx, err));
     ctx->queue = device->cl.clCreateCommandQueue(ctx->context, device->id, 0, &code);
     CLG_TRY(clg_check_cl(code, "clCreateCommandQueue", err));
     clg_pin_workers(ctx);
@@ -59,6 +66,13 @@ clg_status clg_context_create(int device_index, clg_context **out, clg_error *er
     return hand_over(ctx, open_queue(ctx, err), out);
 }
 
+clg_status clg_open_compiler(const clg_device *device, clg_context **out, clg_error *err)
+{
+    clg_context *ctx;
+    CLG_TRY(new_context(device, &ctx, err));
+    return hand_over(ctx, open_opencl(ctx, err), out);
+}
+
 clg_status clg_context_from_queue(cl_command_queue queue, clg_context **out, clg_error *err)
 {
     *out = NULL;
@@ -91,7 +105,7 @@ void clg_context_destroy(clg_context *ctx)
     if (!ctx || clg_is_forked()) return;
     const clg_opencl *cl = &ctx->device.cl;
     clg_context_release_memory(ctx);
-    if (ctx->queue) cl->clFinish(ctx->queue);
+    if (ctx->queue || ctx->gpu) ctx->driver->wait(ctx, NULL, NULL);
     clg_drop_programs(ctx);
     if (ctx->queue) cl->clReleaseCommandQueue(ctx->queue);
     if (ctx->context) cl->clReleaseContext(ctx->context);
@@ -138,6 +152,7 @@ void clg_context_release_memory(clg_context *ctx)
     if (clg_is_forked()) return;
     clg_empty_pool(ctx);
     clg_release_staging(ctx);
+    if (ctx->driver->sweep) ctx->driver->sweep(ctx);
 }
 
 clg_counters clg_context_counters(clg_context *ctx)

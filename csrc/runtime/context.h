@@ -40,10 +40,11 @@ struct clg_context {
     clg_device device;
     const clg_driver *driver;
     cl_context context;
-    cl_command_queue queue;
-    clg_mutex launch_lock; /* keeps a run's dispatches together, and guards the kernels' arguments */
-    clg_mutex build_lock;  /* guards `programs` */
-    clg_program *programs; /* most recently used first */
+    cl_command_queue queue;   /* NULL where OpenCL only compiles */
+    struct clg_cuda_gpu *gpu; /* for CUDA's driver */
+    clg_mutex launch_lock;    /* keeps a run's dispatches together, and guards the kernels' arguments */
+    clg_mutex build_lock;     /* guards `programs` */
+    clg_program *programs;    /* most recently used first */
     clg_pool pool;
     clg_staging staging;
     _Atomic(clg_tuning *) tuning;
@@ -51,6 +52,9 @@ struct clg_context {
     atomic_uint_fast64_t programs_built, allocations, used_bytes;
     atomic_int_fast64_t enqueued_ns, finished_ns; /* totals of the dispatches' rough times */
 };
+
+/* A context without a queue, which the caller gives another driver. */
+clg_status clg_open_compiler(const clg_device *device, clg_context **out, clg_error *err);
 
 /* The device's facts with its tuning, less the capabilities that failed their check. */
 clg_device_facts clg_context_facts(clg_context *ctx);

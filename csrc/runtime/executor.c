@@ -137,8 +137,8 @@ static clg_long new_epoch(void)
 }
 
 /* Needs the launch lock. */
-static clg_status enqueue_groups(const clg_context *ctx, const built_dispatch *dispatch,
-                                 const clg_span *spans, int64_t first, int64_t count, clg_error *err)
+static clg_status enqueue_groups(clg_context *ctx, const built_dispatch *dispatch, const clg_span *spans,
+                                 int64_t first, int64_t count, clg_error *err)
 {
     const clg_launch *launch = &dispatch->launch;
     clg_params params = launch->params;
@@ -162,8 +162,8 @@ static int64_t groups_per_part(const clg_context *ctx, const clg_launch *launch,
 }
 
 /* A watchdog times all that a driver submits together, so each launch that is not brief is flushed. */
-static clg_status enqueue_dispatch(const clg_context *ctx, const built_dispatch *dispatch,
-                                   const clg_span *spans, clg_error *err)
+static clg_status enqueue_dispatch(clg_context *ctx, const built_dispatch *dispatch, const clg_span *spans,
+                                   clg_error *err)
 {
     enum { BRIEF_NS = 1000000 };
     const clg_launch *launch = &dispatch->launch;

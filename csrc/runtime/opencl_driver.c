@@ -1,5 +1,4 @@
 /* The driver's table for OpenCL. */
-#include "base/checked.h"
 #include "runtime/context.h"
 
 /* A CPU runtime's buffer is ordinary memory, which takes almost three times as long to fill in small pages.
@@ -46,9 +45,70 @@ static clg_status measure(const clg_context *ctx, cl_mem mem, size_t *bytes, clg
 static void release(clg_context *ctx, cl_mem mem) { ctx->device.cl.clReleaseMemObject(mem); }
 static void discard(clg_context *ctx, void *handle) { ctx->device.cl.clReleaseKernel(handle); }
 
-static clg_status launch_groups(const clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
-                                const clg_span *spans, const clg_params *params, int64_t groups,
-                                clg_error *err)
+static clg_status enqueue_copy(const clg_context *ctx, clg_span span, void *host, bool is_upload,
+                               cl_event *event, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    if (is_upload)
+        return CLG_CL(cl, err, clEnqueueWriteBuffer, ctx->queue, span.mem, !event, span.offset_bytes,
+                      span.size_bytes, host, 0, NULL, event);
+    return CLG_CL(cl, err, clEnqueueReadBuffer, ctx->queue, span.mem, !event, span.offset_bytes,
+                  span.size_bytes, host, 0, NULL, event);
+}
+
+static clg_status copy(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
+{
+    if (clg_is_worth_staging(span) && !ctx->device.facts.info.shares_host_memory) {
+        /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
+        void *borrowed = NULL;
+        CLG_TRY(CLG_CL(&ctx->device.cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed,
+                       &borrowed, NULL));
+        if (!borrowed) return clg_copy_staged(ctx, span, host, is_upload, err);
+    }
+    return enqueue_copy(ctx, span, host, is_upload, NULL, err);
+}
+
+static clg_status pin(clg_context *ctx, size_t bytes, clg_error *err)
+{
+    const clg_opencl *cl = &ctx->device.cl;
+    clg_staging *staging = &ctx->staging;
+    cl_int code = CL_SUCCESS;
+    if (!staging->mem)
+        staging->mem =
+            cl->clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &code);
+    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
+    if (!staging->host)
+        staging->host = cl->clEnqueueMapBuffer(ctx->queue, staging->mem, true, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                               bytes, 0, NULL, NULL, &code);
+    return clg_check_cl(code, "clEnqueueMapBuffer", err);
+}
+
+static void unpin(clg_context *ctx)
+{
+    const clg_staging *staging = &ctx->staging;
+    if (staging->host)
+        ctx->device.cl.clEnqueueUnmapMemObject(ctx->queue, staging->mem, staging->host, 0, NULL, NULL);
+    if (staging->mem) ctx->device.cl.clReleaseMemObject(staging->mem);
+}
+
+static clg_status start_copy(clg_context *ctx, clg_span span, void *pinned, bool is_upload, void **event,
+                             clg_error *err)
+{
+    cl_event made = NULL;
+    CLG_TRY(enqueue_copy(ctx, span, pinned, is_upload, &made, err));
+    *event = made;
+    return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
+}
+
+static clg_status await_copy(clg_context *ctx, void *event, clg_error *err)
+{
+    const clg_status status = CLG_CL(&ctx->device.cl, err, clWaitForEvents, 1, &(cl_event){event});
+    ctx->device.cl.clReleaseEvent(event);
+    return status;
+}
+
+static clg_status launch_groups(clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
+                                const clg_span *spans, clg_params *params, int64_t groups, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     for (int i = 0; i < launch->buffer_count; i++) {
@@ -70,25 +130,19 @@ static clg_status flush(const clg_context *ctx, clg_error *err)
     return CLG_CL(&ctx->device.cl, err, clFlush, ctx->queue);
 }
 
-/* A pause is this share of the time waited so far, which bounds what polling adds to it. */
-enum { PAUSE_DIVISOR = 64, LONGEST_PAUSE_NS = 20000000, ASKING_INTERVAL_NS = 50000000 };
+typedef struct {
+    const clg_opencl *cl;
+    cl_event event;
+} marked_work;
 
-static clg_status poll(const clg_context *ctx, cl_event event, const clg_interrupt *interrupt, clg_error *err)
+static clg_status ask_if_done(void *argument, bool *is_done, clg_error *err)
 {
-    const clg_opencl *cl = &ctx->device.cl;
-    CLG_TRY(flush(ctx, err));
-    for (int64_t start_ns = clg_now_ns(), asked_ns = start_ns;;) {
-        cl_int state;
-        CLG_TRY(CLG_CL(cl, err, clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
-                       &state, NULL));
-        if (state <= CL_COMPLETE) return clg_check_cl(state, "an enqueued command", err);
-        const int64_t now_ns = clg_now_ns();
-        if (now_ns - asked_ns > ASKING_INTERVAL_NS) {
-            CLG_TRY(clg_ask_to_stop(interrupt, err));
-            asked_ns = now_ns;
-        }
-        clg_sleep_ns(clg_min((now_ns - start_ns) / PAUSE_DIVISOR, LONGEST_PAUSE_NS));
-    }
+    const marked_work *work = argument;
+    cl_int state;
+    CLG_TRY(CLG_CL(work->cl, err, clGetEventInfo, work->event, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                   sizeof state, &state, NULL));
+    *is_done = state <= CL_COMPLETE;
+    return *is_done ? clg_check_cl(state, "an enqueued command", err) : CLG_OK;
 }
 
 /* No blocking call of OpenCL can be interrupted. */
@@ -98,10 +152,21 @@ static clg_status wait_for_queue(const clg_context *ctx, const clg_interrupt *in
     if (!interrupt) return CLG_CL(cl, err, clFinish, ctx->queue);
     cl_event marker;
     CLG_TRY(CLG_CL(cl, err, clEnqueueMarkerWithWaitList, ctx->queue, 0, NULL, &marker));
-    const clg_status status = poll(ctx, marker, interrupt, err);
+    clg_status status = flush(ctx, err);
+    if (status == CLG_OK) status = clg_poll(ask_if_done, &(marked_work){cl, marker}, interrupt, err);
     cl->clReleaseEvent(marker);
     return status;
 }
 
-const clg_driver clg_opencl_driver = {allocate,         borrow,  measure,       release, clg_opencl_copy,
-                                      clg_opencl_build, discard, launch_groups, flush,   wait_for_queue};
+static const clg_stager stager = {pin, unpin, start_copy, await_copy};
+const clg_driver clg_opencl_driver = {.allocate = allocate,
+                                      .borrow = borrow,
+                                      .measure = measure,
+                                      .release = release,
+                                      .copy = copy,
+                                      .stager = &stager,
+                                      .build = clg_opencl_build,
+                                      .discard = discard,
+                                      .launch = launch_groups,
+                                      .flush = flush,
+                                      .wait = wait_for_queue};

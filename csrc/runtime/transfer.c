@@ -1,4 +1,4 @@
-/* OpenCL's copies between host and device.
+/* Large copies between the host and a card.
  *
  * A card reads pinned memory several times faster than one thread can fill it. So a large copy is shared
  * among threads, each with two pinned chunks: it fills or empties one while the other is on the bus. */
@@ -15,7 +15,7 @@ typedef struct {
     clg_context *ctx;
     clg_span span;
     char *host, *pinned;
-    cl_event pending[2];
+    void *pending[2];
     clg_error error;
     clg_status status;
     bool is_upload;
@@ -30,27 +30,16 @@ static char *pinned_chunk(const share *s, size_t at) { return s->pinned + side_o
 
 static clg_status start_chunk(share *s, size_t at)
 {
-    const clg_opencl *cl = &s->ctx->device.cl;
-    const size_t offset = s->span.offset_bytes + at, bytes = chunk_bytes(s, at);
-    cl_event *event = &s->pending[side_of(at)];
-    if (s->is_upload)
-        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueWriteBuffer, s->ctx->queue, s->span.mem, false, offset, bytes,
-                       pinned_chunk(s, at), 0, NULL, event));
-    else
-        CLG_TRY(CLG_CL(cl, &s->error, clEnqueueReadBuffer, s->ctx->queue, s->span.mem, false, offset, bytes,
-                       pinned_chunk(s, at), 0, NULL, event));
-    return CLG_CL(cl, &s->error, clFlush, s->ctx->queue);
+    const clg_span chunk = {s->span.mem, s->span.offset_bytes + at, chunk_bytes(s, at)};
+    return s->ctx->driver->stager->start_copy(s->ctx, chunk, pinned_chunk(s, at), s->is_upload,
+                                              &s->pending[side_of(at)], &s->error);
 }
 
 static clg_status await_side(share *s, size_t side)
 {
-    const clg_opencl *cl = &s->ctx->device.cl;
-    cl_event event = s->pending[side];
-    if (!event) return CLG_OK;
+    void *event = s->pending[side];
     s->pending[side] = NULL;
-    const clg_status status = CLG_CL(cl, &s->error, clWaitForEvents, 1, &event);
-    cl->clReleaseEvent(event);
-    return status;
+    return event ? s->ctx->driver->stager->await_copy(s->ctx, event, &s->error) : CLG_OK;
 }
 
 static clg_status upload_share(share *s)
@@ -89,28 +78,11 @@ static void move_share(void *argument)
     if (s->status != CLG_OK) clg_context_finish(s->ctx, NULL);
 }
 
-static clg_status open_staging(clg_context *ctx, clg_error *err)
-{
-    const clg_opencl *cl = &ctx->device.cl;
-    clg_staging *staging = &ctx->staging;
-    cl_int code = CL_SUCCESS;
-    if (!staging->mem)
-        staging->mem = cl->clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
-                                          STAGING_BYTES, NULL, &code);
-    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
-    if (!staging->host)
-        staging->host = cl->clEnqueueMapBuffer(ctx->queue, staging->mem, true, CL_MAP_READ | CL_MAP_WRITE, 0,
-                                               STAGING_BYTES, 0, NULL, NULL, &code);
-    return clg_check_cl(code, "clEnqueueMapBuffer", err);
-}
-
 void clg_release_staging(clg_context *ctx)
 {
     clg_staging *staging = &ctx->staging;
     clg_lock(&staging->lock);
-    if (staging->host)
-        ctx->device.cl.clEnqueueUnmapMemObject(ctx->queue, staging->mem, staging->host, 0, NULL, NULL);
-    if (staging->mem) ctx->device.cl.clReleaseMemObject(staging->mem);
+    ctx->driver->stager->unpin(ctx);
     staging->host = NULL;
     staging->mem = NULL;
     clg_unlock(&staging->lock);
@@ -118,7 +90,7 @@ void clg_release_staging(clg_context *ctx)
 
 static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bool is_upload, clg_error *err)
 {
-    CLG_TRY(open_staging(ctx, err));
+    CLG_TRY(ctx->driver->stager->pin(ctx, STAGING_BYTES, err));
     const int64_t size = (int64_t)span.size_bytes;
     const int64_t wanted =
         clg_clamp(clg_min(size / (int64_t)CHUNK_BYTES, clg_processor_count()), 1, MAX_THREADS);
@@ -148,24 +120,12 @@ static clg_status move_in_shares(clg_context *ctx, clg_span span, char *host, bo
     return status;
 }
 
-clg_status clg_opencl_copy(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
+bool clg_is_worth_staging(clg_span span) { return span.size_bytes >= 2 * CHUNK_BYTES; }
+
+clg_status clg_copy_staged(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
 {
-    const clg_opencl *cl = &ctx->device.cl;
-    /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
-    void *borrowed = NULL;
-    if (span.size_bytes >= 2 * CHUNK_BYTES && !ctx->device.facts.info.shares_host_memory) {
-        CLG_TRY(
-            CLG_CL(cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed, &borrowed, NULL));
-        if (!borrowed) {
-            clg_lock(&ctx->staging.lock);
-            const clg_status status = move_in_shares(ctx, span, host, is_upload, err);
-            clg_unlock(&ctx->staging.lock);
-            return status;
-        }
-    }
-    if (is_upload)
-        return CLG_CL(cl, err, clEnqueueWriteBuffer, ctx->queue, span.mem, true, span.offset_bytes,
-                      span.size_bytes, host, 0, NULL, NULL);
-    return CLG_CL(cl, err, clEnqueueReadBuffer, ctx->queue, span.mem, true, span.offset_bytes,
-                  span.size_bytes, host, 0, NULL, NULL);
+    clg_lock(&ctx->staging.lock);
+    const clg_status status = move_in_shares(ctx, span, host, is_upload, err);
+    clg_unlock(&ctx->staging.lock);
+    return status;
 }

@@ -1,10 +1,29 @@
 /* Waiting for long work in a way that can be interrupted. */
+#include "base/checked.h"
 #include "runtime/context.h"
 
 clg_status clg_ask_to_stop(const clg_interrupt *interrupt, clg_error *err)
 {
     const bool stops = interrupt->is_wanted && interrupt->is_wanted(interrupt->argument);
     return stops ? clg_fail(err, CLG_INTERRUPTED, "interrupted") : CLG_OK;
+}
+
+clg_status clg_poll(clg_status (*ask)(void *work, bool *is_done, clg_error *err), void *work,
+                    const clg_interrupt *interrupt, clg_error *err)
+{
+    /* A pause is this share of the time waited so far, which bounds what polling adds to it. */
+    enum { PAUSE_DIVISOR = 64, LONGEST_PAUSE_NS = 20000000, ASKING_INTERVAL_NS = 50000000 };
+    for (int64_t start_ns = clg_now_ns(), asked_ns = start_ns;;) {
+        bool is_done;
+        CLG_TRY(ask(work, &is_done, err));
+        if (is_done) return CLG_OK;
+        const int64_t now_ns = clg_now_ns();
+        if (now_ns - asked_ns > ASKING_INTERVAL_NS) {
+            CLG_TRY(clg_ask_to_stop(interrupt, err));
+            asked_ns = now_ns;
+        }
+        clg_sleep_ns(clg_min((now_ns - start_ns) / PAUSE_DIVISOR, LONGEST_PAUSE_NS));
+    }
 }
 
 void clg_note_finished(clg_context *ctx, int64_t enqueued_ns)

@@ -157,7 +157,8 @@ typedef struct {
     weights_layout weights; /* instead of b, where that is quantized */
     im2col_layout im2col;   /* instead of a, in a convolution */
     epilogue_params epilogue;
-    clg_long epoch; /* that no other launch has, where the launch asks for one */
+    clg_long epoch;           /* that no other launch has, where the launch asks for one */
+    clg_long replay_counters; /* in a CUDA graph, the address of a uint for each warp; otherwise 0 */
     int m, n, k, batches;
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
     int splits, k_per_split; /* K is cut into `splits` ranges, which are summed afterwards */

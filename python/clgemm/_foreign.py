@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clgemm import _dlpack, _pyopencl
+from clgemm import _cuda, _dlpack, _pyopencl
 from clgemm._core import DeviceArray
 
 
@@ -13,17 +13,24 @@ def is_array(x: Any) -> bool:
     return hasattr(type(x), "__dlpack__") or _pyopencl.is_array(x)
 
 
-def adopt(x: Any, name: str) -> Any:
-    """Return a PyOpenCL array as a DeviceArray, one with __dlpack__ as a NumPy array, and the rest as it is.
+def adopt(x: Any, name: str, is_out: bool = False) -> Any:
+    """Return an array of PyOpenCL's or on CUDA as a DeviceArray, another with __dlpack__ as a NumPy array.
 
-    `name` is the subject of messages, such as "gemm: a".
+    The rest is returned as it is. `name` is the subject of messages, such as "gemm: a".
     """
     if isinstance(x, (np.ndarray, DeviceArray)) or not is_array(x):
         return x
     if _pyopencl.is_array(x):
         return _pyopencl.share(x, name)
-    # __array__ knows more, such as PyTorch's lazy negation. A dtype that NumPy lacks is a TypeError.
-    if hasattr(x, "__array__"):
-        with suppress(TypeError):
-            return np.asanyarray(x)
-    return _dlpack.host_view(x, name)
+    is_shared = True
+    if _cuda.is_a(x, "torch", "Tensor"):
+        if x.is_cuda and (view := _cuda.from_torch(x, name)) is not None:
+            return view
+        is_shared = not (x.requires_grad or x.is_neg() or x.is_conj())
+        x = x if is_shared else x.detach().resolve_conj().resolve_neg()
+    if is_out or _dlpack.is_on_cuda(x) or not hasattr(x, "__array__"):
+        return _dlpack.view(x, name, is_shared and (is_out or _dlpack.is_on_cuda(x)))
+    # __array__ knows more, such as a type that DLPack lacks. One that NumPy lacks is a TypeError.
+    with suppress(TypeError):
+        return np.asanyarray(x)
+    return _dlpack.view(x, name, False)

@@ -59,7 +59,7 @@ def retry(
     arguments["device"] = device
     try:
         results = [
-            _Result(each, adopt(out, "out"), is_resident, arguments, operation in _TAKE_VIEWS)
+            _Result(each, adopt(out, "out", is_out=True), is_resident, arguments, operation in _TAKE_VIEWS)
             for each in descriptions
         ]
         _SPLITTERS[operation](*(result.target for result in results), **arguments)

@@ -175,6 +175,10 @@ def to_pyopencl(array: DeviceArray) -> Any:
     import pyopencl as cl
     from pyopencl.array import Array
 
+    if array.device._cuda_ordinal is not None:
+        raise TypeError(
+            "to_pyopencl: the array is in CUDA's memory, which OpenCL cannot share; move it with to_device()"
+        )
     queue = _queue_of(array.device)
     _keep_while_used(array.device, queue.context)
     if not array.size:

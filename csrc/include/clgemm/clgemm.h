@@ -10,6 +10,7 @@
 #include "clgemm/cast.h"
 #include "clgemm/context.h"
 #include "clgemm/conv.h"
+#include "clgemm/cuda.h"
 #include "clgemm/format.h"
 #include "clgemm/gemm.h"
 #include "clgemm/gemmlowp.h"

@@ -74,7 +74,7 @@ INLINE uint largest_of_row(global const X_T *row, uint size_k, local uint4 *of_w
     return max(max(four.x, four.y), max(four.z, four.w));
 }
 
-INLINE void quantize_row(global char *tiles, const a_view *a, uint index, const matmul_params p,
+INLINE void quantize_row(global char *tiles, const a_view *a, uint index, const matmul_params p, ulong epoch,
                          local uint4 *of_warps)
 {
     global const X_T *row = (global const X_T *)a_view_row(a, index);
@@ -95,33 +95,47 @@ INLINE void quantize_row(global char *tiles, const a_view *a, uint index, const 
     }
     warpgroup_all(true);
     if (WARPGROUP_ITEM == 0)
-        __asm__ volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(FLAGS(tiles) + index), "l"(p.epoch)
+        __asm__ volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(FLAGS(tiles) + index), "l"(epoch)
                          : "memory");
 }
 
-INLINE bool await_flags(global char *tiles, const matmul_params p)
+INLINE bool await_flags(global char *tiles, const matmul_params p, ulong epoch)
 {
-    ulong flag = WARPGROUP_ITEM < p.m ? ~p.epoch : p.epoch;
+    ulong flag = WARPGROUP_ITEM < p.m ? ~epoch : epoch;
     NOT_UNROLLED
-    for (int polls = 0; polls < MOST_POLLS && flag != p.epoch; polls++)
+    for (int polls = 0; polls < MOST_POLLS && flag != epoch; polls++)
         __asm__ volatile("ld.acquire.gpu.global.u64 %0, [%1];"
                          : "=l"(flag)
                          : "l"(FLAGS(tiles) + WARPGROUP_ITEM)
                          : "memory");
-    return warpgroup_all(flag == p.epoch);
+    return warpgroup_all(flag == epoch);
+}
+
+/* A graph's replays all have one p.epoch. Each warp keeps its own count of them, so none waits for another.
+ */
+INLINE uint count_replay(const matmul_params p)
+{
+    if (!p.replay_counters) return 0;
+    const ulong address =
+        p.replay_counters + (get_group_id(0) * GROUP_SIZE + get_local_id(0)) / 32 * sizeof(uint);
+    uint count = 0;
+    if (get_local_id(0) % 32 == 0)
+        __asm__ volatile("atom.global.add.u32 %0, [%1], 1;" : "=r"(count) : "l"(address));
+    return from_lane(count, 0);
 }
 
 /* For the consumers. When the first warpgroup returns, every row is written. */
 INLINE void quantize_activations(global char *tiles, const a_view a, const matmul_params p,
                                  local uint4 of_warps[WARPGROUPS])
 {
+    const ulong epoch = p.epoch + count_replay(p);
     const uint groups = p.quantizing_groups;
     uint index = get_group_id(0) < groups ? WARPGROUP * groups + get_group_id(0) : p.m,
          stride = WARPGROUPS * groups;
     NOT_UNROLLED
     for (bool is_alone = false;; is_alone = true, index = 0, stride = 1) {
         NOT_UNROLLED
-        for (; index < p.m; index += stride) quantize_row(tiles, &a, index, p, of_warps + WARPGROUP);
-        if (WARPGROUP > 0 || is_alone || await_flags(tiles, p)) break;
+        for (; index < p.m; index += stride) quantize_row(tiles, &a, index, p, epoch, of_warps + WARPGROUP);
+        if (WARPGROUP > 0 || is_alone || await_flags(tiles, p, epoch)) break;
     }
 }
