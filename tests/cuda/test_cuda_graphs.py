@@ -22,7 +22,7 @@ def captured(torch, call):
 
 
 def check_replays(torch, call, x, outputs, between=lambda: None):
-    """`call` takes an input and the outputs. Replays follow one another at once, so nothing stale goes unseen."""
+    """`call` takes an input and the outputs. Each replay has another input than the one before."""
     inputs = [(torch.randn_like(x, dtype=torch.float32) * (9 + i)).to(x.dtype) for i in range(7)]
     expected = [[torch.empty_like(out) for out in outputs] for _ in inputs]
     for given, results in zip(inputs, expected, strict=True):

@@ -99,20 +99,33 @@ def test_an_input_is_held_only_while_it_is_needed(wrap):
 
 
 def test_what_cannot_be_read_is_refused():
-    class OnCuda(OnlyDLPack):
+    class OnRocm(OnlyDLPack):
         def __dlpack_device__(self):
-            return 2, 0
+            return 10, 0
 
     class NoCapsule(OnlyDLPack):
         def __dlpack__(self, **options):
             return "text"
 
-    with pytest.raises(TypeError, match=r"gemm: b \(a OnCuda\).*copy it to the host"):
-        clgemm.gemm(X, OnCuda(X.T))
+    with pytest.raises(TypeError, match=r"gemm: b \(a OnRocm\).*copy it to the host"):
+        clgemm.gemm(X, OnRocm(X.T))
     with pytest.raises(TypeError, match="not an unused DLPack capsule"):
         clgemm.topk(NoCapsule(X), 1)
     with pytest.raises(TypeError, match="out must be a NumPy array or a DeviceArray"):
-        clgemm.gemm(X, X.T, out=OnlyDLPack(np.empty((4, 4), np.float32)))
+        clgemm.gemm(X, X.T, out=(X @ X.T).tolist())
+
+
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="it has no read-only flag to export"
+)
+def test_they_are_outs_unless_they_are_read_only():
+    memory = np.zeros((len(X), 2 * len(X)), np.float32)
+    out = OnlyDLPack(memory[:, ::2])
+    assert clgemm.gemm(X, X.T, out=out) is out
+    assert_same(memory[:, ::2], X @ X.T)
+    memory.flags.writeable = False
+    with pytest.raises(ValueError, match="out is read-only"):
+        clgemm.gemm(X, X.T, out=OnlyDLPack(memory[:, ::2]))
 
 
 @needs_numpy_2_1
@@ -222,8 +235,10 @@ def test_pytorch_in_layers_and_the_operator(rng, torch):
     assert_same(clgemm.to_device(x) @ tensor, x @ x)
     assert_same(tensor @ clgemm.to_device(x), x @ x)
     for dtype in (torch.float32, torch.bfloat16):
-        with pytest.raises((RuntimeError, BufferError), match="detach"):
-            clgemm.to_device(tensor.to(dtype, copy=True).requires_grad_())
+        learned, out = tensor.to(dtype, copy=True).requires_grad_(), torch.zeros(8, 8, dtype=dtype)
+        assert clgemm.gemm(learned, learned, out=out) is out and torch.equal(out, learned @ learned)
+        with pytest.raises(ValueError, match="requires gradients"):
+            clgemm.gemm(out, out, out=learned)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
