@@ -64,9 +64,10 @@ static int open_argument(call *self, int array)
     if (open_operand(opened, argument, operation, name) < 0) return -1;
     if (array < OUT) return 0;
     if (opened->info.layout.kind != CLG_PLAIN) return refuse_as_out(argument, operation, name);
-    if (opened->host ? PyArray_ISWRITEABLE(opened->host)
-                     : !opened->resident || !owner_of(opened->resident)->is_read_only)
-        return 0;
+    const int is_refused = opened->host       ? !PyArray_ISWRITEABLE(opened->host)
+                           : opened->resident ? is_read_only(opened->resident)
+                                              : 0;
+    if (is_refused <= 0) return is_refused;
     return fail(PyExc_ValueError, "%s: %s is read-only%s", operation, name,
                 PyArray_Check(argument) ? "" : ", requires gradients, or is a lazy view");
 }

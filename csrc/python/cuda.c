@@ -6,15 +6,15 @@ static PyObject *torch_capsule; /* of its exchange API, once it has used CUDA */
 static const dl_exchange_api *torch_api;
 
 static struct {
-    PyObject *is_neg, *is_conj, *requires_grad, *ambient_stream, *record_stream;
+    PyObject *cupy, *is_neg, *is_conj, *requires_grad, *ambient_stream, *stream_object, *record_stream;
 } names;
 
 /* Calls a function of clgemm._cuda. */
-static PyObject *call_package(PyObject *function, PyObject *first, PyObject *second)
+static PyObject *call_package(PyObject *function, PyObject *argument)
 {
     static PyObject *module;
     if (!module && !(module = PyImport_ImportModule("clgemm._cuda"))) return NULL;
-    return PyObject_CallMethodObjArgs(module, function, first, second, NULL);
+    return PyObject_CallMethodObjArgs(module, function, argument, NULL);
 }
 
 /* Takes a new reference, or NULL. */
@@ -26,7 +26,7 @@ static int truth_of(PyObject *answer)
 }
 
 PyObject *view_cuda_tensor(const dl_tensor *tensor, const char *operation, const char *name, PyObject *lender,
-                           PyObject *library, bool is_read_only)
+                           PyObject *library, bool refuses_writes)
 {
     clg_tensor_info info;
     Device *device =
@@ -38,7 +38,7 @@ PyObject *view_cuda_tensor(const dl_tensor *tensor, const char *operation, const
                             operation ? operation : "", operation ? ": " : "", name);
     DeviceArray *view =
         view_device_memory(device, &info, clg_cuda_span(0, INT64_MAX), (int64_t)address, lender);
-    if (view) view->library = Py_NewRef(library), view->is_read_only = is_read_only;
+    if (view) view->library = Py_NewRef(library), view->is_read_only = refuses_writes;
     return (PyObject *)view;
 }
 
@@ -61,10 +61,14 @@ PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char
         return NULL;
     }
     if (tensor.device_type != DL_CUDA || is_lazy(object, &tensor) != 0) return NULL;
-    const int requires_grad = truth_of(PyObject_GetAttr(object, names.requires_grad));
-    return requires_grad < 0
-               ? NULL
-               : view_cuda_tensor(&tensor, operation, name, object, torch_capsule, requires_grad);
+    return view_cuda_tensor(&tensor, operation, name, object, torch_capsule, false);
+}
+
+int is_read_only(DeviceArray *array)
+{
+    const DeviceArray *owner = owner_of(array);
+    if (!owner->library || owner->library != torch_capsule) return owner->is_read_only;
+    return truth_of(PyObject_GetAttr(owner->lender, names.requires_grad));
 }
 
 /* Takes a new reference, or NULL. */
@@ -83,18 +87,21 @@ static int ask_for_stream(const Device *device, PyObject *library, struct CUstre
     if (library == Py_None) return 0;
     if (torch_api && (!library || library == torch_capsule)) {
         if (torch_api->current_stream(DL_CUDA, device->index, stream) != 0) return -1;
-        if (library || *stream) return 0;
+        if (library || *stream || !PyDict_GetItem(PyImport_GetModuleDict(), names.cupy)) return 0;
     }
     PyObject *ordinal = PyLong_FromLong(device->index);
     PyObject *handle = !ordinal  ? NULL
                        : library ? PyObject_CallFunctionObjArgs(library, ordinal, NULL)
-                                 : call_package(names.ambient_stream, ordinal, NULL);
+                                 : call_package(names.ambient_stream, ordinal);
     Py_XDECREF(ordinal);
     return parse_stream(handle, stream);
 }
 
-/* What choose_stream() last chose on this thread. */
-static _Thread_local struct CUstream_st *chosen_stream;
+/* What choose_stream() last chose on this thread, and any library whose stream that is. */
+static _Thread_local struct {
+    struct CUstream_st *stream;
+    const PyObject *library;
+} chosen;
 
 int choose_stream(const Device *device, DeviceArray *const *arrays, int count)
 {
@@ -109,24 +116,38 @@ int choose_stream(const Device *device, DeviceArray *const *arrays, int count)
         asked = library;
     }
     if (!asked && ask_for_stream(device, NULL, &stream) < 0) return -1;
-    clg_cuda_set_stream(device->ctx, chosen_stream = stream);
+    chosen.stream = stream, chosen.library = asked;
+    clg_cuda_set_stream(device->ctx, stream);
     return 0;
+}
+
+/* Keeps PyTorch from reusing a tensor's memory on another stream before its current one is done with it. */
+static int record_stream(const DeviceArray *owner, const struct CUstream_st *stream)
+{
+    static const struct CUstream_st *last_stream;
+    static PyObject *last_object;
+    PyObject *object =
+        stream == last_stream ? Py_NewRef(last_object) : call_package(names.stream_object, owner->lender);
+    if (!object) return -1;
+    last_stream = stream;
+    Py_XSETREF(last_object, Py_NewRef(object));
+    const int status = truth_of(PyObject_CallMethodObjArgs(owner->lender, names.record_stream, object, NULL));
+    Py_DECREF(object);
+    return status;
 }
 
 int order_with_library(DeviceArray *owner, use_event event)
 {
-    struct CUstream_st *stream;
+    struct CUstream_st *stream = chosen.stream;
     clg_context *ctx = owner->device->ctx;
-    int status = ask_for_stream(owner->device, owner->library, &stream);
-    if (status == 0 && stream != chosen_stream) WITHOUT_GIL(status, clg_cuda_join(ctx, stream, &err));
+    int status =
+        owner->library == chosen.library ? 0 : ask_for_stream(owner->device, owner->library, &stream);
+    if (status == 0 && stream != chosen.stream) WITHOUT_GIL(status, clg_cuda_join(ctx, stream, &err));
     /* Nothing else orders such a library's next use after our writing. */
     if (status == 0 && event == AFTER_WRITING && owner->library == Py_None)
         WITHOUT_GIL(status, clg_context_wait(ctx, &on_signal, &err));
-    if (status < 0 || event != BEFORE_USE || !stream || owner->library != torch_capsule) return status;
-    PyObject *handle = PyLong_FromVoidPtr(stream);
-    status = handle ? truth_of(call_package(names.record_stream, owner->lender, handle)) : -1;
-    Py_XDECREF(handle);
-    return status;
+    const bool records = status == 0 && event == BEFORE_USE && stream && owner->library == torch_capsule;
+    return records ? record_stream(owner, stream) : status;
 }
 
 static void release_lender(void *lender) { Py_DECREF((PyObject *)lender); }
@@ -172,7 +193,7 @@ static PyObject *lend_to_stream(PyObject *Py_UNUSED(module), PyObject *args)
         tell_link(array, BEFORE_USE) < 0)
         return NULL;
     int status = 0;
-    if (owner_of(array)->library) WITHOUT_GIL(status, clg_cuda_join(array->device->ctx, chosen_stream, &err));
+    if (owner_of(array)->library) WITHOUT_GIL(status, clg_cuda_join(array->device->ctx, chosen.stream, &err));
     if (status == 0) WITHOUT_GIL(status, clg_cuda_lend(array->device->ctx, array->span, stream, &err));
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
@@ -187,8 +208,8 @@ static PyMethodDef functions[] = {
 int add_cuda(PyObject *module)
 {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-    if (!(tensor_types = PySet_New(NULL)) || !INTERN(is_neg) || !INTERN(is_conj) || !INTERN(requires_grad) ||
-        !INTERN(ambient_stream) || !INTERN(record_stream))
+    if (!(tensor_types = PySet_New(NULL)) || !INTERN(cupy) || !INTERN(is_neg) || !INTERN(is_conj) ||
+        !INTERN(requires_grad) || !INTERN(ambient_stream) || !INTERN(stream_object) || !INTERN(record_stream))
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

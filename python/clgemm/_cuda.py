@@ -18,7 +18,6 @@ class _Recent(threading.local):
 
 
 _recent = _Recent()
-_torch_streams: dict[tuple[int, int], Any] = {}
 _core_asks_torch = False
 
 
@@ -55,12 +54,8 @@ def ambient_stream(ordinal: int) -> int:
     return _cupy_stream(ordinal) if hasattr(sys.modules.get("cupy"), "cuda") else 0
 
 
-def record_stream(tensor: Any, handle: int) -> None:
-    """Keep PyTorch from reusing the tensor's memory on another stream before this one is done with it."""
-    key = tensor.get_device(), handle
-    if key not in _torch_streams:
-        _torch_streams[key] = sys.modules["torch"].cuda.current_stream(key[0])
-    tensor.record_stream(_torch_streams[key])
+def stream_object(tensor: Any) -> Any:
+    return sys.modules["torch"].cuda.current_stream(tensor.device)
 
 
 def from_torch(x: Any, name: str) -> DeviceArray | None:

@@ -22,15 +22,27 @@ from clgemm._splitting import Call, K, Product, Varying, indexable, labelled
 _SMALLEST_BYTES = 64 << 10
 
 # Each operation's positional parameters, the first of which mostly decides whether the result is resident.
+_OF_LAYERS = (
+    "x",
+    "weights",
+    "bias",
+    "activation",
+    "rounding",
+    "quantize_x",
+    "output",
+    "out",
+    "kernel",
+    "device",
+)
 _POSITIONAL = {
     "gemm": ("a", "b", "c"),
     "gemmlowp": ("a", "b", "bias"),
     "matmul": ("a", "b", "out"),
     "requantize": ("acc", "output", "bias"),
     "topk": ("x", "k", "axis"),
-    "linear": ("x", "weights", "bias", "activation", "rounding"),
+    "linear": _OF_LAYERS,
     "conv2d": ("x", "w", "bias", "window", "activation", "precision", "out", "kernel", "device"),
-    "quant.conv2d": ("x", "weights", "bias", "activation", "rounding"),
+    "quant.conv2d": _OF_LAYERS,
 }
 # Their pieces read and write resident arrays in place.
 _TAKE_VIEWS = ("conv2d", "quant.conv2d")

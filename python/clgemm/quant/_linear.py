@@ -24,6 +24,7 @@ from clgemm.typing import (
     ActivationName,
     AnyArray,
     DeviceLike,
+    DLPackArray,
     OnHost,
     Resident,
     Rounding,
@@ -112,10 +113,10 @@ def linear(
     output: QParams | None = None,
     rounding: Rounding = "even",
     quantize_x: ActivationFormat | QParams | None = None,
-    out: NDArray[Any] | Resident | None = None,
+    out: NDArray[Any] | Resident | DLPackArray | None = None,
     kernel: Kernel | str | None = None,
     device: DeviceLike | None = None,
-) -> NDArray[Any] | Resident | QuantizedArray:
+) -> NDArray[Any] | Resident | DLPackArray | QuantizedArray:
     """Compute activation(x @ w + bias) for a quantized w of shape (K, N), in any format.
 
     x is floats or a QuantizedArray. `quantize_x` quantizes a float x inside the call: "int8", "int4",
@@ -134,6 +135,14 @@ def linear(
             f"linear: w must be a QuantizedArray, not a {type(w).__name__}; "
             "pass quantize(w, symmetric=True, axis=1), or use clgemm.gemm for float weights"
         )
+    # The usual call is spared a tenth of the host's time.
+    if (
+        output is None
+        and bias is None
+        and not isinstance(x, QuantizedArray)
+        and (quantize_x is None or type(quantize_x) is str)
+    ):
+        return _core.linear(x, w._tensor, None, activation, rounding, quantize_x, None, out, kernel, device)
     return run_layer(
         "linear",
         _core.linear,
@@ -167,24 +176,22 @@ def run_layer(
     """Take linear()'s arguments to a `function` that has those of _core.linear()."""
     options: dict[str, Any] = {}
     if isinstance(x, QuantizedArray):
-        x, options = (x.dequantize(), {}) if x._transform else (x.values, x._as_activations.copy())
+        x, options = (x.dequantize(), {}) if x._transform else (x.values, x._as_activations)
     if bias is not None and (not hasattr(bias, "dtype") or bias.dtype == np.longdouble):
         bias = host_array(bias, f"{name}: bias").astype(np.float64)
-    if quantize_x is not None:
-        is_name = isinstance(quantize_x, str)
-        options["quantize_x"] = (
-            quantize_x
-            if is_name
-            else _one_scale(quantize_x, f"{name}: quantize_x", 'use "int8" for one per row')._described.format
-        )
+    if quantize_x is not None and not isinstance(quantize_x, str):
+        quantize_x = _one_scale(
+            quantize_x, f"{name}: quantize_x", 'use "int8" for one per row'
+        )._described.format
+    format = None
     if output is not None:
         output = _one_scale(output, f"{name}: output", "leave it out and quantize() the float result")
-        options["output"] = output._described.format
+        format = output._described.format
         if out is not None:
             raise TypeError(f"{name}: out cannot go with output, whose result is an immutable QuantizedArray")
-    if out is not None or kernel is not None or device is not None:
-        options.update(out=out, kernel=kernel, device=device)
-    result: NDArray[Any] | DeviceArray = function(x, w, bias, activation, rounding, **options)
+    result: NDArray[Any] | DeviceArray = function(
+        x, w, bias, activation, rounding, quantize_x, format, out, kernel, device, **options
+    )
     if output is None:
         return result
     return (
