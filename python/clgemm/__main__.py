@@ -11,7 +11,10 @@ from clgemm import _bench, _core, _tuning_file
 def _print_info() -> None:
     default = clgemm.default_device()
     print(f"clgemm {clgemm.__version__}")
-    for index, device in enumerate(clgemm.devices()):
+    listed: dict[int | str, clgemm.Device] = dict(enumerate(clgemm.devices()))
+    if default._cuda_ordinal is not None:
+        listed[f"cuda:{default._cuda_ordinal}"] = default
+    for index, device in listed.items():
         details = device._details
         print(f"{index}: {device.name} ({device.type}){'  [default]' if device is default else ''}")
         print(f"   {device.platform}, driver {details['driver_version']}")
@@ -60,7 +63,7 @@ def _parse_arguments() -> argparse.Namespace:
     tune.set_defaults(run=_print_tuning)
 
     for command in (bench, tune):
-        command.add_argument("--device", help="an index, 'gpu', 'cpu' or part of a name")
+        command.add_argument("--device", help="an index, 'gpu', 'cpu', 'cuda' or part of a name")
     return parser.parse_args()
 
 

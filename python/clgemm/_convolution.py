@@ -22,6 +22,7 @@ from clgemm.typing import (
     ActivationName,
     AnyArray,
     DeviceLike,
+    DLPackArray,
     Layout,
     OnHost,
     Padding,
@@ -183,10 +184,10 @@ def conv2d(
     layout: Layout = "NCHW",
     activation: ActivationName | Activation | None = None,
     precision: Precision = "highest",
-    out: NDArray[Any] | Resident | None = None,
+    out: NDArray[Any] | Resident | DLPackArray | None = None,
     kernel: Kernel | str | None = None,
     device: DeviceLike | None = None,
-) -> NDArray[Any] | Resident:
+) -> NDArray[Any] | Resident | DLPackArray:
     """Compute activation(conv(x, w) + bias) in floats. As in every framework, the filters are not flipped.
 
     Layout "NCHW" takes OIHW weights, and "NHWC" takes OHWI. `stride` and `dilation` are a number or a pair.

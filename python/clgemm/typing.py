@@ -50,7 +50,7 @@ Resident: TypeAlias = DeviceArray | PyOpenCLArray
 AnyArray: TypeAlias = OnHost | Resident
 DeviceLike: TypeAlias = Device | int | str
 
-_Out = TypeVar("_Out", bound=NDArray[Any] | Resident)
+_Out = TypeVar("_Out", bound=NDArray[Any] | Resident | DLPackArray)
 
 Precision: TypeAlias = Literal["highest", "high", "fast"]
 Overflow: TypeAlias = Literal["raise", "wrap"]

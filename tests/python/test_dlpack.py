@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from reference import assert_same, small_integers
+from reference import assert_same, needs_opencl_queue, small_integers
 
 import clgemm
 from clgemm import quant
@@ -153,6 +153,7 @@ def test_small_floats_go_there_and_back(dtype):
         ({"stream": 1}, "stream"),
     ],
 )
+@needs_opencl_queue
 def test_exports_that_are_refused(options, message):
     with pytest.raises(BufferError, match=message):
         clgemm.to_device(X).__dlpack__(**options)
@@ -200,6 +201,7 @@ def test_an_export_lets_go_once(steps):
     assert sys.getrefcount(d) == before
 
 
+@needs_opencl_queue
 def test_the_export_holds_the_cl_mem_and_keeps_it_from_the_pool():
     cl = pytest.importorskip("pyopencl")
     view = clgemm.to_device(X)[:0:-1, 2:]
@@ -250,6 +252,7 @@ def test_pytorch_in_convolutions(rng, torch, dtype):
     assert_same(clgemm.conv2d(*(each.to(getattr(torch, dtype)) for each in operands), **options), expected)
 
 
+@needs_opencl_queue
 def test_pytorch_refuses_device_memory_and_does_no_harm(torch):
     d = clgemm.to_device(X)
     with pytest.raises(RuntimeError):

@@ -6,11 +6,12 @@ import weakref
 
 import numpy as np
 import pytest
-from reference import assert_same
+from reference import assert_same, needs_opencl_queue
 
 import clgemm
 from clgemm import quant
 
+pytestmark = needs_opencl_queue
 cl = pytest.importorskip("pyopencl")
 cla = pytest.importorskip("pyopencl.array")
 cl_tools = pytest.importorskip("pyopencl.tools")

@@ -88,7 +88,7 @@ def layers(x: Host, d: DeviceArray, unknown: quant.QuantizedArray) -> None:
     quant.quantize(x).dequantize().numpy()  # wrong
     quant.calibrate(x, method="gptq")  # wrong
     quant.linear(x, x)  # wrong
-    quant.linear(x, w, quantize_x="int4")  # wrong
+    quant.linear(x, w, quantize_x="int5")  # wrong
     quant.linear(x, w).dequantize()  # wrong
     quant.linear(x, w, output=params).sum()  # wrong
     quant.linear(x, w, output=params, out=x)  # wrong

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from reference import needs_opencl_queue
 
 import clgemm
 
@@ -18,6 +19,7 @@ needs_pocl = pytest.mark.skipif(
 PRELUDE = "import numpy as np, clgemm\nones = np.ones((4, 4), 'f4')\n"
 
 
+@needs_opencl_queue
 def test_selectors():
     default = clgemm.default_device()
     index = clgemm.devices().index(default)

@@ -10,6 +10,9 @@ import pytest
 import clgemm
 
 ON_GPU = clgemm.default_device().type == "gpu"
+needs_opencl_queue = pytest.mark.skipif(
+    clgemm.default_device() not in clgemm.devices(), reason="the default device is CUDA's"
+)
 HAS_FLOAT64 = bool(clgemm.kernels("gemm", "float64"))
 FLOATS = ["float16", "float32", "float64"][: 2 + HAS_FLOAT64]
 # Every further float that the core multiplies, so a new one is tested without being named here.

@@ -27,7 +27,9 @@ def checked(operation: str, arrays: dict[str, Any], options: dict[str, Any]) -> 
 
 def for_workers(device: Any) -> Any:
     """Each worker resolves an index among its own devices."""
-    return _core.devices().index(device) if isinstance(device, _core.Device) else device
+    if not isinstance(device, _core.Device):
+        return device
+    return _core.devices().index(device) if device._cuda_ordinal is None else f"cuda:{device._cuda_ordinal}"
 
 
 def described(operation: str, name: str, x: Any) -> Any:

@@ -20,7 +20,17 @@ from clgemm._kernels import Kernel
 from clgemm.quant._linear import _OnHost, _Resident, run_layer
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import QuantizedArray
-from clgemm.typing import ActivationName, AnyArray, DeviceLike, Layout, Padding, Resident, Rounding, _Out
+from clgemm.typing import (
+    ActivationName,
+    AnyArray,
+    DeviceLike,
+    DLPackArray,
+    Layout,
+    Padding,
+    Resident,
+    Rounding,
+    _Out,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -109,10 +119,10 @@ def conv2d(
     activation: ActivationName | Activation | None = None,
     output: QParams | Literal["int32"] | None = None,
     rounding: Rounding = "even",
-    out: NDArray[Any] | Resident | None = None,
+    out: NDArray[Any] | Resident | DLPackArray | None = None,
     kernel: Kernel | str | None = None,
     device: DeviceLike | None = None,
-) -> NDArray[Any] | Resident | QuantizedArray:
+) -> NDArray[Any] | Resident | DLPackArray | QuantizedArray:
     """Compute activation(conv(x, w) + bias) for a w that is quantized per tensor or per output channel.
 
     The shapes are those of clgemm.conv2d(), and the rest is as in linear(). A quantized x is padded with its
