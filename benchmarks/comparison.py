@@ -11,7 +11,7 @@ Case = TypeVar("Case")
 Contenders = Mapping[str, Contender | None]
 Timings = dict[str, Timing]
 
-# Below this, the host's cost of a call is much of clgemm's time, and none of a CUDA graph's.
+# Below this, launches and the host's cost of a call are much of the time.
 LARGE_SECONDS = 25e-6
 
 
@@ -47,6 +47,15 @@ def _means(speed_up: SpeedUp, rows: Iterable[Timings]) -> list[str]:
     return [f"**{geometric_mean(ratios):.2f}**" if ratios else "" for ratios in groups]
 
 
+def _with_graphs(contenders: Contenders) -> Contenders:
+    """On CUDA, clgemm is timed in a graph, as the peers are, and its queued calls stand beside that."""
+    both: dict[str, Contender | None] = {}
+    for name, contender in contenders.items():
+        graph = contender and contender.in_graph()
+        both |= {name: graph, f"{name}, queued": contender} if graph else {name: contender}
+    return both
+
+
 def compare(
     title: str,
     cases: Iterable[Case],
@@ -60,7 +69,7 @@ def compare(
     results: dict[Case, Timings] = {}
     for case in cases:
         with surviving_failure(f"{title}: {case}"):
-            contenders = contenders_for(case)
+            contenders = _with_graphs(contenders_for(case))
             timings = race(contenders, rounds(case))
             if not results:
                 names = list(contenders)

@@ -48,6 +48,15 @@ class Contender:
     def result(self) -> Any:
         return self.function(*self.arguments[0])
 
+    def in_graph(self) -> "Contender | None":
+        """The same calls replayed from a CUDA graph, if they are clgemm's, on arrays in CUDA's memory."""
+        arrays = [x for x in self.arguments[0] if isinstance(x, clgemm.DeviceArray)]
+        if not arrays or arrays[0].device in clgemm.devices():
+            return None
+        import cuda_graph
+
+        return cuda_graph.Graph(self.function, self.arguments)
+
     def _seconds(self, calls: int) -> float:
         function, start = self.function, time.perf_counter()
         for arguments in itertools.islice(self._turns, calls):

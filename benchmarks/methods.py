@@ -21,7 +21,7 @@ SCHEMES: dict[str, dict[str, Any]] = {
 
 def methods() -> None:
     w = random((SIZE, SIZE), "float32")
-    # As in a language model, the inputs are correlated and a few are loud.
+    # As in a language model, the inputs are correlated and a few are outliers.
     x = clgemm.gemm(random((SAMPLES, 256), "float32", 1), random((256, SIZE), "float32", 2), alpha=1 / 16)
     x += random((SAMPLES, SIZE), "float32", 3)
     x[:, ::100] *= 20

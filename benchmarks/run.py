@@ -1,6 +1,7 @@
 """Time clgemm beside its peers on the default device, and print Markdown tables of microseconds."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -76,6 +77,9 @@ def main() -> None:
         "--schemes-chart", type=Path, help="where to draw the chart of quantized layers, likewise"
     )
     options = parser.parse_args()
+    if compares_with_torch():
+        # The workers' processes read the variable.
+        clgemm.set_default_device(os.environ.setdefault("CLGEMM_DEVICE", "cuda"))
     sections, results = _sections(), {}
     charts = [
         (options.chart, "draw_int8", ["int8"]),

@@ -4,6 +4,7 @@ So a peer that crashes, hangs or spoils its CUDA context loses only its own figu
 """
 
 import contextlib
+import copy
 import multiprocessing
 import os
 import time
@@ -33,11 +34,15 @@ def _serve(pipe: Connection, job: Job, layers: Sequence[tuple[int, int]], rows: 
         makers = {Shape(m, n, k): make for n, k in layers for m, make in job(n, k, rows).items()}
         pipe.send(None)
         while True:
-            if shape := pipe.recv():
-                contender = makers[shape]()
-                pipe.send(contender.warm_up())
+            request = pipe.recv()
+            if isinstance(request, Shape):
+                contender = makers[request]()
+                forms = [form for form in (contender, contender.in_graph()) if form]
+                for form in forms:
+                    form.warm_up()
+                pipe.send(len(forms) > 1)
             else:
-                pipe.send(contender.take_turn())
+                pipe.send(forms[request].take_turn())
     except Exception:
         pipe.send(RuntimeError(traceback.format_exc(limit=-3)))
 
@@ -50,6 +55,7 @@ class Worker(Contender):
         self._pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, job, layers, rows))
         self.process.start()
+        self._form, self._has_graph = 0, False
         theirs.close()
 
     def answer(self, seconds: float) -> Any:
@@ -64,13 +70,18 @@ class Worker(Contender):
 
     def enter(self, shape: Shape) -> None:
         self._pipe.send(shape)
-        self.answer(TURN_SECONDS)
+        self._has_graph = self.answer(TURN_SECONDS)
+
+    def in_graph(self) -> "Worker | None":
+        graph = copy.copy(self)
+        graph._form = 1
+        return graph if self._has_graph else None
 
     def warm_up(self) -> None:
         """enter() has done so."""
 
     def take_turn(self) -> float:
-        self._pipe.send(None)
+        self._pipe.send(self._form)
         return self.answer(TURN_SECONDS)
 
     def stop(self) -> None:
