@@ -36,7 +36,7 @@ static clg_status fit_layer(const clg_quant_conv2d_desc *desc, clg_convolution *
     return clg_fit_convolution(&desc->window, &layer->x, &w, &bias, conv, err);
 }
 
-/* For bytes that were prepared for groups, or weights that will be expanded. */
+/* For bytes that were prepared for groups, or weights that will be dequantized. */
 static void see_as_rows(clg_matrix *b)
 {
     b->layout = (clg_layout){0};
@@ -74,7 +74,7 @@ static clg_status plan_quant_conv2d(const clg_device_facts *facts, const void *d
     one_row.values = clg_one_im2col_row(&conv, &x.values);
     clg_product product = {0};
     CLG_TRY(clg_describe_layer(plan, facts, layer, route, &one_row, &w, &product, err));
-    /* Most engines that read patches have the weights expanded, so they must fit the dtype that is
+    /* Most engines that read patches have the weights dequantized, so they must fit the dtype that is
      * multiplied. */
     if (product.b.quantized && !clg_can_dequantize(&w, product.b_dtype)) {
         product.a_dtype = product.b_dtype = product.b.dtype = CLG_FLOAT32;
