@@ -193,8 +193,7 @@ def run_with_shim(built, run_python):
             ROOT / "tests" / "support" / script,
             built("libshim.so"),
             *arguments,
-            CLGEMM_DEVICE="0",
-            **variables,
+            **{"CLGEMM_DEVICE": "0", **variables},
         )
         assert result.returncode == 0, result.stderr
         return result.stdout.split()

@@ -6,6 +6,7 @@ import sys
 import clgemm
 
 CPU, GPU = 2, 4
+CUDA_STAND_IN, CUDA_MISSING, CUDA_TOO_OLD = 1, 2, 3
 POSES = {
     "cpu": {"device_type": CPU},
     "one_core": {"device_type": CPU, "compute_units": 1},
@@ -18,6 +19,7 @@ POSES = {
     "rdna2": {"device_type": GPU, "device_name": b"gfx1030"},
     "few_registers": {"device_type": GPU, "kernel_group_size": 16},
     "h100": {"device_type": GPU, "poses_as_h100": True},
+    "cuda": {"device_type": GPU, "max_group_size": 16, "cuda": CUDA_STAND_IN, "cuda_memory_bytes": 1 << 32},
 }
 
 
@@ -38,6 +40,9 @@ class State(ctypes.Structure):
                 "kernel_group_size",
                 "poses_as_h100",
                 "builds_one_program",
+                "cuda",
+                "cuda_memory_bytes",
+                "cuda_loads",
                 "live_objects",
                 "live_buffer_bytes",
                 "live_blocks",
@@ -73,5 +78,6 @@ def attach(path, pose):
     state = State.in_dll(library, "shim")
     for name, value in POSES[pose].items():
         setattr(state, name, value)
+    state.library = library
     state.attach_to_python = library.shim_attach_to_python
     return state

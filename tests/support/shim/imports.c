@@ -60,8 +60,19 @@ static FILE *rooted_fopen(const char *path, const char *mode)
     return fopen(rooted, mode);
 }
 
+static char stand_in;
+
+static void *wrapping_dlopen(const char *path, int flags)
+{
+    if (!path || strcmp(path, "libcuda.so.1") != 0) return dlopen(path, flags);
+    shim.cuda_loads++;
+    if (shim.cuda == CUDA_MISSING) return dlopen("/dev/null/libcuda.so.1", flags);
+    return shim.cuda == CUDA_OF_THE_SYSTEM ? dlopen(path, flags) : &stand_in;
+}
+
 static void *wrapping_dlsym(void *library, const char *name)
 {
+    if (library == &stand_in) return shim_cuda_function(name);
     return shim_wrap_opencl(name, dlsym(library, name));
 }
 
@@ -109,6 +120,7 @@ void shim_attach_to_clgemm(const char *path)
                                    {"realloc", counted_realloc},
                                    {"free", counted_free},
                                    {"pthread_create", fallible_pthread_create},
+                                   {"dlopen", wrapping_dlopen},
                                    {"dlsym", wrapping_dlsym},
                                    {"fopen", rooted_fopen},
                                    {0}});

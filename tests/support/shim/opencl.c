@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "each.h"
 #include "shim.h"
 
 typedef enum { OTHER, OBJECT, NEW_EVENT, ERROR_CODE } argument_kind;
@@ -109,29 +110,6 @@ static intptr_t end(const call *c, bool was_called, intptr_t result)
 }
 
 /* clang-format off */
-#define EACH_1(f, type) f(type, a1)
-#define EACH_2(f, type, ...) f(type, a2), EACH_1(f, __VA_ARGS__)
-#define EACH_3(f, type, ...) f(type, a3), EACH_2(f, __VA_ARGS__)
-#define EACH_4(f, type, ...) f(type, a4), EACH_3(f, __VA_ARGS__)
-#define EACH_5(f, type, ...) f(type, a5), EACH_4(f, __VA_ARGS__)
-#define EACH_6(f, type, ...) f(type, a6), EACH_5(f, __VA_ARGS__)
-#define EACH_7(f, type, ...) f(type, a7), EACH_6(f, __VA_ARGS__)
-#define EACH_8(f, type, ...) f(type, a8), EACH_7(f, __VA_ARGS__)
-#define EACH_9(f, type, ...) f(type, a9), EACH_8(f, __VA_ARGS__)
-#define EACH_10(f, type, ...) f(type, a10), EACH_9(f, __VA_ARGS__)
-#define EACH_11(f, type, ...) f(type, a11), EACH_10(f, __VA_ARGS__)
-#define EACH_12(f, type, ...) f(type, a12), EACH_11(f, __VA_ARGS__)
-#define EACH_13(f, type, ...) f(type, a13), EACH_12(f, __VA_ARGS__)
-#define EACH_14(f, type, ...) f(type, a14), EACH_13(f, __VA_ARGS__)
-#define FIFTEENTH(a, b, c, d, e, f, g, h, i, j, k, l, m, n, chosen, ...) chosen
-#define COUNT(...) FIFTEENTH(__VA_ARGS__, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
-#define JOIN_NOW(a, b) a##b
-#define JOIN(a, b) JOIN_NOW(a, b)
-/* Applies f to each parameter's type and a name for it. */
-#define EACH(f, ...) JOIN(EACH_, COUNT(__VA_ARGS__))(f, __VA_ARGS__)
-
-#define DECLARE(type, name) __typeof__(type) name
-#define PASS(type, name) name
 #define DESCRIBE(type, name) \
     {_Generic(name, cl_context: OBJECT, cl_command_queue: OBJECT, cl_mem: OBJECT, cl_program: OBJECT, \
               cl_kernel: OBJECT, cl_event: OBJECT, cl_event *: NEW_EVENT, cl_int *: ERROR_CODE, default: OTHER), \
@@ -215,6 +193,14 @@ static cl_int pose_compiler(cl_program program, cl_uint count, const cl_device_i
     return driver.clBuildProgram(program, count, devices, portable, notify, data);
 }
 
+static cl_int pose_binary(cl_program program, cl_uint property, size_t bytes, void *out, size_t *bytes_out)
+{
+    if (shim.cuda != CUDA_STAND_IN) return driver.clGetProgramInfo(program, property, bytes, out, bytes_out);
+    if (property == CL_PROGRAM_BINARY_SIZES) *(size_t *)out = SHIM_PTX_BYTES, *bytes_out = sizeof(size_t);
+    if (property == CL_PROGRAM_BINARIES) shim_write_ptx(program, *(char **)out);
+    return CL_SUCCESS;
+}
+
 void *shim_wrap_opencl(const char *name, void *symbol)
 {
     void *wrapper = symbol;
@@ -228,5 +214,6 @@ void *shim_wrap_opencl(const char *name, void *symbol)
     real.clCreateProgramWithSource = pose_source;
     real.clReleaseProgram = pose_release;
     real.clBuildProgram = pose_compiler;
+    real.clGetProgramInfo = pose_binary;
     return wrapper;
 }

@@ -18,13 +18,18 @@ typedef struct {
     int64_t kernel_group_size;                /* likewise, for each built kernel */
     int64_t poses_as_h100;                    /* with a compiler that refuses PTX */
     int64_t builds_one_program;               /* and hands it out for every source, so nothing may be run */
+    int64_t cuda;                             /* which libcuda is found: see below */
+    int64_t cuda_memory_bytes;                /* that the stand-in has */
+    int64_t cuda_loads;                       /* the attempts, so far */
     int64_t live_objects, live_buffer_bytes, live_blocks;
     int64_t is_using_host_memory; /* a kernel that may touch the caller's memory was not waited for */
     int64_t launches, waits;      /* that succeeded, so far */
     const char *failed_call;      /* the first, since this was cleared */
-    const char *misused_call;     /* the last that was given an object that is not alive */
+    const char *misused_call;     /* the last that was given a dead object, or broke a rule of CUDA's */
     const char *device_name;      /* replaces the driver's answer, unless NULL */
 } shim_state;
+
+enum { CUDA_OF_THE_SYSTEM, CUDA_STAND_IN, CUDA_MISSING, CUDA_TOO_OLD };
 
 extern shim_state shim;
 
@@ -32,6 +37,10 @@ extern shim_state shim;
 bool shim_fails(const char *name);
 /* What the library gets from dlsym(): a wrapper for an OpenCL function, else the symbol itself. */
 void *shim_wrap_opencl(const char *name, void *symbol);
+/* The same for the stand-in for libcuda, and the text from which it loads a built program. */
+void *shim_cuda_function(const char *name);
+enum { SHIM_PTX_BYTES = 128 };
+void shim_write_ptx(void *program, char *ptx);
 
 /* What is alive, each with its share of a total. Something retained twice is in a set twice. */
 typedef struct {
