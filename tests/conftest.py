@@ -50,7 +50,7 @@ def pytest_configure(config):
     # The tests see the built-in rules, whatever the user has tuned.
     os.environ["CLGEMM_CACHE_DIR"] = str(ROOT / "build" / "no-tuning")
     if config.option.pose:
-        shim.attach(make_target("libshim.so"), config.option.pose)
+        config.shim = shim.attach(make_target("libshim.so"), config.option.pose)
     if (variables := variables_for_pyopencl()) and importlib.util.find_spec("pyopencl"):
         # Its loader reads them once. Everything else must still find the runtime as users' programs do.
         with mock.patch.dict(os.environ, variables):

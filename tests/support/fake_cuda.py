@@ -105,23 +105,30 @@ def capture():
 
 
 class Memory:
-    """NumPy's views and their capsules keep it alive. It is freed at once, without regard to queued work."""
+    """NumPy's views and their capsules keep it alive. It is freed after the work on `stream`, or never."""
 
-    def __init__(self, shape, dtype):
+    def __init__(self, shape, dtype, stream):
+        self.stream = stream
         self.address = made_by("MemAlloc", int(np.prod(shape)) * np.dtype(dtype).itemsize)
         self.__array_interface__ = memory_at(self.address, shape, dtype).__array_interface__
 
     def __del__(self):
-        if not sys.is_finalizing():
+        if self.stream and not sys.is_finalizing():
+            self.stream.synchronize()
             cu("MemFree", self.address)
 
 
 class _OnCuda:
+    private_stream = None
+
     def __init__(self, values):
         values = np.asarray(values)
-        self.now = np.asarray(Memory(values.shape, values.dtype))
+        self.now = np.asarray(Memory(values.shape, values.dtype, self.private_stream))
         self.address = self.now.ctypes.data
         self.set(values)
+
+    def stream(self):
+        return self.private_stream or current_stream()
 
     def set(self, values):
         """This is only queued."""
@@ -146,8 +153,6 @@ class _OnCuda:
 
 
 class Array(_OnCuda):
-    stream = staticmethod(current_stream)
-
     def copy_from(self, exporter):
         """Queue a copy of a dense array, and let go of that at once, as DLPack allows."""
         capsule = exporter.__dlpack__(stream=self.stream().ptr or LEGACY)
@@ -157,8 +162,6 @@ class Array(_OnCuda):
 
 
 class Streamless(_OnCuda):
-    _hidden = None
-
-    def stream(self):
-        Streamless._hidden = Streamless._hidden or Stream()
-        return Streamless._hidden
+    def __init__(self, values):
+        self.private_stream = Stream()
+        super().__init__(values)

@@ -1,4 +1,4 @@
-"""Fails each OpenCL call and each allocation of a scenario in turn, and prints the names of those failed.
+"""Fails each call of OpenCL or CUDA and each allocation of a scenario in turn, and prints the names of those failed.
 
     python fault_sweep.py SHIM POSE {cold,warm,python} SCENARIO...
 
@@ -51,14 +51,14 @@ def trial(call, expected, index, mode):
         assert not state.is_using_host_memory, "it returned while a kernel could still use NumPy's memory"
         if not isinstance(outcome, Exception):
             assert_right(outcome, expected)
-        elif mode == ONCE and failed and failed.startswith("cl"):
-            assert type(outcome) is clgemm.DeviceError, repr(outcome)
-            assert failed in str(outcome) and "CL_OUT_OF_RESOURCES" in str(outcome), repr(outcome)
+        elif mode == ONCE and failed and failed.startswith(("cl", "cu")):
+            assert type(outcome) is (clgemm.NoDeviceError if failed == "cuInit" else clgemm.DeviceError), repr(outcome)
+            assert failed in str(outcome) and "_OUT_OF_RESOURCES" in str(outcome), repr(outcome)
         else:
             assert failed and isinstance(outcome, MemoryError), repr(outcome)
         del outcome
         assert_right(call(), expected)
-        assert not state.misused_call, f"{state.misused_call} got an object that is not alive"
+        assert not state.misused_call, f"a call was misused: {state.misused_call}"
     except Exception as error:
         raise AssertionError(f"after call {index}, {failed}, failed with {mode}") from error
     return failed

@@ -54,6 +54,7 @@ class State(ctypes.Structure):
         ("failed_call", ctypes.c_char_p),
         ("misused_call", ctypes.c_char_p),
         ("device_name", ctypes.c_char_p),
+        ("cuda_name", ctypes.c_char_p),
     )
 
 

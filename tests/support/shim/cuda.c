@@ -2,6 +2,7 @@
 #include "cuda.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -77,6 +78,7 @@ static int cuDeviceGet(int *device, int ordinal)
 }
 static int cuDeviceGetName(char *name, int bytes, UNUSED int device)
 {
+    if (shim.cuda_name) return snprintf(name, (size_t)bytes, "%s", shim.cuda_name), CUDA_SUCCESS;
     return cl.clGetDeviceInfo(open_opencl(), CL_DEVICE_NAME, (size_t)bytes, name, NULL);
 }
 static int cuDeviceGetAttribute(int *value, UNUSED int which, UNUSED int device)
