@@ -195,6 +195,8 @@ static clg_status start_copy(clg_context *ctx, clg_span span, void *pinned, bool
     if (status == CLG_OK) status = clg_cuda_new_event(gpu, &made, err);
     clg_unlock(&gpu->lock);
     if (status == CLG_OK) *event = made;
+    /* There is no event to await, but the copy may have begun. */
+    if (status != CLG_OK) clg_cuda.cuStreamSynchronize(gpu->own);
     return clg_cuda_leave(gpu, scope, status);
 }
 
