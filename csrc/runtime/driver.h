@@ -33,6 +33,8 @@ typedef struct {
     bool (*reuse)(clg_context *ctx, cl_mem mem);
     /* Optional: frees what had to outlive its release. */
     void (*sweep)(clg_context *ctx);
+    /* Optional: refuses `action` where work is only being recorded, to run later or never. */
+    clg_status (*refuse_in_capture)(const clg_context *ctx, const char *action, clg_error *err);
     /* Returns once `host` holds the bytes, or may be reused. */
     clg_status (*copy)(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err);
     const clg_stager *stager;

@@ -4,6 +4,7 @@
 
 #include "ops/operators.h"
 #include "ops/qtensor/storage.h"
+#include "runtime/context.h"
 #include "runtime/executor.h"
 
 /* Gives a part with one element for each item. */
@@ -23,6 +24,8 @@ static clg_status pack(clg_job *job, const clg_qtensor *w, clg_packed_copy *copy
     const clg_pack_weights_desc desc = {w, copy->packing};
     clg_span parts[CLG_PARTS], floats[CLG_QPARAM_ARRAYS];
     clg_summary summary;
+    if (job->ctx->driver->refuse_in_capture)
+        CLG_TRY(job->ctx->driver->refuse_in_capture(job->ctx, "packs its weights", job->err));
     CLG_TRY(clg_validate(&clg_pack_weights_planner, job->ctx, &desc, &summary, job->err));
     CLG_TRY(clg_allocate_kept(job, summary.dst.shape[0], &copy->span));
     CLG_TRY(clg_open_parts(job, w, 0, CLG_PARTS, parts));

@@ -33,6 +33,13 @@ static clg_status flush(const clg_context *ctx, clg_error *err)
     return CLG_OK;
 }
 
+static clg_status refuse_in_capture(const clg_context *ctx, const char *action, clg_error *err)
+{
+    const clg_cuda_scope scope = clg_cuda_enter(ctx->gpu, false);
+    cu_stream unused;
+    return clg_cuda_leave(ctx->gpu, scope, clg_cuda_outside_capture(ctx->gpu, action, &unused, err));
+}
+
 static clg_status wait_for_all(const clg_context *ctx, const clg_interrupt *interrupt, clg_error *err)
 {
     const clg_cuda_scope scope = clg_cuda_enter(ctx->gpu, true);
@@ -49,6 +56,7 @@ static const clg_driver driver = {.allocate = clg_cuda_allocate,
                                   .can_pool = clg_cuda_can_pool,
                                   .reuse = clg_cuda_reuse,
                                   .sweep = sweep,
+                                  .refuse_in_capture = refuse_in_capture,
                                   .copy = clg_cuda_copy,
                                   .stager = &clg_cuda_stager,
                                   .build = clg_cuda_build,
