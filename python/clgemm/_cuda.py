@@ -32,6 +32,13 @@ def _cupy_stream(ordinal: int) -> int:
     return int(stream.ptr)
 
 
+def stream_to_import_on(x: Any, ordinal: int) -> int:
+    """The core never gets this one, so it must not displace those that are kept."""
+    if is_a(x, "cupy", "ndarray"):
+        return int(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
+    return _torch_stream(ordinal) if is_a(x, "torch", "Tensor") else 0
+
+
 def is_a(x: Any, module: str, kind: str) -> bool:
     return isinstance(x, getattr(sys.modules.get(module), kind, ()))
 

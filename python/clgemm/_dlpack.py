@@ -70,7 +70,7 @@ def view(x: Any, name: str, may_write: bool) -> NDArray[Any] | DeviceArray:
     options, source = {}, None
     if device_type in (_CUDA, _CUDA_MANAGED):
         source = _cuda.stream_source(x)
-        options["stream"] = (source and source(ordinal)) or _DEFAULT_STREAM
+        options["stream"] = _cuda.stream_to_import_on(x, ordinal) or _DEFAULT_STREAM
     elif device_type not in _ON_HOST:
         raise TypeError(
             f"{name} (a {type(x).__name__}) is on DLPack's device type {device_type!r}, which clgemm cannot "
