@@ -9,6 +9,7 @@ import pytest
 import clgemm
 
 CSRC = Path(__file__).parents[2] / "csrc"
+CUDA_HEADERS = Path("/usr/local/cuda/include")
 needs_khronos_headers = pytest.mark.skipif(
     not Path("/usr/include/CL/cl_icd.h").exists(), reason="missing the Khronos headers"
 )
@@ -60,6 +61,47 @@ def test_opencl_declarations_match_khronos():
     source = Path(__file__).parent / "check_opencl_header.c"
     command = ["cc", "-std=c11", "-Werror", "-fsyntax-only", f"-I{CSRC}", f"-I{CSRC}/include", source]
     assert subprocess.run(command, capture_output=True, text=True).stderr == ""
+
+
+def expand(source, *options):
+    """Return what follows the word START, after preprocessing."""
+    command = ["cc", "-E", "-P", f"-I{CSRC}", f"-I{CSRC}/include", *options, "-"]
+    return subprocess.check_output(command, input=source, text=True).partition("START")[2]
+
+
+@pytest.mark.skipif(not (CUDA_HEADERS / "cuda.h").exists(), reason="needs the CUDA toolkit's headers")
+def test_cuda_declarations_match_nvidias():
+    """Both headers define the same names, so our lists are written out first."""
+    ours = '#include "runtime/cuda/api.h"\n#define X(...) (__VA_ARGS__)\nSTART '
+    constants = re.findall(r"\((\w+), (\w+)\)", expand(ours + "CLG_CUDA_CONSTANTS(X)"))
+    for name in ("CU_STREAM_LEGACY", "CU_STREAM_PER_THREAD"):
+        constants.append((f"(size_t){name}", re.search(r"\d+", expand(ours + name))[0]))
+    listed = expand(ours + "CLG_CUDA_FUNCTIONS(X)").split("(cu")[1:]
+    functions = [re.fullmatch(r'(?s)(\w+), "(\w*)", (.*)\)\s*', f"cu{each}").groups() for each in listed]
+    assert len(constants) > 10 < len(functions)
+
+    names = " ".join(name for name, _, _ in functions)
+    current = expand(f"#include <cuda.h>\nSTART {names}", f"-I{CUDA_HEADERS}").split()
+    # The third version, of CUDA 12.3, has one more parameter.
+    assert {name + suffix for name, suffix, _ in functions} - set(current) <= {"cuStreamGetCaptureInfo_v2"}
+
+    # The macro declares the older versions too. A call checks the count of parameters, and which are pointers.
+    lines = ["#define __CUDA_API_VERSION_INTERNAL", "#include <cuda.h>", "#define cu_address CUdeviceptr"]
+    lines += [f'_Static_assert({name} == {value}, "{name}");' for name, value in constants]
+    for name, suffix, parameters in functions:
+        kinds = re.sub(r"cu_(?!address)\w+", "void *", parameters).split(", ")
+        arguments = ", ".join("(void *)1" if "*" in kind else f"({kind})1" for kind in kinds)
+        lines.append(f'_Static_assert(sizeof {name}{suffix}({arguments}) == sizeof(int), "{name}");')
+    command = [
+        "cc",
+        "-Werror",
+        "-Wno-deprecated-declarations",
+        "-fsyntax-only",
+        f"-I{CUDA_HEADERS}",
+        "-xc",
+        "-",
+    ]
+    assert subprocess.run(command, input="\n".join(lines), capture_output=True, text=True).stderr == ""
 
 
 def test_every_compiler_gives_the_parameters_one_size():

@@ -26,7 +26,11 @@ def test_the_checks(built, run_python):
 
 
 @pytest.mark.unsanitized
-def test_the_c_api(built):
-    command = [built("test_cuda"), built("libclgemm.so")]
-    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **UNOPTIMIZED})
-    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+def test_the_c_api(built, tmp_path):
+    """The shim's references to the interpreter are never bound."""
+    library, csrc, program = built("libclgemm.so"), HERE.parents[1] / "csrc", tmp_path / "test_cuda"
+    folders = [f"-I{csrc}/include", f"-I{HERE.parent}/support"]
+    linked = [library, built("libshim.so"), "-Wl,--allow-shlib-undefined"]
+    subprocess.run(["cc", *folders, HERE.parent / "c" / "test_cuda.c", *linked, "-o", program], check=True)
+    result = subprocess.run([program, library], capture_output=True, text=True, env=os.environ | UNOPTIMIZED)
+    assert (result.returncode, result.stderr) == (0, "")

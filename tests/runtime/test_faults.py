@@ -1,7 +1,7 @@
-"""Each OpenCL call and each allocation fails in turn. fault_sweep.py holds the checks."""
+"""Each call of OpenCL or CUDA and each allocation fails in turn. fault_sweep.py holds the checks."""
 
 import pytest
-from scenarios import SCENARIOS
+from scenarios import CUDA_SCENARIOS, SCENARIOS
 
 NEED_A_POSE = {"product_in_pieces", "long_work"}
 ORDINARY = [name for name in SCENARIOS if name not in NEED_A_POSE]
@@ -42,3 +42,18 @@ def test_the_first_call(run_with_shim, pose):
     """As an H100 whose compiler refuses PTX, the device also goes through a self-check and falls back."""
     failed = failed_in(run_with_shim, pose, "cold", "first_product")
     assert failed >= {"clGetPlatformIDs", "clCreateContext", "clBuildProgram"}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("start", "scenarios", "also_failed"),
+    [
+        ("warm", [*ORDINARY, *CUDA_SCENARIOS], {"cuMemHostAlloc", "cuEventQuery", "cuGraphRetainUserObject"}),
+        ("python", CUDA_SCENARIOS, {"PyMem_Malloc"}),
+        ("cold", ["first_product"], {"cuInit", "cuStreamCreate", "clGetProgramInfo", "cuModuleLoadDataEx"}),
+    ],
+    ids=["warm", "python", "cold"],
+)
+def test_cuda(run_with_shim, start, scenarios, also_failed):
+    failed = set(run_with_shim("fault_sweep.py", "cuda", start, *scenarios, CLGEMM_DEVICE="cuda"))
+    assert failed >= {"cuMemAlloc", "cuLaunchKernel", *also_failed}

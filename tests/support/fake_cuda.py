@@ -96,12 +96,15 @@ class Graph:
 @contextmanager
 def capture():
     """Capture the current stream. It is an error if that was invalidated."""
-    graph = Graph()
+    graph, has_failed = Graph(), True
     cu("StreamBeginCapture", current_stream().ptr)
     try:
         yield graph
+        has_failed = False
     finally:
         cu("StreamEndCapture", current_stream().ptr, byref(graph.handle))
+        if has_failed:
+            graph.destroy()
 
 
 class Memory:

@@ -13,9 +13,10 @@ import sys
 import traceback
 from itertools import count
 
+import fake_cuda
 import numpy as np
 import shim
-from scenarios import SCENARIOS, count_arrays
+from scenarios import CUDA_SCENARIOS, SCENARIOS, count_arrays
 
 import clgemm
 
@@ -52,7 +53,9 @@ def trial(call, expected, index, mode):
         if not isinstance(outcome, Exception):
             assert_right(outcome, expected)
         elif mode == ONCE and failed and failed.startswith(("cl", "cu")):
-            assert type(outcome) is (clgemm.NoDeviceError if failed == "cuInit" else clgemm.DeviceError), repr(outcome)
+            assert type(outcome) is (clgemm.NoDeviceError if failed == "cuInit" else clgemm.DeviceError), (
+                repr(outcome)
+            )
             assert failed in str(outcome) and "_OUT_OF_RESOURCES" in str(outcome), repr(outcome)
         else:
             assert failed and isinstance(outcome, MemoryError), repr(outcome)
@@ -69,6 +72,9 @@ def holdings():
     gc.collect()
     # A new tuning table drops the cached operators. The table itself may stay until the context ends.
     clgemm._core.set_tuning(None, [])
+    if state.cuda:
+        # Other libraries' arrays are held until then.
+        clgemm.synchronize()
     clgemm.release_memory()
     return state.live_objects, state.live_blocks, count_arrays()
 
@@ -130,7 +136,9 @@ def sweep_cold(call, expected):
 if __name__ == "__main__":
     library, pose, start, *names = sys.argv[1:]
     state = shim.attach(library, pose)
-    prepared = [SCENARIOS[name]() for name in names]
+    if pose == "cuda":
+        fake_cuda.install(state)
+    prepared = [(SCENARIOS | CUDA_SCENARIOS)[name]() for name in names]
     gc.freeze()
     if start == "python":
         state.attach_to_python()

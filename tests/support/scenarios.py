@@ -6,16 +6,23 @@ Importing this module must not load OpenCL.
 
 import sys
 
+import fake_cuda
 import numpy as np
 
 import clgemm
 from clgemm import quant
 
-SCENARIOS = {}
+SCENARIOS, CUDA_SCENARIOS = {}, {}
 
 
 def scenario(function):
     SCENARIOS[function.__name__] = function
+    return function
+
+
+def cuda_scenario(function):
+    """It needs the pose "cuda"."""
+    CUDA_SCENARIOS[function.__name__] = function
     return function
 
 
@@ -227,3 +234,41 @@ def first_product():
     """
     a = counting((5, 16), "float32")
     return lambda: [clgemm.gemm(a, a.T)], [a @ a.T]
+
+
+@cuda_scenario
+def streams():
+    """A result passes between two streams and to a consumer, beside an array that must be held."""
+    a, first, second = counting((5, 5), "float32"), fake_cuda.Stream(), fake_cuda.Stream()
+    with first:
+        x, out = fake_cuda.Array(a), fake_cuda.Array(a)
+
+    def call():
+        with first:
+            out.set(0)
+            square = clgemm.gemm(x, fake_cuda.Streamless(a), x)
+        with second:
+            cube = clgemm.gemm(square, square, square)
+        with first:
+            return [out.copy_from(cube).get()]
+
+    square = a @ a + a
+    return call, [square @ square + square]
+
+
+@cuda_scenario
+def graph():
+    a, stream = counting((5, 5), "float32"), fake_cuda.Stream()
+    with stream:
+        x, out = fake_cuda.Array(a), fake_cuda.Array(a)
+
+    def call():
+        with stream:
+            clgemm.gemm(x, x, x, out=out)
+            with fake_cuda.capture() as captured:
+                clgemm.gemm(clgemm.gemm(x, x, x), x, x, out=out)
+            captured.replay()
+            captured.destroy()
+            return [out.get()]
+
+    return call, [(a @ a + a) @ a + a]

@@ -1,5 +1,7 @@
 """Kernels for devices that are not here, through the compilers and assemblers that are."""
 
+import ctypes
+import os
 import re
 import shutil
 import subprocess
@@ -19,14 +21,17 @@ needs_ptxas = pytest.mark.skipif(
 OLDEST_PTX = {"sm_75": "6.5", "sm_80": "7.5", "sm_90": "7.8", "sm_90a": "8.3"}
 
 
-def compile_to_ptx(source, target):
+def compile_as_it_is(source, target):
     """Another compiler than NVIDIA's writes the PTX, but the inline instructions are the same."""
     options = "-x cl -cl-std=CL1.2 -cl-no-stdinc -include opencl-c.h -O1 -S -w -target nvptx64-nvidia-nvcl"
     library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBCLC]
     command = ["clang-15", *options.split(), f"-march={min(target, 'sm_80')}", *library, source, "-o-"]
-    ptx = subprocess.check_output(command, text=True).replace("//sm90a", "")
-    # Only the driver's own assembler accepts static local arrays above 48 KiB.
-    return re.sub(r"(\.shared .*\[)\d{5,}", r"\g<1>1024", ptx)
+    return subprocess.check_output(command, text=True).replace("//sm90a", "")
+
+
+def compile_to_ptx(source, target):
+    """Only the driver's own assembler accepts static local arrays above 48 KiB."""
+    return re.sub(r"(\.shared .*\[)\d{5,}", r"\g<1>1024", compile_as_it_is(source, target))
 
 
 def assemble(ptx, target, version, folder, registers=0):
@@ -147,6 +152,67 @@ def test_ptx_assembles(plan, tmp_path, arguments):
     """Unless a case names its device, everything but wgmma must stay within compute capability 8.0."""
     for index, step in enumerate(plan(**{**CUBE, **arguments}, programs=tmp_path).steps):
         assert_assembles(step, tmp_path / f"{index}.cl", arguments.get("device"))
+
+
+@pytest.fixture(scope="module")
+def adapt(tmp_path_factory):
+    """clg_adapt_ptx_to_cuda(), as a function that returns the PTX and its dynamic shared memory."""
+    csrc, path = KERNELS.parent / "csrc", tmp_path_factory.mktemp("ptx") / "ptx.so"
+    sources = [csrc / "runtime" / "ptx.c", csrc / "base" / "errors.c"]
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", f"-I{csrc}", f"-I{csrc}/include", *sources, "-o", path], check=True
+    )
+    function = ctypes.CDLL(str(path), os.RTLD_LAZY).clg_adapt_ptx_to_cuda
+    spare = int(re.search(r"CLG_PTX_SPARE_BYTES (\d+)", (csrc / "runtime" / "ptx.h").read_text())[1])
+
+    def call(ptx):
+        text, shared_bytes = (
+            ctypes.create_string_buffer(ptx.encode(), len(ptx) + 2 * spare),
+            ctypes.c_size_t(),
+        )
+        status = function(text, ctypes.byref(shared_bytes), None)
+        assert not any(text.raw[len(ptx) + spare :])
+        return None if status else (text.value.decode(), shared_bytes.value)
+
+    return call
+
+
+@needs_ptxas
+def test_the_registers_that_only_opencl_sets_are_replaced(adapt):
+    assert adapt("a %envreg0; b %envreg3; c %envreg6;") == ("a 0; b 0; c %nctaid.x;", 0)
+    assert [adapt(text) for text in ("%envreg1;", "%envreg31;", "%envreg6;" * 600)] == [None] * 3
+
+
+# The KiB of shared memory that a block may have, and the oldest PTX that knows the target.
+CARDS = {
+    "t4": {"sm_75": (64, "6.5")},
+    "without_wgmma": {
+        "sm_80": (163, "7.5"),
+        "sm_86": (99, "7.5"),
+        "sm_89": (99, "7.8"),
+        "sm_90": (227, "7.8"),
+        "sm_100": (227, "8.6"),
+        "sm_120": (99, "8.7"),
+    },
+    "h100": {"sm_90a": (227, "8.3")},
+}
+
+
+@needs_ptxas
+@pytest.mark.parametrize("device", CARDS)
+@pytest.mark.parametrize(
+    "product", [{"dtype": "int8"}, {"dtype": "float16", "format": "int4", "m": 128}], ids=["int8", "int4"]
+)
+def test_ptx_for_cuda_assembles_and_fits_each_card(plan, tmp_path, adapt, device, product):
+    steps, cards = plan(**{**CUBE, **product}, device=device, programs=tmp_path).steps, CARDS[device]
+    ptx, dynamic_bytes = adapt(compile_as_it_is(tmp_path / f"{len(steps) - 1}.cl", next(iter(cards))))
+    static_bytes = sum(map(int, re.findall(r"\.shared \.align .*\[(\d+)\]", ptx)))
+    assert static_bytes <= 48 << 10 and bool(dynamic_bytes) == (device != "t4")
+    known = subprocess.check_output(["ptxas", "--help"], text=True)
+    for target, (kibibytes, version) in cards.items():
+        assert static_bytes + dynamic_bytes <= kibibytes << 10
+        if f"'{target}'" in known or len(target) == len("sm_90"):
+            assert assemble(ptx, target, version, tmp_path, steps[-1].registers) == "", target
 
 
 PRODUCTS = [

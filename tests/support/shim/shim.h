@@ -27,7 +27,7 @@ typedef struct {
     const char *failed_call;      /* the first, since this was cleared */
     const char *misused_call;     /* the last that was given a dead object, or broke a rule of CUDA's */
     const char *device_name;      /* replaces the driver's answer, unless NULL */
-    const char *cuda_name; /* likewise, for the stand-in */
+    const char *cuda_name;        /* likewise, for the stand-in */
 } shim_state;
 
 enum { CUDA_OF_THE_SYSTEM, CUDA_STAND_IN, CUDA_MISSING, CUDA_TOO_OLD };
