@@ -7,10 +7,11 @@ static PyObject *adopt_as(PyObject *object, const char *operation, const char *n
         Py_IS_TYPE(object, device_array_type))
         return Py_NewRef(object);
     PyObject *module = PyImport_ImportModule("clgemm._foreign");
-    PyObject *adopted = module ? PyObject_CallMethod(module, "adopt", "(ONO)", object,
-                                                     PyUnicode_FromFormat("%s: %s", operation, name),
-                                                     is_out ? Py_True : Py_False)
-                               : NULL;
+    PyObject *subject = module ? PyUnicode_FromFormat("%s: %s", operation, name) : NULL;
+    PyObject *adopted =
+        subject ? PyObject_CallMethod(module, "adopt", "(OOO)", object, subject, is_out ? Py_True : Py_False)
+                : NULL;
+    Py_XDECREF(subject);
     Py_XDECREF(module);
     return adopted;
 }
