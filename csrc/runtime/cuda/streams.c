@@ -62,11 +62,15 @@ static clg_status record_done(clg_cuda_gpu *gpu, clg_error *err)
     /* This says whether a capture elsewhere forbids using the default stream, without spoiling that capture.
      */
     int state;
-    if (gpu->last == CU_STREAM_LEGACY)
-        CLG_TRY(CLG_CU(err, cuStreamGetCaptureInfo, gpu->last, &state, NULL, NULL, NULL, NULL));
-    CLG_TRY(CLG_CU(err, cuEventRecord, gpu->done, gpu->last));
+    const int code = gpu->last == CU_STREAM_LEGACY
+                         ? clg_cuda.cuStreamGetCaptureInfo(gpu->last, &state, NULL, NULL, NULL, NULL)
+                         : CUDA_SUCCESS;
+    if (code == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return clg_check_cuda(code, "cuStreamGetCaptureInfo", err);
+    const clg_status status = CLG_CU(err, cuEventRecord, gpu->done, gpu->last);
+    if (status != CLG_OK) clg_cuda.cuStreamSynchronize(gpu->last);
     gpu->has_unmarked_work = false;
-    return CLG_OK;
+    return status;
 }
 
 /* Each thread has its own stream behind the handle CU_STREAM_PER_THREAD. */
@@ -83,12 +87,7 @@ clg_status clg_cuda_follow(clg_cuda_gpu *gpu, cu_stream stream, clg_error *err)
 /* The two streams that are never destroyed can be marked when another follows them. */
 clg_status clg_cuda_mark(clg_cuda_gpu *gpu, clg_error *err)
 {
-    if (gpu->last == CU_STREAM_LEGACY || gpu->last == gpu->own) return CLG_OK;
-    const clg_status status = record_done(gpu, err);
-    if (status == CLG_OK) return CLG_OK;
-    clg_cuda.cuStreamSynchronize(gpu->last);
-    gpu->has_unmarked_work = false;
-    return status;
+    return gpu->last == CU_STREAM_LEGACY || gpu->last == gpu->own ? CLG_OK : record_done(gpu, err);
 }
 
 clg_status clg_cuda_visit(clg_cuda_gpu *gpu, cu_stream stream, clg_error *err)
@@ -153,6 +152,13 @@ clg_status clg_cuda_join(clg_context *ctx, cu_stream stream, clg_error *err)
     return clg_cuda_lend(ctx, (clg_span){0}, stream, err);
 }
 
+/* Needs the lock. A capture elsewhere may forbid this for now. */
+static bool arm(clg_cuda_gpu *gpu, clg_cuda_fence *fence)
+{
+    if (!fence->event && clg_cuda_new_event(gpu, &fence->event, NULL) != CLG_OK) fence->event = NULL;
+    return fence->event != NULL;
+}
+
 void clg_cuda_release_later(clg_context *ctx, void (*release)(void *owner), void *owner)
 {
     if (clg_is_forked()) return;
@@ -160,8 +166,9 @@ void clg_cuda_release_later(clg_context *ctx, void (*release)(void *owner), void
     const clg_cuda_scope scope = clg_cuda_enter(gpu, true);
     clg_cuda_fence *fence = calloc(1, sizeof *fence), **end = &gpu->fences;
     clg_lock(&gpu->lock);
-    const bool is_arranged = fence && clg_cuda_new_event(gpu, &fence->event, NULL) == CLG_OK;
+    const bool is_arranged = fence != NULL;
     if (is_arranged) {
+        arm(gpu, fence);
         fence->release = release, fence->owner = owner;
         while (*end) end = &(*end)->next;
         *end = fence;
@@ -170,9 +177,7 @@ void clg_cuda_release_later(clg_context *ctx, void (*release)(void *owner), void
     clg_unlock(&gpu->lock);
     if (!is_arranged) clg_cuda_wait_for_all(gpu, NULL, NULL);
     clg_cuda_leave(gpu, scope, CLG_OK);
-    if (is_arranged) return;
-    free(fence);
-    release(owner);
+    if (!is_arranged) release(owner);
 }
 
 static clg_cuda_fence *take_passed_fence(clg_cuda_gpu *gpu)
@@ -180,7 +185,7 @@ static clg_cuda_fence *take_passed_fence(clg_cuda_gpu *gpu)
     const clg_cuda_scope scope = clg_cuda_enter(gpu, true);
     clg_lock(&gpu->lock);
     clg_cuda_fence *fence = gpu->fences;
-    if (fence && clg_cuda.cuEventQuery(fence->event) != CUDA_SUCCESS) fence = NULL;
+    if (fence && (!arm(gpu, fence) || clg_cuda.cuEventQuery(fence->event) != CUDA_SUCCESS)) fence = NULL;
     if (fence) gpu->fences = fence->next;
     atomic_store(&gpu->has_fences, gpu->fences != NULL);
     clg_unlock(&gpu->lock);
