@@ -50,9 +50,9 @@ def memory_at(address, shape, dtype):
 
 
 class Stream:
-    def __init__(self, ptr=None):
+    def __init__(self, ptr=None, flags=NON_BLOCKING):
         self.is_owned = ptr is None
-        self.ptr = made_by("StreamCreate", NON_BLOCKING) if self.is_owned else ptr
+        self.ptr = made_by("StreamCreate", flags) if self.is_owned else ptr
 
     def __del__(self):
         if self.is_owned and not sys.is_finalizing():

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fake_cuda import Array, Stream, capture, is_allocated
+from fake_cuda import DEFAULT_STREAM, Array, Stream, Streamless, capture, is_allocated
 
 import clgemm
 from clgemm import quant
@@ -174,6 +174,18 @@ def test_memory_that_is_released_in_a_capture_is_freed_after_it(cuda):
     graph.destroy()
     clgemm.release_memory(cuda)
     assert not is_allocated(pooled)
+
+
+def test_an_array_is_held_through_a_capture_that_forbids_the_default_stream(cuda):
+    with DEFAULT_STREAM:
+        theirs = clgemm.to_device(Streamless(np.ones((4, 4), "f")))
+        result, held = clgemm.gemm(theirs, theirs), theirs._memory[1]
+    with Stream(flags=0), capture() as graph:
+        del theirs
+    graph.destroy()
+    assert is_allocated(held) and (result.numpy() == 4).all()
+    clgemm.synchronize(cuda)
+    assert not is_allocated(held)
 
 
 def test_another_thread_may_do_anything_during_a_capture(product, cuda):

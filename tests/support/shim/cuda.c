@@ -31,10 +31,16 @@ static int spoil_capture(void)
     return report(CAPTURE_INVALIDATED, "invalidated a capture");
 }
 
-/* No stream follows the legacy one by itself, as though all were non-blocking. */
+static struct CUstream_st legacy;
+
+/* A blocking stream does not follow the legacy one here, but forbids its use while it is captured. */
+static bool is_forbidden(cu_stream stream)
+{
+    return stream == &legacy && capturing && capturing->is_blocking;
+}
+
 static int resolve(cu_stream *stream)
 {
-    static struct CUstream_st legacy;
     static _Thread_local struct CUstream_st per_thread;
     if (!*stream || *stream == CU_STREAM_LEGACY) *stream = &legacy;
     if (*stream == CU_STREAM_PER_THREAD) *stream = &per_thread;
@@ -44,7 +50,7 @@ static int resolve(cu_stream *stream)
 static int resolve_uncaptured(cu_stream *stream)
 {
     TRY(resolve(stream));
-    return *stream == capturing ? spoil_capture() : CUDA_SUCCESS;
+    return *stream == capturing || is_forbidden(*stream) ? spoil_capture() : CUDA_SUCCESS;
 }
 
 static int check_event(cu_event event)
@@ -159,8 +165,8 @@ static int cuMemsetD8Async(cu_address to, unsigned char value, size_t bytes, cu_
 
 static int cuStreamCreate(cu_stream *stream, unsigned flags)
 {
-    if (flags != CU_STREAM_NON_BLOCKING) return report(INVALID_VALUE, "was asked for a blocking stream");
-    return *stream = calloc(1, sizeof **stream), shim.live_objects++, CUDA_SUCCESS;
+    *stream = calloc(1, sizeof **stream);
+    return (*stream)->is_blocking = flags != CU_STREAM_NON_BLOCKING, shim.live_objects++, CUDA_SUCCESS;
 }
 
 static int cuStreamSynchronize(cu_stream stream)
@@ -180,6 +186,7 @@ static int cuStreamGetCaptureInfo(cu_stream stream, int *state, unsigned long lo
                                   UNUSED void *nodes, UNUSED size_t *node_count)
 {
     TRY(resolve(&stream));
+    if (is_forbidden(stream)) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     *state = !stream->capture ? CU_STREAM_CAPTURE_STATUS_NONE : stream->capture->is_invalid ? 2 : 1;
     if (*state == 1 && id) *id = stream->capture->id;
     if (*state == 1 && graph) *graph = stream->capture;

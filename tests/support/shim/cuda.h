@@ -49,7 +49,7 @@ typedef struct work {
 } work;
 
 struct CUstream_st {
-    bool is_dead;
+    bool is_dead, is_blocking;
     work *last;
     cu_graph capture;
 };
