@@ -85,7 +85,7 @@ def test_cuda_declarations_match_nvidias():
     # The third version, of CUDA 12.3, has one more parameter.
     assert {name + suffix for name, suffix, _ in functions} - set(current) <= {"cuStreamGetCaptureInfo_v2"}
 
-    # The macro declares the older versions too. A call checks the count of parameters, and which are pointers.
+    # The macro declares the older versions too. A call checks which parameters are pointers.
     lines = ["#define __CUDA_API_VERSION_INTERNAL", "#include <cuda.h>", "#define cu_address CUdeviceptr"]
     lines += [f'_Static_assert({name} == {value}, "{name}");' for name, value in constants]
     for name, suffix, parameters in functions:

@@ -10,6 +10,10 @@ int stand_in_cuStreamCreate(stream *, unsigned);
 int stand_in_cuMemAlloc(unsigned long long *, size_t);
 int stand_in_cuMemcpyHtoDAsync(unsigned long long, const void *, size_t, stream);
 int stand_in_cuMemcpyDtoHAsync(void *, unsigned long long, size_t, stream);
+int stand_in_cuStreamBeginCapture(stream);
+int stand_in_cuStreamEndCapture(stream, void **graph);
+int stand_in_cuGraphLaunch(void *graph, stream);
+int stand_in_cuGraphDestroy(void *graph);
 
 static void count(void *releases) { ++*(int *)releases; }
 
@@ -56,10 +60,19 @@ int main(int argument_count, char **arguments)
     clg_cuda_collect(ctx);
     assert(releases == 1);
 
-    /* Destroying the context waits for this run, and leaves only the caller's memory. */
+    /* A graph outlives the context, and the next one frees what it kept. */
+    void *graph;
+    stand_in_cuStreamBeginCapture(ours);
     assert(clg_operator_run(op, &(clg_run_args){.a = x, .b = x, .dst = result}, NULL) == CLG_OK);
+    assert(clg_operator_run(op, &(clg_run_args){.a = result, .b = result, .dst = x}, NULL) == CLG_OK);
+    assert(stand_in_cuStreamEndCapture(ours, &graph) == 0);
     clg_operator_destroy(op);
     clg_buffer_free(ctx, result);
+    clg_context_destroy(ctx);
+    stand_in_cuGraphLaunch(graph, consumer), stand_in_cuGraphDestroy(graph);
+    stand_in_cuMemcpyDtoHAsync(values, address + 272, sizeof values, consumer);
+    assert(values[0] == 199 && shim.live_buffer_bytes > 1024);
+    assert(clg_context_from_cuda(0, &ctx, NULL) == CLG_OK);
     clg_context_destroy(ctx);
     assert(shim.live_buffer_bytes == 1024 && !shim.misused_call);
     return 0;

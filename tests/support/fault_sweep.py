@@ -1,4 +1,4 @@
-"""Fails each call of OpenCL or CUDA and each allocation of a scenario in turn, and prints the names of those failed.
+"""Fails each driver call and each allocation of a scenario in turn, and prints the names of those failed.
 
     python fault_sweep.py SHIM POSE {cold,warm,python} SCENARIO...
 

@@ -1,4 +1,4 @@
-"""Order and lifetimes on streams. Work that nothing waits for has not run, so each check picks the worst order."""
+"""Order and lifetimes on streams. Only what is waited for runs, so each check picks the worst order."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -164,10 +164,10 @@ def test_a_result_is_not_reused_while_its_consumer_reads_it(streams):
     with streams[0]:
         assert (clgemm.gemm(x, x).numpy() == 16).all()
     with streams[1]:
-        again = [clgemm.gemm(x, x) for _ in range(2)]
-        assert lent in map(address, again)
+        taken = [clgemm.empty((4, 4), "f", "cuda") for _ in range(2)]
     with streams[0]:
-        clgemm.synchronize("cuda")
+        (again,) = (array for array in taken if address(array) == lent)
+        assert (clgemm.gemm(x, x, out=again).numpy() == 16).all()
     with streams[1]:
         assert (copy.get() == 4).all()
 
