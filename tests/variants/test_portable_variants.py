@@ -6,9 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from convolution import CASES, convolve
-from reference import ON_GPU, assert_same, relative_error, small_integers
+from reference import ON_GPU, assert_same, fitting, relative_error, small_integers
 from test_w4a8_variants import exact_rows
 from test_w4a16_variants import SCHEMES, exact_weights, product
+from tiers import thorough
 
 import clgemm
 from clgemm import _tuner, quant
@@ -36,9 +37,10 @@ def test_weights_at_the_edges_of_tiles(rng, kernel, dtype):
         assert_same(linear(x, w, kernel=f"{kernel}/{splits}"), product(x, w).astype(dtype))
 
 
-@pytest.mark.parametrize("scheme", SCHEMES if ON_GPU else ["nvfp4", "11 bits"])
+@pytest.mark.parametrize("scheme", SCHEMES if ON_GPU else ["nvfp4", "11 bits", thorough("q4_k")])
 def test_formats_are_decoded_in_tiles(rng, scheme):
-    x, w = np.eye(70, dtype="f"), quantize(rng.standard_normal((70, 40)), **SCHEMES[scheme])
+    k = fitting(70, SCHEMES[scheme])
+    x, w = np.eye(k, dtype="f"), quantize(rng.standard_normal((k, 40)), **SCHEMES[scheme])
     op = _tuner._Linear(x, w, "tiled_128x128x8/1")
     assert op.workspace_bytes == 0
     assert_same(op(x, w), w.dequantize())

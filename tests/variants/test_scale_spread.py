@@ -5,7 +5,12 @@ import contextlib
 import numpy as np
 import pytest
 
+import clgemm
 from clgemm import quant
+
+# It takes dequantized weights, which are laid out in tiles where there are tensor cores.
+HAS_TENSOR_CORES = any("mma" in kernel.name for kernel in clgemm.kernels("gemm", "float16"))
+ROUNDING = "mma_128x128" if HAS_TENSOR_CORES else "blocks_4x8x4"
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
@@ -22,7 +27,7 @@ def test_the_spread_is_that_of_the_widest_column(scale, options, fits, is_transp
     values = np.ones((64, 2), np.int8, order="F" if is_transposed else "C")
     w = quant.QuantizedArray(values, quant.QParams(np.float32(scale), **options))
     with contextlib.nullcontext() if fits else pytest.raises(ValueError, match="kernel"):
-        assert not quant.linear(np.zeros((1, 64), np.float16), w, kernel="blocks_4x8x4").any()
+        assert not quant.linear(np.zeros((1, 64), np.float16), w, kernel=ROUNDING).any()
 
 
 def layer(least_scale):
@@ -37,6 +42,6 @@ def test_a_small_block_survives_beside_a_large_one():
 
 
 def test_a_kernel_that_would_flush_it_is_refused():
-    assert quant.linear(*layer(2.0**14), kernel="blocks_4x8x4") == 32
+    assert quant.linear(*layer(2.0**14), kernel=ROUNDING) == 32
     with pytest.raises(ValueError, match="span more than x's dtype holds"):
-        quant.linear(*layer(2.0**-14), kernel="blocks_4x8x4")
+        quant.linear(*layer(2.0**-14), kernel=ROUNDING)

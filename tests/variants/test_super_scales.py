@@ -65,7 +65,10 @@ def test_every_variant_gives_the_bits_of_whole_scales(rng, dtype, kernel, name):
         if isinstance(result, str):
             assert result == outcome(x, twin, **options)
             continue
-        if splits > 1:
+        if is_w4a8 and name == "qoq":  # whose activations have a scale per token, unlike its twin's
+            rows = quantize(x, symmetric=True, axis=0).dequantize()
+            assert m * n == 1 or relative_error(result, rows.astype("d") @ w.dequantize()) < 1e-5
+        elif splits > 1:
             assert_same(result, linear(x, twin, **options))
         if m * n > 1:
             bound = 0.02 if is_w4a8 else max(float(ml_dtypes.finfo(dtype).eps), 2e-6)

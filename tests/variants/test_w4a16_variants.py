@@ -77,7 +77,9 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
             assert_same(result, w.dequantize())
         else:
             eps = float(ml_dtypes.finfo(dtype).eps)
-            np.testing.assert_allclose(result.astype("f"), w.dequantize(), rtol=eps, atol=1e-6)
+            # A scale and an offset, each of twice the dtype's digits, may all but cancel.
+            slack = 1e-6 if w.params.offset is None else eps**2 * np.abs(w.dequantize()).max()
+            np.testing.assert_allclose(result.astype("f"), w.dequantize(), rtol=eps, atol=slack)
 
 
 @pytest.mark.parametrize(
