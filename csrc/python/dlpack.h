@@ -45,6 +45,6 @@ int read_dl_tensor(const dl_tensor *tensor, const char *operation, const char *n
 
 /* cuda.c. A DeviceArray over memory that `lender` holds; see DeviceArray for `library`. */
 PyObject *view_cuda_tensor(const dl_tensor *tensor, const char *operation, const char *name, PyObject *lender,
-                           PyObject *library, bool is_read_only);
+                           PyObject *library, bool refuses_writes);
 
 #endif

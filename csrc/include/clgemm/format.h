@@ -28,7 +28,7 @@ typedef enum {
 #define CLG_WHOLE_AXIS ((int64_t)1 << 60)
 
 /* real = scale * (level - zero_point) + offset, in float32. A level is a value, or codebook[value]. */
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the fields are grouped by meaning */
     const char *name; /* of a named format, which is never freed; otherwise NULL */
     clg_dtype dtype;  /* of the values: 8- or 16-bit integers, or a float of one byte */
     int bits;         /* narrows the integers' range; 0 leaves it */

@@ -46,10 +46,10 @@ typedef struct clg_cuda_fence {
 
 /* It lives as long as the process, since a graph may outlive any context. */
 typedef struct clg_cuda_gpu {
-    int ordinal;
     cu_context primary;
     cu_stream own; /* for staged copies, and for whatever must stay out of a capture */
     _Atomic(clg_cuda_hold *) ended;
+    int ordinal;
     atomic_bool has_fences;
 
     clg_mutex lock; /* guards the rest, and the buffers' homes */

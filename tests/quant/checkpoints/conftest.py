@@ -2,7 +2,6 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "pytorch: needs PyTorch and the formats' packages; run with -m pytorch"
     )
-    config.addinivalue_line("markers", "transformers: needs only torch, transformers and compressed-tensors")
 
 
 def pytest_collection_modifyitems(config, items):
