@@ -52,10 +52,11 @@ typedef struct clg_cuda_gpu {
     int ordinal;
     atomic_bool has_fences;
 
-    clg_mutex lock; /* guards the rest, and the buffers' homes */
+    /* The lock guards these, and the buffers' homes. */
+    bool has_unmarked_work;
+    clg_mutex lock;
     cu_stream last; /* of the latest work */
     cu_event done;  /* follows all work, unless `last` has had more since */
-    bool has_unmarked_work;
     clg_cuda_object *dead;
     clg_cuda_fence *fences; /* oldest first */
 } clg_cuda_gpu;
