@@ -6,12 +6,12 @@ from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
 import numpy as np
-from comparison import SpeedUp, Timings
+from comparison import QUEUED, SpeedUp, Timings
 from matplotlib.axes import Axes
 from operands import Shape
 
 SERIES = {
-    "clgemm": ("clgemm, called from Python", "#0b6fa4"),
+    "clgemm": ("clgemm", "#0b6fa4"),
     "cuBLASLt": ("cuBLASLt's best algorithm, in a CUDA graph", "#8a8a8a"),
     "Triton": ("Triton, in a CUDA graph", "#e69f00"),
 }
@@ -49,7 +49,8 @@ def draw_schemes(
     """A panel for each scheme beside its dedicated kernels, and a last one for the models' layers."""
 
     def quantized(results: dict[Shape, Timings]) -> list[str]:
-        return list({name: None for timings in results.values() for name in timings if name != "cuBLAS"})
+        names = dict.fromkeys(name for timings in results.values() for name in timings)
+        return [name for name in names if name != "cuBLAS" and not name.endswith(QUEUED)]
 
     panels = [*dedicated.items(), ("Models of 1B to 14B", models)]
     figure = plt.figure(figsize=(11, 6), layout="constrained")

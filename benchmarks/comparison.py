@@ -13,6 +13,7 @@ Timings = dict[str, Timing]
 
 # Below this, launches and the host's cost of a call are much of the time.
 LARGE_SECONDS = 25e-6
+QUEUED = ", queued"
 
 
 class SpeedUp(NamedTuple):
@@ -47,12 +48,12 @@ def _means(speed_up: SpeedUp, rows: Iterable[Timings]) -> list[str]:
     return [f"**{geometric_mean(ratios):.2f}**" if ratios else "" for ratios in groups]
 
 
-def _with_graphs(contenders: Contenders) -> Contenders:
+def with_graphs(contenders: Contenders) -> Contenders:
     """On CUDA, clgemm is timed in a graph, as the peers are, and its queued calls stand beside that."""
     both: dict[str, Contender | None] = {}
     for name, contender in contenders.items():
         graph = contender and contender.in_graph()
-        both |= {name: graph, f"{name}, queued": contender} if graph else {name: contender}
+        both |= {name: graph, name + QUEUED: contender} if graph else {name: contender}
     return both
 
 
@@ -64,12 +65,13 @@ def compare(
     *,
     rounds: Callable[[Case], int] = lambda case: 7,
     means: bool = True,
+    graphs: bool = True,
 ) -> dict[Case, Timings]:
     """Race each case and print its row. Every case names the same contenders, with None for a blank."""
     results: dict[Case, Timings] = {}
     for case in cases:
         with surviving_failure(f"{title}: {case}"):
-            contenders = _with_graphs(contenders_for(case))
+            contenders = with_graphs(contenders_for(case)) if graphs else contenders_for(case)
             timings = race(contenders, rounds(case))
             if not results:
                 names = list(contenders)

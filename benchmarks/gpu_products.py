@@ -7,7 +7,7 @@ import numpy as np
 import peers
 import resident
 import torch
-from comparison import Contenders, SpeedUp, Timings, compare
+from comparison import Contenders, SpeedUp, Timings, compare, with_graphs
 from cuda_graph import Graph, tensors
 from method import Contender, copies, race
 from operands import (
@@ -184,7 +184,8 @@ def few_rows() -> None:
     for shape in [Shape(1, 8192, 8192), Shape(16, 8192, 8192), Shape(16, 28672, 8192)]:
         for dtype in ("int8", "float16"):
             with surviving_failure(f"few rows: {dtype} {shape}"):
-                timings, size = race(_contenders(shape, dtype)), shape.n * shape.k * np.dtype(dtype).itemsize
+                timings = race(with_graphs(_contenders(shape, dtype)))
+                size = shape.n * shape.k * np.dtype(dtype).itemsize
                 rate, ratio = size / timings["clgemm"].seconds, HEADLINE.of(timings)
                 figures = f"{rate / 1e12:.2f}", f"{rate / bandwidth:.0%}", f"{ratio:.2f}" if ratio else ""
                 print_row([f"{dtype} {shape}", round(size / 1e6), timings["clgemm"], *figures])
@@ -215,7 +216,7 @@ def _tiny_call() -> Contenders:
 def calls() -> None:
     cases = {"NumPy in and out, float32 4096³": _round_trip, "Resident and queued, float16 64³": _tiny_call}
     speed_ups = [SpeedUp("clgemm", [peer]) for peer in ("eager PyTorch", "PyTorch in a graph")]
-    compare("Whole calls", cases, lambda case: cases[case](), speed_ups, means=False)
+    compare("Whole calls", cases, lambda case: cases[case](), speed_ups, means=False, graphs=False)
 
 
 def cliffs() -> None:

@@ -50,8 +50,9 @@ class Contender:
 
     def in_graph(self) -> "Contender | None":
         """The same calls replayed from a CUDA graph, if they are clgemm's, on arrays in CUDA's memory."""
-        arrays = [x for x in self.arguments[0] if isinstance(x, clgemm.DeviceArray)]
-        if not arrays or arrays[0].device in clgemm.devices():
+        x = next(iter(self.arguments[0]), None)
+        x = x.values if isinstance(x, clgemm.quant.QuantizedArray) else x
+        if not isinstance(x, clgemm.DeviceArray) or x.device in clgemm.devices():
             return None
         import cuda_graph
 
