@@ -181,7 +181,8 @@ INTERRUPTED_SWEEP = """
 import clgemm, itertools, numpy as np, signal
 x = np.random.default_rng(0).standard_normal((16384, 512), "f") + 10_000
 index = clgemm.Index(x, "l2")
-queries = np.resize(x, (600 * index.device._details["compute_units"], 512))
+# A query that is among the vectors would end its sweep there.
+queries = 0.5 + np.resize(x, (1000 * index.device._details["compute_units"], 512))
 index.search(queries[:2], 1)
 
 # Signals that arrive during one launch make one call, so this counts the chances to stop.
