@@ -28,9 +28,10 @@ def adopt(x: Any, name: str, is_out: bool = False) -> Any:
             return view
         is_shared = not (x.requires_grad or x.is_neg() or x.is_conj())
         x = x if is_shared else x.detach().resolve_conj().resolve_neg()
-    if is_out or _dlpack.is_on_cuda(x) or not hasattr(x, "__array__"):
-        return _dlpack.view(x, name, is_shared and (is_out or _dlpack.is_on_cuda(x)))
+    if is_out or _dlpack.is_on_cuda(x):
+        return _dlpack.view(x, name, is_shared)
     # __array__ knows more, such as a type that DLPack lacks. One that NumPy lacks is a TypeError.
-    with suppress(TypeError):
-        return np.asanyarray(x)
+    if hasattr(x, "__array__"):
+        with suppress(TypeError):
+            return np.asanyarray(x)
     return _dlpack.view(x, name, False)

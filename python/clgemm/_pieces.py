@@ -21,7 +21,6 @@ from clgemm._splitting import Call, K, Product, Varying, indexable, labelled
 # Less than this is not what exhausted the memory.
 _SMALLEST_BYTES = 64 << 10
 
-# Each operation's positional parameters, the first of which mostly decides whether the result is resident.
 _OF_LAYERS = (
     "x",
     "weights",
@@ -34,6 +33,7 @@ _OF_LAYERS = (
     "kernel",
     "device",
 )
+# Each operation's positional parameters, the first of which mostly decides whether the result is resident.
 _POSITIONAL = {
     "gemm": ("a", "b", "c"),
     "gemmlowp": ("a", "b", "bias"),
