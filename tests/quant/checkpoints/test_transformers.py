@@ -61,6 +61,18 @@ def quantized(source, schemes):
     return tensors
 
 
+def save_compressed(ct, model, settings, scale, folder):
+    """As compressed-tensors itself does, with one value for every scale."""
+    ct.quantization.apply_quantization_config(model, settings)
+    for name, parameter in model.named_parameters():
+        if name.endswith("_scale"):
+            parameter.fill_(scale)
+    compressor = ct.ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+
+
 def outputs(cls, kind, folder):
     import torch
 
@@ -150,14 +162,7 @@ def test_rotations_are_the_packages_hadamard_transforms(transformers, tmp_path, 
     apply_transform_config(model, TransformConfig(config_groups=groups))
     int8 = {"targets": ["re:.*_proj$"], "weights": {"strategy": "channel"}}
     settings = ct.QuantizationConfig(config_groups={"int8": int8})
-    ct.quantization.apply_quantization_config(model, settings)
-    for name, parameter in model.named_parameters():
-        if name.endswith("_scale"):
-            parameter.fill_(0.001)
-    compressor = ct.ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    model.save_pretrained(theirs)
-    compressor.update_config(theirs)
+    save_compressed(ct, model, settings, 0.001, theirs)
 
     floats, tensors = quant.load(source), quant.load(theirs)
     assert tensors.keys() == floats.keys()
@@ -183,14 +188,7 @@ def test_static_activations_and_a_quantized_cache_are_kept(transformers, tmp_pat
     model = cls.from_pretrained(source)
     groups = {"FP8": ["re:.*q_proj$"], "W8A8": ["re:.*up_proj$"], "W8A16": ["re:.*down_proj$"]}
     settings = ct.QuantizationConfig(config_groups=groups, kv_cache_scheme={"type": "float"})
-    ct.quantization.apply_quantization_config(model, settings)
-    for name, parameter in model.named_parameters():
-        if name.endswith("_scale"):
-            parameter.fill_(0.002)
-    compressor = ct.ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    model.save_pretrained(source)
-    compressor.update_config(source)
+    save_compressed(ct, model, settings, 0.002, source)
     quant.save(saved / "model.safetensors", quant.load(source), like=source)
     np.testing.assert_array_equal(outputs(cls, "llama", saved), outputs(cls, "llama", source))
 
