@@ -6,6 +6,7 @@ from clgemm.quant._convolution import conv2d
 from clgemm.quant._formats import formats
 from clgemm.quant._joining import concatenate
 from clgemm.quant._linear import linear
+from clgemm.quant._methods._statistics import Statistics
 from clgemm.quant._params import QParams
 from clgemm.quant._quantize import quantize
 from clgemm.quant._quantized import QuantizedArray
@@ -17,6 +18,7 @@ __all__ = [
     "QParams",
     "QuantizedArray",
     "Report",
+    "Statistics",
     "calibrate",
     "compare",
     "concatenate",

@@ -24,6 +24,7 @@ from clgemm.quant._calibration import CalibrateOptions, calibrate
 from clgemm.quant._config import format_of
 from clgemm.quant._formats import CoreFormat
 from clgemm.quant._methods import METHODS, adjust
+from clgemm.quant._methods._statistics import Statistics
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import InputTransform, QuantizedArray, checked_rotation, require_params
 from clgemm.typing import AnyArray, OnHost, Resident
@@ -31,7 +32,7 @@ from clgemm.typing import AnyArray, OnHost, Resident
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Batches = AnyArray | Iterable[AnyArray]
+Batches = AnyArray | Iterable[AnyArray] | Statistics
 
 
 def _by_chooser(x: Array | DeviceArray, format: CoreFormat, transform: InputTransform) -> QuantizedArray:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clgemm import _core
-from clgemm.quant._arguments import Array, float32
+from clgemm.quant._arguments import Array, float32, float_operand
 from clgemm.quant._calibration import batches_of
+from clgemm.quant._quantized import QuantizedArray
+from clgemm.typing import AnyArray, DeviceLike
 
 _CHUNK_ROWS = 512
 # No input counts as less than this share of the median one, so a quiet input's weights are not given up.
@@ -55,7 +57,45 @@ def _chunks(inputs: Any, width: int) -> Iterator[Array]:
         yield chunk[:filled]
 
 
+class Statistics:
+    """What the methods need to know of a layer with `k` inputs. It keeps no samples."""
+
+    def __init__(self, k: int, *, device: DeviceLike | None = None) -> None:
+        self.k, self.samples, self.device = k, 0, _core.open_device(device)
+        self._peak, self._total = np.zeros(k, np.float32), np.zeros(k)
+        self._gram = np.zeros((k, k), np.float32)
+        self._outputs: Array | None = None
+
+    def add(self, x: AnyArray, output_gradients: AnyArray | None = None) -> None:
+        """Take samples of shape (..., K), and any gradients of a loss at the layer's output, (..., N)."""
+        rows = float32(np.asarray(float_operand(x, "add: x"))).reshape(-1, self.k)
+        if not np.isfinite(rows).all():
+            raise ValueError("add: x holds NaN, or a value that is infinite in float32")
+        self.samples += len(rows)
+        self._total += np.abs(rows).sum(0)
+        self._peak = np.maximum(self._peak, np.abs(rows).max(0))
+        if output_gradients is not None:
+            gradients = float32(np.asarray(float_operand(output_gradients, "add: output_gradients")))
+            energy = np.square(gradients).reshape(len(rows), -1)
+            self._outputs = energy.sum(0) + (0 if self._outputs is None else self._outputs)
+            rows = rows * np.sqrt(energy.sum(1) + np.median(energy.sum(1)) / 10)[:, None]
+        _core.gemm(rows.T, rows, self._gram, out=self._gram)
+
+    def loss(self, w: AnyArray, quantized: QuantizedArray) -> float:
+        """Estimate what a sample loses when `quantized` takes the place of the (K, N) weight `w`."""
+        error = np.asarray(quantized.dequantize()) - np.asarray(float_operand(w, "loss: w"))
+        columns = (_core.gemm(self._gram, error) * error).sum(0, dtype=np.float64) / self.samples
+        if self._outputs is None:
+            return float(columns.sum())
+        return float(columns @ self._outputs / self._outputs.sum() / 2)
+
+
 def gather(inputs: Any, width: int, with_hessian: bool) -> InputStatistics:
+    if isinstance(inputs, Statistics):
+        count = inputs.samples
+        return InputStatistics(
+            count, inputs._peak, inputs._total / count, _damped(inputs._gram.copy(), count)
+        )
     samples, peak, total = 0, np.zeros(width, np.float32), np.zeros(width)
     gram, exponent = np.zeros((width, width), np.float32) if with_hessian else None, -150
     for chunk in _chunks(inputs, width):
