@@ -72,6 +72,7 @@ typedef struct {
     bool is_divisible;     /* ranges of its work-groups can be launched apart */
     bool is_uneven;        /* rough_ns is its worst case, which any of those ranges may meet */
     size_t first_group_at; /* the offset in `params` of the int that says where such a range starts */
+    bool is_dependent;     /* it may start early; see dependent_launch.cl */
     bool takes_epoch;      /* in matmul.epoch */
 } clg_launch;
 

@@ -6,8 +6,9 @@
 
 #include "base/checked.h"
 
-static const char *const first_files[] = {"common/params.h", "common/types.cl", "common/access.cl",
-                                          "common/batch.cl", "formats/minifloat.cl"};
+static const char *const first_files[] = {"common/params.h",  "common/types.cl",
+                                          "common/access.cl", "common/dependent_launch.cl",
+                                          "common/batch.cl",  "formats/minifloat.cl"};
 
 enum { LINE_BYTES = 128, MAX_NESTING = 16 };
 

@@ -27,8 +27,9 @@ enum {
     CLG_CAP_CVT_E4M3 = 1 << 15,   /* an instruction that rounds floats to FP8 */
     CLG_CAP_FAST_FP64 = 1 << 16,  /* float64 at half of float32's rate, and its mma.sync of 16 rows */
     CLG_CAP_FAST_TF32 = 1 << 17,  /* 3xTF32 outruns float32 */
-    CLG_CAPS_OF_SM90 = CLG_CAP_WGMMA | CLG_CAP_HUGE_LOCAL | CLG_CAP_TRY_WAIT | CLG_CAP_CVT_E4M3 |
-                       CLG_CAP_FAST_FP64 | CLG_CAP_FAST_TF32
+    CLG_CAP_DEPENDENT_LAUNCH = 1 << 18,
+    CLG_CAPS_OF_SM90 = CLG_CAP_DEPENDENT_LAUNCH | CLG_CAP_WGMMA | CLG_CAP_HUGE_LOCAL | CLG_CAP_TRY_WAIT |
+                       CLG_CAP_CVT_E4M3 | CLG_CAP_FAST_FP64 | CLG_CAP_FAST_TF32
 };
 
 typedef struct {

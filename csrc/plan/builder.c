@@ -101,6 +101,12 @@ void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, 
     clg_define(dispatch, "LIMITS_REGISTERS", "");
 }
 
+void clg_allow_dependent_launch(clg_dispatch *dispatch, const clg_device_facts *facts)
+{
+    dispatch->launch.is_dependent = facts->capabilities & CLG_CAP_DEPENDENT_LAUNCH;
+    if (dispatch->launch.is_dependent) clg_define(dispatch, "IS_DEPENDENT_LAUNCH", "");
+}
+
 int clg_default_group_size(const clg_device_facts *facts)
 {
     int size = facts->target->is_serial ? 1 : 256;

@@ -47,6 +47,8 @@ void clg_define_type(clg_dispatch *dispatch, const char *name, clg_dtype dtype);
 
 /* Where the target has such a limit, and unless it is 0, the most registers that a work-item may have. */
 void clg_limit_registers(clg_dispatch *dispatch, const clg_device_facts *facts, int registers);
+/* Where the device can, lets the kernel start early. It must then keep to dependent_launch.cl. */
+void clg_allow_dependent_launch(clg_dispatch *dispatch, const clg_device_facts *facts);
 
 /* For kernels that any group size suits: 1 on a CPU, else a power of two. */
 int clg_default_group_size(const clg_device_facts *facts);

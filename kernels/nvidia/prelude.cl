@@ -67,9 +67,9 @@ INLINE float from_partner(float value, int bit) { return from_teammate(value, bi
 INLINE void load_words(uint words[4], global const void *p, int bytes)
 {
     if (bytes == 8)
-        __asm__ volatile("ld.global.nc.v2.u32 {%0,%1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(p));
+        __asm__ volatile(LOAD_READ_ONLY ".v2.u32 {%0,%1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(p));
     else
-        __asm__ volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];"
+        __asm__ volatile(LOAD_READ_ONLY ".v4.u32 {%0,%1,%2,%3}, [%4];"
                          : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                          : "l"(p));
 }

@@ -52,7 +52,7 @@ INLINE uint4 load_matrices(uint address)
 INLINE uint4 load_streaming(global const char *src)
 {
     uint x, y, z, w;
-    __asm__ volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+    __asm__ volatile(LOAD_READ_ONLY ".L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
                      : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
                      : "l"(src));
     return (uint4)(x, y, z, w);

@@ -13,6 +13,7 @@ DEFINE_GATHER(gather_acc, A_T, EPILOGUE_WIDTH)
 KERNEL finish_accumulators(MATMUL_ARGUMENTS)
 {
     const ulong item = (ulong)GROUP_INDEX * GROUP_SIZE + get_local_id(0), row_of_all = item / p.tiles_n;
+    await_previous_kernel();
     if (row_of_all >= (ulong)p.batches * p.m) return;
     const tile_place place = {row_of_all % p.m, item % p.tiles_n, row_of_all / p.m, 0, 0, 0};
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);

@@ -56,4 +56,4 @@ def test_the_first_call(run_with_shim, pose):
 )
 def test_cuda(run_with_shim, start, scenarios, also_failed):
     failed = set(run_with_shim("fault_sweep.py", "cuda", start, *scenarios, CLGEMM_DEVICE="cuda"))
-    assert failed >= {"cuMemAlloc", "cuLaunchKernel", *also_failed}
+    assert failed >= {"cuMemAlloc", "cuLaunchKernelEx", *also_failed}

@@ -19,5 +19,6 @@ void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_pr
     params->tiles_n = (int)items_per_row;
     params->splits = parts;
     params->a.block_stride = part_stride;
+    clg_allow_dependent_launch(dispatch, facts);
     clg_define_int(dispatch, "VECTORS_PER_ITEM", vectors_per_item);
 }

@@ -23,6 +23,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 {
     clg_dispatch *dispatch = clg_add_gemv_dispatch(plan, facts, product, choice, &mma_gemv_source,
                                                    WARP * choice->variant.items_n, MMA_LANES);
+    clg_allow_dependent_launch(dispatch, facts);
     clg_define_mma(dispatch, product->a_dtype, product->a_dtype, (clg_mma_form){0});
     /* Left to itself the compiler may take more for super scales, and an H100 then needs a third longer. */
     if (product->b.quantized->super.dtype) clg_limit_registers(dispatch, facts, MOST_REGISTERS);

@@ -111,6 +111,7 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     dispatch->launch.params.activations = params;
     dispatch->launch.params_bytes = sizeof params;
     clg_allow_parts(&dispatch->launch, offsetof(activations_params, first_group));
+    clg_allow_dependent_launch(dispatch, facts);
     const bool needs_alignment = !facts->target->is_serial,
                gathers = !has_whole_pieces(acts, piece_k, needs_alignment),
                is_symmetric = clg_is_symmetric(acts);

@@ -15,7 +15,7 @@ static clg_status find_functions(void *library, clg_error *err)
 #define FIND(name, suffix, ...)                                                                              \
     if (!clg_find_function(library, #name suffix, &clg_cuda.name))                                           \
         return clg_fail(err, CLG_NO_DEVICE,                                                                  \
-                        LIBRARY " lacks " #name "; CUDA arrays need a driver of CUDA 11.3 or later");
+                        LIBRARY " lacks " #name "; CUDA arrays need a driver of CUDA 11.8 or later");
     CLG_CUDA_FUNCTIONS(FIND)
     return CLG_OK;
 }

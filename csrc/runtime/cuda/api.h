@@ -1,4 +1,4 @@
-/* The part of CUDA's driver API, as of 11.3, that the runtime uses, so that building needs no toolkit. */
+/* The part of CUDA's driver API, as of 11.8, that the runtime uses, so that building needs no toolkit. */
 #ifndef CLG_CUDA_API_H
 #define CLG_CUDA_API_H
 
@@ -15,6 +15,18 @@ typedef struct CUfunc_st *cu_function;
 typedef struct CUgraph_st *cu_graph;
 typedef struct CUuserObject_st *cu_user_object;
 
+typedef struct {
+    int id, padding;
+    int value[16];
+} cu_launch_attribute;
+
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    cu_stream stream;
+    const cu_launch_attribute *attributes;
+    unsigned attribute_count;
+} cu_launch_config;
+
 /* clang-format off */
 #define CLG_CUDA_CONSTANTS(X) \
     X(CUDA_SUCCESS, 0) X(CUDA_ERROR_OUT_OF_MEMORY, 2) X(CUDA_ERROR_NOT_READY, 600) \
@@ -23,7 +35,8 @@ typedef struct CUuserObject_st *cu_user_object;
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0) X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
     X(CU_JIT_MAX_REGISTERS, 0) X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0) X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
-    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1) X(CU_GRAPH_USER_OBJECT_MOVE, 1)
+    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1) X(CU_GRAPH_USER_OBJECT_MOVE, 1) \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)
 
 /* A function's name, the suffix of its symbol, and its parameters. */
 #define CLG_CUDA_FUNCTIONS(X) \
@@ -60,8 +73,7 @@ typedef struct CUuserObject_st *cu_user_object;
     X(cuModuleUnload, "", cu_module) \
     X(cuFuncGetAttribute, "", int *, int, cu_function) \
     X(cuFuncSetAttribute, "", cu_function, int, int) \
-    X(cuLaunchKernel, "", cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-      cu_stream, void **, void **) \
+    X(cuLaunchKernelEx, "", const cu_launch_config *, cu_function, void **, void **) \
     X(cuUserObjectCreate, "", cu_user_object *, void *, void (*)(void *), unsigned, unsigned) \
     X(cuUserObjectRelease, "", cu_user_object, unsigned) \
     X(cuGraphRetainUserObject, "", cu_graph, cu_user_object, unsigned, unsigned)

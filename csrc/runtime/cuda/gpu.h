@@ -54,6 +54,7 @@ typedef struct clg_cuda_gpu {
 
     /* The lock guards these, and the buffers' homes. */
     bool has_unmarked_work;
+    bool last_was_dependent; /* of the launches outside any capture */
     clg_mutex lock;
     cu_stream last; /* of the latest work */
     cu_event done;  /* follows all work, unless `last` has had more since */

@@ -30,16 +30,14 @@ clg_status clg_cuda_build(clg_context *ctx, const clg_dispatch *dispatch, clg_bu
                           clg_error *err)
 {
     clg_cuda_gpu *gpu = ctx->gpu;
-    cu_stream unused;
-    clg_cuda_scope scope = clg_cuda_enter(gpu, false);
-    CLG_TRY(clg_cuda_leave(gpu, scope, clg_cuda_outside_capture(gpu, "builds a kernel", &unused, err)));
+    CLG_TRY(ctx->driver->refuse_in_capture(ctx, "builds a kernel", err));
     clg_cuda_object *loaded = kernel->handle = calloc(1, sizeof *loaded);
     if (!loaded) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
     atomic_init(&loaded->references, 1);
     char *ptx = NULL;
     clg_status status = clg_compile_to_ptx(ctx, dispatch, &ptx, err);
     if (status == CLG_OK) status = clg_adapt_ptx_to_cuda(ptx, &loaded->bytes, err);
-    scope = clg_cuda_enter(gpu, true);
+    const clg_cuda_scope scope = clg_cuda_enter(gpu, true);
     if (status == CLG_OK) status = load(dispatch, ptx, loaded, &kernel->max_group_size, err);
     free(ptx);
     return clg_cuda_leave(gpu, scope, status);
@@ -105,7 +103,8 @@ static clg_status hold_in_graph(clg_context *ctx, const clg_cuda_place *place, c
 }
 
 static clg_status enqueue(const clg_cuda_object *loaded, const clg_launch *launch, const clg_span *spans,
-                          clg_params *params, int64_t groups, cu_stream stream, clg_error *err)
+                          clg_params *params, int64_t groups, cu_stream stream, bool starts_early,
+                          clg_error *err)
 {
     /* Kernels take a buffer to start on this boundary. */
     enum { BUFFER_ALIGNMENT = 256 };
@@ -119,8 +118,15 @@ static clg_status enqueue(const clg_cuda_object *loaded, const clg_launch *launc
         arguments[i] = &addresses[i];
     }
     arguments[launch->buffer_count] = params;
-    return CLG_CU(err, cuLaunchKernel, loaded->function, (unsigned)groups, 1, 1, (unsigned)launch->group_size,
-                  1, 1, (unsigned)loaded->bytes, stream, arguments, NULL);
+    static const cu_launch_attribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                              .value = {1}};
+    const cu_launch_config config = {{(unsigned)groups, 1, 1},
+                                     {(unsigned)launch->group_size, 1, 1},
+                                     (unsigned)loaded->bytes,
+                                     stream,
+                                     &early,
+                                     starts_early};
+    return CLG_CU(err, cuLaunchKernelEx, &config, loaded->function, arguments, NULL);
 }
 
 static clg_status launch_groups(clg_context *ctx, clg_cuda_object *loaded, const clg_launch *launch,
@@ -133,12 +139,15 @@ static clg_status launch_groups(clg_context *ctx, clg_cuda_object *loaded, const
         const clg_cuda_scope scope = clg_cuda_enter(gpu, true);
         CLG_TRY(clg_cuda_leave(gpu, scope,
                                hold_in_graph(ctx, &place, loaded, launch, spans, params, groups, err)));
-        return enqueue(loaded, launch, spans, params, groups, place.stream, err);
+        return enqueue(loaded, launch, spans, params, groups, place.stream, launch->is_dependent, err);
     }
     clg_lock(&gpu->lock);
     clg_status status = clg_cuda_follow(gpu, place.stream, err);
     if (status == CLG_OK) {
-        status = enqueue(loaded, launch, spans, params, groups, place.stream, err);
+        /* Any other kind of launch may have packed the weights that this one reads early. */
+        const bool starts_early = launch->is_dependent && gpu->last_was_dependent;
+        status = enqueue(loaded, launch, spans, params, groups, place.stream, starts_early, err);
+        gpu->last_was_dependent = launch->is_dependent && status == CLG_OK;
         const clg_status marked = clg_cuda_mark(gpu, status == CLG_OK ? err : NULL);
         if (status == CLG_OK) status = marked;
     }

@@ -111,6 +111,7 @@ KERNEL multiply_mma_gemv(MATMUL_ARGUMENTS)
         write_pair_table(table, w.book, WARPS);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+    await_previous_kernel();
     NOT_UNROLLED
     for (uint first = start; first < end; first += STEPS_AHEAD * WARPS) {
         UNROLLED

@@ -271,6 +271,7 @@ INLINE void write_piece(global char *dst_rows, uint index, const input_row row, 
 KERNEL prepare_activations(QUANT_ARGUMENTS, const activations_params p)
 {
     local uint largest[IS_BLOCK_SCALED ? 2 : ROW_BLOCKS + 1];
+    await_previous_kernel();
     /* The usual cases are spared their divisions. */
     const uint group = GROUP_INDEX, segments = (p.blocks + ROW_BLOCKS - 1) / ROW_BLOCKS;
     const uint index = segments == 1 ? group : group / segments, batch = index < p.m ? 0 : index / p.m;

@@ -21,7 +21,7 @@ def test_other_programs_never_load_libcuda(state):
     ("library", "message"),
     [
         (shim.CUDA_MISSING, "needs NVIDIA's driver, which cannot be loaded: .*libcuda.so.1"),
-        (shim.CUDA_TOO_OLD, "lacks cuUserObjectCreate.* CUDA 11.3 or later"),
+        (shim.CUDA_TOO_OLD, "lacks cuLaunchKernelEx.* CUDA 11.8 or later"),
     ],
 )
 def test_an_unfit_libcuda(state, monkeypatch, library, message):

@@ -259,15 +259,17 @@ static int cuFuncSetAttribute(UNUSED cu_function function, UNUSED int which, UNU
     return CUDA_SUCCESS;
 }
 
-static int cuLaunchKernel(cu_function function, unsigned groups, unsigned groups_y, unsigned groups_z,
-                          unsigned size, unsigned size_y, unsigned size_z, unsigned shared_bytes,
-                          cu_stream stream, void **arguments, void **extra)
+static int cuLaunchKernelEx(const cu_launch_config *config, cu_function function, void **arguments,
+                            void **extra)
 {
-    if (!groups || groups_y * groups_z * size_y * size_z != 1 || shared_bytes || extra)
+    const unsigned *grid = config->grid, *block = config->block;
+    if (!grid[0] || grid[1] * grid[2] * block[1] * block[2] != 1 || config->shared_bytes ||
+        config->attribute_count || extra)
         return report(INVALID_VALUE, "got a grid that is empty, or that the stand-in does not know");
     work launch = {0};
+    cu_stream stream = config->stream;
     TRY(resolve(&stream));
-    TRY(describe_launch(&launch, (resource *)function, groups, size, arguments));
+    TRY(describe_launch(&launch, (resource *)function, grid[0], block[0], arguments));
     return submit(stream, launch), shim.launches++, CUDA_SUCCESS;
 }
 
@@ -402,8 +404,8 @@ MORE_FUNCTIONS(DEFINE_EXPORT)
 
 void *shim_cuda_function(const char *symbol)
 {
-    /* User objects came with CUDA 11.3. */
-    if (shim.cuda == CUDA_TOO_OLD && strstr(symbol, "UserObject")) return NULL;
+    /* It came with CUDA 11.8. */
+    if (shim.cuda == CUDA_TOO_OLD && strcmp(symbol, "cuLaunchKernelEx") == 0) return NULL;
 #define GIVE_IF_NAMED(name, suffix, ...)                                                                     \
     if (strcmp(symbol, #name suffix) == 0) return wrapped_##name;
     CLG_CUDA_FUNCTIONS(GIVE_IF_NAMED)
