@@ -87,8 +87,9 @@ $(VENV)/intel: | $(VENV)/.installed
 test-rusticl: $(VENV)/.with-test
 	OCL_ICD_VENDORS=$(RUSTICL_ICD) RUSTICL_ENABLE=llvmpipe CLGEMM_DEVICE=llvmpipe $(PYTEST)
 
-notebooks: $(VENV)/.with-notebooks
-	$(IN_VENV) -m jupyter execute examples/*.ipynb
+NOTEBOOKS ?= $(wildcard examples/*.ipynb)
+notebooks: $(VENV)/.with-notebooks $(if $(findstring language_model,$(NOTEBOOKS)),$(VENV)/.with-torch)
+	$(IN_VENV) -m jupyter execute $(NOTEBOOKS)
 
 bench: $(VENV)/.with-bench
 	$(IN_VENV) benchmarks/run.py $(BENCH_ARGS)

@@ -34,6 +34,7 @@ TIERS_OF_FOLDERS = {
     "quant": "sweep",
     "quant/checkpoints": "unsanitized",
     "search": "sweep",
+    "torch": "transformers",
     "variants": "sweep",
 }
 

@@ -85,12 +85,13 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from clgemm import onnx as onnx
+    from clgemm import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """clgemm.onnx is imported on first use, since it needs an extra."""
-        if name == "onnx":
-            return _importlib.import_module("clgemm.onnx")
+        """clgemm.onnx and clgemm.torch are imported on first use, since each needs an extra."""
+        if name in ("onnx", "torch"):
+            return _importlib.import_module(f"clgemm.{name}")
         raise AttributeError(f"module 'clgemm' has no attribute {name!r}")
 
 

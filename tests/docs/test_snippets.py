@@ -34,8 +34,13 @@ def test_snippets_keep_their_lines():
     assert ROOT / "README.md" in PAGES
 
 
+def marked(page):
+    needs_torch = "import torch" in script_of(page.read_text("utf-8"))
+    return pytest.param(page, marks=[pytest.mark.transformers] * needs_torch, id=page.name)
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(map(marked, PAGES)))
 def test_snippets_run(page, run_python, tmp_path, monkeypatch, pyopencl_variables):
     """Each page has its own process and folder, since a snippet may tune, save or set the default device."""
     monkeypatch.chdir(tmp_path)

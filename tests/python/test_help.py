@@ -12,7 +12,7 @@ from tiers import thorough
 import clgemm
 
 MODULES = [clgemm, clgemm.quant]
-for optional in ("dask", "onnx"):
+for optional in ("dask", "onnx", "torch"):
     with contextlib.suppress(ImportError):
         MODULES.append(importlib.import_module(f"clgemm.{optional}"))
 PUBLIC = {

@@ -6,7 +6,7 @@ try:
 except ImportError as error:
     raise ImportError('clgemm.onnx needs onnx and onnxruntime: pip install "clgemm[onnx]"') from error
 
-from clgemm.onnx._left_in_float import LeftInFloat
 from clgemm.onnx._model import Model
+from clgemm.quant._left_in_float import LeftInFloat
 
 __all__ = ["LeftInFloat", "Model"]

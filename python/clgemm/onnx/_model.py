@@ -16,10 +16,10 @@ from clgemm.onnx._feeds import checked_feeds
 from clgemm.onnx._float_layers import is_quantized
 from clgemm.onnx._graph import Array, Graph, reads
 from clgemm.onnx._layers import schedule_of
-from clgemm.onnx._left_in_float import LeftInFloat
 from clgemm.onnx._quantizing import quantized_graph
 from clgemm.onnx._schedule import Values
 from clgemm.quant import LayerReports, Report
+from clgemm.quant._left_in_float import LeftInFloat
 from clgemm.typing import AnyArray, DeviceLike, Rounding
 
 Feeds = Mapping[str, AnyArray]

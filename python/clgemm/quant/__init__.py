@@ -5,6 +5,7 @@ from clgemm.quant._checkpoints import Checkpoint, load, save
 from clgemm.quant._convolution import conv2d
 from clgemm.quant._formats import formats
 from clgemm.quant._joining import concatenate
+from clgemm.quant._left_in_float import LeftInFloat
 from clgemm.quant._linear import linear
 from clgemm.quant._methods._statistics import Statistics
 from clgemm.quant._params import QParams
@@ -15,6 +16,7 @@ from clgemm.quant._report import LayerReports, Report, compare
 __all__ = [
     "Checkpoint",
     "LayerReports",
+    "LeftInFloat",
     "QParams",
     "QuantizedArray",
     "Report",

@@ -9,6 +9,7 @@ from clgemm.quant._measures import Details, Histogram
 _DATA, _LIMIT = "C0", "C3"
 _PANEL_INCHES = (3.8, 3.0)
 _MOST_BARS = 256
+_NAMED_BARS = 3
 _DB_PER_BIT = 6
 
 
@@ -117,5 +118,23 @@ def plot_layers(layers: list[tuple[str, float, float | None]], ax: Any, label: s
     ax.set_xlabel("signal-to-noise ratio, dB (more is better)")
     ax.grid(visible=True, alpha=0.3)
     if label:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return ax
+
+
+def plot_shares(layers: list[tuple[str, str, float]], ax: Any) -> Any:
+    """Each layer is a name, a scheme and a share of the loss. The largest are named."""
+    if ax is None:
+        (ax,) = _new_axes(1, (10, 4))
+    for scheme in sorted({scheme for _, scheme, _ in layers}):
+        places = [place for place, layer in enumerate(layers) if layer[1] == scheme]
+        ax.bar(places, [100 * layers[place][2] for place in places], label=_literal(scheme))
+    for place in sorted(range(len(layers)), key=lambda place: -layers[place][2])[:_NAMED_BARS]:
+        name, _, share = layers[place]
+        side = "left" if place < len(layers) / 2 else "right"
+        ax.text(place, 100 * share, _literal(name), ha=side, va="bottom", fontsize="x-small")
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="layer", ylabel="share of the loss, %")
+    if layers:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax

@@ -22,11 +22,11 @@ _HEADINGS = ["scheme", "SQNR", "median row", "max error", "mean error", "clipped
 _HEADINGS += ["levels used", "worst channel", "warning"]
 
 
-def _decibels(ratio: float | None) -> str:
+def decibels(ratio: float | None) -> str:
     return "-" if ratio is None else "exact" if ratio == np.inf else f"{ratio:.1f} dB"
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.3g}%"
 
 
@@ -77,12 +77,12 @@ class Report:
         lost, rows = self._lost_rows
         return [
             self._scheme,
-            _decibels(self.sqnr_db),
-            _decibels(self.median_row_sqnr_db),
+            decibels(self.sqnr_db),
+            decibels(self.median_row_sqnr_db),
             f"{self.max_error:.3g}",
             f"{self.mean_error:.3g}",
-            _percent(self.clipped),
-            _percent(self.zeroed),
+            percent(self.clipped),
+            percent(self.zeroed),
             "-" if self.bits_per_value is None else f"{self.bits_per_value:.3g}",
             "-" if self.levels_used is None else f"{self.levels_used} of {self._levels}",
             f"{self.worst_channel} ({self.worst_channel_sqnr_db:.1f} dB)" if has_worst else "-",

@@ -245,6 +245,8 @@ def _read(parts: Parts, settings: Settings) -> QuantizedArray:
     index = parts.group_index("_g_idx", inputs, scale.shape[1]) if scheme.width else None
     values = _unpacked(stored, scheme, inputs)
     options: dict[str, Any] = {"bits": scheme.bits, "format": _format_name(values, scale, scheme)}
+    if scheme.width == 1 and (scheme.height or 1) > 1 and index is None:
+        return grouped(values.T, scale.T, scheme.height, zero_point=zero_point.T, **options).T
     if scheme.height is not None:
         scale, zero_point = (
             tiled(x, scheme.height, len(values)) if x.ndim else x for x in (scale, zero_point)

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
+from clgemm.quant._checkpoints._activations import scheme_for
 from clgemm.quant._checkpoints._bits import pack, signed
 from clgemm.quant._checkpoints._carried_settings import Carried
 from clgemm.quant._checkpoints._compressed_tensors import (
@@ -23,7 +24,7 @@ from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._rows import Rows, rows_of, tiled
 from clgemm.quant._checkpoints._safetensors_file import storable
 from clgemm.quant._checkpoints._settings import Settings
-from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE
+from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE, is_conv1d
 from clgemm.quant._params import holds_exactly
 from clgemm.quant._quantized import QuantizedArray
 
@@ -31,6 +32,7 @@ _E4M3, _E8M0 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e8m0
 _MX_FORMATS = {4: "mxfp4-pack-quantized", 6: "mxfp6-pack-quantized", 8: "mxfp8-quantized"}
 # With smaller groups, a scale for each would undo the saving.
 _SMALLEST_GROUP = 16
+_CONV1D_BLOCK = 64
 
 
 class _Layer(NamedTuple):
@@ -91,6 +93,21 @@ def _integers(q: QuantizedArray, rows: Rows, is_packed: bool) -> _Layer:
         scheme["actorder"] = "group"
     layout = "pack-quantized" if is_packed else "int-quantized"
     return _Layer(parts, layout, scheme | {"type": "int", "num_bits": bits, "symmetric": is_symmetric})
+
+
+def _conv1d(q: QuantizedArray) -> _Layer:
+    """A (K, N) weight's groups run down its columns, so they are blocks that are one column wide."""
+    params, rows = q.params, rows_of(q.T)
+    # transformers takes one scheme for all layers, whatever their K.
+    height = math.gcd(params.block or _CONV1D_BLOCK, q.shape[0])
+    if not params._element.is_integer or params.bits > 8 or rows.offset is not None or q._transform:
+        raise _refusal(q, " in a Conv1D, which must be integers")
+    rows, shift = rows.regrouped(height), np.uint8((1 << params.bits - 1) * (params.dtype.kind == "i"))
+    codes, zeros = (x.T.astype(np.uint8) + shift for x in (rows.values, rows.zero_point))
+    parts = {"_packed": pack(codes, params.bits, np.int32), "_shape": np.array(q.shape, np.int64)}
+    parts |= {"_scale": _float_scales(q, rows).T, "_zero_point": signed(zeros, params.bits)}
+    scheme = {"strategy": "block", "block_structure": [height, 1], "type": "int", "num_bits": params.bits}
+    return _Layer(parts, "pack-quantized", scheme | {"symmetric": False})
 
 
 def _qoq(q: QuantizedArray) -> _Layer:
@@ -169,12 +186,17 @@ def _require_free_names(name: str, names: Collection[str]) -> None:
 
 
 def encode(
-    tensors: Iterable[tuple[str, Tensor]], names: Collection[str], like: Carried, is_model: bool
+    tensors: Iterable[tuple[str, Tensor]],
+    names: Collection[str],
+    like: Carried,
+    model_types: Collection[str],
+    quantize_x: Mapping[str, Any],
 ) -> tuple[dict[str, Array], Settings, dict[str, float | None]]:
     """Return the arrays to store, their quantization_config, and each quantized weight's tensor scale.
 
     A model gets only layouts that other programs read.
     """
+    is_model = bool(model_types)
     arrays: dict[str, Array] = {}
     groups: dict[str, Settings] = {}
     unquantized, tensor_scales, rotations = [], {}, {}
@@ -198,8 +220,14 @@ def encode(
                         f"leave rotate out, {FOR_CLGEMM_ALONE}"
                     )
             is_qoq = tensor._format.name == "qoq" and len(tensor.shape) == 2 and not is_model
-            layer = _qoq(tensor) if is_qoq else _layer(tensor, is_packed=True)
+            axis, block = tensor._format.axis, tensor._format.block
+            if is_conv1d(module_name(name), model_types) and axis is not None and axis % 2 != bool(block):
+                layer = _conv1d(tensor)
+            else:
+                layer = _qoq(tensor) if is_qoq else _layer(tensor, is_packed=True)
             activations = like.activations(name, layer.scheme, tensor.shape)
+            if name in quantize_x:
+                activations = {"input_activations": scheme_for(quantize_x[name], tensor)}
             if activations and layer.format == "pack-quantized" and layer.scheme["num_bits"] == 8:
                 layer = _layer(tensor, is_packed=False)
         arrays |= {name + suffix: storable(part) for suffix, part in layer.parts.items()}

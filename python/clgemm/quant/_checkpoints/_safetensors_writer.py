@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from clgemm._staging import Writer
 from clgemm.quant._checkpoints import _compressed_writer, _folder, _safetensors_model
@@ -15,17 +16,23 @@ from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._known_settings import require_none_in_header
 from clgemm.quant._checkpoints._safetensors_file import MODEL_FILE, OWN_SETTINGS, write_file
 from clgemm.quant._checkpoints._settings import CONFIG, quantization_in, read_json
-from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE, adapted
+from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE, adapted, model_types
 
 # The layers that vLLM joins into one.
 _FUSED = re.compile(r"([qkv]_proj)$|((gate|up)_proj|w[13])$|(q_a_proj|kv_a_proj_with_mqa)$")
 
 
+def fused_with(module: str) -> tuple[str, int | None] | None:
+    """Return a key that the layers share which vLLM joins."""
+    match = _FUSED.search(module)
+    return (module[: match.start()], match.lastindex) if match else None
+
+
 def _require_one_tensor_scale(tensor_scales: Mapping[str, float | None]) -> None:
     first: dict[tuple[str, int | None], str] = {}
     for name, scale in tensor_scales.items():
-        if scale is not None and (match := _FUSED.search(module_name(name))):
-            other = first.setdefault((name[: match.start()], match.lastindex), name)
+        if scale is not None and (key := fused_with(module_name(name))):
+            other = first.setdefault(key, name)
             if tensor_scales[other] != scale:
                 raise ValueError(
                     f"tensors {other!r} and {name!r} have different NVFP4 tensor scales, but vLLM joins them "
@@ -47,7 +54,11 @@ def _carried(like: Contents | None, source: Path | None, names: Collection[str])
 
 
 def writers(
-    path: Path, tensors: Iterable[tuple[str, Tensor]], names: Collection[str], like: Contents | None
+    path: Path,
+    tensors: Iterable[tuple[str, Tensor]],
+    names: Collection[str],
+    like: Contents | None,
+    activations: Mapping[str, Any],
 ) -> dict[str, Writer]:
     source = like.file.parent if like else None
     if not like and _folder.replaces_a_model(path):
@@ -60,7 +71,11 @@ def writers(
         ((source and read_json(source / CONFIG)) or read_json(path.parent / CONFIG)) if owns_config else {}
     )
     arrays, quantization, tensor_scales = _compressed_writer.encode(
-        tensors, names, _carried(like, source, names), "model_type" in model
+        tensors,
+        names,
+        _carried(like, source, names),
+        model_types(model) if "model_type" in model else (),
+        activations,
     )
     own_settings = json.dumps(quantization | {TENSOR_SCALES: tensor_scales})
     metadata = {**(like.metadata if like else {}), "format": "pt", OWN_SETTINGS: own_settings}

@@ -52,7 +52,7 @@ def _checked(tensors: Mapping[str, Any], digests: dict[str, tuple[Any, ...]]) ->
         digests[name] = _digest(checked)
 
 
-def _template(like: Any, container: str) -> Contents | None:
+def template_of(like: Any, container: str) -> Contents | None:
     if like is None:
         return None
     with about("like"):
@@ -70,6 +70,19 @@ def _template(like: Any, container: str) -> Contents | None:
             f"{advice}, or leave like out"
         )
     return contents
+
+
+def write(
+    target: Path, tensors: Mapping[str, Any], template: Contents | None, activations: Mapping[str, Any]
+) -> None:
+    """`activations` has the quantize_x of some weights, for compressed-tensors."""
+    digests: dict[str, tuple[Any, ...]] = {}
+    checked = _checked(tensors, digests)
+    if target.suffix.lower() == ".gguf":
+        writers = _gguf_writer.writers(target, checked, template)
+    else:
+        writers = _safetensors_writer.writers(target, checked, tensors, template, activations)
+    replace_files(target.parent, writers, lambda drafts: _require_read_back(drafts / target.name, digests))
 
 
 def save(
@@ -97,12 +110,4 @@ def save(
             raise ValueError(
                 "the path must be that of a .gguf or .safetensors file, such as x/model.safetensors"
             )
-        template = _template(like, container)
-        digests: dict[str, tuple[Any, ...]] = {}
-        if container == "gguf":
-            writers = _gguf_writer.writers(target, _checked(tensors, digests), template)
-        else:
-            writers = _safetensors_writer.writers(target, _checked(tensors, digests), tensors, template)
-        replace_files(
-            target.parent, writers, lambda drafts: _require_read_back(drafts / target.name, digests)
-        )
+        write(target, tensors, template_of(like, container), {})

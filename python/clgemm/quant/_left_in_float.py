@@ -33,7 +33,7 @@ class LeftInFloat(Mapping[str, str]):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickling.reduce("onnx.LeftInFloat", {"reasons": self._reasons})
+        return _pickling.reduce("quant.LeftInFloat", {"reasons": self._reasons})
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "LeftInFloat":

@@ -1,0 +1,135 @@
+"""Streaming samples through Statistics, for as many layers at a time as memory allows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sized
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from clgemm import quant
+from clgemm.quant import QuantizedArray
+from clgemm.torch._layers import Layer, frozen_copy, nbytes
+from clgemm.torch._options import Options, about, methods_of, without_methods
+from clgemm.torch._running import Call, each_sample, trace
+from clgemm.torch._weight import as_tensor
+
+_LEAST_ROOM_BYTES = 1 << 30
+
+
+class Group:
+    """Layers that are quantized as one (K, N) matrix, and what the samples showed of it. Most are alone."""
+
+    def __init__(self, layers: list[Layer], candidates: list[Options]) -> None:
+        self.layers, self.candidates, self.name = layers, candidates, layers[0].name
+        self.inputs, self.widths = len(layers[0].matrix), [layer.matrix.shape[1] for layer in layers]
+        self.forget()
+
+    def forget(self) -> None:
+        self._statistics: quant.Statistics | None = None
+        self._lookups: Tensor | None = None
+        """For each row of an embedding, the mean square of its gradient, summed over its lookups."""
+        self.has_gradients = False
+
+    @property
+    def is_reached(self) -> bool:
+        return self._statistics is not None or self._lookups is not None
+
+    @property
+    def statistics_bytes(self) -> int:
+        return 4 * (self.inputs**2 + sum(self.widths))
+
+    def matrix(self) -> Tensor:
+        return (
+            torch.cat([layer.matrix for layer in self.layers], 1)
+            if self.layers[1:]
+            else self.layers[0].matrix
+        )
+
+    def add(self, calls: list[Call]) -> None:
+        """Take one call of each layer."""
+        x, gradients = calls[0].x, [call.gradient for call in calls]
+        has_gradients = all(gradient is not None for gradient in gradients)
+        self.has_gradients |= has_gradients
+        if calls[0].is_lookup:
+            if self._lookups is None:
+                self._lookups = torch.zeros(self.widths[0], device=x.device)
+            if has_gradients:
+                energy = gradients[0].float().square().mean(-1)
+                self._lookups.index_put_((x.flatten(),), energy.flatten(), accumulate=True)
+        elif has_gradients or not self.has_gradients:
+            if self._statistics is None:
+                self._statistics = quant.Statistics(x.shape[-1], device=str(x.device) if x.is_cuda else None)
+            joint = None if not has_gradients else torch.cat(gradients, -1) if gradients[1:] else gradients[0]
+            with about(self.name):
+                self._statistics.add(x, joint)
+
+    def quantize(self, options: Options) -> QuantizedArray:
+        """A table that is only looked up has no inputs for a method to look at."""
+        has_inputs = methods_of(options) and self._statistics is not None
+        options = options | {"inputs": self._statistics} if has_inputs else without_methods(options)
+        with about(self.name):
+            return quant.quantize(self.matrix(), **options)
+
+    def loss(self, array: QuantizedArray) -> float:
+        """Estimate the divergence that it causes, summed over the samples."""
+        matrix, loss = self.matrix(), 0.0
+        if self._statistics is not None:
+            loss += self._statistics.loss(matrix, array) * self._statistics.samples
+        if self._lookups is not None:
+            errors = as_tensor(array.dequantize(), matrix.device).sub_(matrix).square_().sum(0)
+            loss += float(errors @ self._lookups) / 2
+        return loss
+
+
+def _room_bytes(model: nn.Module, device: torch.device) -> int:
+    """Statistics may take half of what is free on a GPU, and on the host as much as the model does."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(device)[0] // 2)
+    return max(sum(map(nbytes, model.parameters())), _LEAST_ROOM_BYTES)
+
+
+def _passes(model: nn.Module, groups: list[Group]) -> list[list[Group]]:
+    room = min(_room_bytes(model, device) for device in {group.layers[0].weight.device for group in groups})
+    passes: list[list[Group]] = [[]]
+    for group in groups:
+        if passes[-1] and sum(other.statistics_bytes for other in (*passes[-1], group)) > room:
+            passes.append([])
+        passes[-1].append(group)
+    return passes
+
+
+class Calibration:
+    """Iterating gives each group while it holds its statistics. If all fit, they are gathered only once."""
+
+    def __init__(
+        self, model: nn.Module, groups: list[Group], samples: Any, has_budget: bool, progress: bool
+    ) -> None:
+        self._model, self._passes = frozen_copy(model), _passes(model, groups)
+        self._samples = list(samples) if self._passes[1:] and isinstance(samples, Iterator) else samples
+        self._has_budget, self._progress, self._held = has_budget, progress, -1
+
+    def _add(self, groups: list[Group], sample: Any, seed: int) -> None:
+        names = [layer.name for group in groups for layer in group.layers]
+        calls = defaultdict(list)
+        for call in trace(self._model, names, sample, seed, without_logits=self._has_budget)[1]:
+            calls[call.name].append(call)
+        for group in groups:
+            for together in zip(*(calls.pop(layer.name, ()) for layer in group.layers), strict=False):
+                group.add(list(together))
+
+    def __iter__(self) -> Iterator[Group]:
+        for number, groups in enumerate(self._passes):
+            if number != self._held:
+                for group in self._passes[self._held]:
+                    group.forget()
+                title = "Calibrating" + f" {number + 1} of {len(self._passes)}" * (len(self._passes) > 1)
+                total = len(self._samples) if isinstance(self._samples, Sized) else None
+                samples = each_sample(self._samples, "quantize")
+                bar = tqdm(samples, title, total, leave=False, unit="sample", disable=not self._progress)
+                for seed, sample in enumerate(bar):
+                    self._add(groups, sample, seed)
+                self._held = number
+            yield from groups

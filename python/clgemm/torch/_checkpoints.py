@@ -1,0 +1,185 @@
+"""Saving a quantized model for transformers or llama.cpp, and loading one."""
+
+from __future__ import annotations
+
+import copy
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from clgemm import quant
+from clgemm._cuda import is_a
+from clgemm.quant import Checkpoint, LeftInFloat, QParams, QuantizedArray
+from clgemm.quant._checkpoints._activations import quantize_x_of
+from clgemm.quant._checkpoints._contents import Contents
+from clgemm.quant._checkpoints._errors import about
+from clgemm.quant._checkpoints._load import as_path
+from clgemm.quant._checkpoints._safetensors_file import MODEL_FILE
+from clgemm.quant._checkpoints._save import template_of, write
+from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE
+from clgemm.torch._folding import folded
+from clgemm.torch._gguf import Converter
+from clgemm.torch._layers import checked_model, layers_of, quantized_layers, replace, shared_copy, weight_name
+from clgemm.torch._quantizing import Model, check_activations
+from clgemm.torch._weight import Quantized, QuantizedWeight, as_array, as_tensor, parameter_of
+from clgemm.typing import ActivationFormat
+
+PathLike = str | os.PathLike[str]
+
+
+def _stored_names(model: nn.Module) -> dict[str, str]:
+    """Map each name in the state to the one that it is stored under. Of tied tensors, only one is stored."""
+    state, copies = model.state_dict(keep_vars=True), getattr(model, "all_tied_weights_keys", ())
+    first: dict[int, str] = {}
+    return {
+        name: first.setdefault(id(state[name]), name) for name in sorted(state, key=lambda x: x in copies)
+    }
+
+
+def _converter(model: nn.Module, file: Checkpoint) -> Converter:
+    conv1d = {weight_name(layer.name) for layer in layers_of(model)[0] if not layer.is_transposed}
+    return Converter(file, _stored_names(model), conv1d)
+
+
+def _on_host(tensor: Tensor) -> Any:
+    return tensor.array._on_host() if isinstance(tensor, QuantizedWeight) else as_array(tensor.cpu())
+
+
+def _require_its_architecture(q: Any) -> None:
+    """transformers would give random values to whatever it does not find."""
+    with torch.device("meta"):
+        fresh = type(q)(copy.deepcopy(q.config))
+    own, expected = ({(name, x.shape) for name, x in model.state_dict().items()} for model in (q, fresh))
+    if odd := own - expected or expected - own:
+        raise ValueError(
+            f"its config does not describe {min(odd)[0]!r}, so transformers could not open the model; "
+            "save an adapter apart from the model, or use torch.save"
+        )
+
+
+@contextmanager
+def _template(q: Any, like: Any) -> Iterator[Contents | None]:
+    """Without `like`, a model of transformers gets the config that save_pretrained() would write."""
+    is_for_transformers = is_a(q, "transformers.modeling_utils", "PreTrainedModel")
+    if is_for_transformers:
+        _require_its_architecture(q)
+    elif like is not None:
+        raise ValueError(f"like is for a model of transformers, but q is a {type(q).__name__}; leave it out")
+    if like is not None or not is_for_transformers:
+        yield template_of(like, "safetensors")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        config = copy.deepcopy(q.config)
+        config.architectures, config.dtype = [type(q).__name__], q.dtype
+        config.save_pretrained(folder)
+        if q.can_generate():
+            q.generation_config.save_pretrained(folder)
+        yield Contents(Path(folder, MODEL_FILE), "safetensors", {}, {})
+
+
+def _save_gguf(
+    q: nn.Module, path: Path, tensors: dict[str, Any], activations: Mapping[str, Any], like: Any
+) -> None:
+    with about(f"save: {path}"):
+        if like is None:
+            raise ValueError("like must be the model's float GGUF, as from llama.cpp's convert_hf_to_gguf.py")
+        if odd := [name for name, quantize_x in activations.items() if quantize_x != "int8"]:
+            raise ValueError(f"{odd[0]!r} has activations={activations[odd[0]]!r}, but llama.cpp's are int8")
+        file = like if isinstance(like, Checkpoint) else quant.load(like)
+        template, converter = template_of(file, "gguf"), _converter(q, file)
+        converter.require_like(tensors)
+        write(path, converter.written(folded(q, tensors)), template, {})
+
+
+def save(q: nn.Module, path: PathLike, *, like: PathLike | Checkpoint | None = None) -> None:
+    """Write a folder that transformers opens, or a .gguf file for llama.cpp, or raise ValueError.
+
+    For GGUF, `like` is the model's float GGUF. For a folder it may be the float model's, whose config and
+    tokenizer are then copied.
+
+    >>> import torch
+    >>> q = quantize(torch.nn.Linear(64, 8), weights={"format": "q4_0"}, progress=False)
+    >>> save(q, "layer")
+    """
+    q, target = checked_model(q, "save: q"), as_path(path, "save: path")
+    state = q.state_dict()
+    tensors = {name: _on_host(state[name]) for name in dict.fromkeys(_stored_names(q).values())}
+    activations = {
+        weight_name(layer.name): layer.weight.activations
+        for layer in quantized_layers(q)
+        if layer.weight.activations and layer.user(is_lookup=False)
+    }
+    if target.suffix.lower() == ".gguf":
+        _save_gguf(q, target, tensors, activations, like)
+        return
+    is_folder = target.suffix.lower() != ".safetensors"
+    try:
+        with about(f"save: {target}"), _template(q, like) as template:
+            write(target / MODEL_FILE if is_folder else target, folded(q, tensors), template, activations)
+    except ValueError as error:
+        raise ValueError(str(error).replace(FOR_CLGEMM_ALONE, "or use torch.save")) from None
+
+
+def _compute_buffers(model: nn.Module) -> None:
+    """Fill the buffers that no file holds, such as rotary frequencies, as transformers does."""
+    stored = model.state_dict()
+    for name, buffer in list(model.named_buffers()):
+        if buffer.is_meta and name not in stored:
+            owners = [model.get_submodule(name.rsplit(".", up)[0]) for up in range(1, name.count(".") + 1)]
+            owners.append(model)
+            if not (able := [owner for owner in owners if hasattr(owner, "_init_weights")]):
+                raise ValueError(f"the buffer {name!r} is on the meta device, and no file holds it")
+            replace(model, {name: torch.zeros_like(buffer, device="cpu")})
+            with torch.no_grad():
+                able[0]._init_weights(owners[0])
+
+
+def _loaded(name: str, stored: Any, old: Tensor, is_layer: bool, activations: Any) -> Tensor:
+    if stored.shape != old.shape:
+        raise ValueError(f"its {name!r} has shape {stored.shape}, but the model's has {tuple(old.shape)}")
+    device = torch.device("cpu") if old.is_meta else old.device
+    if isinstance(stored, QuantizedArray) and is_layer:
+        return parameter_of(Quantized(stored, activations), old.dtype, device)
+    tensor = as_tensor(stored.dequantize() if isinstance(stored, QuantizedArray) else stored, device)
+    tensor = tensor.to(old.dtype).contiguous()
+    return nn.Parameter(tensor, old.requires_grad) if isinstance(old, nn.Parameter) else tensor
+
+
+def load(model: Model, path: PathLike, *, activations: ActivationFormat | QParams | None = None) -> Model:
+    """Return a copy of `model` in evaluation mode, with the tensors of a folder or a .gguf file.
+
+    `model` gives the architecture, the dtypes and the devices. If it is on the meta device, the result is on
+    the CPU. `activations` takes the place of any that the file names.
+
+    >>> import torch
+    >>> save(quantize(torch.nn.Linear(64, 8), weights={"format": "q4_0"}, progress=False), "layer")
+    >>> load(torch.nn.Linear(64, 8, device="meta"), "layer").weight
+    <QuantizedWeight (8, 64) torch.float32 on cpu>
+    """
+    check_activations(activations, "load")
+    q, file = shared_copy(checked_model(model, "load: model")).eval(), quant.load(path)
+    names, state, (layers, left) = _stored_names(q), q.state_dict(keep_vars=True), layers_of(q)
+    weights, is_gguf = {id(layer.weight) for layer in layers}, file._contents.container == "gguf"
+    with about(f"load: {path}"):
+        tensors = _converter(q, file).read() if is_gguf else file
+        sources = {names[name]: name for name in reversed(names) if name in tensors}
+        if missing := [name for name in names.values() if name not in sources]:
+            raise ValueError(f"it lacks {len(missing)} of the model's tensors, such as {missing[0]!r}")
+        if extra := [name for name in tensors if name.endswith(".weight") and name not in names]:
+            raise ValueError(f"the model has no {extra[0]!r}")
+        _compute_buffers(q)
+        new = {}
+        for name, source in sources.items():
+            stored = tensors[source]
+            own = quantize_x_of(source, stored, file._contents.settings) if not activations else None
+            new[name] = _loaded(name, stored, state[name], id(state[name]) in weights, activations or own)
+    replace(q, new)
+    floats = (layer for layer in layers_of(q)[0] if not isinstance(layer.weight, QuantizedWeight))
+    q.left_in_float = LeftInFloat(left | {name: "it is stored so" for x in floats for name in x.modules})
+    return q

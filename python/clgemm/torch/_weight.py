@@ -1,0 +1,244 @@
+"""A QuantizedArray as a module's parameter. The modules stay as they are, and so does what wraps them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils._pytree import tree_map_only
+
+from clgemm import _core, _pickling, quant
+from clgemm._foreign import adopt
+from clgemm.quant import QuantizedArray
+
+aten = torch.ops.aten
+_CONSTANT = "a quantized weight cannot be changed; change the float model, and quantize that"
+
+
+class Quantized(NamedTuple):
+    """`array` has the parameter's shape. `before` names the module that can take its input_scale."""
+
+    array: QuantizedArray
+    activations: Any = None
+    before: str | None = None
+
+
+def as_tensor(array: Any, device: torch.device) -> Tensor:
+    """Return a NumPy array of any dtype, or a DeviceArray on CUDA, as a tensor that may share its memory."""
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array).to(device)
+    array = np.require(array, requirements="W")
+    return (
+        torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name)).to(device)
+    )
+
+
+def as_array(tensor: Tensor) -> Any:
+    return adopt(tensor.detach(), "the tensor")
+
+
+def _placed(array: QuantizedArray, device: torch.device) -> QuantizedArray:
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"a quantized weight lies on the CPU or on CUDA, not on {device}")
+    if device.type == "cpu":
+        return array._on_host()
+    if array._device and array._device._cuda_ordinal == device.index:
+        return array
+    codes = _core.to_device(np.asarray(array.values), str(device))
+    return QuantizedArray._of_codes(codes, array.params, array._transform)
+
+
+def _handle(quantized: Quantized, device: torch.device) -> Tensor:
+    """Operators take only tensors, so the array travels on the storage of one, which all its aliases share.
+
+    To torch.compile that is an input like any weight, so layers of one shape share their code.
+    """
+    handle = torch.zeros(1, dtype=torch.uint8, device=device)
+    handle.untyped_storage().quantized = quantized._replace(array=_placed(quantized.array, handle.device))
+    return handle
+
+
+def _held(handle: Tensor) -> Quantized:
+    quantized: Quantized = handle.untyped_storage().quantized
+    return quantized
+
+
+def _run_linear(x: Tensor, handle: Tensor, bias: Tensor | None, outputs: int, is_transposed: bool) -> Tensor:
+    array, activations, _ = _held(handle)
+    y = x.new_empty((*x.shape[:-1], outputs))
+    quant.linear(x, array.T if is_transposed else array, bias, quantize_x=activations, out=y)
+    return y
+
+
+def _run_dequantize(handle: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+    return as_tensor(_held(handle).array.dequantize(), handle.device).to(dtype).contiguous()
+
+
+def _run_embedding(ids: Tensor, handle: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
+    on_host = ids.cpu().numpy()
+    if on_host.min(initial=0) < 0:
+        raise IndexError(f"index {on_host.min()} is out of bounds for an embedding")
+    rows = as_tensor(_held(handle).array[on_host.reshape(-1)].dequantize(), handle.device)
+    return rows.to(dtype).contiguous().view(*ids.shape, columns)
+
+
+_linear = torch.library.custom_op("clgemm::linear", _run_linear, mutates_args=())
+_dequantize = torch.library.custom_op("clgemm::dequantize", _run_dequantize, mutates_args=())
+_embedding = torch.library.custom_op(
+    "clgemm::embedding", _run_embedding, mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+)
+_linear.register_fake(lambda x, handle, bias, outputs, is_transposed: x.new_empty((*x.shape[:-1], outputs)))
+_dequantize.register_fake(lambda handle, rows, columns, dtype: handle.new_empty((rows, columns), dtype=dtype))
+_embedding.register_fake(
+    lambda ids, handle, columns, dtype: handle.new_empty((*ids.shape, columns), dtype=dtype)
+)
+
+
+def _prepare_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, handle, _, outputs, ctx.is_transposed = inputs
+    ctx.shape = (outputs, x.shape[-1]) if ctx.is_transposed else (x.shape[-1], outputs)
+    ctx.save_for_backward(handle)
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """The gradient passes straight through the rounding of the activations."""
+    of_x = of_bias = None
+    if ctx.needs_input_grad[0]:
+        weight = _dequantize(*ctx.saved_tensors, *ctx.shape, gradient.dtype)
+        of_x = gradient @ (weight if ctx.is_transposed else weight.T)
+    if ctx.needs_input_grad[2]:
+        of_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0)
+    return of_x, None, of_bias, None, None
+
+
+_linear.register_autograd(_backward, setup_context=_prepare_backward)
+
+
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch.jit.is_tracing()
+
+
+class Use(NamedTuple):
+    """A product or a lookup, whose `x` is ids. A weight that `is_transposed` is (N, K)."""
+
+    x: Tensor
+    weight: Any
+    bias: Tensor | None
+    is_transposed: bool
+
+
+def use_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Use | None:
+    """Recognise the calls of nn.Linear, nn.Embedding and transformers' Conv1D."""
+    if function is functional.linear and len(args) > 1:
+        return Use(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"), True)
+    if function is functional.embedding:
+        return Use(args[0], args[1], None, True)
+    if function is torch.addmm and len(args) == 3 and not kwargs and args[0].ndim == 1:
+        return Use(args[1], args[2], args[0], False)
+    return None
+
+
+class QuantizedWeight(Tensor):
+    """The parameter of a quantized layer, with the shape, dtype and device of the float one. It is constant.
+
+    Products and lookups run on its `array`. Any other operation gets its dequantized values.
+    """
+
+    handle: Tensor
+
+    @staticmethod
+    def __new__(cls, handle: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Any:
+        return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=handle.device)
+
+    def __init__(self, handle: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        self.handle, self._shape = handle, tuple(shape)
+
+    @property
+    def array(self) -> QuantizedArray:
+        """The QuantizedArray, which for nn.Linear is (N, K)."""
+        return _held(self.handle).array
+
+    @property
+    def activations(self) -> Any:
+        """The `quantize_x` of its products."""
+        return _held(self.handle).activations
+
+    def dequantize(self) -> Tensor:
+        return _dequantize(self.handle, *self._shape, self.dtype)
+
+    def multiply(self, x: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
+        kind = "cuda" if x.is_cuda else "cpu"
+        if torch.is_autocast_enabled(kind):
+            x = x.to(torch.get_autocast_dtype(kind))
+        learns = torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
+        # The dispatcher takes longer than a token's product.
+        run = _linear if learns or _is_traced() else _run_linear
+        return run(x, self.handle, bias, self._shape[0 if is_transposed else 1], is_transposed)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        use = use_in(function, args, kwargs or {})
+        if use is None or not isinstance(use.weight, cls):
+            if function in (Tensor.data.__set__, Tensor.__setitem__) and isinstance(args[0], cls):
+                raise RuntimeError(_CONSTANT)
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **kwargs or {})
+        x, weight, bias, is_transposed = use
+        if function is functional.embedding:
+            return _embedding(x, weight.handle, weight._shape[1], weight.dtype)
+        return weight.multiply(x, bias, is_transposed)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        first, kwargs = args[0], kwargs or {}
+        if op in (aten.detach.default, aten.alias.default, aten.clone.default, aten._to_copy.default):
+            dtype, device = kwargs.get("dtype") or first.dtype, kwargs.get("device") or first.device
+            handle = first.handle if device == first.device else _handle(_held(first.handle), device)
+            return cls(handle, first._shape, dtype)
+        if op is aten.copy_.default and all(isinstance(x, cls) and x.shape == first.shape for x in args[:2]):
+            first.handle = _handle(_held(args[1].handle), first.device)
+            return first
+        if op._schema.is_mutable and isinstance(kwargs.get("out", first), cls):
+            raise RuntimeError(_CONSTANT)
+        args, kwargs = tree_map_only(cls, cls.dequantize, (args, kwargs))
+        return op(*args, **kwargs)
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        return ["handle"], (self._shape, self.dtype)
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], context: Any, size: Any, stride: Any) -> Any:
+        return QuantizedWeight(inner["handle"], *context)
+
+    def _stable_hash_for_caching(self) -> str:
+        return repr(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return parameter_of(_held(self.handle), self.dtype, self.device)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """An empty tensor holds the dtype and the device, so that torch.load's map_location applies."""
+        like = torch.empty(0, dtype=self.dtype, device=self.device)
+        return _pickling.reduce("torch.QuantizedWeight", {**_held(self.handle)._asdict(), "like": like})
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Any:
+        like = state.pop("like")
+        return parameter_of(Quantized(**state), like.dtype, like.device)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"<QuantizedWeight {self._shape} {self.dtype} on {self.device}>"
+
+
+def parameter_of(quantized: Quantized, dtype: torch.dtype, device: torch.device) -> QuantizedWeight:
+    weight = QuantizedWeight(_handle(quantized, device), quantized.array.shape, dtype)
+    parameter: QuantizedWeight = torch.nn.Parameter(weight, requires_grad=False)
+    return parameter
+
+
+def quantized_of(weight: QuantizedWeight) -> Quantized:
+    return _held(weight.handle)
