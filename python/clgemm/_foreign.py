@@ -28,6 +28,10 @@ def adopt(x: Any, name: str, is_out: bool = False) -> Any:
             return view
         is_shared = not (x.requires_grad or x.is_neg() or x.is_conj())
         x = x if is_shared else x.detach().resolve_conj().resolve_neg()
+        # This takes a fifth of DLPack's time. A dtype that NumPy lacks is a TypeError.
+        if is_shared and x.is_cpu and type(x).__name__ == "Tensor":
+            with suppress(TypeError):
+                return x.numpy()
     if is_out or _dlpack.is_on_cuda(x):
         return _dlpack.view(x, name, is_shared)
     # __array__ knows more, such as a type that DLPack lacks. One that NumPy lacks is a TypeError.

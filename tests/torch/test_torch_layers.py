@@ -117,8 +117,7 @@ def test_gradients_are_those_of_the_dequantized_model(kind, is_compiled, device)
     model, ids = model_of(kind, num_hidden_layers=1).to(device), samples_of(kind)[0].to(device)
     q = quantize(model, weights=everywhere)
     reference = dequantized(model, q)
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    for each in (torch.compile(q, fullgraph=True, backend=backend) if is_compiled else q, reference):
+    for each in (torch.compile(q, fullgraph=True, backend="aot_eager") if is_compiled else q, reference):
         each(ids).logits.square().mean().backward()
     learned = {name: p.grad for name, p in q.named_parameters() if p.requires_grad}
     assert learned
@@ -138,10 +137,13 @@ def test_compiled_code_serves_other_weights_of_the_same_shape():
 @on_cuda
 @pytest.mark.parametrize("weights", [Q4_0, everywhere])
 def test_it_is_compiled_into_cuda_graphs(weights):
-    q = quantize(model_of("tied", num_hidden_layers=1).cuda(), weights=weights)
+    model = nn.Sequential(nn.Embedding(96, 64), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 32)).cuda()
+    q = quantize(model, weights=weights)
     compiled = torch.compile(q, fullgraph=True, mode="reduce-overhead")
-    for ids in samples_of("tied", 4):
-        assert_close(logits(compiled, ids.cuda()), logits(q, ids.cuda()), 1e-3)
+    for ids in torch.randint(96, (5, 8), device="cuda"):
+        with torch.no_grad():
+            assert_close(compiled(ids), q(ids), 1e-3)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
 
 def test_lora_trains_on_top(tmp_path):

@@ -49,13 +49,14 @@ def run(model: nn.Module, sample: Any) -> Output:
     args, kwargs = tree_map_only(Tensor, lambda x: x.to(device), (args, kwargs))
     output = model(args) if isinstance(args, Tensor) else model(*args, **kwargs)
     logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    floats = (x for x in tree_leaves([logits, output]) if isinstance(x, Tensor) and x.is_floating_point())
-    if (values := next(floats, None)) is None:
+    floats = [x for x in tree_leaves([logits, output]) if isinstance(x, Tensor) and x.is_floating_point()]
+    if not floats:
         raise ValueError(f"the model returned a {type(output).__name__}, in which no float tensor was found")
+    values, are_logits = floats[0], floats[0] is logits
     mask = kwargs.get("decoder_attention_mask" if "decoder_input_ids" in kwargs else "attention_mask")
     fits = getattr(mask, "shape", None) == values.shape[:-1]
     mask = torch.as_tensor(mask, dtype=torch.bool, device=values.device) if fits else None
-    return Output(torch.atleast_1d(values), values is logits and values.shape[-1] > 1, mask)
+    return Output(torch.atleast_1d(values), are_logits and values.shape[-1] > 1, mask)
 
 
 class Call(NamedTuple):
