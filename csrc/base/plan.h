@@ -73,6 +73,7 @@ typedef struct {
     bool is_uneven;        /* rough_ns is its worst case, which any of those ranges may meet */
     size_t first_group_at; /* the offset in `params` of the int that says where such a range starts */
     bool is_dependent;     /* it may start early; see dependent_launch.cl */
+    int64_t graph_bytes;   /* of zeroed memory that a captured launch owns, at matmul.graph_memory */
     bool takes_epoch;      /* in matmul.epoch */
 } clg_launch;
 

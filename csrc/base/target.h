@@ -44,7 +44,6 @@ typedef struct {
     const char *variant; /* NULL ends a table */
     int64_t max_m, max_n, max_multiplies;
     int max_n_per_unit;       /* columns for each compute unit */
-    bool scales_seldom;       /* float16 activations, and integer weights in groups of a multiple of 128 */
     bool only_im2col;         /* of a convolution */
     bool only_with_gpu_dot4;  /* a GPU that has an instruction for dot4.cl */
     bool only_light_epilogue; /* unlike the bounds above, this keeps no rule from competing */
@@ -58,6 +57,10 @@ typedef struct {
 #define TIMED(name, types, together, step, lone_step, tile)                                                  \
     .variant = (name), .arithmetic = (types), .side_by_side = (together), .step_ns = (step),                 \
     .lone_step_ns = (lone_step), .tile_ns = (tile)
+
+/* For estimate_layer.c, whose step is one scheduler's fragment, without its decoding. */
+#define TIMED_LAYER(name, types, step, tile)                                                                 \
+    .variant = (name), .arithmetic = (types), .step_ns = (step), .tile_ns = (tile)
 
 /* What an engine multiplies with. */
 typedef enum { CLG_LONE_ITEMS, CLG_WORK_GROUPS, CLG_VECTORS, CLG_TENSOR_CORES, CLG_UNITS } clg_unit;

@@ -9,13 +9,18 @@
 #define restrict
 #define LOAD_READ_ONLY "ld.global"
 
-/* It also lets the next kernel start. No more than two therefore overlap. */
+INLINE void await_previous_grid(void) { __asm__ volatile("griddepcontrol.wait;" ::: "memory"); }
+
+/* This also lets the next kernel start, once any work-item of each group has come here. No more than two
+ * therefore overlap. */
 INLINE void await_previous_kernel(void)
 {
-    __asm__ volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+    await_previous_grid();
+    __asm__ volatile("griddepcontrol.launch_dependents;" ::: "memory");
 }
 #else
 #define LOAD_READ_ONLY "ld.global.nc"
 
+INLINE void await_previous_grid(void) {}
 INLINE void await_previous_kernel(void) {}
 #endif

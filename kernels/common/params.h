@@ -157,8 +157,11 @@ typedef struct {
     weights_layout weights; /* instead of b, where that is quantized */
     im2col_layout im2col;   /* instead of a, in a convolution */
     epilogue_params epilogue;
-    clg_long epoch;           /* that no other launch has, where the launch asks for one */
-    clg_long replay_counters; /* in a CUDA graph, the address of a uint for each warp; otherwise 0 */
+    clg_long epoch;        /* that no other launch has, where the launch asks for one */
+    clg_long graph_memory; /* in a CUDA graph, the address of any that the launch asks for; otherwise 0 */
+    clg_long partial_sums_at,
+        semaphores_at; /* for split_k.cl: in the scratch buffer, and among the constants */
+    int whole_tiles, split_tiles;
     int m, n, k, batches;
     int tiles_m, tiles_n;    /* work-groups, or for the block kernel work-items, over one matrix */
     int splits, k_per_split; /* K is cut into `splits` ranges, which are summed afterwards */
@@ -300,8 +303,13 @@ typedef struct {
 #define ACTIVATIONS_AS_TILES 3     /* see activation_tiles.cl */
 
 /* The flags and per-token scales of fused_quantizer.cl. */
-#define FUSED_SCALES_AT 1024
-#define FUSED_HEADER_BYTES 1536
+#define FUSED_ROWS 128
+#define FUSED_SCALES_AT (8 * FUSED_ROWS)
+#define FUSED_HEADER_BYTES (12 * FUSED_ROWS)
+
+/* See tile_shape.cl and split_k.cl. */
+#define GRAPH_BYTES_PER_GROUP 128
+#define SEMAPHORE_BYTES 32
 
 /* The most blocks of a row that a work-group of activations.cl takes. */
 #define ROW_BLOCKS 1024

@@ -257,6 +257,9 @@ INLINE void hold(uint4 *fragment)
 #elif WGMMA_N == 32
 #define WGMMA_ACCS(s) ACCS_8(s, 0), ACCS_8(s, 8)
 #define WGMMA_REGISTERS FIRST_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#elif WGMMA_N == 48
+#define WGMMA_ACCS(s) ACCS_8(s, 0), ACCS_8(s, 8), ACCS_8(s, 16)
+#define WGMMA_REGISTERS FIRST_8 ",%8,%9" TEN(1) ",%20,%21,%22,%23"
 #elif WGMMA_N == 64
 #define WGMMA_ACCS(s) ACCS_32(s, 0)
 #define WGMMA_REGISTERS FIRST_30 ",%30,%31"
@@ -306,6 +309,7 @@ INLINE void hold(uint4 *fragment)
 #define FRAGMENT_OPTIONS WGMMA_OPTIONS
 #endif
 
+#ifdef WGMMA_REGISTERS
 /* Four warps start acc (64 x WGMMA_N) = a * b over 32 bytes of K, plus the old acc if `adds`. */
 INLINE void wgmma(MMA_ACC_T acc[WGMMA_N / 2], ulong a, ulong b, uint adds)
 {
@@ -323,3 +327,4 @@ INLINE void wgmma_fragment(MMA_ACC_T acc[WGMMA_N / 2], uint4 a, ulong b, uint ad
                      : WGMMA_ACCS(acc)
                      : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "l"(b), [adds] "r"(adds));
 }
+#endif

@@ -7,8 +7,8 @@
  *    against 8-bit codes                       0 2 1 3   8 10 9 11  ...   4 6 5 7  12 14 13 15  ...
  *    rows within each 16 scales                0 1 8 9   2 3 10 11   4 5 12 13   6 7 14 15
  *
- * Compile time: TILE_M; A_SCALE_GROUPS, of a tile, which is 0 for W8A8's per-token scales and codes in order;
- *               CODE_BITS, that of other weights. */
+ * Compile time: TILE_M; A_SCALE_GROUPS, of a tile, which is 0 for per-token scales; CODE_BITS, that of packed
+ *               weights. W8A8 has none, and its codes are in order. */
 #pragma once
 
 #define ACTIVATION_TILE_K 128
@@ -26,18 +26,20 @@ INLINE ulong activation_tile_offset(ulong tile_row, uint k, uint size_k)
 INLINE void write_code_piece(global char *tile, uint row, uint k, const uchar8 vecs[4], float scale)
 {
     uint8 words;
-#if A_SCALE_GROUPS
+#ifdef CODE_BITS
     uint2 bytes4[4];
     UNROLLED
     for (int i = 0; i < 4; i++) bytes4[i] = as_uint2(CODE_BITS == 4 ? vecs[i].s04152637 : vecs[i].s02134657);
     words = (uint8)(bytes4[0], bytes4[1], bytes4[2], bytes4[3]).s02461357;
+#else
+    words = (uint8)(as_uint2(vecs[0]), as_uint2(vecs[1]), as_uint2(vecs[2]), as_uint2(vecs[3]));
+#endif
+#if A_SCALE_GROUPS
     const uint scale_group_k = ACTIVATION_TILE_K / A_SCALE_GROUPS,
                place = (row & ~14u) | (row << 1 & 12) | (row >> 2 & 2);
     if (k % scale_group_k == 0)
         ((global float *)(tile + ACTIVATION_SCALES_AT))[k / scale_group_k % A_SCALE_GROUPS * TILE_M + place] =
             scale;
-#else
-    words = (uint8)(as_uint2(vecs[0]), as_uint2(vecs[1]), as_uint2(vecs[2]), as_uint2(vecs[3]));
 #endif
     global uint4 *chunks = (global uint4 *)(tile + row * ACTIVATION_TILE_K);
     const uint chunk = k % ACTIVATION_TILE_K / 16 ^ row % 8;

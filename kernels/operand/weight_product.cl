@@ -30,7 +30,7 @@ INLINE level_vec mend_overflow(level_vec acc, global const A_T *row, const packe
         const code_vec words = read_words(w.data, w.layout, k / PACK_FACTOR, column);
         const group_scales group = read_scales(w.data, w.layout, k / w.layout.block_k, column);
         NOT_UNROLLED
-        for (int t = 0; t < PACK_FACTOR; t++)
+        for (int t = 0; t < min(PACK_FACTOR, place.k_end - k); t++)
             again += WIDEN(A_T, float, 1, row[k + t]) * dequantize_code(words, t, group, w.book);
     }
     return isfinite(acc) ? acc : again;

@@ -94,9 +94,12 @@ INLINE long plane_offset(const weights_layout layout, int plane_bits, uint row, 
 /* The low `plane_bits` of every code. */
 INLINE uint plane_mask(int plane_bits) { return 0xFFFFFFFFu / CODE_MASK * ((1u << plane_bits) - 1); }
 
+/* Where a row's bits start, within each code's place in a stored word. */
+INLINE uint place_in_code(int plane_bits, uint row) { return row % rows_sharing(plane_bits) * plane_bits; }
+
 INLINE code_vec row_of_plane(code_vec stored, int plane_bits, uint row)
 {
-    return stored >> row % rows_sharing(plane_bits) * plane_bits & plane_mask(plane_bits);
+    return stored >> place_in_code(plane_bits, row) & plane_mask(plane_bits);
 }
 
 INLINE code_vec join_planes(code_vec low, code_vec high, uint row)
@@ -165,6 +168,16 @@ INLINE scale_cursor find_scales(global const char *weights, const weights_layout
                              group + ZEROS_AT + across % WEIGHT_PANEL * sizeof(ZERO_T),
                              find_super_scales(weights, layout, 0, across / SUPER_ACROSS), down};
     return at;
+}
+
+/* From one panel's to the next's. */
+INLINE long panel_scales_bytes(const weights_layout layout)
+{
+    return layout.blocks_down * GROUP_SCALES_BYTES;
+}
+INLINE long panel_super_scales_bytes(const weights_layout layout)
+{
+    return layout.super_blocks_down * SUPER_SCALES_BYTES;
 }
 
 INLINE scale_cursor scales_below(scale_cursor at, uint groups)

@@ -5,7 +5,11 @@ No former name is ever given to another variant, so a stored name needs no versi
 
 # A name's start, then and now. The first that matches applies.
 _PREFIXES = {
-    "weights_stream_": "w4a16_mma_gemv_",
+    # These are gone, and the nearest tile takes their place.
+    "weights_stream_8x16": "w4a16_mma_8x32",
+    "weights_stream_8x8": "w4a16_mma_8x32",
+    "bytes_wgmma_16x128": "w8a8_wgmma_16x64",
+    "bytes_wgmma_128x64": "w8a8_wgmma_128x128",
     "weights_mma_": "w4a16_mma_",
     "weights_wgmma_": "w4a16_wgmma_",
     "weights": "w4a16_gemv",

@@ -12,7 +12,7 @@ from clgemm.quant import QParams, QuantizedArray, linear, quantize
 
 DOTS = [kernel for kernel in clgemm.kernels("linear", "int8") if "mma" in kernel.name]
 HAS_WGMMA = any("wgmma" in kernel.name for kernel in DOTS)
-BYTES = [(m, n) for m in (16, 64, 128) for n in (64, 128)] if HAS_WGMMA else []
+BYTES = [(16, 64), (32, 64), (64, 64), (64, 128), (128, 128)] if HAS_WGMMA else []
 ONE_OF_EACH = [kernel.name for kernel in DOTS if kernel._tile[:2] in [(16, 128), (64, 256), (128, 128)]]
 
 
@@ -41,7 +41,7 @@ def exact_weights(rng, k, n, block):
 
 @pytest.mark.parametrize("kernel", DOTS, ids=lambda kernel: kernel.name)
 def test_edges(rng, kernel):
-    """One tile of rows in whole pieces is quantized in the product's kernel, and any others before it."""
+    """A few rows in whole pieces are quantized in the product's kernel, and any others before it."""
     tile_m, tile_n, _ = kernel._tile
     for n, k in itertools.product([1, tile_n + 1], [129, 160, 384, 128 * 41 + 32]):
         w, bias = exact_weights(rng, k, n, 128), small_integers(rng, n, "f")
@@ -87,12 +87,25 @@ def test_the_fused_quantizer_gives_the_bits_of_a_kernel_of_its_own(rng, tile_m, 
         (tile_m, tile_n + 1, 4256, 1),
         (3, 200 * tile_n, 160, 1),
         (9, 70, 992, 3),
+        (tile_m, 40 * tile_n, 160, 1),
+        (100, 16 * tile_n, 1024, 2),
+        (2, tile_n, 3 * 8192 + 32, 1),
     ]:
         w = quantize(rng.standard_normal((k, n), "f"), symmetric=True, axis=1)
         x, bias = rng.standard_normal((m, k)).astype("float16"), rng.standard_normal(n, "f")
         fused = linear(x, w, bias, quantize_x="int8", kernel=f"w8a8_wgmma_{tile_m}x{tile_n}/{splits}")
         assert_same(fused, linear(x, w, bias, quantize_x="int8", kernel="wgmma_64x64/1"))
         assert relative_error(fused, quantized_rows(x, "int8", k) @ w.dequantize() + bias) < 1e-3
+
+
+@pytest.mark.parametrize("kernel", ONE_OF_EACH)
+def test_qoq_is_summed_in_integers(rng, kernel):
+    """The extremes of a level times its integer scale are -128 and 112."""
+    for m, k, splits in [(3, 128, 1), (4, 1280, 3), (300, 640, 1)]:
+        values = rng.standard_normal((k, 200)) * rng.uniform(0.05, 1, (k // 128, 200)).repeat(128, 0)
+        w, x = quantize(values, format="qoq", axis=0), rng.standard_normal((m, k), "f")
+        result = linear(x, w, quantize_x="int8", kernel=f"{kernel}/{splits}")
+        assert relative_error(result, quantized_rows(x, "int8", k) @ w.dequantize()) < 3e-7
 
 
 @pytest.mark.skipif(not DOTS, reason="the device has no such tensor cores")

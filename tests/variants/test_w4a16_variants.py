@@ -69,9 +69,7 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
         try:
             result = linear(np.eye(k, dtype=dtype), w, kernel=kernel)
         except ValueError as error:
-            assert re.search("mma|stream", kernel) and re.search(
-                "more than 8 bits|too short|span more", str(error)
-            )
+            assert "mma" in kernel and re.search("more than 8 bits|too short|span more", str(error))
             continue
         if dtype == "float32":
             assert_same(result, w.dequantize())
@@ -121,6 +119,42 @@ def test_split_k(rng, dtype, kernel):
     )
     assert _tuner._Linear(x, w, f"{kernel}/5").workspace_bytes >= 5 * 3 * 70 * 4
     assert_same(linear(x, w, bias, kernel=f"{kernel}/5"), product(x, w, bias).astype(dtype))
+
+
+TILED = [kernel for kernel in weight_kernels("float16") if "mma" in kernel.name]
+
+
+@pytest.mark.parametrize("kernel", TILED, ids=lambda kernel: kernel.name)
+def test_splits_meet_in_one_launch(rng, kernel):
+    """A last wave is split alone. Splits of more than a wave leave their shares to the last that arrives."""
+    (tile_m, tile_n, _), units = kernel._tile, clgemm.default_device()._details["compute_units"]
+    for m, tiles_n, splits in [(tile_m - 1, units + 3, 4), (2 * tile_m + 1, units - 1, 5), (1, 2, 32)]:
+        few, columns = exact_weights(rng, 128 * splits - 32, 96), np.arange(tiles_n * tile_n - 8) % 96
+        w, rows = few[:, columns], [small_integers(rng, (m, len(few.values)), "float16") for _ in range(2)]
+        for x in rows * 2:
+            expected = product(x, few).astype("float16")[:, columns]
+            assert_same(linear(x, w, kernel=f"{kernel.name}/{splits}"), expected)
+
+
+@pytest.mark.parametrize("kernel", [kernel.name for kernel in TILED if kernel._tile[:2] == (128, 128)])
+@pytest.mark.parametrize(("bits", "spread"), [(2, 13), (3, 12), (4, 11), (4, 15), (6, 9), (8, 7), (8, 11)])
+def test_weights_are_rounded_once_at_any_spread(rng, kernel, bits, spread):
+    """Up to a spread of 2^(15 - bits), scales of float16 multiply the codes as subnormal numbers."""
+    scales = rng.uniform(1, 2, (8, 40)) * 2.0 ** rng.integers(-10, spread - 10, (8, 40))
+    scales[:2] = [[2.0**-10], [2.0 ** (spread - 10)]]
+    values = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (256, 40))
+    w = QuantizedArray(values, QParams(np.float16(scales), bits=bits, axis=0, block=32))
+    assert_same(linear(np.eye(256, dtype="float16"), w, kernel=kernel), w.dequantize().astype("float16"))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:] if ON_GPU else [])
+@pytest.mark.parametrize("scheme", ["q4_1", "q4_k", "q6_k", "q8_0", "iq4_xs", "nvfp4", "mxfp4", "3 bits"])
+def test_formats_at_every_number_of_rows(rng, dtype, scheme):
+    w = quantize(rng.standard_normal((1280, 200)) * rng.uniform(0.01, 9, 200), **SCHEMES[scheme])
+    for kernel in (each for each in TILED if each._tile[:2] in [(8, 32), (16, 128), (64, 64), (256, 128)]):
+        x = random(rng, (kernel._tile[0], 1280), "f").astype(dtype)
+        error = relative_error(linear(x, w, kernel=kernel).astype("f"), product(x, w))
+        assert error < float(ml_dtypes.finfo(dtype).eps), kernel
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,9 @@ typedef struct {
     int items_m, items_n;       /* the work-items, or warps, that share a tile */
     int consumers;              /* wgmma.cl's warpgroups that multiply */
     int k_slices, panel_warps;  /* mixed_input.cl's sets of warps that share K, and its warps to a panel */
-    bool uses_setmaxnreg;       /* there, the producers give their registers to the consumers */
     bool is_pingpong;           /* the consumers take whole tiles in turn, and do not cooperate on each */
     int stages;                 /* of the pipeline: the steps of K that local memory holds */
-    int groups_per_unit;        /* of a persistent kernel */
+    int groups_per_unit;        /* of a persistent kernel, and those that mixed_input.cl leaves room for */
     int max_registers;
     int vector_bytes;
     clg_layout lhs, rhs; /* the block engine's packed operands */
@@ -50,7 +49,11 @@ struct clg_engine {
     void (*add_dispatch)(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                          const clg_choice *choice);
     /* Optional: whether it rounds the weights to x's dtype, as dequantizing them does. */
-    bool (*rounds_weights)(const clg_variant *variant, const clg_product *product);
+    bool (*rounds_weights)(const clg_variant *variant, const clg_device_facts *facts,
+                           const clg_product *product);
+    /* Optional: those that a lane takes to decode and scale a fragment. It goes with clg_estimate_layer_ns().
+     */
+    double (*decoding_instructions)(const clg_variant *variant, const clg_product *product);
     clg_unit unit;
     bool reads_weights;    /* quantized ones, and no other b. Other engines have them dequantized. */
     bool also_weights;     /* it reads those too, as well as any other b */
@@ -58,14 +61,15 @@ struct clg_engine {
     bool decodes_operands; /* of any small float, as it loads them */
     bool sums_rows;        /* of A as it goes, unless K is split */
     bool reads_im2col;     /* as A, in any dtype, and sums its rows as it goes */
+    int most_own_splits;   /* of K, which its kernel adds up itself; 0 leaves that to finish.cl */
     int64_t max_k;         /* 0: no limit of its own */
 };
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_mma_fp64_engine, clg_mma_skinny_engine, clg_wgmma_engine, clg_w4a16_gemv_engine,
-    clg_w4a16_vector_gemv_engine, clg_mma_gemv_engine, clg_w4a16_mixed_input_engine,
-    clg_w4a8_mixed_input_engine, clg_w8a8_mixed_input_engine, clg_w4a8_cpu_engine, clg_w4a8_gemv_engine,
-    clg_w4a8_tiled_engine, clg_turing_engine;
+    clg_w4a16_vector_gemv_engine, clg_w4a16_mixed_input_engine, clg_w4a8_mixed_input_engine,
+    clg_w8a8_mixed_input_engine, clg_w4a8_cpu_engine, clg_w4a8_gemv_engine, clg_w4a8_tiled_engine,
+    clg_turing_engine;
 clg_layout clg_tiled_b_layout(const clg_variant *variant, clg_dtype dtype);
 
 static inline bool clg_uses_vnni(const clg_variant *variant)
@@ -73,9 +77,19 @@ static inline bool clg_uses_vnni(const clg_variant *variant)
     return variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
 }
 
-static inline bool clg_rounds_weights(const clg_variant *variant, const clg_product *product)
+static inline bool clg_rounds_weights(const clg_variant *variant, const clg_device_facts *facts,
+                                      const clg_product *product)
 {
-    return variant->engine->rounds_weights && variant->engine->rounds_weights(variant, product);
+    return variant->engine->rounds_weights && variant->engine->rounds_weights(variant, facts, product);
+}
+
+/* Of an engine's own splits: those of the last wave. If they would fill more than a wave, all are split. */
+static inline int64_t clg_split_tiles(const clg_choice *choice, const clg_device_facts *facts, int64_t tiles)
+{
+    const int64_t units = facts->info.compute_units, last = tiles % units;
+    return choice->splits == 1                                                        ? 0
+           : last && last * choice->splits <= units * choice->variant.groups_per_unit ? last
+                                                                                      : tiles;
 }
 
 /* Whether both operands are packed as TF32 values and remainders. */

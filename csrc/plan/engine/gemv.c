@@ -3,18 +3,18 @@
 
 static const clg_kernel_source gemv_source = {"multiply_gemv", "portable/gemv.cl"};
 
-enum { WARP = 32 };
+enum { WARP = 32, MOST_STEP_WORDS = 4 };
 
 /* A step of K, which lies in one of the weights' blocks. */
 static int step_k(const clg_weights *w)
 {
-    int size_k = CLG_GEMV_STEP_WORDS * w->pack_factor;
+    int size_k = MOST_STEP_WORDS * w->pack_factor;
     while (w->layout.block_k % size_k) size_k /= 2;
     return size_k;
 }
 
 /* Rows must be contiguous, aligned to words, and whole steps long. */
-bool clg_gemv_reads_a(const clg_product *product)
+static bool reads_a(const clg_product *product)
 {
     const clg_matrix *a = &product->a;
     const clg_weights *w = product->b.quantized;
@@ -22,19 +22,6 @@ bool clg_gemv_reads_a(const clg_product *product)
     for (int d = 0; d < product->batches.rank; d++)
         is_readable &= a->elements.batch_strides[d] % w->pack_factor == 0;
     return is_readable;
-}
-
-clg_dispatch *clg_add_gemv_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
-                                    int lanes)
-{
-    const clg_weights *w = product->b.quantized;
-    clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, choice, source, group_size, lanes);
-    if (!facts->target->is_serial)
-        clg_require_alignment(plan, product->a.elements.data,
-                              w->pack_factor * clg_item_bytes(product->a.dtype));
-    dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
-    return dispatch;
 }
 
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
@@ -61,7 +48,11 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     int group_size = variant->items_n;
     while (group_size > items_across && group_size > fitting) group_size /= 2;
     clg_dispatch *dispatch =
-        clg_add_gemv_dispatch(plan, facts, product, choice, &gemv_source, group_size, lanes);
+        clg_add_tile_dispatch(plan, facts, product, choice, &gemv_source, group_size, lanes);
+    if (!facts->target->is_serial)
+        clg_require_alignment(plan, product->a.elements.data,
+                              w->pack_factor * clg_item_bytes(product->a.dtype));
+    dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
     clg_define_int(dispatch, "IS_W4A8", product->group_layout != 0);
     if (product->group_layout) clg_define_dot4(plan, dispatch, facts);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
@@ -72,8 +63,8 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 
 #define PORTABLE_ENGINE(multiplier)                                                                          \
     {                                                                                                        \
-        .why_unfit = why_unfit, .reads_a = clg_gemv_reads_a, .add_dispatch = add_dispatch,                   \
-        .unit = (multiplier), .reads_weights = true, .decodes_operands = true                                \
+        .why_unfit = why_unfit, .reads_a = reads_a, .add_dispatch = add_dispatch, .unit = (multiplier),      \
+        .reads_weights = true, .decodes_operands = true                                                      \
     }
 const clg_engine clg_w4a16_gemv_engine = PORTABLE_ENGINE(CLG_WORK_GROUPS),
                  clg_w4a16_vector_gemv_engine = PORTABLE_ENGINE(CLG_VECTORS);

@@ -17,11 +17,4 @@ int clg_gpu_q8_block_k(const clg_weights *w);
 clg_activations_layout clg_gpu_q8_blocks(const clg_variant *variant, const clg_device_facts *facts,
                                          const clg_product *product);
 
-/* gemv.c. A step of a GEMV kernel is at most so many words of each column. */
-#define CLG_GEMV_STEP_WORDS 4
-bool clg_gemv_reads_a(const clg_product *product);
-clg_dispatch *clg_add_gemv_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                                    const clg_choice *choice, const clg_kernel_source *source, int group_size,
-                                    int lanes);
-
 #endif

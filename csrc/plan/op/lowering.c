@@ -99,11 +99,11 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
     if (!engine->activations_layout) supply_operand(plan, facts, product, variant, &product->a);
-    if (clg_rounds_weights(variant, product)) clg_normalize_columns(product);
+    if (clg_rounds_weights(variant, facts, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights && !engine->also_weights)
         clg_dequantize_weights(plan, facts, product);
     if (!product->b.quantized) supply_operand(plan, facts, product, variant, &product->b);
-    if (choice.splits > 1)
+    if (choice.splits > 1 && !engine->most_own_splits)
         plan_split_product(plan, facts, product, &choice);
     else
         engine->add_dispatch(plan, facts, product, &choice);

@@ -29,6 +29,14 @@ bool clg_suits_w4a8(const clg_activations *acts)
            clg_q8_block_k(acts->w) <= acts->block;
 }
 
+bool clg_scales_codes(const clg_product *product)
+{
+    return product->group_layout == ACTIVATIONS_AS_TILES &&
+           product->b.quantized->super.scaled_levels_are_bytes && product->a.dtype == CLG_INT8 &&
+           !clg_is_block_scaled(product->activations) && clg_scale_group_count(product->activations) == 1 &&
+           product->k <= INT32_MAX / (128 * 128);
+}
+
 bool clg_is_plain_matrix(const clg_activations *acts)
 {
     return !clg_has_transform(&acts->transform) &&

@@ -39,6 +39,9 @@ static inline bool clg_is_block_scaled(const clg_activations *acts)
 bool clg_is_symmetric(const clg_activations *acts);
 /* Whether they are codes of 8 bits with one dynamic scale in each step of a W4A8 engine. */
 bool clg_suits_w4a8(const clg_activations *acts);
+/* Whether a W4A8 product can make bytes of the weights' levels times their integer scales, and sum all of K
+ * in int32. */
+bool clg_scales_codes(const clg_product *product);
 /* Whether x needs no input transform, and its tokens are evenly spaced. Fused layouts need both. */
 bool clg_is_plain_matrix(const clg_activations *acts);
 

@@ -112,6 +112,10 @@ static void add_super_scales(clg_weights *w, const clg_format *format)
         .has_exact_products =
             format->scale_dtype == CLG_FLOAT16 && clg_is_integer(format->dtype) && !format->codebook &&
             clg_traits_of(CLG_FLOAT16)->digits + format->sub_scales.bits + w->bits <= FLT_MANT_DIG,
+        .scaled_levels_are_bytes = is_along_k && format->super_block >= w->k && !is_signed &&
+                                   !format->has_zero_points && !format->zero_point &&
+                                   clg_dtype_kind(format->dtype) == CLG_KIND_SIGNED &&
+                                   (int64_t)format->sub_scales.max << (w->low_bits + w->high_bits) <= 256,
         .groups_down = is_along_k ? groups : 1,
         .groups_across = is_along_k || w->words_share_blocks ? 1 : groups,
         .given_block_n = is_along_k ? 1 : clg_clamp(w->n, 1, format->super_block),

@@ -11,6 +11,7 @@ typedef struct {
     int sub_scale_bits; /* as stored: 4 where a scale and an offset share a byte, else 8; 0 with one level */
     clg_dtype sub_scale_dtype, dtype;
     bool has_exact_products;            /* of a level and a whole scale, in float32 */
+    bool scaled_levels_are_bytes;       /* a level times its integer is int8, and one float serves a column */
     int64_t groups_down, groups_across; /* the stored scale groups of a super-block */
     int64_t given_block_n, padded_blocks_across, block_bytes;
 } clg_super_scales;

@@ -6,7 +6,7 @@
 static const clg_kernel_source activations_source = {"prepare_activations",
                                                      "portable/prologue/activations.cl"};
 
-enum { VECTOR_WIDTH = 8, PIECE_K = 32, WARP = 32, WARPGROUP_SIZE = 128 };
+enum { VECTOR_WIDTH = 8, PIECE_K = 32, WARP = 32 };
 
 static void store_transform(clg_plan *plan, const clg_input_transform *transform, activations_params *params)
 {
@@ -130,6 +130,8 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     clg_define_int(dispatch, "LEVELS", params.chooser.codes.kind);
     clg_define_int(dispatch, "ACTIVATIONS_LAYOUT", layout.kind);
     clg_define_int(dispatch, "NORMALIZES", layout.kind == ACTIVATIONS_AS_FLOATS && result->scales.slot);
+    clg_define_int(dispatch, "WRITES_TOKEN_SCALES",
+                   layout.kind != ACTIVATIONS_AS_FLOATS && result->scales.slot);
     define_activation_codes(dispatch, facts, is_symmetric ? codec->dtype : CLG_INT8);
     return dispatch;
 }
@@ -180,6 +182,7 @@ clg_ref clg_plan_activations(clg_plan *plan, const clg_device_facts *facts, cons
     if (layout.is_fused) return fuse(plan, acts, layout, batches, a);
     const clg_ref written = clg_reserve_workspace(plan, layout_bytes(acts, layout, batches, a));
     if (layout.kind == ACTIVATIONS_AS_CODES ||
+        (layout.kind == ACTIVATIONS_AS_TILES && !layout.scale_groups) ||
         (layout.kind == ACTIVATIONS_AS_FLOATS && normalizes(acts, a->dtype)))
         a->scales = clg_reserve_workspace(plan, clg_mul(clg_token_count(acts), sizeof(float)));
     if (layout.q8_block_k) a->dtype = CLG_FLOAT32;
@@ -198,15 +201,15 @@ clg_ref clg_plan_activations(clg_plan *plan, const clg_device_facts *facts, cons
         for (int d = 0; d < batches->rank; d++)
             a->elements.batch_strides[d] = a->elements.batch_strides[d] / a->size_k * a->mn_stride;
     }
-    if (layout.kind >= ACTIVATIONS_AS_Q8_BLOCKS) clg_define_int(dispatch, "CODE_BITS", acts->w->code_bits);
+    if (layout.kind >= ACTIVATIONS_AS_Q8_BLOCKS && !acts->w->prepared.dtype)
+        clg_define_int(dispatch, "CODE_BITS", acts->w->code_bits);
     return written;
 }
 
-bool clg_can_fuse_quantizer(const clg_product *product, int tile_m)
+bool clg_can_fuse_quantizer(const clg_product *product)
 {
     const clg_activations *acts = product->activations;
-    if (!acts || product->m != clg_token_count(acts) || product->m > tile_m || tile_m > WARPGROUP_SIZE)
-        return false;
+    if (!acts || product->m != clg_token_count(acts) || product->m > FUSED_ROWS) return false;
     const int64_t pieces = clg_scale_group_k(acts) / PIECE_K;
     return clg_is_plain_matrix(acts) && clg_is_symmetric(acts) && has_whole_pieces(acts, PIECE_K, true) &&
            (clg_scale_group_count(acts) == 1 || (pieces <= WARP && (pieces & (pieces - 1)) == 0));

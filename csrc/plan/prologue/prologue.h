@@ -39,8 +39,8 @@ void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_p
  * unless the layout is fused. Returns where they are written, since `a` cannot describe tiles. */
 clg_ref clg_plan_activations(clg_plan *plan, const clg_device_facts *facts, const clg_activations *acts,
                              clg_activations_layout layout, const clg_batches *batches, clg_matrix *a);
-/* Whether fused_quantizer.cl can quantize the product's activations, as one tile of so many rows. */
-bool clg_can_fuse_quantizer(const clg_product *product, int tile_m);
+/* Whether fused_quantizer.cl can quantize the product's activations. */
+bool clg_can_fuse_quantizer(const clg_product *product);
 /* The defines and parameters of that file. */
 void clg_define_fused_quantizer(clg_plan *plan, clg_dispatch *dispatch, const clg_device_facts *facts,
                                 const clg_activations *acts);

@@ -13,7 +13,8 @@ const clg_variant *clg_find_variant(const char *name, size_t length)
     return NULL;
 }
 
-/* The W4A8 kernels multiply the sum of up to 128 products by the weights' scale before the activations'. */
+/* The W4A8 kernels multiply the sum of up to 128 products, or of all, by the weights' scale before the
+ * activations'. */
 static bool block_sums_can_overflow(const clg_product *product)
 {
     const clg_format *format = &product->b.quantized->format;
@@ -22,7 +23,8 @@ static bool block_sums_can_overflow(const clg_product *product)
     const double scale =
         known > 0 ? known : of_dtype * fmaxf(fabsf(format->scale), 1) + fabsf(format->offset);
     const double code = clg_largest_level(&(clg_format){.dtype = product->a.dtype});
-    return 128 * code * (clg_largest_level(format) + 1) * scale > FLT_MAX;
+    const double terms = clg_scales_codes(product) ? (double)product->k : 128;
+    return terms * code * (clg_largest_level(format) + 1) * scale > FLT_MAX;
 }
 
 const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
@@ -48,7 +50,7 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
     if (product->group_layout && block_sums_can_overflow(product))
         return "the weights' scales may be so large that a block's sum overflows";
     if (product->b.quantized &&
-        (!(engine->reads_weights || engine->also_weights) || clg_rounds_weights(variant, product)) &&
+        (!(engine->reads_weights || engine->also_weights) || clg_rounds_weights(variant, facts, product)) &&
         !clg_can_dequantize(product->b.quantized, product->b_dtype))
         return "the weights of a column span more than x's dtype holds";
     if (engine->max_k && product->k > engine->max_k) return "K is too large for it";
@@ -71,6 +73,8 @@ int64_t clg_most_convolution_splits(const clg_product *product)
 
 void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits)
 {
+    const int most = choice->variant.engine->most_own_splits;
+    if (most) splits = clg_min(splits, most);
     const int64_t steps = clg_max(clg_ceil_div(product->k, choice->variant.tile_k), 1),
                   steps_each = clg_ceil_div(steps, splits);
     choice->splits = (int)clg_ceil_div(steps, steps_each);

@@ -4,13 +4,6 @@
 
 #include "plan/select/select.h"
 
-static bool scales_seldom(const clg_product *product)
-{
-    const clg_weights *w = product->b.quantized;
-    return w && product->a_dtype == CLG_FLOAT16 && clg_byte_arithmetic(&w->format) == CLG_INTEGER_8 &&
-           (w->layout.blocks_down == 1 || w->layout.block_k % 128 == 0);
-}
-
 /* Whether a result takes only a few instructions and registers, and at most two bytes. */
 static bool has_light_epilogue(const clg_product *product)
 {
@@ -29,8 +22,7 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
 {
     const int64_t multiplies =
         clg_mul(clg_mul(product->m * product->n, product->k), clg_batch_count(&product->batches));
-    return (!rule->scales_seldom || scales_seldom(product)) &&
-           (!rule->only_light_epilogue || has_light_epilogue(product)) &&
+    return (!rule->only_light_epilogue || has_light_epilogue(product)) &&
            (!rule->only_with_gpu_dot4 ||
             (!facts->target->is_serial && facts->capabilities & CLG_CAPS_OF_DOT4)) &&
            (!rule->max_m || product->m <= rule->max_m) && (!rule->max_n || product->n <= rule->max_n) &&
@@ -41,8 +33,7 @@ static bool within_bounds(const clg_rule *rule, const clg_device_facts *facts, c
 static bool have_same_bounds(const clg_rule *a, const clg_rule *b)
 {
     return a->max_m == b->max_m && a->max_n == b->max_n && a->max_multiplies == b->max_multiplies &&
-           a->max_n_per_unit == b->max_n_per_unit && a->scales_seldom == b->scales_seldom &&
-           a->only_im2col == b->only_im2col;
+           a->max_n_per_unit == b->max_n_per_unit && a->only_im2col == b->only_im2col;
 }
 
 static bool copies_operands(const clg_variant *variant, const clg_product *product)
@@ -75,7 +66,8 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
         }
         for (int splits = 1; splits <= CLG_MAX_SPLITS; splits += 1 + splits / 8) {
             const clg_choice choice = clg_fit_variant(row, product, splits);
-            const double ns = clg_estimate_ns(rule, &choice, facts, product);
+            const double ns = (row->engine->decoding_instructions ? clg_estimate_layer_ns : clg_estimate_ns)(
+                rule, &choice, facts, product);
             if (ns < best_ns) *best = choice, best->ns = best_ns = ns;
         }
     }

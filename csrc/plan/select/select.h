@@ -54,6 +54,10 @@ void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits)
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                        const clg_product *product);
 
+/* The same for an engine that counts its decoding. It is infinite for splits that fill more than a wave. */
+double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
+                             const clg_product *product);
+
 /* A choice's time with the copies that it needs, for comparing choices that differ in those. */
 double clg_whole_call_ns(const clg_choice *choice, const clg_device_facts *facts, const clg_product *product);
 

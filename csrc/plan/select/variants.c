@@ -65,22 +65,16 @@
 #define W4A16(title, kind, rows, columns, ...) \
     {.name = "w4a16_" title, .engine = &clg_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, .tile_m = (rows), \
      .tile_n = (columns), .tile_k = WEIGHTS_STEP, __VA_ARGS__}
-/* With 64 registers, 1024 work-items share a compute unit. */
-#define W4A16_MMA_GEMV(warps) \
-    W4A16("mma_gemv_8x" #warps, mma_gemv, 8, WEIGHT_PANEL, .arithmetic = CLG_HALF, .needs = CLG_CAP_MMA, \
-          .items_n = (warps), .max_registers = 64)
-#define MIXED_INPUT(stem, kind, types, capability, rows, columns, slices, warps, ...) \
+#define MIXED_INPUT(stem, kind, types, capability, rows, columns, depth, slices, warps, groups) \
     {.name = stem "_" #rows "x" #columns, .engine = &clg_##kind##_mixed_input_engine, \
      .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = (types), .needs = (capability), .tile_m = (rows), \
-     .tile_n = (columns), .k_slices = (slices), .panel_warps = (warps), __VA_ARGS__}
-#define W4A16_WGMMA(...) \
-    MIXED_INPUT("w4a16_wgmma", w4a16, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
+     .tile_n = (columns), .tile_k = (depth), .k_slices = (slices), .panel_warps = (warps), \
+     .groups_per_unit = (groups)}
+#define W4A16_WGMMA(...) MIXED_INPUT("w4a16_wgmma", w4a16, CLG_HALF, CLG_CAP_WGMMA, __VA_ARGS__)
 #define W4A16_MMA(...) MIXED_INPUT("w4a16_mma", w4a16, CLG_HALF, CLG_CAP_MMA, __VA_ARGS__)
-#define W4A8_WGMMA(...) MIXED_INPUT("w4a8_wgmma", w4a8, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
-#define W4A8_MMA(...) MIXED_INPUT("w4a8_mma", w4a8, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__, .tile_k = 128)
-#define W8A8_WGMMA(...) \
-    MIXED_INPUT("w8a8_wgmma", w8a8, CLG_INTEGER_8 | CLG_FP8_CORE, CLG_CAP_WGMMA, __VA_ARGS__, .tile_k = 128)
-#define SETMAXNREG .uses_setmaxnreg = true, .max_registers = 168
+#define W4A8_WGMMA(...) MIXED_INPUT("w4a8_wgmma", w4a8, CLG_SINGLE, CLG_CAP_WGMMA, __VA_ARGS__)
+#define W4A8_MMA(...) MIXED_INPUT("w4a8_mma", w4a8, CLG_SINGLE, CLG_CAP_MMA, __VA_ARGS__)
+#define W8A8_WGMMA(...) MIXED_INPUT("w8a8_wgmma", w8a8, CLG_INTEGER_8 | CLG_FP8_CORE, CLG_CAP_WGMMA, __VA_ARGS__)
 #define W4A16_GEMV(rows, items) \
     W4A16("gemv_" #rows "x" #items, w4a16_gemv, rows, WEIGHT_PANEL, .arithmetic = FLOATS, .vector_bytes = 16, \
           .items_n = (items))
@@ -102,18 +96,27 @@
     W4A8_CPU("w4a8_cpu", bits, rows, columns, )
 
 const clg_variant clg_variants[] = {
-    W4A16_WGMMA(256, 128, 1, 2, SETMAXNREG), W4A16_WGMMA(128, 128, 1, 2, SETMAXNREG),
-    W4A16_WGMMA(128, 64, 2, 2, SETMAXNREG), W4A16_WGMMA(64, 128, 2, 1, SETMAXNREG), W4A16_WGMMA(64, 64, 2, 2),
-    W4A16_MMA(64, 256, 1, 1, .tile_k = 64), W4A16_MMA(32, 128, 2, 1, .tile_k = 128),
-    W4A16_MMA(32, 32, 8, 1, .tile_k = 128), W4A16_MMA(16, 128, 2, 1, .tile_k = 128, .max_registers = 80),
-    W4A16_MMA(16, 64, 4, 1, .tile_k = 128), W4A16_MMA(16, 32, 8, 1, .tile_k = 128),
-    W4A16_MMA_GEMV(16), W4A16_MMA_GEMV(8),
-    W4A8_WGMMA(256, 128, 1, 2, SETMAXNREG), W4A8_WGMMA(128, 128, 1, 2, SETMAXNREG),
-    W4A8_WGMMA(64, 128, 2, 1, SETMAXNREG), W4A8_WGMMA(64, 64, 2, 2),
-    W4A8_WGMMA(32, 128, 2, 1), W4A8_WGMMA(16, 128, 2, 1), W4A8_WGMMA(16, 64, 4, 2),
-    W4A8_MMA(64, 256, 1, 1), W4A8_MMA(16, 128, 2, 1),
-    W8A8_WGMMA(128, 128, 1, 2, SETMAXNREG), W8A8_WGMMA(128, 64, 2, 2, SETMAXNREG),
-    W8A8_WGMMA(64, 128, 1, 2), W8A8_WGMMA(64, 64, 2, 2), W8A8_WGMMA(16, 128, 1, 2), W8A8_WGMMA(16, 64, 2, 2),
+    /* The tile's rows, columns and K; its slices; its warps to a panel; the work-groups to a compute unit. */
+    W4A16_WGMMA(256, 128, 64, 1, 2, 1), W4A16_WGMMA(224, 128, 64, 1, 2, 1),
+    W4A16_WGMMA(192, 128, 128, 1, 2, 1), W4A16_WGMMA(160, 192, 128, 1, 2, 1),
+    W4A16_WGMMA(160, 128, 128, 1, 2, 1), W4A16_WGMMA(128, 128, 128, 1, 2, 1),
+    W4A16_WGMMA(128, 64, 128, 2, 2, 1), W4A16_WGMMA(96, 128, 128, 1, 2, 1),
+    W4A16_WGMMA(96, 64, 128, 2, 2, 1), W4A16_WGMMA(64, 128, 128, 2, 2, 1),
+    W4A16_WGMMA(64, 64, 128, 2, 2, 1), W4A16_WGMMA(48, 128, 128, 2, 2, 1),
+    W4A16_WGMMA(32, 128, 128, 2, 2, 1), W4A16_WGMMA(32, 64, 128, 2, 2, 2),
+    W4A16_MMA(64, 256, 64, 1, 1, 1), W4A16_MMA(32, 128, 128, 2, 1, 2),
+    W4A16_MMA(32, 32, 64, 8, 1, 2), W4A16_MMA(16, 128, 128, 2, 1, 2),
+    W4A16_MMA(16, 64, 128, 4, 1, 2), W4A16_MMA(16, 32, 64, 8, 1, 2),
+    W4A16_MMA(8, 128, 128, 2, 1, 2), W4A16_MMA(8, 64, 128, 4, 1, 2),
+    W4A16_MMA(8, 32, 64, 8, 1, 2),
+    W4A8_WGMMA(256, 128, 128, 1, 2, 1), W4A8_WGMMA(128, 128, 128, 1, 2, 1),
+    W4A8_WGMMA(64, 128, 128, 2, 1, 1), W4A8_WGMMA(64, 64, 128, 2, 2, 1),
+    W4A8_WGMMA(32, 128, 128, 2, 1, 1), W4A8_WGMMA(32, 64, 128, 2, 2, 2),
+    W4A8_WGMMA(16, 128, 128, 2, 1, 2), W4A8_WGMMA(16, 64, 128, 2, 2, 2),
+    W4A8_MMA(64, 256, 128, 1, 1, 1), W4A8_MMA(16, 128, 128, 2, 1, 2),
+    W8A8_WGMMA(128, 128, 128, 1, 2, 1), W8A8_WGMMA(64, 128, 128, 1, 2, 1),
+    W8A8_WGMMA(64, 64, 128, 2, 2, 1), W8A8_WGMMA(32, 64, 128, 2, 2, 1),
+    W8A8_WGMMA(16, 64, 128, 2, 2, 2),
 
     W4A16_GEMV(1, 512), W4A16_GEMV(1, 256), W4A16_GEMV(4, 512), W4A16_GEMV(4, 256),
     W4A16_GEMV(8, 256),

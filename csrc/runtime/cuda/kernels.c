@@ -57,22 +57,20 @@ static void add_to_hold(clg_cuda_hold *hold, clg_cuda_object *object)
     hold->objects[hold->count++] = object;
 }
 
-/* A replay repeats the launch's epoch, so each warp adds the replays that it has counted. */
-static clg_status add_replay_counters(clg_context *ctx, clg_cuda_hold *hold, int64_t warps,
-                                      clg_params *params, clg_error *err)
+static clg_status add_graph_memory(clg_context *ctx, clg_cuda_hold *hold, size_t bytes, clg_params *params,
+                                   clg_error *err)
 {
-    const size_t bytes = (size_t)warps * sizeof(uint32_t);
     cl_mem mem;
     CLG_TRY(clg_cuda_allocate(ctx, bytes, &mem, err));
-    const clg_cuda_object *counters = hold->objects[hold->count++] = clg_cuda_buffer(mem);
-    params->matmul.replay_counters = (clg_long)counters->address;
-    CLG_TRY(CLG_CU(err, cuMemsetD8Async, counters->address, 0, bytes, ctx->gpu->own));
+    const clg_cuda_object *memory = hold->objects[hold->count++] = clg_cuda_buffer(mem);
+    params->matmul.graph_memory = (clg_long)memory->address;
+    CLG_TRY(CLG_CU(err, cuMemsetD8Async, memory->address, 0, bytes, ctx->gpu->own));
     return CLG_CU(err, cuStreamSynchronize, ctx->gpu->own);
 }
 
 static clg_status hold_in_graph(clg_context *ctx, const clg_cuda_place *place, clg_cuda_object *loaded,
                                 const clg_launch *launch, const clg_span *spans, clg_params *params,
-                                int64_t groups, clg_error *err)
+                                clg_error *err)
 {
     clg_cuda_hold *hold = calloc(1, sizeof *hold);
     if (!hold) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a captured launch");
@@ -87,9 +85,8 @@ static clg_status hold_in_graph(clg_context *ctx, const clg_cuda_place *place, c
     }
     clg_unlock(&ctx->gpu->lock);
     cu_user_object owner;
-    clg_status status = launch->takes_epoch
-                            ? add_replay_counters(ctx, hold, groups * launch->group_size / 32, params, err)
-                            : CLG_OK;
+    clg_status status =
+        launch->graph_bytes ? add_graph_memory(ctx, hold, (size_t)launch->graph_bytes, params, err) : CLG_OK;
     if (status == CLG_OK)
         status =
             CLG_CU(err, cuUserObjectCreate, &owner, hold, end_hold, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
@@ -137,8 +134,7 @@ static clg_status launch_groups(clg_context *ctx, clg_cuda_object *loaded, const
     CLG_TRY(clg_cuda_find_place(gpu, NULL, &place, err));
     if (place.graph) {
         const clg_cuda_scope scope = clg_cuda_enter(gpu, true);
-        CLG_TRY(clg_cuda_leave(gpu, scope,
-                               hold_in_graph(ctx, &place, loaded, launch, spans, params, groups, err)));
+        CLG_TRY(clg_cuda_leave(gpu, scope, hold_in_graph(ctx, &place, loaded, launch, spans, params, err)));
         return enqueue(loaded, launch, spans, params, groups, place.stream, launch->is_dependent, err);
     }
     clg_lock(&gpu->lock);

@@ -1,16 +1,16 @@
-/* The activations in a pipeline stage of mixed_input.cl, and how the producers copy them: steps of floats, or
- * one of activation_tiles.cl's tiles. With wgmma TMA does that, since cp.async would take time from the
- * tensor cores.
+/* The activations in a slice of mixed_input.cl, and how a producer warp copies them: steps of floats, or one
+ * of activation_tiles.cl's tiles. With wgmma TMA does that, since cp.async would take time from the tensor
+ * cores.
  *
  * Compile time: those of tile_shape.cl, and for codes those of activation_tiles.cl.
- * Run time:     float activations are as wgmma.cl needs them, and the scratch buffer holds a tensor map for
- *               each work-group. Otherwise it holds the activation tiles.
- * Edges:        elements past K are zero. Rows past M hold anything. */
+ * Run time:     float activations are as wgmma.cl needs them, and with TMA the scratch buffer has room for
+ * each work-group's tensor map. Otherwise it holds the activation tiles. Edges:        elements past K are
+ * zero. Rows past M hold anything. */
 #pragma once
 
-#include "nvidia/mixed_input/tile_shape.cl"
-#include "nvidia/hopper.cl"
 #include "operand/a_view.cl"
+#include "nvidia/hopper.cl"
+#include "nvidia/mixed_input/tile_shape.cl"
 #if A_IS_CODES
 #include "operand/activation_tiles.cl"
 #endif
@@ -34,57 +34,77 @@ INLINE uint place_in_step(uint tile_row, uint chunk)
                : tile_row * STEP_BYTES + (chunk ^ (tile_row % 2 * 4 + tile_row / 2 % 4)) * 16;
 }
 
+/* Awaits the previous kernel, and gives the activation tiles or any tensor map. */
+INLINE global const char *await_activations(global char *scratch, const a_view all, const matmul_params p,
+                                            local uint *draft)
+{
+#if USES_WGMMA && !A_IS_CODES
+    if (!p.graph_memory) await_previous_grid();
+    scratch =
+        p.graph_memory ? graph_memory(p, get_group_id(0)) : scratch + get_group_id(0) * TENSOR_MAP_BYTES;
+    write_tensor_map(scratch, draft, a_view_origin(&all), p.k * sizeof(A_T), p.a_total_rows,
+                     p.a.mn_stride * sizeof(A_T), TILE_M);
+    __asm__ volatile("prefetch.tensormap [%0];" ::"l"(scratch) : "memory");
+#endif
+    await_previous_grid();
+    return scratch;
+}
+
 typedef struct {
     global const char *from; /* at the start of K */
     long row_bytes;
     int row, rows_left;
 } activation_producer;
 
-INLINE activation_producer open_activation_producer(const a_view a, global const char *scratch,
+INLINE activation_producer open_activation_producer(const a_view a, global const char *awaited,
                                                     const matmul_params p, const tile_place place)
 {
     const int first_row = place.row * TILE_M;
 #if A_IS_CODES
-    return (activation_producer){scratch +
+    return (activation_producer){awaited +
                                  activation_tile_offset((ulong)place.batch * p.tiles_m + place.row, 0, p.k)};
 #elif USES_WGMMA
-    return (activation_producer){scratch + get_group_id(0) * TENSOR_MAP_BYTES,
-                                 .row = a_view_row_number(&a, first_row)};
+    return (activation_producer){awaited, .row = a_view_row_number(&a, first_row)};
 #else
-    return (activation_producer){(global const char *)a_view_row(&a, first_row + PRODUCER / 8) +
-                                     PRODUCER % 8 * 16,
-                                 p.a.mn_stride * sizeof(A_T), .rows_left = p.m - first_row - PRODUCER / 8};
+    return (activation_producer){(global const char *)a_view_row(&a, first_row + LANE / 8) + LANE % 8 * 16,
+                                 p.a.mn_stride * sizeof(A_T), .rows_left = p.m - first_row - LANE / 8};
 #endif
 }
 
-/* With wgmma this is for one work-item, which also arrives at the barrier. */
-INLINE void produce_activations(uint to, uint barrier, const activation_producer *producer, uint k,
-                                int k_left, bool is_inside)
+/* With TMA this is for one lane, which has told the barrier what to expect. */
+INLINE void produce_activations(const slice_place to, const activation_producer *producer,
+                                const matmul_params p)
 {
-#if USES_WGMMA
-    barrier_expect(barrier, ACTIVATIONS_BYTES);
-#endif
 #if A_IS_CODES
-    global const char *tile = producer->from + activation_tile_offset(0, k, 0);
+    global const char *tile =
+        producer->from + activation_tile_offset(0, to.stage_k, 0) + to.index * ACTIVATIONS_BYTES;
     if (USES_WGMMA) {
-        tma_load_bulk(to, tile, ACTIVATIONS_BYTES, barrier);
+        tma_load_bulk(to.address, tile, ACTIVATIONS_BYTES, to.barrier);
         return;
     }
-    FOR_OWN_CHUNKS (pass, chunk, ACTIVATIONS_BYTES / 16) copy_async(to + 16 * chunk, tile + 16 * chunk, 16);
+    FOR_EACH_PASS(byte, ACTIVATIONS_BYTES)
+    copy_async_if(HAS_CHUNK(byte, ACTIVATIONS_BYTES), to.address + LANE * 16 + byte, tile + LANE * 16 + byte,
+                  false);
 #elif USES_WGMMA
     UNROLLED
     for (int step = 0; step < TILE_K / STEP_K; step++)
-        tma_load_2d(to + step * A_BYTES, producer->from, k * sizeof(A_T) + step * STEP_BYTES, producer->row,
-                    barrier);
+        tma_load_2d(to.address + step * A_BYTES, producer->from,
+                    slice_k(to) * sizeof(A_T) + step * STEP_BYTES, producer->row, to.barrier);
 #else
-    global const char *first = producer->from + k * (uint)sizeof(A_T);
-    const int bytes_left = min(k_left, TILE_K) * (int)sizeof(A_T) - PRODUCER % 8 * 16;
+    global const char *from =
+        producer->from + to.stage_k * (uint)sizeof(A_T) + to.index * TILE_K * sizeof(A_T);
+    const int bytes_left = min(p.k - (int)slice_k(to), TILE_K) * (int)sizeof(A_T) - LANE % 8 * 16;
     UNROLLED
-    for (int row = 0; row < TILE_M; row += PRODUCERS / 8, first += PRODUCERS / 8 * producer->row_bytes) {
+    for (int row = 0; row < TILE_M; row += 4, from += 4 * producer->row_bytes) {
         UNROLLED
-        for (int step = 0; step < TILE_K / STEP_K && row < producer->rows_left; step++)
-            copy_chunk(to + step * A_BYTES + row * STEP_BYTES + place_in_step(PRODUCER / 8, PRODUCER % 8),
-                       first + step * STEP_BYTES, is_inside, bytes_left - step * STEP_BYTES);
+        for (int step = 0; step < TILE_K / STEP_K; step++) {
+            const uint chunk = to.address + place_in_step(row % 8 + LANE / 8, LANE % 8) + step * A_BYTES +
+                               row / 8 * 8 * STEP_BYTES;
+            if (to.is_whole)
+                copy_async_if(row < producer->rows_left, chunk, from + step * STEP_BYTES, false);
+            else if (row < producer->rows_left)
+                copy_async(chunk, from + step * STEP_BYTES, clamp(bytes_left - step * STEP_BYTES, 0, 16));
+        }
     }
 #endif
 }

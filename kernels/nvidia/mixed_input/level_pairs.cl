@@ -1,7 +1,8 @@
 /* W4A16 weights as a tensor core takes them: two levels to a register, in A's two-byte type.
  *
  * Compile time: those of weights.cl, with 4 lanes, and of ptx.cl; A_DIGITS, the significant bits of A_T;
- *               TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else 0. */
+ *               TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else 0;
+ *               ZERO_IS_128, where every biased zero point is. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -17,35 +18,45 @@ INLINE uint fma_pairs(uint a, uint b, uint c)
     return a;
 }
 
-INLINE uint negated_pair(uint a)
-{
-    __asm__("neg." TEXT(A_PTX) "x2 %0, %0;" : "+r"(a));
-    return a;
-}
-
-/* Each half of a pair twice. In this form the assembler makes them modifiers of the next instruction's
+/* One of four halves, twice. In this form the assembler makes it a modifier of the next instruction's
  * operand. */
-INLINE uint2 doubled_halves(uint pair)
+INLINE uint doubled_half(uint2 pairs, int index)
 {
     uint low, high;
     __asm__("{.reg .b16 l, h; mov.b32 {l, h}, %2; mov.b32 %0, {l, l}; mov.b32 %1, {h, h};}"
             : "=r"(low), "=r"(high)
-            : "r"(pair));
-    return (uint2)(low, high);
+            : "r"(index / 2 ? pairs.y : pairs.x));
+    return index % 2 ? high : low;
 }
+
+/* (x & mask) ^ flipped, which the compiler would make two instructions of. */
+INLINE uint mask_and_flip(uint x, uint mask, uint flipped)
+{
+    __asm__("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(flipped));
+    return x;
+}
+
+/* Whether level_pairs() reads only each code's own bits. */
+#define MASKS_CODES (LEVELS == LEVELS_ARE_INTEGERS && LOW_BITS + HIGH_BITS <= 8)
 
 /* Two levels less their zero point. Under the exponent of `base`, a code's bits stand where they count
  * ones. */
 INLINE uint centred_pair(uint word, int pair, uint zero)
 {
+    const uint ones = POWERS_OF_TWO(0);
+#if LOW_BITS + HIGH_BITS < A_DIGITS
     const int shift = CODE_BITS + pair * CODE_BITS % 8 < A_DIGITS ? pair * CODE_BITS % 8 : 0;
-    const uint base = POWERS_OF_TWO(A_DIGITS - 1 - shift);
-    uint pairs;
-    /* (x & mask) | base, which the compiler would make two instructions of. */
-    __asm__("lop3.b32 %0, %1, %2, %3, 0xEA;"
-            : "=r"(pairs)
-            : "r"(word >> (pair * CODE_BITS - shift)), "r"(CODE_MASK * 0x10001u << shift), "r"(base));
-    return fma_pairs(zero * (0x10001u << shift) + base, POWERS_OF_TWO(0) | 0x80008000u, pairs);
+    const uint base = POWERS_OF_TWO(A_DIGITS - 1 - shift),
+               mask = ((1u << (LOW_BITS + HIGH_BITS)) - 1) * 0x10001u;
+    return fma_pairs(zero * (0x10001u << shift) + base, ones | 0x80008000u,
+                     mask_and_flip(word >> (pair * CODE_BITS - shift), mask << shift, base));
+#else
+    /* bfloat16 has room for seven bits. The eighth chooses between taking away 128 and 256. */
+    word >>= pair * CODE_BITS;
+    const uint centred = fma_pairs(mask_and_flip(word, 0x007F007Fu, POWERS_OF_TWO(7)), ones,
+                                   mask_and_flip(word, 0x00800080u, POWERS_OF_TWO(8) | 0x80008000u));
+    return ZERO_IS_128 ? centred : fma_pairs(centred, ones, as_uint(NARROW(A_T, 2, (float2)(128.0f - zero))));
+#endif
 }
 
 /* The levels of every byte of codes. With a copy for each lane, lanes never meet in a bank. */
@@ -78,7 +89,7 @@ INLINE uint4 level_pairs(uint4 words, int pair, uint4 zeros, global const codebo
 #if TABLE_COPIES
     return (uint4)(look_up_pair(words.x, pair, table), look_up_pair(words.y, pair, table),
                    look_up_pair(words.z, pair, table), look_up_pair(words.w, pair, table));
-#elif LEVELS == LEVELS_ARE_INTEGERS && (HAS_SUPER_SCALES ? LOW_BITS + HIGH_BITS : CODE_BITS) < A_DIGITS
+#elif MASKS_CODES
     return (uint4)(centred_pair(words.x, pair, zeros.x), centred_pair(words.y, pair, zeros.y),
                    centred_pair(words.z, pair, zeros.z), centred_pair(words.w, pair, zeros.w));
 #elif LEVELS == LEVELS_ARE_FLOATS && CODE_BITS == 8 && A_IS_FLOAT16

@@ -3,173 +3,204 @@
  *
  * It computes the transposed product, since only wgmma's first operand can come from registers. A consumer
  * warp takes a panel of the weights, or half of one, decodes it into registers, and multiplies that by TILE_M
- * rows of activations in local memory. Four producer warps fill a pipeline whose stages hold TILE_K of K.
- * K_SLICES sets of consumers take the stages in turn, and add their accumulators at the end.
+ * rows of activations in local memory. The slices' accumulators are added at the end.
  *
- * Compile time: those of pipeline.cl and of the files beside this one; STAGE_BYTES, USES_SETMAXNREG,
- *               FUSES_QUANTIZER; IS_PERSISTENT, for a persistent kernel. */
+ * Two or four producer warps fill the pipeline. Half of them copy the weights, and so need not await the
+ * previous kernel.
+ *
+ * Compile time: those of pipeline.cl and of the files beside this one; SLICE_BYTES, FUSES_QUANTIZER;
+ *               IS_PERSISTENT, for a persistent kernel; CONSUMER_REGISTERS and PRODUCER_REGISTERS, for
+ *               setmaxnreg, or 0. */
 
 #include "nvidia/mixed_input/activation_producer.cl"
-#include "nvidia/mixed_input/tile_products.cl"
 #include "nvidia/mixed_input/tile_store.cl"
 #include "nvidia/pipeline.cl"
 #if FUSES_QUANTIZER
 #include "nvidia/mixed_input/fused_quantizer.cl"
 #endif
 
+#define STAGE_BYTES (K_SLICES * SLICE_BYTES)
 /* The slices' accumulators take the pipeline's place once it is empty. */
 #define TABLE_AT                                                                                             \
-    (PIPELINE_STAGES * STAGE_BYTES > PARTIALS_BYTES ? PIPELINE_STAGES * STAGE_BYTES : PARTIALS_BYTES)
-/* For the draft of a tensor map, or for the warpgroups of fused_quantizer.cl. */
+    (PIPELINE_STAGES * STAGE_BYTES > SLICE_SUMS_BYTES ? PIPELINE_STAGES * STAGE_BYTES : SLICE_SUMS_BYTES)
+/* For the draft of a tensor map, or for the warps of fused_quantizer.cl. */
 #define NOTES_AT (TABLE_AT + TABLE_COPIES * 256 * 4)
 #define BARRIERS_AT (NOTES_AT + 128)
-/* The producer that starts TMA on the activations. */
-#define ACTIVATION_PRODUCER (PRODUCERS - 32)
+#define SPLIT_NOTE_AT (BARRIERS_AT + BARRIERS_BYTES + 8)
 
-STATIC_ASSERT(PIPELINE_STAGES % K_SLICES == 0 && CONSUMERS % PRODUCERS == 0 &&
-                  (!IS_PERSISTENT || (K_SLICES == 1 && !FUSES_QUANTIZER)) &&
-                  (!USES_WGMMA || (SLICE_WARPS % 4 == 0 && STAGE_BYTES % SWIZZLE_ALIGNMENT == 0)),
+STATIC_ASSERT(CONSUMERS % 128 == 0 && (!IS_PERSISTENT || (K_SLICES == 1 && !FUSES_QUANTIZER)) &&
+                  (!USES_WGMMA || (SLICE_WARPS % 4 == 0 && SLICE_BYTES % SWIZZLE_ALIGNMENT == 0)),
               the_tile_suits_the_kernel);
 
-INLINE uint stage_address(pipeline_state at) { return at.base + at.stage * STAGE_BYTES; }
-
-/* Activations that this kernel quantizes are not ready for the pipeline's first phase. They follow its
- * weights, once this barrier opens. */
+/* Opens once this kernel has quantized the activations. */
 INLINE uint activations_ready(pipeline_state at) { return at.barriers + BARRIERS_BYTES; }
 
-INLINE void produce_first_activations(pipeline_state at, const activation_producer *activations, int k_begin,
-                                      int last_k)
-{
-    barrier_wait(activations_ready(at), 0);
-    __asm__ volatile("fence.proxy.async.global;" ::: "memory");
-    at.stage = 0;
-    NOT_UNROLLED
-    for (int k = k_begin; k <= last_k; k += TILE_K, at.stage++)
-        produce_activations(stage_address(at), full_barrier(at), activations, k, 0, true);
-}
+/* The producers of the weights, and as many of the activations. TMA needs only one for those. */
+#define OPERAND_WARPS ((GROUP_SIZE - CONSUMERS) / 64)
 
-INLINE void produce_stage(pipeline_state *at, const activation_producer *activations,
-                          const weight_producer *weights, const matmul_params p, const tile_place place,
-                          int k, bool is_inside)
+/* Fills stages with the weights, or else with the activations. Where two warps share that, each has its own
+ * places in the pipeline, so that neither can miss a phase. */
+INLINE void produce_tile(pipeline_state *at, const weight_producer *weights,
+                         const activation_producer *activations, const matmul_params p,
+                         const tile_place place, uint warp)
 {
-    barrier_wait(empty_barrier(*at), at->phase ^ 1);
-    if (!USES_WGMMA)
-        produce_activations(stage_address(*at), full_barrier(*at), activations, k, p.k - k, is_inside);
-    produce_weights(stage_address(*at), full_barrier(*at), weights, p, k, is_inside);
-    if (USES_WGMMA && PRODUCER == ACTIVATION_PRODUCER) {
-        if (!FUSES_QUANTIZER || k - place.k_begin >= PIPELINE_STAGES * TILE_K)
-            produce_activations(stage_address(*at), full_barrier(*at), activations, k, p.k - k, is_inside);
-        else if (at->stage == PIPELINE_STAGES - 1 || k + TILE_K >= place.k_end)
-            produce_first_activations(*at, activations, place.k_begin, k);
+    const uint tma_bytes = weights ? !B_IS_QUANTIZED * TILE_N * TILE_K : USES_WGMMA * ACTIVATIONS_BYTES;
+    NOT_UNROLLED
+    for (int k = place.k_begin; k < place.k_end; k += STAGE_K, advance(at)) {
+        if ((weights || !USES_WGMMA) && at->stage % OPERAND_WARPS != warp % OPERAND_WARPS) continue;
+        barrier_wait(empty_barrier(*at), at->phase ^ 1);
+        if (tma_bytes && !is_elected()) continue;
+        const uint slices =
+            K_SLICES > 1 ? min((uint)(place.k_end - k + TILE_K - 1) / TILE_K, (uint)K_SLICES) : 1;
+        if (tma_bytes) barrier_expect(full_barrier(*at), slices * tma_bytes);
+        slice_place to = {at->base + at->stage * STAGE_BYTES, full_barrier(*at), k};
+        if (place.k_end - k >= STAGE_K) {
+            UNROLLED
+            for (to.is_whole = true; to.index < K_SLICES; to.index++, to.address += SLICE_BYTES)
+                weights ? produce_weights(to, weights, p) : produce_activations(to, activations, p);
+        } else {
+            NOT_UNROLLED
+            for (; to.index < slices; to.index++, to.address += SLICE_BYTES)
+                weights ? produce_weights(to, weights, p) : produce_activations(to, activations, p);
+        }
+        if (!tma_bytes) barrier_arrive_after_copies(full_barrier(*at));
     }
-    advance(at);
 }
 
-INLINE void produce_tile(pipeline_state *at, const activation_producer activations, global const char *b,
-                         const matmul_params p, const tile_place place)
+/* `k_left` counts from the start of the warp's first slice, which lies at `first_slice`. The last stage stays
+ * in use, and `at` stays there. */
+INLINE void multiply_tile(ACC_T acc[FRAGMENTS][ACC_COUNT], pipeline_state *at, local const char *first_slice,
+                          int k_left, decoder *d)
 {
-    const weight_producer weights = open_weight_producer(b, p, place.column * TILE_N);
-    const bool has_all_panels = place.column * TILE_N + TILE_N - WEIGHT_PANEL < p.n;
-    int k = place.k_begin;
-    NOT_UNROLLED
-    for (; has_all_panels && k + TILE_K <= place.k_end; k += TILE_K)
-        produce_stage(at, &activations, &weights, p, place, k, true);
-    NOT_UNROLLED
-    for (; k < place.k_end; k += TILE_K) produce_stage(at, &activations, &weights, p, place, k, false);
-}
-
-INLINE void multiply_tile(ACC_T acc[FRAGMENTS][ACC_COUNT], pipeline_state *at, local const char *memory,
-                          int stages, decoder d)
-{
-    UNROLLED
-    for (int i = 0; i < FRAGMENTS * ACC_COUNT; i++) acc[i % FRAGMENTS][i / FRAGMENTS] = 0;
-    NOT_UNROLLED
-    for (; stages > 0; stages -= K_SLICES) {
-        barrier_wait(full_barrier(*at), at->phase);
-        open_stage(&d, memory + at->stage * STAGE_BYTES);
-        UNROLLED
-        for (int scale_group = 0; scale_group < SCALE_GROUPS; scale_group++)
-            multiply_scale_group(acc, memory + at->stage * STAGE_BYTES, scale_group, &d);
-        /* The products that were just awaited needed all else that was loaded. */
-        if (USES_WGMMA && A_SCALE_GROUPS) finish_local_loads();
-        sync_warp();
-        if (get_local_id(0) % 32 == 0) barrier_arrive(empty_barrier(*at));
-        at->stage += K_SLICES;
-        if (at->stage >= PIPELINE_STAGES) at->stage -= PIPELINE_STAGES, at->phase ^= 1;
+    SUM_T sums[FRAGMENTS][ACC_COUNT] = {0};
+    uint in_use = 0;
+    if (K_SLICES == 1 || k_left > 0) {
+        NOT_UNROLLED
+        for (;; advance(at)) {
+            barrier_wait(full_barrier(*at), at->phase);
+            local const char *slice = first_slice + at->stage * STAGE_BYTES;
+            open_slice(d, slice);
+            k_left -= STAGE_K;
+            multiply_slice(sums, slice, d, k_left > 0 ? empty_barrier(*at) : 0, &in_use);
+            if (k_left <= 0) break;
+        }
+#if !SCALES_ACCUMULATORS
+        await_products(sums, FRAGMENTS, false);
+#endif
     }
+    finish_sums(acc, sums, d);
 }
 
 /* A warp takes its barriers one after another, so all share the work. */
 INLINE void open_barriers(pipeline_state at)
 {
     NOT_UNROLLED
-    for (at.stage = get_local_id(0) / 32; at.stage < PIPELINE_STAGES && get_local_id(0) % 32 == 0;
+    for (at.stage = get_local_id(0) / 32; at.stage < PIPELINE_STAGES && LANE == 0;
          at.stage += GROUP_SIZE / 32) {
-        barrier_init(full_barrier(at), WEIGHT_PRODUCERS + USES_WGMMA);
-        barrier_init(empty_barrier(at), SLICE_WARPS);
+        barrier_init(full_barrier(at), (B_IS_QUANTIZED ? 32 : 1) + (USES_WGMMA ? 1 : 32));
+        barrier_init(empty_barrier(at), CONSUMERS / 32);
         if (FUSES_QUANTIZER && at.stage == 0) barrier_init(activations_ready(at), 1);
     }
     if (USES_WGMMA) publish_local_stores();
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-#define FOR_OWN_TILES(tile)                                                                                  \
+#define FOR_OWN_WORK(index)                                                                                  \
     NOT_UNROLLED                                                                                             \
-    for (uint tile = GROUP_INDEX; IS_PERSISTENT ? tile < tile_count(p) : tile == GROUP_INDEX;                \
-         tile += IS_PERSISTENT ? get_num_groups(0) : 1)
+    for (uint index = GROUP_INDEX; IS_PERSISTENT ? index < work_count(p) : index == GROUP_INDEX;             \
+         index += IS_PERSISTENT ? get_num_groups(0) : 1)
+
+INLINE void consume(pipeline_state at, local uint *memory, uint slice, MATMUL_ARGUMENTS)
+{
+    global char *scratch = scratch_buffer + p.at[MATMUL_SCRATCH];
+#if TABLE_COPIES
+    write_pair_table(memory + TABLE_AT / 4, WEIGHTS_OPEN().book, CONSUMERS / 32);
+    SYNC_ITEMS(CONSUMERS);
+#endif
+    FOR_OWN_WORK(index)
+    {
+        const tile_place place = place_work(p, index);
+        const batch_offsets offsets = BATCH_OFFSETS(place.batch);
+        decoder d = DECODER_OPEN(place.column * TILE_N, memory + TABLE_AT / 4);
+#if FUSES_QUANTIZER
+        quantize_activations(scratch, a_view_open(p, a_buffer, 0), p, memory + NOTES_AT / 4);
+        release_stage(get_local_id(0) < 32 ? activations_ready(at) : 0);
+#else
+        await_previous_grid();
+#endif
+        epilogue ep = EPILOGUE_OPEN(place, offsets);
+        epilogue_columns columns = epilogue_load_columns(&ep, place.column * TILE_N + STORED_COLUMN);
+        ACC_T acc[FRAGMENTS][ACC_COUNT];
+        multiply_tile(acc, &at, (local const char *)memory + slice * SLICE_BYTES,
+                      place.k_end - place.k_begin - slice * TILE_K, &d);
+        /* The compiler takes the per-token scales for constants, and must not load them any earlier. */
+        if (FUSES_QUANTIZER) __asm__ volatile("" : "+l"(ep.row_scales)::"memory");
+        const bool is_split = index >= p.whole_tiles;
+        global ACC_T *partials = is_split ? partial_sums(scratch, p, index) : 0;
+#if K_SLICES == 1
+        store_tile(&ep, &columns, acc, place, partials, (local char *)memory + at.stage * STAGE_BYTES);
+        release_stage(empty_barrier(at));
+        advance(&at);
+        if (is_split) columns = epilogue_load_columns(&ep, place.column * TILE_N + PASS_COLUMN);
+#else
+        store_slices(&ep, &columns, acc, place, partials, (local ACC_T *)memory, A_VIEW_OPEN(offsets), &d);
+#endif
+        if (is_split)
+            add_splits(&ep, &columns, partial_sums(scratch, p, index - place.split),
+                       semaphore_of(constants_buffer + p.at[MATMUL_CONSTANTS], p, index), p, place,
+                       index + get_num_groups(0) >= work_count(p) || !IS_PERSISTENT,
+                       memory + SPLIT_NOTE_AT / 4);
+    }
+}
+
+INLINE void produce(pipeline_state at, local uint *memory, uint warp, MATMUL_ARGUMENTS)
+{
+    if (warp < OPERAND_WARPS) {
+        FOR_OWN_WORK(index)
+        {
+            const tile_place place = place_work(p, index);
+            const weight_producer weights =
+                open_weight_producer(b_buffer + p.at[MATMUL_B], p, place.column * TILE_N);
+            produce_tile(&at, &weights, 0, p, place, warp);
+        }
+        /* The next kernel's first weights then follow these, and keep the memory busy while this one ends. */
+        await_previous_kernel();
+    } else if (warp == OPERAND_WARPS || !USES_WGMMA) {
+        tile_place place = place_work(p, GROUP_INDEX);
+        a_view a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
+        global const char *awaited =
+            await_activations(scratch_buffer + p.at[MATMUL_SCRATCH], a, p, memory + NOTES_AT / 4);
+        if (FUSES_QUANTIZER) {
+            barrier_wait(activations_ready(at), 0);
+            __asm__ volatile("fence.proxy.async.global;" ::: "memory");
+        }
+        FOR_OWN_WORK(index)
+        {
+            if (index != GROUP_INDEX)
+                place = place_work(p, index), a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
+            const activation_producer activations = open_activation_producer(a, awaited, p, place);
+            produce_tile(&at, 0, &activations, p, place, warp);
+        }
+    }
+    wait_for_all_copies();
+}
 
 KERNEL multiply_mixed_input(MATMUL_ARGUMENTS)
 {
-    local uint memory[(BARRIERS_AT + BARRIERS_BYTES + 8) / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
-    global char *scratch = scratch_buffer + p.at[MATMUL_SCRATCH];
+    local uint memory[SPLIT_NOTE_AT / 4 + 1] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
     /* The shuffle tells the compiler that a warp agrees on it. */
-    const uint slice = from_lane(get_local_id(0) / (32 * SLICE_WARPS), 0);
-    pipeline_state at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
+    const uint warp = from_lane(get_local_id(0) / 32, 0);
+    const pipeline_state at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
     open_barriers(at);
-
-    if (slice < K_SLICES) {
-        if (USES_SETMAXNREG) SETMAXNREG(inc, 232);
-#if FUSES_QUANTIZER
-        quantize_activations(scratch, a_view_open(p, a_buffer, 0), p, (local uint4 *)(memory + NOTES_AT / 4));
-        if (get_local_id(0) == 0) barrier_arrive(activations_ready(at));
-        sync_warp();
+    if (warp < CONSUMERS / 32) {
+#if CONSUMER_REGISTERS
+        SETMAXNREG(inc, CONSUMER_REGISTERS);
 #endif
-#if IS_PINGPONG
-        if (get_local_id(0) >= 128) end_turn();
-#endif
-#if TABLE_COPIES
-        write_pair_table(memory + TABLE_AT / 4, WEIGHTS_OPEN().book, CONSUMERS / 32);
-        SYNC_ITEMS(CONSUMERS);
-#endif
-        FOR_OWN_TILES (tile) {
-            const tile_place place = place_tile(p, tile);
-            const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-            if (K_SLICES > 1) at.stage = slice;
-            ACC_T acc[FRAGMENTS][ACC_COUNT];
-            const int stages =
-                (place.k_end - place.k_begin + TILE_K - 1) / TILE_K - (K_SLICES > 1 ? slice : 0);
-            multiply_tile(acc, &at, (local const char *)memory, stages,
-                          DECODER_OPEN(place.column * TILE_N, memory + TABLE_AT / 4));
-            epilogue ep = EPILOGUE_OPEN(place, offsets);
-            /* The compiler takes the per-token scales for constants, and must not load them any earlier. */
-            if (FUSES_QUANTIZER) __asm__ volatile("" : "+l"(ep.row_scales)::"memory");
-            store_tile(&ep, acc, (local ACC_T *)memory, place);
-        }
+        consume(at, memory, K_SLICES > 1 ? warp / SLICE_WARPS : 0, PASSED_ARGUMENTS);
     } else {
-        if (USES_SETMAXNREG) SETMAXNREG(dec, 40);
-#if USES_WGMMA && !A_IS_CODES
-        const a_view all = a_view_open(p, a_buffer, 0);
-        if (PRODUCER >= ACTIVATION_PRODUCER)
-            write_tensor_map(scratch + get_group_id(0) * TENSOR_MAP_BYTES, memory + NOTES_AT / 4,
-                             a_view_origin(&all), p.k * sizeof(A_T), p.a_total_rows,
-                             p.a.mn_stride * sizeof(A_T), TILE_M);
+#if CONSUMER_REGISTERS
+        SETMAXNREG(dec, PRODUCER_REGISTERS);
 #endif
-        FOR_OWN_TILES (tile) {
-            const tile_place place = place_tile(p, tile);
-            const a_view a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
-            produce_tile(&at, open_activation_producer(a, scratch, p, place), b_buffer + p.at[MATMUL_B], p,
-                         place);
-        }
-        wait_for_all_copies();
+        produce(at, memory, warp - CONSUMERS / 32, PASSED_ARGUMENTS);
     }
 }

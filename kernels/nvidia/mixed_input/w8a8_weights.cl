@@ -8,28 +8,32 @@
 #include "common/layout.cl"
 #include "nvidia/mixed_input/activation_producer.cl"
 
+#define ADDS_OFFSETS 0
 #define STRIPS (TILE_N / STRIP_COLUMNS)
-/* A copy takes a while to issue, so each strip has its own warp. */
-#define WEIGHT_PRODUCERS STRIPS
 
-STATIC_ASSERT(ACTIVATIONS_BYTES + STRIPS * BLOCK_BYTES <= STAGE_BYTES && TILE_K == STEP_K,
-              a_stage_holds_its_operands);
+STATIC_ASSERT(ACTIVATIONS_BYTES + STRIPS * BLOCK_BYTES <= SLICE_BYTES && TILE_K == STEP_K,
+              a_slice_holds_its_operands);
 
-typedef global const char *weight_producer;
+typedef struct {
+    global const char *first_strip;
+    int last_strip;
+} weight_producer;
 
 INLINE weight_producer open_weight_producer(global const char *weights, const matmul_params p, int column)
 {
-    return weights +
-           min(column / STRIP_COLUMNS + (int)PRODUCER / 32, (p.n - 1) / STRIP_COLUMNS) * p.b.strip_stride;
+    return (weight_producer){weights + column / STRIP_COLUMNS * p.b.strip_stride,
+                             (p.n - 1 - column) / STRIP_COLUMNS};
 }
 
-INLINE void produce_weights(uint to, uint barrier, const weight_producer *strip, const matmul_params p,
-                            uint k, bool is_inside)
+/* For one lane, which has told the barrier what to expect. */
+INLINE void produce_weights(const slice_place to, const weight_producer *producer, const matmul_params p)
 {
-    if (PRODUCER % 32 != 0 || PRODUCER / 32 >= STRIPS) return;
-    barrier_expect(barrier, BLOCK_BYTES);
-    tma_load_bulk_streaming(to + ACTIVATIONS_BYTES + PRODUCER / 32 * BLOCK_BYTES,
-                            *strip + (ulong)k * STRIP_COLUMNS, BLOCK_BYTES, barrier);
+    UNROLLED
+    for (int strip = 0; strip < STRIPS; strip++)
+        tma_load_bulk_streaming(to.address + ACTIVATIONS_BYTES + strip * BLOCK_BYTES,
+                                producer->first_strip + min(strip, producer->last_strip) * p.b.strip_stride +
+                                    (ulong)slice_k(to) * STRIP_COLUMNS,
+                                BLOCK_BYTES, to.barrier);
 }
 
 /* The row of the tile whose address this lane gives for its first fragment. */
@@ -46,23 +50,23 @@ INLINE decoder open_decoder(void)
 
 typedef struct {
     struct {
-        float4 scales;
+        float4 scales, offsets;
     } whole;
 } lane_scales;
 
-INLINE void open_stage(decoder *d, local const char *stage) {}
+INLINE void open_slice(decoder *d, local const char *slice) {}
 
-INLINE lane_scales own_scales(local const char *stage, int scale_group, const decoder *d)
+INLINE lane_scales own_scales(local const char *slice, int scale_group, const decoder *d)
 {
     return (lane_scales){{(float4)1}};
 }
 
-INLINE void decode_fragments(uint4 fragments[2], local const char *stage, int k, const lane_scales *group,
+INLINE void decode_fragments(uint4 fragments[2], local const char *slice, int k, const lane_scales *group,
                              const decoder *tile_row)
 {
     /* The second fragment's columns are two further on, which puts them eight rows further. */
     UNROLLED
     for (int f = 0; f < FRAGMENTS; f++)
-        fragments[f] = load_matrices(LOCAL_ADDRESS(stage) + ACTIVATIONS_BYTES +
+        fragments[f] = load_matrices(LOCAL_ADDRESS(slice) + ACTIVATIONS_BYTES +
                                      swizzled(*tile_row + 8 * f, k / 16 + get_local_id(0) % 32 / 16));
 }

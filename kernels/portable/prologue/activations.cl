@@ -9,7 +9,8 @@
  *               IS_SYMMETRIC, where those scales are dynamic, and levels are rounded to even;
  *               IS_BLOCK_SCALED, where the row counts as one block, and CHOOSER gives each piece a scale for
  *               codes of the kind LEVELS; ACTIVATIONS_LAYOUT, what it writes. Floats are those that any codes
- *               stand for; NORMALIZES those floats into float16's range, and writes the row's scale. */
+ *               stand for; NORMALIZES those floats into float16's range, and writes the row's scale;
+ *               WRITES_TOKEN_SCALES, those of codes that have no others. */
 
 #include "operand/activation_codes.cl"
 #include "formats/choosers.cl"
@@ -309,8 +310,7 @@ KERNEL prepare_activations(QUANT_ARGUMENTS, const activations_params p)
                                        row_scale, p);
             write_piece(DST(char), index, row, piece, chosen, factor, p,
                         CONSTANTS(codebook, p.codec.codebook_at));
-            if (ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_CODES && piece.k == 0)
-                SCALES(float)[index] = chosen.scale;
+            if (WRITES_TOKEN_SCALES && piece.k == 0) SCALES(float)[index] = chosen.scale;
         }
     }
 #if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES

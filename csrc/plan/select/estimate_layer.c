@@ -1,0 +1,74 @@
+/* The time that mixed_input.cl takes for a layer, in any format. benchmarks/fit_layer_rules.py fits these
+ * constants and the rules' timings to launches that overlap in a CUDA graph. */
+#include <math.h>
+
+#include "plan/select/select.h"
+
+/* For a scheduler: an instruction that decodes, and the tensor cores' time for a fragment and a row. */
+#define INSTRUCTION_NS 1.0
+#define FRAGMENT_ROW_NS 0.305
+/* What is left of a tile's time beside a second one, whose warps fill its waits. */
+#define SHARED_UNIT 0.83
+#define UNIT_BYTES_PER_NS 83.0
+#define MEMORY_BYTES_PER_NS 2990.0
+#define START_NS 770.0
+/* Where a work-group leaves no room for the next kernel's to start. */
+#define LATE_START_NS 380.0
+#define SPLIT_NS 1830.0
+#define SPLIT_NS_PER_SUM 0.00117
+#define QUANTIZER_NS 2480.0
+#define FUSED_ROW_NS 1060.0
+#define QUANTIZER_NS_PER_VALUE 0.00085
+
+/* Of two limits that overlap well, but not perfectly. */
+static double soft_max(double a, double b) { return sqrt(hypot(a * a, b * b)); }
+
+static double quantizer_ns(const clg_variant *variant, const clg_device_facts *facts,
+                           const clg_product *product, int64_t groups)
+{
+    enum { FUSED_PASS_K = 8192 };
+    if (!variant->engine->activations_layout) return 0;
+    if (!variant->engine->activations_layout(variant, facts, product).is_fused)
+        return QUANTIZER_NS + QUANTIZER_NS_PER_VALUE * (double)product->m * (double)product->k;
+    return QUANTIZER_NS + FUSED_ROW_NS * (double)((clg_ceil_div(product->m, groups) - 1) *
+                                                  clg_ceil_div(product->k, FUSED_PASS_K));
+}
+
+double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
+                             const clg_product *product)
+{
+    const clg_variant *variant = &choice->variant;
+    const clg_weights *w = product->b.quantized;
+    const int64_t units = facts->info.compute_units, stage_k = (int64_t)variant->tile_k * variant->k_slices;
+    const int64_t tiles =
+        clg_max(clg_mul(clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n),
+                        clg_batch_count(&product->batches)),
+                1);
+    const int64_t split_tiles = clg_split_tiles(choice, facts, tiles),
+                  splits = clg_mul(split_tiles, choice->splits);
+    /* This bounds the partial sums. */
+    if (splits > units) return INFINITY;
+    const double waves = (double)clg_ceil_div(tiles - split_tiles, units), all_waves = waves + (splits > 0);
+    const double k = waves * (double)clg_round_up(product->k, stage_k) +
+                     (double)(splits ? clg_round_up(choice->k_per_split, stage_k) : 0);
+
+    const double a_bytes = (double)clg_item_bytes(product->a.dtype),
+                 rows = (double)clg_min(product->m, variant->tile_m);
+    const double column_bytes = w ? (double)w->bytes / (double)clg_max(w->k * w->padded_n, 1) : 1;
+    const double decoding_ns =
+        rule->step_ns + INSTRUCTION_NS * variant->engine->decoding_instructions(variant, product);
+    const double fragment_ns =
+        fmax(FRAGMENT_ROW_NS * variant->tile_m,
+             decoding_ns * (variant->groups_per_unit > 1 && all_waves > 1 ? SHARED_UNIT : 1));
+    /* A fragment is 512 bytes, and a unit has four schedulers. */
+    const double unit_ns =
+        k * soft_max(fragment_ns * variant->tile_n * a_bytes / 2048,
+                     (variant->tile_n * column_bytes + rows * a_bytes) / UNIT_BYTES_PER_NS);
+    const double memory_ns = (double)product->n * (double)product->k * column_bytes / MEMORY_BYTES_PER_NS;
+
+    const int64_t groups = clg_min(tiles - split_tiles + splits, units);
+    return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * (double)groups / (double)units +
+           quantizer_ns(variant, facts, product, groups) + soft_max(unit_ns, memory_ns) +
+           all_waves * rule->tile_ns +
+           (splits ? SPLIT_NS + SPLIT_NS_PER_SUM * (double)splits * rows * variant->tile_n : 0);
+}
