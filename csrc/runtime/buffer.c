@@ -85,7 +85,10 @@ static void give_back(clg_context *ctx, clg_span span, size_t bytes)
     }
     clg_pool *pool = &ctx->pool;
     clg_lock(&pool->lock);
-    while (pool->count == CLG_POOL_SLOTS || pool->bytes + bytes > limit)
+    /* A driver that sweeps waits for the device before it frees, so half of a full pool then goes at once. */
+    const int parts =
+        ctx->driver->sweep && (pool->count == CLG_POOL_SLOTS || pool->bytes + bytes > limit) ? 2 : 1;
+    while (pool->count > 0 && (pool->count >= CLG_POOL_SLOTS / parts || pool->bytes + bytes > limit / parts))
         ctx->driver->release(ctx, remove_from_pool(pool, 0));
     pool->buffers[pool->count].mem = span.mem;
     pool->buffers[pool->count++].bytes = bytes;

@@ -318,7 +318,8 @@ int main(int argc, char **argv)
         return 1;
     }
     const clg_dispatch *last = &plan->dispatches[plan->dispatch_count - 1];
-    const bool is_split = strcmp(last->source->entry, "finish_accumulators") == 0;
+    const bool is_split = strcmp(last->source->entry, "finish_accumulators") == 0 ||
+                          strcmp(last->source->entry, "multiply_mixed_input") == 0;
     printf("%s %zu %d\n", plan->summary.kernel.name, plan->summary.workspace_bytes,
            is_split ? last->launch.params.matmul.splits : 1);
     for (int i = 0; i < plan->dispatch_count; i++) {

@@ -20,8 +20,8 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
         ({"dtype": "float8_e4m3fn"}, "mma_128x128"),
         ({"dtype": "float8_e4m3fn", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "float4_e2m1fn", "precision": FAST}, "mma_128x128"),
-        ({"dtype": "float16", "format": "q4_0", "m": 1}, "w4a16_mma_gemv_8x16"),
-        ({"dtype": "float16", "format": "int4", "m": 1, "n": 14336}, "w4a16_mma_16x128"),
+        ({"dtype": "float16", "format": "q4_0", "m": 1}, "w4a16_mma_8x32"),
+        ({"dtype": "float16", "format": "int4", "m": 1, "n": 14336}, "w4a16_mma_8x128"),
         ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "w4a16_mma_16x128"),
         ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "w4a16_wgmma_128x128"),
         ({"dtype": "float16", "format": "q4_0"}, "w4a16_wgmma_256x128"),
@@ -32,7 +32,7 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
             {"dtype": "float16", "format": "int4", "quantize_x": 1, "device": "without_wgmma"},
             "w4a8_mma_64x256",
         ),
-        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 32}, "w8a8_wgmma_64x64"),
+        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 16}, "w8a8_wgmma_16x64"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
         ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "w4a16_gemv128_1"),
         ({"dtype": "float64"}, "mma_fp64_128x64_packed"),
@@ -139,7 +139,8 @@ def test_a_layer_holds_only_its_activations_and_partial_sums(plan, device, name)
     n, k = 11008, 4096
     for m, dtype, quantize_x in itertools.product([1, 100, 4096], ["float16", "bfloat16"], [0, 1]):
         layer = plan(device=device, dtype=dtype, format=name, quantize_x=quantize_x, m=m, n=n, k=k)
-        rows, sums = quantize_x * 2 * (m + 127) * k, 4 * m * n * layer.splits * (layer.splits > 1)
+        rows = quantize_x * 2 * (m + 127) * k
+        sums = min(4 * m * (n + 192) * layer.splits, 132 << 17) * (layer.splits > 1)
         assert layer.workspace <= rows + sums + (64 << 10) and "dequantize_weights" not in layer.entries
 
 

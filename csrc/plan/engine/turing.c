@@ -13,9 +13,10 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
     return w && !w->words_share_blocks ? "the weights' blocks are no multiple of 8 along K" : NULL;
 }
 
-static bool rounds_weights(const clg_variant *variant, const clg_product *product)
+static bool rounds_weights(const clg_variant *variant, const clg_device_facts *facts,
+                           const clg_product *product)
 {
-    (void)variant;
+    (void)variant, (void)facts;
     return product->b.quantized != NULL;
 }
 

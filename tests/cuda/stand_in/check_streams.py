@@ -172,6 +172,14 @@ def test_a_result_is_not_reused_while_its_consumer_reads_it(streams):
         assert (copy.get() == 4).all()
 
 
+def test_results_that_are_never_reused_seldom_make_a_call_wait(state, cuda):
+    x, consumer, waits = full(1), Stream(), []
+    for _ in range(400):
+        clgemm.gemm(x, x).__dlpack__(stream=consumer.ptr)
+        waits.append(state.waits)
+    assert 1 < len(set(waits)) <= 400 // 64 + 1
+
+
 def test_a_result_with_two_consumers_is_reused_by_neither(streams):
     result, copies = clgemm.gemm(x := full(1), x), []
     x.set(2)
