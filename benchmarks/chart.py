@@ -62,7 +62,7 @@ def draw_schemes(
                 _band(axes, results, [name], f"clgemm, {name}", colour)
         else:
             _band(axes, results, ["clgemm"], "clgemm", COLOURS[0])
-            peers = [name for name in names if name != "clgemm"]
+            peers = [name for name in names if not name.startswith("clgemm")]
             _band(axes, results, peers, "Fastest dedicated kernel", COLOURS[1])
         axes.axhline(1, color="#8a8a8a", linestyle="--", linewidth=1)
         axes.set(xscale="log", title=f"{title}, {len({(s.n, s.k) for s in results})} layers")

@@ -36,7 +36,7 @@ def _humming(dtype: str, activations: str | None = None, **weights: Any) -> work
     return _peer(peers.humming, weights={"dtype": dtype, **weights}, activations=activations)
 
 
-GROUPS = {"symmetric": True, "axis": 0, "block": peers.GROUP}
+GROUPS = {"symmetric": True, "axis": 0, "block": peers.GROUP, "scale_dtype": "float16"}
 SCHEMES = {
     "W4A16": {
         "clgemm": _ours(bits=4, **GROUPS),
@@ -67,9 +67,10 @@ SCHEMES = {
         "Humming": _humming("float8e4m3", "float8e4m3"),
         "CUTLASS": _peer(peers.cutlass, dtype=peers.FP8),
     },
-    # clgemm scales the activations for each row and group, and the peers for each row.
+    # All but the second scale the activations for each row alone.
     "W4A8": {
-        "clgemm": _ours(bits=4, **GROUPS, quantize_x="int8"),
+        "clgemm": _ours(format="qoq", quantize_x="int8"),
+        "clgemm by groups": _ours(bits=4, **GROUPS, quantize_x="int8"),
         "Humming": _humming("uint4", "int8", group_size=peers.GROUP, group_size_n=1),
         "Humming with FP8": _humming("uint4", "float8e4m3", group_size=peers.GROUP),
         "Marlin": _peer(peers.marlin, int8=True),
@@ -88,14 +89,15 @@ LAYERS = [(14336, 4096), (4096, 4096), (4096, 14336)]
 """N and K of Llama 3 8B's wide layers."""
 ROWS = (1, 16, 64, 128, 512, 2048)
 
-FORMATS = ("q4_0", "nf4", "q8_0")
+FORMATS = ("q4_0", "q4_k", "q6_k", "iq4_xs", "nf4", "q8_0")
 MODELS = {
     "Llama 3.2 1B": (2048, 512, 8192),
+    "Gemma 2 2B": (2304, 1024, 9216),
     "Llama 3.2 3B": (3072, 1024, 8192),
     "Qwen2.5 7B": (3584, 512, 18944),
     "Qwen2.5 14B": (5120, 1024, 13824),
 }
-"""The hidden size, the width of the keys and of the values, and the MLP's."""
+"""The hidden size, the width of the keys and of the values, and the MLP's. No rule was fitted to Gemma's."""
 MODEL_ROWS = (1, 5, 16, 40, 128, 300, 777, 2048)
 
 
@@ -120,7 +122,10 @@ def dedicated() -> dict[str, Results]:
     jobs = {f"{name}, {scheme}": SCHEMES[scheme][name] for scheme in names for name in names[scheme]}
     jobs[UNQUANTIZED] = _peer(peers.cublas, dtype="float16")
     shapes = [Shape(m, n, k) for n, k in LAYERS for m in ROWS]
-    over_peers = {scheme: SpeedUp("clgemm", names[scheme][1:]) for scheme in names}
+    over_peers = {
+        scheme: SpeedUp("clgemm", [name for name in names[scheme] if not name.startswith("clgemm")])
+        for scheme in names
+    }
     over_cublas, results = SpeedUp("clgemm", [UNQUANTIZED]), {}
     with workers.compiled(jobs, LAYERS, ROWS) as contender:
 

@@ -56,10 +56,12 @@ static const clg_rule rules[] = {
     {TIMED_LAYER("w4a8_wgmma_16x64", CLG_SINGLE, 24, 860)},
     {TIMED_LAYER("w4a8_mma_64x256", CLG_SINGLE, 45, 3000)},
     {TIMED_LAYER("w4a8_mma_16x128", CLG_SINGLE, 22, 1500)},
+    /* While each tile has a unit of its own, a second work-group there only slows it. */
+    {TIMED_LAYER("w8a8_wgmma_32x64", BYTES, 42, 1000), .max_m = 16, .max_n_per_unit = 64},
     {TIMED_LAYER("w8a8_wgmma_128x128", BYTES, 23.2, 1720), .max_m = 128},
     {TIMED_LAYER("w8a8_wgmma_64x128", BYTES, 13.6, 2030), .max_m = 128},
-    {TIMED_LAYER("w8a8_wgmma_64x64", BYTES, 13.6, 1900), .max_m = 128},
-    {TIMED_LAYER("w8a8_wgmma_32x64", BYTES, 8.8, 2170), .max_m = 128},
+    {TIMED_LAYER("w8a8_wgmma_64x64", BYTES, 42, 1400), .max_m = 128},
+    {TIMED_LAYER("w8a8_wgmma_32x64", BYTES, 42, 1000), .max_m = 128},
     {TIMED_LAYER("w8a8_wgmma_16x64", BYTES, 42.3, 870), .max_m = 128},
     CLG_W4A16_GEMV_RULES(64),
 

@@ -101,7 +101,7 @@ def test_the_fused_quantizer_gives_the_bits_of_a_kernel_of_its_own(rng, tile_m, 
 @pytest.mark.parametrize("kernel", ONE_OF_EACH)
 def test_qoq_is_summed_in_integers(rng, kernel):
     """The extremes of a level times its integer scale are -128 and 112."""
-    for m, k, splits in [(3, 128, 1), (4, 1280, 3), (300, 640, 1)]:
+    for m, k, splits in [(3, 256, 1), (4, 1280, 3), (300, 640, 1)]:
         values = rng.standard_normal((k, 200)) * rng.uniform(0.05, 1, (k // 128, 200)).repeat(128, 0)
         w, x = quantize(values, format="qoq", axis=0), rng.standard_normal((m, k), "f")
         result = linear(x, w, quantize_x="int8", kernel=f"{kernel}/{splits}")

@@ -32,7 +32,7 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
             {"dtype": "float16", "format": "int4", "quantize_x": 1, "device": "without_wgmma"},
             "w4a8_mma_64x256",
         ),
-        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 16}, "w8a8_wgmma_16x64"),
+        ({"dtype": "float16", "format": "symmetric", "quantize_x": 1, "m": 16}, "w8a8_wgmma_32x64"),
         ({"dtype": "float16", "format": "int8", "quantize_x": 1}, "wgmma_128x256"),
         ({"dtype": "float32", "format": "q4_0", "m": 1, "device": "tiny"}, "w4a16_gemv128_1"),
         ({"dtype": "float64"}, "mma_fp64_128x64_packed"),

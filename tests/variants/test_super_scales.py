@@ -85,10 +85,12 @@ def test_scales_and_offsets_are_the_hosts(name, shape, kernel):
 
 
 @pytest.mark.parametrize("device", ["h100", "without_wgmma", "t4", "generic", "avx512"])
-def test_the_rules_choose_as_for_whole_scales(plan, device):
+def test_the_rules_choose_the_arithmetic_of_whole_scales(plan, device):
     for name, m, quantize_x in itertools.product(NAMES, [1, 16, 2048], [0, 1]):
         layer = {"format": name, "dtype": "float16", "m": m, "n": 4096, "k": 4096, "quantize_x": quantize_x}
-        assert plan(device=device, **layer).kernel == plan(device=device, whole_scales=1, **layer).kernel
+        own, twins = (plan(device=device, whole_scales=whole, **layer).kernel for whole in (0, 1))
+        # The tile of a tensor core may depend on the work of decoding.
+        assert own == twins or ("mma" in own and own.split("_")[0] == twins.split("_")[0])
 
 
 @pytest.mark.parametrize("name", NAMES[::3])

@@ -68,17 +68,21 @@ bool clg_rounds_fragments(const clg_variant *variant, const clg_product *product
     return product->b.quantized && !product->group_layout && !clg_scales_accumulators(variant, product);
 }
 
-/* See packed_fragments.cl. A column's least weight must stay a normal number. */
+/* See packed_fragments.cl. No scale may overflow, and a column's least weight must stay a normal number. */
 static bool codes_are_subnormal(const clg_variant *variant, const clg_product *product)
 {
     const clg_weights *w = product->b.quantized;
     const clg_format *format = &w->format;
-    const double spread = w->statistics.scale_spread;
-    return clg_uses_wgmma(variant) && clg_rounds_fragments(variant, product) &&
-           product->a.dtype == CLG_FLOAT16 && scale_parts(w, CLG_FLOAT16) == 1 &&
-           clg_byte_arithmetic(format) == CLG_INTEGER_8 && format->scale == 1 && !format->has_zero_points &&
-           w->bits == w->low_bits + w->high_bits && 2 * w->layout.zero_code == 1 << w->bits && spread > 0 &&
-           ldexp(spread, w->bits) <= 0x1p15;
+    const double spread = w->statistics.scale_spread, largest = w->statistics.largest_scale;
+    if (!clg_uses_wgmma(variant) || !clg_rounds_fragments(variant, product) ||
+        !clg_is_integer_8(format->dtype) || format->codebook || format->has_zero_points ||
+        format->scale != 1 || format->offset != 0 || w->bits != w->low_bits + w->high_bits)
+        return false;
+    if (product->a.dtype == CLG_FLOAT16)
+        return scale_parts(w, CLG_FLOAT16) == 1 && !format->has_offsets &&
+               2 * w->layout.zero_code == 1 << w->bits && spread > 0 && ldexp(spread, w->bits) <= 0x1p15;
+    return (w->super.dtype ? w->super.dtype : format->scale_dtype) == CLG_FLOAT16 &&
+           w->layout.zero_code == 0 && largest > 0 && ldexp(largest, w->bits) <= 0x1p10;
 }
 
 /* Counted in the assembly, and rounded. */
@@ -109,10 +113,12 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     const int parts = rounds ? scale_parts(w, x) : 0;
     matmul_params *params = &dispatch->launch.params.matmul;
     params->weights = clg_define_weights(plan, dispatch, w, COLUMNS_OF_A_LANE);
-    if (parts == 1) {
-        params->weights.tensor_scale = scalbnf(1, ilogbf(w->format.scale));
-        params->epilogue.alpha_bits = clg_real_bits(
-            is_subnormal ? 0x1p13 : w->format.scale / params->weights.tensor_scale, CLG_FLOAT32);
+    if (parts == 1) params->weights.tensor_scale = scalbnf(1, ilogbf(w->format.scale));
+    if (parts == 1 || is_subnormal) {
+        const double alpha = !is_subnormal      ? w->format.scale / params->weights.tensor_scale
+                             : x == CLG_FLOAT16 ? 0x1p13
+                                                : 0x1p8;
+        params->epilogue.alpha_bits = clg_real_bits(alpha, CLG_FLOAT32);
     }
     clg_define_int(dispatch, "A_DIGITS", clg_traits_of(x)->digits);
     clg_define_int(dispatch, "BLOCK_SCALE_GROUPS",

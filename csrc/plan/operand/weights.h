@@ -18,7 +18,7 @@ typedef struct {
 
 struct clg_weights {
     int64_t k, n;
-    clg_format format; /* with whole scales, so that a second level changes no choice of a kernel */
+    clg_format format; /* with whole scales, so that a second level changes no choice of an engine */
     clg_super_scales super;
     clg_scale_statistics statistics;
     int64_t given_block_n; /* the columns that share one of the caller's scales */

@@ -37,6 +37,7 @@ static double quantizer_ns(const clg_variant *variant, const clg_device_facts *f
 double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                              const clg_product *product)
 {
+    enum { MOST_WAVES_TO_SPLIT = 16 };
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     const int64_t units = facts->info.compute_units, stage_k = (int64_t)variant->tile_k * variant->k_slices;
@@ -46,8 +47,9 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
                 1);
     const int64_t split_tiles = clg_split_tiles(choice, facts, tiles),
                   splits = clg_mul(split_tiles, choice->splits);
-    /* This bounds the partial sums. */
-    if (splits > units) return INFINITY;
+    /* The first bounds the partial sums. After many waves a split gains little, and its launch cannot go in
+     * parts. */
+    if (splits > units || (splits && tiles > MOST_WAVES_TO_SPLIT * units)) return INFINITY;
     const double waves = (double)clg_ceil_div(tiles - split_tiles, units), all_waves = waves + (splits > 0);
     const double k = waves * (double)clg_round_up(product->k, stage_k) +
                      (double)(splits ? clg_round_up(choice->k_per_split, stage_k) : 0);

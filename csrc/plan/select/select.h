@@ -54,7 +54,8 @@ void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits)
 double clg_estimate_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                        const clg_product *product);
 
-/* The same for an engine that counts its decoding. It is infinite for splits that fill more than a wave. */
+/* The same for an engine that counts its decoding. It is infinite for splits that the rules must not choose.
+ */
 double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, const clg_device_facts *facts,
                              const clg_product *product);
 

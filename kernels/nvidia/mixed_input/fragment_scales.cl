@@ -81,7 +81,10 @@ INLINE lane_scales decode_lane_scales(local const char *slice, uint scale_group,
 #endif
     if (!SUPER_SCALES_ARE_HALVES)
         own.whole.scales *= d->column_factors, own.whole.offsets *= d->column_factors;
-    if (CODES_ARE_SUBNORMAL) own.whole.scales *= 1 << (LOW_BITS + HIGH_BITS);
+    if (CODES_ARE_SUBNORMAL) {
+        own.whole.scales *= (A_DIGITS == 11 ? 1 : 0x1p117f) * (1 << (LOW_BITS + HIGH_BITS));
+        own.whole.offsets *= 0x1p-8f;
+    }
 #if SCALE_PARTS
     own.scales = split_floats_of(own.whole.scales), own.offsets = split_floats_of(own.whole.offsets);
 #endif

@@ -2,8 +2,9 @@
  *
  * Compile time: those of fragment_scales.cl, and against floats those of level_pairs.cl; SCALES_CODES, where
  *               a byte holds a level times its integer scale, and only a column's scale is left;
- *               CODES_ARE_SUBNORMAL, for integers whose zero point is half their range, and scales of one
- * float16. One fma then centres and scales a code, and gives 2^-13 of its weight. */
+ *               CODES_ARE_SUBNORMAL, where an integer's bits are taken for a subnormal number of A_T, which
+ *               spares taking the exponent's value away again. In float16 the zero point is half the range,
+ * and the fragments hold 2^-13 of the weights. In bfloat16 it is 0, and they hold 2^-8. */
 #pragma once
 
 #include "nvidia/mixed_input/fragment_scales.cl"
@@ -25,8 +26,8 @@ INLINE uint4 own_plane_words(local const char *plane, int plane_bits, int k)
     return FRAGMENTS == 2 ? *(local const uint4 *)words : (*(local const uint2 *)words).xyxy;
 }
 
-/* Where CODES_ARE_SUBNORMAL, a code ends at bit 10 of a float16, up to which the bits count evenly. */
-#define SUBNORMAL_SHIFT (CODES_ARE_SUBNORMAL ? 11 - LOW_BITS - HIGH_BITS : 0)
+/* Where CODES_ARE_SUBNORMAL, a code ends at the exponent's lowest bit, up to which the bits count evenly. */
+#define SUBNORMAL_SHIFT (CODES_ARE_SUBNORMAL ? A_DIGITS - LOW_BITS - HIGH_BITS : 0)
 
 INLINE uint join_loosely(uint low, uint high, uint row, uint shift)
 {
@@ -68,7 +69,7 @@ INLINE uint scale_pair(uint levels, const lane_scales *group, int column)
                scale_rest = doubled_half(group->scales.rest, column),
                offset = ADDS_OFFSETS ? doubled_half(group->offsets.leading, column) : nothing,
                offset_rest = ADDS_OFFSETS ? doubled_half(group->offsets.rest, column) : nothing;
-    if (CODES_ARE_SUBNORMAL)
+    if (CODES_ARE_SUBNORMAL && A_IS_FLOAT16)
         return fma_pairs(levels, scale, fma_pairs(scale, POWERS_OF_TWO(-14) | nothing, nothing));
     if (SCALE_PARTS == 1) return fma_pairs(levels, scale, offset);
     const uint rest = fma_pairs(levels, scale_rest, offset_rest);
@@ -89,7 +90,7 @@ INLINE uint4 decode_half(local const char *slice, int k, const lane_scales *grou
     /* Only a table takes a pair that is not known when this is compiled. */
     const bool picks_pair = TABLE_COPIES || (TAKES_VECTORS && !CODES_ARE_SUBNORMAL);
     const uint4 words = own_words(slice, k, picks_pair ? 0 : code_shift(2 * pair), MASKS_CODES);
-    const uint4 levels = CODES_ARE_SUBNORMAL ? words & (0x800u - (1 << SUBNORMAL_SHIFT)) * 0x10001u
+    const uint4 levels = CODES_ARE_SUBNORMAL ? words & ((1u << A_DIGITS) - (1 << SUBNORMAL_SHIFT)) * 0x10001u
                                              : level_pairs(words, picks_pair ? pair : 0, group->whole.zeros,
                                                            d->w.book, d->pair_table);
     return SCALES_ACCUMULATORS ? levels
