@@ -6,6 +6,7 @@
 #include "base/sources.h"
 #include "clgemm/operator.h"
 #include "common/params.h"
+#include "methods/params.h"
 #include "search/params.h"
 #include "tensor/params.h"
 
@@ -45,7 +46,10 @@ typedef union {
     unpack_params unpack;
     item_params items;
     choose_params choose;
+    clip_params clip;
     gather_params gather;
+    grid_params grid;
+    sweep_params sweep;
     activations_params activations;
     topk_params topk;
     move_params move;

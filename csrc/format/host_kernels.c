@@ -34,6 +34,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #include "formats/minifloat.cl"
 #include "tensor/choose.cl"
+#include "tensor/clip.cl"
 #include "tensor/convert.cl"
 #include "tensor/gather.cl"
 #include "tensor/ranges.cl"
@@ -48,7 +49,9 @@ clg_host_kernel *clg_find_host_kernel(const char *entry)
     TRY_KERNEL(convert);
     TRY_KERNEL(find_ranges);
     TRY_KERNEL(gather);
+    TRY_KERNEL(pick_clipping);
     TRY_KERNEL(search_qparams);
+    TRY_KERNEL(try_clipping);
     return transform;
 }
 

@@ -195,6 +195,9 @@ extern const operation linear_operation;
 /* index.c */
 int add_index(PyObject *module);
 
+/* methods.c */
+int add_methods(PyObject *module);
+
 /* conv.c */
 int add_conv(PyObject *module);
 extern const operation conv2d_operation, quant_conv2d_operation;

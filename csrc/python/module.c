@@ -12,7 +12,7 @@ PyMODINIT_FUNC PyInit__core(void)
                                         add_options,    add_stages,    add_operators, add_operations,
                                         add_tuning,     add_host_pool, add_formats,   add_quantize,
                                         add_qtensors,   add_linear,    add_sharing,   add_dlpack,
-                                        add_cuda,       add_conv,      add_index};
+                                        add_cuda,       add_conv,      add_index,     add_methods};
     for (int i = 0; module && i < COUNT(parts); i++)
         if (parts[i](module) < 0) Py_CLEAR(module);
     return module;

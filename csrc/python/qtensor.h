@@ -26,6 +26,21 @@ extern PyTypeObject *qtensor_type;
 PyObject *wrap_qtensor(clg_qtensor *tensor, Device *device, PyObject *needs);
 int need_device(QTensor *self, Device *device);
 
+/* quantize.c. An array, a format, and what they point to. Start from all zero bytes, and end with
+ * close_source(). */
+typedef struct {
+    bool may_be_column_major;
+    operand opened;
+    clg_array array;
+    clg_format format;
+    PyObject *owners;
+} source;
+/* `format` may be NULL. */
+int open_source(source *self, PyObject *array, PyObject *format);
+/* Passes `answer` on, unless `status` is a failure. */
+PyObject *close_source(source *self, int status, PyObject *answer);
+Device *device_of(const source *self);
+
 /* formats.c */
 PyObject *build_format(const clg_format *format);
 /* A transform speaks as (axis, scales, rotation, order). What it points to is appended to *owners. */

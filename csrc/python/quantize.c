@@ -1,22 +1,22 @@
-/* Making quantized tensors, and the steps of that which the methods take one by one. */
+/* Making quantized tensors, and the steps of that which calibration takes one by one. */
 #include "qtensor.h"
 
-/* An array, a format, and what they point to. Start from all zero bytes, and end with close_source(). */
-typedef struct {
-    operand opened;
-    clg_array array;
-    clg_format format;
-    PyObject *owners;
-} source;
+static bool is_column_major(const operand *matrix)
+{
+    const clg_tensor_info *info = &matrix->info;
+    const int64_t bytes = (int64_t)clg_dtype_bytes(info->dtype);
+    return info->rank == 2 && info->strides_bytes[0] == bytes &&
+           info->strides_bytes[1] == info->shape[0] * bytes;
+}
 
-static int open_source(source *self, PyObject *array, PyObject *format)
+int open_source(source *self, PyObject *array, PyObject *format)
 {
     operand *opened = &self->opened;
     if ((format && parse_format(format, &self->format, &self->owners) < 0) ||
         open_operand(opened, array, "quantize", "x") < 0)
         return -1;
     fit_operand(opened, NULL);
-    make_operand_dense(opened);
+    if (!self->may_be_column_major || !is_column_major(opened)) make_operand_dense(opened);
     if (copy_operand(opened) < 0) return -1;
     self->array.info = opened->info;
     if (opened->host) self->array.host = PyArray_DATA(opened->host);
@@ -26,8 +26,7 @@ static int open_source(source *self, PyObject *array, PyObject *format)
     return tell_link(opened->resident, BEFORE_USE) < 0 ? -1 : await_long_work(opened->resident->device);
 }
 
-/* Passes `answer` on, unless `status` is a failure. */
-static PyObject *close_source(source *self, int status, PyObject *answer)
+PyObject *close_source(source *self, int status, PyObject *answer)
 {
     if (status == 0 && answer) status = tell_link(self->opened.resident, AFTER_USE);
     if (status < 0) Py_CLEAR(answer);
@@ -36,20 +35,19 @@ static PyObject *close_source(source *self, int status, PyObject *answer)
     return answer;
 }
 
-static Device *device_of(const source *self)
-{
-    return self->opened.resident ? self->opened.resident->device : NULL;
-}
+Device *device_of(const source *self) { return self->opened.resident ? self->opened.resident->device : NULL; }
 
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *array, *format, *given, *transform;
-    if (!PyArg_ParseTuple(args, "OOOO", &array, &format, &given, &transform)) return NULL;
+    int clips = false;
+    if (!PyArg_ParseTuple(args, "OOOO|p", &array, &format, &given, &transform, &clips)) return NULL;
     source x = {0};
     clg_qparams qparams = {0};
     clg_qtensor *made = NULL;
     int status = open_source(&x, array, format);
-    clg_quantize_args wanted = {x.array, x.format, is_given(given) ? &qparams : NULL, .interrupt = on_signal};
+    clg_quantize_args wanted = {x.array, x.format, is_given(given) ? &qparams : NULL, .interrupt = on_signal,
+                                .clips = clips};
     if (status == 0) status = parse_transform(transform, &x.array.info, &wanted.transform, &x.owners);
     if (status == 0 && wanted.qparams)
         status = parse_qparams(given, &x.format, &x.array.info, &qparams, &x.owners);
@@ -93,12 +91,16 @@ static PyObject *ranges(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *array, *format;
     const char *name;
-    if (!PyArg_ParseTuple(args, "OOs", &array, &format, &name)) return NULL;
+    int clips = false;
+    if (!PyArg_ParseTuple(args, "OOs|p", &array, &format, &name, &clips)) return NULL;
     source x = {0};
     PyArrayObject *found =
         open_source(&x, array, format) < 0 ? NULL : new_arrays(3, &x.format, &x.array.info);
     int status = found ? 0 : -1;
-    if (found) WITHOUT_GIL(status, clg_find_ranges(&x.array, &x.format, name, PyArray_DATA(found), &err));
+    if (found)
+        WITHOUT_GIL(status, clips ? clg_find_clipped_ranges(&x.array, &x.format, &on_signal,
+                                                            PyArray_DATA(found), &err)
+                                  : clg_find_ranges(&x.array, &x.format, name, PyArray_DATA(found), &err));
     return close_source(&x, status, (PyObject *)found);
 }
 
@@ -119,24 +121,18 @@ static PyObject *split_qparams(PyArrayObject *all, const clg_format *format, con
 
 static PyObject *choose(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *array, *format, *kept, *bounds, *importance;
-    int is_trial;
-    if (!PyArg_ParseTuple(args, "OOOOOp", &array, &format, &kept, &bounds, &importance, &is_trial))
-        return NULL;
+    PyObject *array, *format, *kept, *bounds;
+    if (!PyArg_ParseTuple(args, "OOOO", &array, &format, &kept, &bounds)) return NULL;
     source x = {0};
     int status =
         PyTuple_Check(array) ? parse_format(format, &x.format, &x.owners) : open_source(&x, array, format);
     if (status == 0 && PyTuple_Check(array)) status = parse_shape(array, CLG_FLOAT32, &x.array.info);
     const clg_tensor_info *info = &x.array.info;
-    clg_choose_args given = {x.array, .is_trial = is_trial, .interrupt = on_signal};
+    clg_choose_args given = {x.array, .interrupt = on_signal};
     PyArrayObject *all = status < 0 ? NULL : new_arrays(CLG_QPARAM_ARRAYS, &x.format, info);
-    const int64_t groups = all ? PyArray_SIZE(all) / CLG_QPARAM_ARRAYS : 0,
-                  along = all && is_given(importance) && info->rank
-                              ? info->shape[(unsigned)(x.format.axis + info->rank) % info->rank]
-                              : 0;
+    const int64_t groups = all ? PyArray_SIZE(all) / CLG_QPARAM_ARRAYS : 0;
     if (!all || parse_table(kept, NPY_FLOAT32, 3 * groups, "the ranges", &given.ranges, &x.owners) < 0 ||
-        parse_table(bounds, NPY_FLOAT32, 3 * groups, "the bounds", &given.bounds, &x.owners) < 0 ||
-        parse_table(importance, NPY_FLOAT32, along, "the importance", &given.importance, &x.owners) < 0)
+        parse_table(bounds, NPY_FLOAT32, 3 * groups, "the bounds", &given.bounds, &x.owners) < 0)
         status = -1;
     if (status == 0) WITHOUT_GIL(status, clg_choose_qparams(&given, &x.format, PyArray_DATA(all), &err));
     PyObject *answer =
@@ -144,22 +140,6 @@ static PyObject *choose(PyObject *Py_UNUSED(module), PyObject *args)
                    : Py_BuildValue("(NN)", build_format(&x.format), split_qparams(all, &x.format, info));
     Py_XDECREF(all);
     return close_source(&x, status, answer);
-}
-
-static PyObject *fake_quantize(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    PyObject *array, *format, *given;
-    if (!PyArg_ParseTuple(args, "OOO", &array, &format, &given)) return NULL;
-    source x = {0};
-    clg_qparams qparams = {0};
-    int status = open_source(&x, array, format);
-    /* The scales are whole, so a row of a super-block will do. */
-    x.format.super_block = 0;
-    if (status == 0) status = parse_qparams(given, &x.format, &x.array.info, &qparams, &x.owners);
-    PyArrayObject *result = status < 0 ? NULL : new_result_array(&x.array.info);
-    if (result)
-        WITHOUT_GIL(status, clg_fake_quantize(&x.array, &x.format, &qparams, PyArray_DATA(result), &err));
-    return close_source(&x, status, (PyObject *)result);
 }
 
 static PyObject *transform(PyObject *Py_UNUSED(module), PyObject *args)
@@ -176,13 +156,9 @@ static PyObject *transform(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef functions[] = {
-    {"quantize", quantize, METH_VARARGS, NULL},
-    {"from_codes", from_codes, METH_VARARGS, NULL},
-    {"ranges", ranges, METH_VARARGS, NULL},
-    {"choose", choose, METH_VARARGS, NULL},
-    {"fake_quantize", fake_quantize, METH_VARARGS, NULL},
-    {"transform", transform, METH_VARARGS, NULL},
-    {0},
+    {"quantize", quantize, METH_VARARGS, NULL},   {"from_codes", from_codes, METH_VARARGS, NULL},
+    {"ranges", ranges, METH_VARARGS, NULL},       {"choose", choose, METH_VARARGS, NULL},
+    {"transform", transform, METH_VARARGS, NULL}, {0},
 };
 
 int add_quantize(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -99,6 +99,7 @@ typedef struct {
     float levels[CODEBOOK_SIZE];
     float midpoints[CODEBOOK_SIZE]; /* between the sorted levels, then infinity */
     int sorted_codes[CODEBOOK_SIZE];
+    float sorted_levels[CODEBOOK_SIZE];
 } codebook;
 
 /* Quantized weights; see weights.cl. */

@@ -100,8 +100,8 @@ INLINE qparams choose_gguf(const value_range range, const chooser_params c)
                         : c.chooser == CHOOSER_GGUF_SIGNED
                             ? quotient_1(range.peak, (float)c.codes.min)
                             : quotient_1(range.high - offset, (float)c.codes.max);
-    const qparams chosen = {stored_as(scale, c.scales), 0, stored_as(offset, c.scales),
-                            fabs(scale) < FLT_MIN ? 0 : quotient_1(1, scale), offset};
+    const qparams chosen = {stored_as(scale, c.scales), 0, stored_as(offset, c.scales), reciprocal_of(scale),
+                            offset};
     return chosen;
 }
 
@@ -122,6 +122,54 @@ INLINE qparams choose_qparams(const value_range range, const chooser_params c)
         return chosen;
     default: return choose_gguf(range, c);
     }
+}
+
+typedef struct {
+    float low[CODEC_LANES], high[CODEC_LANES], peak[CODEC_LANES];
+} lane_ranges;
+
+typedef struct {
+    float scale[CODEC_LANES], zero_point[CODEC_LANES], offset[CODEC_LANES], multiplier[CODEC_LANES],
+        encoder_offset[CODEC_LANES];
+} chosen_lanes;
+
+INLINE value_range range_of(const lane_ranges *ranges, int l)
+{
+    const value_range range = {ranges->low[l], ranges->high[l], ranges->peak[l]};
+    return range;
+}
+
+INLINE void set_range(lane_ranges *ranges, int l, const value_range range)
+{
+    ranges->low[l] = range.low, ranges->high[l] = range.high, ranges->peak[l] = range.peak;
+}
+
+INLINE void choose_lanes(chosen_lanes *to, const lane_ranges *ranges, const chooser_params c)
+{
+    FOR_EACH_LANE (l) {
+        const qparams chosen = choose_qparams(range_of(ranges, l), c);
+        to->scale[l] = chosen.scale, to->zero_point[l] = chosen.zero_point, to->offset[l] = chosen.offset;
+        to->multiplier[l] = chosen.multiplier, to->encoder_offset[l] = chosen.encoder_offset;
+    }
+}
+
+/* The nearest scales that a format of one level holds, but for MX. */
+INLINE void storable_scales(float *scales, const float *wanted, const chooser_params c)
+{
+    if (c.chooser == CHOOSER_NVFP4) {
+        FOR_EACH_LANE (l) scales[l] = choose_nvfp4(wanted[l] * c.largest_level, c).scale;
+    } else {
+        const float least = max(c.min_scale, c.least_scale);
+        FOR_EACH_LANE (l)
+            scales[l] = stored_as(copysign(max(fabs(wanted[l]), least), wanted[l]), c.super_scales);
+    }
+}
+
+INLINE float multiple_near(float wanted, float super_scale, int away, const number_type integers)
+{
+    const float steps = super_scale == 0 ? 0 : clamp(quotient_1(wanted, super_scale), -0x1p10f, 0x1p10f);
+    return super_scale *
+           clamp(nearest_integer(steps) + (float)away, (float)integers.min, (float)integers.max);
 }
 
 /* Lowers a scale near float32's limit until all of `range` comes back finite. */

@@ -61,6 +61,64 @@ INLINE void nearest_entries(int *codes, const float *steps, global const codeboo
     FOR_EACH_LANE (i) codes[i] = book->sorted_codes[codes[i]];
 }
 
+/* As encoding and then decoding, but quicker, and a tie may go either way. Steps from the zero point, which
+ * are not NaN, become the nearest that are levels. */
+INLINE void round_to_levels(float *steps, const float *zero_points, const number_type type,
+                            global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    if (type.kind == LEVELS_ARE_INTEGERS) {
+        const float least = (float)type.min, greatest = (float)type.max;
+        FOR_EACH_LANE (i)
+            steps[i] = nearest_integer(clamp(steps[i], least - zero_points[i], greatest - zero_points[i]));
+    } else if (type.kind == LEVELS_ARE_FLOATS) {
+        /* Adding a number whose last place is their spacing rounds to the levels of a binade. */
+        const minifloat f = type.fields;
+        const float largest = as_float(NORMAL_BITS(f.mantissa_bits, f.bias, f.largest_code));
+        const int least_binade = (128 - f.bias) << 23, lift = (23 - f.mantissa_bits) << 23 | 1 << 22;
+        FOR_EACH_LANE (i) {
+            const float x = clamp(steps[i], -largest, largest),
+                        spacer = as_float(max(as_int(x) & 0x7F800000, least_binade) + lift);
+            steps[i] = x + spacer - spacer;
+        }
+    } else if (type.max < 16) {
+        float levels[CODEC_LANES];
+        FOR_EACH_LANE (i) levels[i] = book->sorted_levels[0];
+        for (int entry = 0; entry < type.max; entry++) {
+            const float midpoint = book->midpoints[entry], above = book->sorted_levels[entry + 1];
+            FOR_EACH_LANE (i) levels[i] = midpoint < steps[i] ? above : levels[i];
+        }
+        FOR_EACH_LANE (i) steps[i] = levels[i];
+    } else {
+        int codes[CODEC_LANES];
+        nearest_entries(codes, steps, book, type.max);
+        FOR_EACH_LANE (i) steps[i] = book->levels[codes[i]];
+    }
+}
+
+/* qparams as a search takes them: it encodes with the last two. */
+typedef struct {
+    float scales[CODEC_LANES], zero_points[CODEC_LANES], offsets[CODEC_LANES];
+    float multipliers[CODEC_LANES], encoder_offsets[CODEC_LANES];
+} lane_rounding;
+
+INLINE float reciprocal_of(float scale) { return fabs(scale) < FLT_MIN ? 0 : quotient_1(1, scale); }
+
+INLINE void round_trip(float *rounded, const float *x, const lane_rounding *with, const number_type type,
+                       global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    FOR_EACH_LANE (i) rounded[i] = (x[i] - with->encoder_offsets[i]) * with->multipliers[i];
+    round_to_levels(rounded, with->zero_points, type, book);
+    FOR_EACH_LANE (i) rounded[i] = rounded[i] * with->scales[i] + with->offsets[i];
+}
+
+/* The bits of the greatest power of two up to a magnitude, within the range in which it has a reciprocal. */
+INLINE int unit_bits(float magnitude)
+{
+    return clamp(as_int(magnitude) & 0x7F800000, 0x00800000, 0x7E800000);
+}
+
 /* For the types of floats. The first saturates a minifloat. */
 INLINE int code_of_float(float x, const number_type type)
 {

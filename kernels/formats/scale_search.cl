@@ -32,7 +32,7 @@ INLINE void normalize_blocks(searched_blocks *b)
         }
     }
     FOR_EACH_LANE (l) {
-        const int bits = clamp(as_int(max(-b->low[l], b->high[l])) & 0x7F800000, 0x00800000, 0x7E800000);
+        const int bits = unit_bits(max(-b->low[l], b->high[l]));
         b->unit[l] = as_float(bits), b->per_unit[l] = as_float(0x7F000000 - bits);
         b->low[l] *= b->per_unit[l], b->high[l] *= b->per_unit[l];
     }
@@ -56,13 +56,7 @@ INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, c
     for (int i = 0; i < b->length; i++) {
         float levels[CODEC_LANES];
         FOR_EACH_LANE (l) levels[l] = (b->x[i][l] - fit->offset[l]) * inverse[l];
-        if (c.codes.kind == LEVELS_ARE_LISTED) {
-            int codes[CODEC_LANES];
-            nearest_entries(codes, levels, book, c.codes.max);
-            FOR_EACH_LANE (l) levels[l] = book->levels[codes[l]];
-        } else {
-            round_to_integers(levels, zeros, c.codes);
-        }
+        round_to_levels(levels, zeros, c.codes, book);
         FOR_EACH_LANE (l) {
             const float residual = b->x[i][l] - fit->offset[l] - levels[l] * fit->scale[l],
                         weighted = b->weights[i][l] * residual;
@@ -120,8 +114,8 @@ INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, con
         return;
     }
     const bool is_listed = c.codes.kind == LEVELS_ARE_LISTED, is_signed = c.scales.min < 0;
-    const float lowest = is_listed ? book->levels[book->sorted_codes[0]] : (float)c.codes.min,
-                highest = is_listed ? book->levels[book->sorted_codes[c.codes.max]] : (float)c.codes.max;
+    const float lowest = is_listed ? book->sorted_levels[0] : (float)c.codes.min,
+                highest = is_listed ? book->sorted_levels[c.codes.max] : (float)c.codes.max;
     const float step = quotient_1(highest - lowest, (float)(c.codes.max - c.codes.min));
     FOR_EACH_LANE (l) {
         const float peak = -b->low[l] > b->high[l] ? b->low[l] : b->high[l];
@@ -158,13 +152,6 @@ INLINE float super_scale_for(float peak, const chooser_params c)
     const float farthest = (float)(c.scales.min < 0 ? c.scales.min : c.scales.max),
                 most = quotient_1(FLT_MAX, 2 * c.largest_level * fabs(farthest));
     return stored_scale(clamp(quotient_1(peak, farthest), -most, most), c.super_scales);
-}
-
-INLINE float multiple_near(float wanted, float super_scale, int away, const number_type integers)
-{
-    const float steps = super_scale == 0 ? 0 : clamp(quotient_1(wanted, super_scale), -0x1p10f, 0x1p10f);
-    return super_scale *
-           clamp(nearest_integer(steps) + (float)away, (float)integers.min, (float)integers.max);
 }
 
 /* Makes the result of search_scales() multiples of the super-blocks' scales and offsets. */

@@ -160,3 +160,20 @@ INLINE void load_from_groups(float *x, global const SRC_T *src, const group_lane
         FOR_EACH_LANE (l) x[l] = REAL_OF(src[groups->first[l] + min(i, groups->last[l]) * view.inner]);
     }
 }
+
+/* What the errors of those values weigh. `importance` has a number for each index along the view. */
+INLINE void load_weights(float *weights, global const float *importance, bool has_importance,
+                         const group_lanes *groups, const block_view view, clg_long i)
+{
+    if (groups->are_adjacent) {
+        const float shared = i > groups->last[0] ? 0
+                             : has_importance    ? importance[groups->block[0] * view.block + i]
+                                                 : 1;
+        FOR_EACH_LANE (l) weights[l] = shared;
+    } else {
+        FOR_EACH_LANE (l)
+            weights[l] = i > groups->last[l] ? 0
+                         : has_importance    ? importance[groups->block[l] * view.block + i]
+                                             : 1;
+    }
+}

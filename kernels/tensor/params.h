@@ -47,6 +47,22 @@ typedef struct {
     int finds_multiples, unused; /* in the second stage of a search */
 } choose_params;
 
+/* The view's blocks are pieces of the scale groups, as (outer_pieces, groups, inner_pieces). */
+#define CLIP_TRIALS 12
+typedef struct {
+    float low, high;
+} clip_move;
+typedef struct {
+    ITEM_PARAMS;
+    block_view view;
+    clg_long outer_pieces, groups, inner_pieces;
+    clg_long codebook_at, importance_at, moves_at; /* in the constants buffer; the second may be -1 */
+    chooser_params chooser;
+    int first_round, end_round;
+    float widest; /* that a range gets, as a share of the whole */
+    int unused;
+} clip_params;
+
 /* The tensor is rows of `length`. The qparams of row r start at
  * r / inner_rows * outer_stride + r % inner_rows / block_rows * inner_stride, and each serves block_length
  * values.

@@ -12,11 +12,7 @@ INLINE void load_searched_blocks(searched_blocks *b, global const SRC_T *src, gl
     b->length = (int)p.view.block;
     for (int i = 0; i < b->length; i++) {
         load_from_groups(b->x[i], src, groups, p.view, i);
-        FOR_EACH_LANE (l) {
-            b->weights[i][l] = i > groups->last[l]   ? 0
-                               : p.importance_at < 0 ? 1
-                                                     : importance[groups->block[l] * p.view.block + i];
-        }
+        load_weights(b->weights[i], importance, p.importance_at >= 0, groups, p.view, i);
     }
     normalize_blocks(b);
 }

@@ -13,6 +13,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "plan/op/methods.h"
 #include "plan/op/qtensor.h"
 #include "plan/op/search/store.h"
 #include "plan/planners.h"
@@ -80,6 +81,7 @@ static const char *const options[] = {"device",
                                       "spread",
                                       "largest_scale",
                                       "step",
+                                      "method",
                                       "quantize_x",
                                       "x_format",
                                       "rotation",
@@ -202,6 +204,9 @@ static clg_status plan_step(const clg_device_facts *facts, clg_dtype dtype, clg_
         const void *desc;
     } steps[] = {{"ranges", &clg_ranges_planner, &(clg_ranges_desc){reals, format}},
                  {"choose", &clg_choose_planner, &(clg_choose_desc){reals, format}},
+                 {"clip", &clg_clip_planner, &(clg_choose_desc){reals, format}},
+                 {"method", &clg_method_planner,
+                  &(clg_method_desc){choice("method", CLG_SHIFT_WEIGHTS), 1, PANEL, .reals = dtype}},
                  {"convert", &clg_convert_planner, &(clg_convert_desc){reals, format, true}},
                  {"gather", &clg_gather_planner, &(clg_gather_desc){nibbles, NULL, reals.shape[0]}},
                  {"transform", &clg_transform_planner, &(clg_transform_desc){reals, {.rotation = 32}}}};

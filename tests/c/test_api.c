@@ -101,6 +101,36 @@ static void test_resident_weights(clg_context *ctx)
     clg_buffer_free(ctx, x);
 }
 
+/* The inputs are equal, so the second weight makes up for the rounding of the first. */
+static void test_gptq(clg_context *ctx)
+{
+    float x[200], weights[] = {0.4f, 0.4f}, rounded[2] = {0};
+    for (int i = 0; i < 200; i++) x[i] = 1;
+    const clg_tensor_info column = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){2, 1});
+    clg_statistics *statistics;
+    clg_qtensor *q;
+    expect(clg_statistics_create(ctx, 2, true, &statistics, &err), CLG_OK, "");
+    clg_method_args args = {
+        .w = {column, weights},
+        .format = {.dtype = CLG_INT8, .scale = 1, .chooser = CLG_SYMMETRIC, .min_scale = 1},
+        .statistics = statistics,
+        .rounding = CLG_GPTQ + 1};
+    expect(clg_quantize_by_method(&args, &q, &err), CLG_INVALID, "is unknown");
+    args.rounding = CLG_GPTQ;
+    expect(clg_quantize_by_method(&args, &q, &err), CLG_INVALID, "hold no samples");
+    expect(clg_statistics_add(statistics, &(clg_samples){{column, x}}, &err), CLG_INVALID,
+           "must be (samples, 2)");
+    const clg_samples samples = {{clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){100, 2}), x}};
+    expect(clg_statistics_add(statistics, &samples, &err), CLG_OK, "");
+    expect(clg_quantize_by_method(&args, &q, &err), CLG_OK, "");
+    expect(clg_dequantize(q, &(clg_array){column, rounded}, &err), CLG_OK, "");
+    double loss = 0;
+    expect(clg_statistics_loss(statistics, &args.w, q, NULL, &loss, &err), CLG_OK, "");
+    check(rounded[0] + rounded[1] == 1 && loss > 0.039 && loss < 0.041, "the output is 1 for 0.8");
+    clg_qtensor_release(q);
+    clg_statistics_destroy(statistics);
+}
+
 /* Encodes weights in a named format, then runs a layer that quantizes its rows and its result. */
 static void test_a_layer(clg_context *ctx)
 {
@@ -367,6 +397,7 @@ int main(void)
     test_descriptions(ctx, &desc);
     test_resident_weights(ctx);
     test_formats_that_cannot_be();
+    test_gptq(ctx);
     test_a_layer(ctx);
     test_block_scaled_activations(ctx);
     test_matmul_and_cast(ctx);

@@ -282,6 +282,31 @@ def test_choosing_scales_and_indexing(rng, shape, options):
     assert_same(there[index].values, here[index].values)
 
 
+@pytest.mark.parametrize(
+    "options", [{"bits": 3, "axis": 0, "block": 4}, {"format": "nf4", "axis": 0}, {"bits": 4}], ids=str
+)
+def test_clipping(rng, options):
+    x = random(rng, (9, 31), "float32")
+    assert_same(*(quant.quantize(a, method="mse", **options).dequantize() for a in (at_the_end(x), x)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((66, 2), {"bits": 4, "axis": 1, "rotate": 2}),
+        ((3, 1), {"format": "q4_1", "axis": 0}),
+        ((2, 65), {"bits": 4}),
+    ],
+    ids=str,
+)
+def test_gptq(rng, shape, options):
+    w, x, gradients = (random(rng, sides, "float32") for sides in (shape, (3, shape[0]), (3, shape[1])))
+    statistics = quant.Statistics(len(w))
+    statistics.add(at_the_end(x), at_the_end(gradients) if shape[1] > 2 else None)
+    ours = quant.quantize(at_the_end(w), method="gptq", inputs=statistics, **options)
+    assert statistics.loss(w, ours) <= statistics.loss(w, quant.quantize(w, **options))
+
+
 def test_a_race_is_reported(capfd):
     """Shows that race detection is on, and that reports arrive where conftest.py looks for them."""
     opencl, handle = ctypes.CDLL("libOpenCL.so.1"), ctypes.c_void_p

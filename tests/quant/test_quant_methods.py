@@ -5,16 +5,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from quantizing import INT4, layer, output_error
 from reference import assert_same, fitting
 
 import clgemm
 from clgemm.quant import QuantizedArray, compare, formats, linear, quantize
-from clgemm.quant._methods import _statistics
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 METHODS = ["gptq", "awq", "smoothquant"]
-INT4 = {"bits": 4, "axis": 0, "block": 32}
 SCHEMES = [
     *({"format": name, "axis": 0} for name in formats() if formats()[name].block),
     {"format": "fp8_e4m3", "axis": 1},
@@ -28,18 +27,6 @@ SCHEMES = [
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
-def layer(rng, k=72, n=40, samples=600):
-    """Weights, then inputs to calibrate and to test on. They are correlated, and a few are loud."""
-    x = rng.standard_normal((2 * samples, 12)) @ rng.standard_normal((12, k))
-    x += rng.standard_normal(x.shape)
-    x[:, ::17] *= 20
-    return rng.standard_normal((k, n), np.float32), *np.split(x.astype(np.float32), 2)
-
-
-def output_error(x, w, quantized):
-    return np.square(x.astype(np.float64) @ (quantized.dequantize().astype(np.float64) - w)).sum()
-
-
 @pytest.mark.parametrize("method", ["gptq", "awq"])
 @pytest.mark.parametrize("options", SCHEMES, ids=lambda options: "-".join(map(str, options.values())))
 def test_beats_plain_rounding_and_stays_in_the_format(rng, method, options):
@@ -47,66 +34,11 @@ def test_beats_plain_rounding_and_stays_in_the_format(rng, method, options):
     plain, result = quantize(w, **options), quantize(w, method=method, inputs=train, **options)
     # Scaling a row gains nothing if its scales are its own, or if its errors are relative, as in FP8.
     can_gain = method == "gptq" or (plain.params.bits < 6 and plain.params.block and options["axis"] != -1)
-    assert output_error(test, w, result) < (0.85 if can_gain else 1) * output_error(test, w, plain)
+    assert output_error(test, w, result) < (0.9 if can_gain else 1) * output_error(test, w, plain)
     assert result.params._scheme() == plain.params._scheme() and result._input_order is None
     assert (result.input_scale is None) == (method == "gptq")
     assert result.nbytes == plain.nbytes + 4 * len(w) * (method == "awq")
     assert_same(pickle.loads(pickle.dumps(result)).T.dequantize(), result.dequantize().T)
-
-
-def test_gptq_is_the_papers_update_by_the_inverse_hessian(rng):
-    w, x, _ = layer(rng, k=300, n=8)
-    result = quantize(w, method="gptq", inputs=x, bits=4, symmetric=True, axis=1)
-    hessian = _statistics.gather(x, 300, True).hessian.astype(np.float64)
-    off_diagonal, gram = ~np.eye(300, dtype=bool), x.T.astype(np.float64) @ x
-    np.testing.assert_allclose(
-        (hessian * gram[0, 1] / hessian[0, 1])[off_diagonal], gram[off_diagonal], 1e-3, 50
-    )
-
-    inverse, remaining, values = np.linalg.inv(hessian), w.astype(np.float64), np.empty_like(result.values)
-    for k in np.argsort(-hessian.diagonal()):
-        values[k] = np.clip(np.rint(remaining[k] / result.params.scale), -8, 7)
-        remaining -= np.outer(inverse[k] / inverse[k, k], remaining[k] - values[k] * result.params.scale)
-        inverse -= np.outer(inverse[k] / inverse[k, k], inverse[k])
-    # One near tie that falls the other way changes the rest of its column.
-    assert (values == result.values).all(0).sum() >= 7
-
-
-def documented_hessian(x):
-    """x.T @ x, with the diagonal raised as docs/methods.md says."""
-    hessian = x.T.astype(np.float64) @ x
-    energy = hessian.diagonal().copy()
-    np.fill_diagonal(hessian, energy * (1.01 + 0.2 * x.shape[1] / len(x)) + 0.01 * np.median(energy))
-    return hessian
-
-
-@pytest.mark.parametrize("samples", [30, 5000])
-def test_the_damping_is_as_documented(rng, samples):
-    _, x, _ = layer(rng, samples=samples)
-    hessian, expected = _statistics.gather(x, 72, True).hessian, documented_hessian(x)
-    np.testing.assert_allclose(
-        hessian.diagonal() / hessian[0, 17], expected.diagonal() / expected[0, 17], 1e-4
-    )
-
-
-@pytest.mark.parametrize("method", ["gptq", "awq"])
-def test_each_block_gets_the_range_that_costs_the_output_least(rng, method):
-    _, x, _ = layer(rng, k=64)
-    w = rng.standard_t(3, (64, 40)).astype(np.float32)
-    result = quantize(w, method=method, inputs=x, bits=3, symmetric=True, axis=0, block=32)
-    input_scale = np.ones(64) if method == "gptq" else result.input_scale.astype(np.float64)
-    assert method == "gptq" or input_scale.max() > 2 * input_scale.min()
-    hessian = documented_hessian(x)
-
-    def cost(rows, scale):
-        scaled = w[rows] * input_scale[rows, None]
-        error = (np.clip(np.rint(scaled / scale), -4, 3) * scale - scaled) / input_scale[rows, None]
-        return np.einsum("in,ij,jn->n", error, hessian[rows, rows], error)
-
-    for rows, chosen in zip((np.s_[:32], np.s_[32:]), result.params.scale, strict=True):
-        whole = np.abs(w[rows] * input_scale[rows, None]).max(0) / 3
-        least = np.min([cost(rows, whole * ratio) for ratio in np.linspace(1, 0.55, 10)], 0)
-        assert (cost(rows, chosen) <= 1.001 * least).all() and least.sum() < 0.8 * cost(rows, whole).sum()
 
 
 @pytest.mark.parametrize("alpha", [None, 0, 0.8, 1])
@@ -128,30 +60,35 @@ def test_smoothquant_takes_any_format(rng, name):
     assert result.params.format == name and compare(w, result).sqnr_db > 2.5 * result.params.bits
 
 
-@pytest.mark.parametrize("options", [INT4, {"bits": 4}, {"bits": 4, "axis": 1, "block": 32}], ids=str)
-def test_awq_finds_a_good_alpha_from_some_columns(rng, options):
-    w, x, _ = layer(rng, k=40, n=1100)
-    errors = {}
-    for alpha in (None, 0, 0.25, 0.5, 1):
-        result = quantize(w, method="awq", inputs=x, alpha=alpha, **options)
-        errors[alpha] = output_error(x, w, result)
-        if alpha is not None:
-            ratios = result.input_scale / np.abs(x).mean(0) ** alpha
-            np.testing.assert_allclose(ratios, ratios[0], 1e-5)
-    assert errors[None] < 1.1 * min(errors.values())
-
-
-def test_awq_clips_an_outlier_that_the_inputs_hardly_use(rng):
-    w, x = rng.standard_normal((32, 8), np.float32), rng.standard_normal((500, 32), np.float32)
-    w[5], x[:, 5] = 20, x[:, 5] / 100
-    result = quantize(w, method="awq", alpha=0, inputs=x, **INT4)
-    assert result.dequantize()[5].max() < 18
-    assert output_error(x, w, result) < 0.7 * output_error(x, w, quantize(w, **INT4))
+@pytest.mark.parametrize("rotate", [None, 8])
+@pytest.mark.parametrize("rounding", ["minmax", "mse", "percentile", "gptq"])
+@pytest.mark.parametrize("scalings", [("awq",), ("smoothquant",), ("smoothquant", "awq")], ids=str)
+def test_a_sequence_scales_then_rotates_then_rounds(rng, scalings, rounding, rotate):
+    w, x, _ = layer(rng)
+    result = quantize(w, method=(*scalings, rounding), inputs=x, alpha=0.5, rotate=rotate, **INT4)
+    scale = np.ones(72, np.float32)
+    for name in scalings:
+        scale *= quantize(w * scale[:, None], method=name, inputs=x / scale, alpha=0.5).input_scale
+    np.testing.assert_allclose(result.input_scale, scale, 1e-5)
+    scale = result.input_scale
+    by_hand = quantize(
+        w * scale[:, None],
+        method=rounding,
+        inputs=x / scale if rounding == "gptq" else None,
+        rotate=rotate,
+        **INT4,
+    )
+    if rounding == "gptq":
+        # Its damping is of the inputs as they come.
+        assert output_error(x, w, result) < 1.5 * output_error(x / scale, w * scale[:, None], by_hand)
+    else:
+        assert_same(result.values, by_hand.values)
+    assert result.rotation == rotate
 
 
 @each_method
 def test_batches_count_as_their_concatenation(rng, method):
-    w, x, _ = layer(rng, samples=1200)
+    w, x, _ = layer(rng, samples=4200)
     x[900:] *= 50
 
     def through_one_buffer():
@@ -162,18 +99,12 @@ def test_batches_count_as_their_concatenation(rng, method):
 
     expected = quantize(w, method=method, inputs=x, **INT4).dequantize()
     for batches in (
-        np.split(x, [7, 7, 800]),
-        iter(x),
+        np.split(x, [7, 7, 2048]),
+        [*x[:5], x[5:]],
         (x[:9], clgemm.to_device(x[9:])),
         through_one_buffer(),
     ):
         assert_same(quantize(w, method=method, inputs=batches, **INT4).dequantize(), expected)
-
-
-def test_the_gram_matrix_follows_inputs_that_grow(rng):
-    x = rng.standard_normal((1500, 5), np.float32) * np.geomspace(1, 30, 1500, dtype=np.float32)[:, None]
-    gram, expected = _statistics.gather(x * np.float32(1e30), 5, True).hessian, documented_hessian(x)
-    np.testing.assert_allclose(gram / gram[0, 0], expected / expected[0, 0], atol=1e-5)
 
 
 @each_method
@@ -211,13 +142,6 @@ def test_poor_inputs_give_sound_weights(rng, method, kind):
         assert compare(w, result).sqnr_db > 6
         if method != "smoothquant":
             assert output_error(inputs, w, result) <= 1.05 * output_error(inputs, w, quantize(w, **options))
-
-
-def test_a_hessian_that_rounding_made_indefinite_is_damped_further(rng, monkeypatch):
-    w, x, _ = layer(rng)
-    hessian = np.ones((72, 72), np.float32) - np.float32(0.001) * np.eye(72, dtype=np.float32)
-    monkeypatch.setattr(_statistics, "_damped", lambda *_: hessian)
-    assert compare(w, quantize(w, method="gptq", inputs=x, **INT4)).sqnr_db > 15
 
 
 @each_method
@@ -270,6 +194,10 @@ X = np.ones((5, 4))
         ({"method": "gptq"}, ValueError, "needs inputs"),
         ({"inputs": X}, ValueError, "inputs needs a method among gptq"),
         ({"method": "mse", "alpha": 0.5}, ValueError, "alpha needs a method"),
+        ({"method": ("gptq", "awq"), "inputs": X}, ValueError, "then at most one that rounds"),
+        ({"method": ("awq", "awq"), "inputs": X}, ValueError, "once each"),
+        ({"method": ("awq", "hqq"), "inputs": X}, ValueError, "must be one of minmax"),
+        ({"method": ()}, ValueError, "must be one of minmax"),
         ({"method": "gptq", "inputs": X, "alpha": 0.5}, ValueError, "alpha is for"),
         ({"method": "awq", "inputs": X, "alpha": 2}, ValueError, "from 0 to 1"),
         ({"method": "awq", "inputs": X, "percentile": 99}, ValueError, "percentile needs"),

@@ -92,6 +92,8 @@ def valid_calls():
     lowp |= {"output": stage, "overflow": "wrap"}
     topk = {"x": x, "k": 2, "axis": 0, "largest": True, "sorted": True, **choices}
     layer = {"x": x, "w": clgemm.quant.quantize(x), "bias": x[0], "quantize_x": "int8", **choices}
+    statistics = clgemm.quant.Statistics(4)
+    statistics.add(x, x)
     image, per_row = x.reshape(2, 2, 2, 2), clgemm.quant.calibrate(x, axis=0)
     conv = {
         "x": image,
@@ -117,6 +119,13 @@ def valid_calls():
             {"x": x, "axis": 0, "block": 2, "rotate": 2, "scale_dtype": "float16"},
         ),
         "quantize with params": (clgemm.quant.quantize, {"x": x, "params": per_row}),
+        "quantize by a method": (
+            clgemm.quant.quantize,
+            {"x": x, "method": "smoothquant", "inputs": x, "alpha": 0.5},
+        ),
+        "Statistics": (clgemm.quant.Statistics, {"k": 4, **device}),
+        "Statistics.add": (statistics.add, {"x": x, "output_gradients": x}),
+        "Statistics.loss": (statistics.loss, {"w": x, "quantized": layer["w"]}),
         "calibrate": (clgemm.quant.calibrate, {"x": x, "format": "iq4_nl", "axis": 0}),
         "QuantizedArray": (
             clgemm.quant.QuantizedArray,

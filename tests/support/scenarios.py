@@ -4,6 +4,7 @@ A scenario returns a function that calls only clgemm, and the arrays that the fu
 Importing this module must not load OpenCL.
 """
 
+import pickle
 import sys
 
 import fake_cuda
@@ -164,6 +165,19 @@ def quantized_tensors():
         return [here.T[[2, 0]].dequantize(), there[:, 1:].dequantize().numpy()]
 
     return call, [whole.T[[2, 0]], whole[:, 1:]]
+
+
+@scenario
+def methods():
+    w, x = counting((4, 3), "float32"), counting((5, 4), "float32")
+
+    def call():
+        statistics = quant.Statistics(4)
+        statistics.add(x, x[:, :3])
+        q = quant.quantize(w, format="iq4_nl", axis=0, method=("smoothquant", "gptq"), inputs=statistics)
+        return [q.dequantize(), pickle.loads(pickle.dumps(statistics)).loss(w, q)]
+
+    return call, call()
 
 
 @scenario

@@ -51,6 +51,8 @@ OTHERS = [
     *({"format": name, "packs": packs} for name in ("q4_k", "int4") for packs in (1, 2)),
     *({"step": step, "dtype": "float16"} for step in ("ranges", "choose", "convert", "gather", "transform")),
     {"step": "choose", "format": "q4_k"},
+    {"step": "clip"},
+    *({"step": "method", "method": kernel, "dtype": "float16"} for kernel in (0, 3, 7, 8)),
     {"dtype": "bfloat16", "format": "mxfp4", "m": 1},
     {"dtype": "float16", "format": "mxfp6", "quantize_x": 2},
     {"dtype": "float16", "format": "nvfp4", "x_format": "nvfp4", "rotation": 128},

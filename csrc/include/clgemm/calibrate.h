@@ -8,15 +8,14 @@
  * least value, its greatest, and one of the greatest magnitude. NaN and infinity are CLG_INVALID. */
 CLG_API clg_status clg_find_ranges(const clg_array *x, const clg_format *format, const char *name,
                                    float *ranges, clg_error *err);
+/* The ranges within those that give the least squared error, for a format whose `scale` is settled. */
+CLG_API clg_status clg_find_clipped_ranges(const clg_array *x, const clg_format *format,
+                                           const clg_interrupt *interrupt, float *ranges, clg_error *err);
 
 typedef struct {
     clg_array x; /* on the host. Only CLG_LEAST_SQUARES reads its values; the others take its shape. */
     const float *ranges; /* that the levels are laid on */
     const float *bounds; /* the ranges of all values, which must come back finite */
-    const float
-        *importance; /* optional, for CLG_LEAST_SQUARES: what an error weighs at each index of the axis */
-    /* For one candidate of several: the format is taken as it is, and nothing is refused. */
-    bool is_trial;
     clg_interrupt interrupt;
 } clg_choose_args;
 
@@ -25,11 +24,7 @@ typedef struct {
 CLG_API clg_status clg_choose_qparams(const clg_choose_args *args, clg_format *format, float *qparams,
                                       clg_error *err);
 
-/* These two work on the host, and write an array like x. The first gives what x becomes when it is quantized
- * and dequantized. */
-CLG_API clg_status clg_fake_quantize(const clg_array *x, const clg_format *format, const clg_qparams *qparams,
-                                     float *dst, clg_error *err);
-/* For a transform without an order. */
+/* Writes an array like x, on the host, for a transform without an order. */
 CLG_API clg_status clg_transform_weights(const clg_array *x, const clg_input_transform *transform, float *dst,
                                          clg_error *err);
 

@@ -17,6 +17,7 @@
 #include "clgemm/kernel.h"
 #include "clgemm/linear.h"
 #include "clgemm/matmul.h"
+#include "clgemm/methods.h"
 #include "clgemm/operator.h"
 #include "clgemm/pack.h"
 #include "clgemm/qtensor.h"

@@ -61,6 +61,7 @@ typedef struct {
     const clg_qparams *qparams;    /* optional: they take the place of the format's chooser */
     clg_input_transform transform; /* is applied to x */
     clg_interrupt interrupt;
+    bool clips; /* the chooser takes each group's range of least squared error, not the whole */
 } clg_quantize_args;
 
 /* The result lies where x does, and has the same bits wherever that is. NaN is CLG_INVALID, and so is

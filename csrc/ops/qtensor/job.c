@@ -24,8 +24,23 @@ clg_status clg_take_scratch(clg_job *job, int64_t bytes, clg_span *span)
     return CLG_OK;
 }
 
+clg_status clg_take_array(clg_job *job, int64_t count, size_t item_bytes, void **array)
+{
+    *array = calloc((size_t)count + 1, item_bytes);
+    if (!*array) return clg_fail(job->err, CLG_NO_MEMORY, "the host has no scratch memory");
+    job->arrays[job->array_count++] = *array;
+    return CLG_OK;
+}
+
 clg_status clg_end_job(clg_job *job, clg_status status, const char *name)
 {
+    if (job->borrowed.mem) {
+        const clg_status finished = clg_context_finish(job->ctx, status == CLG_OK ? job->err : NULL);
+        if (status == CLG_OK) status = finished;
+        clg_buffer_return(job->ctx, job->borrowed);
+        job->borrowed = (clg_span){0};
+    }
+    while (job->array_count > 0) free(job->arrays[--job->array_count]);
     while (job->scratch_count > 0) {
         const clg_span span = job->scratch[--job->scratch_count];
         if (job->ctx)
@@ -89,6 +104,15 @@ clg_status clg_send(clg_job *job, clg_span on_host, clg_span *span)
     return clg_buffer_write(job->ctx, *span, clg_host_address(on_host), job->err);
 }
 
+clg_status clg_lend(clg_job *job, clg_span on_host, clg_span *span)
+{
+    if (!clg_context_device(job->ctx)->shares_host_memory) return clg_send(job, on_host, span);
+    CLG_TRY(clg_buffer_borrow(job->ctx, clg_host_address(on_host), on_host.size_bytes, false, &job->borrowed,
+                              job->err));
+    *span = job->borrowed;
+    return CLG_OK;
+}
+
 clg_status clg_fetch(clg_job *job, clg_span span, void *host)
 {
     if (!span.size_bytes) return CLG_OK;
@@ -99,6 +123,14 @@ clg_status clg_fetch(clg_job *job, clg_span span, void *host)
     if (job->interrupt.is_wanted && clg_context_is_busy(job->ctx))
         CLG_TRY(clg_context_wait(job->ctx, &job->interrupt, job->err));
     return clg_buffer_read(job->ctx, span, host, job->err);
+}
+
+clg_status clg_download(clg_job *job, clg_span span, const float **floats)
+{
+    float *own;
+    CLG_TRY(CLG_TAKE_ARRAY(job, (int64_t)(span.size_bytes / sizeof *own), &own));
+    *floats = own;
+    return clg_fetch(job, span, own);
 }
 
 clg_status clg_run_step(clg_job *job, const clg_planner *planner, const void *desc, clg_run_args args,

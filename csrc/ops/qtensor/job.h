@@ -16,13 +16,23 @@ typedef struct {
     clg_error *err;
     clg_interrupt interrupt;
     clg_mutex *lock; /* that it holds until it ends */
-    int scratch_count;
+    int scratch_count, array_count;
     clg_span scratch[24];
+    void *arrays[16];
+    clg_span borrowed;
 } clg_job;
 
+/* A job of its own, for memory that is needed less long. */
+static inline clg_job clg_inner_job(const clg_job *job)
+{
+    return (clg_job){job->ctx, job->err, job->interrupt};
+}
 /* Frees its scratch memory, and puts `name` before the message of a failure. */
 clg_status clg_end_job(clg_job *job, clg_status status, const char *name);
 clg_status clg_take_scratch(clg_job *job, int64_t bytes, clg_span *span);
+/* Zeroed scratch memory on the host, for `count` of what *array points to. */
+#define CLG_TAKE_ARRAY(job, count, array) clg_take_array(job, count, sizeof **(array), (void **)(array))
+clg_status clg_take_array(clg_job *job, int64_t count, size_t item_bytes, void **array);
 
 /* Memory that outlives the job, of just its size. */
 clg_status clg_allocate_kept(clg_job *job, int64_t bytes, clg_span *span);
@@ -48,8 +58,12 @@ clg_status clg_open_reals(const clg_array *array, clg_span *span, clg_error *err
 
 /* The host's memory where the job works. */
 clg_status clg_send(clg_job *job, clg_span on_host, clg_span *span);
-/* Waits for the device. */
+/* The same, once in a job, for memory that is only read and that stays as it is. A device may use it in
+ * place. */
+clg_status clg_lend(clg_job *job, clg_span on_host, clg_span *span);
+/* These wait for the device. The second fetches into scratch memory. */
 clg_status clg_fetch(clg_job *job, clg_span span, void *host);
+clg_status clg_download(clg_job *job, clg_span span, const float **floats);
 
 /* Runs a planner's plan once. Without bytes in `dst` there is nothing to do. */
 clg_status clg_run_step(clg_job *job, const clg_planner *planner, const void *desc, clg_run_args args,

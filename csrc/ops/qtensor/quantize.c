@@ -1,4 +1,6 @@
 /* From real numbers to a quantized tensor: their ranges, the chooser's qparams, and the codes. */
+#include "ops/qtensor/quantize.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -6,16 +8,10 @@
 #include "base/checked.h"
 #include "clgemm/calibrate.h"
 #include "format/host_kernels.h"
-#include "ops/qtensor/storage.h"
 
 typedef struct {
     float low, high, peak;
 } range;
-
-typedef struct {
-    clg_tensor_info info;
-    clg_span span;
-} reals;
 
 static int64_t count_groups(const clg_format *format, const clg_tensor_info *info)
 {
@@ -35,7 +31,7 @@ static clg_status fill_with_zeros(clg_job *job, clg_span span)
 }
 
 /* Groups without values have ranges of zeros. It waits for the device. */
-static clg_status find_ranges(clg_job *job, const reals *x, const clg_format *format, clg_span *ranges,
+static clg_status find_ranges(clg_job *job, const clg_reals *x, const clg_format *format, clg_span *ranges,
                               range *whole)
 {
     const int64_t bytes = RANGE_ARRAYS * count_groups(format, &x->info) * (int64_t)sizeof(float);
@@ -53,13 +49,24 @@ static clg_status find_ranges(clg_job *job, const reals *x, const clg_format *fo
 
 static clg_status range_of_floats(clg_job *job, clg_span floats, range *whole)
 {
-    const reals all = {
+    const clg_reals all = {
         clg_tensor_dense(CLG_FLOAT32, 1, (int64_t[]){(int64_t)(floats.size_bytes / sizeof(float))}), floats};
     clg_span unused;
     return find_ranges(job, &all, &(clg_format){0}, &unused, whole);
 }
 
-static clg_status refuse_nan(const clg_job *job, const reals *x, const char *name)
+clg_status clg_find_peak(clg_job *job, const clg_reals *x, float *peak)
+{
+    const clg_reals flat = {clg_tensor_dense(x->info.dtype, 1, (int64_t[]){clg_element_count(&x->info)}),
+                            x->span};
+    clg_span unused;
+    range whole;
+    CLG_TRY(find_ranges(job, &flat, &(clg_format){0}, &unused, &whole));
+    *peak = fabsf(whole.peak);
+    return CLG_OK;
+}
+
+static clg_status refuse_nan(const clg_job *job, const clg_reals *x, const char *name)
 {
     const float *values = job->ctx ? NULL : clg_host_address(x->span);
     int64_t first = 0, index[CLG_MAX_RANK];
@@ -70,8 +77,8 @@ static clg_status refuse_nan(const clg_job *job, const reals *x, const char *nam
                     values ? " at " : "", values ? clg_format_shape(x->info.rank, index).text : "");
 }
 
-static clg_status find_finite_ranges(clg_job *job, const reals *x, const clg_format *format, const char *name,
-                                     clg_span *ranges, range *whole)
+static clg_status find_finite_ranges(clg_job *job, const clg_reals *x, const clg_format *format,
+                                     const char *name, clg_span *ranges, range *whole)
 {
     CLG_TRY(find_ranges(job, x, format, ranges, whole));
     if (isnan(whole->peak)) return refuse_nan(job, x, name);
@@ -80,7 +87,7 @@ static clg_status find_finite_ranges(clg_job *job, const reals *x, const clg_for
                     "%s holds a value that is infinite in float32, so no scale fits; clip it first", name);
 }
 
-static clg_status run_chooser(clg_job *job, const reals *x, const clg_format *format,
+static clg_status run_chooser(clg_job *job, const clg_reals *x, const clg_format *format,
                               const clg_span ranges[2], const float *importance, clg_span all,
                               clg_span qparams[CLG_QPARAM_ARRAYS])
 {
@@ -140,68 +147,104 @@ static clg_status complete_format(clg_job *job, clg_format *format, const clg_sp
     return clg_fetch(job, qparams[CLG_SCALES], &format->scale);
 }
 
-static clg_status choose(clg_job *job, const reals *x, clg_format *format, const clg_span ranges[2],
-                         range whole, const float *importance, clg_span all,
-                         clg_span qparams[CLG_QPARAM_ARRAYS])
+static void set_tensor_scale(clg_format *format, float magnitude)
 {
-    const float magnitude = fabsf(whole.peak);
     format->scale = format->chooser == CLG_NVFP4
                         ? clg_nvfp4_tensor_scale(magnitude, (float)clg_farthest_level(format))
                         : 1;
-    CLG_TRY(run_chooser(job, x, format, ranges, importance, all, qparams));
-    return complete_format(job, format, qparams, magnitude);
 }
 
-static clg_status open_x(clg_job *job, const clg_array *array, clg_format *format, reals *x)
+static clg_status clip_ranges(clg_job *job, const clg_reals *x, const clg_format *format,
+                              const float *importance, clg_span whole, clg_span *kept)
+{
+    *kept = whole;
+    if (!x->span.size_bytes || format->chooser == CLG_LEAST_SQUARES) return CLG_OK;
+    CLG_TRY(clg_take_scratch(job, (int64_t)whole.size_bytes, kept));
+    return clg_run_step(job, &clg_clip_planner, &(clg_choose_desc){x->info, *format, importance},
+                        (clg_run_args){.a = x->span, .dst = *kept}, (clg_parameters){.offsets = whole});
+}
+
+static clg_status choose(clg_job *job, const clg_reals *x, bool clips, const float *importance,
+                         clg_chosen *chosen)
+{
+    clg_span ranges[2];
+    range whole;
+    CLG_TRY(find_finite_ranges(job, x, &chosen->format, "x", &ranges[1], &whole));
+    chosen->magnitude = fabsf(whole.peak);
+    set_tensor_scale(&chosen->format, chosen->magnitude);
+    ranges[0] = ranges[1];
+    if (clips) CLG_TRY(clip_ranges(job, x, &chosen->format, importance, ranges[1], &ranges[0]));
+    CLG_TRY(run_chooser(job, x, &chosen->format, ranges, importance, chosen->all, chosen->arrays));
+    return complete_format(job, &chosen->format, chosen->arrays, chosen->magnitude);
+}
+
+clg_status clg_choose(clg_job *job, const clg_reals *x, bool clips, const float *importance,
+                      clg_chosen *chosen)
+{
+    clg_job inner = clg_inner_job(job);
+    const int64_t groups = count_groups(&chosen->format, &x->info);
+    CLG_TRY(clg_take_scratch(job, CLG_QPARAM_ARRAYS * groups * (int64_t)sizeof(float), &chosen->all));
+    return clg_end_job(&inner, choose(&inner, x, clips, importance, chosen), NULL);
+}
+
+clg_status clg_encode_chosen(clg_job *job, const clg_reals *x, const clg_chosen *chosen,
+                             const clg_input_transform *transform, clg_storage **made)
+{
+    CLG_TRY(clg_new_qtensor(job, &x->info, &chosen->format, transform, NULL, made));
+    CLG_TRY(clg_store_qparams(job, *made, chosen->arrays));
+    return clg_encode_reals(job, &x->info, x->span, &chosen->format, chosen->arrays,
+                            (*made)->parts[CLG_CODES]);
+}
+
+static clg_status open_x(clg_job *job, const clg_array *array, clg_format *format, clg_reals *x)
 {
     x->info = array->info;
     CLG_TRY(clg_open_reals(array, &x->span, job->err));
     return clg_fit_format(format, &x->info, "x", job->err);
 }
 
-static clg_status apply_transform(clg_job *job, reals *x, const clg_input_transform *transform, clg_span dst)
+clg_status clg_apply_transform(clg_job *job, clg_reals *x, const clg_input_transform *transform, clg_span dst)
 {
     if (transform->order)
         return clg_fail(job->err, CLG_INVALID, "only codes that were made elsewhere have an order");
-    const reals given = *x;
+    const clg_reals given = *x;
+    const bool is_in_place = x->span.mem == dst.mem;
     clg_span unused;
     range whole;
-    CLG_TRY(clg_run_step(job, &clg_transform_planner, &(clg_transform_desc){x->info, *transform, false},
+    CLG_TRY(clg_run_step(job, &clg_transform_planner,
+                         &(clg_transform_desc){x->info, *transform, .is_in_place = is_in_place},
                          (clg_run_args){.a = x->span, .dst = dst}, (clg_parameters){0}));
-    *x = (reals){clg_tensor_dense(CLG_FLOAT32, x->info.rank, x->info.shape), dst};
+    *x = (clg_reals){clg_tensor_dense(CLG_FLOAT32, x->info.rank, x->info.shape), dst};
     if (!transform->rotation) return CLG_OK;
     /* A rotation spreads what is not finite, and makes NaN of infinities. */
     CLG_TRY(range_of_floats(job, dst, &whole));
     if (isfinite(whole.peak)) return CLG_OK;
-    CLG_TRY(find_finite_ranges(job, &given, &(clg_format){0}, "x", &unused, &whole));
+    if (!is_in_place) CLG_TRY(find_finite_ranges(job, &given, &(clg_format){0}, "x", &unused, &whole));
     return clg_fail(job->err, CLG_INVALID, "x overflows float32 when it is rotated; rescale it");
 }
 
 static clg_status quantize(clg_job *job, const clg_quantize_args *args, clg_storage **made)
 {
     clg_format format = args->format;
-    clg_span ranges, all, qparams[CLG_QPARAM_ARRAYS];
-    range whole;
-    reals x;
+    clg_span all, qparams[CLG_QPARAM_ARRAYS];
+    clg_reals x;
     CLG_TRY(open_x(job, &args->x, &format, &x));
     CLG_TRY(clg_check_transform(&args->transform, &x.info, job->err));
     if (clg_has_transform(&args->transform)) {
         CLG_TRY(clg_take_scratch(job, clg_element_count(&x.info) * (int64_t)sizeof(float), &all));
-        CLG_TRY(apply_transform(job, &x, &args->transform, all));
+        CLG_TRY(clg_apply_transform(job, &x, &args->transform, all));
     }
-    if (args->qparams) {
-        CLG_TRY(find_ranges(job, &x, &(clg_format){0}, &ranges, &whole));
-        if (isnan(whole.peak)) return refuse_nan(job, &x, "x");
-        CLG_TRY(clg_new_with_qparams(job, &(clg_codes_args){args->x, format, *args->qparams, args->transform},
-                                     NULL, qparams, made));
-    } else {
+    if (!args->qparams) {
+        clg_chosen chosen = {format};
         CLG_TRY(clg_check_chooser(&format, job->err));
-        CLG_TRY(find_finite_ranges(job, &x, &format, "x", &ranges, &whole));
-        CLG_TRY(clg_take_scratch(job, (int64_t)ranges.size_bytes / RANGE_ARRAYS * CLG_QPARAM_ARRAYS, &all));
-        CLG_TRY(choose(job, &x, &format, (clg_span[]){ranges, ranges}, whole, NULL, all, qparams));
-        CLG_TRY(clg_new_qtensor(job, &x.info, &format, &args->transform, NULL, made));
-        CLG_TRY(clg_store_qparams(job, *made, qparams));
+        CLG_TRY(clg_choose(job, &x, args->clips, NULL, &chosen));
+        return clg_encode_chosen(job, &x, &chosen, &args->transform, made);
     }
+    float peak;
+    CLG_TRY(clg_find_peak(job, &x, &peak));
+    if (isnan(peak)) return refuse_nan(job, &x, "x");
+    CLG_TRY(clg_new_with_qparams(job, &(clg_codes_args){args->x, format, *args->qparams, args->transform},
+                                 NULL, qparams, made));
     return clg_encode_reals(job, &x.info, x.span, &format, qparams, (*made)->parts[CLG_CODES]);
 }
 
@@ -213,15 +256,17 @@ clg_status clg_quantize(const clg_quantize_args *args, clg_qtensor **out, clg_er
     return clg_deliver(made, status, out);
 }
 
-static clg_status fetch_ranges(clg_job *job, const clg_array *array, clg_format format, const char *name,
-                               float *dst)
+static clg_status fetch_ranges(clg_job *job, const clg_array *array, clg_format format, bool clips,
+                               const char *name, float *dst)
 {
     clg_span ranges;
     range whole;
-    reals x = {array->info};
+    clg_reals x = {array->info};
     CLG_TRY(clg_open_reals(array, &x.span, job->err));
     CLG_TRY(clg_fit_format(&format, &x.info, name, job->err));
     CLG_TRY(find_finite_ranges(job, &x, &format, name, &ranges, &whole));
+    if (clips) CLG_TRY(clg_check_chooser(&format, job->err));
+    if (clips) CLG_TRY(clip_ranges(job, &x, &format, NULL, ranges, &ranges));
     return clg_fetch(job, ranges, dst);
 }
 
@@ -229,7 +274,14 @@ clg_status clg_find_ranges(const clg_array *x, const clg_format *format, const c
                            clg_error *err)
 {
     clg_job job = {x->ctx, err};
-    return clg_end_job(&job, fetch_ranges(&job, x, *format, name, ranges), NULL);
+    return clg_end_job(&job, fetch_ranges(&job, x, *format, false, name, ranges), NULL);
+}
+
+clg_status clg_find_clipped_ranges(const clg_array *x, const clg_format *format,
+                                   const clg_interrupt *interrupt, float *ranges, clg_error *err)
+{
+    clg_job job = {x->ctx, err, interrupt ? *interrupt : (clg_interrupt){0}};
+    return clg_end_job(&job, fetch_ranges(&job, x, *format, true, "x", ranges), "calibrate");
 }
 
 static clg_status require_host(const clg_array *x, clg_error *err)
@@ -239,7 +291,7 @@ static clg_status require_host(const clg_array *x, clg_error *err)
 
 static clg_status choose_on_host(clg_job *job, const clg_choose_args *args, clg_format *format, float *dst)
 {
-    reals x = {args->x.info};
+    clg_reals x = {args->x.info};
     CLG_TRY(require_host(&args->x, job->err));
     CLG_TRY(format->chooser == CLG_LEAST_SQUARES ? clg_open_reals(&args->x, &x.span, job->err)
                                                  : clg_tensor_check(&x.info, "x", job->err));
@@ -251,15 +303,10 @@ static clg_status choose_on_host(clg_job *job, const clg_choose_args *args, clg_
                    all = clg_host_span(dst, CLG_QPARAM_ARRAYS * bytes);
     clg_span qparams[CLG_QPARAM_ARRAYS];
     range whole;
-    if (!args->is_trial) {
-        CLG_TRY(range_of_floats(job, ranges[1], &whole));
-        return choose(job, &x, format, ranges, whole, args->importance, all, qparams);
-    }
-    CLG_TRY(run_chooser(job, &x, format, ranges, args->importance, all, qparams));
-    const bool has_one_scale = format->granularity == CLG_PER_TENSOR;
-    format->has_zero_points = chooses_zero_points(format) && !has_one_scale;
-    if (has_one_scale) format->scale = dst[CLG_SCALES], format->zero_point = (int32_t)dst[CLG_ZERO_POINTS];
-    return CLG_OK;
+    CLG_TRY(range_of_floats(job, ranges[1], &whole));
+    set_tensor_scale(format, fabsf(whole.peak));
+    CLG_TRY(run_chooser(job, &x, format, ranges, NULL, all, qparams));
+    return complete_format(job, format, qparams, fabsf(whole.peak));
 }
 
 clg_status clg_choose_qparams(const clg_choose_args *args, clg_format *format, float *qparams, clg_error *err)
@@ -268,34 +315,14 @@ clg_status clg_choose_qparams(const clg_choose_args *args, clg_format *format, f
     return clg_end_job(&job, choose_on_host(&job, args, format, qparams), "calibrate");
 }
 
-static clg_status fake_quantize(clg_job *job, const clg_array *array, clg_format format,
-                                const clg_qparams *given, float *dst)
-{
-    clg_span codes, qparams[CLG_QPARAM_ARRAYS];
-    reals x;
-    CLG_TRY(require_host(array, job->err));
-    CLG_TRY(open_x(job, array, &format, &x));
-    CLG_TRY(clg_open_qparams(given, &format, &x.info, qparams, job->err));
-    CLG_TRY(clg_take_scratch(job, clg_part_of(&format, &x.info, CLG_CODES).bytes, &codes));
-    CLG_TRY(clg_encode_reals(job, &x.info, x.span, &format, qparams, codes));
-    return clg_decode_codes(job, &x.info, codes, &format, qparams, clg_host_span(dst, x.span.size_bytes));
-}
-
-clg_status clg_fake_quantize(const clg_array *x, const clg_format *format, const clg_qparams *qparams,
-                             float *dst, clg_error *err)
-{
-    clg_job job = {NULL, err};
-    return clg_end_job(&job, fake_quantize(&job, x, clg_one_level(format), qparams, dst), "quantize");
-}
-
 static clg_status transform_on_host(clg_job *job, const clg_array *array,
                                     const clg_input_transform *transform, float *dst)
 {
-    reals x = {array->info};
+    clg_reals x = {array->info};
     CLG_TRY(require_host(array, job->err));
     CLG_TRY(clg_open_reals(array, &x.span, job->err));
     CLG_TRY(clg_check_transform(transform, &x.info, job->err));
-    return apply_transform(job, &x, transform, clg_host_span(dst, x.span.size_bytes));
+    return clg_apply_transform(job, &x, transform, clg_host_span(dst, x.span.size_bytes));
 }
 
 clg_status clg_transform_weights(const clg_array *x, const clg_input_transform *transform, float *dst,

@@ -115,6 +115,28 @@ clg_status clg_qtensor_transpose(const clg_qtensor *q, clg_qtensor **out, clg_er
     return CLG_OK;
 }
 
+static clg_status copy_parts(clg_job *job, const clg_storage *from, clg_storage **to)
+{
+    const clg_qtensor_info *info = &from->described.info;
+    CLG_TRY(clg_new_qtensor(job, &info->values, &info->format, &info->transform, NULL, to));
+    for (int part = 0; part < CLG_PARTS; part++) {
+        const clg_span src = from->parts[part], dst = (*to)->parts[part];
+        CLG_TRY(job->ctx ? clg_buffer_write(job->ctx, dst, clg_host_address(src), job->err)
+                         : clg_buffer_read(info->ctx, src, clg_host_address(dst), job->err));
+    }
+    return CLG_OK;
+}
+
+clg_status clg_copy_qtensor(clg_job *job, const clg_qtensor *q, clg_qtensor **out)
+{
+    clg_storage *made = NULL;
+    clg_status status = copy_parts(job, clg_base_of(q), &made);
+    if (status != CLG_OK || !q->info.is_transposed) return clg_deliver(made, status, out);
+    status = clg_qtensor_transpose(&made->described, out, job->err);
+    clg_qtensor_release(&made->described);
+    return status;
+}
+
 /* Integer scales and offsets are codes themselves, whose scales are those of the super-blocks. */
 static clg_span scales_of_part(const clg_span *qparams, int part)
 {

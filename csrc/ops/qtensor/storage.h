@@ -68,6 +68,9 @@ clg_status clg_open_columns(clg_job *job, const clg_qtensor *q, int part, const 
 clg_status clg_new_qtensor(clg_job *job, const clg_tensor_info *shape, const clg_format *format,
                            const clg_input_transform *transform, const clg_span *lent_codes,
                            clg_storage **out);
+/* From the host to the job's device or, for a job on the host, from a device whose layers have not used it.
+ */
+clg_status clg_copy_qtensor(clg_job *job, const clg_qtensor *q, clg_qtensor **out);
 /* Hands over a tensor that a job has filled, or releases it after a failure. */
 clg_status clg_deliver(clg_storage *made, clg_status status, clg_qtensor **out);
 

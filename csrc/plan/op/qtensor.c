@@ -11,6 +11,8 @@
 static const clg_kernel_source ranges_source = {"find_ranges", "tensor/ranges.cl"},
                                choose_source = {"choose_from_ranges", "tensor/choose.cl"},
                                search_source = {"search_qparams", "tensor/search.cl"},
+                               try_source = {"try_clipping", "tensor/clip.cl"},
+                               pick_source = {"pick_clipping", "tensor/clip.cl"},
                                gather_source = {"gather", "tensor/gather.cl"},
                                transform_source = {"transform", "tensor/transform.cl"};
 
@@ -110,6 +112,13 @@ static clg_status plan_ranges(const clg_device_facts *facts, const void *descrip
     return CLG_OK;
 }
 
+/* For a view along that axis. Within a row, all errors weigh the same. */
+static clg_long store_importance(clg_plan *plan, const clg_choose_desc *desc, int axis)
+{
+    return clg_copy_to_constants(plan, axis == 0 ? desc->importance : NULL,
+                                 desc->reals.shape[0] * (int64_t)sizeof(float));
+}
+
 static clg_status plan_choose(const clg_device_facts *facts, const void *description, clg_plan *plan,
                               clg_error *err)
 {
@@ -134,8 +143,7 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
 
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->reals, "x", err));
     params.view = view_along(&desc->reals, format->axis, format->block);
-    params.importance_at =
-        clg_copy_to_constants(plan, desc->importance, params.view.along * (int64_t)sizeof(float));
+    params.importance_at = store_importance(plan, desc, format->axis);
     params.super_blocks = clg_ceil_div(format->super_block, format->block);
     const clg_tensor_work search = {&search_source, &params, sizeof params, SEARCH_PASSES * format->block};
     clg_add_tensor_dispatch(plan, facts, &search, buffers, desc->reals.dtype);
@@ -149,6 +157,93 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
     params.super_groups = blocks_in(supers);
     params.finds_multiples = true;
     clg_add_tensor_dispatch(plan, facts, &search, buffers, desc->reals.dtype);
+    return CLG_OK;
+}
+
+/* Both ends move together, coarsely; then each alone, unless the format is symmetric; then both, finely.
+ * Small floats lie furthest apart at the top, where MX also clips, so a wider range can be better for them.
+ */
+static int store_moves(clg_plan *plan, const clg_format *format, clip_params *params)
+{
+    enum { MOST_ROUNDS = 4 };
+    static const float coarse[CLIP_TRIALS] = {1,     0.94f, 0.88f, 0.82f, 0.75f, 0.67f,
+                                              0.58f, 0.48f, 0.38f, 0.28f, 0.18f, 0.1f},
+                       alone[CLIP_TRIALS] = {1,     0.3f,  0.55f, 0.72f, 0.83f, 0.9f,
+                                             0.96f, 1.05f, 1.12f, 1.3f,  1.7f,  3},
+                       fine[CLIP_TRIALS] = {1,     0.86f, 0.92f, 0.955f, 0.97f, 0.98f,
+                                            0.99f, 1.01f, 1.02f, 1.035f, 1.06f, 1.13f};
+    const bool is_float = clg_is_float(format->dtype),
+               has_two_ends = format->has_offsets || params->chooser.chooser == CHOOSER_MIN_MAX;
+    const int rounds = has_two_ends ? MOST_ROUNDS : 2;
+    const float fineness = is_float ? 1 : fminf(4 / sqrtf((float)(1 << format->bits)), 1);
+    clip_move moves[MOST_ROUNDS][CLIP_TRIALS];
+    for (int i = 0; i < CLIP_TRIALS; i++) {
+        const float first = !is_float || i < CLIP_TRIALS - 2 ? coarse[i] : i % 2 ? 1.5f : 1.2f;
+        moves[0][i] = (clip_move){first, first};
+        moves[1][i] = (clip_move){alone[i], 1}, moves[2][i] = (clip_move){1, alone[i]};
+        const float last = 1 + (fine[i] - 1) * fineness;
+        moves[rounds - 1][i] = (clip_move){last, last};
+    }
+    params->widest = is_float ? 1.5f : 1;
+    params->moves_at = clg_copy_to_constants(plan, moves, sizeof moves);
+    return rounds;
+}
+
+/* Many work-items share a long group, in pieces that leave about as much to add up as each has to measure. */
+static void cut_into_pieces(const clg_choose_desc *desc, int *axis, clip_params *params)
+{
+    enum { SHORTEST_PIECE = 256 };
+    const clg_format *format = &desc->format;
+    const int64_t length = clg_element_count(&desc->reals) / params->groups,
+                  piece = clg_max((int64_t)sqrt((double)length), SHORTEST_PIECE);
+    *axis = format->granularity != CLG_PER_TENSOR ? format->axis : desc->importance ? 0 : -1;
+    block_view view =
+        view_along(&desc->reals, *axis, format->granularity == CLG_PER_BLOCK ? format->block : CLG_TOO_LARGE);
+    if (format->granularity == CLG_PER_INDEX) {
+        *axis = view.inner == 1 && view.outer == desc->reals.shape[0] ? 0 : -1;
+        params->outer_pieces = view.inner == 1 ? clg_ceil_div(view.outer, piece) : view.outer;
+        view = view.inner == 1 ? (block_view){1, view.outer, view.along}
+                               : (block_view){view.outer * view.along, view.inner, 1};
+    }
+    if (format->granularity != CLG_PER_BLOCK) view.block = clg_min(view.along, piece);
+    params->view = view;
+    params->units = blocks_in(view);
+    params->inner_pieces = params->units / params->groups / params->outer_pieces;
+}
+
+static clg_status plan_clip(const clg_device_facts *facts, const void *description, clg_plan *plan,
+                            clg_error *err)
+{
+    const clg_choose_desc *desc = description;
+    const clg_tensor_info scales = clg_scales_of(&desc->format, &desc->reals);
+    clip_params params = {.outer_pieces = 1,
+                          .groups = clg_element_count(&scales),
+                          .chooser = clg_chooser_of(&desc->format),
+                          .codebook_at = clg_store_codebook(plan, &desc->format)};
+    int axis;
+    cut_into_pieces(desc, &axis, &params);
+    params.importance_at = store_importance(plan, desc, axis);
+    const int rounds = store_moves(plan, &desc->format, &params);
+    const int64_t pieces = params.units, together = pieces == params.groups ? rounds : 1,
+                  cost = together * CLIP_TRIALS * params.view.block;
+    CLG_TRY(check_loop(facts, clg_max(cost * (desc->format.codebook ? 16 : 1), pieces / params.groups), err));
+    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->reals, "x", err));
+    use_floats(plan, CLG_SLOT_OFFSETS, "the ranges", RANGE_ARRAYS * params.groups);
+    use_floats(plan, CLG_SLOT_DST, "the clipped ranges", RANGE_ARRAYS * params.groups);
+    clg_ref buffers[QUANT_BUFFERS] = {
+        [QUANT_SRC] = in_a, [QUANT_OFFSETS] = {CLG_SLOT_OFFSETS}, [QUANT_DST] = in_dst};
+    if (pieces > params.groups)
+        buffers[QUANT_SCALES] = clg_reserve_workspace(plan, CLIP_TRIALS * pieces * (int64_t)sizeof(float));
+    for (; params.first_round < rounds; params.first_round = params.end_round) {
+        params.end_round = params.first_round + (int)together;
+        params.units = pieces;
+        clg_add_tensor_dispatch(plan, facts, &(clg_tensor_work){&try_source, &params, sizeof params, cost},
+                                buffers, desc->reals.dtype);
+        params.units = params.groups;
+        const clg_tensor_work pick = {&pick_source, &params, sizeof params,
+                                      CLIP_TRIALS * pieces / params.groups};
+        if (pieces > params.groups) clg_add_tensor_dispatch(plan, facts, &pick, buffers, CLG_FLOAT32);
+    }
     return CLG_OK;
 }
 
@@ -225,7 +320,7 @@ static clg_status plan_transform(const clg_device_facts *facts, const void *desc
     const clg_transform_desc *desc = description;
     const clg_input_transform *transform = &desc->transform;
     const block_view view = view_along(&desc->reals, transform->axis, clg_max(transform->rotation, 1));
-    CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->reals, "x", err));
+    if (!desc->is_in_place) CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->reals, "x", err));
     use_floats(plan, CLG_SLOT_DST, "the result", clg_element_count(&desc->reals));
     transform_params params = {
         .view = view,
@@ -242,12 +337,14 @@ static clg_status plan_transform(const clg_device_facts *facts, const void *desc
     /* Its work-items have no lanes. */
     const clg_tensor_work work = {&transform_source, &params, sizeof params,
                                   clg_max(view.block * params.columns, 2)};
-    clg_add_tensor_dispatch(plan, facts, &work,
-                            (clg_ref[QUANT_BUFFERS]){[QUANT_SRC] = in_a, [QUANT_DST] = in_dst},
-                            desc->reals.dtype);
+    clg_add_tensor_dispatch(
+        plan, facts, &work,
+        (clg_ref[QUANT_BUFFERS]){[QUANT_SRC] = desc->is_in_place ? in_dst : in_a, [QUANT_DST] = in_dst},
+        desc->reals.dtype);
     return CLG_OK;
 }
 
 const clg_planner clg_ranges_planner = {"ranges", plan_ranges}, clg_choose_planner = {"scales", plan_choose},
-                  clg_convert_planner = {"codes", plan_convert}, clg_gather_planner = {"codes", plan_gather},
+                  clg_clip_planner = {"clipping", plan_clip}, clg_convert_planner = {"codes", plan_convert},
+                  clg_gather_planner = {"codes", plan_gather},
                   clg_transform_planner = {"input transform", plan_transform};

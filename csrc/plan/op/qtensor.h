@@ -16,8 +16,11 @@ typedef struct {
 typedef struct {
     clg_tensor_info reals;
     clg_format format;
-    const float *importance;
+    const float *importance; /* optional: what an error weighs in each row of a matrix */
 } clg_choose_desc;
+
+/* With the same description, the clipping planner takes the reals as `a` and their ranges as the offsets, and
+ * writes the ranges of least squared error. */
 
 /* Between reals and a stream of codes, one as `a` and the other as `dst`. */
 typedef struct {
@@ -36,10 +39,10 @@ typedef struct {
 typedef struct {
     clg_tensor_info reals;
     clg_input_transform transform;
-    bool undoes;
+    bool undoes, is_in_place; /* in `dst` */
 } clg_transform_desc;
 
-extern const clg_planner clg_ranges_planner, clg_choose_planner, clg_convert_planner, clg_gather_planner,
-    clg_transform_planner;
+extern const clg_planner clg_ranges_planner, clg_choose_planner, clg_clip_planner, clg_convert_planner,
+    clg_gather_planner, clg_transform_planner;
 
 #endif

@@ -44,6 +44,7 @@ static void write_codebook(codebook *book, const clg_format *format)
         for (; place > 0 && levels[codes[place - 1]] > levels[code]; place--) codes[place] = codes[place - 1];
         codes[place] = code;
     }
+    for (int i = 0; i < format->codebook_size; i++) book->sorted_levels[i] = levels[codes[i]];
     for (int i = 0; i < CODEBOOK_SIZE; i++)
         book->midpoints[i] = i + 1 < format->codebook_size
                                  ? (float)(((double)levels[codes[i]] + levels[codes[i + 1]]) / 2)

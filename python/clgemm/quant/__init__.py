@@ -7,11 +7,11 @@ from clgemm.quant._formats import formats
 from clgemm.quant._joining import concatenate
 from clgemm.quant._left_in_float import LeftInFloat
 from clgemm.quant._linear import linear
-from clgemm.quant._methods._statistics import Statistics
 from clgemm.quant._params import QParams
 from clgemm.quant._quantize import quantize
 from clgemm.quant._quantized import QuantizedArray
 from clgemm.quant._report import LayerReports, Report, compare
+from clgemm.quant._statistics import Statistics
 
 __all__ = [
     "Checkpoint",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, get_args
 
 import numpy as np
@@ -29,7 +29,7 @@ class CalibrateOptions(TypedDict, total=False):
     symmetric: bool
     axis: int | None
     block: int | None
-    method: CalibrationMethod | InputMethod
+    method: CalibrationMethod | InputMethod | Sequence[CalibrationMethod | InputMethod]
     percentile: float | None
     min_scale: float
     format: FormatName | None
@@ -144,14 +144,14 @@ def calibrate(
                     (percentile_range(group, percentile, config) for group in groups), config.axis
                 )
             else:
-                settled = choose(batch.shape, config, full, full).format
+                settled = config._replace(scale=choose(batch.shape, config, full, full)._format.scale)
                 kept = join_ranges((least_squares_range(group, settled) for group in groups), config.axis)
     if values is None or not searches(config):
-        return choose(batch.shape, config, kept, full).params()
+        return choose(batch.shape, config, kept, full)
     if observes:
         blocks = np.arange(values.shape[config.axis or 0]) // config.block
         values = np.clip(values, kept.low.take(blocks, config.axis), kept.high.take(blocks, config.axis))
-    return choose(values, config, kept, full).params()
+    return choose(values, config, kept, full)
 
 
 def _farther(a: Array, b: Array) -> Array:

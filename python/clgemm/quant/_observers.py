@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from clgemm import _core
 from clgemm.quant._arguments import Array
-from clgemm.quant._choosing import Range, choose, ranges, wider_clip_ratios
+from clgemm.quant._choosing import Range, ranges
 from clgemm.quant._formats import CoreFormat
 
 
@@ -60,35 +61,6 @@ def percentile_range(values: Array, percentile: float, format: CoreFormat) -> Ra
 
 
 def least_squares_range(values: Array, format: CoreFormat) -> Range:
-    """Search the ranges inside min-max along the last axis, coarsely and then finely, and keep the best."""
-    rows, format = _by_rows(values, format)
-    full = ranges(rows, format)
-    # In this unit, an error's square neither overflows nor vanishes.
-    unit = np.where(full.peak == 0, np.float32(1), full.magnitude)[:, None]
-    wider = wider_clip_ratios(format)
-
-    def squared_error(kept: Range) -> Array:
-        error = choose(rows.shape, format, kept, full, is_trial=True).fake_quantize(rows)
-        error -= rows
-        error /= unit
-        # A range that has shrunk to nothing is no candidate.
-        return np.where(kept.peak == 0, np.inf, np.square(error, out=error).sum(-1, dtype=np.float64))
-
-    best, least_error = np.ones((2, len(rows)), np.float32), squared_error(full)
-
-    def consider(moves: Iterable[float], ends: tuple[int, int]) -> None:
-        nonlocal best, least_error
-        start, direction = best, np.reshape(ends, (2, 1))
-        for move in moves:
-            ratios = np.clip(start + move * direction, 0.01, max(wider, default=1)).astype(np.float32)
-            error = squared_error(full.clipped(*ratios))
-            best = np.where(error < least_error, ratios, best)
-            least_error = np.fmin(error, least_error)
-
-    consider([*(np.arange(1, 16) / -16), *(ratio - 1 for ratio in wider)], (1, 1))
-    if not format.symmetric:
-        for end in ((1, 0), (0, 1)):
-            consider((-0.4, -0.2, -0.1, -0.05, 0.05, 0.1, 0.2, 0.4, 0.8), end)
-    for step in (1 / 64, 1 / 512):
-        consider(np.array([-3, -2, -1, 1, 2, 3]) * step, (1, 1))
-    return Range(*(end.reshape(values.shape[:-1]) for end in full.clipped(*best)))
+    """Return the range along the last axis, for a format whose `scale` is settled."""
+    kept = _core.ranges(*_by_rows(values, format), "calibrate: x", True)
+    return Range(*(end.reshape(values.shape[:-1]) for end in kept))

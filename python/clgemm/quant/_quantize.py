@@ -23,10 +23,10 @@ from clgemm.quant._arguments import (
 from clgemm.quant._calibration import CalibrateOptions, calibrate
 from clgemm.quant._config import format_of
 from clgemm.quant._formats import CoreFormat
-from clgemm.quant._methods import METHODS, adjust
-from clgemm.quant._methods._statistics import Statistics
+from clgemm.quant._methods import METHODS, by_method, steps_of
 from clgemm.quant._params import QParams
 from clgemm.quant._quantized import InputTransform, QuantizedArray, checked_rotation, require_params
+from clgemm.quant._statistics import Statistics
 from clgemm.typing import AnyArray, OnHost, Resident
 
 if TYPE_CHECKING:
@@ -35,15 +35,17 @@ if TYPE_CHECKING:
 Batches = AnyArray | Iterable[AnyArray] | Statistics
 
 
-def _by_chooser(x: Array | DeviceArray, format: CoreFormat, transform: InputTransform) -> QuantizedArray:
+def _by_chooser(
+    x: Array | DeviceArray, format: CoreFormat, transform: InputTransform, clips: bool
+) -> QuantizedArray:
     if format.axis is not None:
         axis_index(format.axis, x.shape, "quantize: x")
     tensor = in_stored_order(
         is_column_major(x),
         lambda: _core.quantize(
-            x.T, format.transposed(x.ndim), None, transform.transposed(x.ndim)
+            x.T, format.transposed(x.ndim), None, transform.transposed(x.ndim), clips
         ).transposed(),
-        lambda: _core.quantize(x, format, None, transform),
+        lambda: _core.quantize(x, format, None, transform, clips),
     )
     return QuantizedArray._of_tensor(tensor, format.axis)
 
@@ -88,37 +90,42 @@ def quantize(
     named format rounds as its own encoder does. A DeviceArray is quantized on its device.
 
     For a (K, N) weight, `method` may also be "gptq", "awq" or "smoothquant". These look at `inputs`, which
-    is (..., K) or batches of that, and the last two take `alpha`. `rotate=n` first multiplies each n rows
-    by a Hadamard matrix, which spreads outliers over them; linear() rotates its x likewise.
+    is (..., K), batches of that, or a Statistics, and the last two take `alpha`. A sequence such as
+    ("awq", "gptq") scales the inputs and then rounds. `rotate=n` multiplies each n rows by a Hadamard matrix
+    before they are rounded, which spreads outliers over them; linear() rotates its x likewise.
 
     >>> quantize([0.0, 1.0, 3.0, -6.0], format="mxfp4", axis=0).dequantize()
     array([ 0.,  1.,  3., -6.], dtype=float32)
     """
     real = float_operand(x, "quantize: x")
     transform = InputTransform(rotation=checked_rotation(rotate, real.shape, "quantize: rotate"))
-    method = calibrate_options.get("method", "minmax")
-    if params is None and method in METHODS:
-        weights, params, transform = adjust(real, transform, inputs=inputs, alpha=alpha, **calibrate_options)
-        values = _with_params(weights, params, InputTransform()).values
-        if isinstance(real, DeviceArray):
-            values = _core.to_device(values, real.device)
-        return QuantizedArray._of_codes(values, params, transform)
-    if inputs is not None or alpha is not None:
+    steps = steps_of(calibrate_options.get("method", "minmax"))
+    if (inputs is not None or alpha is not None) and (params is not None or not steps.needs_inputs):
         raise ValueError(
             f"quantize: {'alpha' if inputs is None else 'inputs'} needs a method among {', '.join(METHODS)}, "
             "and no params"
         )
-    if params is None and method == "minmax" and calibrate_options.get("percentile") is None:
-        options = {
-            name: value for name, value in calibrate_options.items() if name not in ("method", "percentile")
-        }
-        return _by_chooser(real, format_of("quantize", **options), transform)
-    if params is None:
-        rotated = _core.transform(float32(np.asarray(real)), transform) if transform else real
-        return _with_params(real, calibrate(rotated, **calibrate_options), transform)
-    require_params(params, "quantize")
-    if calibrate_options:
-        raise TypeError(
-            f"quantize: params is already calibrated; drop it, or drop {', '.join(calibrate_options)}"
-        )
-    return _with_params(real, params._fitted(real.shape, "quantize: x"), transform)
+    if params is not None:
+        require_params(params, "quantize")
+        if calibrate_options:
+            raise TypeError(
+                f"quantize: params is already calibrated; drop it, or drop {', '.join(calibrate_options)}"
+            )
+        return _with_params(real, params._fitted(real.shape, "quantize: x"), transform)
+
+    calibrate_options.pop("method", None)
+    percentile = calibrate_options.pop("percentile", None)
+    if percentile is not None and steps.rounding != "percentile":
+        raise ValueError(f'quantize: percentile needs method="percentile", not {steps.rounding!r}')
+    format = format_of("quantize", **calibrate_options)
+    if steps.needs_inputs:
+        quantized = by_method(real, format, steps, inputs, alpha, transform.rotation)
+        if steps.rounding != "percentile":
+            return quantized
+        transform = quantized._transform
+    elif steps.rounding != "percentile":
+        return _by_chooser(real, format, transform, steps.rounding == "mse")
+    seen = _core.transform(float32(np.asarray(real)), transform) if transform else real
+    return _with_params(
+        real, calibrate(seen, method="percentile", percentile=percentile, **calibrate_options), transform
+    )

@@ -1,0 +1,284 @@
+/* From the statistics' Gram matrices to Cholesky factors: damping, the input transform, and the order. */
+#include <float.h>
+#include <stdlib.h>
+
+#include "ops/methods/statistics.h"
+
+/* What a factor is made from. The damped matrix is gram * unit + sink @ sink.T, but for its diagonal. */
+typedef struct {
+    clg_span gram;
+    int64_t size;
+    double unit, *diagonal, *sink;
+    clg_input_transform transform;
+} damped_gram;
+
+/* A transformer's first token, its attention sink, can have little energy but matters to all others. Such
+ * samples show as far outliers, and their mean then counts as much as all samples do. Gradients say more, and
+ * take its place. */
+static void find_sink(const clg_statistics *statistics, double *sink)
+{
+    enum { DEVIATIONS = 5 };
+    const clg_totals *totals = &statistics->totals;
+    if (totals->n || !totals->live) return;
+    const double mean = totals->logs / totals->live,
+                 variance = totals->log_squares / totals->live - mean * mean,
+                 below = mean - log(totals->sink_energy / totals->sink_shares);
+    if (below < log(2) || below * below < DEVIATIONS * DEVIATIONS * variance) return;
+    for (int64_t k = 0; k < totals->k; k++)
+        sink[k] = clg_sums_of(statistics, COLUMN_SINK)[k] / totals->sink_shares * sqrt(totals->live);
+}
+
+/* The fewer the samples, the less their correlations can be trusted, so the more the diagonal is raised.
+ * Weighted samples count for fewer. The measure is a typical input in typical samples, since outliers would
+ * dominate a mean. */
+static clg_status damp_inputs(clg_job *job, const clg_statistics *statistics,
+                              const clg_input_transform *transform, damped_gram *damped)
+{
+    const clg_totals *totals = &statistics->totals;
+    const int64_t k = totals->k;
+    *damped =
+        (damped_gram){statistics->hessian, k, ldexp(1, 2 * (int)totals->exponent), .transform = *transform};
+    CLG_TRY(CLG_TAKE_ARRAY(job, k, &damped->diagonal));
+    CLG_TRY(CLG_TAKE_ARRAY(job, k, &damped->sink));
+    find_sink(statistics, damped->sink);
+    double *diagonal = damped->diagonal, typical;
+    for (int64_t i = 0; i < k; i++) diagonal[i] = sqrt(clg_sums_of(statistics, COLUMN_SQUARES)[i]);
+    CLG_TRY(clg_revive(job, diagonal, k));
+    CLG_TRY(clg_median(job, diagonal, k, &typical));
+    typical *= typical;
+    if (totals->live) typical = fmin(typical, exp(totals->logs / totals->live) * totals->live / (double)k);
+    const double damping = typical * (0.01 + (totals->n ? 1.2 : 0.6) * (double)k / fmax(totals->live, 1));
+    for (int64_t i = 0; i < k; i++)
+        diagonal[i] = diagonal[i] * diagonal[i] + damped->sink[i] * damped->sink[i] + damping;
+    return CLG_OK;
+}
+
+static clg_status rotate_both_sides(clg_job *job, int rotation, clg_view matrix, int64_t size,
+                                    double *diagonal)
+{
+    const clg_tensor_info square = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){matrix.rows, matrix.columns});
+    const clg_span span = clg_span_of(matrix);
+    const clg_gather_desc entries = {
+        {.rank = 1, .lengths = {size}, .strides = {matrix.down + 1}, .src_bits = 32, .dst_bits = 32},
+        .src_count = matrix.rows * matrix.columns};
+    clg_view gathered;
+    const float *found;
+    for (int axis = 0; axis < 2; axis++) {
+        const clg_transform_desc desc = {square, {.axis = axis, .rotation = rotation}, .is_in_place = true};
+        CLG_TRY(clg_run_step(job, &clg_transform_planner, &desc, (clg_run_args){.dst = span},
+                             (clg_parameters){0}));
+    }
+    CLG_TRY(clg_take_matrix(job, 1, size, &gathered));
+    CLG_TRY(clg_run_step(job, &clg_gather_planner, &entries,
+                         (clg_run_args){.a = span, .dst = gathered.memory}, (clg_parameters){0}));
+    CLG_TRY(clg_download(job, gathered.memory, &found));
+    for (int64_t i = 0; i < size; i++) diagonal[i] = fmaxf(found[i], 0x1p-60f);
+    return CLG_OK;
+}
+
+/* Gives the diagonal after the transform, in a unit of its own, and writes all of that matrix if there is
+ * room. */
+static clg_status transform_gram(clg_job *job, const damped_gram *damped, clg_view matrix, double *diagonal)
+{
+    const float *scales = damped->transform.scales;
+    damping *table;
+    clg_span sent;
+    double largest = DBL_MIN;
+    CLG_TRY(CLG_TAKE_ARRAY(job, clg_round_up(damped->size, PANEL), &table));
+    for (int64_t i = 0; i < damped->size; i++) {
+        diagonal[i] = scales ? damped->diagonal[i] / scales[i] / scales[i] : damped->diagonal[i];
+        largest = fmax(largest, diagonal[i]);
+    }
+    for (int64_t i = 0; i < damped->size; i++) {
+        const double factor = 1 / sqrt(largest) / (scales ? scales[i] : 1);
+        diagonal[i] = fmax(diagonal[i] / largest, 0x1p-60);
+        table[i] = (damping){(float)fmin(factor * sqrt(damped->unit), FLT_MAX),
+                             damped->sink ? (float)(factor * damped->sink[i]) : 0, (float)diagonal[i]};
+    }
+    if (!matrix.rows) return CLG_OK;
+    CLG_TRY(clg_send(job, clg_host_span(table, (size_t)matrix.rows * sizeof *table), &sent));
+    const clg_method_desc desc = {CLG_DAMP,
+                                  matrix.rows,
+                                  matrix.columns,
+                                  {clg_span_of(matrix), damped->gram, sent},
+                                  .params.matrix.width = damped->size};
+    CLG_TRY(clg_run_method_kernel(job, &desc));
+    return damped->transform.rotation
+               ? rotate_both_sides(job, damped->transform.rotation, matrix, damped->size, diagonal)
+               : CLG_OK;
+}
+
+/* The sweep reads a window's length before the first row. */
+static clg_status take_square(clg_job *job, int64_t size, clg_view *matrix)
+{
+    const int64_t padded = clg_round_up(size, PANEL);
+    clg_view room;
+    CLG_TRY(clg_take_matrix(job, 1, clg_add(SWEEP_WINDOW, clg_mul(padded, padded)), &room));
+    *matrix = clg_view_of(room.memory, padded, padded);
+    matrix->first = SWEEP_WINDOW;
+    return CLG_OK;
+}
+
+clg_status clg_input_energies(clg_job *job, const clg_statistics *statistics,
+                              const clg_input_transform *transform, float *energies)
+{
+    const int64_t k = statistics->totals.k;
+    damped_gram damped;
+    clg_view matrix = {0};
+    double *diagonal, median;
+    CLG_TRY(damp_inputs(job, statistics, transform, &damped));
+    CLG_TRY(CLG_TAKE_ARRAY(job, k, &diagonal));
+    if (transform->rotation) CLG_TRY(take_square(job, k, &matrix));
+    CLG_TRY(transform_gram(job, &damped, matrix, diagonal));
+    CLG_TRY(clg_median(job, diagonal, k, &median));
+    for (int64_t i = 0; i < k; i++) energies[i] = clg_importance(diagonal[i] / median);
+    return CLG_OK;
+}
+
+typedef struct {
+    double block_energy, block, energy;
+    int index;
+} ranked_row;
+
+static int by_rank(const void *left, const void *right)
+{
+    const ranked_row *a = left, *b = right;
+    const double difference = a->block_energy != b->block_energy ? a->block_energy - b->block_energy
+                              : a->block != b->block             ? a->block - b->block
+                              : a->energy != b->energy           ? a->energy - b->energy
+                                                                 : a->index - b->index;
+    return (difference > 0) - (difference < 0);
+}
+
+/* The sweep starts from the end, with the rows of most energy, while most others can still help. Padding
+ * comes first, and then any short block, so that every block starts at a multiple of its length. */
+static clg_status rank_rows(clg_job *job, const double *diagonal, int64_t size, int block, double median,
+                            position *positions)
+{
+    const int64_t padding = clg_round_up(size, PANEL) - size;
+    ranked_row *rows;
+    CLG_TRY(CLG_TAKE_ARRAY(job, size, &rows));
+    for (int64_t start = 0; start < size; start += block) {
+        const int64_t stop = clg_min(start + block, size);
+        double energy = 0;
+        for (int64_t i = start; i < stop && stop - start == block; i++) energy += diagonal[i];
+        for (int64_t i = start; i < stop; i++)
+            rows[i] = (ranked_row){energy, (double)start, diagonal[i], (int)i};
+    }
+    qsort(rows, (size_t)size, sizeof *rows, by_rank);
+    for (int64_t i = 0; i < padding; i++) positions[i].index = -1;
+    for (int64_t i = 0; i < size; i++)
+        positions[padding + i] = (position){rows[i].index, (float)sqrt(rows[i].energy / median)};
+    return CLG_OK;
+}
+
+/* Those rows of the factor, from a matrix from which the earlier ones have been taken. Halving leaves most of
+ * the work to a few large products. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static clg_status factor_rows(clg_job *job, clg_view matrix, clg_view roots, int64_t start, int64_t stop)
+{
+    const int64_t size = matrix.rows, middle = start + clg_round_up((stop - start) / 2, PANEL);
+    if (stop - start == PANEL) {
+        const clg_method_desc desc = {CLG_FACTOR_PANEL,
+                                      1,
+                                      size - start,
+                                      {clg_span_of(clg_block_of(matrix, start, stop, start, size)),
+                                       clg_span_of(clg_columns_of(roots, start, stop))},
+                                      .params.matrix.width = matrix.down};
+        return clg_run_method_kernel(job, &desc);
+    }
+    CLG_TRY(factor_rows(job, matrix, roots, start, middle));
+    CLG_TRY(clg_update(job, clg_transposed_view(clg_block_of(matrix, start, middle, middle, stop)),
+                       clg_block_of(matrix, start, middle, middle, size),
+                       clg_block_of(matrix, middle, stop, middle, size), -1, 1, CLG_HIGH));
+    return factor_rows(job, matrix, roots, middle, stop);
+}
+
+static clg_status send_positions(clg_job *job, const clg_factor *factor)
+{
+    return clg_buffer_write(job->ctx, factor->resident_positions, factor->positions, job->err);
+}
+
+/* With a unit diagonal, float32 is enough however much the inputs differ in size. `extra` is added to that,
+ * and is what every pivot must keep. */
+static clg_status try_factoring(clg_job *job, const damped_gram *damped, int block, float extra,
+                                clg_factor *factor, bool *is_sound)
+{
+    const clg_view matrix = factor->matrix;
+    clg_view roots;
+    const float *found;
+    double *diagonal, median;
+    CLG_TRY(CLG_TAKE_ARRAY(job, damped->size, &diagonal));
+    CLG_TRY(transform_gram(job, damped, matrix, diagonal));
+    CLG_TRY(clg_median(job, diagonal, damped->size, &median));
+    CLG_TRY(rank_rows(job, diagonal, damped->size, block, median, factor->positions));
+    CLG_TRY(send_positions(job, factor));
+    const clg_method_desc desc = {
+        CLG_REORDER,
+        matrix.rows,
+        matrix.columns,
+        {clg_span_of(matrix), factor->resident_positions},
+        .params.matrix = {.width = matrix.down, .factor = (float)(1 / median), .diagonal = 1 + extra}};
+    CLG_TRY(clg_run_method_kernel(job, &desc));
+    CLG_TRY(clg_take_matrix(job, 1, matrix.rows, &roots));
+    CLG_TRY(factor_rows(job, matrix, roots, 0, matrix.rows));
+    CLG_TRY(clg_download(job, roots.memory, &found));
+    *is_sound = true;
+    for (int64_t i = matrix.rows - damped->size; i < matrix.rows; i++) {
+        *is_sound &= found[i] * found[i] >= extra / 2;
+        factor->positions[i].gain = 1 / (found[i] * factor->positions[i].size);
+    }
+    return send_positions(job, factor);
+}
+
+static clg_status take_positions(clg_job *job, int64_t size, clg_factor *factor)
+{
+    *factor = (clg_factor){0};
+    CLG_TRY(CLG_TAKE_ARRAY(job, clg_round_up(size, PANEL), &factor->positions));
+    return clg_take_scratch(job, clg_round_up(size, PANEL) * (int64_t)sizeof(position),
+                            &factor->resident_positions);
+}
+
+/* Rounding can leave a nearly singular matrix indefinite. It is then damped further. */
+static clg_status factorize(clg_job *job, const damped_gram *damped, int block, clg_factor *factor)
+{
+    enum { ATTEMPTS = 6 };
+    CLG_TRY(take_positions(job, damped->size, factor));
+    CLG_TRY(take_square(job, damped->size, &factor->matrix));
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        clg_job inner = clg_inner_job(job);
+        bool is_sound = false;
+        CLG_TRY(clg_end_job(
+            &inner, try_factoring(&inner, damped, block, powf(10, (float)attempt - 4), factor, &is_sound),
+            NULL));
+        if (is_sound) return CLG_OK;
+    }
+    return clg_fail(job->err, CLG_INVALID,
+                    "the statistics are no sums of samples; were they damaged when they were saved?");
+}
+
+clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
+                             const clg_input_transform *transform, int block, clg_factor *factor)
+{
+    damped_gram damped;
+    CLG_TRY(damp_inputs(job, statistics, transform, &damped));
+    return factorize(job, &damped, block ? block : 1, factor);
+}
+
+/* The gradients' correlations count half. */
+clg_status clg_factor_outputs(clg_job *job, const clg_statistics *statistics, int64_t n, clg_factor *factor)
+{
+    if (!statistics->gradients.mem) {
+        CLG_TRY(take_positions(job, n, factor));
+        for (int64_t i = 0; i < clg_round_up(n, PANEL); i++)
+            factor->positions[i] = (position){i < n ? (int)i : -1, 1};
+        return send_positions(job, factor);
+    }
+    const double *energies = clg_output_energies(statistics);
+    damped_gram damped = {statistics->gradients, n, 1};
+    double median;
+    CLG_TRY(CLG_TAKE_ARRAY(job, n, &damped.diagonal));
+    CLG_TRY(clg_median(job, energies, n, &median));
+    for (int64_t i = 0; i < n; i++) damped.diagonal[i] = 2 * energies[i] + median / 100;
+    return factorize(job, &damped, 1, factor);
+}

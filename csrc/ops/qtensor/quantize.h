@@ -1,0 +1,32 @@
+/* The steps from real numbers to a quantized tensor, which the methods take one by one. */
+#ifndef CLG_QTENSOR_QUANTIZE_H
+#define CLG_QTENSOR_QUANTIZE_H
+
+#include "ops/qtensor/storage.h"
+
+/* Where the job works. */
+typedef struct {
+    clg_tensor_info info;
+    clg_span span;
+} clg_reals;
+
+typedef struct {
+    clg_format format;                  /* that fits the values; clg_choose() completes it */
+    clg_span all;                       /* CLG_QPARAM_ARRAYS arrays, each with the room of the scales */
+    clg_span arrays[CLG_QPARAM_ARRAYS]; /* within it */
+    float magnitude;                    /* the values' greatest */
+} clg_chosen;
+
+/* The greatest magnitude, which may be infinite or NaN, of reals without gaps in any order. */
+clg_status clg_find_peak(clg_job *job, const clg_reals *x, float *peak);
+/* x then lies in `dst`, which may be its own memory if it is float32 and known to be finite. */
+clg_status clg_apply_transform(clg_job *job, clg_reals *x, const clg_input_transform *transform,
+                               clg_span dst);
+/* With `clips`, each range is the one of least squared error, in which a matrix's row counts by any
+ * `importance`. */
+clg_status clg_choose(clg_job *job, const clg_reals *x, bool clips, const float *importance,
+                      clg_chosen *chosen);
+clg_status clg_encode_chosen(clg_job *job, const clg_reals *x, const clg_chosen *chosen,
+                             const clg_input_transform *transform, clg_storage **made);
+
+#endif
