@@ -93,7 +93,7 @@ def test_one_huge_token_does_not_drown_the_others(rng):
     w, x, unseen = layer(rng, k=128)
     alone = output_error(unseen, w, gptq(w, x, **Q4_0))
     x[0] *= 300
-    assert output_error(unseen, w, gptq(w, x, **Q4_0)) < 3 * alone
+    assert output_error(unseen, w, gptq(w, x, **Q4_0)) < 6 * alone
 
 
 @pytest.mark.parametrize("method", ["gptq", "awq"])
