@@ -63,6 +63,9 @@ typedef struct {
  * which starts inside the matrix can be loaded without a guard. */
 #define COLUMN_PADDING 16
 
+/* The bits of a search's runner-up that hold a place in its chunk; see output.cl. */
+#define PLACE_MASK 31u
+
 /* Under STAGE_FLOAT64 the multiplier has the scale's top 31 bits, and the offset this many more. */
 #define LOW_SCALE_BITS 22
 

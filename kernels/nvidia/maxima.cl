@@ -19,37 +19,45 @@ INLINE epilogue_columns load_group_columns(const epilogue *ep, int column)
 #define HALF_GROUPS ((ROW_GROUPS + 1) / 2)
 
 /* Two lanes that both have `a` and `b` end up with the best `a` in the one, and the best `b` in the other. */
-INLINE float trade(float a, float b, int bit)
+INLINE summary trade(summary a, summary b, int bit)
 {
     const bool keeps_b = get_local_id(0) & bit;
-    return fmax(keeps_b ? b : a, from_partner(keeps_b ? a : b, bit));
+    return join_with_partner(keeps_b ? b : a, keeps_b ? a : b, bit);
 }
 
 /* Each of the four lanes that share two rows is left with half the chunks of one row. */
 INLINE void store_slab(const epilogue *ep, const epilogue_row rows[2], int first_column, const ACC_T *acc)
 {
-    float best[2 * HALF_GROUPS] = {0};
+    summary best[2 * HALF_GROUPS] = {0};
     UNROLLED
     for (int group = 0; group < ROW_GROUPS; group++) {
-        const epilogue_columns columns = load_group_columns(ep, first_column + 32 * group + vector_column(0));
-        best[group] = trade(best_score(ep, &rows[0], &columns, fragment_vector(acc + 16 * group, 0)),
-                            best_score(ep, &rows[1], &columns, fragment_vector(acc + 16 * group, 1)), 1);
+        epilogue_columns columns = load_group_columns(ep, first_column + 32 * group + vector_column(0));
+        columns.first = vector_column(0);
+        best[group] = trade(summarize(ep, &rows[0], &columns, fragment_vector(acc + 16 * group, 0)),
+                            summarize(ep, &rows[1], &columns, fragment_vector(acc + 16 * group, 1)), 1);
     }
     UNROLLED
     for (int i = 0; i < HALF_GROUPS; i++) best[i] = trade(best[i], best[HALF_GROUPS + i], 2);
 
     const int row = rows[0].index + get_local_id(0) % 2 * 8;
     const int first = get_local_id(0) / 2 % 2 * HALF_GROUPS;
-    global float *dst = ep->dst + row * ep->e.dst_row_stride + (uint)first_column / CHUNK_COLUMNS + first;
+    const uint chunk = (uint)first_column / CHUNK_COLUMNS + first;
     if (row >= ep->m) return;
-#if ROW_GROUPS == 8
-    WRITE_ALIGNED(float, 4, vload4(0, best), dst);
-#elif ROW_GROUPS == 4
-    WRITE_ALIGNED(float, 2, vload2(0, best), dst);
+#if ROW_GROUPS == 8 || ROW_GROUPS == 4
+    UNROLLED
+    for (int matrix = 0; matrix <= HAS_RUNNERS_UP; matrix++) {
+        float words[4];
+        UNROLLED
+        for (int i = 0; i < HALF_GROUPS; i++) words[i] = matrix ? as_float(best[i].runner_up) : best[i].best;
+        global float *dst = ep->dst + (matrix * ep->m + row) * ep->e.dst_row_stride + chunk;
+        if (ROW_GROUPS == 8) WRITE_ALIGNED(float, 4, vload4(0, words), dst);
+        if (ROW_GROUPS == 4) WRITE_ALIGNED(float, 2, vload2(0, words), dst);
+    }
 #else
     UNROLLED
     for (int i = 0; i < HALF_GROUPS; i++)
-        if (first + i < ROW_GROUPS && first_column + 32 * (first + i) < ep->n) dst[i] = best[i];
+        if (first + i < ROW_GROUPS && first_column + 32 * (first + i) < ep->n)
+            store_summary(ep, row, chunk + i, best[i]);
 #endif
 }
 #else

@@ -4,7 +4,9 @@
  * Compile time: CHUNK_COLUMNS, which is 0 but in a search. Then dst gets only the best score of each *chunk*
  *               of so many adjacent columns. That is one vector or, under PTX, the vectors of four adjacent
  *               lanes, which then reach the sink together. A score is the scaled accumulator plus c or, with
- *               C_IS_FACTOR, times c. What is stored for a chunk that the edge cuts has no meaning. */
+ *               C_IS_FACTOR, times c. What is stored for a chunk that the edge cuts has no meaning.
+ *               HAS_RUNNERS_UP, where a second matrix follows dst, with each chunk's second best score. Its
+ * bits under PLACE_MASK give way to the place of the best. */
 #pragma once
 
 #include "operand/epilogue.cl"
@@ -44,46 +46,99 @@ DEFINE_LARGEST(8, 4)
 DEFINE_LARGEST(16, 8)
 
 /* A row's scale is positive, so unless something is added it can wait until the best is known. */
-INLINE REAL_T best_score(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
-                         acc_vec acc)
+#define SCALE_WAITS (!C_TERM || C_IS_FACTOR)
+
+INLINE REAL_T waiting_scale(const epilogue_row *row) { return SCALES_ROWS && SCALE_WAITS ? row->scale : 1; }
+
+INLINE real_vec scores_so_far(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                              acc_vec acc)
 {
 #if STAGE == STAGE_DEQUANTIZE
     const real_vec x = to_floats(epilogue_total(ep, row, columns, acc));
 #else
     const real_vec x = acc;
 #endif
-    const REAL_T row_scale = SCALES_ROWS ? row->scale : 1;
     real_vec factors =
         STAGE_TERM ? CONVERT(REAL_T, EPILOGUE_WIDTH)(as_floats(columns->stage_values[VALUE_MULTIPLIER]))
                    : (real_vec)1;
-#if C_TERM && !C_IS_FACTOR
-    return JOIN(largest_of_, EPILOGUE_WIDTH)(x * (factors * row_scale) + columns->c);
+#if !SCALE_WAITS
+    return x * (factors * (SCALES_ROWS ? row->scale : 1)) + columns->c;
 #else
 #if C_TERM
     factors *= columns->c;
 #endif
-    return JOIN(largest_of_, EPILOGUE_WIDTH)(x * factors) * row_scale;
+    return x * factors;
 #endif
+}
+
+/* What is kept of a chunk, or of a part of one. */
+typedef struct {
+    REAL_T best;
+    uint runner_up;
+} summary;
+
+INLINE summary join_summaries(summary a, summary b)
+{
+    const uint winner = a.best < b.best ? b.runner_up : a.runner_up;
+    const float second = fmax(as_float(winner), (float)fmin(a.best, b.best));
+    const summary both = {LARGER(a.best, b.best), bitselect(as_uint(second), winner, PLACE_MASK)};
+    return both;
+}
+
+INLINE summary summarize(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
+                         acc_vec acc)
+{
+    const real_vec scores = scores_so_far(ep, row, columns, acc);
+#if HAS_RUNNERS_UP
+    float each[EPILOGUE_WIDTH];
+    summary parts[EPILOGUE_WIDTH];
+    VSTORE(EPILOGUE_WIDTH)(scores * waiting_scale(row), 0, each);
+    UNROLLED
+    for (int i = 0; i < EPILOGUE_WIDTH; i++)
+        parts[i].best = each[i], parts[i].runner_up = (as_uint(-FLT_MAX) & ~PLACE_MASK) | i;
+    UNROLLED
+    for (int i = 1; i < EPILOGUE_WIDTH; i++) parts[0] = join_summaries(parts[0], parts[i]);
+    parts[0].runner_up |= (uint)columns->first % CHUNK_COLUMNS;
+    return parts[0];
+#else
+    const summary only_best = {JOIN(largest_of_, EPILOGUE_WIDTH)(scores) * waiting_scale(row)};
+    return only_best;
+#endif
+}
+
+#if CHUNK_COLUMNS > EPILOGUE_WIDTH
+INLINE summary join_with_partner(summary own, summary passed, int bit)
+{
+    const summary theirs = {from_partner(passed.best, bit),
+                            HAS_RUNNERS_UP ? as_uint(from_partner(as_float(passed.runner_up), bit)) : 0};
+    return join_summaries(own, theirs);
+}
+#endif
+
+INLINE void store_summary(const epilogue *ep, int row, uint chunk, summary kept)
+{
+    global DST_T *dst = ep->dst + row * ep->e.dst_row_stride + chunk;
+    *dst = kept.best;
+    if (HAS_RUNNERS_UP) dst[ep->m * ep->e.dst_row_stride] = as_float(kept.runner_up);
 }
 
 INLINE void output_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                                 acc_vec acc)
 {
-    ep->dst[row->index * ep->e.dst_row_stride + (uint)columns->first / CHUNK_COLUMNS] =
-        best_score(ep, row, columns, acc);
+    store_summary(ep, row->index, (uint)columns->first / CHUNK_COLUMNS, summarize(ep, row, columns, acc));
 }
 
 INLINE void output_store(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,
                          acc_vec acc)
 {
-    REAL_T best = best_score(ep, row, columns, acc);
+    summary kept = summarize(ep, row, columns, acc);
 #if CHUNK_COLUMNS > EPILOGUE_WIDTH
-    best = fmax(best, from_partner(best, 1));
-    best = fmax(best, from_partner(best, 2));
+    kept = join_with_partner(kept, kept, 1);
+    kept = join_with_partner(kept, kept, 2);
     if (columns->first % CHUNK_COLUMNS) return;
 #endif
     if (row->index < ep->m && columns->first < ep->n)
-        ep->dst[row->index * ep->e.dst_row_stride + (uint)columns->first / CHUNK_COLUMNS] = best;
+        store_summary(ep, row->index, (uint)columns->first / CHUNK_COLUMNS, kept);
 }
 #else
 INLINE void output_store_inside(const epilogue *ep, const epilogue_row *row, const epilogue_columns *columns,

@@ -55,9 +55,11 @@ typedef struct {
     /* In the workspace, for each query: its rounded elements and their scale, its elements, the maxima of all
      * chunks, the indices of the best chunks, and room for entries. */
     clg_long rounded_at, scales_at, elements_at, maxima_at, maxima_stride, listed_at, entries_at, capacity;
+    clg_long parts_at, scratch_at;        /* scan.cl's entries, and its work-items' room */
     clg_long shortest_bits, longest_bits; /* of the lengths that are not 0 */
     int chunk_shift, listed;              /* with no chunks listed, there are no maxima either */
     int leading, first_group;             /* the first counts the listed chunks that are not spares */
+    int rows, parts, block_rows, unused;  /* without scan.cl there are no parts */
     /* Bounds on a product's error, as shares of the product of two lengths: from summing, and from rounding
      * the vectors. */
     float sum_error, vector_error;

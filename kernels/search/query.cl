@@ -1,5 +1,5 @@
-/* Reading and measuring a work-group's query. The product may have taken a rounded copy, and what that lacks
- * is the query's *residual*.
+/* Reading and measuring a query, by a whole work-group. The product may have taken a rounded copy, and what
+ * that lacks is the query's *residual*.
  *
  * Compile time: those of vectors.cl; QUERY_T; ROUNDED_T, if there is such a copy.
  * Run time:     for bytes, the copies are codes with a scale each. */
@@ -7,9 +7,15 @@
 
 #include "search/vectors.cl"
 
-#define ROW ((long)p.first_group + (long)get_group_id(0))
-#define WORKSPACE_ROW(type, offset, stride)                                                                  \
-    ((global type *)(workspace_buffer + p.at[RESCORE_WORKSPACE] + (offset)) + ROW * (stride))
+#define RESCORE_ARGUMENTS                                                                                    \
+    global const char *queries_buffer, global const char *restrict store_buffer, global char *values_buffer, \
+        global char *indices_buffer, global char *workspace_buffer, global const char *constants_buffer,     \
+        const rescore_params p
+#define OPEN_STORE()                                                                                         \
+    open_store(store_buffer + p.at[RESCORE_STORE], constants_buffer + p.at[RESCORE_CONSTANTS], p.store)
+#define WORKSPACE_ROW(type, offset, stride, row)                                                             \
+    ((global type *)(workspace_buffer + p.at[RESCORE_WORKSPACE] + (offset)) + (long)(row) * (stride))
+#define PART_ENTRIES(row, part) WORKSPACE_ROW(entry, p.parts_at, p.capacity, (long)(row)*p.parts + (part))
 
 #define PADDED_K ((p.store.size_k + QUERY_PADDING - 1) & -QUERY_PADDING)
 
@@ -37,13 +43,14 @@ INLINE REAL_T total_of(local const REAL_T *shares)
     return total;
 }
 
-INLINE query read_query(global const char *queries_buffer, global char *workspace_buffer,
-                        local REAL_T shares[MEASURES][SHARES], const rescore_params p)
+/* `elements` has room for PADDED_K. */
+INLINE query read_query(global const char *queries_buffer, global char *workspace_buffer, long row,
+                        global REAL_T *elements, local REAL_T shares[MEASURES][SHARES],
+                        const rescore_params p)
 {
     const int size_k = p.store.size_k;
     global const QUERY_T *given =
-        (global const QUERY_T *)(queries_buffer + p.at[RESCORE_QUERIES]) + ROW * p.query_stride;
-    global REAL_T *elements = WORKSPACE_ROW(REAL_T, p.elements_at, PADDED_K);
+        (global const QUERY_T *)(queries_buffer + p.at[RESCORE_QUERIES]) + row * p.query_stride;
     for (int k = get_local_id(0); k < PADDED_K; k += GROUP_SIZE)
         elements[k] = k < size_k ? WIDEN(QUERY_T, REAL_T, 1, given[k * p.element_stride]) : 0;
     SYNC_ALL();
@@ -64,9 +71,10 @@ INLINE query read_query(global const char *queries_buffer, global char *workspac
             const REAL_T element = elements[k] * lift;
             squares += element * element;
 #ifdef ROUNDED_T
-            const REAL_T scale = STORED_AS == STORED_AS_BYTES ? *WORKSPACE_ROW(float, p.scales_at, 1) : 1,
-                         rounded =
-                             WIDEN(ROUNDED_T, REAL_T, 1, WORKSPACE_ROW(ROUNDED_T, p.rounded_at, size_k)[k]),
+            const REAL_T scale =
+                             STORED_AS == STORED_AS_BYTES ? *WORKSPACE_ROW(float, p.scales_at, 1, row) : 1,
+                         rounded = WIDEN(ROUNDED_T, REAL_T, 1,
+                                         WORKSPACE_ROW(ROUNDED_T, p.rounded_at, size_k, row)[k]),
                          residual = element - rounded * (scale * lift);
             residual_squares += residual * residual;
             residual_products += residual * element;

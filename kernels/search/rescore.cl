@@ -9,27 +9,24 @@
  * the list, and if those run out, in a *sweep* over all. Scores are always those of the query as given.
  *
  * Most vectors of a leading chunk lose, and ranking them costs as much as scoring them. So only those above a
- * *bar* are ranked at first, and the others only if that leaves fewer than k.
+ * *bar* are ranked at first, and the others only if that leaves fewer than k. With HAS_RUNNERS_UP, the
+ * product has also named each chunk's best vector and bounded the rest (see operand/output.cl). Then that
+ * vector alone is scored at first, and the others only where their bound may win.
  *
- * A *score* is greater for a better vector: a dot product, a cosine, or a squared distance negated. In its
- * place the product has q.x, q.x / |x|, or q.x - |x|^2 / 2.
+ * In place of a score the product has q.x, q.x / |x|, or q.x - |x|^2 / 2. After scan.cl there is no product,
+ * and only its parts are left to rank.
  *
- * Compile time: those of query.cl and winners.cl; BURST; TEAM, the work-items that share a vector, which is 1
- *               or, under PTX, BURST. */
+ * Compile time: those of scores.cl and winners.cl; HAS_RUNNERS_UP; BURST; TEAM, the work-items that share a
+ *               vector, which is 1 or, under PTX, BURST. */
 
-#include "search/query.cl"
+#include "search/scores.cl"
 #include "search/winners.cl"
 
+#define ROW ((long)GROUP_INDEX)
 /* The chunks that are looked at together. */
 #define BATCH GROUP_SIZE
 /* The expanded formula of a distance is trusted if it loses no more than this factor to cancellation. */
 #define MOST_CANCELLATION 64
-
-INLINE real_lanes scale_exactly(real_lanes levels, real_lanes factors)
-{
-#pragma OPENCL FP_CONTRACT OFF
-    return levels * factors;
-}
 
 /* Adds the products of two pieces, or with `subtracts` their squared differences. */
 INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint k, real_lanes factors,
@@ -40,13 +37,9 @@ INLINE real_lanes add_piece(real_lanes sum, const store *from, uint first, uint 
     read_piece(levels, from, first, k);
     VSTORE(PIECE_K)(READ_ALIGNED(REAL_T, PIECE_K, q.elements + k), 0, elements);
     UNROLLED
-    for (int t = 0; t < PIECE_K; t++) {
-        const real_lanes x = scale_exactly(levels[t], factors), difference = x - elements[t];
-        if (!subtracts)
-            sum += x * elements[t];
-        else if (is_inside(from, k + t))
-            sum += difference * difference;
-    }
+    for (int t = 0; t < PIECE_K; t++)
+        if (!subtracts || is_inside(from, k + t))
+            sum = add_term(sum, scale_exactly(levels[t], factors), elements[t], subtracts);
     return sum;
 }
 
@@ -61,7 +54,11 @@ INLINE real_lanes sum_along_k(const store *from, uint first, real_lanes factors,
     real_lanes sums[OWN_PIECES] = {0};
     uint k = 0;
 #if BURST > 1
+#if TEAM > 1
+#pragma unroll 4
+#else
     NOT_UNROLLED
+#endif
     for (; k + BURST * PIECE_K <= from->layout.size_k; k += BURST * PIECE_K) {
         UNROLLED
         for (int i = 0; i < OWN_PIECES; i++)
@@ -83,32 +80,12 @@ INLINE real_lanes sum_along_k(const store *from, uint first, real_lanes factors,
     return sum;
 }
 
-/* Levels are summed as they are, or times a power of two, so that sums of small integers are exact. */
 INLINE real_lanes score_vectors(const store *from, uint first, const query q)
 {
-    const int metric = from->layout.metric;
-    const real_lanes units = units_of(from, first);
-    if (metric == METRIC_L2) return -sum_along_k(from, first, units, q, true);
-    const real_lanes inverses =
-        metric == METRIC_DOT ? (real_lanes)1 : OF_VECTORS(REAL_T, from, from->layout.length_terms_at, first);
-    const bool lifts = STORED_AS != STORED_AS_BYTES;
-    const real_lanes sums =
-        sum_along_k(from, first, lifts ? POWER_OF_TWO_BELOW(LANES, inverses) : (real_lanes)1, q, false);
-    if (metric == METRIC_DOT) return sums * (units * q.unit);
-    if (q.length < LEAST_NORMAL) return 0;
-    const real_lanes cosines =
-        sums * (lifts ? MANTISSA(LANES, inverses) : units * inverses) / (q.length / q.unit);
-    return fmin(fmax(cosines, (REAL_T)-1), (REAL_T)1);
-}
-
-INLINE entry entry_of(REAL_T score, index_t index)
-{
-    return make_entry(order_of(AS(KEY_T, 1)(score)), index);
-}
-INLINE REAL_T score_of(entry e)
-{
-    const KEY_T key = key_of(e);
-    return AS(REAL_T, 1)(key >= SIGN_BIT ? key - SIGN_BIT : (SIGN_BIT - key) | SIGN_BIT);
+    const real_lanes factors = level_factors(from, first);
+    const real_lanes sums = from->layout.metric == METRIC_L2 ? sum_along_k(from, first, factors, q, true)
+                                                             : sum_along_k(from, first, factors, q, false);
+    return scores_of_sums(sums, from, first, q);
 }
 
 /* What the product can tell about the vectors that may still win. */
@@ -171,86 +148,103 @@ INLINE REAL_T bar_for(REAL_T maximum, const query q, const rescore_params p)
     return 2 * maximum - q.length * q.length - error * (q.length + longest) * (q.length + longest);
 }
 
-/* The scores that a round ranks. */
+/* What a round takes of its chunks. */
 typedef struct {
     REAL_T bar;
-    bool is_below;
-} side;
+    bool is_below;                 /* it ranks the scores on that side */
+    int shift;                     /* 0 where its list holds single vectors */
+    global const uint *runners_up; /* optional: the vectors that they name were scored already */
+} selection;
 
-INLINE void offer_lanes(winners *best, real_lanes scores, uint first, const side ranked,
-                        const rescore_params p)
+INLINE uint best_vector(global const uint *runners_up, uint chunk, const rescore_params p)
 {
-    REAL_T each[LANES];
-    VSTORE(LANES)(scores, 0, each);
-    NOT_UNROLLED
-    for (uint i = 0; i < min((uint)LANES, p.store.count - first); i++)
-        if ((each[i] < ranked.bar) == ranked.is_below) offer(best, entry_of(each[i], p.earlier + first + i));
+    return (chunk << p.chunk_shift) + (runners_up[chunk] & PLACE_MASK);
+}
+
+INLINE REAL_T runner_up_bound(uint bits)
+{
+    return as_float((int)bits < 0 ? bits & ~PLACE_MASK : bits | PLACE_MASK);
 }
 
 INLINE void score_chunks(winners *best, local const uint *chunks, uint count, const store *from,
-                         const query q, const side ranked, const rescore_params p)
+                         const query q, const selection taken, const rescore_params p)
 {
-    for (uint done = 0; done < count << p.chunk_shift; done += GROUP_SIZE * LANES) {
+    for (uint done = 0; done < count << taken.shift; done += GROUP_SIZE * LANES) {
         NOT_UNROLLED
         for (uint turn = 0; turn < TEAM; turn++) {
             const uint place = done + (turn * GROUP_SIZE + get_local_id(0)) / TEAM * LANES,
-                       chunk = place >> p.chunk_shift;
-            const uint first = chunk < count
-                                   ? (chunks[chunk] << p.chunk_shift) + place - (chunk << p.chunk_shift)
-                                   : p.store.count;
+                       slot = place >> taken.shift;
+            const uint first =
+                slot < count ? (chunks[slot] << taken.shift) + place - (slot << taken.shift) : p.store.count;
             if (first >= p.store.count) continue;
+            if (HAS_RUNNERS_UP && taken.runners_up && chunks[slot] < p.store.count >> p.chunk_shift &&
+                first == best_vector(taken.runners_up, chunks[slot], p))
+                continue;
             const real_lanes scores = score_vectors(from, first, q);
-            if (TEAMMATE == 0) offer_lanes(best, scores, first, ranked, p);
+            REAL_T each[LANES];
+            VSTORE(LANES)(scores, 0, each);
+            NOT_UNROLLED
+            for (uint i = 0; TEAMMATE == 0 && i < min((uint)LANES, p.store.count - first); i++)
+                if ((each[i] < taken.bar) == taken.is_below)
+                    offer(best, entry_of(each[i], p.earlier + first + i));
         }
         settle(best, false);
     }
 }
 
-KERNEL rescore(global const char *queries_buffer, global const char *restrict store_buffer,
-               global char *values_buffer, global char *indices_buffer, global char *workspace_buffer,
-               global const char *constants_buffer, const rescore_params p)
+KERNEL rescore(RESCORE_ARGUMENTS)
 {
     local uint entry_count, chunk_count, chunks[BATCH];
     local REAL_T shares[MEASURES][SHARES];
 #if LOCAL_CAPACITY
     local entry entries[LOCAL_CAPACITY];
 #else
-    global entry *entries = WORKSPACE_ROW(entry, p.entries_at, p.capacity);
+    global entry *entries = WORKSPACE_ROW(entry, p.entries_at, p.capacity, ROW);
 #endif
     const uint item = get_local_id(0);
     const REAL_T sign = p.store.metric == METRIC_L2 ? -1 : 1;
     global REAL_T *values = (global REAL_T *)(values_buffer + p.at[RESCORE_VALUES]) + ROW * p.k;
     global long *indices = (global long *)(indices_buffer + p.at[RESCORE_INDICES]) + ROW * p.k;
-    global const REAL_T *maxima = WORKSPACE_ROW(const REAL_T, p.maxima_at, p.maxima_stride);
-    global const long *listed = WORKSPACE_ROW(const long, p.listed_at, p.listed);
+    global const REAL_T *maxima = WORKSPACE_ROW(const REAL_T, p.maxima_at, p.maxima_stride, ROW);
+    global const uint *runners_up = (global const uint *)(maxima + p.rows * p.maxima_stride);
+    global const long *listed = WORKSPACE_ROW(const long, p.listed_at, p.listed, ROW);
     const uint whole = p.store.count >> p.chunk_shift, last_listed = p.listed ? listed[p.listed - 1] : 0;
     const entry cut = p.listed ? entry_of(maxima[last_listed], last_listed) : NO_ENTRY;
-    const store from =
-        open_store(store_buffer + p.at[RESCORE_STORE], constants_buffer + p.at[RESCORE_CONSTANTS], p.store);
-    const query q = read_query(queries_buffer, workspace_buffer, shares, p);
+    const store from = OPEN_STORE();
+    const query q = read_query(queries_buffer, workspace_buffer, ROW,
+                               WORKSPACE_ROW(REAL_T, p.elements_at, PADDED_K, ROW), shares, p);
     const bool is_finite = q.length < INFINITY;
 
-    winners best = {entries, &entry_count, NO_ENTRY, p.k, p.capacity};
+    winners best = open_winners(entries, &entry_count, p);
     const index_t known = min(p.k, p.earlier);
-    clear_winners(&best);
     for (index_t first = 0; first < known; first += GROUP_SIZE) {
         if (first + item < known) offer(&best, entry_of(sign * values[first + item], indices[first + item]));
         settle(&best, first + GROUP_SIZE >= known);
     }
 
+#if GROUP_SIZE == 1
+    for (int part = 0; part < p.parts; part++)
+        for (index_t rank = 0; rank < p.k; rank++) offer(&best, PART_ENTRIES(ROW, part)[rank]);
+    settle(&best, true);
+#endif
+
     /* The first two rounds take the leading chunks, and the one that the edge cuts, which has no maximum. */
-    enum { ABOVE_BAR, BELOW_BAR, SPARES, SWEEP };
-    const REAL_T bar = p.listed ? bar_for(maxima[listed[p.leading - 1]], q, p) : -INFINITY;
-    for (int round = ABOVE_BAR; round <= SWEEP; round++) {
-        const bool sweeps = round == SWEEP;
-        const side ranked = {round < SPARES ? bar : -INFINITY, round == BELOW_BAR};
+    enum { LEADING, OTHER_LEADING, SPARES, OTHER_SPARES, SWEEP };
+    const bool has_bar = p.listed && !HAS_RUNNERS_UP;
+    const REAL_T bar = has_bar ? bar_for(maxima[listed[p.leading - 1]], q, p) : -INFINITY;
+    for (int round = LEADING; round <= SWEEP && !p.parts; round++) {
+        const bool sweeps = round == SWEEP, takes_spares = round >= SPARES && !sweeps,
+                   takes_others = round == OTHER_LEADING || round == OTHER_SPARES,
+                   takes_bests = HAS_RUNNERS_UP && !takes_others && !sweeps;
+        const selection taken = {round < SPARES ? bar : -INFINITY, has_bar && takes_others,
+                                 takes_bests ? 0 : p.chunk_shift, takes_others ? runners_up : 0};
         prospect now = judge(q, best.worst, p);
-        const uint start = round == SPARES ? p.leading : 0, stop = round == SPARES ? p.listed : p.leading;
-        uint end = sweeps ? min(whole, now.end) : round == SPARES ? stop : stop + 1;
-        if (round == BELOW_BAR &&
-            (!p.listed || (beats(best.worst, NO_ENTRY) && !(score_of(best.worst) < bar))))
+        const uint start = takes_spares ? p.leading : 0, stop = takes_spares ? p.listed : p.leading;
+        uint end = sweeps ? min(whole, now.end) : takes_spares || takes_bests ? stop : stop + 1;
+        if (takes_others && !HAS_RUNNERS_UP &&
+            (takes_spares || !p.listed || (beats(best.worst, NO_ENTRY) && !(score_of(best.worst) < bar))))
             end = 0;
-        if (round == SPARES && start < stop && maxima[listed[start]] < now.least) end = 0;
+        if (takes_spares && start < stop && maxima[listed[start]] < now.least) end = 0;
         if (!is_finite || (round >= SPARES && p.listed && now.keeps_order)) end = 0;
         if (sweeps && p.listed && score_of(cut) < now.least) end = 0;
         for (uint first = start; first < end; first += BATCH) {
@@ -263,6 +257,8 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
                  * listed. */
                 const bool is_unseen = beats(cut, own) && !(now.keeps_order && key_of(own) == key_of(cut));
                 is_wanted &= !(score_of(own) < now.least) && (!sweeps || is_unseen);
+                if (HAS_RUNNERS_UP && takes_others)
+                    is_wanted &= !(runner_up_bound(runners_up[chunk]) < now.least);
             }
 #if GROUP_SIZE == 1
             chunks[0] = chunk;
@@ -272,12 +268,13 @@ KERNEL rescore(global const char *queries_buffer, global const char *restrict st
 #else
             if (item == 0) chunk_count = 0;
             SYNC();
-            if (is_wanted) chunks[atomic_inc(&chunk_count)] = chunk;
+            if (is_wanted)
+                chunks[atomic_inc(&chunk_count)] = takes_bests ? best_vector(runners_up, chunk, p) : chunk;
             SYNC();
             const uint count = chunk_count;
             SYNC();
 #endif
-            score_chunks(&best, chunks, count, &from, q, ranked, p);
+            score_chunks(&best, chunks, count, &from, q, taken, p);
             if (count) now = judge(q, best.worst, p);
         }
         if (start < end) settle(&best, true);

@@ -6,12 +6,12 @@
  *               and LAYOUT_FLAGS; and, with several lanes and elements, WORD_T, which holds a piece. */
 #pragma once
 
+#include "common/prefetch.cl"
 #include "search/params.h"
 #if STORED_AS == STORED_AS_WEIGHTS
 #include "operand/weights.cl"
 #else
 #include "common/layout.cl"
-#include "common/prefetch.cl"
 #endif
 
 typedef VECTOR(REAL_T, LANES) real_lanes;
@@ -120,6 +120,16 @@ INLINE void read_piece(real_lanes levels[PIECE_K], const store *from, uint first
 #endif
 }
 #endif
+#endif
+
+/* For fetching ahead: about where vectors start, and the bytes of an element. Weights are left to the
+ * processor. */
+#if STORED_AS == STORED_AS_WEIGHTS
+#define STORED_BYTES 0
+#define find_vectors(from, first) ((from)->data)
+#else
+#define STORED_BYTES (int)sizeof(ELEMENT_T)
+#define find_vectors(from, first) ((global const char *)find_piece(from, first, 0))
 #endif
 
 INLINE void prefetch_vectors(const store *from, uint first, uint count)

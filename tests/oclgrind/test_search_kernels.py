@@ -26,6 +26,12 @@ def test_search(rng, options, metric, offset):
     check_search(copy.copy(Index(vectors, metric)).search(x[:2], 2), vectors, x[:2], metric)
 
 
+def test_a_scan_or_runners_up(rng):
+    x = rng.standard_normal((1100, 3), np.float32)
+    for queries in (x[:1], x[:13]):
+        check_search(Index(x).search(queries, 32), x, queries, "dot")
+
+
 def test_adding_and_sorting_in_the_workspace(rng):
     x = rng.standard_normal((600, 1))
     index = Index(x[:5])

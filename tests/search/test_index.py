@@ -99,14 +99,29 @@ def test_a_large_k_that_still_rules_chunks_out(rng, metric):
     check_search(Index(x, metric).search(queries, 700), x, queries, metric)
 
 
-@pytest.mark.parametrize("metric", ["dot", "l2"])
-def test_ties_go_to_the_lower_index(rng, metric):
-    few = np.float32(rng.integers(-1, 2, (2000, 4)))
-    rising = np.arange(2000, dtype=np.float32)[:, None] // 3 * np.float32([1, 0, 0, 0])
+@pytest.mark.parametrize("name", ["float64", "float16", "bfloat16", "int8", "uint8", "nf4"])
+def test_a_large_k_starts_with_the_bits_of_a_small_one(rng, name):
+    """With the large one a CPU scans, in parts or in blocks, and tensor cores keep runners-up."""
+    convert, metric = STORES[name]
+    x, queries = normal(rng, 12_021, 21), normal(rng, 150, 21)
+    x[[40, 41, 47, 70, -1]] = queries[0] + normal(rng, 5, 21) / 64
+    vectors = convert(x)
+    index = Index(vectors, metric)
+    found = index.search(queries, 60)
+    check_search(found, vectors, queries, metric)
+    assert_same_results(index.search(queries, 5), [part[:, :5] for part in found])
+    assert_same_results(index.search(queries[:3], 400)[0][:, :60], found.values[:3])
+    assert_same_results(index.search(queries[:3], 60), [part[:3] for part in found])
+
+
+@pytest.mark.parametrize(("metric", "dtype"), [("dot", "float32"), ("l2", "float32"), ("l2", "float16")])
+def test_ties_go_to_the_lower_index(rng, metric, dtype):
+    few = np.float32(rng.integers(-1, 2, (5000, 4)))
+    rising = np.arange(5000, dtype=np.float32)[:, None] // 3 * np.float32([1, 0, 0, 0])
     queries = np.float32([[1, 1, 1, 1], [0, 0, 0, 0], [2, -1, 0, 1]])
     for x in (few, rising, rising[::-1], np.ones_like(few)):
-        for k in (1, 20, 300):
-            check_search(Index(x, metric).search(queries, k), x, queries, metric, exactly=True)
+        for k in (1, 20, 40, 300):
+            check_search(Index(x.astype(dtype), metric).search(queries, k), x, queries, metric, exactly=True)
 
 
 @pytest.mark.parametrize("offset", [0, 30, 1e4])

@@ -44,11 +44,13 @@ static void place_maxima(clg_plan *plan, clg_dispatch *dispatch, const clg_produ
     clg_maxima *maxima = product->epilogue.maxima;
     maxima->chunk_columns = width * (int)clg_max(maxima->joined_vectors, 1);
     maxima->row_stride = clg_round_up(product->n, WIDEST_TILE) / maxima->chunk_columns + SKEW;
+    const int matrices = 1 + maxima->has_runners_up;
     maxima->data = clg_reserve_workspace(
-        plan, clg_mul(product->m, maxima->row_stride * clg_item_bytes(product->dst.dtype)));
+        plan, clg_mul(matrices * product->m, maxima->row_stride * clg_item_bytes(product->dst.dtype)));
     dispatch->launch.buffers[MATMUL_DST] = maxima->data;
     dispatch->launch.params.matmul.epilogue.dst_row_stride = maxima->row_stride;
     clg_define_int(dispatch, "CHUNK_COLUMNS", maxima->chunk_columns);
+    clg_define_int(dispatch, "HAS_RUNNERS_UP", maxima->has_runners_up);
     clg_define_int(dispatch, "C_IS_FACTOR", maxima->c_is_factor);
 }
 

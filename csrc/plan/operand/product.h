@@ -8,6 +8,7 @@
 typedef struct {
     bool c_is_factor;
     bool wants_long_chunks; /* where the kernel has a choice */
+    bool has_runners_up;    /* in a second matrix */
     int joined_vectors;     /* set by an engine whose chunks are longer than its vectors */
     /* Set once the product is planned. */
     int chunk_columns;

@@ -1,5 +1,6 @@
 /* One step of a search, as a chain: make the queries ready, multiply into the maxima of chunks, list the best
- * chunks, and score their vectors directly. kernels/search/rescore.cl explains it. */
+ * chunks, and score their vectors directly. kernels/search/rescore.cl explains it. For a large k, a CPU scans
+ * all the vectors instead. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -8,6 +9,7 @@
 #include "plan/op/topk/topk.h"
 
 static const clg_kernel_source rescore_source = {"rescore", "search/rescore.cl"};
+static const clg_kernel_source scan_source = {"scan", "search/scan.cl"};
 
 /* The longest chunks: where no engine joins its lanes' columns, and where one does. */
 enum { SHORT_CHUNK = 16, LONG_CHUNK = 32 };
@@ -121,15 +123,39 @@ static clg_ref reserve_per_query(const step *self, int64_t count, clg_dtype dtyp
     return clg_reserve_workspace(self->plan, clg_mul(self->rows, clg_mul(count, clg_item_bytes(dtype))));
 }
 
-/* Long chunks save memory traffic for the maxima, and cost it for the vectors that are scored again. With few
- * scores, the time that one work-group takes over those counts for more. */
-static bool wants_long_chunks(const step *self, int64_t scored)
+static bool reads_tiles(const step *self)
 {
-    enum { FEW_SCORES = 1 << 23 };
+    return self->facts->capabilities & CLG_CAP_PTX && self->store->layout.private_flags & LAYOUT_SWIZZLED;
+}
+
+/* With a compute unit for each query, latency sets the time, and teams shorten it. */
+static bool has_teams(const step *self)
+{
+    return reads_tiles(self) && self->rows <= self->facts->info.compute_units &&
+           self->facts->max_group_size >= LARGEST_GROUP;
+}
+
+static int scoring_group_size(const step *self)
+{
+    if (self->facts->mishandles_barrier_loops) return 1;
+    return has_teams(self) ? LARGEST_GROUP : clg_default_group_size(self->facts);
+}
+
+/* Long chunks save memory traffic for the maxima, and cost it for the vectors that are scored again. With few
+ * scores, the time that one work-group takes over those counts for more. For a slower epilogue, runners-up
+ * spare all but the chunks that hold two winners, whose number grows with the square of k. */
+static void shape_chunks(step *self, int64_t scored)
+{
+    enum { FEW_SCORES = 1 << 23, FEW_WINNERS = 32, CHUNKS_WITH_TWO = 4 };
     const clg_store *store = self->store;
-    const int64_t vector_bytes = store->bytes / store->capacity;
-    return self->rows * store->count > FEW_SCORES &&
-           scored * LONG_CHUNK * clg_max(vector_bytes, 4) <= 2 * store->count;
+    const int64_t all_bytes = scored * LONG_CHUNK * clg_max(store->bytes / store->capacity, 4);
+    const bool are_cheap = self->rows * store->count > FEW_SCORES && all_bytes <= 2 * store->count;
+    clg_maxima *maxima = &self->maxima;
+    maxima->has_runners_up = !are_cheap && scored > FEW_WINNERS && scoring_group_size(self) > 1 &&
+                             clg_score_dtype(store) == CLG_FLOAT32;
+    maxima->wants_long_chunks =
+        are_cheap ||
+        (maxima->has_runners_up && all_bytes / store->count * scored * CHUNKS_WITH_TWO <= store->count);
 }
 
 /* How many chunks the rounding of operands is likely to leave in doubt, for each winner. Only speed depends
@@ -156,7 +182,7 @@ static clg_status list_chunks(step *self, int64_t leading, clg_error *err)
     const bool is_rounded = rounds_queries(self) || params->vector_error > 0;
     const int64_t margin = is_rounded ? (int64_t)(DEVIATIONS * sqrt((double)scored)) : 0,
                   listed = clg_min(scored + margin, self->store->count / LONG_CHUNK);
-    self->maxima.wants_long_chunks = wants_long_chunks(self, scored);
+    shape_chunks(self, scored);
     CLG_TRY(multiply(self, err));
     clg_tensor whole_chunks = {
         clg_tensor_dense(real, 2, (int64_t[]){self->rows, self->store->count / maxima->chunk_columns}),
@@ -173,67 +199,127 @@ static clg_status list_chunks(step *self, int64_t leading, clg_error *err)
     return CLG_OK;
 }
 
+static bool has_wide_entries(const step *self)
+{
+    return clg_score_dtype(self->store) == CLG_FLOAT64 ||
+           self->params.earlier + self->store->count > INT32_MAX;
+}
+static int64_t entry_bytes(const step *self) { return has_wide_entries(self) ? 16 : 8; }
+
 /* Returns the entries that local memory holds, or 0 where they lie in the workspace. */
-static int64_t place_entries(step *self, int group_size, int64_t entry_bytes)
+static int64_t place_entries(step *self, int group_size)
 {
     enum { LOCAL_BYTES = 16 << 10, OTHER_LOCAL_BYTES = 4 << 10 };
     rescore_params *params = &self->params;
-    params->capacity = group_size == 1 ? params->k : 2 * clg_max(params->k, group_size);
-    if (group_size > 1 && params->capacity <= LOCAL_BYTES / entry_bytes &&
+    params->capacity = 2 * clg_max(params->k, group_size);
+    if (group_size > 1 && params->capacity <= LOCAL_BYTES / entry_bytes(self) &&
         self->facts->local_bytes >= LOCAL_BYTES + OTHER_LOCAL_BYTES)
-        return params->capacity = LOCAL_BYTES / entry_bytes;
-    params->entries_at = reserve_per_query(self, params->capacity * entry_bytes, CLG_UINT8).offset_bytes;
+        return params->capacity = LOCAL_BYTES / entry_bytes(self);
+    params->entries_at =
+        reserve_per_query(self, params->capacity * entry_bytes(self), CLG_UINT8).offset_bytes;
     return 0;
+}
+
+static int lanes_of(const step *self)
+{
+    return clg_store_lanes(self->facts, self->store, 1 << self->params.chunk_shift);
+}
+
+/* With RESCORE_ARGUMENTS, the parameters as they are now, and the defines of scores.cl. */
+static clg_dispatch *add_scoring_dispatch(const step *self, const clg_kernel_source *source, int64_t groups,
+                                          int group_size)
+{
+    const clg_store *store = self->store;
+    clg_dispatch *dispatch = clg_add_dispatch(self->plan, self->facts, source, groups, group_size);
+    clg_define_type(dispatch, "QUERY_T", self->queries.info.dtype);
+    if (self->rounded.values.info.dtype)
+        clg_define_type(dispatch, "ROUNDED_T", self->rounded.values.info.dtype);
+    clg_define_keys(dispatch, clg_score_dtype(store), has_wide_entries(self), 4);
+
+    clg_launch *launch = &dispatch->launch;
+    rescore_params *params = &launch->params.rescore;
+    const clg_matrix rows = clg_matrix_of(&self->queries, false, &(clg_batches){0});
+    *params = self->params;
+    params->store = clg_define_store(self->plan, dispatch, store, lanes_of(self));
+    params->query_stride = rows.mn_stride, params->element_stride = rows.k_stride;
+    params->rounded_at = self->rounded.values.data.offset_bytes;
+    params->scales_at = self->rounded.scales.offset_bytes;
+    const clg_slot slots[RESCORE_BUFFERS] = {CLG_SLOT_NONE,    CLG_SLOT_B,         CLG_SLOT_DST,
+                                             CLG_SLOT_INDICES, CLG_SLOT_WORKSPACE, CLG_SLOT_CONSTANTS};
+    for (int i = 0; i < RESCORE_BUFFERS; i++) launch->buffers[i].slot = slots[i];
+    launch->buffers[RESCORE_QUERIES] = self->queries.data;
+    launch->buffer_count = RESCORE_BUFFERS;
+    launch->params_bytes = sizeof *params;
+    clg_allow_parts(launch, offsetof(rescore_params, first_group));
+    launch->rough_ns = clg_mul(self->rows * store->count, store->size_k) / self->facts->info.compute_units /
+                       (self->facts->target->is_serial ? 2 : 16);
+    return dispatch;
+}
+
+/* On a CPU, scoring a chunk again takes many times its share of the product, since no other query uses what
+ * that reads. A scan is as quick as the product for dot products of floats, but not for bytes or distances.
+ */
+static bool prefers_scan(const step *self)
+{
+    enum { LEAST_K = 32, MOST_SLOWDOWN = 22, SHARE_IF_AS_QUICK = 16, SHARE_OTHERWISE = 2 };
+    const clg_store *store = self->store;
+    if (!self->facts->target->is_serial || self->desc->k < LEAST_K) return false;
+    const bool is_as_quick = store->kind != STORED_AS_BYTES && store->metric != CLG_METRIC_L2;
+    const int64_t rescored = self->desc->k * SHORT_CHUNK * clg_min(2 * self->rows, MOST_SLOWDOWN);
+    return rescored * (is_as_quick ? SHARE_IF_AS_QUICK : SHARE_OTHERWISE) >= store->count;
+}
+
+/* A block's queries stay in the second-level cache, and are enough to outlast reading the vectors. Where
+ * blocks are few, parts of the store occupy the other cores. */
+static void scan(step *self)
+{
+    enum { BLOCK_BYTES = 400 << 10, MOST_QUERIES = 144, FEW_QUERIES = 4, ENOUGH_TILES = 3 };
+    enum { VECTORS_PER_WINNER = 16, MOST_SCRATCH_BYTES = 32 << 20, SPEED_UP = 16 };
+    const clg_store *store = self->store;
+    rescore_params *params = &self->params;
+    const int64_t cores = self->facts->info.compute_units;
+    const int64_t row_bytes =
+        clg_round_up(store->size_k, QUERY_PADDING) * clg_item_bytes(clg_score_dtype(store));
+    const int tile = self->rows <= FEW_QUERIES ? FEW_QUERIES : self->facts->vector_bytes == 64 ? 12 : 6;
+    const int64_t tiles = clg_ceil_div(self->rows, tile);
+    int64_t blocks = clg_ceil_div(tiles, clg_clamp(BLOCK_BYTES / row_bytes / tile, 1, MOST_QUERIES / tile));
+    blocks = clg_max(blocks, clg_min(clg_round_up(blocks, cores), tiles / ENOUGH_TILES));
+    params->block_rows = (int)clg_ceil_div(tiles, blocks) * tile;
+    blocks = clg_ceil_div(self->rows, params->block_rows);
+    const int64_t scratch_bytes = (2 * lanes_of(self) + params->block_rows) * row_bytes;
+    const int64_t most_parts =
+        clg_min(store->count / params->k / VECTORS_PER_WINNER, MOST_SCRATCH_BYTES / scratch_bytes);
+    params->parts = (int)clg_max(clg_min(cores / blocks, most_parts), 1);
+    params->capacity = 2 * params->k;
+    params->parts_at =
+        reserve_per_query(self, params->parts * params->capacity * entry_bytes(self), CLG_UINT8).offset_bytes;
+    const int64_t groups = blocks * params->parts;
+    params->scratch_at = clg_reserve_workspace(self->plan, clg_mul(groups, scratch_bytes)).offset_bytes;
+    clg_dispatch *dispatch = add_scoring_dispatch(self, &scan_source, groups, 1);
+    clg_define_int(dispatch, "LOCAL_CAPACITY", 0);
+    clg_define_int(dispatch, "TILE_QUERIES", tile);
+    clg_define_int(dispatch, "MOST_QUERIES", tiles == 1 ? tile : MOST_QUERIES);
+    dispatch->launch.rough_ns /= SPEED_UP;
 }
 
 static void rescore(step *self)
 {
-    const clg_device_facts *facts = self->facts;
     const clg_store *store = self->store;
-    const clg_dtype real = clg_score_dtype(store);
-    const clg_tensor *queries = &self->queries;
-    rescore_params *params = &self->params;
-    /* With a compute unit for each query, latency sets the time, and teams shorten it. */
-    const bool reads_tiles =
-                   facts->capabilities & CLG_CAP_PTX && store->layout.private_flags & LAYOUT_SWIZZLED,
-               has_teams = reads_tiles && self->rows <= facts->info.compute_units &&
-                           facts->max_group_size >= LARGEST_GROUP;
-    const int group_size = facts->mishandles_barrier_loops ? 1
-                           : has_teams                     ? LARGEST_GROUP
-                                                           : clg_default_group_size(facts);
-    const int lanes = clg_store_lanes(facts, store, 1 << params->chunk_shift);
-    const bool is_wide = real == CLG_FLOAT64 || params->earlier + store->count > INT32_MAX;
-    clg_dispatch *dispatch = clg_add_dispatch(self->plan, facts, &rescore_source, self->rows, group_size);
-    clg_define_type(dispatch, "QUERY_T", queries->info.dtype);
-    if (self->rounded.values.info.dtype)
-        clg_define_type(dispatch, "ROUNDED_T", self->rounded.values.info.dtype);
-    clg_define_keys(dispatch, real, is_wide, 4);
-    clg_define_int(dispatch, "LOCAL_CAPACITY", place_entries(self, group_size, is_wide ? 16 : 8));
+    const int group_size = scoring_group_size(self);
+    const int64_t local_capacity = place_entries(self, group_size);
+    self->params.elements_at =
+        reserve_per_query(self, clg_round_up(store->size_k, QUERY_PADDING), clg_score_dtype(store))
+            .offset_bytes;
+    clg_dispatch *dispatch = add_scoring_dispatch(self, &rescore_source, self->rows, group_size);
+    clg_define_int(dispatch, "LOCAL_CAPACITY", local_capacity);
     clg_define_int(dispatch, "BURST", group_size == 1 ? 1 : BURST_PIECES);
-    clg_define_int(dispatch, "TEAM", has_teams ? BURST_PIECES : 1);
-    if (reads_tiles) dispatch->max_registers = REGISTERS;
-
-    const clg_matrix rows = clg_matrix_of(queries, false, &(clg_batches){0});
-    params->store = clg_define_store(self->plan, dispatch, store, lanes);
-    params->query_stride = rows.mn_stride, params->element_stride = rows.k_stride;
-    params->rounded_at = self->rounded.values.data.offset_bytes;
-    params->scales_at = self->rounded.scales.offset_bytes;
-    params->elements_at =
-        reserve_per_query(self, clg_round_up(store->size_k, QUERY_PADDING), real).offset_bytes;
-
-    clg_launch *launch = &dispatch->launch;
-    const clg_slot slots[RESCORE_BUFFERS] = {CLG_SLOT_NONE,    CLG_SLOT_B,         CLG_SLOT_DST,
-                                             CLG_SLOT_INDICES, CLG_SLOT_WORKSPACE, CLG_SLOT_CONSTANTS};
-    for (int i = 0; i < RESCORE_BUFFERS; i++) launch->buffers[i].slot = slots[i];
-    launch->buffers[RESCORE_QUERIES] = queries->data;
-    launch->buffer_count = RESCORE_BUFFERS;
-    launch->params_bytes = sizeof *params;
-    launch->params.rescore = *params;
-    launch->is_divisible = launch->is_uneven = true;
-    launch->first_group_at = offsetof(rescore_params, first_group);
-    /* Any query may turn out to need a sweep over every vector. */
-    launch->rough_ns = clg_mul(self->rows * store->count, store->size_k) / facts->info.compute_units /
-                       (facts->target->is_serial ? 2 : 16);
+    clg_define_int(dispatch, "TEAM", has_teams(self) ? BURST_PIECES : 1);
+    clg_define_int(dispatch, "HAS_RUNNERS_UP", self->maxima.has_runners_up);
+    if (reads_tiles(self)) dispatch->max_registers = REGISTERS;
+    /* Any query may turn out to need a sweep over every vector, unless a scan has left only the ranking. */
+    enum { RANKING_NS = 32 };
+    dispatch->launch.is_uneven = !self->params.parts;
+    if (self->params.parts) dispatch->launch.rough_ns = self->rows * self->params.k * RANKING_NS;
 }
 
 static clg_status use_tensors(const step *self, clg_error *err)
@@ -260,6 +346,7 @@ static clg_status plan_step(const clg_device_facts *facts, const void *descripti
     self.params = (rescore_params){
         .k = desc->k,
         .earlier = desc->earlier,
+        .rows = (int)self.rows,
         .shortest_bits = clg_real_bits(store->shortest, real),
         .longest_bits = clg_real_bits(store->longest, real),
         .chunk_shift = clg_ceil_log2(SHORT_CHUNK),
@@ -274,7 +361,10 @@ static clg_status plan_step(const clg_device_facts *facts, const void *descripti
     prepare_queries(&self);
     /* A product pays only if it rules most vectors out. */
     const int64_t leading = desc->k + EXTRA_CHUNKS;
-    if (2 * leading * SHORT_CHUNK <= store->count) CLG_TRY(list_chunks(&self, leading, err));
+    if (prefers_scan(&self))
+        scan(&self);
+    else if (2 * leading * SHORT_CHUNK <= store->count)
+        CLG_TRY(list_chunks(&self, leading, err));
     rescore(&self);
     return CLG_OK;
 }
