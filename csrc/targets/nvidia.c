@@ -8,6 +8,14 @@
     {TIMED("mma_fp64_128x64" suffix, CLG_DOUBLE, 2, 640, 860, 2500)}, \
     {TIMED("mma_fp64_64x64" suffix, CLG_DOUBLE, 3, 350, 520, 1000)}, \
     {TIMED("mma_fp64_32x32" suffix, CLG_DOUBLE, 6, 142, 330, 800)}
+/* The tiles win only where K is very short. */
+#define GEMV_RULES(suffix, types) \
+    {TIMED("gemv_1x32x256" suffix, types, 2, 1400, 1400, 100), .max_m = 1}, \
+    {TIMED("gemv_1x64x64" suffix, types, 4, 720, 800, 50), .max_m = 1}, \
+    {TIMED("gemv_1x8x1024" suffix, types, 2, 1800, 1800, 300), .max_m = 1}, \
+    {TIMED("tiled_32x32x16" suffix, types, 8, 160, 601, 72), .max_m = 1}, \
+    {TIMED("gemv_4x16x256" suffix, types, 2, 750, 850, 300), .max_m = 4}, \
+    {TIMED("tiled_32x32x16" suffix, types, 8, 160, 601, 72), .max_m = 4}
 #define WGMMA_RULES(prefix, types) \
     {TIMED(prefix "128x256", types, 1, 590, 590, 895)}, \
     {TIMED(prefix "128x192", types, 1, 453, 453, 660)}, \
@@ -17,6 +25,7 @@
 /* im2col sets the pace of all but the widest tile. */
 #define IM2COL_RULES(prefix, types) \
     {TIMED(prefix "128x256", types, 1, 650, 650, 3500), .only_im2col = true}, \
+    {TIMED(prefix "128x192", types, 1, 540, 540, 2000), .only_im2col = true}, \
     {TIMED(prefix "128x128", types, 1, 440, 440, 1100), .only_im2col = true}, \
     {TIMED(prefix "64x128", types, 2, 220, 420, 600), .only_im2col = true}, \
     {TIMED(prefix "64x64", types, 2, 180, 350, 250), .only_im2col = true}
@@ -65,6 +74,8 @@ static const clg_rule rules[] = {
     {TIMED_LAYER("w8a8_wgmma_16x64", BYTES, 42.3, 870), .max_m = 128},
     CLG_W4A16_GEMV_RULES(64),
 
+    GEMV_RULES("", CLG_SINGLE | CLG_DOUBLE),
+    GEMV_RULES("_packed", CLG_DOUBLE),
     FP64_RULES(""),
     FP64_RULES("_packed"),
     IM2COL_RULES("wgmma_native_", CLG_HALF),
@@ -83,10 +94,18 @@ static const clg_rule rules[] = {
     {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 76},
 
     IM2COL_RULES("wgmma_", CLG_WGMMA),
+    {TIMED("wgmma_128x160", CLG_WGMMA, 1, 510, 510, 2000), .only_im2col = true},
     WGMMA_RULES("wgmma_", CLG_WGMMA),
     {TIMED("wgmma_128x224", CLG_WGMMA, 1, 520, 520, 969)},
     {TIMED("wgmma_128x160", CLG_WGMMA, 1, 382, 382, 723)},
+    {TIMED("wgmma_128x96", CLG_WGMMA, 1, 275, 275, 450)},
     {TIMED("wgmma_pingpong_128x192", CLG_WGMMA, 1, 444, 444, 600), .only_light_epilogue = true},
+    /* A step of minifloats is two of their float16 copies. */
+    {TIMED("wgmma_128x256", CLG_MINIFLOAT, 1, 1180, 1180, 895)},
+    {TIMED("wgmma_128x192", CLG_MINIFLOAT, 1, 906, 906, 660)},
+    {TIMED("wgmma_128x128", CLG_MINIFLOAT, 1, 624, 624, 547)},
+    {TIMED("wgmma_64x128", CLG_MINIFLOAT, 1, 460, 460, 284)},
+    {TIMED("wgmma_64x64", CLG_MINIFLOAT, 2, 326, 450, 144)},
     {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32},
 
     /* These split float32 in registers, so they read b in tiles of either kind, and only once. */
@@ -95,11 +114,18 @@ static const clg_rule rules[] = {
     {TIMED("wgmma_3xtf32_128x128", CLG_3XTF32, 1, 1056, 1056, 2927)},
     {TIMED("wgmma_3xtf32_64x64", CLG_3XTF32, 1, 551, 551, 8)},
 
-    {TIMED("mma_128x128", CLG_MMA, 2, 752, 1029, 2849)},
-    {TIMED("mma_64x128", CLG_MMA, 6, 460, 670, 2012)},
-    {TIMED("mma_64x64", CLG_MMA, 4, 293, 441, 3116)},
-    {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764)},
+    /* These decode each fragment. */
+    {TIMED("mma_128x128", CLG_MINIFLOAT, 2, 2030, 2400, 2849)},
+    {TIMED("mma_64x128", CLG_MINIFLOAT, 6, 1200, 1400, 2012)},
+    {TIMED("mma_64x64", CLG_MINIFLOAT, 4, 700, 900, 3116)},
+    {TIMED("mma_128x128", CLG_MMA & ~CLG_MINIFLOAT, 2, 752, 1029, 2849)},
+    {TIMED("mma_64x128", CLG_MMA & ~CLG_MINIFLOAT, 6, 460, 670, 2012)},
+    {TIMED("mma_64x64", CLG_MMA & ~CLG_MINIFLOAT, 4, 293, 441, 3116)},
+    {TIMED("mma_skinny_16x32", CLG_MMA & ~CLG_MINIFLOAT, 4, 86, 107, 764)},
     {TIMED("mma_3xtf32_64x64", CLG_3XTF32, 3, 590, 800, 800)},
+
+    /* After the tensor cores, whose tiles a b has that was prepared for less precision. */
+    GEMV_RULES("_packed", CLG_SINGLE),
     {0},
 };
 

@@ -10,17 +10,20 @@
 #define LOAD_READ_ONLY "ld.global"
 
 INLINE void await_previous_grid(void) { __asm__ volatile("griddepcontrol.wait;" ::: "memory"); }
+/* Only after the wait. */
+INLINE void admit_next_kernel(void) { __asm__ volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
 
 /* This also lets the next kernel start, once any work-item of each group has come here. No more than two
  * therefore overlap. */
 INLINE void await_previous_kernel(void)
 {
     await_previous_grid();
-    __asm__ volatile("griddepcontrol.launch_dependents;" ::: "memory");
+    admit_next_kernel();
 }
 #else
 #define LOAD_READ_ONLY "ld.global.nc"
 
 INLINE void await_previous_grid(void) {}
+INLINE void admit_next_kernel(void) {}
 INLINE void await_previous_kernel(void) {}
 #endif

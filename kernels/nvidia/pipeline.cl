@@ -59,5 +59,3 @@ INLINE tile_place place_in_wave(const matmul_params p, uint first_tile, uint wav
 {
     return rasterize(p, min(first_tile + wave * (uint)get_num_groups(0), tile_count(p) - 1), RASTER_ROWS);
 }
-
-#define TENSOR_MAP() (scratch_buffer + p.at[MATMUL_SCRATCH] + get_group_id(0) * TENSOR_MAP_BYTES)

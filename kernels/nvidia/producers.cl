@@ -69,6 +69,7 @@ INLINE void produce_boxes(pipeline_state at, global const char *map, uint mapped
         const tile_place place = place_in_wave(p, first_tile, get_local_id(0) % 32);
         const long offset = BATCH_OFFSETS(place.batch).of[is_a ? MATMUL_A : MATMUL_B];
         barrier_wait(mapped, 0);
+        await_previous_grid();
         FOR_EACH_WAVE (wave, first_tile) {
             const int mn = from_lane(is_a ? place.row : place.column, wave) * (is_a ? TILE_M : TILE_N);
             const int matrix = from_lane(matrix_at(offset), wave),
@@ -110,6 +111,7 @@ INLINE void produce_strips(pipeline_state at, global const char *b_buffer, const
             UNROLLED
             for (int i = 0; i < PIECES; i++) pieces[i] = find_piece(b, p, first + i);
             const int end = from_lane(steps_to(place.k_end), wave);
+            await_previous_grid();
             NOT_UNROLLED
             for (int step = from_lane(steps_to(place.k_begin), wave); step < end; step++, advance(&at)) {
                 barrier_wait(empty_barrier(at), at.phase ^ 1);
@@ -147,6 +149,7 @@ INLINE void produce_im2col(pipeline_state at, global const char *b_map, uint map
         const tile_place place = place_in_wave(p, get_group_id(0), tile);
         const batch_offsets offsets = BATCH_OFFSETS(place.batch);
         const im2col_copier im2col = open_im2col_copier(IM2COL_OPEN(place, offsets), place.row * TILE_M);
+        await_previous_grid();
         NOT_UNROLLED
         for (int step = steps_to(place.k_begin); step < steps_to(place.k_end); step++, advance(&at)) {
             barrier_wait(empty_barrier(at), at.phase ^ 1);

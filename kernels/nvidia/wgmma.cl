@@ -36,9 +36,12 @@
 #define MAPPED_AT (BARRIERS_AT + BARRIERS_BYTES)
 #define LOCAL_BYTES (MAPPED_AT + 8)
 
-/* The tensor maps, each written by the warp of its number. */
+/* The tensor maps, each written by the warp of its number. A captured launch's own memory can take them
+ * before the previous kernel has ended. */
 enum { DST_MAP, A_MAP, B_MAP, MAPS = B_MAP + B_IS_PLAIN };
-#define MAP(which) (TENSOR_MAP() + (which)*get_num_groups(0) * TENSOR_MAP_BYTES)
+#define MAP(which)                                                                                           \
+    ((p.graph_memory ? (global char *)p.graph_memory : scratch_buffer + p.at[MATMUL_SCRATCH]) +              \
+     ((which)*get_num_groups(0) + get_group_id(0)) * TENSOR_MAP_BYTES)
 
 /* For sync_at(). Each warpgroup waits at barriers of its own for the tensor cores, and for the row sums. */
 enum { ORDER_BARRIERS = 2, ROW_SUMS_BARRIERS = ORDER_BARRIERS + CONSUMERS };
@@ -213,6 +216,7 @@ INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, cons
             suits_tma_store(&own_ep, &first, own.column * TILE_N) ? matrix_of(&own_ep, &first) : -1;
         const int own_steps = steps_to(own.k_end - own.k_begin);
         barrier_wait(at.base + MAPPED_AT, 0);
+        await_previous_grid();
         FOR_EACH_WAVE (wave, first_tile) {
             if (IS_PINGPONG && wave % 2 != warpgroup) {
                 skip(&at, from_lane(own_steps, wave));
@@ -230,6 +234,8 @@ INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, cons
             for (int slab = 0; slab < SLABS; slab++) prefetch_rows(&ep, row + 64 * slab);
             multiply_tile(&at, from_lane(own_steps, wave), warpgroup, acc, &out);
 
+            /* Any sooner, and its work-groups would crowd onto the units that are idle. */
+            admit_next_kernel();
             local const uint *row_sums = ROW_SUMS(wave) + warp_row;
             if (ROW_SUMS_FUSED) HAND_OVER_ROW_SUMS(warpgroup);
 #if CHUNK_COLUMNS
@@ -267,12 +273,15 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         const batch_offsets no_offsets = {{0}};
         const epilogue first = EPILOGUE_OPEN(origin, no_offsets);
         const a_view a = a_view_open(p, a_buffer, 0);
+        if (!p.graph_memory) await_previous_grid();
         if (warp == A_MAP && !READS_IM2COL)
             map_operand(MAP(A_MAP), STAGING(warp), a_view_origin(&a), true, p);
         if (warp == B_MAP && B_IS_PLAIN)
             map_operand(MAP(B_MAP), STAGING(warp), b_buffer + p.at[MATMUL_B], false, p);
         if (warp == DST_MAP) map_results(MAP(DST_MAP), STAGING(warp), &first);
         if (warp < MAPS && get_local_id(0) % 32 == 0) barrier_arrive(mapped);
+        if (warp < MAPS && !(warp == A_MAP && READS_IM2COL))
+            __asm__ volatile("prefetch.tensormap [%0];" ::"l"(MAP(warp)) : "memory");
         SETMAXNREG(inc, CONSUMER_REGISTERS);
         consume_tiles(at, memory, warp, first, PASSED_ARGUMENTS);
     } else {

@@ -38,7 +38,7 @@ def run(op, *operands, place=at_the_end):
 def variants(operation, dtype):
     """Each pose takes the kernels that the other cannot, and the block kernel's work-groups differ."""
     kernels = clgemm.kernels(operation, dtype)
-    return [kernel for kernel in kernels if ON_GPU or not kernel.name.startswith("tiled")]
+    return [kernel for kernel in kernels if ON_GPU or not kernel.name.startswith(("tiled", "gemv"))]
 
 
 def shapes(kernel):
@@ -56,10 +56,14 @@ def in_turn(kernels, *choices):
     return [pytest.param(kernel, choice, id=f"{kernel.name}-{choice}") for kernel, choice in cases]
 
 
+FLOAT_KERNELS = variants("gemm", "float32")
+
+
 @pytest.mark.parametrize(
     ("kernel", "dtype"),
     [
-        *in_turn(variants("gemm", "float32"), "float32", "float16", "float32"),
+        *in_turn([k for k in FLOAT_KERNELS if "gemv" not in k.name], "float32", "float16", "float32"),
+        *in_turn([k for k in FLOAT_KERNELS if "gemv" in k.name], "float32"),
         *in_turn(variants("gemm", "float64")[::3], "float64"),
     ],
 )

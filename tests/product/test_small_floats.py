@@ -65,12 +65,15 @@ def test_the_epilogue_takes_small_floats(rng):
         assert_same(out, expected)
 
 
-def test_fp8_tensor_cores_are_offered_only_when_asked_for():
-    names = {
-        level: {k.name for k in clgemm.kernels("gemm", E4M3, precision=level)} for level in ("high", "fast")
-    }
-    wgmma = {k.name for k in clgemm.kernels("gemm", BF16) if "wgmma" in k.name and k.family != "native"}
-    assert names["fast"] - names["high"] == wgmma
+def test_fp8_tensor_cores_are_used_only_when_asked_for(rng):
+    """Their short sums would lose the small terms."""
+    a, b = small_integers(rng, (130, 300), E4M3), small_integers(rng, (300, 270), E5M2)
+    a[:, 0], b[0] = 448, 512
+    expected = a.astype(np.float32) @ b.astype(np.float32)
+    wgmma = [k for k in clgemm.kernels("gemm", E4M3) if k.name in ("wgmma_128x256", "wgmma_64x64")]
+    for kernel in [None, *wgmma]:
+        for x, y in [(a, b), (a, clgemm.prepare(b)), (a.copy("F"), b.copy("F"))]:
+            assert_same(clgemm.gemm(x, y, kernel=kernel), expected)
 
 
 def test_dequantize_gives_bfloat16(rng):

@@ -17,9 +17,14 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
         ({"dtype": "float32", "precision": HIGH}, "wgmma_3xtf32_128x128"),
         ({"dtype": "float32", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "bfloat16"}, "wgmma_128x256"),
-        ({"dtype": "float8_e4m3fn"}, "mma_128x128"),
+        ({"dtype": "float8_e4m3fn"}, "wgmma_128x256"),
+        ({"dtype": "float8_e4m3fn", "m": 128}, "mma_64x128"),
+        ({"dtype": "float8_e4m3fn", "device": "without_wgmma"}, "mma_128x128"),
+        ({"dtype": "float32", "m": 1}, "gemv_1x32x256_packed"),
+        ({"dtype": "float32", "m": 1, "n": 1024, "k": 1024, "prepared": 0}, "gemv_1x8x1024"),
+        ({"dtype": "float64", "m": 3}, "gemv_4x16x256_packed"),
         ({"dtype": "float8_e4m3fn", "precision": FAST}, "wgmma_128x256"),
-        ({"dtype": "float4_e2m1fn", "precision": FAST}, "mma_128x128"),
+        ({"dtype": "float4_e2m1fn", "precision": FAST}, "wgmma_128x256"),
         ({"dtype": "float16", "format": "q4_0", "m": 1}, "w4a16_mma_8x32"),
         ({"dtype": "float16", "format": "int4", "m": 1, "n": 14336}, "w4a16_mma_8x128"),
         ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "w4a16_mma_16x128"),
@@ -80,6 +85,11 @@ def test_plain_operands_are_read_in_place_either_way_round(plan, dtype):
     for a_transposed, b_transposed in itertools.product([0, 1], repeat=2):
         orders = {"a_transposed": a_transposed, "b_transposed": b_transposed}
         assert len(plan(dtype=dtype, m=4000, n=4008, k=4016, batches=2, **orders).entries) == 1
+
+
+def test_fp8_is_widened_unless_its_own_tensor_cores_are_allowed(plan):
+    assert plan(dtype="float8_e4m3fn", **CUBE).entries == ["pack", "pack", "multiply_wgmma"]
+    assert plan(dtype="float8_e4m3fn", precision=FAST, **CUBE).entries == ["multiply_wgmma"]
 
 
 def test_an_unaligned_b_is_copied_only_where_that_pays(plan):

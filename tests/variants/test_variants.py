@@ -171,6 +171,26 @@ def test_operands_are_read_in_place_either_way_round(rng, dtype, kernel):
             assert_same(run_guarded(op, left, right), (left.astype(np.float64) @ right).astype(dtype))
 
 
+@pytest.mark.parametrize(
+    "kernel", [k.name for k in clgemm.kernels("gemm", "float32") if k.name == "gemv_4x16x256"]
+)
+def test_gemv_gives_the_same_bits_at_any_alignment(rng, kernel):
+    a, b = random(rng, (3, 1204), "float32"), random(rng, (1204, 36), "float32")
+    for order, splits in itertools.product("CF", [1, 2]):
+        results = []
+        for margin in (0, 1):
+            wide_a, wide_b = (
+                np.pad(a, margin, constant_values=np.nan),
+                np.pad(b, margin, constant_values=np.nan),
+            )
+            left = clgemm.to_device(wide_a)
+            right = clgemm.to_device(wide_b) if order == "C" else clgemm.to_device(wide_b.T.copy()).T
+            inside = (slice(margin, -margin or None),) * 2
+            results.append(clgemm.gemm(left[inside], right[inside], kernel=f"{kernel}/{splits}").numpy())
+        assert_same(*results)
+        np.testing.assert_allclose(results[0], a.astype(np.float64) @ b, atol=1e-3)
+
+
 @pytest.mark.parametrize(("dtype", "kernel"), on_tensor_cores("gemm", ["float64"], native=True))
 def test_views_may_cut_aligned_pairs_at_either_end(rng, dtype, kernel):
     a, b = small_integers(rng, (134, 50), dtype), small_integers(rng, (50, 70), dtype)

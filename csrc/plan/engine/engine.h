@@ -55,21 +55,22 @@ struct clg_engine {
      */
     double (*decoding_instructions)(const clg_variant *variant, const clg_product *product);
     clg_unit unit;
-    bool reads_weights;    /* quantized ones, and no other b. Other engines have them dequantized. */
-    bool also_weights;     /* it reads those too, as well as any other b */
-    int group_layout;      /* the ACTIVATIONS_AS_* with scale groups that a W4A8 engine needs */
-    bool decodes_operands; /* of any small float, as it loads them */
-    bool sums_rows;        /* of A as it goes, unless K is split */
-    bool reads_im2col;     /* as A, in any dtype, and sums its rows as it goes */
-    int most_own_splits;   /* of K, which its kernel adds up itself; 0 leaves that to finish.cl */
-    int64_t max_k;         /* 0: no limit of its own */
+    bool reads_weights;     /* quantized ones, and no other b. Other engines have them dequantized. */
+    bool also_weights;      /* it reads those too, as well as any other b */
+    int group_layout;       /* the ACTIVATIONS_AS_* with scale groups that a W4A8 engine needs */
+    bool decodes_operands;  /* of any small float, as it loads them */
+    bool widens_minifloats; /* it multiplies float16 copies of them, unless it may use FP8 tensor cores */
+    bool sums_rows;         /* of A as it goes, unless K is split */
+    bool reads_im2col;      /* as A, in any dtype, and sums its rows as it goes */
+    int most_own_splits;    /* of K, which its kernel adds up itself; 0 leaves that to finish.cl */
+    int64_t max_k;          /* 0: no limit of its own */
 };
 
 extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_mma_engine,
     clg_mma_fp64_engine, clg_mma_skinny_engine, clg_wgmma_engine, clg_w4a16_gemv_engine,
     clg_w4a16_vector_gemv_engine, clg_w4a16_mixed_input_engine, clg_w4a8_mixed_input_engine,
     clg_w8a8_mixed_input_engine, clg_w4a8_cpu_engine, clg_w4a8_gemv_engine, clg_w4a8_tiled_engine,
-    clg_turing_engine;
+    clg_turing_engine, clg_float_gemv_engine;
 clg_layout clg_tiled_b_layout(const clg_variant *variant, clg_dtype dtype);
 
 static inline bool clg_uses_vnni(const clg_variant *variant)
@@ -96,6 +97,13 @@ static inline int64_t clg_split_tiles(const clg_choice *choice, const clg_device
 static inline bool clg_reads_tf32_pairs(const clg_variant *variant)
 {
     return variant->arithmetic == CLG_3XTF32 && variant->family == CLG_RESHAPED;
+}
+
+/* Whether it multiplies float16 copies of the operands, which hold them exactly. */
+static inline bool clg_widens(const clg_variant *variant, const clg_product *product)
+{
+    return variant->engine->widens_minifloats &&
+           (variant->arithmetic & clg_product_arithmetic(product, product->precision)) == CLG_MINIFLOAT;
 }
 
 /* `operand` is the product's own a or b, and holds no quantized weights. */

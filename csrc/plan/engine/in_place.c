@@ -7,6 +7,7 @@ clg_dtype clg_dtype_read(const clg_variant *variant, const clg_product *product,
     if (!operand->is_cast && variant->engine->decodes_operands && own->is_small_float &&
         own->accumulator == clg_accumulator_dtype(product))
         return operand->dtype;
+    if (clg_widens(variant, product)) return CLG_FLOAT16;
     return operand == &product->a ? product->a_dtype : product->b_dtype;
 }
 

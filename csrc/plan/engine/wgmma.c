@@ -3,6 +3,8 @@
 
 static const clg_kernel_source wgmma_source = {"multiply_wgmma", "nvidia/wgmma.cl", true};
 
+enum { MAPS = 3 }; /* of dst, A and B */
+
 /* TMA finds a batch's matrix by a count of chunks, in 32 bits. */
 #define MAX_BATCH_OFFSET_BYTES ((int64_t)INT32_MAX * CHUNK_BYTES)
 
@@ -34,7 +36,7 @@ static bool reads_b(const clg_variant *variant, const clg_product *product)
     return product->b.layout.kind == CLG_PLAIN && tma_can_load(product, &product->b);
 }
 
-/* Whether all of an operand's batches could be mapped even as padded rows of TF32 pairs. */
+/* Whether all of an operand's batches could be mapped even as padded rows of twice the size. */
 static bool tma_can_load_copy(const clg_product *product, const clg_matrix *operand)
 {
     const int64_t matrices = clg_distinct_count(&product->batches, &operand->elements);
@@ -47,6 +49,8 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
 {
     if (product->promotes_accumulators && variant->is_pingpong)
         return "it has no registers for promoted accumulators";
+    if ((product->im2col || product->activations) && clg_widens(variant, product))
+        return "it would need a float16 copy of x";
     if ((!product->im2col && !tma_can_load_copy(product, &product->a)) ||
         (variant->family == CLG_NATIVE && !tma_can_load_copy(product, &product->b)))
         return "the batches are too large for TMA";
@@ -85,16 +89,36 @@ static void define_warpgroups(clg_dispatch *dispatch, const clg_variant *variant
                    (variant->max_registers * (consumers + 1) - producer_registers) / consumers);
 }
 
-static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
-                         const clg_choice *choice)
+static bool has_a_unit_for_each_tile(const clg_choice *choice, const clg_device_facts *facts,
+                                     const clg_product *product)
 {
     const clg_variant *variant = &choice->variant;
+    const int64_t tiles =
+        clg_ceil_div(product->m, variant->tile_m) * clg_ceil_div(product->n, variant->tile_n);
+    return clg_mul(tiles, clg_batch_count(&product->batches) * choice->splits) <= facts->info.compute_units;
+}
+
+static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                         const clg_choice *given)
+{
+    clg_choice choice = *given;
+    clg_variant *variant = &choice.variant;
+    /* A lone work-group takes its neighbour's local memory for a longer pipeline. */
+    const bool is_one_wave = has_a_unit_for_each_tile(given, facts, product);
+    if (is_one_wave) variant->stages *= variant->groups_per_unit, variant->groups_per_unit = 1;
     const int tf32_parts = clg_reads_tf32_pairs(variant) ? 2 : 1, warps = 4 * (variant->consumers + 1);
     const bool promotes = product->promotes_accumulators || tf32_parts == 2,
                is_native = variant->family == CLG_NATIVE;
-    clg_dispatch *dispatch = clg_add_tensor_core_dispatch(plan, facts, product, choice, &wgmma_source, warps);
+    clg_dispatch *dispatch =
+        clg_add_tensor_core_dispatch(plan, facts, product, &choice, &wgmma_source, warps);
     clg_make_persistent(&dispatch->launch, facts, variant->groups_per_unit);
-    clg_add_tensor_maps(plan, &dispatch->launch, 3);
+    clg_add_tensor_maps(plan, &dispatch->launch, MAPS);
+    /* Work-groups that start early go to whichever units are free, and then share less of their loads. On an
+     * H100 that costs several waves a tenth of their time. */
+    if (is_one_wave) {
+        clg_allow_dependent_launch(dispatch, facts);
+        dispatch->launch.graph_bytes = dispatch->launch.groups * MAPS * TENSOR_MAP_BYTES;
+    }
     if (is_native) clg_require_alignment(plan, product->b.elements.data, CHUNK_BYTES);
     clg_define_int(dispatch, "A_IS_TRANSPOSED", !product->im2col && is_transposed(&product->a));
     clg_define_int(dispatch, "B_IS_TRANSPOSED", is_transposed(&product->b));
@@ -120,6 +144,7 @@ const clg_engine clg_wgmma_engine = {.why_unfit = why_unfit,
                                      .b_layout = clg_tensor_core_layout,
                                      .reads_a = reads_a,
                                      .reads_b = reads_b,
+                                     .widens_minifloats = true,
                                      .sums_rows = true,
                                      .add_dispatch = add_dispatch,
                                      .unit = CLG_TENSOR_CORES,

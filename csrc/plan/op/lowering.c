@@ -98,6 +98,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
     if (product->epilogue.b_zero_term && !product->im2col && !(engine->sums_rows && choice.splits == 1))
         clg_plan_missing_sums(plan, facts, &product->batches, &product->a);
 
+    if (clg_widens(variant, product)) product->a_dtype = product->b_dtype = CLG_FLOAT16;
     if (!engine->activations_layout) supply_operand(plan, facts, product, variant, &product->a);
     if (clg_rounds_weights(variant, facts, product)) clg_normalize_columns(product);
     if (product->b.quantized && !engine->reads_weights && !engine->also_weights)

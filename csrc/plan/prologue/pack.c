@@ -52,19 +52,29 @@ typedef struct {
     bool vector_along_k, mn_first;
 } copy_tile;
 
+static bool widens_to_half(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
+{
+    return facts->capabilities & CLG_CAP_PTX && dst->dtype == CLG_FLOAT16 &&
+           clg_allowed_arithmetic(src->dtype, CLG_HIGHEST) == CLG_MINIFLOAT;
+}
+
 /* Only the private layouts get vectors, and with them a program of their own; one program serves all
  * others. */
 static copy_tile shape_copy_tile(const clg_device_facts *facts, const clg_matrix *src, const clg_matrix *dst)
 {
     const bool is_serial = facts->target->is_serial;
-    if (src->layout.kind != CLG_PLAIN || dst->layout.kind != CLG_PREPARED || src->dtype != dst->dtype)
-        return (copy_tile){
-            .vector_width = 1, .interleaved_k = 1, .size_mn = 32, .size_k = 32, .vector_along_k = true};
     const bool is_swizzled = dst->layout.private_flags & LAYOUT_SWIZZLED;
     const bool is_panels = dst->layout.width > dst->layout.depth && !is_swizzled;
+    const bool is_plain = src->layout.kind == CLG_PLAIN;
+    const bool has_vectors = widens_to_half(facts, src, dst)
+                                 ? !is_panels && (is_plain || src->layout.private_flags & LAYOUT_SWIZZLED)
+                                 : is_plain && src->dtype == dst->dtype;
+    if (!has_vectors || dst->layout.kind != CLG_PREPARED)
+        return (copy_tile){
+            .vector_width = 1, .interleaved_k = 1, .size_mn = 32, .size_k = 32, .vector_along_k = true};
     copy_tile tile = {.interleaved_k = is_panels ? dst->layout.depth : 1,
                       .vector_along_k = !is_panels,
-                      .mn_first = src->mn_stride < src->k_stride};
+                      .mn_first = is_plain && src->mn_stride < src->k_stride};
     const int64_t vector_width = is_serial && !is_swizzled ? 16 : 16 / clg_item_bytes(dst->dtype);
     tile.vector_width =
         (int)clg_min(vector_width, tile.vector_along_k ? dst->layout.depth : dst->layout.width);
@@ -106,7 +116,10 @@ static void plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_b
         clg_define(dispatch, "DST_T", "SRC_T");
     }
     clg_define_int(dispatch, "CONVERTS", converts);
-
+    const bool widens = tile.vector_width > 1 && src->dtype != dst->dtype;
+    clg_define_int(dispatch, "WIDENS_TO_HALF", widens);
+    /* Any other copy may be of weights, which kernels read before they wait. */
+    if (widens) clg_allow_dependent_launch(dispatch, facts);
     clg_define_int(dispatch, "SRC_HAS_TF32_PAIRS", src_has_pairs);
     clg_define_int(dispatch, "DST_HAS_TF32_PAIRS", dst_has_pairs);
     clg_define_int(dispatch, "VECTOR_WIDTH", tile.vector_width);
@@ -116,6 +129,7 @@ static void plan_copy(clg_plan *plan, const clg_device_facts *facts, const clg_b
     clg_define_int(dispatch, "TILE_MN", tile.size_mn);
     clg_define_int(dispatch, "TILE_K", tile.size_k);
     if (tile.vector_width == 1) return;
+    clg_define_int(dispatch, "SRC_IS_SWIZZLED", params->src.flags & LAYOUT_SWIZZLED);
     clg_define_int(dispatch, "DST_WIDTH", to.width);
     clg_define_int(dispatch, "DST_DEPTH", to.depth);
     clg_define_int(dispatch, "DST_FLAGS", to.flags);

@@ -15,7 +15,7 @@
     {.name = "wgmma_" title #m "x" #n, .engine = &clg_wgmma_engine, .needs = CLG_CAP_WGMMA, .tile_m = (m), \
      .tile_n = (n), .consumers = (warpgroups), .stages = (steps), .groups_per_unit = 2 / (warpgroups), \
      .max_registers = (warpgroups) == 1 ? 128 : 168, __VA_ARGS__}
-#define READS_TILES .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = CLG_WGMMA
+#define READS_TILES .family = CLG_RESHAPED_ONLY_RHS, .arithmetic = (CLG_WGMMA | CLG_MINIFLOAT)
 #define WGMMA(m, n, steps) WGMMA_ROW("", m, n, (m) / 64, steps, READS_TILES)
 #define WGMMA_PINGPONG(m, n, steps) WGMMA_ROW("pingpong_", m, n, 2, steps, READS_TILES, .is_pingpong = true)
 #define WGMMA_AND_NATIVE(m, n, steps) \
@@ -47,6 +47,9 @@
 #define TILED(m, n, k, types, ...) \
     NATIVE_AND_PACKED("tiled_" #m "x" #n "x" #k, .engine = &clg_tiled_engine, .arithmetic = (types), \
                       .tile_m = (m), .tile_n = (n), .tile_k = (k), __VA_ARGS__)
+#define FLOAT_GEMV(m, n, k) \
+    NATIVE_AND_PACKED("gemv_" #m "x" #n "x" #k, .engine = &clg_float_gemv_engine, \
+                      .arithmetic = CLG_SINGLE | CLG_DOUBLE, .tile_m = (m), .tile_n = (n), .tile_k = (k))
 #define UP_TO_32_BITS (CLG_ORDINARY & ~CLG_DOUBLE & ~CLG_INTEGER_64)
 
 #define BLOCKS(m0, n0, k0, suffix, ...) \
@@ -130,6 +133,7 @@ const clg_variant clg_variants[] = {
     WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA(128, 160, 5),
     WGMMA_AND_NATIVE(128, 128, 6), WGMMA_AND_NATIVE(64, 128, 4), WGMMA_AND_NATIVE(64, 64, 6),
     WGMMA_PINGPONG(128, 192, 5),
+    WGMMA(128, 96, 7),
     WGMMA_3XTF32(128, 128, 3), WGMMA_3XTF32(64, 64, 3),
 
     MMA(128, 128, CLG_CAP_LARGE_LOCAL, .stages = 3),
@@ -157,6 +161,8 @@ const clg_variant clg_variants[] = {
     TILED(64, 64, 16, CLG_ORDINARY, .items_m = 16, .items_n = 8),
     TILED(32, 32, 16, CLG_ORDINARY, .items_m = 8, .items_n = 8),
     TILED(16, 128, 16, CLG_ORDINARY, .items_m = 4, .items_n = 32),
+
+    FLOAT_GEMV(1, 32, 256), FLOAT_GEMV(1, 64, 64), FLOAT_GEMV(1, 8, 1024), FLOAT_GEMV(4, 16, 256),
 
     BLOCK_FAMILIES(8, 4, 4),
     BLOCK_FAMILIES(1, 4, 8),

@@ -10,7 +10,8 @@
  *               DST_HAS_TF32_PAIRS; VECTOR_WIDTH and VECTOR_ALONG_K; MN_FIRST, where neighbouring work-items
  *               take neighbouring mn; INTERLEAVED_K, above 1 where dst keeps that many 8-bit elements along K
  *               together. With VECTOR_WIDTH > 1, src is plain, and DST_WIDTH, DST_DEPTH and DST_FLAGS repeat
- *               dst's layout as constants, which turns its divisions into shifts. */
+ *               dst's layout as constants, which turns its divisions into shifts. Only WIDENS_TO_HALF, from
+ *               a minifloat under PTX, has vectors and two dtypes, and then SRC_IS_SWIZZLED may hold. */
 
 #include "common/layout.cl"
 
@@ -25,6 +26,12 @@ DEFINE_GATHER(gather_src, SRC_T, VECTOR_WIDTH)
 
 INLINE src_vec read_vector(global const SRC_T *src, const pack_params p, int mn, int k)
 {
+#if SRC_IS_SWIZZLED
+    /* Tiles of bytes are padded at least as far as dst is. */
+    matrix_layout tiles = p.src;
+    tiles.width = 64, tiles.depth = 128, tiles.group = 1, tiles.flags = LAYOUT_SWIZZLED;
+    return READ_ALIGNED(SRC_T, VECTOR_WIDTH, src + layout_offset(tiles, mn, k));
+#endif
     src += mn * p.src.mn_stride + k * p.src.k_stride;
     if (VECTOR_ALONG_K) return gather_src(src, p.src.k_stride, mn < p.size_mn ? p.size_k - k : 0);
     return gather_src(src, p.src.mn_stride, k < p.size_k ? p.size_mn - mn : 0);
@@ -47,6 +54,10 @@ INLINE dst_vec convert_vector(src_vec x)
 {
 #if !CONVERTS
     return x;
+#elif WIDENS_TO_HALF
+    const uint2 codes = as_uint2(x), even = (uint2)(HALVES(SRC_T, codes.x), HALVES(SRC_T, codes.y)),
+                odd = (uint2)(HALVES(SRC_T, codes.x >> 8), HALVES(SRC_T, codes.y >> 8));
+    return as_ushort8((uint4)((even & 0xFFFF) | odd << 16, even >> 16 | (odd & 0xFFFF0000)).xzyw);
 #else
     return NARROW(DST_T, VECTOR_WIDTH, WIDEN(SRC_T, REAL_T, VECTOR_WIDTH, x));
 #endif
@@ -114,6 +125,7 @@ KERNEL pack(global const char *restrict src_buffer, global char *restrict dst_bu
     layout.width = DST_WIDTH, layout.depth = DST_DEPTH, layout.group = 1, layout.flags = DST_FLAGS;
 #endif
 
+    await_previous_kernel();
     for (uint i = get_local_id(0); i < VECTORS_ACROSS * VECTORS_DOWN; i += GROUP_SIZE) {
         const int across = MN_FIRST ? i % VECTORS_ACROSS : i / VECTORS_DOWN;
         const int down = MN_FIRST ? i / VECTORS_ACROSS : i % VECTORS_DOWN;
