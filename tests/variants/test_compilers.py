@@ -275,7 +275,7 @@ def test_no_kernel_has_what_opencl_c_1_2_lacks():
     [
         {"dtype": "float16", "m": 2, "n": 2, "k": 65536, "kernel": "blocks_4x8x4_both_packed/2"},
         {"dtype": "uint8", "every_term": 1},
-        {"dtype": "float8_e4m3fn", "device": "h100"},
+        {"dtype": "float8_e4m3fn"},
         {"dtype": "complex64", "matmul": "complex64", "m": 1},
         {"dtype": "int64", "matmul": "int8"},
         {"dtype": "bfloat16", "format": "nf4", "m": 1},
@@ -288,6 +288,7 @@ def test_no_kernel_has_what_opencl_c_1_2_lacks():
         {"topk": 1, "n": 1 << 16, "k": 1 << 15},
         {"search": 2, "best": 1, "n": 1 << 16},
         {"search": 1},
+        {"search": 0, "best": 100, "n": 1 << 16},
     ],
     ids=lambda arguments: "-".join(map(str, arguments.values())),
 )
