@@ -41,9 +41,9 @@ class Graph(Contender):
     """Whole rounds of `arguments` captured in one graph. Times are still those of one call of `function`."""
 
     def __init__(self, function: Callable[..., torch.Tensor], arguments: Sequence[tuple[Any, ...]]) -> None:
-        # The first call compiles and loads what it needs, which must not happen during a capture.
+        # First calls compile kernels and pack weights, which must not happen during a capture.
         eager = Contender(function, arguments, torch.cuda.synchronize)
-        eager.sample(1)
+        eager.sample(len(arguments))
         enough_to_hide_the_launch = min(64, 0.002 / eager.sample(1))
         calls = list(arguments) * math.ceil(enough_to_hide_the_launch / len(arguments))
 

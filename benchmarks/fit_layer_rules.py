@@ -4,7 +4,6 @@ It needs an NVIDIA GPU with PyTorch, and SciPy. Another seed gives shapes that n
 """
 
 import argparse
-import contextlib
 import functools
 import json
 import multiprocessing
@@ -167,11 +166,13 @@ def measure(name: str, count: int, seed: int, quiet: Any) -> list[list[Any]]:
             layer = functools.partial(
                 quant.linear, quantize_x=quantize_x, kernel=case[4] and "{}/{}".format(*case[4:])
             )
-            with contextlib.suppress(ValueError):
+            try:
                 layer(x, w[0])
-                with quiet:
-                    graph = cuda_graph.Graph(layer, [(x, copy) for copy in w])
-                    rows.append([*case, min(graph.sample(2) for _ in range(3)) * 1e9])
+            except ValueError:  # This variant does not take the layer.
+                continue
+            with quiet:
+                graph = cuda_graph.Graph(layer, [(x, copy) for copy in w])
+                rows.append([*case, min(graph.sample(2) for _ in range(3)) * 1e9])
     return rows
 
 
