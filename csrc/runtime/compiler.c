@@ -1,18 +1,24 @@
 /* From a dispatch's source text to an OpenCL kernel, or to PTX. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/context.h"
+#include "runtime/direct_launch.h"
 #include "runtime/ptx.h"
 
 enum { MAX_CONTEXT_DEVICES = 64 };
 
-static clg_status compile(clg_context *ctx, cl_program program, const clg_dispatch *dispatch, clg_error *err)
+/* Any `name` replaces the kernel's own. */
+static clg_status compile(clg_context *ctx, cl_program program, const clg_dispatch *dispatch,
+                          const char *name, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     /* Without -w, some compilers print a count of warnings. */
-    char options[64] = "-cl-std=CL1.2 -w";
+    char options[256] = "-cl-std=CL1.2 -w";
+    if (name)
+        snprintf(options + strlen(options), sizeof options - strlen(options), " -D%s=%s",
+                 dispatch->source->entry, name);
     if (dispatch->max_registers)
         snprintf(options + strlen(options), sizeof options - strlen(options), " %s%d",
                  ctx->device.facts.target->register_limit_option, dispatch->max_registers);
@@ -67,7 +73,7 @@ static clg_status retarget(clg_context *ctx, cl_program *program, const clg_disp
         status = clg_check_cl(code, "clCreateProgramWithBinary", err);
     }
     free(ptx);
-    return status == CLG_OK ? compile(ctx, *program, dispatch, err) : status;
+    return status == CLG_OK ? compile(ctx, *program, dispatch, NULL, err) : status;
 }
 
 /* PoCL reports a damaged or unwritable cache as a fault of the program. */
@@ -82,24 +88,33 @@ static void mention_cache(const clg_context *ctx, clg_error *err)
         failure.message);
 }
 
+/* The name ends in the FNV-1a hash of the program. */
+static void name_uniquely(clg_direct_kernel *kernel, const char *entry, const char *text)
+{
+    uint64_t hash = 0xCBF29CE484222325U;
+    for (; *text; text++) hash = (hash ^ (unsigned char)*text) * 0x100000001B3U;
+    snprintf(kernel->name, sizeof kernel->name, "%s_%016" PRIx64, entry, hash);
+}
+
 /* The caller releases any program, also after a failure. */
-static clg_status compile_source(clg_context *ctx, const clg_dispatch *dispatch, cl_program *program,
-                                 clg_error *err)
+static clg_status compile_source(clg_context *ctx, const clg_dispatch *dispatch, clg_direct_kernel *direct,
+                                 cl_program *program, clg_error *err)
 {
     char *text = clg_program_text(dispatch->source, dispatch->defines, dispatch->preamble);
     if (!text) return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a program");
+    if (direct) name_uniquely(direct, dispatch->source->entry, text);
     cl_int code;
     *program = ctx->device.cl.clCreateProgramWithSource(ctx->context, 1, (const char **)&text, NULL, &code);
     free(text);
     CLG_TRY(clg_check_cl(code, "clCreateProgramWithSource", err));
     atomic_fetch_add(&ctx->programs_built, 1);
-    return compile(ctx, *program, dispatch, err);
+    return compile(ctx, *program, dispatch, direct ? direct->name : NULL, err);
 }
 
 clg_status clg_compile_to_ptx(clg_context *ctx, const clg_dispatch *dispatch, char **ptx, clg_error *err)
 {
     cl_program program = NULL;
-    clg_status status = compile_source(ctx, dispatch, &program, err);
+    clg_status status = compile_source(ctx, dispatch, NULL, &program, err);
     if (status == CLG_OK) status = fetch_ptx(ctx, program, dispatch, ptx, err);
     if (program) ctx->device.cl.clReleaseProgram(program);
     return status;
@@ -111,10 +126,11 @@ clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_
     const clg_opencl *cl = &ctx->device.cl;
     cl_program program = NULL;
     cl_int code;
-    clg_status status = compile_source(ctx, dispatch, &program, err);
+    clg_direct_kernel *direct = clg_can_launch_directly(&ctx->device.facts.info) ? &kernel->direct : NULL;
+    clg_status status = compile_source(ctx, dispatch, direct, &program, err);
     if (status == CLG_OK && dispatch->source->needs_sm90a) status = retarget(ctx, &program, dispatch, err);
     if (status == CLG_OK) {
-        kernel->handle = cl->clCreateKernel(program, dispatch->source->entry, &code);
+        kernel->handle = cl->clCreateKernel(program, direct ? direct->name : dispatch->source->entry, &code);
         status = clg_check_cl(code, "clCreateKernel", err);
     }
     if (status == CLG_DEVICE_ERROR && program) mention_cache(ctx, err);
@@ -125,5 +141,8 @@ clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_
         status = CLG_CL(cl, err, clGetKernelWorkGroupInfo, kernel->handle, ctx->device.id,
                         CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL);
     kernel->max_group_size = (int)size;
+    if (status == CLG_OK && direct)
+        status = CLG_CL(cl, err, clGetKernelWorkGroupInfo, kernel->handle, ctx->device.id,
+                        CL_KERNEL_LOCAL_MEM_SIZE, sizeof direct->local_bytes, &direct->local_bytes, NULL);
     return status;
 }

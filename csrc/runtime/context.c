@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "clgemm/views.h"
+#include "runtime/direct_launch.h"
 #include "runtime/program_cache.h"
 
 static clg_status new_context(const clg_device *device, clg_context **out, clg_error *err)
@@ -35,6 +36,7 @@ static clg_status open_queue(clg_context *ctx, clg_error *err)
     ctx->queue = device->cl.clCreateCommandQueue(ctx->context, device->id, 0, &code);
     CLG_TRY(clg_check_cl(code, "clCreateCommandQueue", err));
     clg_pin_workers(ctx);
+    ctx->launches_directly = clg_can_launch_directly(&device->facts.info);
     return CLG_OK;
 }
 
@@ -122,7 +124,11 @@ void clg_context_destroy(clg_context *ctx)
 
 const clg_device_info *clg_context_device(const clg_context *ctx) { return &ctx->device.facts.info; }
 
-cl_command_queue clg_context_queue(const clg_context *ctx) { return ctx->queue; }
+cl_command_queue clg_context_queue(const clg_context *ctx)
+{
+    atomic_store(&((clg_context *)ctx)->launches_directly, false);
+    return ctx->queue;
+}
 
 clg_device_facts clg_context_facts(clg_context *ctx)
 {

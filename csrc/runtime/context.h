@@ -51,6 +51,8 @@ struct clg_context {
     atomic_uint proven_capabilities, failed_capabilities;
     atomic_uint_fast64_t programs_built, allocations, used_bytes;
     atomic_int_fast64_t enqueued_ns, finished_ns; /* totals of the dispatches' rough times */
+    atomic_int_fast64_t idle_at_ns;               /* the queue is idle once finished_ns has reached this */
+    atomic_bool launches_directly;                /* never where the caller can enqueue work of its own */
 };
 
 /* A context without a queue, which the caller gives another driver. */

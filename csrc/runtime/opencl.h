@@ -49,7 +49,7 @@ typedef struct _cl_event *cl_event;
     X(CL_PROGRAM_BINARY_SIZES, 0x1165) X(CL_PROGRAM_BINARIES, 0x1166) X(CL_PROGRAM_BUILD_LOG, 0x1183) \
     X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0) X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005) X(CL_DEVICE_ENDIAN_LITTLE, 0x1026) \
     X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3) X(CL_COMPLETE, 0) X(CL_DEVICE_PROFILE, 0x102E) \
-    X(CL_DEVICE_VERSION, 0x102F) X(CL_DEVICE_KERNEL_EXEC_TIMEOUT_NV, 0x4005)
+    X(CL_DEVICE_VERSION, 0x102F) X(CL_DEVICE_KERNEL_EXEC_TIMEOUT_NV, 0x4005) X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)
 
 /* Each function, its place in a driver's ICD dispatch table, its result and its parameters. */
 #define CLG_CL_FUNCTIONS(X) \
@@ -96,6 +96,7 @@ typedef struct _cl_event *cl_event;
       const size_t *, cl_uint, const cl_event *, cl_event *) \
     X(clEnqueueNativeKernel, 61, cl_int, cl_command_queue, void (*)(void *), void *, size_t, cl_uint, const cl_mem *, \
       const void **, cl_uint, const cl_event *, cl_event *) \
+    X(clSetMemObjectDestructorCallback, 83, cl_int, cl_mem, void (*)(cl_mem, void *), void *) \
     X(clEnqueueMarkerWithWaitList, 105, cl_int, cl_command_queue, cl_uint, const cl_event *, cl_event *)
 /* clang-format on */
 

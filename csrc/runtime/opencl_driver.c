@@ -1,32 +1,8 @@
 /* The driver's table for OpenCL. */
-#include "runtime/context.h"
+#include <stdlib.h>
+#include <string.h>
 
-/* A CPU runtime's buffer is ordinary memory, which takes almost three times as long to fill in small pages.
- * Mapping it, without waiting, only tells where it is. */
-static clg_status use_huge_pages(const clg_context *ctx, cl_mem mem, size_t bytes, clg_error *err)
-{
-    const size_t page_bytes = clg_huge_page_bytes();
-    const clg_opencl *cl = &ctx->device.cl;
-    if (!ctx->device.facts.info.shares_host_memory || !page_bytes || bytes < 2 * page_bytes) return CLG_OK;
-    cl_int code;
-    char *host = cl->clEnqueueMapBuffer(ctx->queue, mem, false, CL_MAP_READ, 0, bytes, 0, NULL, NULL, &code);
-    CLG_TRY(clg_check_cl(code, "clEnqueueMapBuffer", err));
-    const size_t lead_bytes = (page_bytes - (uintptr_t)host % page_bytes) % page_bytes;
-    clg_ask_for_huge_pages(host + lead_bytes, (bytes - lead_bytes) / page_bytes * page_bytes);
-    return CLG_CL(cl, err, clEnqueueUnmapMemObject, ctx->queue, mem, host, 0, NULL, NULL);
-}
-
-static clg_status allocate(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err)
-{
-    /* Otherwise PoCL allocates at the buffer's first use, and aborts if it cannot. */
-    const cl_ulong at_once = ctx->device.facts.info.shares_host_memory ? CL_MEM_ALLOC_HOST_PTR : 0;
-    cl_int code;
-    *mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE | at_once, bytes, NULL, &code);
-    CLG_TRY(clg_check_cl(code, "clCreateBuffer", err));
-    const clg_status status = use_huge_pages(ctx, *mem, bytes, err);
-    if (status != CLG_OK) ctx->device.cl.clReleaseMemObject(*mem);
-    return status;
-}
+#include "runtime/direct_launch.h"
 
 static clg_status borrow(clg_context *ctx, void *host, size_t bytes, bool writable, cl_mem *mem,
                          clg_error *err)
@@ -35,6 +11,54 @@ static clg_status borrow(clg_context *ctx, void *host, size_t bytes, bool writab
     cl_int code;
     *mem = ctx->device.cl.clCreateBuffer(ctx->context, flags, bytes, host, &code);
     return clg_check_cl(code, "clCreateBuffer", err);
+}
+
+static void free_block(cl_mem mem, void *block) { (void)mem, free(block); }
+
+static char *round_up_address(char *address, size_t bytes)
+{
+    return address + (bytes - (uintptr_t)address % bytes) % bytes;
+}
+
+/* A CPU runtime would hide the address, and PoCL would abort if it could not allocate at the first use. */
+static clg_status allocate_on_host(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err)
+{
+    char *block = malloc(bytes + CLG_SPAN_ALIGNMENT);
+    if (!block)
+        return clg_fail(err, CLG_NO_MEMORY, "the host has no memory for a buffer of %zu bytes", bytes);
+    /* Small pages take almost three times as long to fill. */
+    const size_t page_bytes = clg_huge_page_bytes();
+    if (page_bytes && bytes >= 2 * page_bytes) {
+        char *first = round_up_address(block, page_bytes);
+        clg_ask_for_huge_pages(first, (size_t)(block + bytes - first) / page_bytes * page_bytes);
+    }
+    clg_status status = borrow(ctx, round_up_address(block, CLG_SPAN_ALIGNMENT), bytes, true, mem, err);
+    if (status == CLG_OK) {
+        status = CLG_CL(&ctx->device.cl, err, clSetMemObjectDestructorCallback, *mem, free_block, block);
+        if (status != CLG_OK) ctx->device.cl.clReleaseMemObject(*mem);
+    }
+    if (status != CLG_OK) free(block);
+    return status;
+}
+
+static clg_status allocate(clg_context *ctx, size_t bytes, cl_mem *mem, clg_error *err)
+{
+    if (ctx->device.facts.info.shares_host_memory) return allocate_on_host(ctx, bytes, mem, err);
+    cl_int code;
+    *mem = ctx->device.cl.clCreateBuffer(ctx->context, CL_MEM_READ_WRITE, bytes, NULL, &code);
+    return clg_check_cl(code, "clCreateBuffer", err);
+}
+
+/* NULL unless the buffer was made over the host's memory. */
+static clg_status find_host_memory(const clg_context *ctx, cl_mem mem, void **host, clg_error *err)
+{
+    return CLG_CL(&ctx->device.cl, err, clGetMemObjectInfo, mem, CL_MEM_HOST_PTR, sizeof *host, host, NULL);
+}
+
+static bool can_bypass_queue(clg_context *ctx)
+{
+    return atomic_load(&ctx->launches_directly) &&
+           atomic_load(&ctx->finished_ns) >= atomic_load(&ctx->idle_at_ns);
 }
 
 static clg_status measure(const clg_context *ctx, cl_mem mem, size_t *bytes, clg_error *err)
@@ -58,11 +82,20 @@ static clg_status enqueue_copy(const clg_context *ctx, clg_span span, void *host
 
 static clg_status copy(clg_context *ctx, clg_span span, void *host, bool is_upload, clg_error *err)
 {
-    if (clg_is_worth_staging(span) && !ctx->device.facts.info.shares_host_memory) {
+    void *borrowed = NULL;
+    if (can_bypass_queue(ctx)) {
+        size_t bytes;
+        CLG_TRY(measure(ctx, span.mem, &bytes, err));
+        CLG_TRY(find_host_memory(ctx, span.mem, &borrowed, err));
+        /* The queue reports what is amiss. */
+        if (host && borrowed && span.offset_bytes <= bytes && span.size_bytes <= bytes - span.offset_bytes) {
+            char *own = (char *)borrowed + span.offset_bytes;
+            if (own != host) memmove(is_upload ? own : host, is_upload ? host : own, span.size_bytes);
+            return CLG_OK;
+        }
+    } else if (clg_is_worth_staging(span) && !ctx->device.facts.info.shares_host_memory) {
         /* Borrowed memory is read into itself, which faulting its pages in would ruin. */
-        void *borrowed = NULL;
-        CLG_TRY(CLG_CL(&ctx->device.cl, err, clGetMemObjectInfo, span.mem, CL_MEM_HOST_PTR, sizeof borrowed,
-                       &borrowed, NULL));
+        CLG_TRY(find_host_memory(ctx, span.mem, &borrowed, err));
         if (!borrowed) return clg_copy_staged(ctx, span, host, is_upload, err);
     }
     return enqueue_copy(ctx, span, host, is_upload, NULL, err);
@@ -107,8 +140,8 @@ static clg_status await_copy(clg_context *ctx, void *event, clg_error *err)
     return status;
 }
 
-static clg_status launch_groups(clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
-                                const clg_span *spans, clg_params *params, int64_t groups, clg_error *err)
+static clg_status enqueue_groups(clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
+                                 const clg_span *spans, clg_params *params, int64_t groups, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     for (int i = 0; i < launch->buffer_count; i++) {
@@ -123,6 +156,25 @@ static clg_status launch_groups(clg_context *ctx, clg_built_kernel *kernel, cons
     const size_t group_size = (size_t)launch->group_size, items = (size_t)groups * group_size;
     return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel->handle, 1, NULL, &items, &group_size,
                   0, NULL, NULL);
+}
+
+static clg_status launch_groups(clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
+                                const clg_span *spans, clg_params *params, int64_t groups, clg_error *err)
+{
+    if (kernel->direct.name[0] && launch->rough_ns <= CLG_LONG_WORK_NS && can_bypass_queue(ctx)) {
+        void *buffers[MATMUL_BUFFERS] = {0};
+        bool are_known = true;
+        for (int i = 0; i < launch->buffer_count; i++) {
+            cl_mem mem = spans[launch->buffers[i].slot].mem;
+            if (mem) CLG_TRY(find_host_memory(ctx, mem, &buffers[i], err));
+            are_known &= !mem || buffers[i];
+        }
+        if (are_known && clg_launch_directly(ctx, &kernel->direct, launch, buffers, params, groups))
+            return CLG_OK;
+    }
+    const clg_status status = enqueue_groups(ctx, kernel, launch, spans, params, groups, err);
+    atomic_store(&ctx->idle_at_ns, atomic_fetch_add(&ctx->enqueued_ns, 1) + 1);
+    return status;
 }
 
 static clg_status flush(const clg_context *ctx, clg_error *err)

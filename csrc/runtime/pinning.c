@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "runtime/context.h"
+#include "runtime/thread_pool.h"
 
 enum { PATIENCE_NS = 100000000, PAUSE_NS = 50000 };
 
@@ -34,6 +35,7 @@ void clg_pin_workers(const clg_context *ctx)
     if (info->type != CLG_DEVICE_CPU || strcmp(info->platform, CLG_POCL) != 0 || getenv("POCL_AFFINITY") ||
         info->compute_units != clg_pinnable_processors() || atomic_flag_test_and_set(&was_tried))
         return;
+    clg_pin_pool();
     const clg_opencl *cl = &device->cl;
     cl_int code;
     cl_command_queue queue =

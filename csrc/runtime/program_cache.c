@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/direct_launch.h"
+
 /* Beyond this many, the least recently used that no operator holds are dropped. */
 enum { MAX_PROGRAMS = 256 };
 
@@ -36,6 +38,7 @@ static void trim(clg_context *ctx, int kept)
         }
         *link = program->next;
         ctx->driver->discard(ctx, program->kernel.handle);
+        clg_forget_direct_kernel(&program->kernel.direct);
         free(program);
     }
 }

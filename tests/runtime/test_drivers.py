@@ -129,3 +129,16 @@ def test_pocls_workers_are_pinned_unless_the_user_has_chosen(run_python, monkeyp
         monkeypatch.setenv(variable, "0" if variable == "POCL_AFFINITY" else "1")
     _, found = run_python("-c", PRODUCT + PROCESSORS_OF_THREADS).stdout.splitlines()
     assert list(map(int, found.split())) == [len(allowed), *([] if variable else allowed)]
+
+
+@only_pocl
+def test_pocls_kernels_run_in_the_calling_thread_where_that_is_safe(run_with_shim):
+    words = run_with_shim("direct_launches.py")
+    assert dict(zip(words[::2], words[1::2], strict=True)) == {
+        "again": "direct",
+        "rounding_upward": "direct",
+        "small_stack": "queued",
+        "after_a_wait": "direct",
+        "with_openmp": "direct",
+        "shared_queue": "queued",
+    }

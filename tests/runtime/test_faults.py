@@ -6,7 +6,7 @@ from scenarios import CUDA_SCENARIOS, SCENARIOS
 NEED_A_POSE = {"product_in_pieces", "long_work"}
 ORDINARY = [name for name in SCENARIOS if name not in NEED_A_POSE]
 # What shows that the shim saw both the driver and the allocator.
-ALWAYS_FAILED = {"clCreateBuffer", "clEnqueueNDRangeKernel", "malloc"}
+ALWAYS_FAILED = {"clCreateBuffer", "malloc"}
 
 
 def failed_in(run_with_shim, pose, start, *scenarios):
@@ -16,9 +16,12 @@ def failed_in(run_with_shim, pose, start, *scenarios):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("pose", "also_failed"), [("cpu", "realloc"), ("small_gpu", "clWaitForEvents")])
+@pytest.mark.parametrize(
+    ("pose", "also_failed"),
+    [("cpu", {"realloc"}), ("small_gpu", {"clEnqueueNDRangeKernel", "clWaitForEvents"})],
+)
 def test_calls(run_with_shim, pose, also_failed):
-    assert also_failed in failed_in(run_with_shim, pose, "warm", *ORDINARY)
+    assert also_failed <= failed_in(run_with_shim, pose, "warm", *ORDINARY)
 
 
 @pytest.mark.sweep
@@ -41,7 +44,7 @@ def test_the_interpreters_allocations(run_with_shim):
 def test_the_first_call(run_with_shim, pose):
     """As an H100 whose compiler refuses PTX, the device also goes through a self-check and falls back."""
     failed = failed_in(run_with_shim, pose, "cold", "first_product")
-    assert failed >= {"clGetPlatformIDs", "clCreateContext", "clBuildProgram"}
+    assert failed >= {"clGetPlatformIDs", "clCreateContext", "clBuildProgram", "clEnqueueNDRangeKernel"}
 
 
 @pytest.mark.sweep

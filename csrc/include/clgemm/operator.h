@@ -38,7 +38,8 @@ typedef struct {
 CLG_API const clg_summary *clg_operator_summary(const clg_operator *op);
 /* What the caller should know of a description that was accepted, or NULL. It lasts as long as `op`. */
 CLG_API const char *clg_operator_warning(const clg_operator *op);
-/* Enqueues and returns. Given a workspace, it neither allocates nor compiles. Threads may share `op`. */
+/* Enqueues and returns; on a CPU it may do short work at once. Given a workspace, it neither allocates nor
+ * compiles. Threads may share `op`. */
 CLG_API clg_status clg_operator_run(const clg_operator *op, const clg_run_args *args, clg_error *err);
 /* Accepts NULL. Runs that are already enqueued complete. */
 CLG_API void clg_operator_destroy(clg_operator *op);

@@ -77,6 +77,15 @@ static bool begin(call *c)
     return true;
 }
 
+/* The memory under a buffer is not lent if it ends with the buffer. */
+static void note_owned(uintptr_t mem)
+{
+    size_t bytes = 0;
+    real.clGetMemObjectInfo((cl_mem)mem, CL_MEM_SIZE, sizeof bytes, &bytes, NULL);
+    shim_remove(&lent_buffers, &lent_count, mem);
+    shim_add(&buffers, &shim.live_buffer_bytes, mem, (int64_t)bytes);
+}
+
 static void note_success(const call *c, uintptr_t result)
 {
     if (is(c, "clCreate")) shim_add(&objects, &shim.live_objects, result, 1);
@@ -89,6 +98,7 @@ static void note_success(const call *c, uintptr_t result)
         shim_add(&lent_buffers, &lent_count, result, 1);
     else if (is(c, "clCreateBuffer"))
         shim_add(&buffers, &shim.live_buffer_bytes, result, (int64_t)value(c, 2));
+    if (is(c, "clSetMemObjectDestructorCallback")) note_owned(value(c, 0));
     if (is(c, "clCreateProgramWithSource") && has_ptx(*(const char **)value(c, 2)))
         shim_add(&ptx_programs, &ptx_count, result, 1);
     if (is(c, "clEnqueueNDRangeKernel") && lent_count > 0) shim.is_using_host_memory = true;
@@ -175,6 +185,14 @@ static cl_program pose_source(cl_context context, cl_uint count, const char **te
     return only_program;
 }
 
+static cl_kernel pose_entry(cl_program program, const char *name, cl_int *code)
+{
+    static char only_name[128];
+    if (program != only_program) return driver.clCreateKernel(program, name, code);
+    if (!only_name[0]) snprintf(only_name, sizeof only_name, "%s", name);
+    return driver.clCreateKernel(program, only_name, code);
+}
+
 static cl_int pose_release(cl_program program)
 {
     return program == only_program ? CL_SUCCESS : driver.clReleaseProgram(program);
@@ -212,6 +230,7 @@ void *shim_wrap_opencl(const char *name, void *symbol)
     real.clGetPlatformInfo = pose_platform;
     real.clGetKernelWorkGroupInfo = pose_kernel;
     real.clCreateProgramWithSource = pose_source;
+    real.clCreateKernel = pose_entry;
     real.clReleaseProgram = pose_release;
     real.clBuildProgram = pose_compiler;
     real.clGetProgramInfo = pose_binary;

@@ -1,0 +1,134 @@
+/* The caller starts at once, and waits only for threads that have joined in. So one that is asleep, or whose
+ * processor another library is using, delays nothing. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
+#include "runtime/thread_pool.h"
+
+#ifdef __linux__
+#include <sched.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#include "runtime/system.h"
+
+/* An idle thread stays awake for about the time between a model's layers. */
+enum { MOST_THREADS = 256, AWAKE_NS = 300000 };
+
+typedef struct {
+    _Alignas(128) sem_t is_wanted;
+    clg_thread thread;
+    char *scratch;
+    cpu_set_t mask; /* empty unless it is pinned */
+    bool is_started;
+} worker;
+
+static clg_mutex caller_lock = CLG_MUTEX_INIT;
+/* One for each processor. The caller stands in for that of its own. */
+static worker workers[MOST_THREADS];
+static char *callers_scratch;
+static _Atomic(const clg_shared_work *) current;
+static atomic_int joined;
+static struct {
+    void (*parallel)(void (*function)(void *), void *argument, unsigned threads, unsigned flags);
+    int (*team_size)(void), (*place)(void);
+} openmp;
+
+static void join_in(const clg_shared_work *work, char **scratch)
+{
+    void *pages = *scratch ? *scratch
+                           : mmap(NULL, CLG_SCRATCH_BYTES, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages != MAP_FAILED) work->take_pieces(work->argument, *scratch = pages);
+}
+
+static void await_work(worker *self)
+{
+    for (const int64_t end_ns = clg_now_ns() + AWAKE_NS; clg_now_ns() < end_ns; sched_yield())
+        if (sem_trywait(&self->is_wanted) == 0) return;
+    sem_wait(&self->is_wanted);
+}
+
+static void serve(void *argument)
+{
+    worker *self = argument;
+    if (CPU_COUNT(&self->mask)) sched_setaffinity(0, sizeof self->mask, &self->mask);
+    for (;;) {
+        await_work(self);
+        atomic_fetch_add(&joined, 1);
+        const clg_shared_work *work = atomic_load(&current);
+        if (work) join_in(work, &self->scratch);
+        atomic_fetch_sub(&joined, 1);
+    }
+}
+
+static void call_on(worker *w)
+{
+    if (!w->is_started) {
+        sem_init(&w->is_wanted, 0, 0);
+        w->thread = (clg_thread){serve, w};
+        w->is_started = clg_start_thread(&w->thread);
+    }
+    int calls;
+    if (w->is_started && sem_getvalue(&w->is_wanted, &calls) == 0 && calls == 0) sem_post(&w->is_wanted);
+}
+
+void clg_pin_pool(void)
+{
+    clg_lock(&caller_lock);
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        for (int processor = 0, i = 0; processor < CPU_SETSIZE && i < MOST_THREADS; processor++)
+            if (CPU_ISSET(processor, &allowed) && !workers[i++].is_started)
+                CPU_SET(processor, &workers[i - 1].mask);
+    clg_unlock(&caller_lock);
+}
+
+static void share_with_workers(const clg_shared_work *work)
+{
+    atomic_store(&current, work);
+    const int processor = sched_getcpu();
+    for (int i = 0, threads = 1; threads < work->threads && i < MOST_THREADS; i++)
+        if (!CPU_ISSET(processor, &workers[i].mask)) call_on(&workers[i]), threads++;
+    join_in(work, &callers_scratch);
+    atomic_store(&current, NULL);
+    while (atomic_load(&joined)) sched_yield();
+}
+
+/* PyTorch loads an OpenMP runtime for the whole process, whose threads spin for milliseconds after each of
+ * its operations. They would hold the processors that ours need, so they get the work instead. */
+static bool has_openmp_team(void)
+{
+    enum { SEARCH_INTERVAL_NS = 100000000 };
+    static int64_t next_search_ns;
+    if (!openmp.parallel && clg_now_ns() > next_search_ns) {
+        next_search_ns = clg_now_ns() + SEARCH_INTERVAL_NS;
+        void *program = clg_open_program();
+        if (program && clg_find_function(program, "omp_get_max_threads", &openmp.team_size) &&
+            clg_find_function(program, "omp_get_thread_num", &openmp.place))
+            clg_find_function(program, "GOMP_parallel", &openmp.parallel);
+    }
+    return openmp.parallel && openmp.team_size() > 1;
+}
+
+static void serve_in_team(void *argument)
+{
+    const clg_shared_work *work = argument;
+    const int place = openmp.place();
+    if (place < work->threads && place < MOST_THREADS)
+        join_in(work, place ? &workers[place].scratch : &callers_scratch);
+}
+
+void clg_share_work(const clg_shared_work *work)
+{
+    clg_lock(&caller_lock);
+    if (work->threads == 1)
+        join_in(work, &callers_scratch);
+    else if (has_openmp_team())
+        openmp.parallel(serve_in_team, (void *)work, 0, 0);
+    else
+        share_with_workers(work);
+    clg_unlock(&caller_lock);
+}
+#else
+void clg_pin_pool(void) {}
+#endif

@@ -1,0 +1,64 @@
+"""Prints, for each situation, whether a product on PoCL was right, and whether it went through the queue.
+
+python direct_launches.py SHIM
+"""
+
+import ctypes
+import os
+import platform
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import shim
+
+import clgemm
+
+UPWARD = {"x86_64": 0x800, "aarch64": 0x400000}[platform.machine()]
+
+state = shim.attach(sys.argv[1], "cpu")
+a = np.random.default_rng(0).standard_normal((300, 300), np.float32)
+queued = clgemm.gemm(a, a)
+
+
+def check(name):
+    launches = state.launches
+    assert np.array_equal(clgemm.gemm(a, a), queued), name
+    print(name, "queued" if state.launches > launches else "direct")
+
+
+check("again")
+
+libm = ctypes.CDLL("libm.so.6")
+libm.fesetround(UPWARD)
+check("rounding_upward")
+assert libm.fegetround() == UPWARD
+libm.fesetround(0)
+
+with ThreadPoolExecutor(4) as pool:
+    assert all(np.array_equal(result, queued) for result in pool.map(clgemm.gemm, [a] * 200, [a] * 200))
+
+threading.stack_size(128 << 10)
+with ThreadPoolExecutor(1) as pool:
+    pool.submit(check, "small_stack").result()
+
+# A kernel's first launch is queued, and so is all that follows it, until a wait.
+resident = clgemm.to_device(a)
+first = clgemm.gemm(resident, resident, activation="relu")
+launches = state.launches
+second = clgemm.gemm(first, resident)
+assert state.launches > launches
+assert np.array_equal(second.numpy(), clgemm.gemm(np.maximum(queued, 0), a))
+check("after_a_wait")
+
+# As PyTorch loads it. The team's threads start only if they are given the work.
+ctypes.CDLL("libgomp.so.1", ctypes.RTLD_GLOBAL).omp_set_num_threads(3)
+time.sleep(0.2)
+threads = len(os.listdir("/proc/self/task"))
+check("with_openmp")
+assert len(os.listdir("/proc/self/task")) == threads + 2 or os.cpu_count() == 1
+
+assert clgemm.default_device()._queue
+check("shared_queue")
