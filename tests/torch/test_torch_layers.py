@@ -69,7 +69,7 @@ def test_it_follows_to_and_copies_and_pickles(device):
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False, map_location="cpu")
     other = quantize(model_of("tied", initializer_range=1.0), weights=everywhere)
     other.load_state_dict(moved.state_dict())
-    for same in (moved, loaded, other, copy.deepcopy(moved).cpu()):
+    for same in (moved, loaded, other, copy.deepcopy(moved).cpu().share_memory()):
         assert same.lm_head.weight is same.model.embed_tokens.weight and len(arrays(same)) == 16
         assert_close(logits(same, ids.to(same.device)).cpu(), expected)
     assert len(file.getvalue()) < 1.5 * sum(p.numel() for p in q.parameters())

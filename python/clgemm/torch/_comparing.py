@@ -126,8 +126,8 @@ def _divergence(expected: Output, actual: Output) -> Tensor:
     return sums
 
 
-def _scheme(weight: Any) -> str:
-    params, x = weight.array.params, weight.activations
+def _scheme(layer: Layer) -> str:
+    params, x = layer.oriented(layer.weight.array).params, layer.weight.activations
     scheme = params.format if params.format and params.block else params._scheme()
     return scheme + (f", {x if isinstance(x, str) else 'static'} inputs" if x else "")
 
@@ -160,7 +160,7 @@ def compare(model: nn.Module, q: nn.Module, samples: Iterable[Any]) -> ModelRepo
 
     # An expert may get other tokens in q.
     names = [name for name in expected if name in actual and expected[name].shape == actual[name].shape]
-    schemes = {name: _scheme(layer.weight) for layer in changed.values() for name in layer.modules}
+    schemes = {name: _scheme(layer) for layer in changed.values() for name in layer.modules}
     total, (kl, agreeing, count) = sum(losses.values()) or 1, sums.tolist()
     return ModelReport(
         kl=kl / count if count else None,

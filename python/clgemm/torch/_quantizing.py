@@ -131,7 +131,8 @@ def quantize(
             unreached |= {name: why for layer in group.layers for name in layer.modules}
         group.forget()
     if unreached:
-        warnings.warn(f"quantize: these layers stay in float:\n{LeftInFloat(unreached)}", stacklevel=2)
+        rule = "only F.linear, F.embedding and addmm count as reaching one"
+        warnings.warn(f"quantize: these layers stay in float; {rule}\n{LeftInFloat(unreached)}", stacklevel=2)
 
     q = source if inplace else shared_copy(source)
     q.left_in_float = LeftInFloat(left | unreached)

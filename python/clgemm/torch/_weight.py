@@ -14,6 +14,7 @@ from clgemm._foreign import adopt
 from clgemm.quant import QuantizedArray
 
 aten = torch.ops.aten
+_KEEPING = (aten.detach.default, aten.alias.default, aten.clone.default, aten._to_copy.default)
 _CONSTANT = "a quantized weight cannot be changed; change the float model, and quantize that"
 
 
@@ -116,10 +117,6 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 _linear.register_autograd(_backward, setup_context=_prepare_backward)
 
 
-def _is_traced() -> bool:
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch.jit.is_tracing()
-
-
 class Use(NamedTuple):
     """A product or a lookup, whose `x` is ids. A weight that `is_transposed` is (N, K)."""
 
@@ -173,8 +170,9 @@ class QuantizedWeight(Tensor):
         if torch.is_autocast_enabled(kind):
             x = x.to(torch.get_autocast_dtype(kind))
         learns = torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
+        is_traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
         # The dispatcher takes longer than a token's product.
-        run = _linear if learns or _is_traced() else _run_linear
+        run = _linear if learns or is_traced else _run_linear
         return run(x, self.handle, bias, self._shape[0 if is_transposed else 1], is_transposed)
 
     @classmethod
@@ -195,8 +193,8 @@ class QuantizedWeight(Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         first, kwargs = args[0], kwargs or {}
-        if op in (aten.detach.default, aten.alias.default, aten.clone.default, aten._to_copy.default):
-            dtype, device = kwargs.get("dtype") or first.dtype, kwargs.get("device") or first.device
+        if op in _KEEPING and (dtype := kwargs.get("dtype") or first.dtype).is_floating_point:
+            device = kwargs.get("device") or first.device
             handle = first.handle if device == first.device else _handle(_held(first.handle), device)
             return cls(handle, first._shape, dtype)
         if op is aten.copy_.default and all(isinstance(x, cls) and x.shape == first.shape for x in args[:2]):
@@ -213,6 +211,10 @@ class QuantizedWeight(Tensor):
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], context: Any, size: Any, stride: Any) -> Any:
         return QuantizedWeight(inner["handle"], *context)
+
+    def share_memory_(self) -> Any:
+        """It has no storage to move, and being constant needs none in common."""
+        return self
 
     def _stable_hash_for_caching(self) -> str:
         return repr(self)
