@@ -76,7 +76,9 @@ def one_token(model: torch.nn.Module, in_graph: bool) -> Contender:
 @torch.no_grad()
 def decode(blocks: int, in_graph: bool) -> None:
     model = llama(blocks)
-    models = {"bfloat16": model, "4 bits": clgemm.torch.quantize(model, weights=W4, progress=False)}
+    q = clgemm.torch.quantize(model, weights=W4, progress=False)
+    with_head = clgemm.torch.quantize(q, weights=lambda *_: W4, skip="*embed*", progress=False)
+    models = {"bfloat16": model, "4 bits": q, "4 bits with the head": with_head}
     show("graph" if in_graph else "eager", {name: one_token(each, in_graph) for name, each in models.items()})
 
 

@@ -224,6 +224,8 @@ class QuantizedWeight(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """An empty tensor holds the dtype and the device, so that torch.load's map_location applies."""
+        if type(self.handle) is not Tensor:  # torch.compile's stand-in, which it pickles for a cache's key
+            return type(self), (self.handle, self._shape, self.dtype)
         like = torch.empty(0, dtype=self.dtype, device=self.device)
         return _pickling.reduce("torch.QuantizedWeight", {**_held(self.handle)._asdict(), "like": like})
 
