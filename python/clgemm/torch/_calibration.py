@@ -1,5 +1,7 @@
 """Streaming samples through Statistics, for as many layers at a time as memory allows."""
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sized
 from typing import Any
@@ -16,6 +18,8 @@ from clgemm.torch._running import Call, each_sample, trace
 from clgemm.torch._weight import as_tensor
 
 _LEAST_ROOM_BYTES = 1 << 30
+# Statistics keeps no Gram matrix of the gradients of a wider layer.
+_WIDEST_GRAM = 16384
 
 
 class Group:
@@ -38,7 +42,8 @@ class Group:
 
     @property
     def statistics_bytes(self) -> int:
-        return 4 * (self.inputs**2 + sum(self.widths))
+        outputs = sum(self.widths)
+        return 4 * (self.inputs**2 + (outputs**2 if outputs <= _WIDEST_GRAM else outputs))
 
     def matrix(self) -> Tensor:
         return (
@@ -92,24 +97,25 @@ def _room_bytes(model: nn.Module, device: torch.device) -> int:
 
 
 def _passes(model: nn.Module, groups: list[Group]) -> list[list[Group]]:
+    """Return as few parts as fit, of about one size."""
     room = min(_room_bytes(model, device) for device in {group.layers[0].weight.device for group in groups})
-    passes: list[list[Group]] = [[]]
-    for group in groups:
-        if passes[-1] and sum(other.statistics_bytes for other in (*passes[-1], group)) > room:
-            passes.append([])
-        passes[-1].append(group)
-    return passes
+    ends = list(itertools.accumulate(group.statistics_bytes for group in groups))
+    count, passes = math.ceil(ends[-1] / room), defaultdict(list)
+    for group, end in zip(groups, ends, strict=True):
+        passes[(end - 1) * count // ends[-1]].append(group)
+    return list(passes.values())
 
 
 class Calibration:
-    """Iterating gives each group while it holds its statistics. If all fit, they are gathered only once."""
+    """Iterating gives each group while it holds its statistics. The next time starts with those it has."""
 
     def __init__(
         self, model: nn.Module, groups: list[Group], samples: Any, has_budget: bool, progress: bool
     ) -> None:
         self._model, self._passes = frozen_copy(model), _passes(model, groups)
         self._samples = list(samples) if self._passes[1:] and isinstance(samples, Iterator) else samples
-        self._has_budget, self._progress, self._held = has_budget, progress, -1
+        self._has_budget, self._progress = has_budget, progress
+        self._held: list[Group] = []
 
     def _add(self, groups: list[Group], sample: Any, seed: int) -> None:
         names = [layer.name for group in groups for layer in group.layers]
@@ -122,8 +128,8 @@ class Calibration:
 
     def __iter__(self) -> Iterator[Group]:
         for number, groups in enumerate(self._passes):
-            if number != self._held:
-                for group in self._passes[self._held]:
+            if groups is not self._held:
+                for group in self._held:
                     group.forget()
                 title = "Calibrating" + f" {number + 1} of {len(self._passes)}" * (len(self._passes) > 1)
                 total = len(self._samples) if isinstance(self._samples, Sized) else None
@@ -131,5 +137,6 @@ class Calibration:
                 bar = tqdm(samples, title, total, leave=False, unit="sample", disable=not self._progress)
                 for seed, sample in enumerate(bar):
                     self._add(groups, sample, seed)
-                self._held = number
+                self._held = groups
             yield from groups
+        self._passes.reverse()
