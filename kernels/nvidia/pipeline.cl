@@ -29,12 +29,13 @@ INLINE void skip(pipeline_state *at, uint steps)
     at->stage = (at->stage + steps) % PIPELINE_STAGES;
 }
 
-/* For the first PIPELINE_STAGES work-items, before a barrier of the whole work-group. */
-INLINE void open_pipeline(pipeline_state at, uint producers, uint consumers)
+/* For each of `warps` whole warps, before a barrier of the work-group. They share the stages, since the lanes
+ * of one would take turns, at 70 cycles a stage. */
+INLINE void open_pipeline(pipeline_state at, uint warp, uint warps, uint producers, uint consumers)
 {
-    at.stage = get_local_id(0);
-    barrier_init(full_barrier(at), producers);
-    barrier_init(empty_barrier(at), consumers);
+    for (at.stage = warp; at.stage < PIPELINE_STAGES; at.stage += warps)
+        if (is_elected())
+            barrier_init(full_barrier(at), producers), barrier_init(empty_barrier(at), consumers);
     publish_local_stores();
 }
 

@@ -16,6 +16,16 @@
 
 INLINE uint stage_address(pipeline_state at) { return at.base + at.stage * STAGE_BYTES; }
 
+/* Every warp comes here once, when the pipeline's barriers and the tensor maps are ready. The producers have
+ * found their first tile meanwhile. */
+enum { OPENING_BARRIER = 2 };
+INLINE void await_opening(void) { sync_at(OPENING_BARRIER, GROUP_SIZE); }
+
+INLINE void await_inputs(bool is_first_tile)
+{
+    if (is_first_tile) await_opening(), await_previous_grid();
+}
+
 /* TMA takes longer over rows that are missing than over real ones, so a box has no more than the matrix. The
  * rest of the tile then holds anything, and its accumulators are dropped. */
 INLINE int box_mn(bool is_a, const matmul_params p) { return is_a ? min(p.m, TILE_M) : min(p.n, TILE_N); }
@@ -61,15 +71,14 @@ INLINE void load_boxes(pipeline_state at, global const char *map, bool is_a, int
 
 INLINE int matrix_at(long offset) { return (ulong)offset * sizeof(A_T) / MATRIX_UNIT_BYTES; }
 
-/* For a plain operand, whose map is ready after the first phase of the barrier `mapped`. */
-INLINE void produce_boxes(pipeline_state at, global const char *map, uint mapped, bool is_a,
-                          const matmul_params p, global const char *constants_buffer)
+/* For a plain operand. */
+INLINE void produce_boxes(pipeline_state at, global const char *map, bool is_a, const matmul_params p,
+                          global const char *constants_buffer)
 {
     FOR_EACH_32_WAVES (first_tile) {
         const tile_place place = place_in_wave(p, first_tile, get_local_id(0) % 32);
         const long offset = BATCH_OFFSETS(place.batch).of[is_a ? MATMUL_A : MATMUL_B];
-        barrier_wait(mapped, 0);
-        await_previous_grid();
+        await_inputs(first_tile == get_group_id(0));
         FOR_EACH_WAVE (wave, first_tile) {
             const int mn = from_lane(is_a ? place.row : place.column, wave) * (is_a ? TILE_M : TILE_N);
             const int matrix = from_lane(matrix_at(offset), wave),
@@ -111,7 +120,7 @@ INLINE void produce_strips(pipeline_state at, global const char *b_buffer, const
             UNROLLED
             for (int i = 0; i < PIECES; i++) pieces[i] = find_piece(b, p, first + i);
             const int end = from_lane(steps_to(place.k_end), wave);
-            await_previous_grid();
+            await_inputs(first_tile == get_group_id(0) && wave == 0);
             NOT_UNROLLED
             for (int step = from_lane(steps_to(place.k_begin), wave); step < end; step++, advance(&at)) {
                 barrier_wait(empty_barrier(at), at.phase ^ 1);
@@ -139,8 +148,7 @@ INLINE void produce_strips(pipeline_state at, global const char *b_buffer, const
 #define FULL_ARRIVALS (IM2COL_COPIERS + 4)
 
 /* For a whole warpgroup. Its warps also share the pieces of B, or the first loads a plain one. */
-INLINE void produce_im2col(pipeline_state at, global const char *b_map, uint mapped, uint warp,
-                           MATMUL_ARGUMENTS)
+INLINE void produce_im2col(pipeline_state at, global const char *b_map, uint warp, MATMUL_ARGUMENTS)
 {
     const uint b_bytes =
         B_IS_PLAIN ? (warp == 0) * box_bytes(false, p) : (PIECES + 3 - warp) / 4 * PIECE_BYTES;
@@ -149,13 +157,12 @@ INLINE void produce_im2col(pipeline_state at, global const char *b_map, uint map
         const tile_place place = place_in_wave(p, get_group_id(0), tile);
         const batch_offsets offsets = BATCH_OFFSETS(place.batch);
         const im2col_copier im2col = open_im2col_copier(IM2COL_OPEN(place, offsets), place.row * TILE_M);
-        await_previous_grid();
+        await_inputs(tile == 0);
         NOT_UNROLLED
         for (int step = steps_to(place.k_begin); step < steps_to(place.k_end); step++, advance(&at)) {
             barrier_wait(empty_barrier(at), at.phase ^ 1);
             copy_im2col(stage_address(at), &im2col, p, step);
             barrier_arrive_after_copies(full_barrier(at));
-            if (B_IS_PLAIN && warp == 0) barrier_wait(mapped, 0);
             if (!is_elected()) continue;
             barrier_expect(full_barrier(at), b_bytes);
             if (B_IS_PLAIN && warp == 0)

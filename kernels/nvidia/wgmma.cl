@@ -33,8 +33,7 @@
 #define STAGING(warp) (memory + (STAGING_AT + (warp)*STAGING_BYTES) / 4)
 #define ROW_SUMS_AT (STAGING_AT + CONSUMER_WARPS * STAGING_BYTES)
 #define BARRIERS_AT (ROW_SUMS_AT + ROW_SUMS_FUSED * ROW_SUM_BUFFERS * TILE_M * 4)
-#define MAPPED_AT (BARRIERS_AT + BARRIERS_BYTES)
-#define LOCAL_BYTES (MAPPED_AT + 8)
+#define LOCAL_BYTES (BARRIERS_AT + BARRIERS_BYTES)
 
 /* The tensor maps, each written by the warp of its number. A captured launch's own memory can take them
  * before the previous kernel has ended. */
@@ -44,7 +43,7 @@ enum { DST_MAP, A_MAP, B_MAP, MAPS = B_MAP + B_IS_PLAIN };
      ((which)*get_num_groups(0) + get_group_id(0)) * TENSOR_MAP_BYTES)
 
 /* For sync_at(). Each warpgroup waits at barriers of its own for the tensor cores, and for the row sums. */
-enum { ORDER_BARRIERS = 2, ROW_SUMS_BARRIERS = ORDER_BARRIERS + CONSUMERS };
+enum { ORDER_BARRIERS = OPENING_BARRIER + 1, ROW_SUMS_BARRIERS = ORDER_BARRIERS + CONSUMERS };
 
 INLINE ulong a_descriptor(pipeline_state at, int part, int slab)
 {
@@ -215,7 +214,6 @@ INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, cons
         const int own_matrix =
             suits_tma_store(&own_ep, &first, own.column * TILE_N) ? matrix_of(&own_ep, &first) : -1;
         const int own_steps = steps_to(own.k_end - own.k_begin);
-        barrier_wait(at.base + MAPPED_AT, 0);
         await_previous_grid();
         FOR_EACH_WAVE (wave, first_tile) {
             if (IS_PINGPONG && wave % 2 != warpgroup) {
@@ -262,11 +260,9 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
     /* By way of a lane, so that the assembler knows it to be the same throughout the warp. */
     const uint warp = from_lane(get_local_id(0) / 32, 0);
     const pipeline_state at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
-    const uint mapped = at.base + MAPPED_AT;
-    if (get_local_id(0) == 32) barrier_init(mapped, MAPS);
-    if (get_local_id(0) < PIPELINE_STAGES)
-        open_pipeline(at, FULL_ARRIVALS, COOPERATIVE_WARPGROUPS + SUMMING_WARPS);
-    barrier(CLK_LOCAL_MEM_FENCE);
+    if (warp >= MAPS)
+        open_pipeline(at, warp - MAPS, GROUP_SIZE / 32 - MAPS, FULL_ARRIVALS,
+                      COOPERATIVE_WARPGROUPS + SUMMING_WARPS);
 
     if (warp < CONSUMER_WARPS) {
         const tile_place origin = {0};
@@ -279,7 +275,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         if (warp == B_MAP && B_IS_PLAIN)
             map_operand(MAP(B_MAP), STAGING(warp), b_buffer + p.at[MATMUL_B], false, p);
         if (warp == DST_MAP) map_results(MAP(DST_MAP), STAGING(warp), &first);
-        if (warp < MAPS && get_local_id(0) % 32 == 0) barrier_arrive(mapped);
+        await_opening();
         if (warp < MAPS && !(warp == A_MAP && READS_IM2COL))
             __asm__ volatile("prefetch.tensormap [%0];" ::"l"(MAP(warp)) : "memory");
         SETMAXNREG(inc, CONSUMER_REGISTERS);
@@ -288,10 +284,11 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         SETMAXNREG(dec, PRODUCER_REGISTERS);
         const uint role = warp - CONSUMER_WARPS;
 #if READS_IM2COL
-        produce_im2col(at, MAP(B_MAP), mapped, role, PASSED_ARGUMENTS);
+        produce_im2col(at, MAP(B_MAP), role, PASSED_ARGUMENTS);
 #else
-        if (role == 0) produce_boxes(at, MAP(A_MAP), mapped, true, p, constants_buffer);
-        if (role == 1 && B_IS_PLAIN) produce_boxes(at, MAP(B_MAP), mapped, false, p, constants_buffer);
+        if (role >= 2) await_opening();
+        if (role == 0) produce_boxes(at, MAP(A_MAP), true, p, constants_buffer);
+        if (role == 1 && B_IS_PLAIN) produce_boxes(at, MAP(B_MAP), false, p, constants_buffer);
         if (role == 1 && !B_IS_PLAIN) produce_strips(at, b_buffer, p, constants_buffer);
 #endif
 #if ROW_SUMS_FUSED
