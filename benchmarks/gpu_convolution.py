@@ -16,6 +16,7 @@ from clgemm import quant
 IMAGES = 64
 THREE_BY_THREE = [Layer(64 << i, 56 >> i, 64 << i, 3) for i in range(4)]
 OTHERS = [Layer(128, 28, 256, 3, 2), Layer(96, 35, 160, 3), Layer(320, 17, 192, 5), Layer(256, 14, 1024, 1)]
+FIVE_BY_FIVE = [Layer(64, 56, 64, 5), Layer(96, 27, 256, 5), Layer(160, 14, 320, 5), Layer(512, 7, 512, 5)]
 
 
 def _operands(layer: Layer, x_dtype: str, w_dtype: str) -> tuple[Array, Array]:
@@ -78,3 +79,4 @@ def convolution() -> None:
 
     speed_ups = [SpeedUp(name, ["cuDNN"]) for name in ("float16", "packed", "int8")]
     compare(f"Convolutions of {IMAGES} images", THREE_BY_THREE + OTHERS, contenders, speed_ups)
+    compare("More filters of 5 x 5", FIVE_BY_FIVE, contenders, speed_ups)

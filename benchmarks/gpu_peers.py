@@ -48,3 +48,11 @@ def floats(a: Array, b: Array, tf32: bool = False) -> dict[str, Contender | None
         torch.backends.cuda.matmul.allow_tf32 = tf32
         peers |= best("PyTorch", [Graph(torch.matmul, pairs) for pairs in placed.values()], *check)
     return peers
+
+
+def through_float16(a: Array, b: Array) -> dict[str, Contender | None]:
+    """FP8 summed in float32: PyTorch converts both operands on each call, and cuBLAS multiplies them."""
+    graphs = [Graph(lambda a, b: a.half() @ b.half(), pairs) for pairs in layouts(a, b).values()]
+    return best(
+        "through float16", graphs, functools.partial(sampled_error, a=a, b=b), 4 * TOLERANCES["float16"]
+    )

@@ -35,6 +35,17 @@ OBLONG = [
     Shape(10000, 2000, 2400),
     Shape(768, 4096, 14336),
 ]
+# Products of one wave of tiles, where starting and ending a kernel are much of the time.
+AROUND_1024 = [
+    *map(cube, (768, 1000, 1024, 1152, 1280)),
+    Shape(512, 3072, 768),
+    Shape(1024, 768, 3072),
+    Shape(896, 1152, 640),
+]
+ONE_ROW = [
+    Shape(1, n, k)
+    for n, k in [(1024, 1024), (4096, 4096), (14336, 4096), (512, 8192), (50000, 128), (3001, 777)]
+]
 
 
 def _contenders(
@@ -65,15 +76,23 @@ def bfloat16() -> None:
     compare("bfloat16, resident", SUITE, functools.partial(_contenders, dtype="bfloat16"), [HEADLINE])
 
 
+def mid_size() -> None:
+    compare("float16, around 1024³", AROUND_1024, functools.partial(_contenders, dtype="float16"), [HEADLINE])
+
+
+def one_row() -> None:
+    compare("float32, one row", ONE_ROW, functools.partial(_contenders, dtype="float32"), [HEADLINE])
+
+
 def fp8() -> None:
     levels = {'"fast"': "fast", '"highest"': "highest"}
 
     def contenders(shape: Shape) -> Contenders:
         a, b = operands(shape, "float8_e4m3fn")
         ours = {name: resident.floats(a, b, level, out_dtype="bfloat16") for name, level in levels.items()}
-        return ours | gpu_peers.floats(a, b)
+        return ours | gpu_peers.floats(a, b) | gpu_peers.through_float16(a, b)
 
-    speed_ups = [SpeedUp(name, ["cuBLASLt"]) for name in levels]
+    speed_ups = [SpeedUp(name, ["cuBLASLt"]) for name in levels] + [SpeedUp('"highest"', ["through float16"])]
     compare("FP8 e4m3 to bfloat16, resident, against fast accumulation", SUITE, contenders, speed_ups)
 
 

@@ -56,6 +56,8 @@ def _sections() -> dict[str, Callable[[], Any]]:
     others = [
         gpu_layers.dedicated,
         gpu_layers.model_layers,
+        gpu.mid_size,
+        gpu.one_row,
         gpu.oblong,
         gpu.unprepared,
         gpu.high,
