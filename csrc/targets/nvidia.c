@@ -26,6 +26,7 @@
 #define IM2COL_RULES(prefix, types) \
     {TIMED(prefix "128x256", types, 1, 650, 650, 3500), .only_im2col = true}, \
     {TIMED(prefix "128x192", types, 1, 540, 540, 2000), .only_im2col = true}, \
+    {TIMED(prefix "128x160", types, 1, 510, 510, 2000), .only_im2col = true}, \
     {TIMED(prefix "128x128", types, 1, 440, 440, 1100), .only_im2col = true}, \
     {TIMED(prefix "64x128", types, 2, 220, 420, 600), .only_im2col = true}, \
     {TIMED(prefix "64x64", types, 2, 180, 350, 250), .only_im2col = true}
@@ -94,7 +95,6 @@ static const clg_rule rules[] = {
     {TIMED("mma_skinny_16x32", CLG_MMA, 4, 86, 107, 764), .max_m = 32, .max_n_per_unit = 76},
 
     IM2COL_RULES("wgmma_", CLG_WGMMA),
-    {TIMED("wgmma_128x160", CLG_WGMMA, 1, 510, 510, 2000), .only_im2col = true},
     WGMMA_RULES("wgmma_", CLG_WGMMA),
     {TIMED("wgmma_128x224", CLG_WGMMA, 1, 520, 520, 969)},
     {TIMED("wgmma_128x160", CLG_WGMMA, 1, 382, 382, 723)},

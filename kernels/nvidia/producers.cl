@@ -16,8 +16,8 @@
 
 INLINE uint stage_address(pipeline_state at) { return at.base + at.stage * STAGE_BYTES; }
 
-/* Every warp comes here once, when the pipeline's barriers and the tensor maps are ready. The producers have
- * found their first tile meanwhile. */
+/* Every warp comes here once: the consumers when they have awaited the previous kernel and written the tensor
+ * maps, and the producers when they have found their first tile. */
 enum { OPENING_BARRIER = 2 };
 INLINE void await_opening(void) { sync_at(OPENING_BARRIER, GROUP_SIZE); }
 

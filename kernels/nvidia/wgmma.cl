@@ -35,12 +35,10 @@
 #define BARRIERS_AT (ROW_SUMS_AT + ROW_SUMS_FUSED * ROW_SUM_BUFFERS * TILE_M * 4)
 #define LOCAL_BYTES (BARRIERS_AT + BARRIERS_BYTES)
 
-/* The tensor maps, each written by the warp of its number. A captured launch's own memory can take them
- * before the previous kernel has ended. */
+/* The tensor maps, each written by the warp of its number. */
 enum { DST_MAP, A_MAP, B_MAP, MAPS = B_MAP + B_IS_PLAIN };
 #define MAP(which)                                                                                           \
-    ((p.graph_memory ? (global char *)p.graph_memory : scratch_buffer + p.at[MATMUL_SCRATCH]) +              \
-     ((which)*get_num_groups(0) + get_group_id(0)) * TENSOR_MAP_BYTES)
+    (scratch_buffer + p.at[MATMUL_SCRATCH] + ((which)*get_num_groups(0) + get_group_id(0)) * TENSOR_MAP_BYTES)
 
 /* For sync_at(). Each warpgroup waits at barriers of its own for the tensor cores, and for the row sums. */
 enum { ORDER_BARRIERS = OPENING_BARRIER + 1, ROW_SUMS_BARRIERS = ORDER_BARRIERS + CONSUMERS };
@@ -214,7 +212,6 @@ INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, cons
         const int own_matrix =
             suits_tma_store(&own_ep, &first, own.column * TILE_N) ? matrix_of(&own_ep, &first) : -1;
         const int own_steps = steps_to(own.k_end - own.k_begin);
-        await_previous_grid();
         FOR_EACH_WAVE (wave, first_tile) {
             if (IS_PINGPONG && wave % 2 != warpgroup) {
                 skip(&at, from_lane(own_steps, wave));
@@ -269,7 +266,7 @@ KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
         const batch_offsets no_offsets = {{0}};
         const epilogue first = EPILOGUE_OPEN(origin, no_offsets);
         const a_view a = a_view_open(p, a_buffer, 0);
-        if (!p.graph_memory) await_previous_grid();
+        await_previous_grid();
         if (warp == A_MAP && !READS_IM2COL)
             map_operand(MAP(A_MAP), STAGING(warp), a_view_origin(&a), true, p);
         if (warp == B_MAP && B_IS_PLAIN)

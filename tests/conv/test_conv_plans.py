@@ -21,6 +21,8 @@ def plan(built, **arguments):
         ({"dtype": "float32"}, "tiled_"),
         ({}, "wgmma_native_128x128"),
         ({"m": 56, "n": 64, "k": 64}, "wgmma_native_64x64"),
+        ({"m": 17, "n": 192, "k": 320, "window": 5}, "wgmma_native_128x192"),
+        ({"m": 14, "n": 320, "k": 160, "window": 5}, "wgmma_native_128x160"),
         ({"device": "without_wgmma"}, "mma_"),
         ({"k": 100}, "tiled_"),
         ({"window": 1}, "wgmma_"),

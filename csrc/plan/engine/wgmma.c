@@ -3,8 +3,6 @@
 
 static const clg_kernel_source wgmma_source = {"multiply_wgmma", "nvidia/wgmma.cl", true};
 
-enum { MAPS = 3 }; /* of dst, A and B */
-
 /* TMA finds a batch's matrix by a count of chunks, in 32 bits. */
 #define MAX_BATCH_OFFSET_BYTES ((int64_t)INT32_MAX * CHUNK_BYTES)
 
@@ -33,6 +31,9 @@ static bool reads_a(const clg_product *product) { return tma_can_load(product, &
 static bool reads_b(const clg_variant *variant, const clg_product *product)
 {
     if (variant->family != CLG_NATIVE) return clg_reads_tiles(variant, product);
+    /* A transposed tile is loaded in blocks of a step's width. */
+    if (is_transposed(&product->b) && variant->tile_n * clg_item_bytes(product->b.dtype) % STEP_BYTES)
+        return false;
     return product->b.layout.kind == CLG_PLAIN && tma_can_load(product, &product->b);
 }
 
@@ -112,13 +113,10 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_dispatch *dispatch =
         clg_add_tensor_core_dispatch(plan, facts, product, &choice, &wgmma_source, warps);
     clg_make_persistent(&dispatch->launch, facts, variant->groups_per_unit);
-    clg_add_tensor_maps(plan, &dispatch->launch, MAPS);
+    clg_add_tensor_maps(plan, &dispatch->launch, 3);
     /* Work-groups that start early go to whichever units are free, and then share less of their loads. On an
      * H100 that costs several waves a tenth of their time. */
-    if (is_one_wave) {
-        clg_allow_dependent_launch(dispatch, facts);
-        dispatch->launch.graph_bytes = dispatch->launch.groups * MAPS * TENSOR_MAP_BYTES;
-    }
+    if (is_one_wave) clg_allow_dependent_launch(dispatch, facts);
     if (is_native) clg_require_alignment(plan, product->b.elements.data, CHUNK_BYTES);
     clg_define_int(dispatch, "A_IS_TRANSPOSED", !product->im2col && is_transposed(&product->a));
     clg_define_int(dispatch, "B_IS_TRANSPOSED", is_transposed(&product->b));
