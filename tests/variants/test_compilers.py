@@ -47,6 +47,8 @@ def assemble(ptx, target, version, folder, registers=0):
 
 
 def assert_assembles(step, source, device):
+    if "#define IS_DEPENDENT_LAUNCH" in source.read_text():
+        device = "h100"
     target = (
         "sm_90a"
         if "#define USES_WGMMA 1" in source.read_text() or step.entry.endswith("wgmma")
@@ -106,7 +108,7 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
         *({"kernel": kernel, "dtype": "bfloat16"} for kernel in ["wgmma_64x64", "mma_skinny_16x32"]),
         {"kernel": "wgmma_64x64", "dtype": "float8_e5m2", "precision": FAST},
         {"kernel": "mma_skinny_16x32", "dtype": "float8_e4m3fn"},
-        {"dtype": "float8_e4m3fn", "device": "h100"},
+        {"dtype": "float8_e4m3fn"},
         {"dtype": "float16", "m": 1024, "n": 1024, "prepared": 0},
         {"dtype": "float16", "search": 2, "best": 1, "n": 1 << 20, "k": 64, "m": 256},
         {"dtype": "float16", "search": 0, "best": 1000, "n": 1 << 20, "k": 64, "m": 256},
