@@ -80,6 +80,13 @@ def test_input_scales_are_folded(tmp_path, kind, weights):
     assert_close(logits(type(model).from_pretrained(tmp_path), samples[0]), logits(q, samples[0]), 3e-3)
 
 
+def test_a_float16_model_can_be_folded(tmp_path):
+    model, (ids,) = model_of("llama", initializer_range=0.02).half(), samples_of("llama", 1)
+    q = quantize(model, [ids], weights=awq)
+    save(q, tmp_path)
+    assert_close(logits(load(model, tmp_path), ids), logits(q, ids), 0.01)
+
+
 @pytest.mark.parametrize(
     "kind, options, message",
     [

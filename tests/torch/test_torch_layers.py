@@ -1,7 +1,9 @@
 """A quantized model is a module like any other."""
 
 import copy
+import gc
 import io
+import weakref
 
 import pytest
 from torch_models import (
@@ -50,6 +52,15 @@ def test_it_shares_what_is_left_and_changes_alone():
     q.requires_grad_(False).to(torch.bfloat16)
     assert all(p.requires_grad and p.dtype == torch.float32 for p in model.parameters())
     assert quantize(model, weights=Q4_0, inplace=True) is model and len(arrays(model)) == 14
+
+
+def test_a_weight_frees_its_array():
+    q = quantize(nn.Linear(64, 32), weights=Q4_0)
+    q(torch.ones(64))
+    array = weakref.ref(q.weight.array)
+    del q
+    gc.collect()
+    assert array() is None
 
 
 def test_activations_are_quantize_x():

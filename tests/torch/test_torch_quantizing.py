@@ -43,7 +43,7 @@ def test_what_stays_in_float_is_named(kind, skip, left):
     "options, error, message",
     [
         ({"skip": ["*.up_proj", "attn"]}, ValueError, "skip has 'attn', which matches none"),
-        ({"weights": {"format": "q4_k"}}, ValueError, r"256.*layers\.0\.self_attn\.q_proj"),
+        ({"weights": {"format": "q4_k"}}, ValueError, r"layers\.0\.self_attn\.q_proj.*256"),
         ({"weights": {"fromat": "q4_0"}}, TypeError, "fromat"),
         ({"weights": {"method": "gptq"}}, ValueError, "needs samples"),
         ({"weights": "q4_0"}, TypeError, "dicts"),

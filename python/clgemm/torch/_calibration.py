@@ -12,14 +12,19 @@ from tqdm.auto import tqdm
 
 from clgemm import quant
 from clgemm.quant import QuantizedArray
+from clgemm.quant._checkpoints._errors import about
 from clgemm.torch._layers import Layer, frozen_copy, nbytes
-from clgemm.torch._options import Options, about, methods_of, without_methods
+from clgemm.torch._options import Options, methods_of, without_methods
 from clgemm.torch._running import Call, each_sample, trace
 from clgemm.torch._weight import as_tensor
 
-_LEAST_ROOM_BYTES = 1 << 30
+_LEAST_ROOM_BYTES = 256 << 20
 # Statistics keeps no Gram matrix of the gradients of a wider layer.
 _WIDEST_GRAM = 16384
+
+
+def _side_by_side(tensors: list[Tensor]) -> Tensor:
+    return torch.cat(tensors, -1) if len(tensors) > 1 else tensors[0]
 
 
 class Group:
@@ -46,11 +51,7 @@ class Group:
         return 4 * (self.inputs**2 + (outputs**2 if outputs <= _WIDEST_GRAM else outputs))
 
     def matrix(self) -> Tensor:
-        return (
-            torch.cat([layer.matrix for layer in self.layers], 1)
-            if self.layers[1:]
-            else self.layers[0].matrix
-        )
+        return _side_by_side([layer.matrix for layer in self.layers])
 
     def add(self, calls: list[Call]) -> None:
         """Take one call of each layer."""
@@ -66,15 +67,14 @@ class Group:
         elif has_gradients or not self.has_gradients:
             if self._statistics is None:
                 self._statistics = quant.Statistics(x.shape[-1], device=str(x.device) if x.is_cuda else None)
-            joint = None if not has_gradients else torch.cat(gradients, -1) if gradients[1:] else gradients[0]
-            with about(self.name):
-                self._statistics.add(x, joint)
+            with about(f"layer {self.name!r}"):
+                self._statistics.add(x, _side_by_side(gradients) if has_gradients else None)
 
     def quantize(self, options: Options) -> QuantizedArray:
         """A table that is only looked up has no inputs for a method to look at."""
         has_inputs = methods_of(options) and self._statistics is not None
         options = options | {"inputs": self._statistics} if has_inputs else without_methods(options)
-        with about(self.name):
+        with about(f"layer {self.name!r}"):
             return quant.quantize(self.matrix(), **options)
 
     def loss(self, array: QuantizedArray) -> float:

@@ -34,7 +34,7 @@ def _width(module: nn.Module) -> int | None:
 
 
 def _with_trial_scales(model: nn.Module, pairs: list[tuple[Group, str]]) -> nn.Module:
-    """They are 1 and 2, which round nothing."""
+    """They are 1 and 2, which round nothing but float16's least numbers."""
     trial, generator = frozen_copy(model), torch.Generator().manual_seed(0)
     for group, name in pairs:
         before = trial.get_submodule(name)
@@ -59,6 +59,7 @@ def modules_before(model: nn.Module, groups: list[Group], sample: Any) -> dict[s
         if width := _width(module):
             module.register_forward_hook(lambda *_, entry=(name, width): order.append(entry))
     expected = run(watched, sample).values
+    tolerance = 1e-2 if groups[0].layers[0].weight.dtype == torch.float16 else 1e-5
     found: dict[str, str] = {}
     places = {name: place for place, (name, _) in reversed(list(enumerate(order)))}
     for attempt in range(1, _TRIED + 1):
@@ -71,7 +72,7 @@ def modules_before(model: nn.Module, groups: list[Group], sample: Any) -> dict[s
                 )
         for pairs in families.values():
             actual = run(_with_trial_scales(model, pairs), sample).values
-            if (actual - expected).abs().max() <= 1e-5 * expected.abs().max():
+            if (actual - expected).float().norm() <= tolerance * expected.float().norm():
                 found |= {group.name: name for group, name in pairs}
     return found
 

@@ -1,13 +1,13 @@
 """From quantize()'s arguments to the candidates for each layer: dicts of quant.quantize's options."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from clgemm import quant
+from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._config import format_of
 from clgemm.quant._methods import METHODS
 from clgemm.torch._layers import Layer, is_head, layers_of, skipped
@@ -22,14 +22,6 @@ _DEFAULT = {"symmetric": True, "axis": 1}
 # Each is GGUF's best at its size, or the best for rows that are not whole super-blocks.
 _GGUF_TYPES = ("q2_k", "q3_k", "iq4_xs", "q4_k", "iq4_nl", "q5_k", "q5_0", "q5_1", "q6_k", "q8_0")
 _OF_THE_METHOD = ("method", "alpha", "percentile")
-
-
-@contextmanager
-def about(layer: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{error} (layer {layer!r})") from error
 
 
 def methods_of(options: Options) -> set[str]:
@@ -119,7 +111,7 @@ def candidates_for(
         if isinstance(found := offered(layer), str):
             left |= dict.fromkeys(layer.modules, found)
             continue
-        with about(layer.name):
+        with about(f"layer {layer.name!r}"):
             if layer.weight.device.type not in ("cpu", "cuda"):
                 raise ValueError(f"quantize: a weight is on {layer.weight.device}, not on the CPU or on CUDA")
             column_bytes(found[0], len(layer.matrix))

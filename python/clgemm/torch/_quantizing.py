@@ -16,14 +16,7 @@ from clgemm.quant._checkpoints._safetensors_writer import fused_with
 from clgemm.torch._budget import choices_within, require_room
 from clgemm.torch._calibration import Calibration, Group
 from clgemm.torch._folding import modules_before
-from clgemm.torch._layers import (
-    Layer,
-    checked_model,
-    frozen_copy,
-    replace,
-    shared_copy,
-    weight_name,
-)
+from clgemm.torch._layers import Layer, checked_model, frozen_copy, replace, shared_copy, weight_name
 from clgemm.torch._options import Options, Weights, candidates_for, methods_of
 from clgemm.torch._running import each_sample, trace
 from clgemm.torch._weight import Quantized, parameter_of
