@@ -9,12 +9,12 @@ import weakref
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
-import numpy as np
+import gguf
 from operands import Array
 
 import clgemm
 
-_FLOAT32, _Q4_0 = 0, 2
+_TYPES = gguf.GGMLQuantizationType
 
 
 class _Room(ctypes.Structure):
@@ -75,25 +75,17 @@ class Library:
         return [*types, self.call["backend_cpu_buffer_type"]()]
 
 
-def q4_0_blocks(codes: Array, scales: Array) -> Array:
-    """From (N, K) codes of 0 to 15, and (N, K / 32) scales."""
-    halves = codes.reshape(*scales.shape, 2, 16)
-    blocks = np.empty(scales.shape, [("scale", np.float16), ("codes", np.uint8, 16)])
-    blocks["scale"], blocks["codes"] = scales, halves[..., 0, :] | halves[..., 1, :] << 4
-    return blocks
-
-
 class Layer:
-    """`rows` float32 rows times Q4_0 blocks, which lie in the first kind of buffer that takes them."""
+    """float32 rows times the blocks of a GGUF type, in the first kind of buffer that takes them."""
 
-    def __init__(self, library: Library, rows: int, blocks: Array) -> None:
+    def __init__(self, library: Library, rows: int, shape: tuple[int, ...], name: str, blocks: Array) -> None:
+        k, n = shape
         self.call, self.backend = library.call, library.backend
-        n, k = len(blocks), 32 * blocks.shape[1]
         buffer_types = library.buffer_types()
         for buffer_type in buffer_types:
             constants, activations = self._new_context(), self._new_context()
-            w = self.call["new_tensor_2d"](constants, _Q4_0, k, n)
-            self.x = self.call["new_tensor_2d"](activations, _FLOAT32, k, rows)
+            w = self.call["new_tensor_2d"](constants, _TYPES[name.upper()], k, n)
+            self.x = self.call["new_tensor_2d"](activations, _TYPES.F32, k, rows)
             self.y = self.call["mul_mat"](activations, w, self.x)
             self._allocate(constants, buffer_type)
             if self.call["backend_dev_supports_op"](library.device, self.y):

@@ -14,6 +14,7 @@ from operands import Array, Shape, operands, require_within, sampled_error
 
 import clgemm
 from clgemm import quant
+from clgemm.quant._checkpoints import _gguf_blocks
 
 
 class _ClBlast:
@@ -175,12 +176,14 @@ def _open_ggml() -> ggml.Library | None:
 
 
 def llama_cpp(x: Array, w: quant.QuantizedArray) -> dict[str, Contender]:
-    """On q4_0 weights, repacked as for a model. It quantizes x in blocks, and writes into one array."""
+    """On a GGUF type, repacked as for a model. It quantizes x in blocks, and writes into one array."""
     library = _open_ggml()
     if not library:
         return {}
-    blocks, out = ggml.q4_0_blocks(*_by_column(w)), np.empty((len(x), w.shape[1]), np.float32)
-    arguments = [(ggml.Layer(library, len(x), blocks), x.copy(), out) for _ in copies(blocks.nbytes)]
+    (name, blocks), out = _gguf_blocks.encode(w.T), np.empty((len(x), w.shape[1]), np.float32)
+    arguments = [
+        (ggml.Layer(library, len(x), w.shape, name, blocks), x.copy(), out) for _ in copies(blocks.nbytes)
+    ]
     contender = Contender(ggml.Layer.__call__, arguments)
     require_within(sampled_error(contender.result(), x, np.asarray(w.dequantize())), 0.02, "llama.cpp")
     return {"llama.cpp": contender}

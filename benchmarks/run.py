@@ -46,7 +46,13 @@ def _sections() -> dict[str, Callable[[], Any]]:
         first.append(ordinary_gpus.ordinary_gpus)
     if not compares_with_torch():
         products = [cpu.float32, cpu.layouts, cpu.random_layouts, cpu.float64, cpu.uint8, cpu.uint8_by_int8]
-        products += [any_dtype.matmul, weight_only.block_dots, convolution.convolution]
+        products += [
+            any_dtype.matmul,
+            weight_only.block_dots,
+            weight_only.small_layers,
+            weight_only.gguf_types,
+        ]
+        products += [convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
     import gpu_convolution
     import gpu_layers

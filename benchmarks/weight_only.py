@@ -13,6 +13,7 @@ from operands import Array, Shape, operands, random
 
 import clgemm
 from clgemm import quant
+from clgemm.quant._checkpoints._gguf_layouts import LAYOUTS
 
 BLOCKS = (32, 128)
 ON_GPU = [
@@ -115,6 +116,33 @@ def block_dots() -> None:
     shapes = [*(Shape(m, 8192, 4096) for m in (1, 4, 16, 128, 512)), *(Shape(m, 1536, 576) for m in (1, 50))]
     speed_ups = [SpeedUp("clgemm", ["MatMulNBits", "llama.cpp"]), SpeedUp("clgemm", [_peer_name()])]
     compare("q4_0 weights, with activations quantized to int8", shapes, contenders, speed_ups)
+
+
+def small_layers() -> None:
+    """For CPUs: one row of the layers of models from 135M to 1B."""
+
+    def contenders(shape: Shape) -> Contenders:
+        w, x = resident.weights(shape.n, shape.k, format="q4_0"), random((1, shape.k), "float32")
+        return {"clgemm": _ours(shape, w, "int8"), **peers.matmul_nbits(x, w.copies[0])}
+
+    shapes = [Shape(1, n, k) for k, n in [(576, 192), (576, 1536), (1536, 576), (960, 2560), (2048, 2048)]]
+    compare("One row of small q4_0 layers", shapes, contenders, [SpeedUp("clgemm", ["MatMulNBits"])])
+
+
+def gguf_types() -> None:
+    """For CPUs."""
+    weights = functools.lru_cache(1)(functools.partial(resident.weights, 4096, 2048))
+
+    def contenders(case: tuple[str, int]) -> Contenders:
+        name, m = case
+        w = weights(format=name)
+        peer = peers.llama_cpp(random((m, 2048), "float32"), w.copies[0])
+        return {"clgemm": _ours(Shape(m, 4096, 2048), w, "int8"), **peer}
+
+    names = [name.lower() for name in LAYOUTS]
+    cases = [(name, m) for name in names for m in (1, 7, 512)]
+    title = "GGUF types and rows, with activations quantized to int8, N = 4096 and K = 2048"
+    compare(title, cases, contenders, [SpeedUp("clgemm", ["llama.cpp"])], rounds=lambda case: 3)
 
 
 def formats() -> None:

@@ -20,9 +20,7 @@
 #define W4A8(stem) GEMV(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
-    GEMV("w4a8_vnni512_1"), {.variant = "w4a8_vnni512_4", .arithmetic = CLG_SINGLE, .max_m = 16},
-    {.variant = "w4a8_vnni512_6", .arithmetic = CLG_SINGLE},
-    W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"),
+    W4A8("w4a8_vnni512"), W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"),
     /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
     W4A16(512), W4A16(256), W4A16(128),
     GEMV("cpu512_1"), GEMV("vnni512_1_packed"), GEMV("cpu512_1_packed"),

@@ -1,29 +1,27 @@
-/* W4A8 on a CPU: int8 activations times integer weights of up to 8 bits. Each step of K is an exact dot
+/* W4A8 on a CPU: int8 activations times weights whose levels are bytes. Each step of K is an exact dot
  * product of bytes, which both sides' group scales then turn into floats. A work-item takes a block of
- * results, in tiles of ROWS rows and VECTORS vectors of columns.
+ * results, a panel at a time. A step's weights are decoded into registers once, and all the block's rows pass
+ * by them, so a format costs little more than its size. The accumulators stay in the first-level cache.
  *
- * Compile time: those of weights.cl, with CODE_BITS 4 or 8, of byte_dots.cl and of q8_block.cl; ROWS,
- *               VECTORS; FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of
- *               local memory, with a scale for each of the weights' blocks unless IS_PER_TOKEN.
- * Run time:     a row of A is `q8_block`s, or contiguous floats. A step lies in one scale group of either
- *               side.
- * Edges:        rows clamp to the block's last, and both sides are padded. */
+ * Compile time: those of byte_weights.cl and q8_block.cl; MOST_ROWS, of a block; ROWS and VECTORS, of a tile;
+ * FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of local memory, with a scale
+ * for each of the weights' blocks unless IS_PER_TOKEN. Run time:     a row of A is `q8_block`s, or contiguous
+ * floats. A step lies in one scale group of either side. Edges:        both sides are padded. */
 
-#include "common/prefetch.cl"
-#include "cpu/byte_dots.cl"
+#include "cpu/byte_weights.cl"
 #include "operand/a_view.cl"
 #include "operand/output.cl"
 #include "operand/q8_block.cl"
-#include "operand/weight_product.cl"
 #if FUSES_QUANTIZER
 #include "cpu/quantize_q8_blocks.cl"
 #endif
 
-#define STEP_WORDS (STEP_K / PACK_FACTOR)
-#define WORD_DOT4S (PACK_FACTOR / 4)
-#define PARTIAL_WORDS ((4 * PARTIAL_DOT4S < STEP_K ? 4 * PARTIAL_DOT4S : STEP_K) / PACK_FACTOR)
+#define PANEL_VECTORS (WEIGHT_PANEL / LANES)
+#define PARTIAL_LENGTH (PARTIAL_DOT4S < STEP_DOT4S ? PARTIAL_DOT4S : STEP_DOT4S)
+/* Where all columns share a zero code, the quantizer multiplies its sums by that. */
+#define SUMS_HOLD_ZERO (FUSES_QUANTIZER && !STORES_ZEROS && !ADDS_OFFSETS)
 /* How far ahead the weights are fetched. */
-#define AHEAD_BYTES 8192
+#define AHEAD_STEPS (1024 / STEP_K)
 
 #if FUSES_QUANTIZER
 typedef local const q8_block *q8_block_pointer;
@@ -31,90 +29,98 @@ typedef local const q8_block *q8_block_pointer;
 typedef global const q8_block *q8_block_pointer;
 #endif
 
-STATIC_ASSERT(PARTIAL_WORDS > 0 && WEIGHT_PANEL % (VECTORS * LANES) == 0, the_tile_suits_the_kernel);
-
-/* The first `rows` of a tile, which is a constant, at one step. */
+/* The strides count q8_blocks. */
 typedef struct {
-    q8_block_pointer of[ROWS];
+    q8_block_pointer first;
     int rows;
-} tile_rows;
+    long row_stride, step_stride;
+} block_rows;
 
-#define FOR_EACH_ROW(i, a)                                                                                   \
+/* Each accumulator of a tile's first `rows`, which is a constant. */
+#define FOR_EACH_VECTOR(i, j, rows)                                                                          \
     UNROLLED                                                                                                 \
-    for (int i = 0; i < ROWS; i++)                                                                           \
-        if (i < (a).rows)
+    for (int each = 0, i = 0, j = 0; each < ROWS * VECTORS; each++, i = each / VECTORS, j = each % VECTORS)  \
+        if (i < (rows))
 
-/* PARTIAL_WORDS words of the step, from `first_word` on. */
-INLINE void add_words(dot_vec dots[ROWS][VECTORS], const tile_rows a, const word_cursor first, ulong step,
-                      uint first_word)
+INLINE void add_partial_dots(dot_vec dots[ROWS][VECTORS], const step_digits weights[VECTORS],
+                             q8_block_pointer a, long stride, int rows, int first_dot4)
 {
-    partial_vec partials[ROWS][VECTORS];
+    partial_vec partials[DIGITS][ROWS][VECTORS];
     UNROLLED
-    for (int i = 0; i < ROWS * VECTORS; i++)
-        partials[i / VECTORS][i % VECTORS] = __builtin_astype((word_vec)0, partial_vec);
-#pragma unroll 4
-    for (uint word = first_word; word < first_word + PARTIAL_WORDS; word++) {
-        const word_cursor at = words_below(first, word);
-        UNROLLED
-        for (int cache_line = 0; cache_line < VECTORS * LANES / 16; cache_line++)
-            prefetch_lines(at.low + AHEAD_BYTES + cache_line * CACHE_LINE_BYTES, 0, 1);
-        UNROLLED
-        for (int nibble = 0; nibble < WORD_DOT4S; nibble++) {
-            code_vec weights[VECTORS];
-            UNROLLED
-            for (int j = 0; j < VECTORS; j++)
-                weights[j] = load_words_at(at, step * STEP_WORDS + word, j * LANES) >> 4 * nibble &
-                             CODE_MASK * 0x01010101u;
-            FOR_EACH_ROW (i, a) {
-                const uint elements = a.of[i][step].bytes4[word * WORD_DOT4S + nibble];
-                UNROLLED
-                for (int j = 0; j < VECTORS; j++)
-                    partials[i][j] = add_partial_dot4(partials[i][j], weights[j], elements);
-            }
+    for (int term = 0; term < PARTIAL_LENGTH * DIGITS; term++) {
+        const int dot4 = first_dot4 + term / DIGITS, digit = term % DIGITS;
+        FOR_EACH_VECTOR (i, j, rows) {
+            partial_vec *partial = &partials[digit][i][j];
+            if (dot4 == first_dot4) *partial = __builtin_astype((word_vec)0, partial_vec);
+            *partial = add_partial_dot4(*partial, weights[j][digit][dot4], a[i * stride].bytes4[dot4]);
+            if (dot4 == first_dot4 + PARTIAL_LENGTH - 1)
+                dots[i][j] += widen_partial(*partial, 1 << DIGIT_BITS * digit);
         }
     }
-    UNROLLED
-    for (int i = 0; i < ROWS * VECTORS; i++)
-        dots[i / VECTORS][i % VECTORS] += widen_partial(partials[i / VECTORS][i % VECTORS]);
 }
 
-INLINE void add_step(acc_vec acc[ROWS][VECTORS], const tile_rows a, const packed_weights w,
-                     const scale_cursor scales, ulong step, uint column)
+INLINE void add_rows(acc_vec acc[][PANEL_VECTORS], int first_vector, const step_digits weights[VECTORS],
+                     const byte_scales groups[VECTORS], q8_block_pointer a, long stride, int rows)
 {
-    const word_cursor first = find_words(w.data, w.layout, step * STEP_WORDS, column);
-    prefetch_scales(scales, 16, 1);
     dot_vec dots[ROWS][VECTORS] = {{0}};
-    NOT_UNROLLED
-    for (uint word = 0; word < STEP_WORDS; word += PARTIAL_WORDS) add_words(dots, a, first, step, word);
+    UNROLLED
+    for (int dot4 = 0; dot4 < STEP_DOT4S; dot4 += PARTIAL_LENGTH)
+        add_partial_dots(dots, weights, a, stride, rows, dot4);
+    FOR_EACH_VECTOR (i, j, rows) {
+        acc_vec scaled = CONVERT(float, LANES)(dots[i][j]);
+        /* These integers are below 2^24, so the difference is exact. */
+        if (HAS_ZEROS) scaled -= SUMS_HOLD_ZERO ? a[i * stride].sum : groups[j].zeros * a[i * stride].sum;
+        scaled *= groups[j].scales;
+        if (ADDS_OFFSETS) scaled += groups[j].offsets * a[i * stride].sum;
+        acc[i][first_vector + j] += scaled * a[i * stride].scale;
+    }
+}
+
+/* VECTORS of the panel, from `first` on. */
+INLINE void add_step(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_rows a, const byte_weights *w,
+                     const word_cursor words, const scale_cursor scales, ulong step, int first)
+{
+    step_digits weights[VECTORS];
+    byte_scales groups[VECTORS];
     UNROLLED
     for (int j = 0; j < VECTORS; j++) {
-        const group_scales group = decode_scales(load_scales(scales, j * LANES), w.layout);
-        const acc_vec zeros = CONVERT(float, LANES)(AS(int, LANES)(group.zeros));
-        FOR_EACH_ROW (i, a) {
-            /* These integers are below 2^24, so the difference is exact. */
-            const float row_sum = a.of[i][step].sum;
-            acc_vec scaled = (CONVERT(float, LANES)(dots[i][j]) - zeros * row_sum) * group.scales;
-            if (ADDS_OFFSETS) scaled += group.offsets * row_sum;
-            acc[i][j] += scaled * a.of[i][step].scale;
-        }
+        decode_step(weights[j], w, words, step, (first + j) * LANES);
+        groups[j] = decode_byte_scales(w, scales, (first + j) * LANES);
     }
+    q8_block_pointer row = a.first + step * a.step_stride;
+    int i = 0;
+    NOT_UNROLLED
+    for (; i + ROWS <= a.rows; i += ROWS, row += ROWS * a.row_stride)
+        add_rows(acc + i, first, weights, groups, row, a.row_stride, ROWS);
+    NOT_UNROLLED
+    for (; ROWS > 1 && i < a.rows; i++, row += a.row_stride)
+        add_rows(acc + i, first, weights, groups, row, 0, 1);
 }
 
-INLINE void multiply_tile(acc_vec results[ROWS][VECTORS], const tile_rows a, const packed_weights w,
-                          const tile_place place, uint column)
+INLINE void multiply_panel(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_rows a, const byte_weights *w,
+                           const tile_place place, uint column)
 {
-    const uint group_steps = w.layout.block_k / STEP_K, first_step = place.k_begin / STEP_K;
-    scale_cursor scales = find_scales(w.data, w.layout, first_step / group_steps, column);
+    const weights_layout layout = w->packed.layout;
+    const uint group_steps = layout.block_k / STEP_K, first_step = place.k_begin / STEP_K;
+    scale_cursor scales = find_scales(w->packed.data, layout, first_step / group_steps, column);
     uint steps_left = group_steps - first_step % group_steps;
-    acc_vec acc[ROWS][VECTORS] = {{0}};
+    for (int i = 0; i < a.rows; i++) {
+        UNROLLED
+        for (int j = 0; j < PANEL_VECTORS; j++) acc[i][j] = 0;
+    }
     NOT_UNROLLED
     for (ulong step = first_step; step * STEP_K < place.k_end; step++) {
-        add_step(acc, a, w, scales, step, column);
-        if (--steps_left == 0) scales = scales_below(scales, 1), steps_left = group_steps;
-    }
-    FOR_EACH_ROW (i, a) {
+        const word_cursor words = find_words(w->packed.data, layout, step * STEP_WORDS, column);
+        prefetch_step(words, AHEAD_STEPS);
+        prefetch_scales(scales, 16, 1);
+#if MOST_ROWS == 1
         UNROLLED
-        for (int j = 0; j < VECTORS; j++) results[i][j] = acc[i][j];
+#else
+        NOT_UNROLLED
+#endif
+        for (int first = 0; first < PANEL_VECTORS; first += VECTORS)
+            add_step(acc, a, w, words, scales, step, first);
+        if (--steps_left == 0) scales = scales_below(scales, 1), steps_left = group_steps;
     }
 }
 
@@ -122,43 +128,35 @@ KERNEL multiply_w4a8_on_cpu(MATMUL_ARGUMENTS)
 {
     const tile_place place = place_tile(p, GROUP_INDEX);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
-    const int first_row = place.row * p.block_rows, rows = min(p.block_rows, p.m - first_row);
+    const int first_row = place.row * p.block_rows,
+              rows = MOST_ROWS == 1 ? 1 : min(p.block_rows, p.m - first_row);
     const int first_column = place.column * p.block_columns,
               columns = min(p.block_columns, p.n - first_column);
-    const packed_weights w = WEIGHTS_OPEN();
+    const byte_weights w = open_byte_weights(WEIGHTS_OPEN());
     const a_view rows_of_a = A_VIEW_OPEN(offsets);
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
-    const long row_steps = (p.k + STEP_K - 1) / STEP_K;
 #if FUSES_QUANTIZER
     local q8_block steps[ROOM_BYTES / sizeof(q8_block)];
     for (int row = 0; row < rows; row++)
-        quantize_row(steps + row * row_steps, a_view_row(&rows_of_a, first_row + row), p.k,
-                     IS_PER_TOKEN ? p.k : w.layout.block_k, p.largest_level);
+        quantize_row(steps + row, rows, a_view_row(&rows_of_a, first_row + row), p.k,
+                     IS_PER_TOKEN ? p.k : p.weights.block_k, p.largest_level,
+                     SUMS_HOLD_ZERO ? p.weights.zero_code : 1);
+    const block_rows a = {steps, rows, 1, rows};
 #else
-    const q8_block_pointer steps = (q8_block_pointer)a_view_row(&rows_of_a, first_row);
+    const block_rows a = {(q8_block_pointer)a_view_row(&rows_of_a, first_row), rows,
+                          (p.k + STEP_K - 1) / STEP_K, 1};
 #endif
 
-    for (int column = first_column; column < first_column + columns; column += VECTORS * LANES) {
-        for (int row = 0, taken; row < rows; row += taken) {
-            tile_rows a;
-            UNROLLED
-            for (int i = 0; i < ROWS; i++) a.of[i] = steps + min(row + i, rows - 1) * row_steps;
-            acc_vec results[ROWS][VECTORS];
-            if (ROWS > 1 && rows - row > 1) {
-                a.rows = ROWS, taken = min(ROWS, rows - row);
-                multiply_tile(results, a, w, place, column);
-            } else {
-                a.rows = taken = 1;
-                multiply_tile(results, a, w, place, column);
-            }
+    for (int column = first_column; column < first_column + columns; column += WEIGHT_PANEL) {
+        acc_vec acc[MOST_ROWS][PANEL_VECTORS];
+        multiply_panel(acc, a, &w, place, column);
+        NOT_UNROLLED
+        for (int j = 0; j < PANEL_VECTORS; j++) {
+            const epilogue_columns values = epilogue_load_columns(&ep, column + j * LANES);
             NOT_UNROLLED
-            for (int j = 0; j < VECTORS; j++) {
-                const epilogue_columns values = epilogue_load_columns(&ep, column + j * LANES);
-                NOT_UNROLLED
-                for (int i = 0; i < taken; i++) {
-                    const epilogue_row of_row = epilogue_load_row(&ep, first_row + row + i, 0);
-                    output_store(&ep, &of_row, &values, results[i][j]);
-                }
+            for (int i = 0; i < rows; i++) {
+                const epilogue_row of_row = epilogue_load_row(&ep, first_row + i, 0);
+                output_store(&ep, &of_row, &values, acc[i][j]);
             }
         }
     }

@@ -34,7 +34,7 @@ INLINE float block_scale(global const A_T *row, int first, int end, double per_l
     return largest >= as_uint(INFINITY) ? NAN : scale < FLT_MIN ? FLT_MIN : scale;
 }
 
-INLINE void quantize_q8_block(local q8_block *step, global const A_T *row, int first, int k)
+INLINE void quantize_q8_block(local q8_block *step, global const A_T *row, int first, int k, int sum_factor)
 {
     const double reciprocal = 1.0 / step->scale;
     int16 sixteen = 0;
@@ -49,21 +49,22 @@ INLINE void quantize_q8_block(local q8_block *step, global const A_T *row, int f
     }
     const int8 eight = sixteen.lo + sixteen.hi;
     const int4 four = eight.lo + eight.hi;
-    step->sum = (four.x + four.z) + (four.y + four.w);
+    step->sum = ((four.x + four.z) + (four.y + four.w)) * sum_factor;
 }
 
-/* In two passes, since the processor overlaps short chains of dependent instructions better than long
- * ones. */
-INLINE void quantize_row(local q8_block *steps, global const A_T *row, int k, int block_k,
-                         float largest_level)
+/* The steps lie `stride` apart. In two passes, since the processor overlaps short chains of dependent
+ * instructions better than long ones. */
+INLINE void quantize_row(local q8_block *steps, int stride, global const A_T *row, int k, int block_k,
+                         float largest_level, int sum_factor)
 {
     const double per_level = 1.0 / largest_level;
     for (int first = 0, end; first < k; first = end) {
         end = first + min(block_k, k - first);
         const float scale = block_scale(row, first, end, per_level);
         NOT_UNROLLED
-        for (uint at_k = first; at_k < end; at_k += STEP_K) steps[at_k / STEP_K].scale = scale;
+        for (uint at_k = first; at_k < end; at_k += STEP_K) steps[at_k / STEP_K * stride].scale = scale;
     }
     NOT_UNROLLED
-    for (uint first = 0; first < k; first += STEP_K) quantize_q8_block(steps + first / STEP_K, row, first, k);
+    for (uint first = 0; first < k; first += STEP_K)
+        quantize_q8_block(steps + first / STEP_K * stride, row, first, k, sum_factor);
 }

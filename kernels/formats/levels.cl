@@ -12,7 +12,11 @@ typedef VECTOR(float, CODE_LANES) level_vec;
 #if defined(CODE_BITS) && CODE_BITS == 4 &&                                                                  \
     (CODE_LANES == 16 && defined(__AVX512F__) || CODE_LANES == 8 && defined(__AVX2__))
 #define PERMUTES_LEVELS 1
+#else
+#define PERMUTES_LEVELS 0
+#endif
 
+#if defined(CODE_BITS) && CODE_BITS == 4 && !ALIGNED_ACCESS
 INLINE float16 all_levels(global const codebook *book)
 {
 #if LEVELS == LEVELS_ARE_FLOATS
@@ -21,8 +25,6 @@ INLINE float16 all_levels(global const codebook *book)
     return vload16(0, book->levels);
 #endif
 }
-#else
-#define PERMUTES_LEVELS 0
 #endif
 
 /* For the formats whose codes are not the integers themselves. */

@@ -10,6 +10,7 @@ _PREFIXES = {
     "weights_stream_8x8": "w4a16_mma_8x32",
     "bytes_wgmma_16x128": "w8a8_wgmma_16x64",
     "bytes_wgmma_128x64": "w8a8_wgmma_128x128",
+    "dots_vnni512_6": "w4a8_vnni512_4",
     "weights_mma_": "w4a16_mma_",
     "weights_wgmma_": "w4a16_wgmma_",
     "weights": "w4a16_gemv",

@@ -17,7 +17,7 @@ dots_wgmma_256x128 dots_wgmma_128x128 dots_wgmma_64x128
 dots_wgmma_64x64 dots_wgmma_32x128 dots_wgmma_16x128 dots_wgmma_16x64 dots_mma_64x256 dots_mma_16x128
 bytes_wgmma_128x128 bytes_wgmma_64x128 bytes_wgmma_64x64
 bytes_wgmma_16x64 weights_1x512 weights_1x256 weights_4x512 weights_4x256 weights_8x256 weights512_1
-weights512_4 weights256_1 weights256_4 weights128_1 weights128_4 dots_vnni512_6 dots_vnni512_1 dots512_1
+weights512_4 weights256_1 weights256_4 weights128_1 weights128_4 dots_vnni512_1 dots512_1
 dots_vnni512_4 dots512_4 dots_vnni256_1 dots256_1 dots_vnni256_4 dots256_4 dots_1x256 dots_4x256 dots_8x256
 dots_tiled_128x64 dots_tiled_64x64 wgmma_turns_128x192 wgmma_split_128x128 wgmma_split_64x64 few_rows_16x32
 mma_split_64x64 mma_split_16x128 mma_doubles_128x64 mma_doubles_128x64_packed mma_doubles_64x64
@@ -26,6 +26,7 @@ mma_doubles_64x64_packed mma_doubles_32x32 mma_doubles_32x32_packed
 REPLACED = {
     "weights_stream_8x16": "w4a16_mma_8x32",
     "weights_stream_8x8": "w4a16_mma_8x32",
+    "dots_vnni512_6": "w4a8_vnni512_4",
     "bytes_wgmma_16x128": "w8a8_wgmma_16x64",
     "bytes_wgmma_128x64": "w8a8_wgmma_128x128",
 }

@@ -1,4 +1,4 @@
-"""The CPU kernels that multiply the codes of quantize_x="int8" by integer weights, block by block."""
+"""The CPU kernels that multiply the codes of quantize_x="int8" by weights of bytes, block by block."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ import clgemm
 from clgemm.quant import QParams, QuantizedArray, linear, quantize
 
 NAMES = [f"w4a8_{kind}{bits}_{rows}" for kind in ("cpu", "vnni") for bits in (256, 512) for rows in (1, 4)]
-NAMES.append("w4a8_vnni512_6")
 HAS_AVX2 = not ON_GPU and any(kernel.name == "cpu256_6" for kernel in clgemm.kernels("gemm", "float32"))
 
 
@@ -88,11 +87,37 @@ def test_the_largest_codes_do_not_overflow_a_partial_sum(kernel, bits):
     w = QuantizedArray(
         np.full((256, 2), 2**bits - 1), QParams(np.ones((2, 2)), 0, "uint8", bits=bits, axis=0, block=128)
     )
-    if bits == 8 and "vnni" not in kernel:
-        with pytest.raises(ValueError, match="does not fit"):
-            linear(x, w, quantize_x="int8", kernel=kernel)
-    else:
+    assert_same(linear(x, w, quantize_x="int8", kernel=kernel), x @ w.dequantize())
+
+
+@pytest.mark.intel
+@pytest.mark.parametrize("name", ["mxfp4", "iq4_nl"])
+@pytest.mark.parametrize("kernel", ["w4a8_cpu256_4", "w4a8_vnni512_4"], indirect=True)
+def test_levels_that_are_looked_up(rng, kernel, name):
+    """The identity shows each weight exactly, and rows of one sign fill the partial sums."""
+    reals = np.column_stack([rng.standard_normal((96, 38)), np.ones(96), -np.ones(96)])
+    w = quantize(reals, format=name, axis=0)
+    x = np.vstack([np.eye(96), np.ones(96), -np.ones(96)]).astype("f") * 127
+    expected = (x.astype(np.float64) @ w.dequantize()).astype("f")
+    for order in "CF":
+        result = linear(x.copy(order), w, quantize_x="int8", kernel=kernel)
+        assert_same(result[:96], expected[:96])
+        assert relative_error(result[96:], expected[96:]) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("levels", "are_bytes"),
+    [([-128, 0, 127], True), ([0.25, 3, 63.75], True), ([-1, 255], False), ([0.1, 1], False)],
+)
+@pytest.mark.parametrize("kernel", ["w4a8_cpu256_4"], indirect=True)
+def test_a_codebook_is_taken_only_if_bytes_hold_it_exactly(rng, kernel, levels, are_bytes):
+    params = QParams(np.ones((2, 5)), codebook=levels, axis=0, block=32)
+    x, w = exact_rows(rng, 5, 64, 32), QuantizedArray(rng.integers(0, len(levels), (64, 5)), params)
+    if are_bytes:
         assert_same(linear(x, w, quantize_x="int8", kernel=kernel), x @ w.dequantize())
+    else:
+        with pytest.raises(ValueError, match="levels are no bytes"):
+            linear(x, w, quantize_x="int8", kernel=kernel)
 
 
 @pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q8_0"])

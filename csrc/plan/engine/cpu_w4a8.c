@@ -1,18 +1,52 @@
 /* Launching cpu_w4a8.cl. It takes packed weights, and A as q8_blocks or the floats to make them from. */
+#include <math.h>
+
 #include "plan/engine/cpu_blocks.h"
 #include "plan/engine/portable.h"
 
 static const clg_kernel_source w4a8_source = {"multiply_w4a8_on_cpu", "cpu/cpu_w4a8.cl"};
 
+/* See byte_weights.cl. */
+typedef struct {
+    int bits; /* 0 if the levels are no bytes */
+    int shift, zero_code;
+} byte_levels;
+
+static byte_levels byte_levels_of(const clg_weights *w)
+{
+    enum { MOST_SHIFT = 8 };
+    const clg_format *format = &w->format;
+    if (clg_has_integer_levels(w)) return (byte_levels){w->low_bits + w->high_bits, 0, w->layout.zero_code};
+    /* A small float's levels are multiples of its least. */
+    const float largest = (float)clg_largest_level(format),
+                of_float[] = {-largest, (float)clg_least_level(format), largest};
+    const float *levels = format->codebook ? format->codebook : of_float;
+    const int count = format->codebook ? format->codebook_size : CLG_COUNT(of_float);
+    for (int shift = 0; w->code_bits == 4 && shift <= MOST_SHIFT; shift++) {
+        bool are_whole = true;
+        float low = 0, high = 0;
+        for (int i = 0; i < count; i++) {
+            const float level = ldexpf(levels[i], shift);
+            are_whole &= level == rintf(level);
+            low = fminf(low, level), high = fmaxf(high, level);
+        }
+        if (are_whole && high - low <= UINT8_MAX)
+            return (byte_levels){clg_ceil_log2((int64_t)(high - low) + 1), shift, (int)-low};
+    }
+    return (byte_levels){0};
+}
+
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
     if (variant->vector_bytes > facts->byte_vector_bytes) return "it needs a processor with AVX2 or AVX-512";
-    return clg_why_not_w4a8(product->b.quantized, clg_uses_vnni(variant) ? 8 : 7);
+    const clg_weights *w = product->b.quantized;
+    const int bits = byte_levels_of(w).bits;
+    return bits == 0 || bits > 8 ? "the weights' levels are no bytes" : clg_why_not_q8_blocks(w);
 }
 
 /* A block's rows stay in the second-level cache, and so does the panel of weights that passes by them. */
-enum { MOST_ROOM_BYTES = 252 << 10, SPARE_LOCAL_BYTES = 4 << 10, MOST_TILE_ROWS = 6 };
+enum { MOST_ROOM_BYTES = 252 << 10, SPARE_LOCAL_BYTES = 4 << 10, LEAST_FUSED_ROWS = 6, MOST_ROWS = 64 };
 /* Quantizing a row takes as long as reading this many columns of weights. */
 enum { ROW_COST = 32 };
 
@@ -29,7 +63,7 @@ static bool fuses_quantizer(const clg_device_facts *facts, const clg_activations
     const clg_tensor_info *x = &acts->x.info;
     return clg_is_plain_matrix(acts) && x->strides_bytes[x->rank - 1] == clg_item_bytes(x->dtype) &&
            clg_is_symmetric(acts) && facts->info.has_float64 &&
-           MOST_TILE_ROWS * row_bytes(acts->w) <= room_bytes(facts);
+           LEAST_FUSED_ROWS * row_bytes(acts->w) <= room_bytes(facts);
 }
 
 static clg_activations_layout activations_layout(const clg_variant *variant, const clg_device_facts *facts,
@@ -46,12 +80,27 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     const clg_variant *variant = &choice->variant;
     const clg_weights *w = product->b.quantized;
     const int lanes = variant->vector_bytes / (int)sizeof(float);
-    const clg_cpu_block largest = {clg_max(room_bytes(facts) / row_bytes(w) / variant->tile_m, 1), INT32_MAX};
+    const int most_rows = variant->tile_m == 1 ? 1 : MOST_ROWS;
+    const clg_cpu_block largest = {
+        clg_clamp(room_bytes(facts) / row_bytes(w) / variant->tile_m, 1, most_rows / variant->tile_m),
+        INT32_MAX};
     clg_dispatch *dispatch =
         clg_add_cpu_dispatch(plan, facts, product, choice, &w4a8_source, largest, ROW_COST, lanes);
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
+    const byte_levels levels = byte_levels_of(w);
+    const int digits = levels.bits == 8 && !clg_uses_vnni(variant) ? 2 : 1;
+    dispatch->launch.params.matmul.weights.zero_code = levels.zero_code;
+    clg_define_int(dispatch, "LOOKS_UP_LEVELS", !clg_has_integer_levels(w));
+    clg_define_int(dispatch, "LEVEL_SHIFT", levels.shift);
+    clg_define_int(dispatch, "HAS_ZEROS", w->format.has_zero_points || levels.zero_code);
+    clg_define_int(dispatch, "DIGITS", digits);
+    clg_define_int(dispatch, "DIGIT_BITS", levels.bits / digits);
     clg_define_int(dispatch, "ROWS", variant->tile_m);
-    clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes);
+    clg_define_int(dispatch, "MOST_ROWS", most_rows);
+    /* Half of the registers hold weights. */
+    const int held = lanes == 8 ? 8 : 16;
+    clg_define_int(dispatch, "VECTORS",
+                   clg_clamp(held / (digits * clg_q8_block_k(w) / 4), 1, WEIGHT_PANEL / lanes));
     clg_define_int(dispatch, "STEP_K", clg_q8_block_k(w));
     clg_define_int(dispatch, "FUSES_QUANTIZER", fuses_quantizer(facts, product->activations));
     clg_define_int(dispatch, "IS_PER_TOKEN", clg_scale_group_k(product->activations) > w->layout.block_k);

@@ -27,7 +27,7 @@ static bool reads_a(const clg_product *product)
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
-    const char *reason = product->group_layout ? clg_why_not_w4a8(product->b.quantized, 8) : NULL;
+    const char *reason = product->group_layout ? clg_why_not_w4a8(product->b.quantized) : NULL;
     if (reason) return reason;
     if (!product->b.quantized->words_share_blocks) return "the weights' blocks are no multiple of 8 along K";
     if (variant->vector_bytes > clg_max(facts->vector_bytes, 16))

@@ -30,11 +30,16 @@ void clg_define_column_cursor(clg_plan *plan, clg_dispatch *dispatch, const clg_
 
 int clg_gpu_q8_block_k(const clg_weights *w) { return (int)clg_min(clg_q8_block_k(w), LONGEST_STEP); }
 
-const char *clg_why_not_w4a8(const clg_weights *w, int most_bits)
+const char *clg_why_not_q8_blocks(const clg_weights *w)
 {
-    if (!clg_is_integer(w->format.dtype) || w->format.codebook) return "the weights are not integers";
-    if (w->low_bits + w->high_bits > most_bits) return "the weights have too many bits";
     return clg_q8_block_k(w) < SHORTEST_STEP ? "the weights' blocks are no multiple of 16 along K" : NULL;
+}
+
+const char *clg_why_not_w4a8(const clg_weights *w)
+{
+    if (!clg_has_integer_levels(w)) return "the weights are not integers";
+    if (w->low_bits + w->high_bits > 8) return "the weights have too many bits";
+    return clg_why_not_q8_blocks(w);
 }
 
 clg_activations_layout clg_gpu_q8_blocks(const clg_variant *variant, const clg_device_facts *facts,

@@ -10,7 +10,7 @@ enum { STEP_NUMBERS = 3 };
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
-    const char *reason = product->group_layout ? clg_why_not_w4a8(product->b.quantized, 8) : NULL;
+    const char *reason = product->group_layout ? clg_why_not_w4a8(product->b.quantized) : NULL;
     if (reason) return reason;
     const int words = product->group_layout ? variant->tile_k / DOT4_K + STEP_NUMBERS : variant->tile_k;
     const int64_t word_bytes = clg_item_bytes(clg_accumulator_dtype(product));

@@ -67,4 +67,9 @@ bool clg_can_dequantize(const clg_weights *w, clg_dtype dtype);
  * scale, which this has the epilogue undo. */
 bool clg_normalize_columns(clg_product *product);
 
+static inline bool clg_has_integer_levels(const clg_weights *w)
+{
+    return clg_is_integer(w->format.dtype) && !w->format.codebook;
+}
+
 #endif

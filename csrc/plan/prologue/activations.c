@@ -197,6 +197,7 @@ clg_ref clg_plan_activations(clg_plan *plan, const clg_device_facts *facts, cons
     }
     if (layout.q8_block_k) {
         clg_define_int(dispatch, "STEP_K", layout.q8_block_k);
+        clg_define_int(dispatch, "LOOKS_UP_LEVELS", !clg_has_integer_levels(acts->w));
         a->mn_stride = clg_q8_row_bytes(a->size_k, layout.q8_block_k) / (int64_t)sizeof(float);
         for (int d = 0; d < batches->rank; d++)
             a->elements.batch_strides[d] = a->elements.batch_strides[d] / a->size_k * a->mn_stride;

@@ -84,9 +84,9 @@
 #define W4A16_VECTOR_GEMV(bits, rows, columns) \
     W4A16("gemv" #bits "_" #rows, w4a16_vector_gemv, rows, columns, .arithmetic = FLOATS, \
           .vector_bytes = (bits) / 8, .items_n = 1)
-#define W4A8_CPU(stem, bits, rows, columns, ...) \
+#define W4A8_CPU(stem, bits, rows, ...) \
     {.name = stem #bits "_" #rows, .engine = &clg_w4a8_cpu_engine, .family = CLG_RESHAPED_ONLY_RHS, \
-     .arithmetic = CLG_SINGLE, .vector_bytes = (bits) / 8, .tile_m = (rows), .tile_n = (columns), \
+     .arithmetic = CLG_SINGLE, .vector_bytes = (bits) / 8, .tile_m = (rows), .tile_n = WEIGHT_PANEL, \
      .tile_k = CLG_MAX_Q8_BLOCK_K, __VA_ARGS__}
 #define W4A8_PORTABLE(title, kind, rows, columns, ...) \
     {.name = "w4a8_" title, .engine = &clg_w4a8_##kind##_engine, .family = CLG_RESHAPED_ONLY_RHS, \
@@ -94,9 +94,8 @@
 #define W4A8_GEMV(rows) \
     W4A8_PORTABLE("gemv_" #rows "x256", gemv, rows, WEIGHT_PANEL, .vector_bytes = 16, .items_n = 256)
 #define W4A8_TILED(rows) W4A8_PORTABLE("tiled_" #rows "x64", tiled, rows, 64, .items_m = 16, .items_n = 8)
-#define W4A8_X86(bits, rows, columns) \
-    W4A8_CPU("w4a8_vnni", bits, rows, columns, .needs = CLG_CAP_VNNI_##bits), \
-    W4A8_CPU("w4a8_cpu", bits, rows, columns, )
+#define W4A8_X86(bits, rows) \
+    W4A8_CPU("w4a8_vnni", bits, rows, .needs = CLG_CAP_VNNI_##bits), W4A8_CPU("w4a8_cpu", bits, rows, )
 
 const clg_variant clg_variants[] = {
     /* The tile's rows, columns and K; its slices; its warps to a panel; the work-groups to a compute unit. */
@@ -126,8 +125,7 @@ const clg_variant clg_variants[] = {
     W4A16_VECTOR_GEMV(512, 1, 32), W4A16_VECTOR_GEMV(512, 4, 32),
     W4A16_VECTOR_GEMV(256, 1, 32), W4A16_VECTOR_GEMV(256, 4, 16),
     W4A16_VECTOR_GEMV(128, 1, 16), W4A16_VECTOR_GEMV(128, 4, 8),
-    W4A8_CPU("w4a8_vnni", 512, 6, 32, .needs = CLG_CAP_VNNI_512),
-    W4A8_X86(512, 1, 32), W4A8_X86(512, 4, 32), W4A8_X86(256, 1, 32), W4A8_X86(256, 4, 16),
+    W4A8_X86(512, 1), W4A8_X86(512, 4), W4A8_X86(256, 1), W4A8_X86(256, 4),
     W4A8_GEMV(1), W4A8_GEMV(4), W4A8_GEMV(8), W4A8_TILED(128), W4A8_TILED(64),
 
     WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA_AND_NATIVE(128, 160, 5),
