@@ -221,3 +221,18 @@ def test_weights_are_rounded_to_float16_only_if_their_scales_fit(plan, spread):
     assert "dequantize_weights" in plan(dtype="bfloat16", spread=spread, **layer).entries
     with pytest.raises(Refused, match="span more than x's dtype holds"):
         plan(dtype="float16", spread=spread, **layer)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "instruction_type"),
+    [
+        ({"dtype": "float8_e4m3fn"}, "f16"),
+        ({"dtype": "float8_e4m3fn", "precision": FAST}, "e4m3"),
+        ({"dtype": "float16", "format": "fp8_e4m3", "quantize_x": 2}, "e4m3"),
+    ],
+)
+def test_wgmma_multiplies_the_type_that_it_loads(plan, tmp_path, arguments, instruction_type):
+    steps = plan(**{**CUBE, **arguments}, device="h100", programs=tmp_path).steps
+    source = (tmp_path / f"{len(steps) - 1}.cl").read_text()
+    assert steps[-1].entry == "multiply_wgmma" and f"#define A_PTX {instruction_type}\n" in source
+    assert f"#define A_T {'half' if instruction_type == 'f16' else 'e4m3'}bits\n" in source

@@ -99,11 +99,16 @@ static inline bool clg_reads_tf32_pairs(const clg_variant *variant)
     return variant->arithmetic == CLG_3XTF32 && variant->family == CLG_RESHAPED;
 }
 
+/* Whether the operands are minifloats that FP8's tensor cores may not multiply. */
+static inline bool clg_takes_as_halves(const clg_variant *variant, const clg_product *product)
+{
+    return (variant->arithmetic & clg_product_arithmetic(product, product->precision)) == CLG_MINIFLOAT;
+}
+
 /* Whether it multiplies float16 copies of the operands, which hold them exactly. */
 static inline bool clg_widens(const clg_variant *variant, const clg_product *product)
 {
-    return variant->engine->widens_minifloats &&
-           (variant->arithmetic & clg_product_arithmetic(product, product->precision)) == CLG_MINIFLOAT;
+    return variant->engine->widens_minifloats && clg_takes_as_halves(variant, product);
 }
 
 /* `operand` is the product's own a or b, and holds no quantized weights. */

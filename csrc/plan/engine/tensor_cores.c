@@ -105,10 +105,8 @@ clg_dispatch *clg_add_tensor_core_dispatch(clg_plan *plan, const clg_device_fact
     clg_dispatch *dispatch =
         clg_add_pipelined_dispatch(plan, facts, product, choice, source, warps, vector_width);
     clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
-    const unsigned arithmetic = choice->variant.arithmetic;
-    const clg_mma_form form = {.widens_to_half =
-                                   arithmetic & clg_product_arithmetic(product, CLG_HIGHEST) & CLG_MINIFLOAT,
-                               .is_3xtf32 = arithmetic == CLG_3XTF32,
+    const clg_mma_form form = {.widens_to_half = clg_takes_as_halves(&choice->variant, product),
+                               .is_3xtf32 = choice->variant.arithmetic == CLG_3XTF32,
                                .b_has_tf32_pairs = product->b.layout.private_flags & LAYOUT_TF32_PAIRS};
     clg_define_mma(dispatch, product->a_dtype, product->b_dtype, form);
     return dispatch;
