@@ -54,6 +54,7 @@ def _sections() -> dict[str, Callable[[], Any]]:
         ]
         products += [convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
+    import experts
     import gpu_convolution
     import gpu_layers
     import gpu_products as gpu
@@ -64,6 +65,7 @@ def _sections() -> dict[str, Callable[[], Any]]:
         gpu_layers.model_layers,
         gpu.mid_size,
         gpu.one_row,
+        experts.experts,
         gpu.oblong,
         gpu.unprepared,
         gpu.high,

@@ -19,6 +19,7 @@ typedef enum {
     CLG_SLOT_SCALES,
     CLG_SLOT_ZERO_POINTS,
     CLG_SLOT_OFFSETS,
+    CLG_SLOT_EXPERTS,
     CLG_SLOT_DST,
     CLG_SLOT_INDICES,
     CLG_SLOT_WORKSPACE,
@@ -51,6 +52,7 @@ typedef union {
     grid_params grid;
     sweep_params sweep;
     activations_params activations;
+    sort_params sort;
     topk_params topk;
     move_params move;
     range_params range;

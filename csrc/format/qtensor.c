@@ -53,6 +53,28 @@ clg_part clg_part_of(const clg_format *format, const clg_tensor_info *values, in
     return stored;
 }
 
+clg_format clg_expert_format(const clg_qtensor *w)
+{
+    clg_format format = w->info.format;
+    if (clg_is_stack(w) && format.granularity != CLG_PER_TENSOR)
+        format.axis = format.axis ? format.axis - 1 : 1;
+    return format;
+}
+
+clg_stacked_part clg_as_stack(const clg_part *part, bool is_transposed)
+{
+    const int rank = part->items.rank;
+    clg_stacked_part stacked = {.shape = {1, 1, 1}};
+    int64_t stride = 1;
+    for (int i = 0; i < rank; i++) {
+        const int d = is_transposed ? i : rank - 1 - i;
+        const int64_t length = stacked.shape[3 - rank + d] = part->items.shape[d];
+        stacked.strides[3 - rank + d] = length == 1 ? 0 : stride;
+        stride = clg_mul(stride, length);
+    }
+    return stacked;
+}
+
 clg_tensor_info clg_qparam_info(const clg_format *format, const clg_tensor_info *values, clg_qparam array)
 {
     clg_format blocks = *format;

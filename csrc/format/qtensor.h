@@ -5,7 +5,7 @@
 #include "clgemm/gemmlowp.h"
 #include "clgemm/qtensor.h"
 
-/* What a (K, N) tensor's values allow a layer. */
+/* What the values of its weights allow a layer. */
 typedef struct {
     float
         scale_spread; /* the greatest ratio between two scales of a column that are not zero; 0 if unknown */
@@ -25,6 +25,20 @@ struct clg_qtensor {
     clg_column_statistics columns;
 };
 
+/* E, K and N, of a layer's weights. A matrix is one expert. */
+static inline bool clg_is_stack(const clg_qtensor *w) { return w->info.values.rank == 3; }
+static inline int64_t clg_experts_of(const clg_qtensor *w)
+{
+    return clg_is_stack(w) ? w->info.values.shape[0] : 1;
+}
+static inline int64_t clg_inputs_of(const clg_qtensor *w) { return w->info.values.shape[clg_is_stack(w)]; }
+static inline int64_t clg_outputs_of(const clg_qtensor *w)
+{
+    return w->info.values.shape[clg_is_stack(w) + 1];
+}
+/* The format of one expert. A scale for each expert becomes one for each of its columns. */
+clg_format clg_expert_format(const clg_qtensor *w);
+
 /* A tensor's arrays are the qparams up to CLG_SUPER_OFFSETS, and its codes. */
 enum { CLG_CODES = CLG_SUPER_OFFSETS + 1, CLG_PARTS };
 
@@ -38,6 +52,12 @@ typedef struct {
 
 /* For a valid format, whose axis is not negative. */
 clg_part clg_part_of(const clg_format *format, const clg_tensor_info *values, int part);
+
+/* A part of a layer's weights, along E, K and N. Strides count items, and are 0 along an axis of one. */
+typedef struct {
+    int64_t shape[3], strides[3];
+} clg_stacked_part;
+clg_stacked_part clg_as_stack(const clg_part *part, bool is_transposed);
 
 static inline bool clg_has_transform(const clg_input_transform *transform)
 {

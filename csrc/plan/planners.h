@@ -36,6 +36,7 @@ clg_packing clg_packing_for(const clg_linear_desc *layer, bool has_groups);
 typedef struct {
     const clg_qtensor *w;
     clg_packing packing;
+    int64_t expert; /* of a stack, whose place among the parts' items this is; the packed copy is its own */
 } clg_pack_weights_desc;
 extern const clg_planner clg_pack_weights_planner;
 
@@ -43,8 +44,8 @@ extern const clg_planner clg_pack_weights_planner;
 typedef struct {
     clg_pack_weights_desc packed;
     int part;
-    const int64_t *columns; /* optional, for a part that has an item for each column */
-    int64_t column_count;
+    const int64_t *indices; /* optional: a stack's experts, or columns where the part has an item for each */
+    int64_t count;
 } clg_unpack_weights_desc;
 extern const clg_planner clg_unpack_weights_planner;
 /* What it writes, but for the order. */

@@ -215,7 +215,8 @@ static clg_status run_operator(const void *opaque, const clg_span spans[ARRAYS],
                          .c = spans[INPUT_C],
                          .dst = spans[OUT],
                          .indices = spans[OUT_INDICES],
-                         .workspace = run->workspace};
+                         .workspace = run->workspace,
+                         .experts = spans[INPUT_EXPERTS]};
     const clg_parameters parameters = parameters_in(spans);
     if (has_to_wait(run->call)) args.interrupt = on_signal;
     return clg_operator_run_with(run->op, &args, &parameters, err);

@@ -54,18 +54,18 @@ static int parse_rounding(PyObject *object, const char *caller, clg_rounding *ro
 
 static int parse_linear(call *self, PyObject *args, PyObject *kwargs)
 {
-    static char *keywords[] = {"x",          "weights",  "bias",          "activation", "rounding",
-                               "quantize_x", "output",   "out",           "kernel",     "device",
-                               "x_format",   "x_scales", "x_zero_points", "x_offsets",  NULL};
+    static char *keywords[] = {
+        "x",      "weights", "bias",    "activation", "rounding", "quantize_x",    "output",    "out",
+        "kernel", "device",  "experts", "x_format",   "x_scales", "x_zero_points", "x_offsets", NULL};
     PyObject *activation = NULL, *rounding = NULL, *quantize_x = NULL, *output = NULL, *kernel = NULL,
              *x_format = NULL;
     PyObject **arrays = self->arguments;
     QTensor *w;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO!|OOOOOOOOOOOO:linear", keywords, &arrays[INPUT_A],
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO!|OOOOOOOOOOOOO:linear", keywords, &arrays[INPUT_A],
                                      qtensor_type, &w, &arrays[INPUT_C], &activation, &rounding, &quantize_x,
-                                     &output, &arrays[OUT], &kernel, &self->device_argument, &x_format,
-                                     &arrays[INPUT_SCALES], &arrays[INPUT_ZERO_POINTS],
-                                     &arrays[INPUT_OFFSETS]))
+                                     &output, &arrays[OUT], &kernel, &self->device_argument,
+                                     &arrays[INPUT_EXPERTS], &x_format, &arrays[INPUT_SCALES],
+                                     &arrays[INPUT_ZERO_POINTS], &arrays[INPUT_OFFSETS]))
         return -1;
     clg_linear_desc *desc = &self->request.desc.linear;
     desc->w = w->tensor;
@@ -118,12 +118,36 @@ static int take_bias_values(call *self)
     return status;
 }
 
+/* Resident ids are not looked at. The planner refuses any that are not integers, and a w that is no stack. */
+static int check_host_ids(call *self)
+{
+    operand *ids = &self->arrays[INPUT_EXPERTS];
+    const clg_tensor_info *w = &clg_qtensor_describe(self->request.desc.linear.w)->values;
+    if (!ids->host || !PyArray_ISINTEGER(ids->host) || w->rank != 3) return 0;
+    make_operand_dense(ids);
+    PyArrayObject *wide = (PyArrayObject *)PyArray_FROM_OTF((PyObject *)ids->host, NPY_INT64,
+                                                            NPY_ARRAY_IN_ARRAY | NPY_ARRAY_FORCECAST);
+    if (!wide) return -1;
+    const int64_t *id = PyArray_DATA(wide), *end = id + PyArray_SIZE(wide);
+    while (id < end && *id >= 0 && *id < w->shape[0]) id++;
+    const int status = id == end ? 0
+                                 : fail(PyExc_ValueError,
+                                        PyArray_ISSIGNED(ids->host)
+                                            ? "linear: experts holds %lld, but w has experts 0 to %lld"
+                                            : "linear: experts holds %llu, but w has experts 0 to %lld",
+                                        (long long)*id, (long long)w->shape[0] - 1);
+    Py_DECREF(wide);
+    return status;
+}
+
 /* Quantizing a float result is left to the package, which reports NaN. */
 static int adjust_linear(call *self)
 {
     clg_linear_desc *desc = &self->request.desc.linear;
     const operand *bias = &self->arrays[INPUT_C];
     desc->x.rank = self->arrays[INPUT_A].info.rank;
+    desc->experts.dtype = self->arrays[INPUT_EXPERTS].info.dtype;
+    if (check_host_ids(self) < 0) return -1;
     bool is_integer_only = false;
     int status = 0;
     if (desc->output.format.dtype)
@@ -138,10 +162,11 @@ static int adjust_linear(call *self)
     return make_parameters_dense(self);
 }
 
-const operation linear_operation =
-    OPERATION(linear, .goes_in_pieces = true, .adjust = adjust_linear,
-              .array_names = {"x", "w", "bias", "x's scale", "x's zero point", "x's offset", "out"},
-              .array_offsets = {AT(linear, x), [INPUT_C] = AT(linear, bias), [OUT] = AT(linear, dst)});
+const operation linear_operation = OPERATION(
+    linear, .goes_in_pieces = true, .adjust = adjust_linear,
+    .array_names = {"x", "w", "bias", "x's scale", "x's zero point", "x's offset", "experts", "out"},
+    .array_offsets = {AT(linear, x), [INPUT_C] = AT(linear, bias), [INPUT_EXPERTS] = AT(linear, experts),
+                      [OUT] = AT(linear, dst)});
 
 DEFINE_FUNCTION(linear)
 

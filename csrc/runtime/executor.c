@@ -223,6 +223,7 @@ static clg_status run(const clg_operator *op, const clg_run_args *args, const cl
                                       [CLG_SLOT_SCALES] = parameters->scales,
                                       [CLG_SLOT_ZERO_POINTS] = parameters->zero_points,
                                       [CLG_SLOT_OFFSETS] = parameters->offsets,
+                                      [CLG_SLOT_EXPERTS] = args->experts,
                                       [CLG_SLOT_DST] = args->dst,
                                       [CLG_SLOT_INDICES] = args->indices,
                                       [CLG_SLOT_WORKSPACE] = args->workspace,

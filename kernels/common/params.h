@@ -140,6 +140,28 @@ typedef struct {
     im2col_chunks chunks; /* `contiguous` is 0 where x cannot be read so */
 } im2col_layout;
 
+/* How rows find their experts; see experts.cl. */
+#define ROUTES_BY_IDS 1
+#define ROUTES_BY_SEGMENTS 2
+#define NO_EXPERT (-1)
+typedef struct {
+    int expert, first_row, rows, unused;
+} segment;
+typedef struct {
+    clg_long expert_bytes, c_stride; /* from one expert's packed weights, and its bias, to the next's */
+    int experts, ids_per_row;        /* the second of x */
+} routing_params;
+
+#define MOST_SORTED_EXPERTS 2048
+enum { SORT_SRC, SORT_ORDER, SORT_DST, SORT_BUFFERS };
+typedef struct {
+    clg_long at[SORT_BUFFERS];
+    clg_long row_bytes;
+    int rows, experts, ids_per_row;
+    int segment_rows, segments; /* the most of each */
+    int first_group;
+} sort_params;
+
 enum {
     MATMUL_A,
     MATMUL_B,
@@ -152,7 +174,10 @@ enum {
     MATMUL_ROW_ZEROS,
     MATMUL_ROW_SCALES,
     MATMUL_COLUMN_VALUES,
-    MATMUL_BUFFERS
+    MATMUL_BUFFERS,
+    /* A grouped GEMM has no sums. */
+    MATMUL_SEGMENTS = MATMUL_ROW_SUMS,
+    MATMUL_DST_ROWS = MATMUL_COLUMN_SUMS
 };
 typedef struct {
     clg_long at[MATMUL_BUFFERS];
@@ -176,6 +201,8 @@ typedef struct {
     float largest_level;
     int unused;
     int a_total_rows; /* of all batches, for the tensor map */
+    routing_params routing;
+    segment segment; /* that the work-group has entered */
 } matmul_params;
 
 /* For packing and for the sums of rows and columns. */

@@ -190,6 +190,7 @@ INLINE void aim_lookaheads(lookahead ahead[LOOKAHEADS], int j, const block of, c
 KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
 {
     const tile_place place = place_tile(p, GROUP_INDEX);
+    if (!ENTER_SEGMENT(place, place.row * p.block_rows)) return;
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * p.block_rows, rows = min(p.block_rows, p.m - first_row);
     const int first_column = place.column * p.block_columns,

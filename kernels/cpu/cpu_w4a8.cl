@@ -127,6 +127,7 @@ INLINE void multiply_panel(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_ro
 KERNEL multiply_w4a8_on_cpu(MATMUL_ARGUMENTS)
 {
     const tile_place place = place_tile(p, GROUP_INDEX);
+    if (!ENTER_SEGMENT(place, place.row * p.block_rows)) return;
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * p.block_rows,
               rows = MOST_ROWS == 1 ? 1 : min(p.block_rows, p.m - first_row);

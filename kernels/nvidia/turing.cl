@@ -109,6 +109,7 @@ KERNEL multiply_turing(MATMUL_ARGUMENTS)
     const uint own_a = LOCAL_ADDRESS(memory) + warp_row * STEP_BYTES;
     const uint own_b = LOCAL_ADDRESS(memory) + A_BYTES + warp_column * STEP_BYTES;
     const tile_place place = place_tile(p, GROUP_INDEX);
+    if (!ENTER_SEGMENT(place, place.row * TILE_M)) return;
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const copier from = COPIER_OPEN(place, offsets);
     uint4 a[A_CHUNKS];

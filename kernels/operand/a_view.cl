@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/layout.cl"
-#include "common/matmul.cl"
+#include "operand/experts.cl"
 
 typedef struct {
     global const A_T *first; /* of this batch's matrix */
@@ -15,6 +15,7 @@ typedef struct {
 
 INLINE a_view a_view_open(const matmul_params p, global const char *buffer, long offset)
 {
+    offset += own_first_row(p) * p.a.mn_stride;
     const a_view a = {(global const A_T *)(buffer + p.at[MATMUL_A]) + offset, offset, p.a, p.m};
     return a;
 }

@@ -11,8 +11,8 @@
  *               as it has of their sums. */
 #pragma once
 
-#include "common/matmul.cl"
 #include "operand/activation_functions.cl"
+#include "operand/experts.cl"
 #include "operand/requantize.cl"
 
 #if HAS_GROUPS
@@ -38,7 +38,7 @@ typedef struct {
     bool is_unguarded; /* see epilogue_without_guards() */
     global DST_T *dst;
     global const C_T *c;
-    global const int *row_sums, *column_sums;
+    global const int *row_sums, *column_sums, *dst_rows;
     global const A_ZERO_T *row_zeros;
     global const float *row_scales;
     global const char *column_values;
@@ -52,7 +52,7 @@ typedef struct {
 } epilogue_columns;
 
 typedef struct {
-    int index;
+    int index, in_dst;
     uint a_zero_point, centred_sum; /* the sum over K of a - a_zero_point */
     float scale;
 } epilogue_row;
@@ -69,7 +69,7 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     epilogue ep;
     ep.e = p.epilogue;
     ep.m = p.m, ep.n = p.n, ep.k = p.k;
-    ep.first_row = (long)place.batch * p.m;
+    ep.first_row = ROUTING ? own_first_row(p) : (long)place.batch * p.m;
     ep.dst = (global DST_T *)(dst + p.at[MATMUL_DST]) + offsets.of[MATMUL_DST] +
              place.split * p.epilogue.dst_split_stride;
     ep.dst_is_aligned = IS_ALIGNED((size_t)ep.dst | ep.e.dst_row_stride * sizeof(DST_T), sizeof(dst_vec));
@@ -81,6 +81,11 @@ INLINE epilogue epilogue_open(const matmul_params p, const tile_place place, con
     ep.row_zeros = (global const A_ZERO_T *)(row_zeros + p.at[MATMUL_ROW_ZEROS]);
     ep.row_scales = (global const float *)(row_scales + p.at[MATMUL_ROW_SCALES]);
     ep.column_values = column_values + p.at[MATMUL_COLUMN_VALUES];
+    ep.c += own_expert(p) * p.routing.c_stride;
+    ep.column_values += own_expert(p) * p.routing.expert_bytes;
+    ep.dst_rows = (global const int *)(column_sums + p.at[MATMUL_DST_ROWS]) + ep.first_row;
+    /* That is NaN as a float and as a double. */
+    if (ROUTING && p.segment.expert == NO_EXPERT) ep.e.alpha_bits = -1;
     if (HAS_GROUPS) ep.column_values += offsets.of[MATMUL_COLUMN_SUMS] * sizeof(int);
     if (B_ZERO_TERM == TERM_PER_BATCH) ep.e.b_zero_points_at += place.batch * ep.e.b_zero_batch_bytes;
     UNROLLED
@@ -140,11 +145,16 @@ INLINE epilogue_columns epilogue_load_columns(const epilogue *ep, int first)
     return columns;
 }
 
+INLINE int row_in_dst(const epilogue *ep, int index)
+{
+    return ROUTING == ROUTES_BY_SEGMENTS ? ep->dst_rows[min(index, ep->m - 1)] : index;
+}
+
 /* `fused_sum` is the sum of this row of A, and is read only under ROW_SUMS_FUSED. */
 INLINE epilogue_row epilogue_load_row(const epilogue *ep, int index, uint fused_sum)
 {
     const int inside = min(index, ep->m - 1);
-    epilogue_row row = {index, ep->e.a_zero_point, 0, ep->e.row_scale};
+    epilogue_row row = {index, row_in_dst(ep, index), ep->e.a_zero_point, 0, ep->e.row_scale};
     if (A_ZERO_TERM && ep->e.has_row_zeros) row.a_zero_point = ep->row_zeros[ep->first_row + inside];
     if (SCALES_ROWS && ep->e.has_row_scales) row.scale = ep->row_scales[ep->first_row + inside];
     if (B_ZERO_TERM)

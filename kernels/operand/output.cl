@@ -145,7 +145,7 @@ INLINE void output_store_inside(const epilogue *ep, const epilogue_row *row, con
                                 acc_vec acc)
 {
     WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, TO_DST(epilogue_apply(ep, row, columns, acc)),
-                  ep->dst + row->index * ep->e.dst_row_stride + columns->first);
+                  ep->dst + row->in_dst * ep->e.dst_row_stride + columns->first);
 }
 
 #if !ALIGNED_ACCESS
@@ -178,7 +178,7 @@ INLINE void output_store(const epilogue *ep, const epilogue_row *row, const epil
     if (row->index >= ep->m || count <= 0) return;
     const dst_vec result = TO_DST(epilogue_apply(ep, row, columns, acc));
     const long stride = ep->e.dst_column_stride;
-    global DST_T *dst = output_address(ep, row->index, columns->first);
+    global DST_T *dst = output_address(ep, row->in_dst, columns->first);
     if (stride == 1 && count >= EPILOGUE_WIDTH && (ep->dst_is_aligned || !ALIGNED_ACCESS)) {
         WRITE_ALIGNED(DST_T, EPILOGUE_WIDTH, result, dst);
         return;

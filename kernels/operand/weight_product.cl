@@ -1,7 +1,7 @@
 /* What the engines that read quantized weights share. */
 #pragma once
 
-#include "common/matmul.cl"
+#include "operand/experts.cl"
 #include "operand/weights.cl"
 
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
 #define WEIGHTS_OPEN()                                                                                       \
     (packed_weights)                                                                                         \
     {                                                                                                        \
-        b_buffer + p.at[MATMUL_B], p.weights,                                                                \
+        OWN_WEIGHTS, p.weights,                                                                              \
             (global const codebook *)(constants_buffer + p.at[MATMUL_CONSTANTS] + p.weights.codebook_at)     \
     }
 

@@ -16,6 +16,7 @@ KERNEL finish_accumulators(MATMUL_ARGUMENTS)
     await_previous_kernel();
     if (row_of_all >= (ulong)p.batches * p.m) return;
     const tile_place place = {row_of_all % p.m, item % p.tiles_n, row_of_all / p.m, 0, 0, 0};
+    ENTER_SEGMENT(place, 0);
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const a_view parts = A_VIEW_OPEN(offsets);
     const epilogue ep = EPILOGUE_OPEN(place, offsets);

@@ -22,6 +22,7 @@ STATIC_ASSERT(WEIGHT_PANEL % (ITEMS_ACROSS * VECTORS * LANES) == 0, a_tile_lies_
 KERNEL multiply_gemv(MATMUL_ARGUMENTS)
 {
     const tile_place place = place_tile(p, GROUP_INDEX);
+    if (!ENTER_SEGMENT(place, place.row * ROWS)) return;
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const uint across = get_local_id(0) % ITEMS_ACROSS, slice = get_local_id(0) / ITEMS_ACROSS;
     const int first_row = place.row * ROWS, column = (place.column * ITEMS_ACROSS + across) * VECTORS * LANES;

@@ -25,6 +25,7 @@ KERNEL multiply_tiles(MATMUL_ARGUMENTS)
 {
     local acc4 a_k_tiles[2][K_TILE_HEIGHT * PITCH(TILE_M)], b_k_tiles[2][K_TILE_HEIGHT * PITCH(TILE_N)];
     const tile_place place = place_tile(p, GROUP_INDEX);
+    if (!ENTER_SEGMENT(place, place.row * TILE_M)) return;
     const batch_offsets offsets = BATCH_OFFSETS(place.batch);
     const int first_row = place.row * TILE_M, first_column = place.column * TILE_N;
     const uint item = get_local_id(0), warp = item / 32;

@@ -32,6 +32,7 @@ _OF_LAYERS = (
     "out",
     "kernel",
     "device",
+    "experts",
 )
 # Each operation's positional parameters, the first of which mostly decides whether the result is resident.
 _POSITIONAL = {
@@ -47,7 +48,19 @@ _POSITIONAL = {
 # Their pieces read and write resident arrays in place.
 _TAKE_VIEWS = ("conv2d", "quant.conv2d")
 _ROW_PARAMETERS = ("x_scales", "x_zero_points", "x_offsets")
-_ARRAYS = {"a", "b", "c", "w", "bias", "acc", "x", "a_zero_point", "b_zero_point", *_ROW_PARAMETERS}
+_ARRAYS = {
+    "a",
+    "b",
+    "c",
+    "w",
+    "bias",
+    "acc",
+    "x",
+    "experts",
+    "a_zero_point",
+    "b_zero_point",
+    *_ROW_PARAMETERS,
+}
 
 
 class _Indivisible(Exception):
@@ -184,9 +197,16 @@ def _topk(
 
 def _linear(out: NDArray[Any], weights: Any, bias: Any = None, **arguments: Any) -> None:
     """The weights stay whole, so neither the last axis of x nor that of the result is cut."""
+    ids = arguments.get("experts")
+    shares_rows = ids is not None and len(arguments["x"].shape) == len(ids.shape)
     for name in ("x", *_ROW_PARAMETERS):
-        if arguments.get(name) is not None:
-            arguments[name] = labelled(arguments[name], -1)
+        if (rows := arguments.get(name)) is not None:
+            # A row that its experts share lacks the result's axis of T.
+            arguments[name] = (
+                Varying(rows, (*range(-1 - len(rows.shape), -2), K)) if shares_rows else labelled(rows, -1)
+            )
+    if ids is not None:
+        arguments["experts"] = Varying(ids, tuple(range(-1 - len(ids.shape), -1)))
     call = Call(lambda x, **rest: _core.linear(x, weights, bias, **rest), arguments)
     if not _run_in_halves(call, labelled(out, -1)):
         raise _Indivisible

@@ -85,6 +85,7 @@ static const char *const options[] = {"device",
                                       "quantize_x",
                                       "x_format",
                                       "rotation",
+                                      "experts",
                                       "input_scale",
                                       "prepared",
                                       "prepared_for",
@@ -255,6 +256,12 @@ static clg_status make_plan(const clg_device_facts *facts, clg_plan **plan, clg_
         if (choice("input_scale", 1) && k <= CLG_COUNT(input_scales)) w.info.transform.scales = input_scales;
         w.info.transform.rotation = (int)number("rotation", "0");
         clg_linear_desc desc = {.x = a, .w = &w, .kernel = kernel};
+        const int64_t experts = number("experts", "0");
+        if (experts) { /* of which each row takes two */
+            w.info.values = clg_tensor_dense(w.info.format.dtype, 3, (int64_t[]){experts, k, n});
+            w.info.format.axis++, w.info.transform.axis++;
+            desc.experts = clg_tensor_dense(CLG_INT64, 3, (int64_t[]){batches, m, 2});
+        }
         const int quantize_x = choice("quantize_x", 2); /* 1 for int8, and 2 for FP8 */
         if (quantize_x) desc.x_kind = CLG_QUANTIZE_X_BY_ROWS;
         desc.x_format = (clg_format){.dtype = quantize_x == 2 ? CLG_FLOAT8_E4M3FN : CLG_INT8, .scale = 1};

@@ -194,3 +194,12 @@ def test_cupys_capture(cupy):
         x.fill(2)
         graph.launch()
         assert (out.get() == 4 * 16384).all()
+
+
+@pytest.mark.parametrize("tokens", [1, 32, 700])
+def test_experts_that_each_replay_chooses_anew(torch, tokens):
+    w = quant.quantize(torch.randn(16, 1024, 1536, device="cuda") / 32, format="q4_0", axis=1)
+    x, y = (
+        torch.zeros(tokens, *shape, dtype=torch.bfloat16, device="cuda") for shape in [(1024,), (4, 1536)]
+    )
+    check_replays(torch, lambda x, y: quant.linear(x, w, experts=x[:, :16].topk(4).indices, out=y), x, [y])

@@ -143,6 +143,10 @@ def test_an_older_driver_fails_the_self_check(plan, tmp_path, device, proof, tar
             ]
         ),
         *(
+            {"format": "q4_0", "dtype": "float16", "experts": 8, "m": m, "device": device}
+            for m, device in [(1, "h100"), (640, "h100"), (32, "without_wgmma"), (512, "t4")]
+        ),
+        *(
             {"kernel": kernel, "dtype": "float16", "window": 3, "m": 8, "k": 64}
             for kernel in ["wgmma_native_64x64", "mma_64x64"]
         ),

@@ -39,6 +39,10 @@ typedef struct {
     clg_linear_output output;
     clg_tensor_info dst;
     clg_kernel kernel;
+    /* Optional: integers, (..., T), which a run takes as `experts`. Then w is a stack, (E, K, N), the bias
+     * may be (E, N), x is (..., K) or (..., T, K), and dst is (..., T, N). An id outside the stack gives a
+     * row of NaN. Such a layer is never integer-only. */
+    clg_tensor_info experts;
 } clg_linear_desc;
 
 /* It reads only the rank of x, and leaves the checks to validate. */

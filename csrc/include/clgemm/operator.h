@@ -33,6 +33,7 @@ typedef struct {
      * memory from the pool. After CLG_INTERRUPTED nothing of it is left in the queue, and dst is partly
      * written. */
     clg_interrupt interrupt;
+    clg_span experts; /* a layer's ids */
 } clg_run_args;
 
 CLG_API const clg_summary *clg_operator_summary(const clg_operator *op);

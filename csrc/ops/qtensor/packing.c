@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/checked.h"
 #include "ops/operators.h"
 #include "ops/qtensor/storage.h"
 #include "runtime/context.h"
@@ -21,13 +22,13 @@ static clg_status widen(clg_job *job, const clg_storage *base, int part, clg_spa
 static clg_status pack(clg_job *job, const clg_qtensor *w, clg_packed_copy *copy)
 {
     const clg_storage *base = clg_base_of(w);
-    const clg_pack_weights_desc desc = {w, copy->packing};
+    clg_pack_weights_desc desc = {w, copy->packing};
     clg_span parts[CLG_PARTS], floats[CLG_QPARAM_ARRAYS];
     clg_summary summary;
     if (job->ctx->driver->refuse_in_capture)
         CLG_TRY(job->ctx->driver->refuse_in_capture(job->ctx, "packs its weights", job->err));
     CLG_TRY(clg_validate(&clg_pack_weights_planner, job->ctx, &desc, &summary, job->err));
-    CLG_TRY(clg_allocate_kept(job, summary.dst.shape[0], &copy->span));
+    CLG_TRY(clg_allocate_kept(job, clg_mul(summary.dst.shape[0], clg_experts_of(w)), &copy->span));
     CLG_TRY(clg_open_parts(job, w, 0, CLG_PARTS, parts));
     for (int part = 0; part < CLG_PARTS && !w->info.ctx; part++)
         CLG_TRY(clg_send(job, parts[part], &parts[part]));
@@ -39,12 +40,15 @@ static clg_status pack(clg_job *job, const clg_qtensor *w, clg_packed_copy *copy
     }
     for (int part = flattens ? CLG_CODES : 0; part < CLG_PARTS; part++)
         CLG_TRY(widen(job, base, part, &parts[part]));
-    const clg_run_args args = {.a = parts[CLG_CODES],
-                               .b = parts[CLG_SUPER_SCALES],
-                               .c = parts[CLG_SUPER_OFFSETS],
-                               .dst = copy->span};
-    return clg_run_step(job, &clg_pack_weights_planner, &desc, args,
-                        (clg_parameters){parts[CLG_SCALES], parts[CLG_ZERO_POINTS], parts[CLG_OFFSETS]});
+    const clg_parameters qparams = {parts[CLG_SCALES], parts[CLG_ZERO_POINTS], parts[CLG_OFFSETS]};
+    for (; desc.expert < clg_experts_of(w); desc.expert++) {
+        const clg_run_args args = {.a = parts[CLG_CODES],
+                                   .b = parts[CLG_SUPER_SCALES],
+                                   .c = parts[CLG_SUPER_OFFSETS],
+                                   .dst = clg_packed_expert(w, copy, desc.expert)};
+        CLG_TRY(clg_run_step(job, &clg_pack_weights_planner, &desc, args, qparams));
+    }
+    return CLG_OK;
 }
 
 static clg_status find_copy(clg_job *job, const clg_qtensor *w, clg_packing packing, clg_span *span)

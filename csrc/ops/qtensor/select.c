@@ -176,13 +176,13 @@ static clg_status gather_from(clg_job *job, clg_job *on_host, const clg_qtensor 
                         (clg_run_args){.a = stream, .dst = made->parts[part]}, (clg_parameters){0});
 }
 
-/* Of a packed copy, only the selected columns are unpacked, in the order of the selection. */
+/* Of a packed copy, only the selected columns, or experts, are unpacked, in the order of the selection. */
 static clg_status gather_part(clg_job *job, clg_job *on_host, const clg_qtensor *q, clg_selection selection,
                               int part, clg_storage *made)
 {
     if (!clg_stored_part(made, part).bytes) return CLG_OK;
     clg_tensor_info base = clg_base_of(q)->described.info.values;
-    const int axis = clg_packed_column_axis(job, q, part);
+    const int axis = clg_packed_axis(job, q, part);
     const axis_selection along = axis < 0 ? (axis_selection){0} : selection_along(&selection, axis);
     int64_t *columns = NULL;
     clg_span room, stream;
@@ -192,9 +192,9 @@ static clg_status gather_part(clg_job *job, clg_job *on_host, const clg_qtensor 
         columns = clg_host_address(room);
         for (int64_t i = 0; i < along.count; i++) columns[i] = index_at(&along, i);
     }
-    CLG_TRY(clg_open_columns(job, q, part, columns, along.count, &stream));
+    CLG_TRY(clg_open_part(job, q, part, columns, along.count, &stream));
     if (columns) {
-        base.shape[q->info.is_transposed ? 1 - axis : axis] = along.count;
+        base.shape[q->info.is_transposed ? base.rank - 1 - axis : axis] = along.count;
         for (int64_t i = 0; i < along.count; i++) columns[i] = i;
         selection.starts[axis] = 0;
         if (along.rank) selection.axes[along.first].step = 1;

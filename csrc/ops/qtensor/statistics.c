@@ -6,16 +6,18 @@
 #include "ops/qtensor/packing.h"
 #include "ops/qtensor/storage.h"
 
-/* An array of a (K, N) tensor's qparams on the host, as a matrix. Without data it is one value. */
+/* An array of the qparams on the host. Without data it is one value. */
 typedef struct {
     const float *data;
     float value;
-    int64_t down, across, steps[2];
+    clg_stacked_part part;
 } qparam_matrix;
 
-static float qparam_at(const qparam_matrix *matrix, int64_t down, int64_t across)
+static float qparam_at(const qparam_matrix *matrix, int64_t expert, int64_t down, int64_t across)
 {
-    return matrix->data ? matrix->data[down * matrix->steps[0] + across * matrix->steps[1]] : matrix->value;
+    const int64_t *strides = matrix->part.strides;
+    return matrix->data ? matrix->data[expert * strides[0] + down * strides[1] + across * strides[2]]
+                        : matrix->value;
 }
 
 /* Its scales, zero points and offsets. */
@@ -26,17 +28,11 @@ static clg_status read_matrices(clg_job *on_host, const clg_qtensor *w, qparam_m
     clg_qparams arrays = {0};
     for (int array = CLG_SCALES; array <= CLG_OFFSETS; array++) {
         const clg_part part = clg_part_of(format, &w->info.values, array);
-        const int64_t down = part.bytes ? part.items.shape[0] : 1,
-                      across = part.bytes ? part.items.shape[1] : 1;
         clg_span room;
         CLG_TRY(clg_take_scratch(on_host, part.count * (int64_t)sizeof(float), &room));
         arrays.of[array] = clg_host_address(room);
         matrices[array] =
-            (qparam_matrix){arrays.of[array],
-                            values[array],
-                            down,
-                            across,
-                            {w->info.is_transposed ? 1 : across, w->info.is_transposed ? down : 1}};
+            (qparam_matrix){arrays.of[array], values[array], clg_as_stack(&part, w->info.is_transposed)};
     }
     return clg_qtensor_read_qparams(w, &arrays, on_host->err);
 }
@@ -46,24 +42,26 @@ static clg_status measure_scales(clg_job *on_host, clg_qtensor *w)
     qparam_matrix of[3];
     CLG_TRY(read_matrices(on_host, w, of));
     const float per_level = ldexpf(1, -clg_format_bits(&w->info.format));
-    const int64_t columns = of[CLG_SCALES].across;
+    const int64_t *shape = of[CLG_SCALES].part.shape, columns = shape[2];
     clg_span room;
     CLG_TRY(clg_take_scratch(on_host, 2 * columns * (int64_t)sizeof(float), &room));
     float *least = clg_host_address(room), *greatest = least + columns, largest = 0;
-    for (int64_t across = 0; across < columns; across++) least[across] = INFINITY, greatest[across] = 0;
-    for (int64_t down = 0; down < of[CLG_SCALES].down; down++) {
-        for (int64_t across = 0; across < columns; across++) {
-            const float scale = fabsf(qparam_at(&of[CLG_SCALES], down, across)),
-                        offset = fabsf(qparam_at(&of[CLG_OFFSETS], down, across)),
-                        size = offset * per_level > scale ? offset * per_level : scale;
-            if (size > greatest[across]) greatest[across] = size;
-            if (size > 0 && size < least[across]) least[across] = size;
-            if (scale > largest || offset > largest) largest = fmaxf(scale, offset);
-        }
-    }
     double spread = 1;
-    for (int64_t across = 0; across < columns; across++)
-        spread = fmax(spread, (double)greatest[across] / least[across]);
+    for (int64_t expert = 0; expert < shape[0]; expert++) {
+        for (int64_t across = 0; across < columns; across++) least[across] = INFINITY, greatest[across] = 0;
+        for (int64_t down = 0; down < shape[1]; down++) {
+            for (int64_t across = 0; across < columns; across++) {
+                const float scale = fabsf(qparam_at(&of[CLG_SCALES], expert, down, across)),
+                            offset = fabsf(qparam_at(&of[CLG_OFFSETS], expert, down, across)),
+                            size = offset * per_level > scale ? offset * per_level : scale;
+                if (size > greatest[across]) greatest[across] = size;
+                if (size > 0 && size < least[across]) least[across] = size;
+                if (scale > largest || offset > largest) largest = fmaxf(scale, offset);
+            }
+        }
+        for (int64_t across = 0; across < columns; across++)
+            spread = fmax(spread, (double)greatest[across] / least[across]);
+    }
     w->statistics = (clg_scale_statistics){(float)fmin(spread, 1e38), largest};
     return CLG_OK;
 }
@@ -92,10 +90,10 @@ static clg_status measure_columns(clg_job *on_host, clg_storage *storage)
     qparam_matrix of[3];
     if (!clg_is_integer_8(values->dtype) || w->info.format.codebook) return CLG_OK;
     CLG_TRY(read_matrices(on_host, w, of));
-    const int64_t across = of[CLG_SCALES].across;
-    if (of[CLG_SCALES].down > 1 || (across != n && across != 1)) return CLG_OK;
+    const int64_t across = of[CLG_SCALES].part.shape[2];
+    if (of[CLG_SCALES].part.shape[1] > 1 || (across != n && across != 1)) return CLG_OK;
     for (int64_t column = 0; column < across; column++)
-        if (!(qparam_at(&of[CLG_SCALES], 0, column) > 0)) return CLG_OK;
+        if (!(qparam_at(&of[CLG_SCALES], 0, 0, column) > 0)) return CLG_OK;
     CLG_TRY(fetch_codes(on_host, w, &codes));
     float *scales = storage->column_memory =
         malloc((size_t)n * (sizeof(float) + sizeof(int32_t) + sizeof(bool)) + 1);
@@ -104,8 +102,8 @@ static clg_status measure_columns(clg_job *on_host, clg_storage *storage)
     int32_t *zero_points = (int32_t *)(scales + n);
     bool *is_dead = (bool *)(zero_points + n);
     for (int64_t column = 0; column < n; column++) {
-        scales[column] = qparam_at(&of[CLG_SCALES], 0, column % across);
-        zero_points[column] = (int32_t)qparam_at(&of[CLG_ZERO_POINTS], 0, column % across);
+        scales[column] = qparam_at(&of[CLG_SCALES], 0, 0, column % across);
+        zero_points[column] = (int32_t)qparam_at(&of[CLG_ZERO_POINTS], 0, 0, column % across);
         int64_t k = 0;
         while (k < values->shape[0] &&
                codes[k * values->strides_bytes[0] + column * values->strides_bytes[1]] ==

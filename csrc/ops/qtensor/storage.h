@@ -16,6 +16,13 @@ typedef struct clg_packed_copy {
     clg_span span;
 } clg_packed_copy;
 
+/* A stack's experts are packed one after another. */
+static inline clg_span clg_packed_expert(const clg_qtensor *w, const clg_packed_copy *copy, int64_t expert)
+{
+    const int64_t bytes = (int64_t)copy->span.size_bytes / clg_experts_of(w);
+    return clg_subspan(copy->span, expert * bytes, bytes);
+}
+
 typedef struct clg_storage {
     clg_qtensor described;
     atomic_int references;
@@ -49,8 +56,8 @@ static inline clg_part clg_stored_part(const clg_storage *storage, int part)
 
 clg_qtensor_info clg_transposed_info(const clg_qtensor_info *given);
 
-/* parts.c. A matrix on a device is not held there twice: once a layer has packed it, it gives up the parts
- * that the packed copy holds. This says which matrices do. */
+/* parts.c. Weights on a device are not held there twice: once a layer has packed them, they give up the parts
+ * that the packed copy holds. This says which do. */
 bool clg_may_give_up_parts(const clg_context *ctx, const clg_tensor_info *values, const clg_format *format);
 /* For the rest of the job, which reads no other tensor. */
 void clg_lock_memory(clg_job *job, const clg_qtensor *q);
@@ -58,11 +65,12 @@ void clg_lock_memory(clg_job *job, const clg_qtensor *q);
 void clg_give_up_parts(clg_storage *base);
 /* Gives the streams of a range of parts, in the base's order, for the rest of the job. */
 clg_status clg_open_parts(clg_job *job, const clg_qtensor *q, int first, int end, clg_span parts[CLG_PARTS]);
-/* The axis of `q` that is the columns of the packed copy that holds a part; -1 if the tensor has it still. */
-int clg_packed_column_axis(clg_job *job, const clg_qtensor *q, int part);
-/* Gives the stream of a part, or with `columns` what it would be of only those indices along that axis. */
-clg_status clg_open_columns(clg_job *job, const clg_qtensor *q, int part, const int64_t *columns,
-                            int64_t count, clg_span *stream);
+/* The axis of `q` that is the columns, or the experts, of the packed copy that holds a part; -1 if the tensor
+ * has it still. */
+int clg_packed_axis(clg_job *job, const clg_qtensor *q, int part);
+/* Gives the stream of a part, or with `indices` what it would be of only those indices along that axis. */
+clg_status clg_open_part(clg_job *job, const clg_qtensor *q, int part, const int64_t *indices, int64_t count,
+                         clg_span *stream);
 
 /* A tensor where the job works, for checked arguments, with room for its parts. `lent_codes` is optional. */
 clg_status clg_new_qtensor(clg_job *job, const clg_tensor_info *shape, const clg_format *format,

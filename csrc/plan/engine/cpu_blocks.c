@@ -18,8 +18,8 @@ static clg_cpu_block share_out(clg_cpu_block block, int row_cost, const clg_vari
     int64_t down = clg_ceil_div(tiles_down, block.down), across = clg_ceil_div(tiles_across, block.across);
     while (down < tiles_down || across < tiles_across) {
         const int64_t groups = clg_mul(batches, down * across);
-        if ((groups >= wanted || groups % cores == 0) && multiplies <= clg_mul(groups, MOST_MULTIPLIES))
-            break;
+        const bool is_even = groups % cores == 0 && !(product->routing && product->routing->sorts);
+        if ((groups >= wanted || is_even) && multiplies <= clg_mul(groups, MOST_MULTIPLIES)) break;
         const bool is_tall = row_cost * product->m / down > product->n / across;
         if (across == tiles_across || (is_tall && down < tiles_down))
             down++;

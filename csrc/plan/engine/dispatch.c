@@ -36,6 +36,16 @@ static void define_epilogue(clg_dispatch *dispatch, const clg_product *product, 
     clg_define(dispatch, clg_activation_define(epilogue->activation), "");
 }
 
+static void define_routing(clg_dispatch *dispatch, const clg_routing *routing)
+{
+    clg_define_int(dispatch, "ROUTING", !routing ? 0 : routing->sorts ? ROUTES_BY_SEGMENTS : ROUTES_BY_IDS);
+    if (!routing) return;
+    if (!routing->sorts) clg_define_type(dispatch, "ID_T", routing->ids.info.dtype);
+    dispatch->launch.buffers[MATMUL_SEGMENTS] = routing->table;
+    dispatch->launch.buffers[MATMUL_DST_ROWS] = routing->order;
+    dispatch->launch.params.matmul.routing = routing->params;
+}
+
 /* A search's maxima, whose number depends on the kernel, take the place of dst. */
 static void place_maxima(clg_plan *plan, clg_dispatch *dispatch, const clg_product *product, int width)
 {
@@ -86,7 +96,7 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
                               .m = (int)product->m,
                               .n = (int)product->n,
                               .k = (int)product->k,
-                              .batches = (int)clg_batch_count(&product->batches),
+                              .batches = (int)clg_launched_batches(product),
                               .splits = 1,
                               .k_per_split = (int)product->k};
     params->epilogue.has_row_zeros = product->a.zero_points.slot != CLG_SLOT_NONE;
@@ -98,6 +108,7 @@ clg_dispatch *clg_add_product_dispatch(clg_plan *plan, const clg_device_facts *f
     clg_define_type(dispatch, "A_T", product->a.dtype);
     clg_define_type(dispatch, "B_T", product->b.dtype);
     define_epilogue(dispatch, product, epilogue_width);
+    define_routing(dispatch, product->routing);
     if (product->epilogue.maxima)
         place_maxima(plan, dispatch, product, epilogue_width);
     else
@@ -112,7 +123,7 @@ clg_dispatch *clg_add_tile_dispatch(clg_plan *plan, const clg_device_facts *fact
     const clg_variant *variant = &choice->variant;
     const int64_t tiles_m = clg_ceil_div(product->m, variant->tile_m),
                   tiles_n = clg_ceil_div(product->n, variant->tile_n);
-    const int64_t groups = clg_mul(tiles_m * tiles_n, clg_batch_count(&product->batches) * choice->splits);
+    const int64_t groups = clg_mul(tiles_m * tiles_n, clg_launched_batches(product) * choice->splits);
     clg_dispatch *dispatch =
         clg_add_product_dispatch(plan, facts, product, source, groups, group_size, epilogue_width);
     matmul_params *params = &dispatch->launch.params.matmul;

@@ -62,7 +62,10 @@ static clg_status check_x_shape(const clg_linear_desc *desc, clg_error *err)
     const int64_t columns = x->shape[x->rank - 1];
     if (columns == clg_inputs_of(desc->w)) return CLG_OK;
     return clg_fail(err, CLG_INVALID, "x has %" PRId64 " columns but w has %" PRId64 " rows%s", columns,
-                    clg_inputs_of(desc->w), columns == clg_outputs_of(desc->w) ? " (did you mean w.T?)" : "");
+                    clg_inputs_of(desc->w),
+                    columns != clg_outputs_of(desc->w) ? ""
+                    : clg_is_stack(desc->w)            ? " (did you mean w.mT?)"
+                                                       : " (did you mean w.T?)");
 }
 
 static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route, clg_error *err)
@@ -83,9 +86,14 @@ static clg_status check_bias(const clg_linear_desc *desc, clg_linear_route route
                         "bias is %s, but must be the float bias; only an integer-only layer also takes one "
                         "that is int32 already",
                         clg_dtype_name(bias.dtype));
-    if ((bias.rank == 1 || (bias.rank == 2 && bias.shape[0] == 1)) &&
+    if ((bias.rank == 1 ||
+         (bias.rank == 2 && (bias.shape[0] == 1 || bias.shape[0] == clg_experts_of(desc->w)))) &&
         bias.shape[bias.rank - 1] == clg_outputs_of(desc->w))
         return CLG_OK;
+    if (clg_is_stack(desc->w))
+        return clg_fail(err, CLG_INVALID,
+                        "bias has shape %s, but must be (E, N), which is (%" PRId64 ", %" PRId64 ")",
+                        CLG_SHAPE(&bias), clg_experts_of(desc->w), clg_outputs_of(desc->w));
     return clg_fail(err, CLG_INVALID,
                     "bias has shape %s, but must have one value per column of w, (%" PRId64 ",)",
                     CLG_SHAPE(&bias), clg_outputs_of(desc->w));
@@ -128,21 +136,20 @@ clg_quantized clg_decode(clg_plan *plan, const clg_device_facts *facts, clg_quan
  * integers times one for the whole column. */
 static int64_t dynamic_scale_group(const clg_linear_desc *desc)
 {
-    const clg_format *w = &desc->w->info.format;
+    const clg_format w = clg_expert_format(desc->w);
     const int64_t k = clg_inputs_of(desc->w);
     if (desc->x_format.granularity == CLG_PER_BLOCK) return desc->x_format.block;
-    if (w->granularity != CLG_PER_BLOCK || w->super_block == CLG_WHOLE_AXIS) return k;
-    const int64_t block = clg_block_along_k(w, k);
+    if (w.granularity != CLG_PER_BLOCK || w.super_block == CLG_WHOLE_AXIS) return k;
+    const int64_t block = clg_block_along_k(&w, k);
     return block > 1 ? block : k;
 }
 
 /* Gives the product's a. Where activations are made from x, that waits for the choice of an engine, and this
  * only describes them: as floats on the float route, unless the choice finds a W4A8 engine. */
-static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+static clg_quantized prepare_x(const clg_device_facts *facts, const clg_linear_desc *desc,
                                clg_linear_route route, clg_quantized x, clg_activations *acts,
                                clg_product *product)
 {
-    if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS) x = clg_decode(plan, facts, x);
     acts->x = x.values;
     if (desc->x_kind >= CLG_QUANTIZE_X) {
         if (desc->x_kind == CLG_QUANTIZE_X_BY_ROWS) acts->block = dynamic_scale_group(desc);
@@ -152,7 +159,7 @@ static clg_quantized prepare_x(clg_plan *plan, const clg_device_facts *facts, co
     product->activations = acts;
     const clg_dtype dtype =
         route == CLG_MULTIPLIES_FLOATS ? clg_float_activations_dtype(facts, acts) : desc->x_format.dtype;
-    return (clg_quantized){.values.info = clg_tensor_dense(dtype, desc->x.rank, desc->x.shape),
+    return (clg_quantized){.values.info = clg_tensor_dense(dtype, x.values.info.rank, x.values.info.shape),
                            .format = desc->x_format};
 }
 
@@ -161,7 +168,9 @@ void *clg_reserve_bias(clg_plan *plan, clg_product *product, clg_dtype dtype)
     product->c = (clg_matrix){
         .dtype = dtype, .size_mn = product->m, .k_stride = 1, .elements.data.slot = CLG_SLOT_CONSTANTS};
     if (!clg_has_work(plan)) return NULL;
-    return clg_reserve_constants(plan, product->n * clg_item_bytes(dtype),
+    const int64_t rows =
+        product->routing && product->routing->params.c_stride ? product->routing->params.experts : 1;
+    return clg_reserve_constants(plan, clg_mul(rows * product->n, clg_item_bytes(dtype)),
                                  &product->c.elements.data.offset_bytes);
 }
 
@@ -172,13 +181,21 @@ static clg_status set_float_bias(clg_plan *plan, const clg_device_facts *facts, 
         const clg_tensor_info *given = &desc->bias;
         const clg_tensor_info row = {
             given->dtype, 1, {product->n}, {given->strides_bytes[given->rank - 1]}, given->layout};
-        return clg_use_c(plan, facts, product, &row, "bias", err);
+        CLG_TRY(clg_use_c(plan, facts, product, &row, "bias", err));
+        CLG_TRY(clg_use_tensor(plan, CLG_SLOT_C, given, "bias", err));
+        if (product->routing && given->rank == 2 && given->shape[0] > 1)
+            product->routing->params.c_stride = given->strides_bytes[0] / clg_item_bytes(given->dtype);
+        return CLG_OK;
     }
+    const clg_values *values = &desc->bias_values;
+    if (!values->data) return CLG_OK;
+    const int64_t rows = product->routing && values->rank == 2 ? values->shape[0] : 1;
+    if (rows > 1) product->routing->params.c_stride = product->n;
     const clg_dtype dtype = clg_real_dtype(product);
-    char *stored = desc->bias_values.data ? clg_reserve_bias(plan, product, dtype) : NULL;
-    for (int64_t column = 0; stored && column < product->n; column++) {
+    char *stored = clg_reserve_bias(plan, product, dtype);
+    for (int64_t column = 0; stored && column < rows * product->n; column++) {
         /* The bits of a float32 are in the low bytes, and every supported host is little-endian. */
-        const clg_long bits = clg_real_bits(clg_value_at(&desc->bias_values, column), dtype);
+        const clg_long bits = clg_real_bits(clg_value_at(values, column), dtype);
         memcpy(stored + column * clg_item_bytes(dtype), &bits, clg_dtype_bytes(dtype));
     }
     return CLG_OK;
@@ -247,7 +264,8 @@ clg_tensor clg_place_layer_result(clg_plan *plan, const clg_linear_desc *desc, c
     const clg_tensor dst = clg_tensor_in(CLG_SLOT_DST, &plan->summary.dst);
     const clg_dtype floats = float_result(desc), real = clg_real_dtype(product),
                     written = clg_traits_of(floats)->accumulator == real ? floats : real;
-    const bool is_direct = route == CLG_IS_INTEGER_ONLY || written == dst.info.dtype;
+    const bool is_direct = route == CLG_IS_INTEGER_ONLY ||
+                           (written == dst.info.dtype && (!product->routing || clg_is_row_major(&dst.info)));
     return is_direct ? dst : clg_reserve_tensor(plan, written, &dst.info);
 }
 
@@ -275,17 +293,22 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
     CLG_TRY(clg_lay_out_weights(facts, desc->w, clg_packing_for(desc, false), &w, err));
     CLG_TRY(clg_check_layer_options(desc, route, err));
     clg_use_weights(plan, &w);
+    plan->extents[CLG_SLOT_B].bytes = clg_mul(w.bytes, clg_experts_of(desc->w));
 
     clg_tensor_info result = desc->x;
+    if (desc->experts.dtype) CLG_TRY(clg_use_experts(plan, desc, &result, err));
     result.shape[result.rank - 1] = w.n;
     result = clg_tensor_dense(clg_layer_dtype(desc), result.rank, result.shape);
     CLG_TRY(clg_use_result(plan, CLG_SLOT_DST, &result, &desc->dst, err));
 
     clg_product product = {0};
+    clg_routing routing;
     clg_activations acts = {.w = &w, .transform = desc->w->info.transform};
-    if (clg_has_work(plan) && w.k > 0) {
+    const bool reads_x = clg_has_work(plan) && w.k > 0;
+    if (reads_x) {
         CLG_TRY(clg_check_dimension(clg_matrix_shape_of(&desc->x, false).size_mn, "M", err));
-        x = prepare_x(plan, facts, desc, route, x, &acts, &product);
+        if (desc->x_kind == CLG_X_IS_QUANTIZED && route == CLG_MULTIPLIES_FLOATS)
+            x = clg_decode(plan, facts, x);
     } else if (desc->x_kind != CLG_X_IS_FLOAT) {
         /* No term is read, so only its dtype matters. */
         x.format = desc->x_format;
@@ -293,10 +316,16 @@ static clg_status plan_linear(const clg_device_facts *facts, const void *descrip
                                          desc->x.rank, desc->x.shape);
         x.scales = (clg_ref){0};
     }
+    if (desc->experts.dtype && clg_has_work(plan))
+        x.values = clg_route_rows(plan, facts, desc, &w, x.values, product.routing = &routing);
+    if (reads_x) x = prepare_x(facts, desc, route, x, &acts, &product);
     CLG_TRY(clg_describe_layer(plan, facts, desc, route, &x, &w, &product, err));
 
     const clg_tensor written_to = clg_place_layer_result(plan, desc, route, &product);
-    clg_product_set_dst(&product, &written_to);
+    if (product.routing)
+        clg_route_product(&product, facts, &written_to);
+    else
+        clg_product_set_dst(&product, &written_to);
     CLG_TRY(clg_plan_product(plan, facts, &product, &desc->kernel, err));
     return clg_finish_layer(plan, facts, desc, &written_to, err);
 }

@@ -4,11 +4,16 @@
 
 #include "plan/op/products.h"
 
-/* K and N. */
-static inline int64_t clg_inputs_of(const clg_qtensor *w) { return w->info.values.shape[0]; }
-static inline int64_t clg_outputs_of(const clg_qtensor *w) { return w->info.values.shape[1]; }
+/* experts.c. Checks the ids, and gives the result's shape but for its last axis. */
+clg_status clg_use_experts(clg_plan *plan, const clg_linear_desc *desc, clg_tensor_info *result,
+                           clg_error *err);
+/* Gives the product's a, which is a matrix. */
+clg_tensor clg_route_rows(clg_plan *plan, const clg_device_facts *facts, const clg_linear_desc *desc,
+                          const clg_weights *w, clg_tensor x, clg_routing *routing);
+/* In place of clg_product_set_dst(), for a row-major dst. */
+void clg_route_product(clg_product *product, const clg_device_facts *facts, const clg_tensor *dst);
 
-/* pack_weights.c */
+/* pack_weights.c. Those of a stack are one expert's. */
 clg_status clg_lay_out_weights(const clg_device_facts *facts, const clg_qtensor *tensor, clg_packing packing,
                                clg_weights *w, clg_error *err);
 

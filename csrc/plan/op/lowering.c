@@ -5,6 +5,21 @@
 #include "plan/op/products.h"
 #include "plan/select/select.h"
 
+static const clg_batches *batches_of_operands(const clg_product *product)
+{
+    static const clg_batches one_matrix = {0};
+    return product->routing ? &one_matrix : &product->batches;
+}
+
+/* A segment is a tile. A CPU's blocks have any height, so there it has room for most experts' rows. */
+static void sort_by_expert(clg_plan *plan, const clg_device_facts *facts, clg_product *product,
+                           const clg_variant *variant)
+{
+    const int64_t wanted = facts->target->is_serial ? clg_min(2 * product->m, product->routing->rows) : 1;
+    product->m = clg_round_up(wanted, variant->tile_m);
+    clg_plan_sort_by_expert(plan, facts, product->routing, product->m);
+}
+
 /* Copies an operand unless the engine can read it where it is. */
 static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
                            const clg_variant *variant, clg_matrix *operand)
@@ -15,12 +30,12 @@ static void supply_operand(clg_plan *plan, const clg_device_facts *facts, const 
     const clg_layout wanted =
         operand == &product->a ? variant->lhs : engine->b_layout(variant, product->b_dtype);
     if (wanted.kind != CLG_PLAIN) {
-        clg_plan_repack(plan, facts, &product->batches, operand, dtype, &wanted);
+        clg_plan_repack(plan, facts, batches_of_operands(product), operand, dtype, &wanted);
         return;
     }
     clg_layout rows = clg_row_layout(dtype, clg_reads_tf32_pairs(variant));
     if (engine->reads_weights) rows.depth = variant->tile_k;
-    clg_plan_padded_rows(plan, facts, &product->batches, operand, dtype, &rows);
+    clg_plan_padded_rows(plan, facts, batches_of_operands(product), operand, dtype, &rows);
 }
 
 /* An engine without a layout of its own takes a plain matrix: floats beside packed weights, and else codes.
@@ -31,8 +46,8 @@ static void supply_activations(clg_plan *plan, const clg_device_facts *facts, cl
     clg_activations_layout layout = {product->b.quantized ? ACTIVATIONS_AS_FLOATS : ACTIVATIONS_AS_CODES};
     if (variant->engine->activations_layout)
         layout = variant->engine->activations_layout(variant, facts, product);
-    product->activation_tiles =
-        clg_plan_activations(plan, facts, product->activations, layout, &product->batches, &product->a);
+    product->activation_tiles = clg_plan_activations(plan, facts, product->activations, layout,
+                                                     batches_of_operands(product), &product->a);
     product->epilogue.scales_rows |= product->a.scales.slot != CLG_SLOT_NONE;
 }
 
@@ -93,6 +108,7 @@ clg_status clg_plan_product(clg_plan *plan, const clg_device_facts *facts, clg_p
 
     const clg_engine *engine = variant->engine;
     plan->capabilities |= variant->needs;
+    if (product->routing && product->routing->sorts) sort_by_expert(plan, facts, product, variant);
     if (product->activations) supply_activations(plan, facts, product, variant);
     if (product->epilogue.a_zero_term) clg_plan_missing_sums(plan, facts, &product->batches, &product->b);
     if (product->epilogue.b_zero_term && !product->im2col && !(engine->sums_rows && choice.splits == 1))

@@ -51,7 +51,8 @@ clg_linear_route clg_linear_route_of(const clg_linear_desc *desc)
     const int64_t k = clg_inputs_of(desc->w);
     const unsigned arithmetic =
         desc->x_kind == CLG_X_IS_FLOAT ? 0 : clg_byte_arithmetic(x) & clg_byte_arithmetic(w);
-    if (!arithmetic || !has_row_scales(desc) || clg_block_along_k(w, k) < k) return CLG_MULTIPLIES_FLOATS;
+    if (!arithmetic || clg_is_stack(desc->w) || !has_row_scales(desc) || clg_block_along_k(w, k) < k)
+        return CLG_MULTIPLIES_FLOATS;
     if (arithmetic == CLG_FP8_CORE) return k ? CLG_MULTIPLIES_BYTES : CLG_MULTIPLIES_FLOATS;
     if (is_integer_only(desc)) return CLG_IS_INTEGER_ONLY;
     const bool can_overflow = clg_mul(k, clg_mul(reach_of(x), reach_of(w))) > INT32_MAX;

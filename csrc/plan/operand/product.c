@@ -103,7 +103,8 @@ static void add_rows(clg_matrix *matrix, int d, int64_t matrices)
 
 void clg_fold_batches(clg_product *product)
 {
-    if (product->epilogue.stage_term == TERM_PER_BATCH || product->epilogue.b_zero_term == TERM_PER_BATCH)
+    if (product->routing || product->epilogue.stage_term == TERM_PER_BATCH ||
+        product->epilogue.b_zero_term == TERM_PER_BATCH)
         return;
     for (clg_batches *batches = &product->batches; batches->rank > 0; batches->rank--) {
         const int d = batches->rank - 1;

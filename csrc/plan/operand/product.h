@@ -32,6 +32,20 @@ typedef struct {
 
 typedef struct clg_activations clg_activations;
 
+/* How the rows of a grouped GEMM reach their experts; see experts.cl. */
+typedef struct {
+    routing_params params;
+    clg_tensor ids, x; /* both dense, and the second a matrix */
+    int64_t rows;      /* of dst */
+    double expected_experts;
+    bool sorts;
+    clg_ref sorted_x;
+    /* Sorting sets these once the tile is known. Otherwise each row is a segment, and the ids are the table.
+     */
+    int64_t segment_rows, segments; /* the most of each */
+    clg_ref table, order;
+} clg_routing;
+
 typedef struct {
     clg_batches batches;
     int64_t m, n, k;
@@ -47,8 +61,17 @@ typedef struct {
     clg_ref activation_tiles;
     /* Optional: a is a convolution's x, read as an implicit GEMM. */
     const im2col_layout *im2col;
+    /* Optional: b is a stack of experts. Then a and dst are single matrices, and the batches and m are those
+     * that the experts can expect. */
+    clg_routing *routing;
     clg_epilogue epilogue;
 } clg_product;
+
+/* Those that a launch covers. */
+static inline int64_t clg_launched_batches(const clg_product *product)
+{
+    return product->routing ? product->routing->segments : clg_batch_count(&product->batches);
+}
 
 static inline clg_dtype clg_accumulator_dtype(const clg_product *product)
 {

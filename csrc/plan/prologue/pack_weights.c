@@ -82,7 +82,7 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
 }
 
 void clg_plan_unpack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
-                             unpack_params params, const int64_t *columns)
+                             unpack_params params, const int64_t *columns, clg_ref dst)
 {
     params.layout = w->layout;
     if (w->prepared.dtype) params.bytes = clg_layout_strides(&w->prepared.layout, w->k);
@@ -90,7 +90,7 @@ void clg_plan_unpack_weights(clg_plan *plan, const clg_device_facts *facts, cons
     params.columns_at = clg_copy_to_constants(plan, columns, params.across * (int64_t)sizeof *columns);
     clg_dispatch *dispatch =
         clg_add_quant_dispatch(plan, facts, &unpack_source, params.down * params.items_across,
-                               (clg_ref){CLG_SLOT_A, 0}, &(clg_quantized){0}, (clg_ref){CLG_SLOT_DST, 0});
+                               (clg_ref){CLG_SLOT_A, 0}, &(clg_quantized){0}, dst);
     define_packing(plan, dispatch, facts, w);
     dispatch->launch.params.unpack = params;
     dispatch->launch.params_bytes = sizeof params;

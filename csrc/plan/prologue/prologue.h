@@ -29,9 +29,9 @@ clg_status clg_plan_pack_weights(clg_plan *plan, const clg_device_facts *facts, 
 /* With two levels, this comes first, and takes the super-blocks' scales and offsets in the same way. */
 void clg_plan_pack_super_scales(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
                                 const clg_quantized *given, const int64_t scale_strides[2]);
-/* From the run's `a` to its `dst`. `params` describes the array; `columns` is optional. */
+/* From the run's `a`. `params` describes the array; `columns` is optional. */
 void clg_plan_unpack_weights(clg_plan *plan, const clg_device_facts *facts, const clg_weights *w,
-                             unpack_params params, const int64_t *columns);
+                             unpack_params params, const int64_t *columns, clg_ref dst);
 /* Replaces the product's quantized b by floats in the workspace. */
 void clg_dequantize_weights(clg_plan *plan, const clg_device_facts *facts, clg_product *product);
 
@@ -44,6 +44,10 @@ bool clg_can_fuse_quantizer(const clg_product *product);
 /* The defines and parameters of that file. */
 void clg_define_fused_quantizer(clg_plan *plan, clg_dispatch *dispatch, const clg_device_facts *facts,
                                 const clg_activations *acts);
+
+/* Lists the segments, of at most so many rows, and writes the sorted x. */
+void clg_plan_sort_by_expert(clg_plan *plan, const clg_device_facts *facts, clg_routing *routing,
+                             int64_t segment_rows);
 
 /* A dispatch of `groups` work-groups for each matrix of dst, with the buffers of PACK_*. */
 clg_dispatch *clg_add_matrix_dispatch(clg_plan *plan, const clg_device_facts *facts,

@@ -66,7 +66,9 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
     const double unit_ns =
         k * soft_max(fragment_ns * variant->tile_n * a_bytes / 2048,
                      (variant->tile_n * column_bytes + rows * a_bytes) / UNIT_BYTES_PER_NS);
-    const double memory_ns = (double)product->n * (double)product->k * column_bytes / MEMORY_BYTES_PER_NS;
+    const double matrices = product->routing ? (double)clg_batch_count(&product->batches) : 1;
+    const double memory_ns =
+        matrices * (double)product->n * (double)product->k * column_bytes / MEMORY_BYTES_PER_NS;
 
     const int64_t groups = clg_min(tiles - split_tiles + splits, units);
     return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * (double)groups / (double)units +

@@ -47,6 +47,9 @@ const char *clg_why_unfit(const clg_variant *variant, const clg_device_facts *fa
         return "it takes only the quantized weights of linear";
     if (engine->group_layout != product->group_layout)
         return "only the w4a8 kernels take quantize_x in blocks, and they take nothing else";
+    if (product->routing &&
+        (!(engine->reads_weights || engine->also_weights) || engine->group_layout == ACTIVATIONS_AS_TILES))
+        return "it takes no stack of experts";
     if (product->group_layout && block_sums_can_overflow(product))
         return "the weights' scales may be so large that a block's sum overflows";
     if (product->b.quantized &&
@@ -75,6 +78,8 @@ void clg_split_k(clg_choice *choice, const clg_product *product, int64_t splits)
 {
     const int most = choice->variant.engine->most_own_splits;
     if (most) splits = clg_min(splits, most);
+    /* A sorted row's sum must not depend on its tile, and finish.cl does not follow the rows. */
+    if (product->routing && (product->routing->sorts || !most)) splits = 1;
     const int64_t steps = clg_max(clg_ceil_div(product->k, choice->variant.tile_k), 1),
                   steps_each = clg_ceil_div(steps, splits);
     choice->splits = (int)clg_ceil_div(steps, steps_each);

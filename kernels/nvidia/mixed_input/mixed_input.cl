@@ -6,7 +6,7 @@
  * rows of activations in local memory. The slices' accumulators are added at the end.
  *
  * Two or four producer warps fill the pipeline. Half of them copy the weights, and so need not await the
- * previous kernel.
+ * previous kernel, unless that chooses their expert.
  *
  * Compile time: those of pipeline.cl and of the files beside this one; SLICE_BYTES, FUSES_QUANTIZER;
  *               IS_PERSISTENT, for a persistent kernel; CONSUMER_REGISTERS and PRODUCER_REGISTERS, for
@@ -120,6 +120,7 @@ INLINE void consume(pipeline_state at, local uint *memory, uint slice, MATMUL_AR
     FOR_OWN_WORK(index)
     {
         const tile_place place = place_work(p, index);
+        if (!ENTER_SEGMENT(place, 0)) break;
         const batch_offsets offsets = BATCH_OFFSETS(place.batch);
         decoder d = DECODER_OPEN(place.column * TILE_N, memory + TABLE_AT / 4);
 #if FUSES_QUANTIZER
@@ -159,8 +160,8 @@ INLINE void produce(pipeline_state at, local uint *memory, uint warp, MATMUL_ARG
         FOR_OWN_WORK(index)
         {
             const tile_place place = place_work(p, index);
-            const weight_producer weights =
-                open_weight_producer(b_buffer + p.at[MATMUL_B], p, place.column * TILE_N);
+            if (!ENTER_SEGMENT(place, 0)) break;
+            const weight_producer weights = open_weight_producer(OWN_WEIGHTS, p, place.column * TILE_N);
             produce_tile(&at, &weights, 0, p, place, warp);
         }
         /* The next kernel's first weights then follow these, and keep the memory busy while this one ends. */
@@ -176,8 +177,9 @@ INLINE void produce(pipeline_state at, local uint *memory, uint warp, MATMUL_ARG
         }
         FOR_OWN_WORK(index)
         {
-            if (index != GROUP_INDEX)
-                place = place_work(p, index), a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
+            if (index != GROUP_INDEX) place = place_work(p, index);
+            if (!ENTER_SEGMENT(place, 0)) break;
+            if (index != GROUP_INDEX || ROUTING) a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
             const activation_producer activations = open_activation_producer(a, awaited, p, place);
             produce_tile(&at, 0, &activations, p, place, warp);
         }

@@ -75,10 +75,14 @@ INLINE void store_staged_rows(const epilogue *ep, local const char *stage, int f
     const int rows_left = min(rows, ep->m - first_row) - own_row;
     SYNC_ITEMS(CONSUMERS);
     UNROLLED
-    for (int r = 0; r < STAGED_ROWS; r += pass_rows, to += pass_rows * ep->e.dst_row_stride * DST_BYTES)
+    for (int r = 0; r < STAGED_ROWS; r += pass_rows, to += pass_rows * ep->e.dst_row_stride * DST_BYTES) {
+        if (ROUTING == ROUTES_BY_SEGMENTS)
+            to = (global char *)output_address(ep, row_in_dst(ep, first_row + own_row + r), first_column) +
+                 byte;
         if (r < rows && r < rows_left)
             *(global uint4 *)to =
                 *(local const uint4 *)(stage + own_row * STAGED_PITCH + byte + r * STAGED_PITCH);
+    }
 }
 
 INLINE void store_through_stage(const epilogue *ep, epilogue_columns columns,

@@ -39,6 +39,7 @@ _OnHost = OnHost | QuantizedArray[NDArray[Any]]
 
 
 class _Options(TypedDict, total=False):
+    experts: AnyArray | None
     activation: ActivationName | Activation | None
     rounding: Rounding
     quantize_x: ActivationFormat | QParams | None
@@ -109,6 +110,7 @@ def linear(
     w: QuantizedArray,
     bias: AnyArray | None = None,
     *,
+    experts: AnyArray | None = None,
     activation: ActivationName | Activation | None = None,
     output: QParams | None = None,
     rounding: Rounding = "even",
@@ -127,6 +129,10 @@ def linear(
     if x is. With `output`, a per-tensor x and no activation but relu, relu6 or clip, the layer is
     integer-only, `rounding` is that of Requantize, and `bias` may be int32 already.
 
+    With `experts`, integers of shape (..., T), w is a stack of shape (E, K, N) and `bias` is (E, N). x is
+    (..., K), for a row that its T experts share, or (..., T, K). The result is (..., T, N). An id outside the
+    stack is a ValueError on the host. Resident ids are not downloaded, and there it gives a row of NaN.
+
     >>> linear(np.float32([1, 2]), quantize([[1.0], [-8.0]], format="q4_0", axis=0))
     array([-15.], dtype=float32)
     """
@@ -142,7 +148,9 @@ def linear(
         and not isinstance(x, QuantizedArray)
         and (quantize_x is None or type(quantize_x) is str)
     ):
-        return _core.linear(x, w._tensor, None, activation, rounding, quantize_x, None, out, kernel, device)
+        return _core.linear(
+            x, w._tensor, None, activation, rounding, quantize_x, None, out, kernel, device, experts
+        )
     return run_layer(
         "linear",
         _core.linear,
@@ -156,6 +164,7 @@ def linear(
         out,
         kernel,
         device,
+        experts,
     )
 
 
@@ -172,6 +181,7 @@ def run_layer(
     out: Any,
     kernel: Any,
     device: Any,
+    experts: Any = None,
 ) -> NDArray[Any] | DeviceArray | QuantizedArray:
     """Take linear()'s arguments to a `function` that has those of _core.linear()."""
     options: dict[str, Any] = {}
@@ -190,7 +200,7 @@ def run_layer(
         if out is not None:
             raise TypeError(f"{name}: out cannot go with output, whose result is an immutable QuantizedArray")
     result: NDArray[Any] | DeviceArray = function(
-        x, w, bias, activation, rounding, quantize_x, format, out, kernel, device, **options
+        x, w, bias, activation, rounding, quantize_x, format, out, kernel, device, experts, **options
     )
     if output is None:
         return result

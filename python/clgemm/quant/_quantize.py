@@ -98,7 +98,9 @@ def quantize(
     array([ 0.,  1.,  3., -6.], dtype=float32)
     """
     real = float_operand(x, "quantize: x")
-    transform = InputTransform(rotation=checked_rotation(rotate, real.shape, "quantize: rotate"))
+    transform = InputTransform.of_weights(
+        real.ndim, None, checked_rotation(rotate, real.shape, "quantize: rotate")
+    )
     steps = steps_of(calibrate_options.get("method", "minmax"))
     if (inputs is not None or alpha is not None) and (params is not None or not steps.needs_inputs):
         raise ValueError(

@@ -25,7 +25,7 @@ from clgemm.quant._arguments import (
 )
 from clgemm.quant._elements import holds_integers
 from clgemm.quant._formats import CoreFormat
-from clgemm.quant._indexing import selection_of
+from clgemm.quant._indexing import Selection, selection_of
 from clgemm.quant._operands import as_activations
 from clgemm.quant._packing import pack, unpack
 from clgemm.quant._params import QParams, holds_exactly
@@ -47,6 +47,12 @@ class InputTransform(NamedTuple):
     scales: Array | None = None
     rotation: int | None = None
     order: Array | None = None
+
+    @classmethod
+    def of_weights(cls, ndim: int, scales: Array | None, rotation: int | None) -> InputTransform:
+        """Return that of a (K, N) matrix, or of an (E, K, N) stack."""
+        transform = cls(0, scales, rotation)
+        return transform._replace(axis=ndim - 2) if transform else transform
 
     def __bool__(self) -> bool:
         return self.scales is not None or self.rotation is not None or self.order is not None
@@ -109,10 +115,10 @@ def _snapshot(values: Any, params: QParams) -> Array | DeviceArray:
 
 def _checked_input_scale(input_scale: AnyArray | None, shape: tuple[int, ...]) -> Array | None:
     scales = None if input_scale is None else float32(host_array(input_scale, "QuantizedArray: input_scale"))
-    if scales is not None and (len(shape) != 2 or scales.shape != shape[:1]):
+    if scales is not None and (len(shape) not in (2, 3) or scales.shape != shape[-2:-1]):
         raise ValueError(
             f"QuantizedArray: input_scale has shape {scales.shape}, but values of shape {shape} must be "
-            "a matrix with one index of axis 0 for each"
+            "a matrix, or a stack of them, with one row for each"
         )
     return scales
 
@@ -121,8 +127,8 @@ def checked_rotation(size: Any, shape: tuple[int, ...], name: str) -> int | None
     """The core checks the rest."""
     if size is None:
         return None
-    if len(shape) != 2:
-        raise ValueError(f"{name} needs a (K, N) weight, not shape {shape}")
+    if len(shape) not in (2, 3):
+        raise ValueError(f"{name} needs a (K, N) weight or a stack of them, not shape {shape}")
     if not 2 <= integer(size, name) < 2**31:
         raise ValueError(f"{name} is {size}, but must be a power of two from 2 on, or None")
     return int(size)
@@ -180,7 +186,9 @@ class QuantizedArray(Generic[Values]):
         codes = _snapshot(values, params)
         params = params._fitted(codes.shape, "QuantizedArray: values")
         rotation = checked_rotation(rotation, codes.shape, "QuantizedArray: rotation")
-        transform = InputTransform(0, _checked_input_scale(input_scale, codes.shape), rotation)
+        transform = InputTransform.of_weights(
+            codes.ndim, _checked_input_scale(input_scale, codes.shape), rotation
+        )
         vars(self).update(vars(self._of_codes(codes, params, transform)))
 
     @classmethod
@@ -296,6 +304,20 @@ class QuantizedArray(Generic[Values]):
     @cached_property
     def _transposed(self) -> QuantizedArray:
         return self._of_tensor(self._tensor.transposed())
+
+    @property
+    def mT(self) -> QuantizedArray[Values]:
+        """The same numbers with the last two axes swapped. For a stack it is a copy, which is made once."""
+        if len(self.shape) < 2:
+            raise ValueError(f"mT needs at least two dimensions, but the shape is {self.shape}")
+        return self._transposed if len(self.shape) == 2 else self._swapped
+
+    @cached_property
+    def _swapped(self) -> QuantizedArray:
+        *batches, down, across = [(axis, length, 1) for axis, length in enumerate(self.shape)]
+        return self._of_tensor(
+            self._tensor.select(*Selection([*batches, across, down], [0] * len(self.shape)))
+        )
 
     def __getitem__(self, index: Any) -> QuantizedArray[Values]:
         selection = selection_of(index, self.shape)
