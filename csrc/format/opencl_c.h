@@ -28,7 +28,11 @@
 #define ALIGNED_ACCESS 0
 #define PTX 0
 #define ON_HOST
+#ifdef __GNUC__
+#define UNROLLED _Pragma("GCC unroll 16")
+#else
 #define UNROLLED
+#endif
 #define NOT_UNROLLED
 #define LANE_LOOP
 #define EXACT_ARITHMETIC

@@ -237,6 +237,9 @@ typedef struct {
     int padded_along, padded_across, tile_vectors_log2, tile_across, tiles_along, tiles_across;
 } cast_params;
 
+/* The loads that a work-item starts before it waits for the first. */
+#define LOADS_AT_ONCE (ALIGNED_ACCESS ? 8 : 1)
+
 enum { QUANT_SRC, QUANT_SCALES, QUANT_ZEROS, QUANT_OFFSETS, QUANT_DST, QUANT_CONSTANTS, QUANT_BUFFERS };
 
 /* How encoding rounds to an integer level. */

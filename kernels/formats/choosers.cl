@@ -144,12 +144,31 @@ INLINE void set_range(lane_ranges *ranges, int l, const value_range range)
     ranges->low[l] = range.low, ranges->high[l] = range.high, ranges->peak[l] = range.peak;
 }
 
-INLINE void choose_lanes(chosen_lanes *to, const lane_ranges *ranges, const chooser_params c)
+INLINE void choose_lanes_by(int chooser, chosen_lanes *to, const lane_ranges *ranges, chooser_params c)
 {
+    c.chooser = chooser;
     FOR_EACH_LANE (l) {
         const qparams chosen = choose_qparams(range_of(ranges, l), c);
         to->scale[l] = chosen.scale, to->zero_point[l] = chosen.zero_point, to->offset[l] = chosen.offset;
         to->multiplier[l] = chosen.multiplier, to->encoder_offset[l] = chosen.encoder_offset;
+    }
+}
+
+/* A loop that is compiled for one chooser can be vectorized. */
+INLINE void choose_lanes(chosen_lanes *to, const lane_ranges *ranges, const chooser_params c)
+{
+#define CHOOSE_BY(chooser)                                                                                   \
+    case chooser: choose_lanes_by(chooser, to, ranges, c); break
+    switch (c.chooser) {
+        CHOOSE_BY(CHOOSER_MIN_MAX);
+        CHOOSE_BY(CHOOSER_SYMMETRIC);
+        CHOOSE_BY(CHOOSER_BITSANDBYTES);
+        CHOOSE_BY(CHOOSER_MICROSCALING);
+        CHOOSE_BY(CHOOSER_NVFP4);
+        CHOOSE_BY(CHOOSER_GGUF_ABSMAX);
+        CHOOSE_BY(CHOOSER_GGUF_SIGNED);
+        CHOOSE_BY(CHOOSER_GGUF_MIN_MAX);
+    default: choose_lanes_by(CHOOSER_ABSMAX, to, ranges, c);
     }
 }
 
@@ -172,11 +191,16 @@ INLINE float multiple_near(float wanted, float super_scale, int away, const numb
            clamp(nearest_integer(steps) + (float)away, (float)integers.min, (float)integers.max);
 }
 
+INLINE bool may_overflow(float scale, const chooser_params c)
+{
+    return scale * c.largest_level * 2 == INFINITY;
+}
+
 /* Lowers a scale near float32's limit until all of `range` comes back finite. */
 INLINE float finite_scale(const qparams chosen, const value_range range, const chooser_params c,
                           global const codebook *book)
 {
-    if (chosen.multiplier != 0 || chosen.scale == INFINITY || chosen.scale * c.largest_level * 2 < INFINITY)
+    if (chosen.multiplier != 0 || chosen.scale == INFINITY || !may_overflow(chosen.scale, c))
         return chosen.scale;
     float farthest = 0;
     for (int end = 0; end < 2; end++) {

@@ -3,7 +3,7 @@
  * Functions take arrays of CODEC_LANES values, and choose by the number type outside their loops, which
  * compilers then vectorize.
  *
- * Compile time: CODEC_LANES. */
+ * Compile time: CODEC_LANES; optionally LEVELS. */
 #pragma once
 
 #include "common/quotient.cl"
@@ -95,6 +95,21 @@ INLINE void round_to_levels(float *steps, const float *zero_points, const number
         FOR_EACH_LANE (i) steps[i] = book->levels[codes[i]];
     }
 }
+
+/* Has a statement compiled for one kind of levels, so that its loops need not ask. The host compiles it for
+ * each. */
+#ifdef LEVELS
+#define FOR_THE_KIND(type, statement) (type).kind = LEVELS, statement
+#else
+#define FOR_THE_KIND(type, statement)                                                                        \
+    if ((type).kind == LEVELS_ARE_INTEGERS) {                                                                \
+        (type).kind = LEVELS_ARE_INTEGERS, statement;                                                        \
+    } else if ((type).kind == LEVELS_ARE_FLOATS) {                                                           \
+        (type).kind = LEVELS_ARE_FLOATS, statement;                                                          \
+    } else {                                                                                                 \
+        (type).kind = LEVELS_ARE_LISTED, statement;                                                          \
+    }
+#endif
 
 /* qparams as a search takes them: it encodes with the last two. */
 typedef struct {

@@ -10,6 +10,9 @@
 #include "formats/choosers.cl"
 #include "tensor/params.h"
 
+/* A block is padded to a multiple of this, with values that weigh nothing. */
+enum { VALUES_AT_ONCE = 8 };
+
 /* Values are divided by `unit`, a power of two, so that their squares neither overflow nor vanish. */
 typedef struct {
     float x[LONGEST_SEARCHED_BLOCK][CODEC_LANES], weights[LONGEST_SEARCHED_BLOCK][CODEC_LANES];
@@ -41,44 +44,77 @@ INLINE void normalize_blocks(searched_blocks *b)
     }
 }
 
+/* Weighted sums over a block, of the residuals r and the levels q. */
+typedef struct {
+    float errors[CODEC_LANES], products[CODEC_LANES], squares[CODEC_LANES]; /* r r, r q and q q */
+    float residuals[CODEC_LANES], levels[CODEC_LANES];                      /* r and q, for offsets */
+} block_sums;
+
+INLINE void sum_blocks(block_sums *sums, const block_fit *fit, const searched_blocks *b, bool has_offsets,
+                       const number_type codes, global const codebook *book)
+{
+    EXACT_ARITHMETIC
+    float inverse[CODEC_LANES], zeros[CODEC_LANES];
+    FOR_EACH_LANE (l) {
+        inverse[l] = fabs(fit->scale[l]) < 0x1p-100f ? 0 : quotient_1(1, fit->scale[l]);
+        zeros[l] = sums->errors[l] = sums->products[l] = sums->squares[l] = sums->residuals[l] =
+            sums->levels[l] = 0;
+    }
+    for (int first = 0; first < b->length; first += VALUES_AT_ONCE) {
+        float x[VALUES_AT_ONCE][CODEC_LANES], levels[VALUES_AT_ONCE][CODEC_LANES];
+        UNROLLED
+        for (int i = 0; i < VALUES_AT_ONCE; i++) {
+            FOR_EACH_LANE (l) {
+                x[i][l] = has_offsets ? b->x[first + i][l] - fit->offset[l] : b->x[first + i][l];
+                levels[i][l] = x[i][l] * inverse[l];
+            }
+            round_to_levels(levels[i], zeros, codes, book);
+        }
+        FOR_EACH_LANE (l) {
+            UNROLLED
+            for (int i = 0; i < VALUES_AT_ONCE; i++) {
+                const float level = levels[i][l], weight = b->weights[first + i][l],
+                            residual = x[i][l] - level * fit->scale[l];
+                sums->errors[l] += weight * residual * residual;
+                sums->products[l] += weight * residual * level, sums->squares[l] += weight * level * level;
+                if (has_offsets) sums->residuals[l] += weight * residual, sums->levels[l] += weight * level;
+            }
+        }
+    }
+}
+
 /* Sets the error of rounding with `fit`. With `refits`, it then becomes the best fit to those levels that the
  * format allows: GGUF's offsets are never positive. */
 INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, const chooser_params c,
                         global const codebook *book)
 {
     EXACT_ARITHMETIC
-    float inverse[CODEC_LANES], zeros[CODEC_LANES], errors[CODEC_LANES];
-    float residuals[CODEC_LANES], products[CODEC_LANES], sums[CODEC_LANES], squares[CODEC_LANES];
-    FOR_EACH_LANE (l) {
-        inverse[l] = fabs(fit->scale[l]) < 0x1p-100f ? 0 : quotient_1(1, fit->scale[l]);
-        zeros[l] = errors[l] = residuals[l] = products[l] = sums[l] = squares[l] = 0;
+    block_sums s;
+    number_type codes = c.codes;
+    if (c.has_offsets) {
+        codes.kind = LEVELS_ARE_INTEGERS, sum_blocks(&s, fit, b, true, codes, book);
+    } else {
+        FOR_THE_KIND(codes, sum_blocks(&s, fit, b, false, codes, book));
     }
-    for (int i = 0; i < b->length; i++) {
-        float levels[CODEC_LANES];
-        FOR_EACH_LANE (l) levels[l] = (b->x[i][l] - fit->offset[l]) * inverse[l];
-        round_to_levels(levels, zeros, c.codes, book);
+    FOR_EACH_LANE (l) fit->error[l] = s.errors[l];
+    if (!refits) return;
+    float shifts[CODEC_LANES] = {0};
+    if (c.has_offsets) {
         FOR_EACH_LANE (l) {
-            const float residual = b->x[i][l] - fit->offset[l] - levels[l] * fit->scale[l],
-                        weighted = b->weights[i][l] * residual;
-            errors[l] += weighted * residual;
-            if (!refits) continue;
-            residuals[l] += weighted, products[l] += weighted * levels[l];
-            sums[l] += b->weights[i][l] * levels[l], squares[l] += b->weights[i][l] * levels[l] * levels[l];
+            const float determinant = b->weight[l] * s.squares[l] - s.levels[l] * s.levels[l],
+                        shift = quotient_1(s.squares[l] * s.residuals[l] - s.levels[l] * s.products[l],
+                                           determinant);
+            shifts[l] =
+                determinant > 0x1p-12f * b->weight[l] * s.squares[l] ? min(shift, -fit->offset[l]) : 0;
         }
     }
-    FOR_EACH_LANE (l) fit->error[l] = errors[l];
-    if (!refits) return;
     FOR_EACH_LANE (l) {
-        const float determinant = b->weight[l] * squares[l] - sums[l] * sums[l];
-        const bool shifts = c.has_offsets && determinant > 0x1p-12f * b->weight[l] * squares[l];
-        const float free_shift = quotient_1(squares[l] * residuals[l] - sums[l] * products[l], determinant),
-                    shift = shifts ? min(free_shift, -fit->offset[l]) : 0;
-        const float product = products[l] - shift * sums[l],
-                    growth = squares[l] > 0 ? quotient_1(product, squares[l]) : 0;
-        fit->scale[l] += growth, fit->offset[l] += shift;
+        const float product = s.products[l] - shifts[l] * s.levels[l],
+                    growth = s.squares[l] > 0 ? quotient_1(product, s.squares[l]) : 0;
+        fit->scale[l] += growth, fit->offset[l] += shifts[l];
         /* Cancellation must not make a far start look best. */
         fit->error[l] *= 1 + 0x1p-18f;
-        fit->error[l] -= shift * (2 * residuals[l] - shift * b->weight[l]) + growth * product;
+        fit->error[l] -= shifts[l] * (2 * s.residuals[l] - shifts[l] * b->weight[l]) + growth * product;
     }
 }
 
@@ -86,15 +122,21 @@ INLINE void measure_fit(block_fit *fit, const searched_blocks *b, bool refits, c
  * their scales are alike too, and can be multiples of one. */
 INLINE void keep_better_fit(block_fit *best, const block_fit *other, bool is_first)
 {
+    if (is_first) *best = *other;
     FOR_EACH_LANE (l) {
-        const bool is_better = is_first || other->error[l] < (1 - 0x1p-12f) * best->error[l];
+        const bool is_better = other->error[l] < (1 - 0x1p-12f) * best->error[l];
         best->scale[l] = is_better ? other->scale[l] : best->scale[l];
         best->offset[l] = is_better ? other->offset[l] : best->offset[l];
         best->error[l] = is_better ? other->error[l] : best->error[l];
     }
 }
 
-enum { SCALES_TRIED = 20, REFITS = 2 };
+/* Few levels leave few ways to round a block. */
+INLINE bool needs_few_trials(const chooser_params c)
+{
+    return !c.has_offsets && c.scales.min < 0 && c.codes.max - c.codes.min < 8;
+}
+INLINE int scales_tried(const chooser_params c) { return needs_few_trials(c) ? 6 : 20; }
 
 /* With offsets, each end of the range lies on, inside or beyond the outermost level. Without, the peak lies
  * around the lowest level or the highest, as far as the scales' sign is free. In the first trial, the range
@@ -117,24 +159,30 @@ INLINE void propose_fit(block_fit *fit, int trial, const searched_blocks *b, con
     const float lowest = is_listed ? book->sorted_levels[0] : (float)c.codes.min,
                 highest = is_listed ? book->sorted_levels[c.codes.max] : (float)c.codes.max;
     const float step = quotient_1(highest - lowest, (float)(c.codes.max - c.codes.min));
-    FOR_EACH_LANE (l) {
-        const float peak = -b->low[l] > b->high[l] ? b->low[l] : b->high[l];
-        const float beyond = step * (is_signed ? (float)((trial + 5) % 10 - 5) * 0.23f
-                                               : (float)((trial + 5) % SCALES_TRIED - 5) * 0.2f);
-        fit->scale[l] =
-            is_signed ? quotient_1(peak, trial >= 10 ? highest + beyond : lowest - beyond)
-                      : max(quotient_1(b->low[l], lowest - beyond), quotient_1(b->high[l], highest + beyond));
-        fit->offset[l] = 0;
+    const int of_a_sign = is_signed ? scales_tried(c) / 2 : scales_tried(c),
+              inside = needs_few_trials(c) ? 1 : 5;
+    const float beyond = step * ((float)((trial + inside) % of_a_sign - inside) * (needs_few_trials(c) ? 0.4f
+                                                                                   : is_signed         ? 0.23f
+                                                                                               : 0.2f));
+    FOR_EACH_LANE (l) fit->offset[l] = 0;
+    if (is_signed) {
+        const float level = trial >= of_a_sign ? highest + beyond : lowest - beyond;
+        FOR_EACH_LANE (l) fit->scale[l] = quotient_1(-b->low[l] > b->high[l] ? b->low[l] : b->high[l], level);
+    } else {
+        FOR_EACH_LANE (l)
+            fit->scale[l] =
+                max(quotient_1(b->low[l], lowest - beyond), quotient_1(b->high[l], highest + beyond));
     }
 }
 
 INLINE void search_scales(block_fit *best, const searched_blocks *b, const chooser_params c,
                           global const codebook *book)
 {
+    const int refits = needs_few_trials(c) ? 1 : 2;
     NOT_UNROLLED
-    for (int trial = 0; trial < SCALES_TRIED + REFITS; trial++) {
+    for (int trial = 0; trial < scales_tried(c) + refits; trial++) {
         block_fit fit;
-        if (trial < SCALES_TRIED)
+        if (trial < scales_tried(c))
             propose_fit(&fit, trial, b, c, book);
         else
             fit = *best;
@@ -159,10 +207,10 @@ INLINE void search_multiples(block_fit *best, const searched_blocks *b, const bl
                              const chooser_params c, global const codebook *book)
 {
     const block_fit wanted = *best;
+    const int reach = c.has_offsets || needs_few_trials(c) ? 1 : 2;
     NOT_UNROLLED
-    for (int trial = 0; trial < (c.has_offsets ? 9 : 5); trial++) {
-        const int of_scale = c.has_offsets ? (trial + 1) % 3 - 1 : (trial + 2) % 5 - 2,
-                  of_offset = (trial / 3 + 1) % 3 - 1;
+    for (int trial = 0; trial < (c.has_offsets ? 9 : 2 * reach + 1); trial++) {
+        const int of_scale = (trial + reach) % (2 * reach + 1) - reach, of_offset = (trial / 3 + 1) % 3 - 1;
         block_fit multiple, normalized;
         FOR_EACH_LANE (l) {
             multiple.scale[l] = multiple_near(wanted.scale[l], super->scale[l], of_scale, c.scales);

@@ -8,8 +8,7 @@
 GRID_KERNEL(mirror, matrix_params)
 {
     global float *matrix = BUFFER(float, 0);
-    FOR_EACH_COLUMN(column)
-    {
+    FOR_EACH_COLUMN (column) {
         for (long row = 16 * ROW; row < min(16 * ROW + 16, column); row++)
             matrix[row * p.width + column] = matrix[column * p.width + row];
     }
@@ -19,8 +18,7 @@ GRID_KERNEL(mirror, matrix_params)
 GRID_KERNEL(damp, matrix_params)
 {
     const damping down = BUFFER(damping, 2)[ROW];
-    FOR_EACH_COLUMN(column)
-    {
+    FOR_EACH_COLUMN (column) {
         const damping across = BUFFER(damping, 2)[column];
         const float entry = ROW < p.width && column < p.width ? BUFFER(float, 1)[ROW * p.width + column] : 0;
         BUFFER(float, 0)
@@ -35,8 +33,7 @@ GRID_KERNEL(reorder, matrix_params)
 {
     global float *matrix = BUFFER(float, 0);
     const position down = BUFFER(position, 1)[ROW];
-    FOR_EACH_COLUMN(column)
-    {
+    FOR_EACH_COLUMN (column) {
         if (column < ROW) continue;
         const position across = BUFFER(position, 1)[column];
         const long low = min(down.index, across.index), high = max(down.index, across.index);
@@ -47,54 +44,49 @@ GRID_KERNEL(reorder, matrix_params)
     }
 }
 
-/* Factors the square on the diagonal, by its upper triangle. Row j is left times the root of its pivot. */
-INLINE void factor_square(local float square[PANEL][PANEL])
-{
-    enum { ACROSS = GROUP_SIZE < PANEL ? GROUP_SIZE : PANEL, DOWN = GROUP_SIZE / ACROSS };
-    const int item = get_local_id(0);
-    for (int j = 0; j < PANEL; j++) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        const float per_pivot = 1 / square[j][j];
-        for (int row = j + 1 + item / ACROSS; row < PANEL; row += DOWN) {
-            const float share = square[j][row] * per_pivot;
-            for (int column = item % ACROSS; column < PANEL; column += ACROSS)
-                square[row][column] -= share * square[j][column];
-        }
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-}
+/* Where the lanes are columns of the square on the diagonal, from `first` on. */
+#define FOR_EACH_BELOW(column, first, j)                                                                     \
+    for (int column = max(first, j); column < (first) + CODEC_LANES; column++)
 
-/* PANEL rows of the factor R, for a matrix R.T @ R, from their diagonal on. A column is CODEC_LANES of the
- * matrix. Every work-group factors the square for itself. Since the others read its upper triangle, the first
- * writes its factor to the lower, transposed, and the diagonal to the second buffer. */
+/* PANEL rows of the factor R, for a matrix R.T @ R, from their diagonal on. A column of the work is
+ * CODEC_LANES of the matrix. Every work-group factors the square on the diagonal for itself, a step ahead of
+ * its own columns beyond it, and leaves it as it is. The first work-group writes its R.T to the second
+ * buffer, each row from the diagonal leftwards, and the diagonal to the third. */
 GRID_KERNEL(factor_panel, matrix_params)
 {
-    typedef VECTOR(float, CODEC_LANES) lanes;
-    local float square[PANEL][PANEL], per_root[PANEL];
-    global float *panel = BUFFER(float, 0);
-    for (int i = get_local_id(0); i < PANEL * PANEL; i += GROUP_SIZE)
-        square[i / PANEL][i % PANEL] = i % PANEL < i / PANEL ? 0 : panel[i / PANEL * p.width + i % PANEL];
-    factor_square(square);
-    for (int j = get_local_id(0); j < PANEL; j += GROUP_SIZE) per_root[j] = 1 / sqrt(square[j][j]);
+    enum { IN_SQUARE = PANEL / CODEC_LANES };
+    LOCAL_SQUARE(square);
+    FOR_EACH_ENTRY (row, i) square[row][i] = 1;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int i = get_local_id(0); i < PANEL * PANEL && FIRST_COLUMN == 0; i += GROUP_SIZE) {
-        const int row = i / PANEL, column = i % PANEL;
-        if (column < row) panel[row * p.width + column] = square[column][row] * per_root[column];
-        if (column == row) BUFFER(float, 1)[row] = square[row][row] * per_root[row];
-    }
-    FOR_EACH_COLUMN(column)
-    {
-        if (column * CODEC_LANES < PANEL) continue;
-        global float *own = panel + column * CODEC_LANES;
-        lanes x[PANEL];
-        LANE_LOOP
-        for (int j = 0; j < PANEL; j++) x[j] = WHOLE(float, CODEC_LANES, own + j * p.width);
-        LANE_LOOP
-        for (int j = 0; j < PANEL; j++) {
-            const lanes solved = x[j] * per_root[j], share = solved * per_root[j];
-            WHOLE(float, CODEC_LANES, own + j * p.width) = solved;
-            LANE_LOOP
-            for (int row = j + 1; row < PANEL; row++) x[row] -= share * square[j][row];
+    const int count = IN_SQUARE + clamp(p.columns - IN_SQUARE - FIRST_COLUMN, 0, p.group_columns);
+    for (int round = 0; round < count; round += GROUP_SIZE) {
+        const int own = min(round + (int)get_local_id(0), count - 1),
+                  first = (own < IN_SQUARE ? own : FIRST_COLUMN + own) * CODEC_LANES;
+        const bool is_idle = round + (int)get_local_id(0) >= count,
+                   is_in_square = own < IN_SQUARE && !is_idle;
+        global float *column = BUFFER(float, 0) + first;
+        lanes window[PANEL] = {0};
+        if (!is_idle) {
+            UNROLLED
+            for (int j = 0; j < PANEL; j++) window[j] = WHOLE(float, CODEC_LANES, column + j * p.width);
         }
+        NOT_UNROLLED
+        for (int j = 0; j < PANEL; j++) {
+            lane_values x = {window[0]};
+            if (is_in_square)
+                FOR_EACH_BELOW (i, first, j) square[j][i - j] = x.each[i - first];
+            barrier(CLK_LOCAL_MEM_FENCE);
+            const float per_root = rsqrt(square[j][0]);
+            x.all *= per_root;
+            if (!is_in_square && !is_idle) WHOLE(float, CODEC_LANES, column + j * p.width) = x.all;
+            if (is_in_square && FIRST_COLUMN == 0) {
+                FOR_EACH_BELOW (i, first, j) {
+                    BUFFER(float, 1)[i * PANEL + i - j] = x.each[i - first];
+                    if (i == j) BUFFER(float, 2)[j] = x.each[i - first];
+                }
+            }
+            slide_window(window, PANEL, square[j], -x.all * per_root);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
 }

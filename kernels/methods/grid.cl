@@ -17,3 +17,32 @@
     for (long column = FIRST_COLUMN + (int)get_local_id(0),                                                  \
               end = min(FIRST_COLUMN + p.group_columns, p.columns);                                          \
          column < end; column += GROUP_SIZE)
+
+typedef VECTOR(float, CODEC_LANES) lanes;
+
+/* Lanes as a vector and as an array, which the codec takes. */
+typedef union {
+    lanes all;
+    float each[CODEC_LANES];
+} lane_values;
+
+/* A triangular solve keeps the rows to come in a window, and a square of the factor in local memory with each
+ * row starting at its diagonal. A step then has only constant indices, so a GPU holds the window in
+ * registers. */
+#define LOCAL_SQUARE(name) local float name[PANEL][PANEL] __attribute__((aligned(16)))
+
+INLINE void slide_window(lanes *window, int width, local const float *shares, lanes value)
+{
+    UNROLLED
+    for (int i = 1; i < width; i++) window[i - 1] = window[i] + shares[i] * value;
+}
+
+/* For a work-group that shares the entries of such a square. */
+enum { ITEMS_ACROSS = GROUP_SIZE < PANEL ? GROUP_SIZE : PANEL, ITEMS_DOWN = GROUP_SIZE / ITEMS_ACROSS };
+#define ITEM_ROW ((int)get_local_id(0) / ITEMS_ACROSS)
+#define ITEM_COLUMN ((int)get_local_id(0) % ITEMS_ACROSS)
+#define FOR_EACH_ENTRY(row, column)                                                                          \
+    LANE_LOOP                                                                                                \
+    for (int down = 0, row = ITEM_ROW; down < PANEL; down += ITEMS_DOWN, row += ITEMS_DOWN)                  \
+        for (int across = 0, column = ITEM_COLUMN; across < PANEL;                                           \
+             across += ITEMS_ACROSS, column += ITEMS_ACROSS)

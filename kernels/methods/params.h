@@ -21,7 +21,8 @@ typedef struct {
 typedef struct {
     int index;
     float size; /* the root of its diagonal entry, by which the factored matrix was divided */
-    float gain; /* 1 / (size * the factor's diagonal entry) */
+    float root; /* the factor's diagonal entry */
+    float gain; /* 1 / (size * root) */
 } position;
 
 /* An entry of the damped matrix is the Gram matrix's times both factors, plus the product of both sinks. */
@@ -29,14 +30,23 @@ typedef struct {
     float factor, sink, diagonal;
 } damping;
 
-/* A sample is multiplied by `factor` for the Gram matrix, and by `sink_share` for the sink. */
+/* A sample is multiplied by `factor` for the Gram matrix, by `sink_share` for the sink, and by `per_norm` for
+ * the share that each input has in its energy. */
 typedef struct {
-    float factor, sink_share;
+    float factor, sink_share, per_norm;
 } sample_weights;
 
 #define DOT_PIECE 512
-#define SAMPLES_OF_A_SLAB 256
-enum { COLUMN_PEAKS, COLUMN_MAGNITUDES, COLUMN_SQUARES, COLUMN_SINK, COLUMN_SUMS };
+#define SAMPLES_OF_A_SLAB 512
+enum {
+    COLUMN_PEAKS,
+    COLUMN_MAGNITUDES,
+    COLUMN_SQUARES,
+    COLUMN_SINK,
+    COLUMN_SHARES,
+    COLUMN_SHARE_SQUARES,
+    COLUMN_SUMS
+};
 
 /* For a row-major matrix of `height` by `width`. */
 typedef struct {
@@ -48,29 +58,31 @@ typedef struct {
 typedef struct {
     GRID_PARAMS;
     plain_strides rounded, weights;
-    clg_long width;
     float factor;
     int unused;
 } errors_params;
 
 /* Other qparams for a block: the scale times `sign`, and `steps` further from 0; the levels' centre moved by
  * `shift` scales. */
-#define MOST_SWEEP_TRIALS 16
+#define SWEEP_TRIALS 16
 typedef struct {
     float sign, steps, shift;
 } qparams_move;
 
 /* The qparams of weight (k, n) are at k / group_rows * group_stride + n / group_width. */
-#define SWEEP_WINDOW 32
+#define LONGEST_SWEPT_BLOCK 32
 typedef struct {
     GRID_PARAMS;
-    clg_long errors_stride, factor_stride, weights_stride;
-    clg_long groups, group_rows, group_stride, group_width, super_blocks, codebook_at;
+    clg_long errors_stride, weights_stride;
+    clg_long groups, group_stride, codebook_at;
     chooser_params chooser;
-    qparams_move moves[MOST_SWEEP_TRIALS];
+    qparams_move moves[SWEEP_TRIALS];
     float unit; /* of the errors */
     float step; /* as a share of the scale */
-    int block, trials, starts_at_zero, unused;
+    int group_rows, group_width, super_block;
+    int arrays; /* a bit for each array of qparams that rounding needs */
+    int block;  /* whose qparams are chosen in the sweep, or 1 */
+    int starts_at_zero;
 } sweep_params;
 
 #endif

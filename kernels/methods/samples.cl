@@ -16,8 +16,7 @@ INLINE float8 load_floats(global const SRC_T *src, long count)
 GRID_KERNEL(dot_rows, matrix_params)
 {
     global const SRC_T *a = BUFFER(SRC_T, 1) + ROW * p.width, *b = BUFFER(SRC_T, 2) + ROW * p.width;
-    FOR_EACH_COLUMN(piece)
-    {
+    FOR_EACH_COLUMN (piece) {
         const long stop = min((piece + 1) * DOT_PIECE, p.width);
         float8 sums = 0;
         for (long i = piece * DOT_PIECE; i < stop; i += 8)
@@ -32,20 +31,28 @@ GRID_KERNEL(dot_rows, matrix_params)
 GRID_KERNEL(weigh_samples, matrix_params)
 {
     const long first = ROW * SAMPLES_OF_A_SLAB, stop = min(first + SAMPLES_OF_A_SLAB, p.height);
-    FOR_EACH_COLUMN(column)
-    {
+    FOR_EACH_COLUMN (column) {
         const int count = (int)min(p.width - 8 * column, 8L);
         float8 sums[COLUMN_SUMS] = {0};
-        for (long sample = first; sample < stop; sample++) {
-            const long at = sample * p.width + 8 * column;
-            const sample_weights weights = BUFFER(sample_weights, 3)[sample];
-            const float8 x = load_floats(BUFFER(SRC_T, 2) + at, count) * p.factor,
-                         weighted = x * weights.factor;
-            scatter_floats(weighted, BUFFER(float, 0) + at, count);
-            sums[COLUMN_PEAKS] = max(sums[COLUMN_PEAKS], fabs(x));
-            sums[COLUMN_MAGNITUDES] += fabs(x);
-            sums[COLUMN_SQUARES] += weighted * weighted;
-            sums[COLUMN_SINK] += x * weights.sink_share;
+        for (long start = first; start < stop; start += LOADS_AT_ONCE) {
+            VECTOR(SRC_T, 8) stored[LOADS_AT_ONCE];
+            UNROLLED
+            for (int i = 0; i < LOADS_AT_ONCE; i++)
+                stored[i] = gather_stored(BUFFER(SRC_T, 2) + min(start + i, stop - 1) * p.width + 8 * column,
+                                          1, count);
+            UNROLLED
+            for (int i = 0; i < LOADS_AT_ONCE; i++) {
+                if (start + i >= stop) continue;
+                const sample_weights weights = BUFFER(sample_weights, 3)[start + i];
+                const float8 x = WIDEN(SRC_T, float, 8, stored[i]) * p.factor, weighted = x * weights.factor;
+                scatter_floats(weighted, BUFFER(float, 0) + (start + i) * p.width + 8 * column, count);
+                sums[COLUMN_PEAKS] = max(sums[COLUMN_PEAKS], fabs(x));
+                sums[COLUMN_MAGNITUDES] += fabs(x);
+                sums[COLUMN_SQUARES] += weighted * weighted;
+                sums[COLUMN_SINK] += x * weights.sink_share;
+                const float8 share = x * weights.per_norm * (x * weights.per_norm);
+                sums[COLUMN_SHARES] += share, sums[COLUMN_SHARE_SQUARES] += share * share;
+            }
         }
         UNROLLED
         for (int i = 0; i < COLUMN_SUMS; i++)
@@ -53,18 +60,14 @@ GRID_KERNEL(weigh_samples, matrix_params)
     }
 }
 
-/* Takes the errors, the rounded weights, the weights and a factor for each column. Columns that are p.columns
- * apart are added. */
-GRID_KERNEL(fold_errors, errors_params)
+/* Takes the errors, the rounded weights, the weights and a factor for each column. */
+GRID_KERNEL(find_errors, errors_params)
 {
-    global const float *rounded = BUFFER(float, 1) + ROW * p.rounded.down, *factors = BUFFER(float, 3);
+    global const float *rounded = BUFFER(float, 1) + ROW * p.rounded.down;
     global const SRC_T *weights = BUFFER(SRC_T, 2) + ROW * p.weights.down;
-    FOR_EACH_COLUMN(column)
-    {
-        float sum = 0;
-        for (long n = column; n < p.width; n += p.columns)
-            sum += (rounded[n * p.rounded.across] - WIDEN(SRC_T, float, 1, weights[n * p.weights.across])) *
-                   p.factor * factors[n];
-        BUFFER(float, 0)[ROW * p.columns + column] = sum;
+    FOR_EACH_COLUMN (n) {
+        const float error =
+            rounded[n * p.rounded.across] - WIDEN(SRC_T, float, 1, weights[n * p.weights.across]);
+        BUFFER(float, 0)[ROW * p.columns + n] = error * p.factor * BUFFER(float, 3)[n];
     }
 }

@@ -8,92 +8,72 @@
 #include "methods/grid.cl"
 #include "tensor/params.h"
 
-typedef VECTOR(float, CODEC_LANES) lanes;
-
-/* Lanes as a vector, for the error update, and as the array that the codec takes. */
-typedef union {
-    lanes all;
-    float each[CODEC_LANES];
-} lane_values;
-
-/* Some rows from `top` up, in the columns of a work-item. Entry i of an array is for row top - i. */
+/* A step takes a row of the panel, from the last up. Its weights and qparams start at those places. */
 typedef struct {
-    global float *errors;
-    global const float *factor; /* the panel's square of R.T */
-    global const position *rows;
-    global const codebook *book;
-    int top;
-    lanes unit, per_unit;
-    lane_values weights[SWEEP_WINDOW];
-    lane_rounding with[SWEEP_WINDOW];
-} block_of_rows;
+    position row;
+    long weights_at, qparams_at;
+} step_of_panel;
 
-#define ERRORS_AT(b, row) WHOLE(float, CODEC_LANES, (b)->errors + (row)*p.errors_stride)
+#define ERRORS_OF(step) WHOLE(float, CODEC_LANES, errors + (PANEL - 1 - (step)) * p.errors_stride)
 
-/* The window is R @ E so far, for the rows from the top up. Its entries past the block are never used. */
-INLINE void open_window(lanes *window, const block_of_rows *b, const sweep_params p)
+#if ROUNDS
+/* Where the lanes are in a row. Padding is at -1: it reads place 0, and is never stored. */
+typedef struct {
+    int at[CODEC_LANES];
+    bool are_adjacent;
+} lane_places;
+
+INLINE void find_places(lane_places *places, global const position *columns, int width)
 {
-    UNROLLED
-    for (int i = 0; i < SWEEP_WINDOW; i++)
-        window[i] = p.starts_at_zero || i >= p.block ? 0 : ERRORS_AT(b, b->top - i);
-    for (int row = PANEL - 1; row > b->top; row--) {
-        const lanes error = ERRORS_AT(b, row);
-        global const float *shares = b->factor + row * p.factor_stride + b->top;
-        UNROLLED
-        for (int i = 0; i < SWEEP_WINDOW; i++) window[i] += shares[-i] * error;
+    places->are_adjacent = CODEC_LANES > 1;
+    FOR_EACH_LANE (l) {
+        places->at[l] = columns[l].index < 0 ? -1 : columns[l].index / width;
+        places->are_adjacent &= places->at[l] == max(places->at[0], 0) + l;
     }
 }
 
-/* Returns the cost. If it is final, it stores the errors, and leaves the rounded weights in `b`. */
-INLINE lanes sweep_block(block_of_rows *b, const lanes *opened, bool is_final, const sweep_params p)
+INLINE lanes load_lanes(global const float *row, const lane_places *places)
 {
-    lanes window[SWEEP_WINDOW], cost = 0;
-    UNROLLED
-    for (int i = 0; i < SWEEP_WINDOW; i++) window[i] = opened[i];
-    NOT_UNROLLED
-    for (int step = 0; step < p.block; step++) {
-        const int row = b->top - step;
-        const position own = b->rows[row];
-#if ROUNDS
-        const lanes weights = b->weights[step].all;
-        lane_values target, rounded;
-        target.all = weights - window[0] * own.gain * b->unit;
-        round_trip(rounded.each, target.each, b->with + (p.trials ? 0 : step), p.chooser.codes, b->book);
-        const lanes error = (rounded.all - weights) * b->per_unit * own.size,
-                    residual = (rounded.all - target.all) * b->per_unit * (own.index < 0 ? 0 : 1 / own.gain);
-        cost += residual * residual;
-        if (is_final) b->weights[step] = rounded;
-#else
-        const lanes error = -window[0] * (own.gain * own.size);
-#endif
-        if (is_final) ERRORS_AT(b, row) = error;
-        global const float *shares = b->factor + row * p.factor_stride + row;
-        UNROLLED
-        for (int i = 1; i < SWEEP_WINDOW; i++) window[i - 1] = window[i] + shares[-i] * error;
-    }
-    return cost;
+    if (places->are_adjacent) return WHOLE(float, CODEC_LANES, row + places->at[0]);
+    lane_values x;
+    FOR_EACH_LANE (l) x.each[l] = row[max(places->at[l], 0)];
+    return x.all;
 }
 
-#if ROUNDS
-/* A work-item's columns of the weights. Padding takes the place of column 0, and is never stored. */
-typedef struct {
-    int index[CODEC_LANES], group[CODEC_LANES];
-    bool is_real[CODEC_LANES];
-} lane_columns;
-
-INLINE void load_lanes(float *x, global const float *row, const int *columns, bool is_present)
+INLINE void store_lanes(global float *row, const lane_values x, const lane_places *places)
 {
-    if (is_present) {
-        FOR_EACH_LANE (l) x[l] = row[columns[l]];
+    if (places->are_adjacent) {
+        WHOLE(float, CODEC_LANES, row + places->at[0]) = x.all;
     } else {
-        FOR_EACH_LANE (l) x[l] = 0;
+        FOR_EACH_LANE (l)
+            if (places->at[l] >= 0) row[places->at[l]] = x.each[l];
     }
 }
 
-INLINE void store_lanes(global float *row, const float *x, const lane_columns *columns)
+/* A work-item's columns of the panel. */
+typedef struct {
+    local const step_of_panel *steps;
+    global const codebook *book;
+    lane_places columns, groups;
+    lanes unit, per_unit;
+    lanes *weights, (*qparams)[PANEL]; /* by step */
+} panel_columns;
+
+/* All that the steps need is loaded first, so that a GPU does not wait for memory in each. */
+INLINE void load_columns(panel_columns *own, global const float *weights, global const float *qparams,
+                         const sweep_params p)
 {
-    FOR_EACH_LANE (l)
-        if (columns->is_real[l]) row[columns->index[l]] = x[l];
+    LANE_LOOP
+    for (int step = 0; step < PANEL; step++)
+        own->weights[step] = load_lanes(weights + own->steps[step].weights_at, &own->columns);
+    NOT_UNROLLED
+    for (int array = 0; array <= QPARAM_OFFSETS; array++) {
+        if (!(p.arrays >> array & 1)) continue;
+        LANE_LOOP
+        for (int step = 0; step < PANEL; step++)
+            own->qparams[array][step] =
+                load_lanes(qparams + array * p.groups + own->steps[step].qparams_at, &own->groups);
+    }
 }
 
 INLINE void complete_rounding(lane_rounding *with)
@@ -102,28 +82,43 @@ INLINE void complete_rounding(lane_rounding *with)
         with->multipliers[l] = reciprocal_of(with->scales[l]), with->encoder_offsets[l] = with->offsets[l];
 }
 
-INLINE void load_rounding(lane_rounding *with, global const float *qparams, const lane_columns *columns,
-                          const sweep_params p)
+INLINE void open_rounding(lane_rounding *with, const panel_columns *own, int step, const sweep_params p)
 {
-    load_lanes(with->scales, qparams, columns->group, true);
-    load_lanes(with->zero_points, qparams + QPARAM_ZERO_POINTS * p.groups, columns->group,
-               p.chooser.chooser == CHOOSER_MIN_MAX || p.chooser.chooser == CHOOSER_SYMMETRIC);
-    load_lanes(with->offsets, qparams + QPARAM_OFFSETS * p.groups, columns->group, p.chooser.has_offsets);
+    lane_values of[QPARAM_OFFSETS + 1];
+    UNROLLED
+    for (int array = 0; array <= QPARAM_OFFSETS; array++)
+        of[array].all = p.arrays >> array & 1 ? own->qparams[array][step] : 0;
+    FOR_EACH_LANE (l) {
+        with->scales[l] = of[QPARAM_SCALES].each[l], with->zero_points[l] = of[QPARAM_ZERO_POINTS].each[l];
+        with->offsets[l] = of[QPARAM_OFFSETS].each[l];
+    }
     complete_rounding(with);
 }
 
-/* Qparams near `from` that the format can store. `super` has those of any super-block. */
-INLINE void move_rounding(lane_rounding *to, const lane_rounding *from, const lane_qparams *super,
+/* Returns the error of a row, for which the rows below have left `sum` in R @ E. */
+INLINE lanes round_row(lane_values *rounded, lanes sum, const panel_columns *own, int step,
+                       const lane_rounding *with, const sweep_params p)
+{
+    const position row = own->steps[step].row;
+    lane_values target;
+    target.all = own->weights[step] - sum * (row.gain * own->unit);
+    number_type codes = p.chooser.codes;
+    FOR_THE_KIND(codes, round_trip(rounded->each, target.each, with, codes, own->book));
+    return (rounded->all - own->weights[step]) * own->per_unit * row.size;
+}
+
+/* Qparams near `from` that the format can store. `super` has the scale and the offset of any super-block. */
+INLINE void move_rounding(lane_rounding *to, const lane_rounding *from, const lane_values *super,
                           const qparams_move move, const sweep_params p)
 {
     const chooser_params c = p.chooser;
     float wanted[CODEC_LANES];
     FOR_EACH_LANE (l) {
-        const float step = max(fabs(from->scales[l]) * p.step, fabs(super->scales[l]));
+        const float step = max(fabs(from->scales[l]) * p.step, fabs(super[0].each[l]));
         wanted[l] = move.sign * (from->scales[l] + copysign(step, from->scales[l]) * move.steps);
     }
-    if (p.super_blocks) {
-        FOR_EACH_LANE (l) to->scales[l] = multiple_near(wanted[l], super->scales[l], 0, c.scales);
+    if (p.super_block) {
+        FOR_EACH_LANE (l) to->scales[l] = multiple_near(wanted[l], super[0].each[l], 0, c.scales);
     } else {
         storable_scales(to->scales, wanted, c);
     }
@@ -131,8 +126,8 @@ INLINE void move_rounding(lane_rounding *to, const lane_rounding *from, const la
         FOR_EACH_LANE (l)
             wanted[l] = from->offsets[l] + (from->scales[l] - to->scales[l]) * (0.5f * c.codes.max) +
                         move.shift * to->scales[l];
-        if (p.super_blocks) {
-            FOR_EACH_LANE (l) to->offsets[l] = multiple_near(wanted[l], super->offsets[l], 0, c.scales);
+        if (p.super_block) {
+            FOR_EACH_LANE (l) to->offsets[l] = multiple_near(wanted[l], super[1].each[l], 0, c.scales);
         } else {
             FOR_EACH_LANE (l) to->offsets[l] = stored_as(wanted[l], c.super_scales);
         }
@@ -140,84 +135,108 @@ INLINE void move_rounding(lane_rounding *to, const lane_rounding *from, const la
     complete_rounding(to);
 }
 
+INLINE lanes cost_of_block(const lanes *sums, const panel_columns *own, int first,
+                           local const float shares[PANEL][PANEL], const lane_rounding *with,
+                           const sweep_params p)
+{
+    lanes window[LONGEST_SWEPT_BLOCK], cost = 0;
+    UNROLLED
+    for (int i = 0; i < LONGEST_SWEPT_BLOCK; i++) window[i] = sums[i];
+    NOT_UNROLLED
+    for (int step = first; step < first + p.block; step++) {
+        lane_values rounded;
+        const lanes error = round_row(&rounded, window[0], own, step, with, p),
+                    residual = window[0] + own->steps[step].row.root * error;
+        cost += residual * residual;
+        slide_window(window, LONGEST_SWEPT_BLOCK, shares[step], error);
+    }
+    return cost;
+}
+
 /* Sweeps a block that is one scale group with each trial's qparams, and keeps those of least cost. The first
  * trial is with those that it has. */
-INLINE void choose_by_sweeping(block_of_rows *b, const lanes *window, global float *qparams, long group_row,
-                               const lane_columns *columns, const sweep_params p)
+INLINE void choose_by_sweeping(lane_rounding *with, const lanes *sums, const panel_columns *own, int first,
+                               local const float shares[PANEL][PANEL], global float *qparams,
+                               const sweep_params p)
 {
-    global const float *of_super = qparams + group_row / max(p.super_blocks, 1L) * p.group_stride;
-    lane_qparams super;
-    load_lanes(super.scales, of_super + QPARAM_SUPER_SCALES * p.groups, columns->group, p.super_blocks);
-    load_lanes(super.offsets, of_super + QPARAM_SUPER_OFFSETS * p.groups, columns->group, p.super_blocks);
-    const lane_rounding given = b->with[0];
-    lane_rounding best = given;
-    lane_values least, cost;
-    least.all = INFINITY;
+    const lane_rounding given = *with;
+    lane_values super[2] = {0}, least, cost, scales, offsets;
+    UNROLLED
+    for (int i = 0; i < 2; i++) {
+        if (!p.super_block) continue;
+        const long start = own->steps[first].row.index / p.super_block * p.group_stride;
+        super[i].all = load_lanes(qparams + (QPARAM_SUPER_SCALES + i) * p.groups + start, &own->groups);
+    }
     NOT_UNROLLED
-    for (int trial = 0; trial < p.trials; trial++) {
-        if (trial) move_rounding(b->with, &given, &super, p.moves[trial], p);
-        cost.all = sweep_block(b, window, false, p);
+    for (int trial = 0; trial < SWEEP_TRIALS; trial++) {
+        if (trial) move_rounding(with, &given, super, p.moves[trial], p);
+        cost.all = cost_of_block(sums, own, first, shares, with, p);
         FOR_EACH_LANE (l) {
-            const bool is_better = cost.each[l] < least.each[l];
-            best.scales[l] = is_better ? b->with[0].scales[l] : best.scales[l];
-            best.offsets[l] = is_better ? b->with[0].offsets[l] : best.offsets[l];
+            const bool is_better = trial == 0 || cost.each[l] < least.each[l];
+            scales.each[l] = is_better ? with->scales[l] : scales.each[l];
+            offsets.each[l] = is_better ? with->offsets[l] : offsets.each[l];
             least.each[l] = is_better ? cost.each[l] : least.each[l];
         }
     }
-    complete_rounding(&best);
-    b->with[0] = best;
-    store_lanes(qparams + group_row * p.group_stride, best.scales, columns);
+    FOR_EACH_LANE (l) with->scales[l] = scales.each[l], with->offsets[l] = offsets.each[l];
+    complete_rounding(with);
+    store_lanes(qparams + own->steps[first].qparams_at, scales, &own->groups);
     if (p.chooser.has_offsets)
-        store_lanes(qparams + QPARAM_OFFSETS * p.groups + group_row * p.group_stride, best.offsets, columns);
+        store_lanes(qparams + QPARAM_OFFSETS * p.groups + own->steps[first].qparams_at, offsets,
+                    &own->groups);
 }
 #endif
 
-/* Takes the panel's positions; its errors, which hold R @ E of the panels below; and its square of the
- * factor. To round, it also takes the columns' positions, the weights, which it rounds in place, and their
- * qparams. Errors are in p.unit, and times the sizes of their row and column. A column is CODEC_LANES of
- * them. */
+/* Takes the panel's positions; its errors, which hold R @ E of the panels below; and its square, as
+ * factor_panel wrote it. To round, it also takes the columns' positions, the weights, which it rounds in
+ * place, and their qparams. Errors are in p.unit, and times the sizes of their row and column. A column is
+ * CODEC_LANES of them. */
 GRID_KERNEL(sweep, sweep_params)
 {
-    FOR_EACH_COLUMN(column)
-    {
-        block_of_rows b;
-        b.rows = BUFFER(position, 0), b.errors = BUFFER(float, 1) + column * CODEC_LANES,
-        b.factor = BUFFER(float, 2);
-        b.book = (global const codebook *)(BUFFER(char, 6) + p.codebook_at);
-#if ROUNDS
-        global float *weights = BUFFER(float, 4), *qparams = BUFFER(float, 5);
-        lane_columns columns;
-        lane_values sizes;
-        FOR_EACH_LANE (l) {
-            const position own = BUFFER(position, 3)[column * CODEC_LANES + l];
-            columns.is_real[l] = own.index >= 0, columns.index[l] = max(own.index, 0);
-            columns.group[l] = columns.index[l] / (int)p.group_width;
-            sizes.each[l] = own.index < 0 ? 0x1p-30f : own.size;
+    LOCAL_SQUARE(shares);
+    local step_of_panel steps[PANEL];
+    FOR_EACH_ENTRY (row, i) shares[PANEL - 1 - row][i] = BUFFER(float, 2)[row * PANEL + min(i, row)];
+    for (int step = get_local_id(0); step < PANEL; step += GROUP_SIZE) {
+        const position row = BUFFER(position, 0)[PANEL - 1 - step];
+        steps[step].row = row, steps[step].weights_at = max(row.index, 0) * p.weights_stride;
+        steps[step].qparams_at = ROUNDS ? max(row.index, 0) / p.group_rows * p.group_stride : 0;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR_EACH_COLUMN (column) {
+        global float *errors = BUFFER(float, 1) + column * CODEC_LANES;
+        lanes window[PANEL] = {0};
+        if (!p.starts_at_zero) {
+            UNROLLED
+            for (int step = 0; step < PANEL; step++) window[step] = ERRORS_OF(step);
         }
-        b.unit = p.unit / sizes.all, b.per_unit = sizes.all / p.unit;
+#if ROUNDS
+        global const position *columns = BUFFER(position, 3) + column * CODEC_LANES;
+        lanes weights[PANEL], qparams[QPARAM_OFFSETS + 1][PANEL];
+        panel_columns own;
+        lane_values sizes, rounded;
+        lane_rounding with;
+        own.weights = weights, own.qparams = qparams, own.steps = steps;
+        own.book = (global const codebook *)(BUFFER(char, 6) + p.codebook_at);
+        find_places(&own.columns, columns, 1), find_places(&own.groups, columns, p.group_width);
+        FOR_EACH_LANE (l) sizes.each[l] = columns[l].index < 0 ? 1 : columns[l].size;
+        own.unit = p.unit / sizes.all, own.per_unit = sizes.all / p.unit;
+        load_columns(&own, BUFFER(float, 4), BUFFER(float, 5), p);
 #endif
         NOT_UNROLLED
-        for (b.top = PANEL - 1; b.top >= 0; b.top -= p.block) {
-            lanes window[SWEEP_WINDOW];
-            open_window(window, &b, p);
+        for (int step = 0; step < PANEL; step++) {
+            const position row = steps[step].row;
 #if ROUNDS
-            for (int i = 0; i < p.block; i++) {
-                const int row = max(b.rows[b.top - i].index, 0);
-                load_lanes(b.weights[i].each, weights + row * p.weights_stride, columns.index, true);
-                if (i == 0 || !p.trials)
-                    load_rounding(b.with + i, qparams + row / (int)p.group_rows * p.group_stride, &columns,
-                                  p);
-            }
-            if (p.trials && b.rows[b.top].index >= 0)
-                choose_by_sweeping(&b, window, qparams, b.rows[b.top].index / p.block, &columns, p);
+            const bool opens_block = !(step & (p.block - 1));
+            if (opens_block) open_rounding(&with, &own, step, p);
+            if (opens_block && p.block > 1 && row.index >= 0)
+                choose_by_sweeping(&with, window, &own, step, shares, BUFFER(float, 5), p);
+            const lanes error = round_row(&rounded, window[0], &own, step, &with, p);
+            if (row.index >= 0) store_lanes(BUFFER(float, 4) + steps[step].weights_at, rounded, &own.columns);
+#else
+            const lanes error = -window[0] * (row.gain * row.size);
 #endif
-            sweep_block(&b, window, true, p);
-#if ROUNDS
-            for (int i = 0; i < p.block; i++) {
-                const int row = b.rows[b.top - i].index;
-                if (row >= 0) store_lanes(weights + row * p.weights_stride, b.weights[i].each, &columns);
-            }
-#endif
+            ERRORS_OF(step) = error;
+            slide_window(window, PANEL, shares[step], error);
         }
     }
 }
@@ -227,8 +246,7 @@ GRID_KERNEL(sweep, sweep_params)
 GRID_KERNEL(shift_weights, matrix_params)
 {
     const position down = BUFFER(position, 2)[ROW];
-    FOR_EACH_COLUMN(column)
-    {
+    FOR_EACH_COLUMN (column) {
         const position across = BUFFER(position, 3)[column];
         if (down.index < 0 || across.index < 0) continue;
         BUFFER(float, 0)

@@ -139,7 +139,7 @@ INLINE void find_groups(group_lanes *groups, const block_view view, clg_long fir
     const clg_long blocks = (view.along + view.block - 1) / view.block;
     clg_long inner = first % view.inner, block = first / view.inner % blocks,
              outer = first / view.inner / blocks;
-    groups->are_adjacent = count == CODEC_LANES && inner + CODEC_LANES <= view.inner;
+    groups->are_adjacent = CODEC_LANES == 1 || (count == CODEC_LANES && inner + CODEC_LANES <= view.inner);
     FOR_EACH_LANE (l) {
         groups->outer[l] = outer, groups->block[l] = block, groups->inner[l] = inner;
         groups->first[l] = (outer * view.along + block * view.block) * view.inner + inner;
@@ -159,6 +159,16 @@ INLINE void load_from_groups(float *x, global const SRC_T *src, const group_lane
     } else {
         FOR_EACH_LANE (l) x[l] = REAL_OF(src[groups->first[l] + min(i, groups->last[l]) * view.inner]);
     }
+}
+
+#define FOR_EACH_LOAD(load)                                                                                  \
+    UNROLLED                                                                                                 \
+    for (int load = 0; load < LOADS_AT_ONCE; load++)
+
+INLINE void load_several(float x[LOADS_AT_ONCE][CODEC_LANES], global const SRC_T *src,
+                         const group_lanes *groups, const block_view view, clg_long first)
+{
+    FOR_EACH_LOAD (i) load_from_groups(x[i], src, groups, view, first + i);
 }
 
 /* What the errors of those values weigh. `importance` has a number for each index along the view. */

@@ -9,18 +9,27 @@
 ITEM_KERNEL(choose_from_ranges, choose_params)
 {
     const clg_long groups = p.units;
-    for (clg_long group = FIRST_UNIT; group < END_UNIT; group++) {
-        global const float *kept = SRC(float) + group, *full = SCALES(float) + group;
-        const value_range range = {kept[0], kept[RANGE_HIGHS * groups], kept[RANGE_PEAKS * groups]},
-                          bounds = {full[0], full[RANGE_HIGHS * groups]};
-        const qparams chosen = choose_qparams(range, p.chooser);
-        global float *dst = DST(float) + group;
-        dst[QPARAM_SCALES * groups] =
-            finite_scale(chosen, bounds, p.chooser, CONSTANTS(codebook, p.codebook_at));
-        dst[QPARAM_ZERO_POINTS * groups] = chosen.zero_point;
-        dst[QPARAM_MULTIPLIERS * groups] = chosen.multiplier;
+    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+        const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
+        global const float *kept = SRC(float) + first, *full = SCALES(float) + first;
+        global float *dst = DST(float) + first;
+        lane_ranges ranges;
+        chosen_lanes chosen;
+        load_reals(ranges.low, kept, count), load_reals(ranges.high, kept + RANGE_HIGHS * groups, count);
+        load_reals(ranges.peak, kept + RANGE_PEAKS * groups, count);
+        choose_lanes(&chosen, &ranges, p.chooser);
+        int near_the_limit = 0;
+        FOR_EACH_LANE (l) near_the_limit |= may_overflow(chosen.scale[l], p.chooser);
+        for (int l = 0; near_the_limit && l < count; l++) {
+            const qparams own = {chosen.scale[l], chosen.zero_point[l], 0, chosen.multiplier[l]};
+            const value_range bounds = {full[l], full[RANGE_HIGHS * groups + l]};
+            chosen.scale[l] = finite_scale(own, bounds, p.chooser, CONSTANTS(codebook, p.codebook_at));
+        }
+        store_reals(dst + QPARAM_SCALES * groups, chosen.scale, count);
+        store_reals(dst + QPARAM_ZERO_POINTS * groups, chosen.zero_point, count);
+        store_reals(dst + QPARAM_MULTIPLIERS * groups, chosen.multiplier, count);
         if (!p.chooser.has_offsets) continue;
-        dst[QPARAM_OFFSETS * groups] = chosen.offset;
-        dst[QPARAM_ENCODER_OFFSETS * groups] = chosen.encoder_offset;
+        store_reals(dst + QPARAM_OFFSETS * groups, chosen.offset, count);
+        store_reals(dst + QPARAM_ENCODER_OFFSETS * groups, chosen.encoder_offset, count);
     }
 }

@@ -59,23 +59,28 @@ INLINE void choose_rounding(lane_rounding *with, const lane_ranges *ranges, cons
 
 INLINE void measure_trials(float errors[CLIP_TRIALS][CODEC_LANES], const lane_rounding *with,
                            const float *per_unit, const group_lanes *pieces, global const SRC_T *src,
-                           global const float *importance, global const codebook *book, const clip_params p)
+                           global const float *importance, const number_type codes,
+                           global const codebook *book, const clip_params p)
 {
     EXACT_ARITHMETIC
     LANE_LOOP
     for (int trial = 0; trial < CLIP_TRIALS; trial++) {
         FOR_EACH_LANE (l) errors[trial][l] = 0;
     }
-    for (clg_long i = 0; i < p.view.block; i++) {
-        float x[CODEC_LANES], weights[CODEC_LANES];
-        load_from_groups(x, src, pieces, p.view, i);
-        load_weights(weights, importance, p.importance_at >= 0, pieces, p.view, i);
-        FOR_EACH_LANE (l) x[l] *= per_unit[l];
+    for (clg_long i = 0; i < p.view.block; i += LOADS_AT_ONCE) {
+        float x[LOADS_AT_ONCE][CODEC_LANES], weights[LOADS_AT_ONCE][CODEC_LANES];
+        load_several(x, src, pieces, p.view, i);
+        FOR_EACH_LOAD (j) load_weights(weights[j], importance, p.importance_at >= 0, pieces, p.view, i + j);
+        FOR_EACH_LOAD (j)
+            FOR_EACH_LANE (l) x[j][l] *= per_unit[l];
         LANE_LOOP
         for (int trial = 0; trial < CLIP_TRIALS; trial++) {
-            float rounded[CODEC_LANES];
-            round_trip(rounded, x, with + trial, p.chooser.codes, book);
-            FOR_EACH_LANE (l) errors[trial][l] += weights[l] * (rounded[l] - x[l]) * (rounded[l] - x[l]);
+            FOR_EACH_LOAD (j) {
+                float rounded[CODEC_LANES];
+                round_trip(rounded, x[j], with + trial, codes, book);
+                FOR_EACH_LANE (l)
+                    errors[trial][l] += weights[j][l] * (rounded[l] - x[j][l]) * (rounded[l] - x[j][l]);
+            }
         }
     }
 }
@@ -99,7 +104,7 @@ ITEM_KERNEL(try_clipping, clip_params)
         for (int round = p.first_round; round < p.end_round; round++) {
             lane_rounding with[CLIP_TRIALS];
             float errors[CLIP_TRIALS][CODEC_LANES];
-            LANE_LOOP
+            NOT_UNROLLED
             for (int trial = 0; trial < CLIP_TRIALS; trial++) {
                 const clip_move move = MOVE(round, trial);
                 lane_ranges tried;
@@ -107,8 +112,10 @@ ITEM_KERNEL(try_clipping, clip_params)
                     set_range(&tried, l, moved(range_of(&kept, l), range_of(&whole, l), move, p.widest));
                 choose_rounding(with + trial, &tried, per_unit, p.chooser);
             }
-            measure_trials(errors, with, per_unit, &pieces, SRC(SRC_T), CONSTANTS(float, p.importance_at),
-                           CONSTANTS(codebook, p.codebook_at), p);
+            number_type codes = p.chooser.codes;
+            FOR_THE_KIND(codes, measure_trials(errors, with, per_unit, &pieces, SRC(SRC_T),
+                                               CONSTANTS(float, p.importance_at), codes,
+                                               CONSTANTS(codebook, p.codebook_at), p));
             int best[CODEC_LANES] = {0};
             LANE_LOOP
             for (int trial = 0; trial < CLIP_TRIALS; trial++) {

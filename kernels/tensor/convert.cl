@@ -19,9 +19,15 @@ INLINE qparams_cursor qparams_at(const convert_params p, clg_long row, clg_long 
     return at;
 }
 
+#if ALIGNED_ACCESS && CODEC_LANES == 8
+#define LOAD_LANES(type, lanes, array) vstore8(WIDEN(type, float, 8, READ(type, 8, array)), 0, lanes)
+#else
+#define LOAD_LANES(type, lanes, array)                                                                       \
+    FOR_EACH_LANE (i) lanes[i] = WIDEN(type, float, 1, (array)[i])
+#endif
 #define LOAD_FIELD(type, lanes, is_array, array, otherwise, step)                                            \
     if (is_array && step) {                                                                                  \
-        FOR_EACH_LANE (i) lanes[i] = WIDEN(type, float, 1, (array)[i]);                                      \
+        LOAD_LANES(type, lanes, array);                                                                      \
     } else {                                                                                                 \
         const float shared = is_array ? WIDEN(type, float, 1, *(array)) : otherwise;                         \
         FOR_EACH_LANE (i) lanes[i] = shared;                                                                 \
@@ -71,9 +77,9 @@ ITEM_KERNEL(convert, convert_params)
         lane_qparams with;
         float x[CODEC_LANES];
         int codes[CODEC_LANES];
+        if (p.encodes) load_reals(x, SRC(SRC_T) + first, count);
         next_qparams(&with, &at, count, SCALES(SCALE_T), ZEROS(ZERO_T), OFFSETS(SCALE_T), p);
         if (p.encodes) {
-            load_reals(x, SRC(SRC_T) + first, count);
             encode(codes, x, &with, p.codec.multiplies, type, book);
             store_codes(DST(uchar), first, codes, count, type.bits);
         } else {

@@ -207,7 +207,8 @@ static clg_status plan_step(const clg_device_facts *facts, clg_dtype dtype, clg_
                  {"choose", &clg_choose_planner, &(clg_choose_desc){reals, format}},
                  {"clip", &clg_clip_planner, &(clg_choose_desc){reals, format}},
                  {"method", &clg_method_planner,
-                  &(clg_method_desc){choice("method", CLG_SHIFT_WEIGHTS), 1, PANEL, .reals = dtype}},
+                  &(clg_method_desc){choice("method", CLG_SHIFT_WEIGHTS), 1, PANEL, .reals = dtype,
+                                     .format = number("method", "0") == CLG_SWEEP ? &format : NULL}},
                  {"convert", &clg_convert_planner, &(clg_convert_desc){reals, format, true}},
                  {"gather", &clg_gather_planner, &(clg_gather_desc){nibbles, NULL, reals.shape[0]}},
                  {"transform", &clg_transform_planner, &(clg_transform_desc){reals, {.rotation = 32}}}};

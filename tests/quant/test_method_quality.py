@@ -125,7 +125,7 @@ def test_awq_clips_an_outlier_that_the_inputs_hardly_use(rng):
 
 @pytest.mark.parametrize("options", [INT4, {"bits": 4}, {"bits": 4, "axis": 1, "block": 32}], ids=str)
 def test_awq_finds_a_good_alpha(rng, options):
-    w, x, _ = layer(rng, k=40, n=1100)
+    w, x, _ = layer(rng, k=512, n=1100)
     errors = {}
     for alpha in (None, 0, 0.25, 0.5, 1):
         result = quantize(w, method=("awq", "minmax"), inputs=x, alpha=alpha, **options)
@@ -138,6 +138,7 @@ def test_awq_finds_a_good_alpha(rng, options):
 
 HARD_TO_GAIN_ON = {
     "white inputs": lambda rng: (rng.standard_normal((32, 150)), rng.standard_normal((20000, 32))),
+    "many columns": lambda rng: (rng.standard_normal((512, 600)), rng.standard_normal((9000, 512))),
     "two samples": lambda rng: (rng.standard_normal((32, 3)), rng.standard_normal((2, 32))),
     "heavy tails": lambda rng: (rng.standard_t(2, (64, 5)), correlated(rng, 40, 64, 1)),
     "exact weights": lambda rng: (rng.integers(-1, 2, (32, 150)) * 1.0, correlated(rng, 100, 32)),

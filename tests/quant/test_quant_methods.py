@@ -99,7 +99,7 @@ def test_batches_count_as_their_concatenation(rng, method):
 
     expected = quantize(w, method=method, inputs=x, **INT4).dequantize()
     for batches in (
-        np.split(x, [7, 7, 2048]),
+        np.split(x, [7, 7, 4096]),
         [*x[:5], x[5:]],
         (x[:9], clgemm.to_device(x[9:])),
         through_one_buffer(),

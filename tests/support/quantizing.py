@@ -31,8 +31,11 @@ def damped_hessian(x):
     x = x.astype(np.float64)
     (samples, k), hessian = x.shape, x.T @ x
     typical_sample = np.exp(np.log(np.square(x).sum(1)).mean())
-    typical = min(np.median(np.sqrt(hessian.diagonal())) ** 2, typical_sample * samples / k)
-    np.fill_diagonal(hessian, 1.0001 * (hessian.diagonal() + typical * (0.01 + 0.6 * k / samples)))
+    sizes, shares = np.sqrt(hessian.diagonal()), np.square(x) / np.square(x).sum(1, keepdims=True)
+    typical = min(np.sort(sizes)[k // 2], np.sqrt(typical_sample * samples / k))
+    kurtosis = np.sort(np.square(shares).mean(0) / shares.mean(0) ** 2)[k // 2]
+    share = 0.005 + 0.2 * np.clip(kurtosis / 3, 1, 10) * min(k / samples, np.sqrt(k / samples))
+    np.fill_diagonal(hessian, 1.0001 * (sizes**2 + share * typical * (typical + sizes)))
     return hessian
 
 

@@ -25,8 +25,8 @@ CLG_API clg_status clg_statistics_create(clg_context *ctx, int64_t k, bool has_h
 CLG_API void clg_statistics_destroy(clg_statistics *statistics);
 CLG_API clg_statistics_info clg_statistics_describe(const clg_statistics *statistics);
 
-/* Samples are summed so many at a time, so batches that are multiples of this give the bits of one batch. */
-#define CLG_SAMPLES_AT_A_TIME 2048
+/* Batches that are multiples of this give the bits of one batch. */
+#define CLG_SAMPLES_AT_A_TIME 4096
 
 typedef struct {
     clg_array x; /* (samples, K) */

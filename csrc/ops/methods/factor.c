@@ -28,9 +28,26 @@ static void find_sink(const clg_statistics *statistics, double *sink)
         sink[k] = clg_sums_of(statistics, COLUMN_SINK)[k] / totals->sink_shares * sqrt(totals->live);
 }
 
-/* The fewer the samples, the less their correlations can be trusted, so the more the diagonal is raised.
- * Weighted samples count for fewer. The measure is a typical input in typical samples, since outliers would
- * dominate a mean. */
+/* The fewer the samples, and the heavier the inputs' tails, the less their correlations can be trusted.
+ * Weighted samples count for fewer. */
+static clg_status damping_share(clg_job *job, const clg_statistics *statistics, double *share)
+{
+    const clg_totals *totals = &statistics->totals;
+    const double *shares = clg_sums_of(statistics, COLUMN_SHARES),
+                 *squares = clg_sums_of(statistics, COLUMN_SHARE_SQUARES),
+                 scarcity = (double)totals->k / fmax(totals->live, 1);
+    double *kurtoses, kurtosis;
+    CLG_TRY(CLG_TAKE_ARRAY(job, totals->k, &kurtoses));
+    for (int64_t i = 0; i < totals->k; i++)
+        kurtoses[i] = shares[i] > 0 ? totals->live * squares[i] / shares[i] / shares[i] : 0;
+    CLG_TRY(clg_median(job, kurtoses, totals->k, &kurtosis));
+    *share =
+        0.005 + (totals->n ? 0.5 : 0.2) * fmin(fmax(kurtosis / 3, 1), 10) * fmin(scarcity, sqrt(scarcity));
+    return CLG_OK;
+}
+
+/* The diagonal is raised in terms of a typical input in typical samples, since outliers would dominate a
+ * mean. */
 static clg_status damp_inputs(clg_job *job, const clg_statistics *statistics,
                               const clg_input_transform *transform, damped_gram *damped)
 {
@@ -41,15 +58,16 @@ static clg_status damp_inputs(clg_job *job, const clg_statistics *statistics,
     CLG_TRY(CLG_TAKE_ARRAY(job, k, &damped->diagonal));
     CLG_TRY(CLG_TAKE_ARRAY(job, k, &damped->sink));
     find_sink(statistics, damped->sink);
-    double *diagonal = damped->diagonal, typical;
+    double *diagonal = damped->diagonal, typical, share;
     for (int64_t i = 0; i < k; i++) diagonal[i] = sqrt(clg_sums_of(statistics, COLUMN_SQUARES)[i]);
     CLG_TRY(clg_revive(job, diagonal, k));
     CLG_TRY(clg_median(job, diagonal, k, &typical));
-    typical *= typical;
-    if (totals->live) typical = fmin(typical, exp(totals->logs / totals->live) * totals->live / (double)k);
-    const double damping = typical * (0.01 + (totals->n ? 1.2 : 0.6) * (double)k / fmax(totals->live, 1));
+    if (totals->live)
+        typical = fmin(typical, sqrt(exp(totals->logs / totals->live) * totals->live / (double)k));
+    CLG_TRY(damping_share(job, statistics, &share));
     for (int64_t i = 0; i < k; i++)
-        diagonal[i] = diagonal[i] * diagonal[i] + damped->sink[i] * damped->sink[i] + damping;
+        diagonal[i] = diagonal[i] * diagonal[i] + damped->sink[i] * damped->sink[i] +
+                      share * typical * (typical + diagonal[i]);
     return CLG_OK;
 }
 
@@ -108,15 +126,9 @@ static clg_status transform_gram(clg_job *job, const damped_gram *damped, clg_vi
                : CLG_OK;
 }
 
-/* The sweep reads a window's length before the first row. */
 static clg_status take_square(clg_job *job, int64_t size, clg_view *matrix)
 {
-    const int64_t padded = clg_round_up(size, PANEL);
-    clg_view room;
-    CLG_TRY(clg_take_matrix(job, 1, clg_add(SWEEP_WINDOW, clg_mul(padded, padded)), &room));
-    *matrix = clg_view_of(room.memory, padded, padded);
-    matrix->first = SWEEP_WINDOW;
-    return CLG_OK;
+    return clg_take_matrix(job, clg_round_up(size, PANEL), clg_round_up(size, PANEL), matrix);
 }
 
 clg_status clg_input_energies(clg_job *job, const clg_statistics *statistics,
@@ -175,23 +187,27 @@ static clg_status rank_rows(clg_job *job, const double *diagonal, int64_t size, 
 /* Those rows of the factor, from a matrix from which the earlier ones have been taken. Halving leaves most of
  * the work to a few large products. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static clg_status factor_rows(clg_job *job, clg_view matrix, clg_view roots, int64_t start, int64_t stop)
+static clg_status factor_rows(clg_job *job, const clg_factor *factor, clg_view roots, int64_t start,
+                              int64_t stop, clg_known_kernels *known)
 {
+    const clg_view matrix = factor->matrix;
     const int64_t size = matrix.rows, middle = start + clg_round_up((stop - start) / 2, PANEL);
     if (stop - start == PANEL) {
         const clg_method_desc desc = {CLG_FACTOR_PANEL,
                                       1,
                                       size - start,
                                       {clg_span_of(clg_block_of(matrix, start, stop, start, size)),
+                                       clg_span_of(clg_rows_of(factor->squares, start, stop)),
                                        clg_span_of(clg_columns_of(roots, start, stop))},
                                       .params.matrix.width = matrix.down};
         return clg_run_method_kernel(job, &desc);
     }
-    CLG_TRY(factor_rows(job, matrix, roots, start, middle));
-    CLG_TRY(clg_update(job, clg_transposed_view(clg_block_of(matrix, start, middle, middle, stop)),
-                       clg_block_of(matrix, start, middle, middle, size),
-                       clg_block_of(matrix, middle, stop, middle, size), -1, 1, CLG_HIGH));
-    return factor_rows(job, matrix, roots, middle, stop);
+    CLG_TRY(factor_rows(job, factor, roots, start, middle, known));
+    CLG_TRY(clg_update(
+        job, &(clg_update_args){clg_transposed_view(clg_block_of(matrix, start, middle, middle, stop)),
+                                clg_block_of(matrix, start, middle, middle, size),
+                                clg_block_of(matrix, middle, stop, middle, size), -1, 1, CLG_HIGH, known}));
+    return factor_rows(job, factor, roots, middle, stop, known);
 }
 
 static clg_status send_positions(clg_job *job, const clg_factor *factor)
@@ -221,11 +237,12 @@ static clg_status try_factoring(clg_job *job, const damped_gram *damped, int blo
         .params.matrix = {.width = matrix.down, .factor = (float)(1 / median), .diagonal = 1 + extra}};
     CLG_TRY(clg_run_method_kernel(job, &desc));
     CLG_TRY(clg_take_matrix(job, 1, matrix.rows, &roots));
-    CLG_TRY(factor_rows(job, matrix, roots, 0, matrix.rows));
+    CLG_TRY(factor_rows(job, factor, roots, 0, matrix.rows, &(clg_known_kernels){0}));
     CLG_TRY(clg_download(job, roots.memory, &found));
     *is_sound = true;
     for (int64_t i = matrix.rows - damped->size; i < matrix.rows; i++) {
         *is_sound &= found[i] * found[i] >= extra / 2;
+        factor->positions[i].root = found[i];
         factor->positions[i].gain = 1 / (found[i] * factor->positions[i].size);
     }
     return send_positions(job, factor);
@@ -245,6 +262,7 @@ static clg_status factorize(clg_job *job, const damped_gram *damped, int block, 
     enum { ATTEMPTS = 6 };
     CLG_TRY(take_positions(job, damped->size, factor));
     CLG_TRY(take_square(job, damped->size, &factor->matrix));
+    CLG_TRY(clg_take_matrix(job, factor->matrix.rows, PANEL, &factor->squares));
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         clg_job inner = clg_inner_job(job);
         bool is_sound = false;
@@ -262,7 +280,7 @@ clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
 {
     damped_gram damped;
     CLG_TRY(damp_inputs(job, statistics, transform, &damped));
-    return factorize(job, &damped, block ? block : 1, factor);
+    return factorize(job, &damped, block, factor);
 }
 
 /* The gradients' correlations count half. */

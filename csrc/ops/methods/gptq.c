@@ -9,6 +9,7 @@
 typedef struct {
     const clg_factor *rows;
     clg_view errors;
+    clg_known_kernels *known;
     const clg_format *format;
     sweep_params params;
     clg_span columns, weights, qparams;
@@ -28,12 +29,11 @@ static clg_status sweep_panel(clg_job *job, const sweep *self, int64_t start, bo
                             self->errors.columns,
                             {positions_of(self->rows, start, stop),
                              clg_span_of(clg_rows_of(self->errors, start, stop)),
-                             clg_span_of(clg_block_of(self->rows->matrix, start, stop, start, stop)),
-                             self->columns, self->weights, self->qparams},
+                             clg_span_of(clg_rows_of(self->rows->squares, start, stop)), self->columns,
+                             self->weights, self->qparams},
                             .format = self->format,
                             .params.sweep = self->params};
-    desc.params.sweep.errors_stride = self->errors.down,
-    desc.params.sweep.factor_stride = self->rows->matrix.down;
+    desc.params.sweep.errors_stride = self->errors.down;
     desc.params.sweep.starts_at_zero = is_fresh;
     return clg_run_method_kernel(job, &desc);
 }
@@ -47,9 +47,10 @@ static clg_status sweep_rows(clg_job *job, const sweep *self, int64_t start, int
     const int64_t middle = start + clg_round_up((stop - start) / 2, PANEL);
     if (stop - start == PANEL) return sweep_panel(job, self, start, is_fresh);
     CLG_TRY(sweep_rows(job, self, middle, stop));
-    CLG_TRY(clg_update(job, clg_block_of(self->rows->matrix, start, middle, middle, stop),
-                       clg_rows_of(self->errors, middle, stop), clg_rows_of(self->errors, start, middle), 1,
-                       !is_fresh, CLG_FAST));
+    CLG_TRY(clg_update(job, &(clg_update_args){clg_block_of(self->rows->matrix, start, middle, middle, stop),
+                                               clg_rows_of(self->errors, middle, stop),
+                                               clg_rows_of(self->errors, start, middle), 1, !is_fresh,
+                                               CLG_FAST, self->known}));
     return sweep_rows(job, self, start, middle);
 }
 
@@ -60,7 +61,8 @@ static clg_status pass_on_errors(clg_job *job, const sweep *slab, const clg_fact
     const clg_view errors = slab->errors,
                    shares = clg_block_of(outputs->matrix, 0, start, start, start + errors.columns);
     clg_view room;
-    CLG_TRY(sweep_rows(job, &(sweep){outputs, shares}, 0, start));
+    clg_known_kernels known = {0};
+    CLG_TRY(sweep_rows(job, &(sweep){outputs, shares, &known}, 0, start));
     CLG_TRY(clg_take_matrix(job, errors.rows, errors.columns, &room));
     for (int64_t first = 0; first < start; first += room.columns) {
         const int64_t end = clg_min(first + room.columns, start);
@@ -71,8 +73,9 @@ static clg_status pass_on_errors(clg_job *job, const sweep *slab, const clg_fact
             shifts.columns,
             {slab->weights, shifts.memory, slab->rows->resident_positions, positions_of(outputs, first, end)},
             .params.matrix = {.width = slab->params.weights_stride, .factor = slab->params.unit}};
-        CLG_TRY(clg_update(job, errors, clg_transposed_view(clg_rows_of(shares, first, end)), shifts, 1, 0,
-                           CLG_FAST));
+        CLG_TRY(
+            clg_update(job, &(clg_update_args){errors, clg_transposed_view(clg_rows_of(shares, first, end)),
+                                               shifts, 1, 0, CLG_FAST}));
         CLG_TRY(clg_run_method_kernel(job, &desc));
     }
     return CLG_OK;
@@ -81,9 +84,9 @@ static clg_status pass_on_errors(clg_job *job, const sweep *slab, const clg_fact
 static sweep_params place_qparams(const clg_format *format, const clg_tensor_info *w)
 {
     const clg_tensor_info scales = clg_scales_of(format, w);
-    const int64_t along = format->granularity == CLG_PER_TENSOR ? INT32_MAX
-                                                                : clg_clamp(format->block, 1, INT32_MAX),
-                  across = format->granularity == CLG_PER_BLOCK ? 1 : INT32_MAX;
+    const int along = format->granularity == CLG_PER_TENSOR ? INT32_MAX
+                                                            : (int)clg_clamp(format->block, 1, INT32_MAX),
+              across = format->granularity == CLG_PER_BLOCK ? 1 : INT32_MAX;
     const bool runs_down = format->axis == 0;
     return (sweep_params){.weights_stride = w->shape[1],
                           .groups = clg_element_count(&scales),
@@ -126,11 +129,16 @@ clg_status clg_round_by_gptq(clg_job *job, const clg_statistics *statistics,
     CLG_TRY(CLG_TAKE_ARRAY(job, w->info.shape[0], &importance));
     for (const position *row = inputs.positions; row < inputs.positions + inputs.matrix.rows; row++)
         if (row->index >= 0) importance[row->index] = clg_importance(1 / ((double)row->gain * row->gain));
-    CLG_TRY(clg_choose(job, w, true, importance, chosen));
+    CLG_TRY(clg_choose(job, w, CLG_CLIPS_ROUGHLY, importance, chosen));
     if (chosen->magnitude > largest_moved) return CLG_OK;
 
-    sweep slab = {&inputs, .format = &chosen->format, .params = place_qparams(&chosen->format, &w->info),
-                  .weights = w->span, .qparams = chosen->all};
+    clg_known_kernels known = {0};
+    sweep slab = {&inputs,
+                  .known = &known,
+                  .format = &chosen->format,
+                  .params = place_qparams(&chosen->format, &w->info),
+                  .weights = w->span,
+                  .qparams = chosen->all};
     slab.params.unit = clg_unit_for(chosen->magnitude);
     /* The weights become values of the stored qparams. */
     chosen->arrays[CLG_MULTIPLIERS] = chosen->arrays[CLG_ENCODER_OFFSETS] = (clg_span){0};

@@ -43,6 +43,18 @@ clg_status clg_open_layer(clg_job *job, const clg_statistics *statistics, const 
     return CLG_OK;
 }
 
+clg_layer clg_sample_columns(const clg_layer *layer, int64_t count)
+{
+    /* The loss of a column with fewer inputs is too much a matter of chance. */
+    enum { FEWEST_INPUTS = 512 };
+    clg_layer sample = *layer;
+    clg_tensor_info *info = &sample.w.info;
+    if (info->shape[0] < FEWEST_INPUTS || info->shape[1] <= count) return sample;
+    sample.sample_step = info->shape[1] / count;
+    info->shape[1] = count, info->strides_bytes[1] *= sample.sample_step;
+    return sample;
+}
+
 static plain_strides strides_of(const clg_tensor_info *info)
 {
     const int64_t bytes = clg_item_bytes(info->dtype);
@@ -73,25 +85,25 @@ static clg_status find_errors(clg_job *job, const clg_layer *layer, const clg_qt
     clg_span sent;
     float *factors;
     CLG_TRY(CLG_TAKE_ARRAY(job, n, &factors));
-    uint64_t random = 0;
     for (int64_t i = 0; i < n; i++) {
-        /* Knuth's linear congruential generator */
-        random = random * 6364136223846793005U + 1442695040888963407U;
-        const double energy = takes_diagonal ? clg_output_energies(layer->statistics)[i] /
-                                                   (double)layer->statistics->totals.samples
-                                             : 1;
-        factors[i] = (float)((errors.columns < n && random >> 63 ? -1 : 1) * sqrt(energy));
+        const clg_statistics *statistics = layer->statistics;
+        const int64_t output = i * clg_max(layer->sample_step, 1);
+        factors[i] =
+            takes_diagonal
+                ? (float)sqrt(clg_output_energies(statistics)[output] / (double)statistics->totals.samples)
+                : 1;
     }
     CLG_TRY(clg_send(job, clg_host_span(factors, (size_t)n * sizeof *factors), &sent));
     CLG_TRY(dequantize(job, q, &rounded));
-    const clg_method_desc desc = {CLG_FOLD_ERRORS,
+    if (rounded.info.shape[1] > n) rounded.info.strides_bytes[1] *= layer->sample_step;
+    const clg_method_desc desc = {CLG_FIND_ERRORS,
                                   errors.rows,
                                   errors.columns,
                                   {errors.memory, rounded.span, w->span, sent},
                                   w->info.dtype,
                                   .params.errors = {.rounded = strides_of(&rounded.info),
                                                     .weights = strides_of(&w->info),
-                                                    .width = n,
+
                                                     .factor = 1 / layer->unit}};
     return clg_run_method_kernel(job, &desc);
 }
@@ -99,8 +111,9 @@ static clg_status find_errors(clg_job *job, const clg_layer *layer, const clg_qt
 static clg_status weigh_errors(clg_job *job, const clg_statistics *statistics, clg_view errors,
                                clg_span gradients, double *sum)
 {
+    enum { WIDEST_WHOLE = 512 };
     const int64_t k = errors.rows, n = errors.columns,
-                  strip = n > CLG_FINE_SKETCH ? clg_round_up(clg_ceil_div(k, 4), PANEL) : k;
+                  strip = n > WIDEST_WHOLE ? clg_round_up(clg_ceil_div(k, 4), PANEL) : k;
     clg_view left, right = {0};
     double *rows;
     CLG_TRY(CLG_TAKE_ARRAY(job, k, &rows));
@@ -111,11 +124,12 @@ static clg_status weigh_errors(clg_job *job, const clg_statistics *statistics, c
         const clg_view own = clg_rows_of(errors, start, stop);
         const clg_tensor_info info = clg_tensor_dense(CLG_FLOAT32, 2, (int64_t[]){own.rows, n});
         left.rows = right.rows = own.rows;
-        CLG_TRY(clg_update(job, clg_rows_of(clg_view_of(statistics->hessian, k, k), start, stop), errors,
-                           left, 1, 0, CLG_HIGH));
+        CLG_TRY(clg_update(
+            job, &(clg_update_args){clg_rows_of(clg_view_of(statistics->hessian, k, k), start, stop), errors,
+                                    left, 1, 0, CLG_HIGH}));
         if (gradients.mem)
-            CLG_TRY(clg_update(job, own, clg_view_of(gradients, n, n), right,
-                               1 / (double)statistics->totals.samples, 0, CLG_HIGH));
+            CLG_TRY(clg_update(job, &(clg_update_args){own, clg_view_of(gradients, n, n), right,
+                                                       1 / (double)statistics->totals.samples, 0, CLG_HIGH}));
         CLG_TRY(
             clg_dot_rows(job, &info, left.memory, clg_span_of(gradients.mem ? right : own), 1, rows + start));
     }
@@ -123,18 +137,17 @@ static clg_status weigh_errors(clg_job *job, const clg_statistics *statistics, c
     return CLG_OK;
 }
 
-static clg_status measure_loss(clg_job *job, const clg_layer *layer, const clg_qtensor *q, int64_t columns,
-                               double *loss)
+static clg_status measure_loss(clg_job *job, const clg_layer *layer, const clg_qtensor *q, double *loss)
 {
     const clg_statistics *statistics = layer->statistics;
     const clg_totals *totals = &statistics->totals;
-    const clg_span gradients = columns < CLG_EXACTLY ? (clg_span){0} : statistics->gradients;
+    const clg_span gradients = layer->sample_step ? (clg_span){0} : statistics->gradients;
     clg_job inner = clg_inner_job(job);
     clg_view errors;
     double sum = 0, trace = 0;
     *loss = 0;
     if (!layer->w.span.size_bytes || totals->weights == 0) return CLG_OK;
-    CLG_TRY(clg_take_matrix(job, totals->k, clg_min(layer->w.info.shape[1], columns), &errors));
+    CLG_TRY(clg_take_matrix(job, totals->k, layer->w.info.shape[1], &errors));
     CLG_TRY(clg_end_job(&inner, find_errors(&inner, layer, q, totals->n && !gradients.mem, errors), NULL));
     CLG_TRY(weigh_errors(job, statistics, errors, gradients, &sum));
     *loss = sum < 0 ? 0 : ldexp(sum, 2 * (int)totals->exponent) * layer->unit * layer->unit / totals->weights;
@@ -144,11 +157,10 @@ static clg_status measure_loss(clg_job *job, const clg_layer *layer, const clg_q
     return CLG_OK;
 }
 
-clg_status clg_measure_loss(clg_job *job, const clg_layer *layer, const clg_qtensor *q, int64_t columns,
-                            double *loss)
+clg_status clg_measure_loss(clg_job *job, const clg_layer *layer, const clg_qtensor *q, double *loss)
 {
     clg_job inner = clg_inner_job(job);
-    return clg_end_job(&inner, measure_loss(&inner, layer, q, columns, loss), NULL);
+    return clg_end_job(&inner, measure_loss(&inner, layer, q, loss), NULL);
 }
 
 static clg_status loss_of(clg_job *job, const clg_statistics *statistics, const clg_array *w,
@@ -158,7 +170,7 @@ static clg_status loss_of(clg_job *job, const clg_statistics *statistics, const 
     CLG_TRY(clg_open_layer(job, statistics, w, true, &layer));
     CLG_TRY(
         clg_check_statistics(statistics, &(clg_array){.ctx = q->info.ctx}, "the quantized array", job->err));
-    if (clg_same_shape(&q->info.values, &w->info)) return measure_loss(job, &layer, q, CLG_EXACTLY, loss);
+    if (clg_same_shape(&q->info.values, &w->info)) return measure_loss(job, &layer, q, loss);
     return clg_fail(job->err, CLG_INVALID, "the quantized array has shape %s, but the weight has %s",
                     CLG_SHAPE(&q->info.values), CLG_SHAPE(&w->info));
 }

@@ -44,7 +44,7 @@ static clg_status round_weights(clg_job *job, const task *self, const float *sca
         CLG_TRY(load_weights(job, &self->layer.w, &transform, &w));
     CLG_TRY(rounding == CLG_GPTQ
                 ? clg_round_by_gptq(job, statistics, &transform, &w, &chosen)
-                : clg_choose(job, &w, rounding != CLG_ROUND_TO_NEAREST, importance, &chosen));
+                : clg_choose(job, &w, rounding ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES, importance, &chosen));
     return clg_encode_chosen(job, &w, &chosen, &transform, made);
 }
 
@@ -57,15 +57,29 @@ static clg_status quantize_layer(clg_job *job, const task *self, const float *sc
     return clg_deliver(made, status, out);
 }
 
-/* Weights that the format cannot express with those scales are no candidate, and have an infinite loss. */
+/* Weights that the format cannot express with those scales are no candidate, and have an infinite loss.
+ * `kept` is optional. */
 static clg_status try_candidate(clg_job *job, const task *self, const float *scales,
-                                clg_method_rounding rounding, int64_t sketch, clg_qtensor **q,
-                                double *sketched_loss)
+                                clg_method_rounding rounding, clg_qtensor **kept, double *loss)
 {
-    const clg_status status = quantize_layer(job, self, scales, rounding, q);
-    *sketched_loss = INFINITY;
-    if (status != CLG_OK) return status == CLG_INVALID ? CLG_OK : status;
-    return clg_measure_loss(job, &self->layer, *q, sketch, sketched_loss);
+    clg_qtensor *q;
+    clg_status status = quantize_layer(job, self, scales, rounding, &q);
+    *loss = INFINITY;
+    if (status == CLG_INVALID) return CLG_OK;
+    if (status == CLG_OK) status = clg_measure_loss(job, &self->layer, q, loss);
+    if (kept)
+        *kept = q;
+    else
+        clg_qtensor_release(q);
+    return status;
+}
+
+/* `columns` is whole super-blocks. */
+static task sample_of(const task *self, int64_t columns)
+{
+    task sample = *self;
+    sample.layer = clg_sample_columns(&self->layer, columns);
+    return sample;
 }
 
 static double centre_of(const double *values, int64_t count)
@@ -135,6 +149,7 @@ static clg_status search_alpha(clg_job *job, const task *self, const float *befo
 {
     enum { TWENTIETHS = 20, COARSE_TRIALS = 5 };
     static const int moves[] = {0, 4, 8, 12, 16, -2, 2, -1, 1};
+    const task sample = sample_of(self, 512);
     double least = INFINITY;
     int best = 0, centre = 0;
     for (int trial = 0; trial < CLG_COUNT(moves); trial++) {
@@ -142,13 +157,9 @@ static clg_status search_alpha(clg_job *job, const task *self, const float *befo
         const int step = centre + moves[trial];
         if (step < 0) continue;
         clg_job inner = clg_inner_job(job);
-        clg_qtensor *q;
         double loss;
         CLG_TRY(clg_end_job(&inner, awq(&inner, self, (double)step / TWENTIETHS, before, scales), NULL));
-        const clg_status status =
-            try_candidate(job, self, scales, CLG_ROUND_TO_NEAREST, CLG_FINE_SKETCH, &q, &loss);
-        clg_qtensor_release(q);
-        CLG_TRY(status);
+        CLG_TRY(try_candidate(job, &sample, scales, CLG_ROUND_TO_NEAREST, NULL, &loss));
         if (loss < least) least = loss, best = step;
     }
     *alpha = (double)best / TWENTIETHS;
@@ -189,23 +200,36 @@ static clg_status scale_inputs(clg_job *job, task *self, const clg_method_args *
     return CLG_OK;
 }
 
-/* Damping, and the choice of each scale by itself, can leave a method behind simpler rounding, which then
- * takes its place. Most layers are so far ahead that a sketch settles it. */
 static clg_status keep_better(clg_job *job, const task *self, const float *scales,
-                              clg_method_rounding rounding, clg_qtensor **best, double *sketched_loss)
+                              clg_method_rounding rounding, clg_qtensor **best, double *least)
 {
-    const double clear_gain = 0.8;
-    clg_qtensor *rival;
-    double sketched, ours = 0, theirs = INFINITY;
-    clg_status status = try_candidate(job, self, scales, rounding, CLG_ROUGH_SKETCH, &rival, &sketched);
-    if (status == CLG_OK && rival && *sketched_loss >= clear_gain * sketched) {
-        status = clg_measure_loss(job, &self->layer, *best, CLG_EXACTLY, &ours);
-        if (status == CLG_OK) status = clg_measure_loss(job, &self->layer, rival, CLG_EXACTLY, &theirs);
-    }
-    const bool is_better = status == CLG_OK && theirs < ours;
+    clg_qtensor *rival = NULL;
+    double loss;
+    const clg_status status = try_candidate(job, self, scales, rounding, &rival, &loss);
+    const bool is_better = status == CLG_OK && loss < *least;
     clg_qtensor_release(is_better ? *best : rival);
-    if (is_better) *best = rival, *sketched_loss = sketched;
+    if (is_better) *best = rival, *least = loss;
     return status;
+}
+
+/* Damping, and the choice of each scale by itself, can leave a method behind simpler rounding, which then
+ * takes its place. Most layers are so far ahead that a sample of their columns settles it. */
+static clg_status ensure_gain(clg_job *job, const task *self, const float *scales, clg_qtensor **q)
+{
+    const double clear_gain = 0.7;
+    const task sample = sample_of(self, 256);
+    double on_sample = 0, on_all = -1;
+    if (sample.layer.sample_step) CLG_TRY(clg_measure_loss(job, &sample.layer, *q, &on_sample));
+    /* A format that searches does not clip. */
+    for (int clips = 0; clips <= (self->format.chooser != CLG_LEAST_SQUARES); clips++) {
+        const clg_method_rounding rounding = clips ? CLG_CLIP_BY_WEIGHTS : CLG_ROUND_TO_NEAREST;
+        double theirs = 0;
+        if (sample.layer.sample_step) CLG_TRY(try_candidate(job, &sample, scales, rounding, NULL, &theirs));
+        if (on_sample < clear_gain * theirs) continue;
+        if (on_all < 0) CLG_TRY(clg_measure_loss(job, &self->layer, *q, &on_all));
+        CLG_TRY(keep_better(job, self, scales, rounding, q, &on_all));
+    }
+    return CLG_OK;
 }
 
 static clg_status open_task(clg_job *job, const clg_method_args *args, task *self)
@@ -229,15 +253,11 @@ static clg_status run_method(clg_job *job, const clg_method_args *args, clg_qten
 {
     task self;
     float *scales = NULL, *settled = NULL;
-    double sketched_loss;
+
     CLG_TRY(open_task(job, args, &self));
     if (args->scalings[0]) CLG_TRY(scale_inputs(job, &self, args, &scales, &settled));
     CLG_TRY(quantize_layer(job, &self, scales, args->rounding, q));
-    if (args->rounding < CLG_CLIP_BY_OUTPUTS) return CLG_OK;
-    CLG_TRY(clg_measure_loss(job, &self.layer, *q, CLG_ROUGH_SKETCH, &sketched_loss));
-    if (self.format.chooser != CLG_LEAST_SQUARES)
-        CLG_TRY(keep_better(job, &self, settled, CLG_CLIP_BY_WEIGHTS, q, &sketched_loss));
-    return keep_better(job, &self, settled, CLG_ROUND_TO_NEAREST, q, &sketched_loss);
+    return args->rounding >= CLG_CLIP_BY_OUTPUTS ? ensure_gain(job, &self, settled, q) : CLG_OK;
 }
 
 clg_status clg_quantize_by_method(const clg_method_args *args, clg_qtensor **out, clg_error *err)

@@ -13,6 +13,7 @@ typedef struct {
     clg_reals chunk;
     double *energies; /* of its rows */
     sample_weights *factors;
+    clg_known_kernels *known;
 } samples_of;
 
 static clg_status open_samples(clg_job *job, const clg_statistics *self, samples_of *side, const char *name)
@@ -27,7 +28,7 @@ static clg_status open_samples(clg_job *job, const clg_statistics *self, samples
     if (!isfinite(peak))
         return clg_fail(job->err, CLG_INVALID, "%s holds NaN, or a value that is infinite in float32", name);
     side->unit = clg_unit_for(peak);
-    return CLG_OK;
+    return CLG_TAKE_ARRAY(job, 1, &side->known);
 }
 
 static clg_status open_chunk(clg_job *job, samples_of *side, int64_t first, int64_t rows)
@@ -66,10 +67,11 @@ static clg_status add_products(clg_job *job, const samples_of *side, clg_span gr
     CLG_TRY(clg_download(job, sums.memory, slabs));
     for (int64_t start = 0; gram.mem && start < width; start += strip) {
         const int64_t stop = clg_min(start + strip, width);
-        CLG_TRY(clg_update(job, clg_transposed_view(clg_columns_of(weighted, start, stop)),
-                           clg_columns_of(weighted, 0, stop),
-                           clg_block_of(clg_view_of(gram, width, width), start, stop, 0, stop), 1, beta,
-                           CLG_FAST));
+        CLG_TRY(clg_update(
+            job, &(clg_update_args){clg_transposed_view(clg_columns_of(weighted, start, stop)),
+                                    clg_columns_of(weighted, 0, stop),
+                                    clg_block_of(clg_view_of(gram, width, width), start, stop, 0, stop), 1,
+                                    beta, CLG_FAST, side->known}));
     }
     return CLG_OK;
 }
@@ -126,6 +128,7 @@ static clg_status add_inputs(clg_job *job, clg_statistics *self, const samples_o
     const float *slabs;
     /* In units of the greatest sample so far, squares neither overflow nor vanish. */
     for (int64_t t = 0; t < rows; t++) {
+        if (x->energies[t] > 0) x->factors[t].per_norm = (float)(x->unit / sqrt(x->energies[t]));
         totals->weights += weights[t], x->energies[t] *= weights[t];
         if (x->energies[t] > 0) totals->exponent = clg_max(totals->exponent, ilogb(x->energies[t]) / 2);
     }
@@ -135,24 +138,22 @@ static clg_status add_inputs(clg_job *job, clg_statistics *self, const samples_o
     add_energies(self, x);
     const double beta = totals->samples ? ldexp(1, 2 * (int)clg_max(exponent - totals->exponent, -60)) : 0;
     CLG_TRY(add_products(job, x, self->hessian, beta, &slabs));
-    double *peaks = clg_sums_of(self, COLUMN_PEAKS), *magnitudes = clg_sums_of(self, COLUMN_MAGNITUDES),
-           *squares = clg_sums_of(self, COLUMN_SQUARES), *sink = clg_sums_of(self, COLUMN_SINK);
-    for (int64_t first = 0; first < rows; first += SAMPLES_OF_A_SLAB, slabs += COLUMN_SUMS * k) {
-        for (int64_t i = 0; i < k; i++) {
-            const double peak = (double)slabs[COLUMN_PEAKS * k + i] * x->unit;
-            peaks[i] = peak > peaks[i] ? peak : peaks[i];
-            magnitudes[i] += (double)slabs[COLUMN_MAGNITUDES * k + i] * x->unit;
-            squares[i] += slabs[COLUMN_SQUARES * k + i] * unit * unit;
-            sink[i] += (double)slabs[COLUMN_SINK * k + i] * x->unit;
+    const double units[COLUMN_SUMS] = {x->unit, x->unit, unit * unit, x->unit, 1, 1};
+    for (int64_t first = 0; first < rows; first += SAMPLES_OF_A_SLAB) {
+        for (int array = 0; array < COLUMN_SUMS; array++, slabs += k) {
+            double *sums = clg_sums_of(self, array);
+            for (int64_t i = 0; i < k; i++) {
+                const double own = slabs[i] * units[array];
+                sums[i] = array != COLUMN_PEAKS ? sums[i] + own : own > sums[i] ? own : sums[i];
+            }
         }
     }
     return CLG_OK;
 }
 
 static clg_status add_chunk(clg_job *job, clg_statistics *self, samples_of *x, samples_of *gradients,
-                            int64_t first)
+                            int64_t first, int64_t rows)
 {
-    const int64_t rows = clg_min(x->array->info.shape[0] - first, CLG_SAMPLES_AT_A_TIME);
     double *weights;
     CLG_TRY(CLG_TAKE_ARRAY(job, rows, &weights));
     for (int64_t t = 0; t < rows; t++) weights[t] = 1;
@@ -202,9 +203,13 @@ static clg_status add(clg_job *job, clg_statistics *self, const clg_samples *sam
     CLG_TRY(check_shapes(&self->totals, samples, &to_come.n, job->err));
     if (!x.all.size_bytes) return CLG_OK;
     if (!self->totals.samples) CLG_TRY(clg_allocate_sums(job, self, &to_come));
-    for (int64_t first = 0; first < x.array->info.shape[0]; first += CLG_SAMPLES_AT_A_TIME) {
+    /* Long chunks spare a GPU the waits between them, and short ones save memory. */
+    const int64_t count = x.array->info.shape[0],
+                  chunk = CLG_SAMPLES_AT_A_TIME / (clg_runs_serially(job) ? 4 : 1);
+    for (int64_t first = 0; first < count; first += chunk) {
         clg_job inner = clg_inner_job(job);
-        CLG_TRY(clg_end_job(&inner, add_chunk(&inner, self, &x, gradients, first), NULL));
+        CLG_TRY(clg_end_job(
+            &inner, add_chunk(&inner, self, &x, gradients, first, clg_min(count - first, chunk)), NULL));
     }
     CLG_TRY(mirror(job, self->hessian, to_come.k));
     CLG_TRY(mirror(job, self->gradients, to_come.n));

@@ -24,8 +24,8 @@ struct clg_statistics {
     clg_context *ctx;
     bool is_damaged;
     clg_totals totals;
-    /* COLUMN_SUMS arrays of K: the greatest |x|, and the sums of |x|, of w x^2 and of x times its share in
-     * the sink. Then the N sums of g^2 / w. */
+    /* COLUMN_SUMS arrays of K: the greatest |x|; and the sums of |x|, of w x^2, of x times its share in the
+     * sink, and of x^2 / |x|^2 and its square. Then the N sums of g^2 / w. */
     double *sums;
     clg_span hessian;   /* the sum of w x x.T */
     clg_span gradients; /* the sum of g g.T / w, unless N is too large */
@@ -52,26 +52,27 @@ typedef struct {
     const clg_statistics *statistics;
     clg_reals w;
     float unit;
+    int64_t sample_step; /* from one column to the next, or 0 for a whole layer */
 } clg_layer;
 
 /* loss.c */
 clg_status clg_open_layer(clg_job *job, const clg_statistics *statistics, const clg_array *w,
                           bool needs_hessian, clg_layer *layer);
-/* A sketch first adds the errors' columns up into so many, with random signs. Its estimate deviates by at
- * most sqrt(2 / columns) of the loss, and by far less unless one direction of the inputs dominates. */
-enum { CLG_ROUGH_SKETCH = 128, CLG_FINE_SKETCH = 512, CLG_EXACTLY = INT32_MAX };
-clg_status clg_measure_loss(clg_job *job, const clg_layer *layer, const clg_qtensor *q, int64_t columns,
-                            double *loss);
+/* Some evenly spaced columns, from which a loss is estimated at little cost. It is the layer itself if that
+ * is small. */
+clg_layer clg_sample_columns(const clg_layer *layer, int64_t count);
+/* Of a sample, q may be of those columns or of all. */
+clg_status clg_measure_loss(clg_job *job, const clg_layer *layer, const clg_qtensor *q, double *loss);
 
 /* factor.c. R, for a damped Gram matrix that is R.T @ R in the order of the positions and over their sizes.
- * Of the squares on its diagonal, only the transposes are right. */
+ * The squares on its diagonal are apart, one below the other. */
 typedef struct {
-    clg_view matrix;
+    clg_view matrix, squares;
     position *positions;
     clg_span resident_positions;
 } clg_factor;
 
-/* The least energy comes first, and with `block` those rows stay together. */
+/* The least energy comes first, and the rows of each block stay together. */
 clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
                              const clg_input_transform *transform, int block, clg_factor *factor);
 /* Without the gradients' Gram matrix, it has only positions: the N outputs in their own order. */

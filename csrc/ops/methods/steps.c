@@ -1,7 +1,7 @@
 #include "ops/methods/steps.h"
 
 #include <math.h>
-#include <stdlib.h>
+#include <stdio.h>
 
 #include "runtime/context.h"
 
@@ -49,18 +49,26 @@ static clg_tensor tensor_in(clg_slot slot, clg_view view, const clg_view *dst)
         {view.memory.mem == dst->memory.mem ? CLG_SLOT_DST : slot, view.first * (int64_t)sizeof(float)}};
 }
 
-clg_status clg_update(clg_job *job, clg_view a, clg_view b, clg_view dst, double alpha, double beta,
-                      clg_precision precision)
+clg_status clg_update(clg_job *job, const clg_update_args *args)
 {
-    const clg_update_desc desc = {tensor_in(CLG_SLOT_A, a, &dst),
-                                  tensor_in(CLG_SLOT_B, b, &dst),
-                                  tensor_in(CLG_SLOT_DST, dst, &dst),
-                                  alpha,
-                                  beta,
-                                  precision};
-    return run_step(job, &clg_update_planner, &desc,
-                    (clg_span[CLG_SLOT_COUNT]){
-                        [CLG_SLOT_A] = a.memory, [CLG_SLOT_B] = b.memory, [CLG_SLOT_DST] = dst.memory});
+    const clg_view *dst = &args->dst;
+    clg_kernel *known =
+        args->known ? &args->known->of_size[clg_ceil_log2(args->a.columns)] : &(clg_kernel){0};
+    clg_update_desc desc = {tensor_in(CLG_SLOT_A, args->a, dst),
+                            tensor_in(CLG_SLOT_B, args->b, dst),
+                            tensor_in(CLG_SLOT_DST, *dst, dst),
+                            args->alpha,
+                            args->beta,
+                            args->precision};
+    if (known->name[0])
+        snprintf(desc.kernel.name, sizeof desc.kernel.name, "%.*s/1", (int)sizeof known->name - 3,
+                 known->name);
+    CLG_TRY(run_step(
+        job, &clg_update_planner, &desc,
+        (clg_span[CLG_SLOT_COUNT]){
+            [CLG_SLOT_A] = args->a.memory, [CLG_SLOT_B] = args->b.memory, [CLG_SLOT_DST] = dst->memory}));
+    if (!clg_runs_serially(job)) *known = job->last_kernel;
+    return CLG_OK;
 }
 
 clg_status clg_run_method_kernel(clg_job *job, const clg_method_desc *desc)
@@ -98,20 +106,34 @@ float clg_unit_for(float magnitude)
     return ldexpf(1, (int)clg_clamp(magnitude > 0 ? ilogbf(magnitude) : 0, -126, 126));
 }
 
-static int ascending(const void *a, const void *b)
+/* Hoare's selection. No value before that place is then greater, and none after it is less. */
+static double select_place(double *values, int64_t count, int64_t place)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    for (int64_t first = 0, last = count - 1; first < last;) {
+        const double pivot = values[place];
+        int64_t low = first, high = last;
+        while (low <= high) {
+            while (values[low] < pivot) low++;
+            while (values[high] > pivot) high--;
+            if (low > high) break;
+            const double moved = values[low];
+            values[low++] = values[high], values[high--] = moved;
+        }
+        if (high < place) first = low;
+        if (place < low) last = high;
+    }
+    return values[place];
 }
 
 clg_status clg_median(clg_job *job, const double *values, int64_t count, double *median)
 {
-    double *sorted;
-    size_t kept = 0;
-    CLG_TRY(CLG_TAKE_ARRAY(job, count, &sorted));
+    double *positive;
+    int64_t kept = 0;
+    CLG_TRY(CLG_TAKE_ARRAY(job, count, &positive));
     for (int64_t i = 0; i < count; i++)
-        if (values[i] > 0) sorted[kept++] = values[i];
-    qsort(sorted, kept, sizeof *sorted, ascending);
-    *median = kept ? (sorted[(kept - 1) / 2] + sorted[kept / 2]) / 2 : 1;
+        if (values[i] > 0) positive[kept++] = values[i];
+
+    *median = kept ? select_place(positive, kept, kept / 2) : 1;
     return CLG_OK;
 }
 

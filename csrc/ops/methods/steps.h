@@ -41,9 +41,21 @@ clg_status clg_take_matrix(clg_job *job, int64_t rows, int64_t columns, clg_view
 
 bool clg_runs_serially(const clg_job *job);
 
+/* On a GPU, choosing a kernel takes longer than a small product does. A series of like products keeps here
+ * the choice for each size of K, to a factor of two. */
+typedef struct {
+    clg_kernel of_size[32];
+} clg_known_kernels;
+
 /* dst = alpha * a @ b + beta * dst */
-clg_status clg_update(clg_job *job, clg_view a, clg_view b, clg_view dst, double alpha, double beta,
-                      clg_precision precision);
+typedef struct {
+    clg_view a, b, dst;
+    double alpha, beta;
+    clg_precision precision;
+    clg_known_kernels *known; /* optional */
+} clg_update_args;
+
+clg_status clg_update(clg_job *job, const clg_update_args *args);
 clg_status clg_run_method_kernel(clg_job *job, const clg_method_desc *desc);
 /* Adds to `sums` the dot product of each row of a with that of b, after both are multiplied by `factor`. They
  * are row-major, and of one shape and dtype. */

@@ -142,6 +142,7 @@ clg_status clg_run_step(clg_job *job, const clg_planner *planner, const void *de
         args.interrupt = job->interrupt;
         CLG_TRY(clg_configure(planner, job->ctx, desc, &op, job->err));
         const clg_status status = clg_operator_run_with(op, &args, &parameters, job->err);
+        job->last_kernel = clg_operator_summary(op)->kernel;
         clg_operator_destroy(op);
         return status;
     }

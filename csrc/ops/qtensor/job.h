@@ -20,6 +20,7 @@ typedef struct {
     clg_span scratch[24];
     void *arrays[16];
     clg_span borrowed;
+    clg_kernel last_kernel; /* of a step on a device */
 } clg_job;
 
 /* A job of its own, for memory that is needed less long. */

@@ -138,7 +138,9 @@ static clg_status complete_format(clg_job *job, clg_format *format, const clg_sp
         if (found.low < FLT_MIN / 2 && found.high > 0) format->scale_dtype = CLG_FLOAT32;
     }
     format->has_zero_points = false;
-    if (chooses_zero_points(format)) {
+    if (chooses_zero_points(format) && format->chooser == CLG_SYMMETRIC) {
+        format->zero_point = (clg_format_min(format) + clg_format_max(format) + 1) >> 1;
+    } else if (chooses_zero_points(format)) {
         CLG_TRY(range_of_floats(job, qparams[CLG_ZERO_POINTS], &found));
         format->has_zero_points = found.low != found.high;
         format->zero_point = format->has_zero_points ? 0 : (int32_t)found.low;
@@ -154,17 +156,17 @@ static void set_tensor_scale(clg_format *format, float magnitude)
                         : 1;
 }
 
-static clg_status clip_ranges(clg_job *job, const clg_reals *x, const clg_format *format,
-                              const float *importance, clg_span whole, clg_span *kept)
+static clg_status clip_ranges(clg_job *job, clg_span x, const clg_choose_desc *desc, clg_span whole,
+                              clg_span *kept)
 {
     *kept = whole;
-    if (!x->span.size_bytes || format->chooser == CLG_LEAST_SQUARES) return CLG_OK;
+    if (!desc->clipping || !x.size_bytes || desc->format.chooser == CLG_LEAST_SQUARES) return CLG_OK;
     CLG_TRY(clg_take_scratch(job, (int64_t)whole.size_bytes, kept));
-    return clg_run_step(job, &clg_clip_planner, &(clg_choose_desc){x->info, *format, importance},
-                        (clg_run_args){.a = x->span, .dst = *kept}, (clg_parameters){.offsets = whole});
+    return clg_run_step(job, &clg_clip_planner, desc, (clg_run_args){.a = x, .dst = *kept},
+                        (clg_parameters){.offsets = whole});
 }
 
-static clg_status choose(clg_job *job, const clg_reals *x, bool clips, const float *importance,
+static clg_status choose(clg_job *job, const clg_reals *x, clg_clipping clipping, const float *importance,
                          clg_chosen *chosen)
 {
     clg_span ranges[2];
@@ -172,19 +174,19 @@ static clg_status choose(clg_job *job, const clg_reals *x, bool clips, const flo
     CLG_TRY(find_finite_ranges(job, x, &chosen->format, "x", &ranges[1], &whole));
     chosen->magnitude = fabsf(whole.peak);
     set_tensor_scale(&chosen->format, chosen->magnitude);
-    ranges[0] = ranges[1];
-    if (clips) CLG_TRY(clip_ranges(job, x, &chosen->format, importance, ranges[1], &ranges[0]));
+    CLG_TRY(clip_ranges(job, x->span, &(clg_choose_desc){x->info, chosen->format, importance, clipping},
+                        ranges[1], &ranges[0]));
     CLG_TRY(run_chooser(job, x, &chosen->format, ranges, importance, chosen->all, chosen->arrays));
     return complete_format(job, &chosen->format, chosen->arrays, chosen->magnitude);
 }
 
-clg_status clg_choose(clg_job *job, const clg_reals *x, bool clips, const float *importance,
+clg_status clg_choose(clg_job *job, const clg_reals *x, clg_clipping clipping, const float *importance,
                       clg_chosen *chosen)
 {
     clg_job inner = clg_inner_job(job);
     const int64_t groups = count_groups(&chosen->format, &x->info);
     CLG_TRY(clg_take_scratch(job, CLG_QPARAM_ARRAYS * groups * (int64_t)sizeof(float), &chosen->all));
-    return clg_end_job(&inner, choose(&inner, x, clips, importance, chosen), NULL);
+    return clg_end_job(&inner, choose(&inner, x, clipping, importance, chosen), NULL);
 }
 
 clg_status clg_encode_chosen(clg_job *job, const clg_reals *x, const clg_chosen *chosen,
@@ -237,7 +239,7 @@ static clg_status quantize(clg_job *job, const clg_quantize_args *args, clg_stor
     if (!args->qparams) {
         clg_chosen chosen = {format};
         CLG_TRY(clg_check_chooser(&format, job->err));
-        CLG_TRY(clg_choose(job, &x, args->clips, NULL, &chosen));
+        CLG_TRY(clg_choose(job, &x, args->clips ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES, NULL, &chosen));
         return clg_encode_chosen(job, &x, &chosen, &args->transform, made);
     }
     float peak;
@@ -256,7 +258,7 @@ clg_status clg_quantize(const clg_quantize_args *args, clg_qtensor **out, clg_er
     return clg_deliver(made, status, out);
 }
 
-static clg_status fetch_ranges(clg_job *job, const clg_array *array, clg_format format, bool clips,
+static clg_status fetch_ranges(clg_job *job, const clg_array *array, clg_format format, clg_clipping clipping,
                                const char *name, float *dst)
 {
     clg_span ranges;
@@ -265,8 +267,8 @@ static clg_status fetch_ranges(clg_job *job, const clg_array *array, clg_format 
     CLG_TRY(clg_open_reals(array, &x.span, job->err));
     CLG_TRY(clg_fit_format(&format, &x.info, name, job->err));
     CLG_TRY(find_finite_ranges(job, &x, &format, name, &ranges, &whole));
-    if (clips) CLG_TRY(clg_check_chooser(&format, job->err));
-    if (clips) CLG_TRY(clip_ranges(job, &x, &format, NULL, ranges, &ranges));
+    if (clipping) CLG_TRY(clg_check_chooser(&format, job->err));
+    CLG_TRY(clip_ranges(job, x.span, &(clg_choose_desc){x.info, format, NULL, clipping}, ranges, &ranges));
     return clg_fetch(job, ranges, dst);
 }
 
@@ -274,14 +276,14 @@ clg_status clg_find_ranges(const clg_array *x, const clg_format *format, const c
                            clg_error *err)
 {
     clg_job job = {x->ctx, err};
-    return clg_end_job(&job, fetch_ranges(&job, x, *format, false, name, ranges), NULL);
+    return clg_end_job(&job, fetch_ranges(&job, x, *format, CLG_KEEPS_RANGES, name, ranges), NULL);
 }
 
 clg_status clg_find_clipped_ranges(const clg_array *x, const clg_format *format,
                                    const clg_interrupt *interrupt, float *ranges, clg_error *err)
 {
     clg_job job = {x->ctx, err, interrupt ? *interrupt : (clg_interrupt){0}};
-    return clg_end_job(&job, fetch_ranges(&job, x, *format, true, "x", ranges), "calibrate");
+    return clg_end_job(&job, fetch_ranges(&job, x, *format, CLG_CLIPS_FINELY, "x", ranges), "calibrate");
 }
 
 static clg_status require_host(const clg_array *x, clg_error *err)

@@ -22,9 +22,8 @@ clg_status clg_find_peak(clg_job *job, const clg_reals *x, float *peak);
 /* x then lies in `dst`, which may be its own memory if it is float32 and known to be finite. */
 clg_status clg_apply_transform(clg_job *job, clg_reals *x, const clg_input_transform *transform,
                                clg_span dst);
-/* With `clips`, each range is the one of least squared error, in which a matrix's row counts by any
- * `importance`. */
-clg_status clg_choose(clg_job *job, const clg_reals *x, bool clips, const float *importance,
+/* In a search, the errors of a matrix's row count by any `importance`. */
+clg_status clg_choose(clg_job *job, const clg_reals *x, clg_clipping clipping, const float *importance,
                       clg_chosen *chosen);
 clg_status clg_encode_chosen(clg_job *job, const clg_reals *x, const clg_chosen *chosen,
                              const clg_input_transform *transform, clg_storage **made);

@@ -22,7 +22,7 @@ static clg_status plan_update(const clg_device_facts *facts, const void *descrip
     clg_product_set_dst(&product, &desc->dst);
     if (desc->beta != 0) product.c = product.dst;
     CLG_TRY(clg_set_float_epilogue(&product, desc->alpha, desc->beta, &(clg_activation){0}, err));
-    return clg_plan_product(plan, facts, &product, &(clg_kernel){0}, err);
+    return clg_plan_product(plan, facts, &product, &desc->kernel, err);
 }
 
 const clg_slot clg_method_slots[] = {CLG_SLOT_DST,      CLG_SLOT_A,           CLG_SLOT_B,
@@ -38,20 +38,20 @@ static const struct {
 } kernels[] = {
     [CLG_DOT_ROWS] = {{"dot_rows", "methods/samples.cl"}, DOT_PIECE, 8, 64},
     [CLG_WEIGH_SAMPLES] = {{"weigh_samples", "methods/samples.cl"}, 8 * SAMPLES_OF_A_SLAB, 32, 16},
-    [CLG_FOLD_ERRORS] = {{"fold_errors", "methods/samples.cl"}, 8, 128, 4096},
+    [CLG_FIND_ERRORS] = {{"find_errors", "methods/samples.cl"}, 1, 256, 4096},
     [CLG_MIRROR] = {{"mirror", "methods/factor.cl"}, 16, 128, 4096},
     [CLG_DAMP] = {{"damp", "methods/factor.cl"}, 1, 256, 4096},
     [CLG_REORDER] = {{"reorder", "methods/factor.cl"}, 4, 256, 4096},
     [CLG_FACTOR_PANEL] = {{"factor_panel", "methods/factor.cl"}, PANEL *PANEL / 16, 256, 32, true},
-    [CLG_SUBSTITUTE] = {{"sweep", "methods/sweep.cl"}, PANEL *PANEL / 16, 32, 1, true},
-    [CLG_SWEEP] = {{"sweep", "methods/sweep.cl"}, PANEL *PANEL / 8, 32, 1, true},
+    [CLG_SUBSTITUTE] = {{"sweep", "methods/sweep.cl"}, PANEL *PANEL / 16, PANEL, 4, true},
+    [CLG_SWEEP] = {{"sweep", "methods/sweep.cl"}, PANEL *PANEL / 8, PANEL, 4, true},
     [CLG_SHIFT_WEIGHTS] = {{"shift_weights", "methods/sweep.cl"}, 2, 256, 4096},
 };
 
 int clg_swept_block(const clg_format *format)
 {
-    const bool fits = format->block == SWEEP_WINDOW || format->block == SWEEP_WINDOW / 2;
-    return fits && format->axis == 0 && format->chooser != CLG_MICROSCALING ? (int)format->block : 0;
+    const bool fits = format->block == LONGEST_SWEPT_BLOCK || format->block == LONGEST_SWEPT_BLOCK / 2;
+    return fits && format->axis == 0 && format->chooser != CLG_MICROSCALING ? (int)format->block : 1;
 }
 
 /* The trials lie around the qparams that a block has: in a lattice if it has an offset, and otherwise in a
@@ -64,7 +64,7 @@ static void propose_moves(sweep_params *params, const clg_format *format)
                                  (chooser->chooser == CHOOSER_LEAST_SQUARES && chooser->scales.min < 0));
     const int levels = format->codebook ? format->codebook_size : 1 << clg_format_bits(format);
     params->step = (is_signed ? 0.4f : 0.2f) / (float)levels;
-    for (int trial = 0; trial < params->trials; trial++) {
+    for (int trial = 0; trial < SWEEP_TRIALS; trial++) {
         const int place = is_signed ? trial / 2 : trial, steps = place % 2 ? (place + 1) / 2 : -place / 2;
         qparams_move *move = &params->moves[trial];
         *move = (qparams_move){is_signed && trial % 2 ? -1.0f : 1.0f, (float)steps};
@@ -77,9 +77,10 @@ static void describe_format(clg_plan *plan, sweep_params *params, const clg_form
 {
     params->chooser = clg_chooser_of(format);
     params->codebook_at = clg_store_codebook(plan, format);
-    params->super_blocks = format->super_block ? clg_ceil_div(format->super_block, format->block) : 0;
-    params->trials = clg_swept_block(format) ? MOST_SWEEP_TRIALS : 0;
-    if (params->trials) params->block = clg_swept_block(format);
+    params->super_block = (int)clg_min(format->super_block, INT32_MAX);
+    params->arrays = 1 << QPARAM_SCALES | (format->chooser <= CLG_SYMMETRIC) << QPARAM_ZERO_POINTS |
+                     format->has_offsets << QPARAM_OFFSETS;
+    params->block = clg_swept_block(format);
     propose_moves(params, format);
 }
 
@@ -93,13 +94,15 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
                sweeps = desc->kernel == CLG_SWEEP || desc->kernel == CLG_SUBSTITUTE;
     const int lanes = is_serial && kernels[desc->kernel].has_lanes ? SERIAL_LANES : 1,
               group_size = (int)clg_min(clg_default_group_size(facts), kernels[desc->kernel].most_items),
-              group_columns = is_serial ? kernels[desc->kernel].serial_columns : group_size;
+              /* Some work-items of a panel's work-group take its square. */
+        in_square = desc->kernel == CLG_FACTOR_PANEL && group_size > PANEL ? PANEL : 0,
+              group_columns = is_serial ? kernels[desc->kernel].serial_columns : group_size - in_square;
     const int64_t columns = desc->columns / lanes;
     clg_dispatch *dispatch = clg_add_dispatch(plan, facts, &kernels[desc->kernel].source,
                                               desc->rows * clg_ceil_div(columns, group_columns), group_size);
     clg_launch *launch = &dispatch->launch;
     launch->params_bytes = sweeps                            ? sizeof(sweep_params)
-                           : desc->kernel == CLG_FOLD_ERRORS ? sizeof(errors_params)
+                           : desc->kernel == CLG_FIND_ERRORS ? sizeof(errors_params)
                                                              : sizeof(matrix_params);
     memcpy(&launch->params, &desc->params, launch->params_bytes);
     launch->params.grid =
@@ -107,15 +110,16 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
     clg_allow_parts(launch, offsetof(grid_params, first_group));
     launch->rough_ns =
         desc->rows * desc->columns * kernels[desc->kernel].cost / VALUES_PER_NS / facts->info.compute_units;
-    if (sweeps) launch->params.sweep.block = SWEEP_WINDOW;
+
     if (desc->format) describe_format(plan, &launch->params.sweep, desc->format);
-    if (desc->format) launch->rough_ns *= 1 + launch->params.sweep.trials / 2;
+    if (desc->format && launch->params.sweep.block > 1) launch->rough_ns *= SWEEP_TRIALS / 2;
     launch->buffer_count = METHOD_BUFFERS;
     for (int i = 0; i < METHOD_BUFFERS; i++) launch->buffers[i].slot = clg_method_slots[i];
     for (int i = 0; i < CLG_COUNT(desc->buffers); i++)
         plan->extents[clg_method_slots[i]] =
             (clg_extent){"a matrix", (int64_t)desc->buffers[i].size_bytes, 1};
     clg_define_int(dispatch, "CODEC_LANES", lanes);
+    if (desc->format) clg_define_int(dispatch, "LEVELS", launch->params.sweep.chooser.codes.kind);
     clg_define_int(dispatch, "ROUNDS", desc->kernel == CLG_SWEEP);
     clg_define_type(dispatch, "SRC_T", desc->reals ? desc->reals : CLG_FLOAT32);
     return CLG_OK;

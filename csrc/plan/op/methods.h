@@ -10,12 +10,13 @@ typedef struct {
     clg_tensor a, b, dst;
     double alpha, beta;
     clg_precision precision;
+    clg_kernel kernel;
 } clg_update_desc;
 
 typedef enum {
     CLG_DOT_ROWS,
     CLG_WEIGH_SAMPLES,
-    CLG_FOLD_ERRORS,
+    CLG_FIND_ERRORS,
     CLG_MIRROR,
     CLG_DAMP,
     CLG_REORDER,
@@ -44,7 +45,7 @@ typedef struct {
 
 extern const clg_planner clg_update_planner, clg_method_planner;
 
-/* The rows of a (K, N) weight that share qparams, if the sweep chooses those; otherwise 0. */
+/* The rows of a (K, N) weight that share qparams, if the sweep chooses those; otherwise 1. */
 int clg_swept_block(const clg_format *format);
 
 #endif

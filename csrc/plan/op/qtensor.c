@@ -119,6 +119,13 @@ static clg_long store_importance(clg_plan *plan, const clg_choose_desc *desc, in
                                  desc->reals.shape[0] * (int64_t)sizeof(float));
 }
 
+static void add_search(clg_plan *plan, const clg_device_facts *facts, const clg_tensor_work *work,
+                       const clg_ref buffers[QUANT_BUFFERS], const clg_choose_desc *desc)
+{
+    clg_dispatch *dispatch = clg_add_tensor_dispatch(plan, facts, work, buffers, desc->reals.dtype);
+    clg_define_int(dispatch, "LEVELS", clg_number_type_of(&desc->format).kind);
+}
+
 static clg_status plan_choose(const clg_device_facts *facts, const void *description, clg_plan *plan,
                               clg_error *err)
 {
@@ -146,7 +153,7 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
     params.importance_at = store_importance(plan, desc, format->axis);
     params.super_blocks = clg_ceil_div(format->super_block, format->block);
     const clg_tensor_work search = {&search_source, &params, sizeof params, SEARCH_PASSES * format->block};
-    clg_add_tensor_dispatch(plan, facts, &search, buffers, desc->reals.dtype);
+    add_search(plan, facts, &search, buffers, desc);
     if (!format->super_block) return CLG_OK;
 
     const block_view supers = view_along(&scales, format->axis, params.super_blocks);
@@ -156,36 +163,49 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
     if (format->has_offsets) buffers[QUANT_OFFSETS] = add_ranges(plan, facts, first_stage, supers, NULL).data;
     params.super_groups = blocks_in(supers);
     params.finds_multiples = true;
-    clg_add_tensor_dispatch(plan, facts, &search, buffers, desc->reals.dtype);
+    add_search(plan, facts, &search, buffers, desc);
     return CLG_OK;
 }
 
-/* Both ends move together, coarsely; then each alone, unless the format is symmetric; then both, finely.
- * Small floats lie furthest apart at the top, where MX also clips, so a wider range can be better for them.
- */
-static int store_moves(clg_plan *plan, const clg_format *format, clip_params *params)
+static int64_t group_length(const clg_choose_desc *desc, const clip_params *params)
 {
-    enum { MOST_ROUNDS = 4 };
-    static const float coarse[CLIP_TRIALS] = {1,     0.94f, 0.88f, 0.82f, 0.75f, 0.67f,
-                                              0.58f, 0.48f, 0.38f, 0.28f, 0.18f, 0.1f},
-                       alone[CLIP_TRIALS] = {1,     0.3f,  0.55f, 0.72f, 0.83f, 0.9f,
-                                             0.96f, 1.05f, 1.12f, 1.3f,  1.7f,  3},
-                       fine[CLIP_TRIALS] = {1,     0.86f, 0.92f, 0.955f, 0.97f, 0.98f,
-                                            0.99f, 1.01f, 1.02f, 1.035f, 1.06f, 1.13f};
+    return clg_element_count(&desc->reals) / params->groups;
+}
+
+/* Both ends move together, coarsely; again for a long group, whose tails may be heavy; then each alone,
+ * unless the format is symmetric; then both, finely. Small floats lie furthest apart at the top, where MX
+ * also clips, so a wider range can be better for them. */
+static int store_moves(clg_plan *plan, const clg_choose_desc *desc, clip_params *params)
+{
+    const clg_format *format = &desc->format;
+    const int64_t length = group_length(desc, params);
+    enum { MOST_ROUNDS = 5, LONGEST_SHORT_GROUP = 128 };
+    /* clang-format off */
+    static const float
+        coarse[CLIP_TRIALS] = {1, 0.94f, 0.88f, 0.82f, 0.75f, 0.67f, 0.58f, 0.48f, 0.38f, 0.28f, 0.18f, 0.1f},
+        middling[CLIP_TRIALS] = {1, 0.3f, 0.55f, 0.72f, 0.83f, 0.9f, 0.96f, 1.05f, 1.12f, 1.3f, 1.7f, 3},
+        fine[CLIP_TRIALS] = {1, 0.86f, 0.92f, 0.955f, 0.97f, 0.98f, 0.99f, 1.01f, 1.02f, 1.035f, 1.06f, 1.13f};
+    /* clang-format on */
     const bool is_float = clg_is_float(format->dtype),
                has_two_ends = format->has_offsets || params->chooser.chooser == CHOOSER_MIN_MAX;
-    const int rounds = has_two_ends ? MOST_ROUNDS : 2;
     const float fineness = is_float ? 1 : fminf(4 / sqrtf((float)(1 << format->bits)), 1);
     clip_move moves[MOST_ROUNDS][CLIP_TRIALS];
+    int rounds = 0;
     for (int i = 0; i < CLIP_TRIALS; i++) {
-        const float first = !is_float || i < CLIP_TRIALS - 2 ? coarse[i] : i % 2 ? 1.5f : 1.2f;
-        moves[0][i] = (clip_move){first, first};
-        moves[1][i] = (clip_move){alone[i], 1}, moves[2][i] = (clip_move){1, alone[i]};
-        const float last = 1 + (fine[i] - 1) * fineness;
-        moves[rounds - 1][i] = (clip_move){last, last};
+        const float first = !is_float || i < CLIP_TRIALS - 2 ? coarse[i]
+                            : i % 2                          ? 1.5f
+                                                             : 1.2f,
+                    last = 1 + (fine[i] - 1) * fineness;
+        rounds = 0;
+        moves[rounds++][i] = (clip_move){first, first};
+        if (length > LONGEST_SHORT_GROUP) moves[rounds++][i] = (clip_move){middling[i], middling[i]};
+        if (has_two_ends) moves[rounds++][i] = (clip_move){middling[i], 1};
+        if (has_two_ends) moves[rounds++][i] = (clip_move){1, middling[i]};
+        moves[rounds++][i] = (clip_move){last, last};
     }
+    rounds -= desc->clipping == CLG_CLIPS_ROUGHLY && length <= LONGEST_SHORT_GROUP;
     params->widest = is_float ? 1.5f : 1;
-    params->moves_at = clg_copy_to_constants(plan, moves, sizeof moves);
+    params->moves_at = clg_copy_to_constants(plan, moves, rounds * (int64_t)sizeof *moves);
     return rounds;
 }
 
@@ -194,8 +214,7 @@ static void cut_into_pieces(const clg_choose_desc *desc, int *axis, clip_params 
 {
     enum { SHORTEST_PIECE = 256 };
     const clg_format *format = &desc->format;
-    const int64_t length = clg_element_count(&desc->reals) / params->groups,
-                  piece = clg_max((int64_t)sqrt((double)length), SHORTEST_PIECE);
+    const int64_t piece = clg_max((int64_t)sqrt((double)group_length(desc, params)), SHORTEST_PIECE);
     *axis = format->granularity != CLG_PER_TENSOR ? format->axis : desc->importance ? 0 : -1;
     block_view view =
         view_along(&desc->reals, *axis, format->granularity == CLG_PER_BLOCK ? format->block : CLG_TOO_LARGE);
@@ -223,7 +242,7 @@ static clg_status plan_clip(const clg_device_facts *facts, const void *descripti
     int axis;
     cut_into_pieces(desc, &axis, &params);
     params.importance_at = store_importance(plan, desc, axis);
-    const int rounds = store_moves(plan, &desc->format, &params);
+    const int rounds = store_moves(plan, desc, &params);
     const int64_t pieces = params.units, together = pieces == params.groups ? rounds : 1,
                   cost = together * CLIP_TRIALS * params.view.block;
     CLG_TRY(check_loop(facts, clg_max(cost * (desc->format.codebook ? 16 : 1), pieces / params.groups), err));
@@ -237,8 +256,8 @@ static clg_status plan_clip(const clg_device_facts *facts, const void *descripti
     for (; params.first_round < rounds; params.first_round = params.end_round) {
         params.end_round = params.first_round + (int)together;
         params.units = pieces;
-        clg_add_tensor_dispatch(plan, facts, &(clg_tensor_work){&try_source, &params, sizeof params, cost},
-                                buffers, desc->reals.dtype);
+        const clg_tensor_work measure = {&try_source, &params, sizeof params, cost};
+        add_search(plan, facts, &measure, buffers, desc);
         params.units = params.groups;
         const clg_tensor_work pick = {&pick_source, &params, sizeof params,
                                       CLIP_TRIALS * pieces / params.groups};

@@ -11,12 +11,16 @@ typedef struct {
     clg_format format;
 } clg_ranges_desc;
 
+/* How a chooser's ranges are searched for. A rough search is for weights that are still to move. */
+typedef enum { CLG_KEEPS_RANGES, CLG_CLIPS_FINELY, CLG_CLIPS_ROUGHLY } clg_clipping;
+
 /* Takes the reals as `a` for a search. Otherwise it takes the ranges as `a`, and their bounds as the scales.
  */
 typedef struct {
     clg_tensor_info reals;
     clg_format format;
     const float *importance; /* optional: what an error weighs in each row of a matrix */
+    clg_clipping clipping;
 } clg_choose_desc;
 
 /* With the same description, the clipping planner takes the reals as `a` and their ranges as the offsets, and

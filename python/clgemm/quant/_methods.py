@@ -21,7 +21,7 @@ METHODS: tuple[str, ...] = get_args(InputMethod)
 # The values of clg_scaling and clg_method_rounding. For percentiles, the core only scales.
 _SCALINGS = {"awq": 1, "smoothquant": 2}
 _ROUNDINGS = {"minmax": 0, "percentile": 0, "mse": 1, "awq": 2, "gptq": 3}
-_SAMPLES_AT_A_TIME = 2048
+_SAMPLES_AT_A_TIME = 4096
 
 
 class Steps(NamedTuple):
@@ -107,7 +107,9 @@ def by_method(
         axis_index(format.axis, w.shape, "quantize: x")
     if not isinstance(inputs, Statistics):
         # Whatever is wrong with the weights shows before the inputs are read.
-        ranges(w, format)
+        ranges(w, format._replace(name=None, axis=None, block=0))
+        if format.axis is not None:
+            ranges(np.empty((0, w.shape[1]) if format.axis % 2 else (len(w), 0), np.float32), format)
         device = w.device if isinstance(w, DeviceArray) else None
         inputs = _gathered(inputs, len(w), device, "awq" in steps.scalings or steps.rounding == "gptq")
     scalings = (*(_SCALINGS[name] for name in steps.scalings), 0, 0)[:2]
