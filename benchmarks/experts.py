@@ -1,113 +1,97 @@
-"""Stacks of 4-bit experts, beside PyTorch's grouped GEMM on an NVIDIA GPU."""
+"""Stacks of 4-bit experts, beside the grouped GEMMs of an NVIDIA GPU."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from comparison import Contenders, SpeedUp, compare
+import workers
+from comparison import SpeedUp, compare
 from method import Contender, copies
-from operands import TOLERANCES, Array, random, require_within
+from operands import TOLERANCES, Array, Shape, random, require_within
 
 import clgemm
 from clgemm import quant
 
 
-class Case(NamedTuple):
-    model: str
+class Stack(NamedTuple):
+    name: str
     experts: int
     chosen: int
     """By each token."""
-    k: int
     n: int
-    tokens: int = 0
-    is_skewed: bool = False
-    """Every token then chooses the same experts."""
-
-    def __str__(self) -> str:
-        return f"{self.model}, {self.tokens} tokens{', one routing' * self.is_skewed}"
+    k: int
 
 
-LAYERS = [
-    Case("DeepSeek-V2-Lite up", 64, 6, 2048, 1408),
-    Case("Qwen3-30B-A3B gate and up", 128, 8, 2048, 1536),
-    Case("Qwen3-30B-A3B down", 128, 8, 768, 2048),
-    Case("Mixtral 8x7B up", 8, 2, 4096, 14336),
-    Case("Mixtral 8x7B down", 8, 2, 14336, 4096),
-]
+STACKS = {
+    (stack.n, stack.k): stack
+    for stack in [
+        Stack("DeepSeek-V2-Lite, up", 64, 6, 1408, 2048),
+        Stack("Qwen3-30B-A3B, gate and up", 128, 8, 1536, 2048),
+        Stack("Qwen3-30B-A3B, down", 128, 8, 2048, 768),
+        Stack("Mixtral 8x7B, up", 8, 2, 14336, 4096),
+        Stack("Mixtral 8x7B, down", 8, 2, 4096, 14336),
+    ]
+}
 TOKENS = (1, 8, 32, 256, 1024)
 FEW_COLUMNS = 64
-"""That each expert repeats."""
 
 
-def routings(case: Case) -> list[Array]:
-    """Enough that going round them empties the cache, as far as the stack is larger than that."""
-    rng, count = np.random.default_rng(0), len(copies(case.tokens * case.chosen * case.k * case.n / 2))
-    scores = rng.random((max(count, 2), 1 if case.is_skewed else case.tokens, case.experts))
-    return [
-        np.broadcast_to(ids, (case.tokens, case.chosen)).copy()
-        for ids in scores.argsort()[..., : case.chosen]
-    ]
+def few_columns(stack: Stack) -> Array:
+    """Quantizing a whole stack would take longer than timing it, so each expert repeats its own of these."""
+    return random((stack.experts, stack.k, FEW_COLUMNS), "float32", seed=1)
 
 
-@functools.lru_cache(1)
-def _stack(experts: int, k: int, n: int) -> tuple[quant.QuantizedArray, Array]:
-    few = quant.quantize(
-        clgemm.to_device(random((experts, k, FEW_COLUMNS), "float32")),
-        bits=4,
-        symmetric=True,
-        axis=1,
-        block=128,
-        scale_dtype="float16",
-    )
-    return few[:, :, np.arange(n) % FEW_COLUMNS], np.asarray(few.dequantize())
+def routings(stack: Stack, tokens: int, is_skewed: bool = False) -> list[Array]:
+    """Enough that going round them empties the cache. Skewed tokens all choose the same experts."""
+    count = max(len(copies(tokens * stack.chosen * stack.k * stack.n / 2)), 2)
+    scores = np.random.default_rng(0).random((count, 1 if is_skewed else tokens, stack.experts))
+    return [np.resize(ids, (tokens, stack.chosen)) for ids in scores.argsort()[..., : stack.chosen]]
 
 
-def _checked(contender: Contender, x: Array, ids: Array, columns: Array) -> Contender:
-    """The contender's first or last call took these ids."""
+def check(result: Array, x: Array, ids: Array, columns: Array, tolerance: float, who: str) -> None:
+    """Of the last token."""
     expected = x[-1].astype(np.float32) @ columns[ids[-1]]
-    found = np.asarray(contender.result())[-1, :, -FEW_COLUMNS:].astype(np.float32)
-    require_within(
-        float(np.linalg.norm(found - expected) / np.linalg.norm(expected)), TOLERANCES[x.dtype.name]
-    )
-    return contender
+    found = result.reshape(*ids.shape, -1)[-1, :, -FEW_COLUMNS:].astype(np.float32)
+    require_within(float(np.linalg.norm(found - expected) / np.linalg.norm(expected)), tolerance, who)
 
 
-def ours(case: Case, **options: Any) -> Contender:
-    (w, columns), all_ids = _stack(case.experts, case.k, case.n), routings(case)
-    x = random((case.tokens, case.k), "bfloat16")
-    layer: Callable[..., Any] = lambda x, ids: quant.linear(x, w, experts=ids, **options)  # noqa: E731
-    resident = clgemm.to_device(x)
-    return _checked(
-        Contender(layer, [(resident, clgemm.to_device(ids)) for ids in all_ids]), x, all_ids[0], columns
-    )
+def _ours(n: int, k: int, rows: Sequence[int], is_skewed: bool = False) -> dict[int, Callable[[], Contender]]:
+    stack, scheme = STACKS[n, k], {"bits": 4, "symmetric": True, "block": 128, "scale_dtype": "float16"}
+    few = quant.quantize(clgemm.to_device(few_columns(stack)), axis=1, **scheme)
+    w, columns = few[:, :, np.arange(n) % FEW_COLUMNS], np.asarray(few.dequantize())
 
-
-def _grouped_mm(case: Case) -> Contender:
-    """It sorts and gathers the rows, and is spared putting the results back in order."""
-    import torch
-    from cuda_graph import Graph
-
-    x = torch.randn(case.tokens, case.k, dtype=torch.bfloat16, device="cuda")
-    w = torch.randn(case.experts, case.n, case.k, dtype=torch.bfloat16, device="cuda").mT
-    ends = torch.arange(1, case.experts + 1, device="cuda")
-
-    def layer(ids: torch.Tensor) -> torch.Tensor:
-        in_order, order = ids.flatten().sort()
-        return torch._grouped_mm(
-            x[order // case.chosen], w, torch.searchsorted(in_order, ends, out_int32=True)
+    def compiled(tokens: int) -> Callable[[], Contender]:
+        x, all_ids = random((tokens, k), "bfloat16"), routings(stack, tokens, is_skewed)
+        resident = clgemm.to_device(x)
+        contender = Contender(
+            lambda x, ids: quant.linear(x, w, experts=ids),
+            [(resident, clgemm.to_device(ids)) for ids in all_ids],
         )
+        check(np.asarray(contender.result()), x, all_ids[0], columns, TOLERANCES["bfloat16"], "clgemm")
+        return lambda: contender
 
-    return Graph(layer, [(torch.from_numpy(ids).cuda(),) for ids in routings(case)])
+    return {tokens: compiled(tokens) for tokens in rows}
 
 
 def experts() -> None:
-    def contenders(case: Case) -> Contenders:
-        return {"clgemm": ours(case), "PyTorch": _grouped_mm(case)}
+    """The cases are tokens, N and K."""
+    import expert_peers as peers
 
-    cases = [
-        layer._replace(tokens=tokens, is_skewed=is_skewed)
-        for layer in LAYERS
-        for tokens, is_skewed in [*((tokens, False) for tokens in TOKENS), (32, True), (1024, True)]
-    ]
-    compare("Experts", cases, contenders, [SpeedUp("clgemm", ["PyTorch"])], rounds=lambda case: 3)
+    jobs: dict[str, workers.Job] = {
+        "clgemm": _ours,
+        "clgemm, one routing": functools.partial(_ours, is_skewed=True),
+        "PyTorch": functools.partial(peers.job, peers.grouped_mm),
+    }
+    if importlib.util.find_spec("vllm") and importlib.util.find_spec("humming"):
+        jobs["Humming"] = functools.partial(peers.job, peers.humming)
+        jobs["Marlin"] = functools.partial(peers.job, peers.marlin)
+    with workers.compiled(jobs, STACKS, TOKENS) as contender:
+        compare(
+            f"The experts of {'; '.join(stack.name for stack in STACKS.values())}",
+            [Shape(tokens, n, k) for n, k in STACKS for tokens in TOKENS],
+            lambda shape: {name: contender(name, shape) for name in jobs},
+            [SpeedUp("clgemm", ["PyTorch"]), SpeedUp("clgemm", ["Humming", "Marlin"])],
+            rounds=lambda shape: 3,
+        )

@@ -136,17 +136,17 @@ def _activations(
         block, largest = triton.next_power_of_2(k), 448 if dtype == FP8 else 127
         _quantize_row[(m,)](x, codes, scales, k, factor, block, largest, num_warps=min(block // 512, 16))
     elif dtype == FP8:
-        _vllm().dynamic_per_token_scaled_fp8_quant(codes, x, scales, None)
+        vllm().dynamic_per_token_scaled_fp8_quant(codes, x, scales, None)
     else:
-        _vllm().dynamic_scaled_int8_quant(codes, x, scales, None)
+        vllm().dynamic_scaled_int8_quant(codes, x, scales, None)
     return codes, scales
 
 
 @functools.cache
-def _vllm() -> Any:
+def vllm(library: str = "_C") -> Any:
     (folder,) = importlib.util.find_spec("vllm").submodule_search_locations
-    torch.ops.load_library(Path(folder) / "_C_stable_libtorch.abi3.so")
-    return torch.ops._C
+    torch.ops.load_library(Path(folder) / f"{library}_stable_libtorch.abi3.so")
+    return getattr(torch.ops, library)
 
 
 def cublas(n: int, k: int, rows: Sequence[int], dtype: str) -> Layer:
@@ -225,25 +225,33 @@ def _swapped(scales: Tensor, side: int, run: int = 1) -> Tensor:
 def _marlin(codes: Tensor, n: int, kind: int, int8_factor: float = 0, overall: Tensor | None = None) -> Any:
     """The packed weights, and the call on them and their scales. A factor asks for int8 activations."""
     k, no_order = len(codes), codes.new_empty(0, dtype=torch.int32)
-    packed = _vllm().gptq_marlin_repack(_words(codes, n).contiguous(), no_order, k, n, 4, bool(int8_factor))
+    packed = vllm().gptq_marlin_repack(_words(codes, n).contiguous(), no_order, k, n, 4, bool(int8_factor))
     locks = no_order.new_zeros(1024)
     flags = {"is_k_full": True, "use_atomic_add": False, "use_fp32_reduce": True, "is_zp_float": False}
 
     def call(x: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
         x, x_scales = _activations(x, torch.int8, True, int8_factor) if int8_factor else (x, None)
         operands = x, None, packed, None, scales, x_scales, overall, None, None, None
-        return _vllm().marlin_gemm(*operands, locks, kind, len(x), n, k, **flags)
+        return vllm().marlin_gemm(*operands, locks, kind, len(x), n, k, **flags)
 
     return packed, call
 
 
+def marlin_parts(w: Tensor, n: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor, Any]:
+    """For W4A16: the packed weights, their scales, the dequantized columns, and the call."""
+    scales = (_peaks(w, GROUP) / 7).to(dtype)
+    codes, columns = _int4(w, scales)
+    packed, call = _marlin(codes, n, UINT4_BIASED_BY_8)
+    return packed, _swapped(_widened(scales, n), 8), columns, call
+
+
 def marlin(n: int, k: int, rows: Sequence[int], int8: bool = False) -> Layer:
     w = _few_columns(k)
+    if not int8:
+        packed, scales, columns, call = marlin_parts(w, n, torch.float16)
+        return Layer(_cloned(packed, scales), columns, [call])
     scales = (_peaks(w, GROUP) / 7).half()
     codes, columns = _int4(w, scales)
-    if not int8:
-        packed, call = _marlin(codes, n, UINT4_BIASED_BY_8)
-        return Layer(_cloned(packed, _swapped(_widened(scales, n), 8)), columns, [call])
     # It multiplies by the groups' scales as 12-bit integers, whose unit goes into the activations' scales.
     unit = scales.max().item() / 4096
     integers = (_widened(scales.float(), n) / unit).round().short()
@@ -277,12 +285,12 @@ def machete(n: int, k: int, rows: Sequence[int]) -> Layer:
     w, half = _few_columns(k), torch.float16
     scales = (_peaks(w, GROUP) / 7).half()
     codes, columns = _int4(w, scales)
-    packed = _vllm().machete_prepack_B(_words(codes, n), half, UINT4_BIASED_BY_8, half)
-    schedules = _vllm().machete_supported_schedules(half, UINT4_BIASED_BY_8, half, None, None, None, None)
+    packed = vllm().machete_prepack_B(_words(codes, n), half, UINT4_BIASED_BY_8, half)
+    schedules = vllm().machete_supported_schedules(half, UINT4_BIASED_BY_8, half, None, None, None, None)
 
     def call(schedule: str, x: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
         options = None, GROUP, None, None, schedule
-        return _vllm().machete_mm(x, packed, UINT4_BIASED_BY_8, None, scales, *options)
+        return vllm().machete_mm(x, packed, UINT4_BIASED_BY_8, None, scales, *options)
 
     calls = [functools.partial(call, schedule) for schedule in schedules]
     return Layer(_cloned(packed, _widened(scales, n)), columns, calls)
@@ -295,7 +303,7 @@ def cutlass(n: int, k: int, rows: Sequence[int], dtype: torch.dtype) -> Layer:
     def call(by_triton: bool, x: Tensor, values: Tensor, scales: Tensor) -> Tensor:
         y = x.new_empty(len(x), n)
         codes, x_scales = _activations(x, dtype, by_triton)
-        _vllm().cutlass_scaled_mm(y, codes, values.T, x_scales, scales, None)
+        vllm().cutlass_scaled_mm(y, codes, values.T, x_scales, scales, None)
         return y
 
     calls = [functools.partial(call, by_triton) for by_triton in (False, True)]
@@ -308,14 +316,14 @@ def cutlass_w4a8(n: int, k: int, rows: Sequence[int]) -> Layer:
     column_scales = _peaks(w, k) / (7 * 56)
     group_scales = (_peaks(w, GROUP) / 7 / column_scales).to(FP8).float()
     codes, decoded = _int4(w / column_scales, group_scales)
-    packed = _vllm().cutlass_encode_and_reorder_int4b(_words(codes ^ 8, n))
-    tables = _vllm().cutlass_pack_scale_fp8(_widened(group_scales, n).to(FP8))
+    packed = vllm().cutlass_encode_and_reorder_int4b(_words(codes ^ 8, n))
+    tables = vllm().cutlass_pack_scale_fp8(_widened(group_scales, n).to(FP8))
     tiles = [f"{width}x{height}" for width in (128, 256) for height in (16, 32, 64, 128)]
     schedules = [*(f"{tile}_1x1x1" for tile in (*tiles, "128x256")), "128x256_2x1x1"]
 
     def call(schedule: str, x: Tensor, packed: Tensor, tables: Tensor, scales: Tensor) -> Tensor:
         codes, x_scales = _activations(x, FP8, True)
-        return _vllm().cutlass_w4a8_mm(codes, packed, tables, GROUP, scales, x_scales, None, schedule)
+        return vllm().cutlass_w4a8_mm(codes, packed, tables, GROUP, scales, x_scales, None, schedule)
 
     calls = [functools.partial(call, schedule) for schedule in schedules]
     parts = packed, tables, _widened(column_scales, n)[0]
