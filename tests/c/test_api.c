@@ -1,5 +1,6 @@
 /* What only a C caller can get wrong: spans, descriptions and interrupts. Prints each failure, and exits with
  * their count. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -186,6 +187,30 @@ static void test_block_scaled_activations(clg_context *ctx)
     check(sum == 2688, "5.5 times the scale of 448 becomes 6 times");
     clg_qtensor_release(w);
     clg_buffer_free(ctx, x);
+    clg_buffer_free(ctx, result);
+}
+
+static void test_experts(clg_context *ctx)
+{
+    const clg_quantize_args args = {
+        .x = {clg_tensor_dense(CLG_FLOAT32, 3, (int64_t[]){2, 2, 1}), (float[]){1, 2, 3, 4}},
+        .format = {.dtype = CLG_INT8, .scale = 1},
+        .qparams = &(clg_qparams){0}};
+    clg_qtensor *w;
+    expect(clg_quantize(&args, &w, &err), CLG_OK, "");
+    clg_linear_desc layer = {.x = clg_tensor_dense(CLG_FLOAT32, 1, (int64_t[]){2}), .w = w};
+    expect(clg_linear_validate(ctx, &layer, NULL, &err), CLG_INVALID, "must be a matrix");
+    layer.experts = clg_tensor_dense(CLG_INT32, 1, (int64_t[]){3});
+    clg_operator *op;
+    expect(clg_linear_configure(ctx, &layer, &op, &err), CLG_OK, "");
+    const clg_span x = upload(ctx, (float[]){10, 1}, 8), ids = upload(ctx, (int32_t[]){1, 2, 0}, 12),
+                   result = run_once(ctx, op, (clg_run_args){.a = x, .experts = ids});
+    float sums[3] = {0};
+    expect(clg_buffer_read(ctx, result, sums, &err), CLG_OK, "");
+    check(sums[0] == 34 && isnan(sums[1]) && sums[2] == 12, "there is no expert 2");
+    clg_qtensor_release(w);
+    clg_buffer_free(ctx, x);
+    clg_buffer_free(ctx, ids);
     clg_buffer_free(ctx, result);
 }
 
@@ -400,6 +425,7 @@ int main(void)
     test_gptq(ctx);
     test_a_layer(ctx);
     test_block_scaled_activations(ctx);
+    test_experts(ctx);
     test_matmul_and_cast(ctx);
     test_a_convolution(ctx);
     test_a_quantized_convolution(ctx);

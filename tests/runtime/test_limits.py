@@ -35,7 +35,7 @@ def in_pieces(monkeypatch):
 
         return call
 
-    for name in ("gemm", "gemmlowp", "requantize", "topk"):
+    for name in ("gemm", "gemmlowp", "requantize", "topk", "linear"):
         monkeypatch.setattr(_core, name, limited(name))
     monkeypatch.setattr(_pieces, "_SMALLEST_BYTES", 0)
     yield _core
@@ -125,6 +125,15 @@ def test_topk_in_pieces(rng, in_pieces, shape, axis, k, largest):
         in_pieces.topk(x, k, axis, largest=largest), topk(x, k, axis, largest), strict=True
     ):
         assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("x_shape", [(3, 5, 8), (3, 5, 1, 8), (3, 5, 4, 8)])
+def test_experts_in_pieces(in_pieces, rng, x_shape):
+    """Even one token's rows are too large, so the axis of its experts is cut too."""
+    w = clgemm.quant.QuantizedArray(rng.integers(-9, 9, (6, 8, 40)), clgemm.quant.QParams(1.0))
+    x, ids = rng.integers(-9, 9, x_shape).astype("f"), rng.integers(0, 6, (3, 5, 4))
+    expected = (x.reshape(3, 5, -1, 1, 8) @ w.dequantize()[ids])[..., 0, :]
+    assert np.array_equal(clgemm.quant.linear(x, w, experts=ids), expected)
 
 
 SMALL_DEVICE = """

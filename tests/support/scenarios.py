@@ -203,6 +203,19 @@ def quantized_rows():
 
 
 @scenario
+def experts():
+    """The stack is packed and then unpacked. So many rows are sorted."""
+    w = quant.quantize(counting((2, 32, 3), "float32"), format="q8_0", axis=1)
+    x, ids, values = counting((120, 32), "float32"), np.arange(240).reshape(-1, 2) % 3 % 2, np.array(w.values)
+
+    def call():
+        resident = quant.QuantizedArray(clgemm.to_device(values), w.params)
+        return [quant.linear(x, resident, experts=ids), resident[1].values.numpy()]
+
+    return call, [quant.linear(x, w, experts=ids), values[1]]
+
+
+@scenario
 def convolution():
     x, w = counting((1, 3, 2, 2), "float32"), counting((2, 3, 2, 2), "float32")
 
