@@ -17,12 +17,12 @@ GRID_KERNEL(mirror, matrix_params)
 /* Also takes the Gram matrix, which is `width` wide, and its damping. */
 GRID_KERNEL(damp, matrix_params)
 {
+    global float *row = BUFFER(float, 0) + ROW * p.columns;
     const damping down = BUFFER(damping, 2)[ROW];
     FOR_EACH_COLUMN (column) {
         const damping across = BUFFER(damping, 2)[column];
         const float entry = ROW < p.width && column < p.width ? BUFFER(float, 1)[ROW * p.width + column] : 0;
-        BUFFER(float, 0)
-        [ROW * p.columns + column] =
+        row[column] =
             ROW == column ? down.diagonal : entry * down.factor * across.factor + down.sink * across.sink;
     }
 }
@@ -59,11 +59,10 @@ GRID_KERNEL(factor_panel, matrix_params)
     FOR_EACH_ENTRY (row, i) square[row][i] = 1;
     barrier(CLK_LOCAL_MEM_FENCE);
     const int count = IN_SQUARE + clamp(p.columns - IN_SQUARE - FIRST_COLUMN, 0, p.group_columns);
-    for (int round = 0; round < count; round += GROUP_SIZE) {
-        const int own = min(round + (int)get_local_id(0), count - 1),
+    for (int pass = 0; pass < count; pass += GROUP_SIZE) {
+        const int own = min(pass + (int)get_local_id(0), count - 1),
                   first = (own < IN_SQUARE ? own : FIRST_COLUMN + own) * CODEC_LANES;
-        const bool is_idle = round + (int)get_local_id(0) >= count,
-                   is_in_square = own < IN_SQUARE && !is_idle;
+        const bool is_idle = pass + (int)get_local_id(0) >= count, is_in_square = own < IN_SQUARE && !is_idle;
         global float *column = BUFFER(float, 0) + first;
         lanes window[PANEL] = {0};
         if (!is_idle) {

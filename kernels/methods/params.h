@@ -5,11 +5,11 @@
 /* The last is the constants. */
 #define METHOD_BUFFERS 7
 
-/* Each struct starts with these. The work is `rows` by `columns`, and a work-group takes some columns of a
+/* Each struct starts with these. The work is rows of `columns`, and a work-group takes some columns of a
  * row. */
 #define GRID_PARAMS                                                                                          \
     clg_long at[METHOD_BUFFERS];                                                                             \
-    int rows, columns, group_columns, first_group
+    int columns, group_columns, first_group, spare
 typedef struct {
     GRID_PARAMS;
 } grid_params;

@@ -71,6 +71,9 @@ def arrays(x: Host, d: DeviceArray, packed: clgemm.Packed, optional: Host | None
 
 def layers(x: Host, d: DeviceArray, unknown: quant.QuantizedArray) -> None:
     w = quant.quantize(x, format="q4_0", axis=0, method="awq", inputs=[x, d])
+    statistics = quant.Statistics(4)
+    statistics.add(x, d)
+    assert_type(statistics.loss(x, quant.quantize(x, method=("awq", "gptq"), inputs=statistics)), float)
     params = quant.calibrate([x, x], "uint8", method="mse")
     assert_type(w.T.values, Host)
     assert_type(quant.quantize(d, params).dequantize(), DeviceArray)

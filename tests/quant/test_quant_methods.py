@@ -206,6 +206,7 @@ X = np.ones((5, 4))
         ({"method": "awq", "inputs": X[:, :3]}, ValueError, r"must be \(..., 4\).*transpose"),
         ({"method": "awq", "inputs": [X, X * np.nan]}, ValueError, "batch 1 of inputs holds NaN"),
         ({"method": "smoothquant", "inputs": X * 1e300}, ValueError, "infinite in float32"),
+        ({"method": "gptq", "inputs": X * np.nan}, ValueError, "quantize: inputs holds NaN"),
         ({"method": "gptq", "inputs": X[:0]}, ValueError, "no samples"),
         ({"method": "gptq", "inputs": iter([])}, ValueError, "already used"),
         ({"method": "gptq", "inputs": X, "x": np.ones(4)}, ValueError, r"\(K, N\) weight"),

@@ -1,7 +1,7 @@
 """Statistics: adding samples and gradients, the loss, and pickles."""
 
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import ml_dtypes
@@ -70,6 +70,21 @@ def test_gradients_of_zero_give_sound_weights(rng):
     statistics.add(x, np.zeros((len(x), 40)))
     q = quantize(w, method=("awq", "gptq"), inputs=statistics, **INT4)
     assert statistics.loss(w, q) == 0 and np.abs(q.dequantize() - w).mean() < 0.1
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_gptq_holds_two_copies_of_the_weights_and_one_of_each_matrix(rng, has_gradients):
+    w, x, _ = layer(rng, k=512, n=1024, samples=64)
+    statistics, resident = Statistics(512), clgemm.to_device(w)
+    statistics.add(x, rng.standard_normal((64, 1024)) if has_gradients else None)
+    before, most = statistics.device._details["used_bytes"], 0
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(quantize, resident, method="gptq", inputs=statistics, format="q4_0", axis=0)
+        while wait([work], 1e-4).not_done:
+            most = max(most, statistics.device._details["used_bytes"] - before)
+    allowed = 2 * w.nbytes + 4 * 512**2 + 4 * 1024**2 * has_gradients + work.result().nbytes
+    # A GPU's products pack their operands.
+    assert w.nbytes < most <= allowed * (1 if statistics.device.type == "cpu" else 2)
 
 
 def test_threads_take_turns(rng):

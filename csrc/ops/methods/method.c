@@ -1,7 +1,7 @@
 /* A method from end to end: the input scales, the rounding, and the check that the result is a gain.
  *
- * SmoothQuant (Xiao et al., 2022) and AWQ (Lin et al., 2023) choose the s of x @ w = (x / s) @ (s[:, None] *
- * w). */
+ * SmoothQuant (Xiao et al., 2022) and AWQ (Lin et al., 2023) choose the s in
+ * x @ w = (x / s) @ (s[:, None] * w). */
 #include <float.h>
 #include <string.h>
 
@@ -253,7 +253,6 @@ static clg_status run_method(clg_job *job, const clg_method_args *args, clg_qten
 {
     task self;
     float *scales = NULL, *settled = NULL;
-
     CLG_TRY(open_task(job, args, &self));
     if (args->scalings[0]) CLG_TRY(scale_inputs(job, &self, args, &scales, &settled));
     CLG_TRY(quantize_layer(job, &self, scales, args->rounding, q));

@@ -29,8 +29,8 @@ const clg_slot clg_method_slots[] = {CLG_SLOT_DST,      CLG_SLOT_A,           CL
                                      CLG_SLOT_SCALES,   CLG_SLOT_ZERO_POINTS, CLG_SLOT_OFFSETS,
                                      CLG_SLOT_CONSTANTS};
 
-/* A work-item passes over `cost` values. Long ones are few, so their work-groups are small, to reach every
- * unit. */
+/* A column of the work costs as much as passing over `cost` values. Where a GPU gets few work-items, its
+ * work-groups are small, to reach every unit. A CPU's work-group takes `serial_columns`. */
 static const struct {
     clg_kernel_source source;
     int cost, most_items, serial_columns;
@@ -42,9 +42,9 @@ static const struct {
     [CLG_MIRROR] = {{"mirror", "methods/factor.cl"}, 16, 128, 4096},
     [CLG_DAMP] = {{"damp", "methods/factor.cl"}, 1, 256, 4096},
     [CLG_REORDER] = {{"reorder", "methods/factor.cl"}, 4, 256, 4096},
-    [CLG_FACTOR_PANEL] = {{"factor_panel", "methods/factor.cl"}, PANEL *PANEL / 16, 256, 32, true},
-    [CLG_SUBSTITUTE] = {{"sweep", "methods/sweep.cl"}, PANEL *PANEL / 16, PANEL, 4, true},
-    [CLG_SWEEP] = {{"sweep", "methods/sweep.cl"}, PANEL *PANEL / 8, PANEL, 4, true},
+    [CLG_FACTOR_PANEL] = {{"factor_panel", "methods/factor.cl"}, 256, 256, 32, true},
+    [CLG_SUBSTITUTE] = {{"sweep", "methods/sweep.cl"}, 256, PANEL, 4, true},
+    [CLG_SWEEP] = {{"sweep", "methods/sweep.cl"}, 512, PANEL, 4, true},
     [CLG_SHIFT_WEIGHTS] = {{"shift_weights", "methods/sweep.cl"}, 2, 256, 4096},
 };
 
@@ -93,9 +93,9 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
     const bool is_serial = facts->target->is_serial,
                sweeps = desc->kernel == CLG_SWEEP || desc->kernel == CLG_SUBSTITUTE;
     const int lanes = is_serial && kernels[desc->kernel].has_lanes ? SERIAL_LANES : 1,
-              group_size = (int)clg_min(clg_default_group_size(facts), kernels[desc->kernel].most_items),
-              /* Some work-items of a panel's work-group take its square. */
-        in_square = desc->kernel == CLG_FACTOR_PANEL && group_size > PANEL ? PANEL : 0,
+              group_size = (int)clg_min(clg_default_group_size(facts), kernels[desc->kernel].most_items);
+    /* Some work-items of a panel's work-group take its square. */
+    const int in_square = desc->kernel == CLG_FACTOR_PANEL && group_size > PANEL ? PANEL : 0,
               group_columns = is_serial ? kernels[desc->kernel].serial_columns : group_size - in_square;
     const int64_t columns = desc->columns / lanes;
     clg_dispatch *dispatch = clg_add_dispatch(plan, facts, &kernels[desc->kernel].source,
@@ -105,12 +105,10 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
                            : desc->kernel == CLG_FIND_ERRORS ? sizeof(errors_params)
                                                              : sizeof(matrix_params);
     memcpy(&launch->params, &desc->params, launch->params_bytes);
-    launch->params.grid =
-        (grid_params){.rows = (int)desc->rows, .columns = (int)columns, .group_columns = group_columns};
+    launch->params.grid = (grid_params){.columns = (int)columns, .group_columns = group_columns};
     clg_allow_parts(launch, offsetof(grid_params, first_group));
     launch->rough_ns =
         desc->rows * desc->columns * kernels[desc->kernel].cost / VALUES_PER_NS / facts->info.compute_units;
-
     if (desc->format) describe_format(plan, &launch->params.sweep, desc->format);
     if (desc->format && launch->params.sweep.block > 1) launch->rough_ns *= SWEEP_TRIALS / 2;
     launch->buffer_count = METHOD_BUFFERS;

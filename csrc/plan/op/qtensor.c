@@ -192,9 +192,7 @@ static int store_moves(clg_plan *plan, const clg_choose_desc *desc, clip_params 
     clip_move moves[MOST_ROUNDS][CLIP_TRIALS];
     int rounds = 0;
     for (int i = 0; i < CLIP_TRIALS; i++) {
-        const float first = !is_float || i < CLIP_TRIALS - 2 ? coarse[i]
-                            : i % 2                          ? 1.5f
-                                                             : 1.2f,
+        const float wider = i % 2 ? 1.5f : 1.2f, first = is_float && i >= CLIP_TRIALS - 2 ? wider : coarse[i],
                     last = 1 + (fine[i] - 1) * fineness;
         rounds = 0;
         moves[rounds++][i] = (clip_move){first, first};

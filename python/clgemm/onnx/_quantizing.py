@@ -16,10 +16,9 @@ from clgemm.onnx._quantized import suits_integers
 from clgemm.onnx._schedule import Schedule
 from clgemm.onnx._writer import Writer
 from clgemm.quant import QuantizedArray, quantize
+from clgemm.quant._methods import steps_of
 
 _DEFAULT_WEIGHTS = {"symmetric": True, "axis": 1}
-_SCALING_METHODS = ("awq", "smoothquant")
-_METHODS = ("gptq", *_SCALING_METHODS)
 # The most products of two bytes whose sum always fits int32.
 _LARGEST_K = (2**31 - 1) // 255**2
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
@@ -106,16 +105,17 @@ def quantized_graph(
     """Also return the reason for each node that was left in float."""
     options = _checked_options(weights, activations, rounding)
     chosen, left = choose(graph, schedule, layers, _checked_skip(skip, layers))
-    tables, heads, method = on_tables(chosen), output_heads(graph, layers), options.get("method")
-    if method in _SCALING_METHODS and (names := [name for name in chosen if chosen[name].is_convolution]):
+    tables, heads = on_tables(chosen), output_heads(graph, layers)
+    steps = steps_of(options.get("method", "minmax"))
+    if steps.scalings and (names := [name for name in chosen if chosen[name].is_convolution]):
         raise ValueError(
-            f"quantize: {method} scales each of a product's inputs, which a convolution's windows share; "
-            f'use "gptq", or skip {names}'
+            f"quantize: {steps.scalings[0]} scales each of a product's inputs, which a convolution's "
+            f'windows share; use "gptq", or skip {names}'
         )
-    seen, needs_samples = None, activations == "static" or method in _METHODS
+    seen, needs_samples = None, activations == "static" or steps.needs_inputs
     if needs_samples or (activations and samples is not None):
         watched = [layer for name, layer in chosen.items() if name not in tables]
-        seen = observe(graph, schedule, watched, samples, method in _METHODS)
+        seen = observe(graph, schedule, watched, samples, steps.needs_inputs)
     if needs_samples and seen is None:
         raise ValueError(
             "quantize: samples is empty, but this scheme needs some; was the iterator used already?"

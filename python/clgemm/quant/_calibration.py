@@ -38,7 +38,7 @@ class CalibrateOptions(TypedDict, total=False):
     scale_dtype: DTypeLike | None
 
 
-def _holds_batches(x: Any) -> bool:
+def holds_batches(x: Any) -> bool:
     """A nested list of numbers is one array. A list of arrays is batches, and so is any other iterable."""
     if isinstance(x, (list, tuple)):
         return any(getattr(item, "shape", is_array(item)) for item in x)
@@ -50,7 +50,7 @@ def _holds_batches(x: Any) -> bool:
 
 def batches_of(x: Any, caller: str, argument: str) -> Iterator[tuple[Array | DeviceArray, str]]:
     """Yield the one array or each batch, with its name for messages."""
-    if not _holds_batches(x):
+    if not holds_batches(x):
         yield float_operand(x, f"{caller}: {argument}"), f"{caller}: {argument}"
         return
     name = None

@@ -8,8 +8,8 @@ import numpy as np
 
 from clgemm import _core
 from clgemm._core import Device, DeviceArray
-from clgemm.quant._arguments import Array, axis_index, number_within
-from clgemm.quant._calibration import batches_of
+from clgemm.quant._arguments import Array, axis_index, float32, number_within
+from clgemm.quant._calibration import batches_of, holds_batches
 from clgemm.quant._choosing import ranges
 from clgemm.quant._config import format_of
 from clgemm.quant._formats import CoreFormat
@@ -53,13 +53,17 @@ def steps_of(method: Any) -> Steps:
     return Steps(scalings, names[-1] if names != scalings else "awq" if "awq" in names else "minmax")
 
 
-def _add_in_chunks(sums: _core.Sums, batches: Iterator[tuple[Array | DeviceArray, str]], width: int) -> None:
-    """Add the same chunks however the rows were batched, which gives the same bits."""
+def _rows_for(sums: _core.Sums, batch: Array | DeviceArray, name: str) -> Array | DeviceArray:
+    rows = as_rows(batch, sums.sizes[0], name)
+    is_elsewhere = isinstance(rows, DeviceArray) and rows.device != sums.device
+    return float32(np.asarray(rows)) if is_elsewhere else rows
+
+
+def _add_in_chunks(sums: _core.Sums, batches: Iterator[tuple[Array | DeviceArray, str]]) -> None:
+    """Add whole multiples of CLG_SAMPLES_AT_A_TIME, which gives the bits of one batch."""
     chunk, filled = None, 0
     for batch, name in batches:
-        rows, start = as_rows(batch, width, name), 0
-        if isinstance(rows, DeviceArray) and rows.device != sums.device:
-            rows = rows.numpy().astype(np.float32)
+        rows, start = _rows_for(sums, batch, name), 0
         ranges(rows, format_of("quantize"), name)
         while start < len(rows):
             count = len(rows) - start
@@ -68,7 +72,7 @@ def _add_in_chunks(sums: _core.Sums, batches: Iterator[tuple[Array | DeviceArray
                 sums.add(rows[start : start + count], None)
             else:
                 if chunk is None:
-                    chunk = _core.empty((_SAMPLES_AT_A_TIME, width), np.float32, sums.device)
+                    chunk = _core.empty((_SAMPLES_AT_A_TIME, rows.shape[1]), np.float32, sums.device)
                 count = min(count, _SAMPLES_AT_A_TIME - filled)
                 _core.cast(rows[start : start + count], np.float32, chunk[filled : filled + count])
                 filled = (filled + count) % _SAMPLES_AT_A_TIME
@@ -81,11 +85,19 @@ def _add_in_chunks(sums: _core.Sums, batches: Iterator[tuple[Array | DeviceArray
 
 def _gathered(inputs: Any, width: int, device: Device | None, has_hessian: bool) -> Statistics:
     batches = batches_of(inputs, "quantize", "inputs")
-    first = next(batches)
+    first, name = next(batches)
     sums = _core.Sums(
-        device or (first[0].device if isinstance(first[0], DeviceArray) else None), width, has_hessian
+        device or (first.device if isinstance(first, DeviceArray) else None), width, has_hessian
     )
-    _add_in_chunks(sums, itertools.chain([first], batches), width)
+    if holds_batches(inputs):
+        _add_in_chunks(sums, itertools.chain([(first, name)], batches))
+    else:
+        try:
+            sums.add(_rows_for(sums, first, name), None)
+        except ValueError:
+            # This says the same of NaN, in quantize()'s words.
+            ranges(first, format_of("quantize"), name)
+            raise
     if width and not sums.sizes[2]:
         raise ValueError("quantize: inputs holds no samples")
     return Statistics._of_sums(sums)
