@@ -4,7 +4,7 @@ from clgemm.quant._calibration import calibrate
 from clgemm.quant._checkpoints import Checkpoint, load, save
 from clgemm.quant._convolution import conv2d
 from clgemm.quant._formats import formats
-from clgemm.quant._joining import concatenate
+from clgemm.quant._joining import concatenate, stack
 from clgemm.quant._left_in_float import LeftInFloat
 from clgemm.quant._linear import linear
 from clgemm.quant._params import QParams
@@ -30,4 +30,5 @@ __all__ = [
     "load",
     "quantize",
     "save",
+    "stack",
 ]

@@ -1,4 +1,4 @@
-"""Joining quantized arrays along an axis."""
+"""Joining quantized arrays along an axis, and stacking matrices."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -115,6 +115,15 @@ def _joined_values(arrays: list[QuantizedArray], axis: int, device: Device | Non
     return values
 
 
+def _listed(arrays: Any, caller: str) -> list[QuantizedArray]:
+    given = [arrays] if isinstance(arrays, QuantizedArray) else list(arrays)
+    if isinstance(arrays, QuantizedArray) or not all(isinstance(q, QuantizedArray) for q in given):
+        raise TypeError(f"{caller}: arrays must be a sequence of QuantizedArrays")
+    if not given:
+        raise ValueError(f"{caller}: arrays is empty")
+    return given
+
+
 def concatenate(arrays: Iterable[QuantizedArray[Values]], axis: int = 0) -> QuantizedArray[Values]:
     """Join QuantizedArrays of one scheme along an axis, without rounding anything again.
 
@@ -124,11 +133,7 @@ def concatenate(arrays: Iterable[QuantizedArray[Values]], axis: int = 0) -> Quan
     >>> concatenate([q, q[:, :1]], axis=1).shape
     (64, 4)
     """
-    given: list[Any] = [arrays] if isinstance(arrays, QuantizedArray) else list(arrays)
-    if isinstance(arrays, QuantizedArray) or not all(isinstance(q, QuantizedArray) for q in given):
-        raise TypeError("concatenate: arrays must be a sequence of QuantizedArrays")
-    if not given:
-        raise ValueError("concatenate: arrays is empty")
+    given = _listed(arrays, "concatenate")
     axis = axis_index(integer(axis, "concatenate: axis"), given[0].shape, "concatenate: array 0")
     _check_alike(given, axis)
     devices = {q._device for q in given} - {None}
@@ -138,3 +143,38 @@ def concatenate(arrays: Iterable[QuantizedArray[Values]], axis: int = 0) -> Quan
         )
     params, transform = _joined_params(given, axis), _joined_transform(given, axis)
     return QuantizedArray._of_codes(_joined_values(given, axis, next(iter(devices), None)), params, transform)
+
+
+def _as_one_expert(q: QuantizedArray, keeps_factor: bool) -> QuantizedArray:
+    """Return a stack of one, whose scales no other expert has to share."""
+    format = q._format
+    if format.axis is None or (format.block and keeps_factor):
+        return q[None]
+    parts = q.params._parts()
+    if not keeps_factor:
+        parts.update(stored_scale=q.params.scale, factor=1, format=None)
+    if not format.block:
+        across = 1 - format.axis % 2
+        parts.update(axis=across, block=max(q.shape[across], 1), multiplier=None, unrounded_offset=None)
+        for name in ("stored_scale", "zero_point", "offset"):
+            parts[name] = None if parts[name] is None else np.expand_dims(parts[name], across)
+    return QuantizedArray._of_codes(q.values, QParams._from_stored(**parts), q._transform)[None]
+
+
+def stack(arrays: Iterable[QuantizedArray[Values]]) -> QuantizedArray[Values]:
+    """Join matrices of one shape and scheme along a new first axis, without rounding anything again.
+
+    Each keeps its own scales: one for each row or column becomes a block as long as that is. NVFP4 matrices
+    with unequal tensor scales get float32 scales.
+
+    >>> stack([quantize(np.ones((64, 3)), format="q4_0", axis=0)] * 8).shape
+    (8, 64, 3)
+    """
+    given = _listed(arrays, "stack")
+    if len(shapes := {q.shape for q in given}) > 1 or len(given[0].shape) != 2:
+        raise ValueError(f"stack: arrays must be matrices of one shape, but have {sorted(shapes)}")
+    keeps_factor = len({q._format.scale for q in given if q._format.block}) < 2
+    try:
+        return concatenate([_as_one_expert(q, keeps_factor) for q in given])
+    except ValueError as error:
+        raise ValueError(str(error).replace("concatenate:", "stack:", 1)) from None

@@ -34,6 +34,10 @@ class Steps(NamedTuple):
     def needs_inputs(self) -> bool:
         return bool(self.scalings) or self.rounding == "gptq"
 
+    @property
+    def needs_hessian(self) -> bool:
+        return "awq" in self.scalings or self.rounding == "gptq"
+
 
 def steps_of(method: Any) -> Steps:
     names = tuple(method) if isinstance(method, (list, tuple)) else (method,)
@@ -83,8 +87,8 @@ def _add_in_chunks(sums: _core.Sums, batches: Iterator[tuple[Array | DeviceArray
         sums.add(chunk[:filled], None)
 
 
-def _gathered(inputs: Any, width: int, device: Device | None, has_hessian: bool) -> Statistics:
-    batches = batches_of(inputs, "quantize", "inputs")
+def gathered(inputs: Any, width: int, device: Device | None, has_hessian: bool, argument: str) -> Statistics:
+    batches = batches_of(inputs, "quantize", argument)
     first, name = next(batches)
     sums = _core.Sums(
         device or (first.device if isinstance(first, DeviceArray) else None), width, has_hessian
@@ -98,9 +102,13 @@ def _gathered(inputs: Any, width: int, device: Device | None, has_hessian: bool)
             # This says the same of NaN, in quantize()'s words.
             ranges(first, format_of("quantize"), name)
             raise
-    if width and not sums.sizes[2]:
-        raise ValueError("quantize: inputs holds no samples")
     return Statistics._of_sums(sums)
+
+
+def checked_alpha(alpha: Any, steps: Steps) -> float | None:
+    if alpha is not None and not steps.scalings:
+        raise ValueError(f'quantize: alpha is for "awq" and "smoothquant", not "{steps.rounding}"')
+    return None if alpha is None else number_within(alpha, 0, 1, "quantize: alpha")
 
 
 def by_method(
@@ -108,13 +116,10 @@ def by_method(
 ) -> QuantizedArray:
     name = (*steps.scalings, steps.rounding)[0]
     if w.ndim != 2:
-        raise ValueError(f"quantize: x has shape {w.shape}, but {name} needs a (K, N) weight")
+        raise ValueError(f"quantize: x has shape {w.shape}, but {name} needs a (K, N) weight or a stack")
     if inputs is None:
         raise ValueError(f"quantize: method={name!r} needs inputs, samples of what the weight multiplies")
-    if alpha is not None:
-        if not steps.scalings:
-            raise ValueError(f'quantize: alpha is for "awq" and "smoothquant", not "{name}"')
-        alpha = number_within(alpha, 0, 1, "quantize: alpha")
+    alpha = checked_alpha(alpha, steps)
     if format.axis is not None:
         axis_index(format.axis, w.shape, "quantize: x")
     if not isinstance(inputs, Statistics):
@@ -123,7 +128,9 @@ def by_method(
         if format.axis is not None:
             ranges(np.empty((0, w.shape[1]) if format.axis % 2 else (len(w), 0), np.float32), format)
         device = w.device if isinstance(w, DeviceArray) else None
-        inputs = _gathered(inputs, len(w), device, "awq" in steps.scalings or steps.rounding == "gptq")
+        inputs = gathered(inputs, len(w), device, steps.needs_hessian, "inputs")
+        if len(w) and not inputs.samples:
+            raise ValueError("quantize: inputs holds no samples")
     scalings = (*(_SCALINGS[name] for name in steps.scalings), 0, 0)[:2]
     with inputs._lock:
         tensor = inputs._sums.quantize(w, format, scalings, alpha, rotation or 0, _ROUNDINGS[steps.rounding])

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -22,6 +22,7 @@ from clgemm.quant._arguments import (
 )
 from clgemm.quant._calibration import CalibrateOptions, calibrate
 from clgemm.quant._config import format_of
+from clgemm.quant._expert_methods import by_method_for_each
 from clgemm.quant._formats import CoreFormat
 from clgemm.quant._methods import METHODS, by_method, steps_of
 from clgemm.quant._params import QParams
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Batches = AnyArray | Iterable[AnyArray] | Statistics
+Inputs = Batches | Sequence[Batches | None]
 
 
 def _by_chooser(
@@ -60,7 +62,7 @@ def quantize(
     x: Resident,
     params: QParams | None = None,
     *,
-    inputs: Batches | None = None,
+    inputs: Inputs | None = None,
     alpha: float | None = None,
     rotate: int | None = None,
     **calibrate_options: Unpack[CalibrateOptions],
@@ -70,7 +72,7 @@ def quantize(
     x: OnHost,
     params: QParams | None = None,
     *,
-    inputs: Batches | None = None,
+    inputs: Inputs | None = None,
     alpha: float | None = None,
     rotate: int | None = None,
     **calibrate_options: Unpack[CalibrateOptions],
@@ -79,7 +81,7 @@ def quantize(
     x: AnyArray,
     params: QParams | None = None,
     *,
-    inputs: Batches | None = None,
+    inputs: Inputs | None = None,
     alpha: float | None = None,
     rotate: int | None = None,
     **calibrate_options: Any,
@@ -92,7 +94,8 @@ def quantize(
     For a (K, N) weight, `method` may also be "gptq", "awq" or "smoothquant". These look at `inputs`, which
     is (..., K), batches of that, or a Statistics, and the last two take `alpha`. A sequence such as
     ("awq", "gptq") scales the inputs and then rounds. `rotate=n` multiplies each n rows by a Hadamard matrix
-    before they are rounded, which spreads outliers over them; linear() rotates its x likewise.
+    before they are rounded, which spreads outliers over them; linear() rotates its x likewise. For an
+    (E, K, N) stack, `inputs` lists those of each expert, and one with None or no samples is rounded plainly.
 
     >>> quantize([0.0, 1.0, 3.0, -6.0], format="mxfp4", axis=0).dequantize()
     array([ 0.,  1.,  3., -6.], dtype=float32)
@@ -121,7 +124,8 @@ def quantize(
         raise ValueError(f'quantize: percentile needs method="percentile", not {steps.rounding!r}')
     format = format_of("quantize", **calibrate_options)
     if steps.needs_inputs:
-        quantized = by_method(real, format, steps, inputs, alpha, transform.rotation)
+        method = by_method_for_each if real.ndim == 3 else by_method
+        quantized = method(real, format, steps, inputs, alpha, transform.rotation)
         if steps.rounding != "percentile":
             return quantized
         transform = quantized._transform

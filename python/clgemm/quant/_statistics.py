@@ -6,6 +6,8 @@ import math
 import threading
 from typing import Any
 
+import numpy as np
+
 from clgemm import _core, _pickling
 from clgemm._core import Device, DeviceArray
 from clgemm.quant._arguments import Array, float_operand, integer
@@ -84,6 +86,22 @@ class Statistics:
             raise TypeError(f"loss: quantized must be a QuantizedArray, not a {type(quantized).__name__}")
         with self._lock:
             return self._sums.loss(float_operand(w, "loss: w"), quantized._tensor)
+
+    def _saved(self) -> tuple[bytearray, Array]:
+        """Also return a view of the first two arrays of sums, which follow all that empty statistics save."""
+        with self._lock:
+            saved = bytearray(self._sums.save())
+        start = len(_core.Sums(self.device, 0).save())
+        return saved, np.frombuffer(saved, np.float64, 2 * self.k, start).reshape(2, self.k)
+
+    def _input_sizes(self) -> Array:
+        """Return each input's greatest |x| and its sum of |x|, which only the methods that scale read."""
+        return self._saved()[1].copy()
+
+    def _with_input_sizes(self, sizes: Array) -> Statistics:
+        saved, own = self._saved()
+        own[:] = sizes
+        return self._of_sums(_core.Sums(self.device, bytes(saved)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
