@@ -114,6 +114,19 @@ def test_the_outputs_are_the_same(transformers, tmp_path, kind, schemes):
         np.testing.assert_allclose(outputs(cls, kind, saved), outputs(cls, kind, source), atol=1e-5)
 
 
+@pytest.mark.parametrize("scheme", [SYMMETRIC, {"format": "mxfp4", "axis": 0}, FP8], ids=str)
+def test_saved_stacks_are_its_experts(transformers, tmp_path, scheme):
+    cls, saved = float_model(transformers, "moe", tmp_path / "float"), tmp_path / "quantized"
+    tensors = quantized(tmp_path / "float", {r"\.experts": scheme})
+    for name in [name.replace("experts.0", "experts") for name in tensors if "experts.0" in name]:
+        tensors[name] = quant.stack(tensors.pop(name.replace("experts", f"experts.{e}")) for e in range(2))
+    quant.save(saved / "model.safetensors", tensors, like=tmp_path / "float")
+    experts = cls.from_pretrained(saved).model.layers[1].mlp.experts
+    gate, up, down = (tensors[f"model.layers.1.mlp.experts.{x}_proj.weight"] for x in ("gate", "up", "down"))
+    assert_same_bits(experts.gate_up_proj.float().numpy(), quant.concatenate([gate, up], 1).dequantize())
+    assert_same_bits(experts.down_proj.float().numpy(), down.dequantize())
+
+
 @pytest.mark.parametrize(
     "kind, schemes, message",
     [

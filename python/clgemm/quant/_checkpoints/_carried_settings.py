@@ -40,6 +40,8 @@ class Carried:
             if like.get("kv_cache_scheme") and not section(like, "kv_cache_scheme").get("dynamic"):
                 self._require_cache_scales()
             return
+        if like.get("quant_method") == "mxfp4":
+            raise _lost("the quant_method mxfp4")
         for own in (like, *section(like, "extra_config").values(), *section(like, "dynamic").values()):
             for key, value in (own or {}).items():
                 if value and (

@@ -166,6 +166,11 @@ def _floats(q: QuantizedArray, rows: Rows) -> _Layer:
 
 def _layer(q: QuantizedArray, is_packed: bool) -> _Layer:
     params, rows = q.params, rows_of(q)
+    if len(q.shape) == 3:
+        raise ValueError(
+            f"it is of shape {q.shape}, and {METHOD} has a matrix for each expert; name it like "
+            "'mlp.experts.up_proj.weight' to save it as 'mlp.experts.0.up_proj.weight' and so on"
+        )
     if len(q.shape) != 2:
         raise _refusal(q, f" of shape {q.shape}")
     if rows.offset is not None and rows.offset.any():

@@ -112,6 +112,7 @@ _METHODS: dict[str | None, _Known] = {
         "has_zero_point": (False,),
         "pre_quant_scale": (False,),
     },
+    "mxfp4": {},
     "compressed-tensors": _COMPRESSED,
     "sparseml": _COMPRESSED,
 }

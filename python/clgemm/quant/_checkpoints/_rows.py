@@ -119,7 +119,7 @@ def rows_of(q: QuantizedArray) -> Rows:
     if not is_along_rows or (q._transform and q._input_axis != last):
         raise ValueError(
             f"it is {params._scheme()}, but a checkpoint's scales are shared along the last axis: "
-            "weights are stored as (N, K), so save the .T of a (K, N) weight"
+            "weights are stored as (N, K), so save the .T of a (K, N) weight, or the .mT of a stack"
         )
     block = min(params.block or q.shape[-1], q.shape[-1])
 

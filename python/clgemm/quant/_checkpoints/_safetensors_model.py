@@ -5,7 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints import _bitsandbytes, _compressed_tensors, _gptq, _scaled_floats, _transformers
+from clgemm.quant._checkpoints import (
+    _bitsandbytes,
+    _compressed_tensors,
+    _experts,
+    _gptq,
+    _scaled_floats,
+    _transformers,
+)
 from clgemm.quant._checkpoints._compressed_tensors import TENSOR_SCALES, module_name
 from clgemm.quant._checkpoints._contents import Contents, Entry
 from clgemm.quant._checkpoints._errors import about
@@ -107,6 +114,7 @@ def read(path: Path) -> Contents:
         entries = _Model(tensors, settings, (), None, weights).entries()
     else:
         settings = quantization_settings(path.parent)
-        found = (weight for layout in _LAYOUTS for weight in layout.find(tensors))
+        matrices = (weight for layout in _LAYOUTS for weight in layout.find(tensors))
+        found = [*_experts.find(tensors, settings), *matrices]
         entries = _Model(tensors, settings, metadata, read_json(path.parent / CONFIG), found).entries()
     return Contents(path, "safetensors", entries, metadata, settings)

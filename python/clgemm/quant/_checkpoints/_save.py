@@ -15,6 +15,7 @@ from clgemm._staging import replace_files
 from clgemm.quant._checkpoints import _gguf_writer, _safetensors_writer
 from clgemm.quant._checkpoints._contents import Contents, Tensor
 from clgemm.quant._checkpoints._errors import about
+from clgemm.quant._checkpoints._experts import unstacked
 from clgemm.quant._checkpoints._load import Checkpoint, as_path, open_contents
 from clgemm.quant._quantized import QuantizedArray
 
@@ -96,7 +97,8 @@ def save(
     Weights are (N, K), as load() gives them: save the .T of a (K, N) weight. Nothing is quantized again, and
     a scheme that the container cannot hold is a ValueError. `like` is a checkpoint whose metadata is copied:
     GGUF's keys, or config.json and the tokenizer's files. The file is read back before it replaces another,
-    and a failed save leaves the old files as they were.
+    and a failed save leaves the old files as they were. Stacks are (E, N, K), and in a .safetensors file one
+    named "experts.up.weight" becomes "experts.0.up.weight" and so on.
 
     >>> w = quantize(np.ones((128, 8)), bits=4, symmetric=True, axis=0, block=32)
     >>> save("model.safetensors", {"up.weight": w.T})
@@ -110,4 +112,7 @@ def save(
             raise ValueError(
                 "the path must be that of a .gguf or .safetensors file, such as x/model.safetensors"
             )
-        write(target, tensors, template_of(like, container), {})
+        template = template_of(like, container)
+        if container == "safetensors":
+            tensors = unstacked(tensors, template.entries if template else ())
+        write(target, tensors, template, {})

@@ -15,6 +15,8 @@ _HARMLESS = re.compile(r"bias|(output|[qkv]|kv|prob)_(scale|zero_point|global_sc
 _OF_THE_INPUTS = re.compile(r"input_(scale|zero_point|global_scale)|activation_scale")
 _OF_SOME_CODES = re.compile(r"scale|zero|absmax|quant|codebook|SCB")
 _OF_A_WEIGHT = re.compile(r"weight_(global_)?scale|scale_weight|pre_quant_scale")
+# One module holds the stacks of all its projections, each with its parts.
+_OF_A_STACK = re.compile(r"((?:gate_up|gate|up|down)_proj)(?:[._](.+))?")
 _CODES = re.compile(r"[IU](8|16|32)|F[468](_.*)?")
 
 
@@ -42,7 +44,11 @@ class Siblings:
         return {other[len(module) :]: other for other in others if other != name}
 
     def require_known(self, weight: str, parts: Collection[str]) -> None:
+        own = _OF_A_STACK.fullmatch(weight.rpartition(".")[2])
         for rest, other in self._beside(weight).items():
+            theirs = own and _OF_A_STACK.fullmatch(rest)
+            if own and theirs and (theirs[1] != own[1] or theirs[2] in ("bias", "activation_scale")):
+                continue
             is_one_number = set(self._tensors[other].shape) <= {1}
             is_of_inputs = _OF_THE_INPUTS.fullmatch(rest) and (is_one_number or self._method in METHODS)
             if not (other in parts or is_of_inputs or _HARMLESS.fullmatch(rest)):
