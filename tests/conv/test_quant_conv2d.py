@@ -50,6 +50,13 @@ def test_the_other_signs_and_engines(rng, kernel):
             assert_same(conv2d(x, w, layout=layout, output="int32", kernel=kernel, **case.options), sums)
 
 
+@pytest.mark.intel
+def test_depthwise_windows_of_25_signed_bytes(rng):
+    case = Case((2, 35, 8, 9), 35, (5, 5), padding=(2, 1, 0, 2), groups=35)
+    x, w, sums = integers(rng, case, "NHWC", "int8", "uint8")
+    assert_same(conv2d(x, w, layout="NHWC", output="int32", **case.options), sums)
+
+
 @pytest.mark.parametrize("name", ["3x3", thorough("groups"), "depthwise times 3"])
 def test_a_float_result_scales_each_channel(rng, name):
     case, bias = CASES[name], np.arange(CASES[name].filters, dtype=np.float32)

@@ -14,6 +14,7 @@ CASES = [
     (Case((1, 16, 3, 6), 3, (2, 2)), None),
     (Case((1, 4, 3, 3), 6, groups=2), "blocks_4x8x4"),
     (Case((1, 6, 3, 7), 6, groups=6), None),
+    (Case((1, 17, 3, 4), 17, groups=17), None),
 ]
 
 

@@ -35,6 +35,15 @@ clg_variant clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, co
         clg_add_item_dispatch(plan, facts, product, &choice, &depthwise_source, item.lanes);
     clg_define_int(dispatch, "READS_ACROSS", item.reads_across);
     clg_define_int(dispatch, "STORES_TRANSPOSED", item.reads_across && clg_stores_transposed(product));
+    const bool has_usual_window =
+        facts->target->is_serial && !item.reads_across && (product->k == 3 * 3 || product->k == 5 * 5);
+    clg_define_int(dispatch, "TAPS", has_usual_window ? product->k : 0);
+    if (has_usual_window) {
+        clg_define_int(dispatch, "HAS_VNNI", false);
+        clg_define_int(dispatch, "HAS_SDOT", false);
+        clg_define_int(dispatch, "MULTIPLIES_SHORTS",
+                       facts->byte_vector_bytes >= 32 && clg_is_integer_8(product->a_dtype));
+    }
     clg_define_int(dispatch, "ROWS", item.rows);
     clg_define_int(dispatch, "TILE_M", item.tile_m);
     clg_define_int(dispatch, "TILE_N", item.tile_n);
