@@ -1,5 +1,5 @@
 # make demo | test | lint | notebooks | bench   set up a virtual environment as far as each needs, then run
-# make faults | leaks | stacks | sanitize | oclgrind | test-intel | test-rusticl   the checkers of docs/testing.md
+# make faults | leaks | stacks | sanitize | oclgrind | test-intel | test-rusticl | test-arm   the checkers of docs/testing.md
 # make library | example | install | uninstall   the C library, and a program that uses it
 PYTHON ?= python3
 VENV ?= .venv
@@ -37,7 +37,7 @@ STABLE_ABI := -DPy_LIMITED_API=0x030A0000
 python_includes = $(shell $(1) -c "import numpy, sysconfig; \
     print('-isystem', numpy.get_include(), '-isystem', sysconfig.get_path('include'))")
 
-.PHONY: demo test faults leaks stacks sanitize oclgrind test-intel test-rusticl lint notebooks bench extras
+.PHONY: demo test faults leaks stacks sanitize oclgrind test-intel test-rusticl test-arm lint notebooks bench extras
 .PHONY: library example install uninstall clean
 
 demo: $(VENV)/.with-demo
@@ -86,6 +86,21 @@ $(VENV)/intel: | $(VENV)/.installed
 # Mesa's runtime, from Debian's mesa-opencl-icd, on its emulated GPU.
 test-rusticl: $(VENV)/.with-test
 	OCL_ICD_VENDORS=$(RUSTICL_ICD) RUSTICL_ENABLE=llvmpipe CLGEMM_DEVICE=llvmpipe $(PYTEST)
+
+# Debian's arm64 PoCL under qemu-user, built by gcc-aarch64-linux-gnu. The second processor has no sdot.
+ARM := build/arm
+ARM_CPUS ?= neoverse-n1 cortex-a72
+ARM_TESTS ?= test_variants test_api
+test-arm: $(ARM)/root
+	$(MAKE) -s BUILD=$(ARM) CC=aarch64-linux-gnu-gcc $(addprefix $(ARM)/,$(ARM_TESTS))
+	for cpu in $(ARM_CPUS); do for test in $(ARM_TESTS); do echo "$$test on $$cpu"; \
+	    PATH="$(abspath $<)/linker:$$PATH" POCL_CACHE_DIR=$(abspath $(ARM))/$$cpu \
+	    OCL_ICD_VENDORS=$(abspath $<)/usr/lib/aarch64-linux-gnu/libpocl.so.2 \
+	    qemu-aarch64 -cpu $$cpu -L $(abspath $<) $(ARM)/$$test || exit; \
+	done; done
+
+$(ARM)/root:
+	tests/arm/fetch-pocl $@
 
 NOTEBOOKS ?= $(wildcard examples/*.ipynb)
 notebooks: $(VENV)/.with-notebooks $(if $(findstring language_model,$(NOTEBOOKS)),$(VENV)/.with-torch)
@@ -192,6 +207,9 @@ $(BUILD)/quantized_layer: examples/quantized_layer.c $(BUILD)/libclgemm.so
 
 $(BUILD)/test_api: tests/c/test_api.c $(BUILD)/libclgemm.so
 	$(CC) $(C_FLAGS) $< -o $@ $(LINK_LIBRARY)
+
+$(BUILD)/test_variants: tests/arm/test_variants.c $(BUILD)/libclgemm.so
+	$(CC) $(C_FLAGS) $< -o $@ $(LINK_LIBRARY) -lm
 
 $(BUILD)/plan_tool: tests/c/plan_tool.c $(call objects,$(PLANNER))
 	$(CC) $(C_FLAGS) $(INCLUDES) $^ -o $@ -lm

@@ -9,7 +9,7 @@ typedef struct clg_device_facts {
     const clg_target *target;
     unsigned capabilities;
     int vector_bytes;              /* of a CPU's registers: 16, 32 or 64 */
-    int byte_vector_bytes;         /* of those in which x86 multiplies bytes, or 0 */
+    int byte_vector_bytes;         /* of those in which it multiplies bytes, or 0 */
     bool calls_intrinsics;         /* kernels may call LLVM's intrinsics by name */
     bool calls_llvm_prefetch;      /* whose name depends on the version of LLVM */
     bool mishandles_barrier_loops; /* as deeply nested as those of topk/threshold.cl */

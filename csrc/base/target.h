@@ -6,14 +6,16 @@
 
 /* Features beyond the OpenCL standard. Each is checked against known values before its first use. */
 enum {
-    CLG_CAP_PTX = 1,         /* inline PTX of compute capability 8.0 */
-    CLG_CAP_MMA = 2,         /* mma.sync, ldmatrix and cp.async, with PTX 7.5 */
-    CLG_CAP_LARGE_LOCAL = 4, /* 96 KiB of local memory, whatever the device reports */
-    CLG_CAP_WGMMA = 8,       /* the sm_90a instructions: wgmma, TMA and setmaxnreg */
-    CLG_CAP_VNNI_256 = 16,   /* x86's vpdpbusd through inline assembly: AVX-VNNI */
-    CLG_CAP_VNNI_512 = 32,   /* and AVX-512 VNNI */
-    CLG_CAP_TURING = 64,     /* the mma.sync and ldmatrix of compute capability 7.5 */
-    CLG_CAP_AMX = 4096,      /* x86's tiles of bytes, through inline assembly */
+    CLG_CAP_PTX = 1,            /* inline PTX of compute capability 8.0 */
+    CLG_CAP_MMA = 2,            /* mma.sync, ldmatrix and cp.async, with PTX 7.5 */
+    CLG_CAP_LARGE_LOCAL = 4,    /* 96 KiB of local memory, whatever the device reports */
+    CLG_CAP_WGMMA = 8,          /* the sm_90a instructions: wgmma, TMA and setmaxnreg */
+    CLG_CAP_VNNI_256 = 16,      /* x86's vpdpbusd through inline assembly: AVX-VNNI */
+    CLG_CAP_VNNI_512 = 32,      /* and AVX-512 VNNI */
+    CLG_CAP_TURING = 64,        /* the mma.sync and ldmatrix of compute capability 7.5 */
+    CLG_CAP_AMX = 4096,         /* x86's tiles of bytes, through inline assembly */
+    CLG_CAP_AARCH64 = 1 << 19,  /* 32 registers of 128 bits */
+    CLG_CAP_NEON_DOT = 1 << 20, /* AArch64's sdot and udot, through inline assembly */
     /* The forms of portable/dot4.cl. */
     CLG_CAP_DP4A = 128,
     CLG_CAP_SUDOT4 = 256,

@@ -6,6 +6,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "base/checked.h"
@@ -115,6 +117,10 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
     if (facts->vector_bytes >= 32 && __get_cpuid_count(FEATURES, 1, &eax, &ebx, &ecx, &edx) &&
         eax & AVX_VNNI_IN_EAX)
         capabilities |= CLG_CAP_VNNI_256;
+#elif defined(__aarch64__) && defined(__linux__)
+    capabilities = CLG_CAP_AARCH64;
+    if (strcmp(facts->info.platform, CLG_POCL) == 0 && getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+        capabilities |= CLG_CAP_NEON_DOT;
 #else
     (void)facts;
 #endif
@@ -126,10 +132,8 @@ static int byte_vector_bytes(const clg_device_facts *facts)
 #if defined(__x86_64__)
     if (facts->vector_bytes == 64 && __builtin_cpu_supports("avx512bw")) return 64;
     if (facts->vector_bytes >= 32 && __builtin_cpu_supports("avx2")) return 32;
-#else
-    (void)facts;
 #endif
-    return 0;
+    return facts->capabilities & CLG_CAP_NEON_DOT ? 16 : 0;
 }
 
 /* The specification leaves buffers over overlapping host memory undefined, and NumPy's arrays may overlap.

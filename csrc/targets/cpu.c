@@ -20,14 +20,15 @@
 #define W4A8(stem) GEMV(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
-    W4A8("w4a8_vnni512"), W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"),
+    W4A8("w4a8_vnni512"), W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"), W4A8("w4a8_sdot128"),
     /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
     W4A16(512), W4A16(256), W4A16(128),
     GEMV("cpu512_1"), GEMV("vnni512_1_packed"), GEMV("cpu512_1_packed"),
     FEW_ROWS("vnni512_12"), MANY_ROWS("amx512_32"), MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
     GEMV("cpu256_1"), GEMV("vnni256_1_packed"), GEMV("cpu256_1_packed"),
     MANY_ROWS("vnni256_6"), MANY_ROWS("cpu256_6"),
-    GEMV("cpu128_1"), GEMV("cpu128_1_packed"), MANY_ROWS("cpu128_6"),
+    GEMV("cpu128_1"), GEMV("sdot128_1_packed"), GEMV("cpu128_1_packed"),
+    MANY_ROWS("sdot128_12"), MANY_ROWS("cpu128_12"), MANY_ROWS("cpu128_6"),
     {0},
 };
 /* clang-format on */
@@ -37,6 +38,7 @@ const clg_target clg_cpu_target = {
     .proofs = (const clg_proof[]){{CLG_CAP_VNNI_256, "vnni256_6"},
                                   {CLG_CAP_VNNI_512, "vnni512_12"},
                                   {CLG_CAP_AMX, "amx512_32"},
+                                  {CLG_CAP_NEON_DOT, "sdot128_12"},
                                   {0}},
     .is_serial = true,
     .multiplies_per_ns = {[CLG_LONE_ITEMS] = 1, [CLG_WORK_GROUPS] = 1, [CLG_VECTORS] = 16},

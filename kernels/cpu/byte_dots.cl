@@ -1,7 +1,7 @@
 /* Four-way dot products of bytes: a lane's unsigned digits with signed activations. They gather in a
  * partial_vec, which is sure to hold PARTIAL_DOT4S of them.
  *
- * Compile time: those of dot_products.cl; DIGITS of DIGIT_BITS, which only VNNI takes 8 of. */
+ * Compile time: those of dot_products.cl; DIGITS of DIGIT_BITS, which only VNNI and sdot take 8 of. */
 #pragma once
 
 #include "cpu/dot_products.cl"
@@ -42,6 +42,9 @@ INLINE word_vec look_up_bytes(uchar16 table, word_vec indices)
                             word_vec);
 #elif HAS_BYTE_VECTORS
     return __builtin_astype(pshufb(as_bytes(((uint8)(words, words))), as_bytes(indices)), word_vec);
+#elif HAS_SDOT
+    __asm__("tbl %0.16b, {%1.16b}, %0.16b" : "+w"(indices) : "w"(words));
+    return indices;
 #else
     word_vec found = 0;
     UNROLLED
@@ -75,6 +78,8 @@ INLINE partial_vec add_partial_dot4(partial_vec acc, word_vec digits, uint eleme
 {
 #if HAS_VNNI
     return add_byte_products(acc, digits, (word_vec)elements);
+#elif HAS_SDOT
+    return add_word_products(acc, digits, elements, true);
 #else
     UNROLLED
     for (int shift = 0; shift < 32; shift += 8)

@@ -3,7 +3,8 @@
  * the instruction are multiplied as two *digits* of 4 bits.
  *
  * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of byte_dots.cl; STEP_K; LEVEL_SHIFT;
- *               HAS_ZEROS, unless every zero code is 0. */
+ *               CODE_SHIFT, which sdot needs taken off bytes of 8 bits; HAS_ZEROS, unless that is every zero
+ * code. */
 #pragma once
 
 #include "cpu/byte_dots.cl"
@@ -54,7 +55,8 @@ INLINE void decode_step(step_digits digits, const byte_weights *w, const word_cu
         UNROLLED
         for (int digit = 0; digit < DIGITS; digit++)
             digits[digit][i] =
-                LOOKS_UP_LEVELS ? look_up_bytes(w->tables[digit], codes) : digits_of(codes, digit);
+                (LOOKS_UP_LEVELS ? look_up_bytes(w->tables[digit], codes) : digits_of(codes, digit)) ^
+                CODE_SHIFT * 0x01010101u;
     }
 }
 
@@ -62,7 +64,7 @@ INLINE byte_scales decode_byte_scales(const byte_weights *w, const scale_cursor 
 {
     const group_scales group = decode_scales(load_scales(at, lane), w->packed.layout);
     return (byte_scales){group.scales * (1.0f / (1 << LEVEL_SHIFT)), group.offsets,
-                         CONVERT(float, LANES)(AS(int, LANES)(group.zeros))};
+                         CONVERT(float, LANES)(AS(int, LANES)(group.zeros) - CODE_SHIFT)};
 }
 
 INLINE void prefetch_plane(global const char *step, int plane_bits, int ahead)

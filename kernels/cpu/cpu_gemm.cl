@@ -65,8 +65,8 @@ INLINE void correct_columns(local acc_vec *corrections, bool is_first, const b_p
     acc_vec acc[2] = {0};
     NOT_UNROLLED
     for (int w = 0; w < panel.words; w++) {
-        acc[0] = multiply_add(acc[0], A_SHIFT * EVERY_BYTE, panel_words(panel, w, 0));
-        acc[1] = multiply_add(acc[1], A_SHIFT * EVERY_BYTE, panel_words(panel, w, last_side));
+        acc[0] = multiply_add(acc[0], TOP_BITS, panel_words(panel, w, 0));
+        acc[1] = multiply_add(acc[1], TOP_BITS, panel_words(panel, w, last_side));
     }
     for (int side = 0; side < 2; side++) corrections[side] = (is_first ? 0 : corrections[side]) - acc[side];
 }

@@ -141,7 +141,7 @@ KERNEL multiply_w4a8_on_cpu(MATMUL_ARGUMENTS)
     for (int row = 0; row < rows; row++)
         quantize_row(steps + row, rows, a_view_row(&rows_of_a, first_row + row), p.k,
                      IS_PER_TOKEN ? p.k : p.weights.block_k, p.largest_level,
-                     SUMS_HOLD_ZERO ? p.weights.zero_code : 1);
+                     SUMS_HOLD_ZERO ? p.weights.zero_code - CODE_SHIFT : 1);
     const block_rows a = {steps, rows, 1, rows};
 #else
     const block_rows a = {(q8_block_pointer)a_view_row(&rows_of_a, first_row), rows,

@@ -1,7 +1,7 @@
 /* A CPU's instructions for short dot products, one to each 32-bit lane.
  *
- * Compile time: EPILOGUE_WIDTH (a vector's lanes), HAS_VNNI; CALLS_INTRINSICS, for a compiler that lacks
- *               x86's builtins and inline assembly, but takes LLVM's names for the instructions. */
+ * Compile time: EPILOGUE_WIDTH (a vector's lanes), HAS_VNNI, HAS_SDOT; CALLS_INTRINSICS, for a compiler that
+ * lacks x86's builtins and inline assembly, but takes LLVM's names for the instructions. */
 #pragma once
 
 #define LANES EPILOGUE_WIDTH
@@ -53,6 +53,38 @@ INLINE word_vec add_byte_products(word_vec acc, word_vec unsigned_bytes, word_ve
 #else
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(acc) : "x"(unsigned_bytes), "x"(signed_bytes));
 #endif
+    return acc;
+}
+#endif
+
+#if HAS_SDOT
+/* PoCL compiles for any AArch64, and no directive makes LLVM 15's assembler take these. So they
+ * are encoded here, with a symbol for the number of each register. */
+#define NEON_DOT(opcode, acc, a, b)                                                                          \
+    __asm__(".ifndef .Lv0\n"                                                                                 \
+            ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+            ".equ .Lv\\n,\\n\n.endr\n.endif\n"                                                               \
+            ".inst " #opcode " + .L%0 + (.L%1 << 5) + (.L%2 << 16)"                                          \
+            : "+w"(acc)                                                                                      \
+            : "w"(a), "w"(b))
+
+/* Each lane gains four products of bytes that are all signed (sdot), or all unsigned (udot). */
+INLINE word_vec add_byte_products(word_vec acc, word_vec a, word_vec b, bool are_signed)
+{
+    if (are_signed)
+        NEON_DOT(0x4E809400, acc, a, b);
+    else
+        NEON_DOT(0x6E809400, acc, a, b);
+    return acc;
+}
+
+/* Their forms by element, so that a word for all lanes need not be broadcast. */
+INLINE word_vec add_word_products(word_vec acc, word_vec a, uint word, bool are_signed)
+{
+    if (are_signed)
+        NEON_DOT(0x4F80E000, acc, a, as_float(word));
+    else
+        NEON_DOT(0x6F80E000, acc, a, as_float(word));
     return acc;
 }
 #endif

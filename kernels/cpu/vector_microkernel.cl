@@ -31,7 +31,7 @@ INLINE void multiply_tile(local acc_vec *tile, int first_row, int rows, int side
             UNROLLED
             for (int i = 0; i < TILE_VECTORS; i++)
                 if (i / 2 < rows && i % 2 < sides)
-                    acc[i] = multiply_add(acc[i], (acc_vec)a[i / 2 * STEP_WORDS], b[i % 2]);
+                    acc[i] = multiply_add_word(acc[i], a[i / 2 * STEP_WORDS], b[i % 2]);
         }
     }
     local acc_vec *kept = tile + 2 * first_row;

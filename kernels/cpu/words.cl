@@ -1,6 +1,6 @@
 /* What a CPU multiplies, and how it reads that from either operand. A *word* fills one lane of a vector: one
- * wide element, two 8-bit elements that are consecutive along K as a pair of shorts, or with VNNI four of
- * them as bytes.
+ * wide element, two 8-bit elements that are consecutive along K as a pair of shorts, or with VNNI or sdot
+ * four of them as bytes.
  *
  * Compile time: those of dot_products.cl; A_T, B_T, K_PER_WORD; HAS_AMX. */
 #pragma once
@@ -9,9 +9,13 @@
 #include "operand/epilogue.cl"
 
 /* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128, and
- * the kernel takes the difference out of the accumulators again. AMX takes either sign. */
-#define A_SHIFT (K_PER_WORD == 4 && !HAS_AMX && (A_T)-1 < 0 ? 128 : 0)
-#define B_SHIFT (K_PER_WORD == 4 && !HAS_AMX && (B_T)-1 > 0 ? 128 : 0)
+ * the kernel takes the difference out of the accumulators again. AMX takes either sign. sdot takes both
+ * signed, and udot neither. */
+#define USES_UDOT (HAS_SDOT && (A_T)-1 > 0 && (B_T)-1 > 0)
+#define FIXES_SIGNS (K_PER_WORD == 4 && !HAS_AMX && !USES_UDOT)
+#define A_SHIFT (FIXES_SIGNS ? ((A_T)-1 < 0 ? 128 : 0) - (HAS_SDOT ? 128 : 0) : 0)
+#define B_SHIFT (FIXES_SIGNS && (B_T)-1 > 0 ? 128 : 0)
+#define TOP_BITS 0x80808080u
 #define EVERY_BYTE 0x01010101u
 
 INLINE acc_vec multiply_add(acc_vec acc, acc_vec a, acc_vec b)
@@ -20,8 +24,19 @@ INLINE acc_vec multiply_add(acc_vec acc, acc_vec a, acc_vec b)
     return acc + a * b;
 #elif K_PER_WORD == 2
     return add_short_products(acc, a, b);
+#elif HAS_SDOT
+    return add_byte_products(acc, a, b, !USES_UDOT);
 #else
     return add_byte_products(acc, a, b);
+#endif
+}
+
+INLINE acc_vec multiply_add_word(acc_vec acc, ACC_T a, acc_vec b)
+{
+#if HAS_SDOT
+    return add_word_products(acc, b, a, !USES_UDOT);
+#else
+    return multiply_add(acc, (acc_vec)a, b);
 #endif
 }
 
@@ -55,7 +70,7 @@ INLINE operand part_from(operand x, int mn, int k)
 INLINE acc_vec shifted(const operand x, acc_vec words)
 {
 #if K_PER_WORD == 4
-    words ^= (x.is_a ? A_SHIFT : B_SHIFT) * EVERY_BYTE;
+    words ^= (x.is_a ? A_SHIFT : B_SHIFT) ? TOP_BITS : 0;
 #endif
     return words;
 }

@@ -53,6 +53,8 @@ static const clg_device_facts devices[] = {
     {GENERIC("arm_dot"), .capabilities = CLG_CAP_ARM_DOT},
     {GPU("tiny", 2, 1), .target = &clg_generic_target, .max_group_size = 16, .local_bytes = 1 << 10},
     {CPU("sse"), .vector_bytes = 16},
+    {CPU("arm"), .vector_bytes = 16, .byte_vector_bytes = 16,
+     .capabilities = CLG_CAP_AARCH64 | CLG_CAP_NEON_DOT},
     {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
     {CPU("amx"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_512 | CLG_CAP_AMX},
 };

@@ -327,6 +327,26 @@ def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kerne
     assert re.search(instruction, subprocess.check_output(["clang", *options.split(), source], text=True))
 
 
+@pytest.mark.skipif(not shutil.which("clang"), reason="missing clang")
+@pytest.mark.parametrize(
+    ("arguments", "kernel", "instruction"),
+    [
+        ({"dtype": "float32"}, "cpu128_12", "fmla"),
+        ({"dtype": "uint8"}, "sdot128_12", r"\.inst\s+0x6f[89]"),
+        ({"format": "mxfp4", "quantize_x": 1}, "w4a8_sdot128_4", r"tbl(?s:.*)\.inst\s+0x4f[89]"),
+    ],
+)
+def test_arms_kernels_are_chosen_and_compile(plan, tmp_path, arguments, kernel, instruction):
+    made = plan(device="arm", m=99, n=99, k=256, programs=tmp_path, **arguments)
+    assert made.kernel == kernel
+    clang = ["clang", "-O1", "-S", "-w", "-target", "aarch64-linux-gnu", "-o-"]
+    source = tmp_path / f"{len(made.entries) - 1}.cl"
+    module = subprocess.check_output([*clang, "-cl-std=CL1.2", "-emit-llvm", source], text=True)
+    # As PoCL does, since this back end has no kernels.
+    module = module.replace("spir_kernel", "")
+    assert re.search(instruction, subprocess.check_output([*clang, "-xir", "-"], input=module, text=True))
+
+
 # PoCL brings clang 15, which is the first that knows gfx1100.
 CLANG = shutil.which("clang-15") or shutil.which("clang")
 AMD = "-target amdgcn-amd-amdhsa -nogpulib -mcpu="

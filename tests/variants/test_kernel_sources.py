@@ -20,6 +20,7 @@ TARGETS = {
     "t4": NVIDIA,
     "generic": "-target spir64",
     "sse": "-target x86_64-linux-gnu",
+    "arm": "-target aarch64-linux-gnu",
     "avx512": "-target x86_64-linux-gnu -march=icelake-server",
     "amx": "-target x86_64-linux-gnu -march=sapphirerapids",
 }

@@ -40,7 +40,9 @@ clg_dispatch *clg_add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts
     clg_dispatch *dispatch = clg_add_tile_dispatch(plan, facts, product, &in_blocks, source, 1, lanes);
     dispatch->launch.params.matmul.block_rows = in_blocks.variant.tile_m;
     dispatch->launch.params.matmul.block_columns = in_blocks.variant.tile_n;
-    clg_define_int(dispatch, "HAS_VNNI", clg_uses_vnni(&choice->variant));
+    const bool has_sdot = choice->variant.needs & CLG_CAP_NEON_DOT;
+    clg_define_int(dispatch, "HAS_SDOT", has_sdot);
+    clg_define_int(dispatch, "HAS_VNNI", clg_uses_byte_dots(&choice->variant) && !has_sdot);
     clg_define_int(dispatch, "CALLS_INTRINSICS", facts->calls_intrinsics);
     return dispatch;
 }

@@ -23,7 +23,7 @@ static bool uses_amx(const clg_variant *variant) { return variant->needs & CLG_C
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->accumulator); }
 static int k_per_word(const clg_variant *variant, clg_dtype dtype)
 {
-    return clg_uses_vnni(variant) ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
+    return clg_uses_byte_dots(variant) ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
 }
 
 static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_facts *facts,

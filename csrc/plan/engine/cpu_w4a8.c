@@ -39,7 +39,8 @@ static byte_levels byte_levels_of(const clg_weights *w)
 static const char *why_unfit(const clg_variant *variant, const clg_device_facts *facts,
                              const clg_product *product)
 {
-    if (variant->vector_bytes > facts->byte_vector_bytes) return "it needs a processor with AVX2 or AVX-512";
+    if (variant->vector_bytes > facts->byte_vector_bytes)
+        return "it needs a processor with AVX2, AVX-512 or sdot";
     const clg_weights *w = product->b.quantized;
     const int bits = byte_levels_of(w).bits;
     return bits == 0 || bits > 8 ? "the weights' levels are no bytes" : clg_why_not_q8_blocks(w);
@@ -88,11 +89,13 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
         clg_add_cpu_dispatch(plan, facts, product, choice, &w4a8_source, largest, ROW_COST, lanes);
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
     const byte_levels levels = byte_levels_of(w);
-    const int digits = levels.bits == 8 && !clg_uses_vnni(variant) ? 2 : 1;
+    const int digits = levels.bits == 8 && !clg_uses_byte_dots(variant) ? 2 : 1;
+    const int code_shift = levels.bits == 8 && variant->needs & CLG_CAP_NEON_DOT ? 128 : 0;
     dispatch->launch.params.matmul.weights.zero_code = levels.zero_code;
     clg_define_int(dispatch, "LOOKS_UP_LEVELS", !clg_has_integer_levels(w));
     clg_define_int(dispatch, "LEVEL_SHIFT", levels.shift);
-    clg_define_int(dispatch, "HAS_ZEROS", w->format.has_zero_points || levels.zero_code);
+    clg_define_int(dispatch, "HAS_ZEROS", w->format.has_zero_points || levels.zero_code != code_shift);
+    clg_define_int(dispatch, "CODE_SHIFT", code_shift);
     clg_define_int(dispatch, "DIGITS", digits);
     clg_define_int(dispatch, "DIGIT_BITS", levels.bits / digits);
     clg_define_int(dispatch, "ROWS", variant->tile_m);

@@ -73,9 +73,9 @@ extern const clg_engine clg_block_engine, clg_tiled_engine, clg_cpu_engine, clg_
     clg_turing_engine, clg_float_gemv_engine;
 clg_layout clg_tiled_b_layout(const clg_variant *variant, clg_dtype dtype);
 
-static inline bool clg_uses_vnni(const clg_variant *variant)
+static inline bool clg_uses_byte_dots(const clg_variant *variant)
 {
-    return variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512);
+    return variant->needs & (CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512 | CLG_CAP_NEON_DOT);
 }
 
 static inline bool clg_rounds_weights(const clg_variant *variant, const clg_device_facts *facts,

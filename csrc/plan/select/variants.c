@@ -37,12 +37,13 @@
     TENSOR_CORES(turing, m, n, .arithmetic = CLG_INTEGER_8 | CLG_HALF, .needs = CLG_CAP_TURING, .items_m = 2, \
                  .items_n = (warps_n), __VA_ARGS__)
 
-#define CPU(bits, rows) \
+#define CPU(bits, rows, ...) \
     NATIVE_AND_PACKED("cpu" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_ORDINARY, \
-                      .vector_bytes = (bits) / 8, .tile_m = (rows))
-#define VNNI(bits, rows) \
-    NATIVE_AND_PACKED("vnni" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8, \
-                      .needs = CLG_CAP_VNNI_##bits, .vector_bytes = (bits) / 8, .tile_m = (rows))
+                      .vector_bytes = (bits) / 8, .tile_m = (rows), __VA_ARGS__)
+#define BYTE_DOTS(stem, bits, rows, capability) \
+    NATIVE_AND_PACKED(stem #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8, \
+                      .needs = (capability), .vector_bytes = (bits) / 8, .tile_m = (rows))
+#define VNNI(bits, rows) BYTE_DOTS("vnni", bits, rows, CLG_CAP_VNNI_##bits)
 
 #define TILED(m, n, k, types, ...) \
     NATIVE_AND_PACKED("tiled_" #m "x" #n "x" #k, .engine = &clg_tiled_engine, .arithmetic = (types), \
@@ -126,6 +127,7 @@ const clg_variant clg_variants[] = {
     W4A16_VECTOR_GEMV(256, 1, 32), W4A16_VECTOR_GEMV(256, 4, 16),
     W4A16_VECTOR_GEMV(128, 1, 16), W4A16_VECTOR_GEMV(128, 4, 8),
     W4A8_X86(512, 1), W4A8_X86(512, 4), W4A8_X86(256, 1), W4A8_X86(256, 4),
+    W4A8_CPU("w4a8_sdot", 128, 1, .needs = CLG_CAP_NEON_DOT), W4A8_CPU("w4a8_sdot", 128, 4, .needs = CLG_CAP_NEON_DOT),
     W4A8_GEMV(1), W4A8_GEMV(4), W4A8_GEMV(8), W4A8_TILED(128), W4A8_TILED(64),
 
     WGMMA_AND_NATIVE(128, 256, 4), WGMMA(128, 224, 4), WGMMA_AND_NATIVE(128, 192, 5), WGMMA_AND_NATIVE(128, 160, 5),
@@ -149,9 +151,10 @@ const clg_variant clg_variants[] = {
     NATIVE_AND_PACKED("amx512_32", .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8,
                       .needs = CLG_CAP_AMX | CLG_CAP_VNNI_512, .vector_bytes = 64, .tile_m = 32),
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
-    CPU(512, 12), CPU(512, 1),
-    CPU(256, 6), CPU(256, 1),
-    CPU(128, 6), CPU(128, 1),
+    BYTE_DOTS("sdot", 128, 12, CLG_CAP_NEON_DOT), BYTE_DOTS("sdot", 128, 1, CLG_CAP_NEON_DOT),
+    CPU(512, 12, ), CPU(512, 1, ),
+    CPU(256, 6, ), CPU(256, 1, ),
+    CPU(128, 12, .needs = CLG_CAP_AARCH64), CPU(128, 6, ), CPU(128, 1, ),
 
     TILED(256, 128, 8, UP_TO_32_BITS, .items_m = 16, .items_n = 16),
     TILED(128, 128, 8, UP_TO_32_BITS, .items_m = 16, .items_n = 16),
