@@ -189,7 +189,8 @@ $(BUILD)/csrc/%.o: csrc/%.c $(HEADERS)
 
 $(BUILD)/libclgemm.so $(BUILD)/libclgemm.so.$(VERSION) $(BUILD)/libclgemm.a: $(call objects,$(CORE))
 $(BUILD)/_core.so: $(call objects,$(CORE) $(BINDING))
-LINK_SHARED = $(CC) $(C_FLAGS) $(LDFLAGS) -shared -pthread $^ -o $@ -ldl -lm
+# The library's threads outlive a dlclose().
+LINK_SHARED = $(CC) $(C_FLAGS) $(LDFLAGS) -shared -pthread $^ -o $@ -ldl -lm $(if $(filter Linux,$(shell uname)),-z nodelete)
 $(BUILD)/libclgemm.so $(BUILD)/_core.so:
 	$(LINK_SHARED)
 
