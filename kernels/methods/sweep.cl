@@ -17,17 +17,18 @@ typedef struct {
 #define ERRORS_OF(step) WHOLE(float, CODEC_LANES, errors + (PANEL - 1 - (step)) * p.errors_stride)
 
 #if ROUNDS
-/* Where the lanes are in a row. Padding is at -1: it reads place 0, and is never stored. */
+/* Where the lanes are in a row. Padding is at -1: it reads the last place, and is never stored. */
 typedef struct {
-    int at[CODEC_LANES];
+    int at[CODEC_LANES], last;
     bool are_adjacent;
 } lane_places;
 
 INLINE void find_places(lane_places *places, global const position *columns, int width)
 {
-    places->are_adjacent = CODEC_LANES > 1;
+    places->are_adjacent = CODEC_LANES > 1, places->last = -1;
     FOR_EACH_LANE (l) {
         places->at[l] = columns[l].index < 0 ? -1 : columns[l].index / width;
+        places->last = max(places->last, places->at[l]);
         places->are_adjacent &= places->at[l] == max(places->at[0], 0) + l;
     }
 }
@@ -36,7 +37,7 @@ INLINE lanes load_lanes(global const float *row, const lane_places *places)
 {
     if (places->are_adjacent) return WHOLE(float, CODEC_LANES, row + places->at[0]);
     lane_values x;
-    FOR_EACH_LANE (l) x.each[l] = row[max(places->at[l], 0)];
+    FOR_EACH_LANE (l) x.each[l] = row[places->at[l] < 0 ? places->last : places->at[l]];
     return x.all;
 }
 
@@ -218,6 +219,7 @@ GRID_KERNEL(sweep, sweep_params)
         own.weights = weights, own.qparams = qparams, own.steps = steps;
         own.book = (global const codebook *)(BUFFER(char, 6) + p.codebook_at);
         find_places(&own.columns, columns, 1), find_places(&own.groups, columns, p.group_width);
+        if (own.columns.last < 0) continue;
         FOR_EACH_LANE (l) sizes.each[l] = columns[l].index < 0 ? 1 : columns[l].size;
         own.unit = p.unit / sizes.all, own.per_unit = sizes.all / p.unit;
         load_columns(&own, BUFFER(float, 4), BUFFER(float, 5), p);

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import reference
 from reference import ON_GPU, any_bits, apply_stage, assert_same, integer_product, random, small_integers
+from tiers import thorough
 
 import clgemm
 from clgemm import quant
@@ -287,19 +288,25 @@ def test_choosing_scales_and_indexing(rng, shape, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"bits": 3, "axis": 0, "block": 4}, {"format": "nf4", "axis": 0}, {"bits": 4}], ids=str
+    ("shape", "options"),
+    [
+        ((5, 3), {"bits": 3, "axis": 0, "block": 4}),
+        ((5, 3), {"format": "nf4", "axis": 0}),
+        ((257,), {"symmetric": True}),
+    ],
+    ids=str,
 )
-def test_clipping(rng, options):
-    x = random(rng, (9, 31), "float32")
+def test_clipping(rng, shape, options):
+    x = random(rng, shape, "float32")
     assert_same(*(quant.quantize(a, method="mse", **options).dequantize() for a in (at_the_end(x), x)))
 
 
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
-        ((66, 2), {"bits": 4, "axis": 1, "rotate": 2}),
+        thorough((66, 2), {"bits": 4, "axis": 1, "rotate": 2}),
         ((3, 1), {"format": "q4_1", "axis": 0}),
-        ((2, 65), {"bits": 4}),
+        thorough((2, 65), {"bits": 4}),
     ],
     ids=str,
 )

@@ -1,5 +1,6 @@
 #include "plan/op/methods.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "plan/op/products.h"
@@ -69,7 +70,7 @@ static void propose_moves(sweep_params *params, const clg_format *format)
         qparams_move *move = &params->moves[trial];
         *move = (qparams_move){is_signed && trial % 2 ? -1.0f : 1.0f, (float)steps};
         if (format->has_offsets) move->shift = (float)((7 * trial + 8) % 16 - 8) / 20;
-        if (format->has_offsets && format->super_block) move->steps = (float)(steps / 3);
+        if (format->has_offsets && format->super_block) move->steps = truncf(move->steps / 3);
     }
 }
 
