@@ -38,6 +38,12 @@ def awq(name, module):
         ("vit", Q4_0),
         ("whisper", INT4),
         ("mixtral", Q4_0),
+        ("mixtral", None),
+        ("mixtral", lambda name, _: Q4_0 if "attn" in name else None),
+        ("qwen3_moe", lambda name, _: Q4_0 if "experts" in name else {"axis": 1} if "attn" in name else None),
+        ("qwen3_moe", lambda name, _: Q4_0 if "down_proj" in name else None),
+        ("qwen3_moe", {"format": "fp8_e4m3", "axis": 1}),
+        ("qwen3_moe", {"format": "fp8_e4m3"}),
     ],
 )
 def test_a_folder_gives_the_same_outputs(tmp_path, kind, weights):
@@ -99,6 +105,10 @@ def test_a_float16_model_can_be_folded(tmp_path):
         ("llama", {"weights": Q4_0 | {"rotate": 32}}, r"rotated.* torch\.save"),
         ("llama", {"weights": Q4_0, "activations": "int4"}, "activations are 'int4'"),
         ("llama", {"weights": {"format": "nf4"}}, "no layout"),
+        ("gpt_oss", {"weights": Q4_0}, "experts only as a matrix each"),
+        ("mixtral", {"weights": INT4}, "takes experts in few schemes"),
+        ("mixtral", {"weights": Q4_0, "activations": "int8"}, "would ignore for experts"),
+        ("mixtral", {"weights": Q4_0 | {"method": "awq"}}, "no layer before .*experts"),
         ("gpt2", {"weights": {"format": "mxfp4"}}, "in a Conv1D, which must be integers"),
     ],
 )
@@ -145,7 +155,13 @@ def float_gguf(model, path, architecture="llama", interleaves=True):
     writer.add_embedding_length(64)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(getattr(config, "num_key_value_heads", 2))
-    for name, tensor in model.named_parameters():
+    tensors = dict(model.named_parameters())
+    for owner in [name.removesuffix(".gate_up_proj") for name in tensors if name.endswith("gate_up_proj")]:
+        stacks = *tensors.pop(f"{owner}.gate_up_proj").chunk(2, 1), tensors.pop(f"{owner}.down_proj")
+        tensors |= {
+            f"{owner}.{x}_proj.weight": y for x, y in zip(("gate", "up", "down"), stacks, strict=True)
+        }
+    for name, tensor in tensors.items():
         x = tensor.detach().numpy()
         if interleaves and ("q_proj" in name or "k_proj" in name):
             x = np.stack(np.split(x.reshape(-1, 16, 64), 2, axis=1), axis=2).reshape(x.shape)
@@ -167,6 +183,8 @@ def float_gguf(model, path, architecture="llama", interleaves=True):
         ("llama", "llama", {"weights": awq}),
         ("gpt2", "gpt2", {"bits": 6}),
         ("gemma", "gemma", {"weights": Q4_0}),
+        ("mixtral", "llama", {"weights": Q4_0, "skip": "*.gate_up_proj"}),
+        ("qwen3_moe", "qwen3moe", {"bits": 6}),
     ],
 )
 def test_gguf_gives_the_same_outputs(tmp_path, kind, architecture, options):

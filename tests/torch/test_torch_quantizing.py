@@ -29,7 +29,7 @@ DEVICES = [
         ),
         ("gpt2", [], {"transformer.wte": "tied", "lm_head": "tied", "transformer.wpe": "embedding"}),
         ("vit", [], {"classifier": "head", "vit.embeddings.patch_embeddings.projection": "Conv2d is not"}),
-        ("mixtral", [], {"model.layers.0.mlp.experts.down_proj": "stacked experts"}),
+        ("mixtral", "*.down_proj", {"model.layers.0.mlp.experts.down_proj": "skip"}),
     ],
 )
 def test_what_stays_in_float_is_named(kind, skip, left):

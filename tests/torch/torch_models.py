@@ -26,19 +26,24 @@ MODELS = {
     ),
     "vit": ("ViTForImageClassification", {"image_size": 32, "patch_size": 8, "num_labels": 8, **SIZES}),
     "whisper": ("WhisperForConditionalGeneration", WHISPER),
-    "mixtral": ("MixtralForCausalLM", TEXT | {"num_local_experts": 2}),
+}
+MOE = TEXT | {"num_hidden_layers": 1, "intermediate_size": 32, "num_experts_per_tok": 2, "head_dim": 16}
+MIXTURES = {
+    "mixtral": ("MixtralForCausalLM", MOE | {"num_local_experts": 4}),
+    "qwen3_moe": ("Qwen3MoeForCausalLM", MOE | {"num_experts": 6, "moe_intermediate_size": 96}),
+    "gpt_oss": ("GptOssForCausalLM", MOE | {"num_local_experts": 4}),
 }
 Q4_0 = {"format": "q4_0"}
 
 
 def model_of(kind, **settings):
-    name, defaults = MODELS[kind]
+    name, defaults = (MODELS | MIXTURES)[kind]
     cls = getattr(transformers, name)
     torch.manual_seed(0)
     model = cls(cls.config_class(**defaults | settings)).eval()
     # Biases start at 0 and norms at 1, which would hide their loss.
-    for parameter in model.parameters():
-        if parameter.ndim == 1:
+    for name, parameter in model.named_parameters():
+        if parameter.ndim == 1 or name.endswith("bias"):
             parameter.data += 0.2 * torch.randn_like(parameter)
     return model
 
@@ -79,7 +84,12 @@ def dequantized(model, q):
     """The reference: PyTorch alone, on the numbers that q's weights stand for."""
     reference = copy.deepcopy(model)
     for name, array in arrays(q).items():
-        reference.get_submodule(name).weight.data.copy_(torch.from_numpy(array._on_host().dequantize()))
+        values = torch.from_numpy(array._on_host().dequantize())
+        if values.ndim == 2:
+            reference.get_submodule(name).weight.data.copy_(values)
+        else:
+            is_as_stored = reference.get_submodule(name.rpartition(".")[0]).is_transposed
+            reference.get_parameter(name).data.copy_(values if is_as_stored else values.mT)
     return reference
 
 

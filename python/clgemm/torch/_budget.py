@@ -38,7 +38,7 @@ def _spare_bytes(model: nn.Module, sizes: Mapping[Group, int], bits: float) -> i
 def require_room(model: nn.Module, groups: list[Group], bits: float) -> None:
     """Refuse a budget that is too small before any sample is run."""
     least = {
-        group: sum(group.widths) * min(column_bytes(options, group.inputs) for options in group.candidates)
+        group: group.columns * min(column_bytes(options, group.inputs) for options in group.candidates)
         for group in groups
     }
     _spare_bytes(model, least, bits)

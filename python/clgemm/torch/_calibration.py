@@ -13,8 +13,9 @@ from tqdm.auto import tqdm
 from clgemm import quant
 from clgemm.quant import QuantizedArray
 from clgemm.quant._checkpoints._errors import about
+from clgemm.torch._experts import rows_by_expert
 from clgemm.torch._layers import Layer, frozen_copy, nbytes
-from clgemm.torch._options import Options, methods_of, without_methods
+from clgemm.torch._options import Options, for_stack, methods_of, without_methods
 from clgemm.torch._running import Call, each_sample, trace
 from clgemm.torch._weight import as_tensor
 
@@ -27,12 +28,16 @@ def _side_by_side(tensors: list[Tensor]) -> Tensor:
     return torch.cat(tensors, -1) if len(tensors) > 1 else tensors[0]
 
 
+def _statistics_for(x: Tensor) -> quant.Statistics:
+    return quant.Statistics(x.shape[-1], device=str(x.device) if x.is_cuda else None)
+
+
 class Group:
     """Layers that are quantized as one (K, N) matrix, and what the samples showed of it. Most are alone."""
 
     def __init__(self, layers: list[Layer], candidates: list[Options]) -> None:
         self.layers, self.candidates, self.name = layers, candidates, layers[0].name
-        self.inputs, self.widths = len(layers[0].matrix), [layer.matrix.shape[1] for layer in layers]
+        self.inputs, self.widths = layers[0].inputs, [layer.matrix.shape[-1] for layer in layers]
         self.forget()
 
     def forget(self) -> None:
@@ -44,6 +49,10 @@ class Group:
     @property
     def is_reached(self) -> bool:
         return self._statistics is not None or self._lookups is not None
+
+    @property
+    def columns(self) -> int:
+        return sum(self.widths)
 
     @property
     def statistics_bytes(self) -> int:
@@ -66,7 +75,7 @@ class Group:
                 self._lookups.index_put_((x.flatten(),), energy.flatten(), accumulate=True)
         elif has_gradients or not self.has_gradients:
             if self._statistics is None:
-                self._statistics = quant.Statistics(x.shape[-1], device=str(x.device) if x.is_cuda else None)
+                self._statistics = _statistics_for(x)
             with about(f"layer {self.name!r}"):
                 self._statistics.add(x, _side_by_side(gradients) if has_gradients else None)
 
@@ -86,6 +95,57 @@ class Group:
             errors = as_tensor(array.dequantize(), matrix.device).sub_(matrix).square_().sum(0)
             loss += float(errors @ self._lookups) / 2
         return loss
+
+
+class Stack(Group):
+    """Stacked experts, with statistics for each that a sample reached."""
+
+    def forget(self) -> None:
+        super().forget()
+        self._experts: list[quant.Statistics | None] = [None] * len(self.layers[0].weight)
+
+    @property
+    def is_reached(self) -> bool:
+        return any(self._experts)
+
+    @property
+    def unreached(self) -> tuple[int, ...]:
+        return tuple(expert for expert, statistics in enumerate(self._experts) if statistics is None)
+
+    @property
+    def columns(self) -> int:
+        return len(self._experts) * super().columns
+
+    @property
+    def statistics_bytes(self) -> int:
+        return len(self._experts) * super().statistics_bytes
+
+    def add(self, calls: list[Call]) -> None:
+        ((_, x, gradient, ids),), count = calls, len(self._experts)
+        if gradient is None and self.has_gradients:
+            return
+        self.has_gradients = gradient is not None
+        gradients = [None] * count if gradient is None else rows_by_expert(gradient, ids, count)
+        for expert, (rows, own) in enumerate(zip(rows_by_expert(x, ids, count), gradients, strict=True)):
+            # Padding has no gradient, and an expert that got nothing else has seen nothing.
+            if len(rows) and (own is None or own.any()):
+                statistics = self._experts[expert] = self._experts[expert] or _statistics_for(x)
+                with about(f"expert {expert} of {self.name!r}"):
+                    statistics.add(rows, own)
+
+    def quantize(self, options: Options) -> QuantizedArray:
+        stack = self.matrix().contiguous()
+        inputs: Options = {"inputs": self._experts} if methods_of(options) else {}
+        with about(f"layer {self.name!r}"):
+            return quant.quantize(stack, **for_stack(options, stack.shape), **inputs)
+
+    def loss(self, array: QuantizedArray) -> float:
+        stack = self.matrix()
+        return sum(
+            statistics.loss(stack[expert], array[expert]) * statistics.samples
+            for expert, statistics in enumerate(self._experts)
+            if statistics
+        )
 
 
 def _room_bytes(model: nn.Module, device: torch.device) -> int:

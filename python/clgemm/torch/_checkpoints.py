@@ -23,9 +23,18 @@ from clgemm.quant._checkpoints._load import as_path
 from clgemm.quant._checkpoints._safetensors_file import MODEL_FILE
 from clgemm.quant._checkpoints._save import template_of, write
 from clgemm.quant._checkpoints._transformers import FOR_CLGEMM_ALONE
+from clgemm.torch._expert_files import Parts, folder_parts, gguf_parts, joined, split
 from clgemm.torch._folding import folded
 from clgemm.torch._gguf import Converter
-from clgemm.torch._layers import checked_model, layers_of, quantized_layers, replace, shared_copy, weight_name
+from clgemm.torch._layers import (
+    Layer,
+    checked_model,
+    layers_of,
+    quantized_layers,
+    replace,
+    shared_copy,
+    weight_name,
+)
 from clgemm.torch._quantizing import Model, check_activations
 from clgemm.torch._weight import Quantized, QuantizedWeight, as_array, as_tensor, parameter_of
 from clgemm.typing import ActivationFormat
@@ -42,9 +51,10 @@ def _stored_names(model: nn.Module) -> dict[str, str]:
     }
 
 
-def _converter(model: nn.Module, file: Checkpoint) -> Converter:
+def _converter(model: nn.Module, file: Checkpoint, parts: Parts) -> Converter:
     conv1d = {weight_name(layer.name) for layer in layers_of(model)[0] if not layer.is_transposed}
-    return Converter(file, _stored_names(model), conv1d)
+    names = {name: stored for name, stored in _stored_names(model).items() if name not in parts}
+    return Converter(file, names | {name: name for own in parts.values() for name in own}, conv1d)
 
 
 def _on_host(tensor: Tensor) -> Any:
@@ -92,9 +102,24 @@ def _save_gguf(
         if odd := [name for name, quantize_x in activations.items() if quantize_x != "int8"]:
             raise ValueError(f"{odd[0]!r} has activations={activations[odd[0]]!r}, but llama.cpp's are int8")
         file = like if isinstance(like, Checkpoint) else quant.load(like)
-        template, converter = template_of(file, "gguf"), _converter(q, file)
+        template, parts = template_of(file, "gguf"), gguf_parts(layers_of(q)[0])
+        converter, tensors = _converter(q, file, parts), split(tensors, parts)
         converter.require_like(tensors)
         write(path, converter.written(folded(q, tensors)), template, {})
+
+
+def _with_experts_apart(q: nn.Module, tensors: dict[str, Any]) -> dict[str, Any]:
+    stacks = [layer for layer in quantized_layers(q) if layer.is_stack]
+    parts = folder_parts(q, stacks)
+    for layer in stacks:
+        if layer.name not in parts:
+            raise ValueError(
+                f"transformers reads quantized experts only as a matrix each, and does not store "
+                f"{layer.name!r} so; put it in skip, or use torch.save"
+            )
+        if layer.weight.activations:
+            raise ValueError(f"{layer.name!r} has activations, which transformers would ignore for experts")
+    return split(tensors, parts)
 
 
 def save(q: nn.Module, path: PathLike, *, like: PathLike | Checkpoint | None = None) -> None:
@@ -121,7 +146,8 @@ def save(q: nn.Module, path: PathLike, *, like: PathLike | Checkpoint | None = N
     is_folder = target.suffix.lower() != ".safetensors"
     try:
         with about(f"save: {target}"), _template(q, like) as template:
-            write(target / MODEL_FILE if is_folder else target, folded(q, tensors), template, activations)
+            tensors = folded(q, _with_experts_apart(q, tensors))
+            write(target / MODEL_FILE if is_folder else target, tensors, template, activations)
     except ValueError as error:
         raise ValueError(str(error).replace(FOR_CLGEMM_ALONE, "or use torch.save")) from None
 
@@ -140,12 +166,14 @@ def _compute_buffers(model: nn.Module) -> None:
                 able[0]._init_weights(owners[0])
 
 
-def _loaded(name: str, stored: Any, old: Tensor, is_layer: bool, activations: Any) -> Tensor:
+def _loaded(name: str, stored: Any, old: Tensor, layer: Layer | None, activations: Any) -> Tensor:
     if stored.shape != old.shape:
         raise ValueError(f"its {name!r} has shape {stored.shape}, but the model's has {tuple(old.shape)}")
     device = torch.device("cpu") if old.is_meta else old.device
-    if isinstance(stored, QuantizedArray) and is_layer:
-        return parameter_of(Quantized(stored, activations), old.dtype, device)
+    if isinstance(stored, QuantizedArray) and layer:
+        is_swapped = layer.is_stack and layer.is_transposed
+        quantized = Quantized(stored.mT if is_swapped else stored, activations, None, is_swapped)
+        return parameter_of(quantized, old.dtype, device)
     tensor = as_tensor(stored.dequantize() if isinstance(stored, QuantizedArray) else stored, device)
     tensor = tensor.to(old.dtype).contiguous()
     return nn.Parameter(tensor, old.requires_grad) if isinstance(old, nn.Parameter) else tensor
@@ -165,9 +193,12 @@ def load(model: Model, path: PathLike, *, activations: ActivationFormat | QParam
     check_activations(activations, "load")
     q, file = shared_copy(checked_model(model, "load: model")).eval(), quant.load(path)
     names, state, (layers, left) = _stored_names(q), q.state_dict(keep_vars=True), layers_of(q)
-    weights, is_gguf = {id(layer.weight) for layer in layers}, file._contents.container == "gguf"
+    weights, is_gguf = {id(layer.weight): layer for layer in layers}, file._contents.container == "gguf"
     with about(f"load: {path}"):
-        tensors = _converter(q, file).read() if is_gguf else file
+        stacks = [layer for layer in layers if layer.is_stack and layer.name not in file]
+        parts = gguf_parts(stacks) if is_gguf else folder_parts(q, stacks)
+        tensors: Mapping[str, Any] = _converter(q, file, parts).read() if is_gguf else file
+        tensors = joined(tensors, parts) if parts else tensors
         sources = {names[name]: name for name in reversed(names) if name in tensors}
         if missing := [name for name in names.values() if name not in sources]:
             raise ValueError(f"it lacks {len(missing)} of the model's tensors, such as {missing[0]!r}")
@@ -178,7 +209,7 @@ def load(model: Model, path: PathLike, *, activations: ActivationFormat | QParam
         for name, source in sources.items():
             stored = tensors[source]
             own = quantize_x_of(source, stored, file._contents.settings) if not activations else None
-            new[name] = _loaded(name, stored, state[name], id(state[name]) in weights, activations or own)
+            new[name] = _loaded(name, stored, state[name], weights.get(id(state[name])), activations or own)
     replace(q, new)
     floats = (layer for layer in layers_of(q)[0] if not isinstance(layer.weight, QuantizedWeight))
     q.left_in_float = LeftInFloat(left | {name: "it is stored so" for x in floats for name in x.modules})

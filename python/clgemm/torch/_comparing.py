@@ -12,6 +12,7 @@ from torch.nn import functional
 from clgemm import quant
 from clgemm.quant import LayerReports, LeftInFloat, _plots, _tables
 from clgemm.quant._report import decibels, percent
+from clgemm.torch import _experts
 from clgemm.torch._layers import (
     Layer,
     checked_model,
@@ -20,7 +21,7 @@ from clgemm.torch._layers import (
     nbytes,
     quantized_layers,
     replace,
-    weight_name,
+    weight_of,
 )
 from clgemm.torch._running import Call, Output, each_sample, run, trace
 from clgemm.torch._weight import as_array
@@ -47,6 +48,8 @@ class ModelReport:
     shares: Mapping[str, float]
     """An estimate of the share of the loss that each quantized layer causes."""
     left_in_float: LeftInFloat
+    unreached_experts: Mapping[str, tuple[int, ...]]
+    """For a stack, the experts that got plain rounding, since none of quantize()'s samples reached them."""
 
     def plot(self, *, ax: Any = None) -> Any:
         """Draw each layer's share of the loss in the colour of its scheme, and return the Axes."""
@@ -66,7 +69,9 @@ class ModelReport:
         rows = [["", "scheme", "share of the loss", "output SQNR"]]
         for name in sorted(self.schemes, key=lambda name: -self.shares[name]):
             ratio = self.layers[name].sqnr_db if name in self.layers else None
-            rows.append([name, self.schemes[name], percent(self.shares[name]), decibels(ratio)])
+            experts = ", ".join(map(str, self.unreached_experts.get(name, ())))
+            scheme = self.schemes[name] + (f"; unreached experts: {experts}" if experts else "")
+            rows.append([name, scheme, percent(self.shares[name]), decibels(ratio)])
         return rows + [[name, f"float: {why}", "", ""] for name, why in self.left_in_float.items()]
 
     def __repr__(self) -> str:
@@ -108,6 +113,9 @@ def _loss(call: Call, weight: Tensor, layer: Layer) -> float:
     x, gradient, weight = (tensor.to(layer.weight.device) for tensor in (call.x, call.gradient, weight))
     if call.is_lookup:
         error = functional.embedding(x, layer.weight).float() - functional.embedding(x, weight)
+    elif call.experts is not None:
+        rest = None, layer.is_transposed, call.experts.to(x.device)
+        error = layer.weight.multiply(x.float(), *rest) - _experts.product(x.float(), weight.float(), *rest)
     else:
         error = (
             layer.weight.multiply(x.float(), None, layer.is_transposed)
@@ -127,7 +135,8 @@ def _divergence(expected: Output, actual: Output) -> Tensor:
 
 
 def _scheme(layer: Layer) -> str:
-    params, x = layer.oriented(layer.weight.array).params, layer.weight.activations
+    array = layer.weight.array if layer.is_stack else layer.oriented(layer.weight.array)
+    params, x = array.params, layer.weight.activations
     scheme = params.format if params.format and params.block else params._scheme()
     return scheme + (f", {x if isinstance(x, str) else 'static'} inputs" if x else "")
 
@@ -152,7 +161,7 @@ def compare(model: nn.Module, q: nn.Module, samples: Iterable[Any]) -> ModelRepo
                 if (call := calls.pop()).gradient is not None:
                     layer = changed[call.name]
                     losses[layer.user(call.is_lookup) or call.name] += _loss(
-                        call, model.get_submodule(call.name).weight, layer
+                        call, weight_of(model, call.name), layer
                     )
             result = run(models[1], sample)
             if output.are_logits:
@@ -172,6 +181,7 @@ def compare(model: nn.Module, q: nn.Module, samples: Iterable[Any]) -> ModelRepo
         schemes=schemes,
         shares={name: losses[name] / total for name in schemes},
         left_in_float=getattr(q, "left_in_float", LeftInFloat({})),
+        unreached_experts=getattr(q, "unreached_experts", {}),
     )
 
 
@@ -197,8 +207,8 @@ def sensitivity(model: nn.Module, q: nn.Module, samples: Iterable[Any]) -> Layer
     expected = output()
     reports: dict[str, quant.Report] = {}
     for name, layer in changed.items():
-        original = trial.get_submodule(name).weight
-        replace(trial, {weight_name(name): nn.Parameter(layer.weight.to(original), requires_grad=False)})
+        original = weight_of(trial, name)
+        replace(trial, {layer.parameter: nn.Parameter(layer.weight.to(original), requires_grad=False)})
         reports |= quant.compare({name: expected}, {name: output()})
-        replace(trial, {weight_name(name): original})
+        replace(trial, {layer.parameter: original})
     return LayerReports(reports)

@@ -14,7 +14,7 @@ from clgemm.quant._checkpoints._packages import package
 # The architectures whose conversion is known. In the first, the halves of each rotary head are interleaved.
 _INTERLEAVING = ("llama", "granite", "smollm3")
 _ADDING_ONE_TO_NORMS = ("gemma", "gemma2", "gemma3")
-_KNOWN = (*_INTERLEAVING, *_ADDING_ONE_TO_NORMS, "gpt2", "qwen2", "qwen3", "phi3", "olmo2")
+_KNOWN = (*_INTERLEAVING, *_ADDING_ONE_TO_NORMS, "gpt2", "qwen2", "qwen3", "qwen3moe", "phi3", "olmo2")
 _QUERIES_OR_KEYS = re.compile(r"blk\.\d+\.attn_([qk])\.(weight|bias)")
 _ROWS_COMPARED = 1024
 

@@ -1,6 +1,7 @@
 """A model's layers, and copies of it in which they can be replaced."""
 
 import copy
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from clgemm._cuda import is_a
+from clgemm.torch._experts import stacks_of, use_products
 from clgemm.torch._weight import QuantizedWeight
 
 _HEADS = ("lm_head", "head", "classifier", "score")
@@ -19,7 +21,10 @@ def is_conv1d(module: nn.Module) -> bool:
 
 
 class Layer(NamedTuple):
-    """A weight, and the modules that have it, by name. There are several if it is tied."""
+    """A weight, and the modules that have it, by name. There are several if it is tied.
+
+    A module of experts has two stacks, so each of those goes by its parameter's name.
+    """
 
     weight: Any
     modules: dict[str, nn.Module]
@@ -29,13 +34,22 @@ class Layer(NamedTuple):
         return next(iter(self.modules))
 
     @property
+    def is_stack(self) -> bool:
+        return bool(self.weight.ndim == 3)
+
+    @property
+    def parameter(self) -> str:
+        return self.name if self.is_stack else weight_name(self.name)
+
+    @property
     def has_table(self) -> bool:
         return any(isinstance(module, nn.Embedding) for module in self.modules.values())
 
     @property
     def is_transposed(self) -> bool:
-        """Whether the weight is (N, K)."""
-        return not is_conv1d(self.modules[self.name])
+        """Whether the weight is (N, K). transformers uses the word for stacks that are (E, K, N)."""
+        module = self.modules[self.name]
+        return not (module.is_transposed if self.is_stack else is_conv1d(module))
 
     def user(self, is_lookup: bool) -> str | None:
         """Name the first of its modules that looks it up, or the first that multiplies by it."""
@@ -43,11 +57,15 @@ class Layer(NamedTuple):
 
     def oriented(self, matrix: Any) -> Any:
         """Turn a matrix of the weight's shape into a (K, N) one, or back."""
-        return matrix.T if self.is_transposed else matrix
+        return matrix.mT if self.is_transposed else matrix
 
     @property
     def matrix(self) -> Tensor:
         return self.oriented(self.weight.detach())
+
+    @property
+    def inputs(self) -> int:
+        return int(self.weight.shape[-1 if self.is_transposed else -2])
 
 
 def checked_model(model: Any, name: str) -> nn.Module:
@@ -59,8 +77,11 @@ def checked_model(model: Any, name: str) -> nn.Module:
 
 def _why_no_layer(module: nn.Module, attribute: str, weight: Tensor) -> str | None:
     kind = type(module).__name__
+    if attribute in stacks_of(module) and weight.ndim == 3:
+        is_plain = weight.itemsize > 1 and not getattr(module, "_is_expert_parallel", False)
+        return None if is_plain else "its experts are in FP8, or spread over processes"
     if weight.ndim == 3 and "expert" in kind.lower():
-        return "stacked experts are not supported"
+        return f"{kind} does not use transformers' experts interface"
     if not (isinstance(module, nn.Linear | nn.Embedding) or is_conv1d(module)):
         return f"{kind} is not a layer"
     if attribute != "weight" or weight.ndim != 2:
@@ -80,9 +101,16 @@ def layers_of(model: nn.Module) -> tuple[list[Layer], dict[str, str]]:
             module = model.get_submodule(owner)
             if why := _why_no_layer(module, attribute, weight):
                 others[name.removesuffix(".weight")] = why
+            elif attribute in stacks_of(module):
+                layers.setdefault(id(weight), Layer(weight, {})).modules[name] = module
             else:
                 layers.setdefault(id(weight), Layer(weight, {})).modules[owner] = module
     return list(layers.values()), others
+
+
+def weight_of(model: nn.Module, layer: str) -> Any:
+    found = functools.reduce(getattr, filter(None, layer.split(".")), model)
+    return found.weight if isinstance(found, nn.Module) else found
 
 
 def quantized_layers(q: nn.Module) -> list[Layer]:
@@ -141,7 +169,9 @@ def replace(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     for name, old in everything:
         if id(old) in new:
             owner, _, attribute = name.rpartition(".")
-            setattr(model.get_submodule(owner), attribute, new[id(old)])
+            setattr(module := model.get_submodule(owner), attribute, new[id(old)])
+            if attribute in stacks_of(module) and isinstance(new[id(old)], QuantizedWeight):
+                use_products(module)
 
 
 def weight_name(module: str) -> str:

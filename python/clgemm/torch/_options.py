@@ -10,6 +10,7 @@ from clgemm import quant
 from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._config import format_of
 from clgemm.quant._methods import METHODS
+from clgemm.torch._experts import is_router
 from clgemm.torch._layers import Layer, is_head, layers_of, skipped
 from clgemm.torch._weight import QuantizedWeight
 
@@ -48,6 +49,15 @@ def _completed(given: Any, has_samples: bool) -> Options:
     if methods_of(options) and not has_samples:
         raise ValueError(f"quantize: method={options['method']!r} needs samples")
     return options | {"axis": 0} if _block_of({"axis": 0} | options) and "axis" not in options else options
+
+
+def for_stack(options: Options, shape: Sequence[int]) -> Options:
+    """Turn the options for a (K, N) weight into those that give each expert of a stack its own scales."""
+    if (axis := options.get("axis")) is None:
+        return options | {"axis": 0}
+    if _block_of(options):
+        return options | {"axis": axis % 2 + 1}
+    return options | {"axis": 2 - axis % 2, "block": shape[2 - axis % 2]}
 
 
 def column_bytes(options: Options, inputs: int) -> int:
@@ -90,8 +100,9 @@ def candidates_for(
     given: Any = weights if is_list else () if callable(weights) else [weights]
     listed = [_completed(options, has_samples) for options in given]
     layers, left = layers_of(model)
+    left |= {name: "it is a router" for name in left if is_router(model, name)}
     if not layers:
-        raise ValueError("quantize: the model has no nn.Linear, nn.Embedding or Conv1D")
+        raise ValueError("quantize: the model has no nn.Linear, nn.Embedding, Conv1D or stacked experts")
     in_skip = skipped(skip, [*(name for layer in layers for name in layer.modules), *left])
 
     def offered(layer: Layer) -> list[Options] | str:
@@ -99,12 +110,14 @@ def candidates_for(
             return "it is in skip" if len(layer.modules) == 1 else f"{named[0]!r} is in skip"
         if callable(weights):
             return _from_function(layer, weights, has_samples)
+        if is_router(model, layer.name):
+            return "it is a router"
         if has_budget:
-            inputs = len(layer.matrix)
+            inputs = layer.inputs
             return [each for each in listed if _fits(each, inputs)] or f"no candidate fits {inputs} inputs"
         if layer.has_table:
             return "it is an embedding" + ", or tied to one" * (len(layer.modules) > 1)
-        return "it is an output head" if is_head(model, layer.name) else listed
+        return "it is an output head" if not layer.is_stack and is_head(model, layer.name) else listed
 
     chosen = []
     for layer in (layer for layer in layers if not isinstance(layer.weight, QuantizedWeight)):
@@ -114,6 +127,6 @@ def candidates_for(
         with about(f"layer {layer.name!r}"):
             if layer.weight.device.type not in ("cpu", "cuda"):
                 raise ValueError(f"quantize: a weight is on {layer.weight.device}, not on the CPU or on CUDA")
-            column_bytes(found[0], len(layer.matrix))
+            column_bytes(found[0], layer.inputs)
         chosen.append((layer, found))
     return chosen, left

@@ -14,9 +14,9 @@ from tqdm.auto import tqdm
 from clgemm.quant import LeftInFloat, QParams
 from clgemm.quant._checkpoints._safetensors_writer import fused_with
 from clgemm.torch._budget import choices_within, require_room
-from clgemm.torch._calibration import Calibration, Group
+from clgemm.torch._calibration import Calibration, Group, Stack
 from clgemm.torch._folding import modules_before
-from clgemm.torch._layers import Layer, checked_model, frozen_copy, replace, shared_copy, weight_name
+from clgemm.torch._layers import Layer, checked_model, frozen_copy, replace, shared_copy
 from clgemm.torch._options import Options, Weights, candidates_for, methods_of
 from clgemm.torch._running import each_sample, trace
 from clgemm.torch._weight import Quantized, parameter_of
@@ -43,7 +43,7 @@ def _groups(model: nn.Module, chosen: list[tuple[Layer, list[Options]]], sample:
         layer.name
         for layer, candidates in chosen
         if _scales_inputs(candidates) or any(options.get("format") == "nvfp4" for options in candidates)
-        if not layer.has_table
+        if not (layer.has_table or layer.is_stack)
     }
     inputs: dict[str, Any] = {name: fused_with(name) for name in joining}
     if joining and sample is not None:
@@ -52,15 +52,19 @@ def _groups(model: nn.Module, chosen: list[tuple[Layer, list[Options]]], sample:
     members = defaultdict(list)
     for layer, candidates in chosen:
         members[inputs.get(layer.name) or layer.name, repr(candidates)].append((layer, candidates))
-    return [Group([layer for layer, _ in pairs], pairs[0][1]) for pairs in members.values()]
+    return [
+        (Stack if pairs[0][0].is_stack else Group)([layer for layer, _ in pairs], pairs[0][1])
+        for pairs in members.values()
+    ]
 
 
 def _parameters(group: Group, options: Options, activations: Any, before: str | None) -> dict[str, Tensor]:
     joint, edges, parameters = group.quantize(options), [0, *itertools.accumulate(group.widths)], {}
     for layer, (start, stop) in zip(group.layers, itertools.pairwise(edges), strict=True):
-        array = layer.oriented(joint[:, start:stop] if len(group.layers) > 1 else joint)
-        quantized = Quantized(array, activations, before)
-        parameters[weight_name(layer.name)] = parameter_of(quantized, layer.weight.dtype, layer.weight.device)
+        array = joint[:, start:stop] if len(group.layers) > 1 else joint
+        is_swapped = layer.is_stack and layer.is_transposed
+        quantized = Quantized(array if is_swapped else layer.oriented(array), activations, before, is_swapped)
+        parameters[layer.parameter] = parameter_of(quantized, layer.weight.dtype, layer.weight.device)
     return parameters
 
 
@@ -75,7 +79,7 @@ def quantize(
     inplace: bool = False,
     progress: bool = True,
 ) -> Model:
-    """Return the model with quantized weights in its nn.Linear, nn.Embedding and Conv1D layers.
+    """Return the model with quantized weights in its nn.Linear, nn.Embedding, Conv1D and stacked experts.
 
     `samples` are tensors, tuples or dicts to call it with; with them, `method` defaults to "gptq". `weights`
     is a dict of quant.quantize's options for a (K, N) weight, which leaves embeddings and the head in float,
@@ -102,7 +106,7 @@ def quantize(
     groups = _groups(source, chosen, sample)
     if bits is not None:
         require_room(source, groups, bits)
-    scaled = [group for group in groups if _scales_inputs(group.candidates)]
+    scaled = [group for group in groups if _scales_inputs(group.candidates) and not isinstance(group, Stack)]
     before = modules_before(source, scaled, sample) if scaled else {}
 
     def shown(items: Iterable[Group], title: str) -> Any:
@@ -116,9 +120,12 @@ def quantize(
 
     parameters: dict[str, Tensor] = {}
     unreached: dict[str, str] = {}
+    experts: dict[str, tuple[int, ...]] = {}
     for group in shown(calibrated, "Quantizing"):
         if group in options and (group.is_reached or not is_calibrated):
             parameters |= _parameters(group, options[group], activations, before.get(group.name))
+            if is_calibrated and isinstance(group, Stack) and group.unreached:
+                experts[group.name] = group.unreached
         else:
             why = "no gradient reached it" if group.is_reached else "no sample reached it"
             unreached |= {name: why for layer in group.layers for name in layer.modules}
@@ -126,8 +133,14 @@ def quantize(
     if unreached:
         rule = "only F.linear, F.embedding and addmm count as reaching one"
         warnings.warn(f"quantize: these layers stay in float; {rule}\n{LeftInFloat(unreached)}", stacklevel=2)
+    if experts:
+        named = "".join(f"\n{name}: {', '.join(map(str, ids))}" for name, ids in experts.items())
+        warnings.warn(
+            f"quantize: no sample reached these experts, which get plain rounding{named}", stacklevel=2
+        )
 
     q = source if inplace else shared_copy(source)
     q.left_in_float = LeftInFloat(left | unreached)
+    q.unreached_experts = getattr(source, "unreached_experts", {}) | experts
     replace(q, parameters)
     return model if inplace else q

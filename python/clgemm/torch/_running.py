@@ -10,6 +10,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from clgemm.torch._experts import use_products
+from clgemm.torch._layers import weight_of
 from clgemm.torch._weight import use_in
 
 
@@ -65,6 +67,7 @@ class Call(NamedTuple):
     name: str
     x: Tensor
     gradient: Any
+    experts: Tensor | None
 
     @property
     def is_lookup(self) -> bool:
@@ -76,7 +79,10 @@ class _Recorder(TorchFunctionMode):
 
     def __init__(self, model: nn.Module, names: Iterable[str]) -> None:
         super().__init__()
-        self._names = {id(model.get_submodule(name).weight): name for name in names}
+        self._names = {id(weight_of(model, name)): name for name in names}
+        for name in self._names.values():
+            if weight_of(model, name).ndim == 3:
+                use_products(model.get_submodule(name.rpartition(".")[0]))
         # The model may go on to overwrite a layer's input.
         self._copies = WeakTensorKeyDictionary()
         self.calls: list[Call] = []
@@ -93,7 +99,7 @@ class _Recorder(TorchFunctionMode):
         if torch.is_grad_enabled():
             y = y if y.requires_grad else y.requires_grad_().clone()
             self.edges[len(self.calls)] = get_gradient_edge(y)
-        self.calls.append(Call(self._names[id(use.weight)], copies[version], None))
+        self.calls.append(Call(self._names[id(use.weight)], copies[version], None, use.experts))
         return y
 
 

@@ -1,6 +1,6 @@
 """A QuantizedArray as a module's parameter. The modules stay as they are, and so does what wraps them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from clgemm import _core, _pickling, quant
 from clgemm._foreign import adopt
 from clgemm.quant import QuantizedArray
+from clgemm.torch import _experts
 
 aten = torch.ops.aten
 _KEEPING = (aten.detach.default, aten.alias.default, aten.clone.default, aten._to_copy.default)
@@ -19,11 +20,20 @@ _CONSTANT = "a quantized weight cannot be changed; change the float model, and q
 
 
 class Quantized(NamedTuple):
-    """`array` has the parameter's shape. `before` names the module that can take its input_scale."""
+    """`before` names the module that can take its input_scale.
+
+    `array` has the parameter's shape, unless it `is_swapped`: a stack is held as (E, K, N), since mT copies.
+    """
 
     array: QuantizedArray
     activations: Any = None
     before: str | None = None
+    is_swapped: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *experts, down, across = self.array.shape
+        return (*experts, across, down) if self.is_swapped else self.array.shape
 
 
 def as_tensor(array: Any, device: torch.device) -> Tensor:
@@ -66,15 +76,27 @@ def _held(handle: Tensor) -> Quantized:
     return quantized
 
 
-def _run_linear(x: Tensor, handle: Tensor, bias: Tensor | None, outputs: int, is_transposed: bool) -> Tensor:
-    array, activations, _ = _held(handle)
-    y = x.new_empty((*x.shape[:-1], outputs))
-    quant.linear(x, array.T if is_transposed else array, bias, quantize_x=activations, out=y)
+def _result(x: Tensor, shape: Sequence[int], is_transposed: bool, ids: Tensor | None) -> Tensor:
+    return x.new_empty((*(x.shape[:-1] if ids is None else ids.shape), shape[-2 if is_transposed else -1]))
+
+
+def _run_linear(
+    x: Tensor,
+    handle: Tensor,
+    bias: Tensor | None,
+    shape: Sequence[int],
+    is_transposed: bool,
+    ids: Tensor | None,
+) -> Tensor:
+    held, y = _held(handle), _result(x, shape, is_transposed, ids)
+    array = held.array if is_transposed == held.is_swapped else held.array.mT
+    quant.linear(x, array, bias, experts=ids, quantize_x=held.activations, out=y)
     return y
 
 
-def _run_dequantize(handle: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
-    return as_tensor(_held(handle).array.dequantize(), handle.device).to(dtype).contiguous()
+def _run_dequantize(handle: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    values = as_tensor(_held(handle).array.dequantize(), handle.device).to(dtype)
+    return (values.mT if _held(handle).is_swapped else values).contiguous()
 
 
 def _run_embedding(ids: Tensor, handle: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
@@ -90,28 +112,38 @@ _dequantize = torch.library.custom_op("clgemm::dequantize", _run_dequantize, mut
 _embedding = torch.library.custom_op(
     "clgemm::embedding", _run_embedding, mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
 )
-_linear.register_fake(lambda x, handle, bias, outputs, is_transposed: x.new_empty((*x.shape[:-1], outputs)))
-_dequantize.register_fake(lambda handle, rows, columns, dtype: handle.new_empty((rows, columns), dtype=dtype))
+_linear.register_fake(
+    lambda x, handle, bias, shape, is_transposed, ids: _result(x, shape, is_transposed, ids)
+)
+_dequantize.register_fake(lambda handle, shape, dtype: handle.new_empty(shape, dtype=dtype))
 _embedding.register_fake(
     lambda ids, handle, columns, dtype: handle.new_empty((*ids.shape, columns), dtype=dtype)
 )
 
 
 def _prepare_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, handle, _, outputs, ctx.is_transposed = inputs
-    ctx.shape = (outputs, x.shape[-1]) if ctx.is_transposed else (x.shape[-1], outputs)
-    ctx.save_for_backward(handle)
+    x, handle, _, ctx.shape, ctx.is_transposed, ids = inputs
+    ctx.is_shared = x.ndim < output.ndim
+    ctx.save_for_backward(handle, ids)
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     """The gradient passes straight through the rounding of the activations."""
-    of_x = of_bias = None
+    (handle, ids), of_x, of_bias = ctx.saved_tensors, None, None
     if ctx.needs_input_grad[0]:
-        weight = _dequantize(*ctx.saved_tensors, *ctx.shape, gradient.dtype)
-        of_x = gradient @ (weight if ctx.is_transposed else weight.T)
+        weight = _dequantize(handle, ctx.shape, gradient.dtype)
+        if ids is None:
+            of_x = gradient @ (weight if ctx.is_transposed else weight.T)
+        else:
+            of_x = _experts.product(gradient, weight, None, not ctx.is_transposed, ids)
+            of_x = of_x.sum(-2) if ctx.is_shared else of_x
     if ctx.needs_input_grad[2]:
-        of_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0)
-    return of_x, None, of_bias, None, None
+        rows = gradient.reshape(-1, gradient.shape[-1])
+        if ids is None:
+            of_bias = rows.sum(0)
+        else:
+            of_bias = rows.new_zeros(ctx.shape[0], rows.shape[1]).index_add(0, ids.flatten(), rows)
+    return of_x, None, of_bias, None, None, None
 
 
 _linear.register_autograd(_backward, setup_context=_prepare_backward)
@@ -124,17 +156,18 @@ class Use(NamedTuple):
     weight: Any
     bias: Tensor | None
     is_transposed: bool
+    experts: Tensor | None = None
 
 
 def use_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Use | None:
-    """Recognise the calls of nn.Linear, nn.Embedding and transformers' Conv1D."""
+    """Recognise the calls of nn.Linear, nn.Embedding, and transformers' Conv1D and stacked experts."""
     if function is functional.linear and len(args) > 1:
         return Use(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"), True)
     if function is functional.embedding:
         return Use(args[0], args[1], None, True)
     if function is torch.addmm and len(args) == 3 and not kwargs and args[0].ndim == 1:
         return Use(args[1], args[2], args[0], False)
-    return None
+    return Use(*args) if function is _experts.product else None
 
 
 class QuantizedWeight(Tensor):
@@ -154,7 +187,7 @@ class QuantizedWeight(Tensor):
 
     @property
     def array(self) -> QuantizedArray:
-        """The QuantizedArray, which for nn.Linear is (N, K)."""
+        """The QuantizedArray, which for nn.Linear is (N, K), and for stacked experts (E, K, N)."""
         return _held(self.handle).array
 
     @property
@@ -163,9 +196,11 @@ class QuantizedWeight(Tensor):
         return _held(self.handle).activations
 
     def dequantize(self) -> Tensor:
-        return _dequantize(self.handle, *self._shape, self.dtype)
+        return _dequantize(self.handle, self._shape, self.dtype)
 
-    def multiply(self, x: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
+    def multiply(
+        self, x: Tensor, bias: Tensor | None, is_transposed: bool, experts: Tensor | None = None
+    ) -> Tensor:
         kind = "cuda" if x.is_cuda else "cpu"
         if torch.is_autocast_enabled(kind):
             x = x.to(torch.get_autocast_dtype(kind))
@@ -173,7 +208,7 @@ class QuantizedWeight(Tensor):
         is_traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
         # The dispatcher takes longer than a token's product.
         run = _linear if learns or is_traced else _run_linear
-        return run(x, self.handle, bias, self._shape[0 if is_transposed else 1], is_transposed)
+        return run(x, self.handle, bias, self._shape, is_transposed, experts)
 
     @classmethod
     def __torch_function__(
@@ -185,10 +220,10 @@ class QuantizedWeight(Tensor):
                 raise RuntimeError(_CONSTANT)
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs or {})
-        x, weight, bias, is_transposed = use
+        x, weight, bias, is_transposed, experts = use
         if function is functional.embedding:
             return _embedding(x, weight.handle, weight._shape[1], weight.dtype)
-        return weight.multiply(x, bias, is_transposed)
+        return weight.multiply(x, bias, is_transposed, experts)
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -239,7 +274,7 @@ class QuantizedWeight(Tensor):
 
 
 def parameter_of(quantized: Quantized, dtype: torch.dtype, device: torch.device) -> QuantizedWeight:
-    weight = QuantizedWeight(_handle(quantized, device), quantized.array.shape, dtype)
+    weight = QuantizedWeight(_handle(quantized, device), quantized.shape, dtype)
     parameter: QuantizedWeight = torch.nn.Parameter(weight, requires_grad=False)
     return parameter
 
