@@ -2,9 +2,9 @@
  * 4-bit code looks up its level times 2^LEVEL_SHIFT, plus the layout's zero code. Bytes that are too wide for
  * the instruction are multiplied as two *digits* of 4 bits.
  *
- * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of byte_dots.cl; STEP_K; LEVEL_SHIFT;
- *               CODE_SHIFT, which sdot needs taken off bytes of 8 bits; HAS_ZEROS, unless that is every zero
- * code. */
+ * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of byte_dots.cl; STEP_K; LOOKS_UP_LEVELS and
+ *               LEVEL_SHIFT; CODE_SHIFT, which makes bytes of 8 bits signed for sdot; HAS_ZEROS, unless every
+ *               zero code equals that. */
 #pragma once
 
 #include "cpu/byte_dots.cl"

@@ -3,10 +3,12 @@
  * results, a panel at a time. A step's weights are decoded into registers once, and all the block's rows pass
  * by them, so a format costs little more than its size. The accumulators stay in the first-level cache.
  *
- * Compile time: those of byte_weights.cl and q8_block.cl; MOST_ROWS, of a block; ROWS and VECTORS, of a tile;
- * FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of local memory, with a scale
- * for each of the weights' blocks unless IS_PER_TOKEN. Run time:     a row of A is `q8_block`s, or contiguous
- * floats. A step lies in one scale group of either side. Edges:        both sides are padded. */
+ * Compile time: those of byte_weights.cl and q8_block.cl; MOST_ROWS, of a block; ROWS and VECTORS, of a
+ *               tile; FUSES_QUANTIZER, where each work-item quantizes its own rows, into ROOM_BYTES of local
+ *               memory, with a scale for each of the weights' blocks unless IS_PER_TOKEN.
+ * Run time:     a row of A is `q8_block`s, or contiguous floats. A step lies in one scale group of either
+ *               side.
+ * Edges:        both sides are padded. */
 
 #include "cpu/byte_weights.cl"
 #include "operand/a_view.cl"

@@ -1,7 +1,7 @@
 /* A CPU's instructions for short dot products, one to each 32-bit lane.
  *
  * Compile time: EPILOGUE_WIDTH (a vector's lanes), HAS_VNNI, HAS_SDOT; CALLS_INTRINSICS, for a compiler that
- * lacks x86's builtins and inline assembly, but takes LLVM's names for the instructions. */
+ *               lacks x86's builtins and inline assembly, but takes LLVM's names for the instructions. */
 #pragma once
 
 #define LANES EPILOGUE_WIDTH

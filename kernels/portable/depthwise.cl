@@ -5,7 +5,8 @@
  * a vector holds adjacent channels or, with READS_ACROSS, adjacent pixels.
  *
  * Compile time: A_T, B_T, ROWS, TILE_M, TILE_N; READS_ACROSS, STORES_TRANSPOSED and TAPS, which only a CPU
- * sets. Run time:     im2col of the first channel; B's strides. */
+ *               sets.
+ * Run time:     im2col of the first channel; B's strides. */
 
 #include "operand/im2col.cl"
 #include "operand/output.cl"
