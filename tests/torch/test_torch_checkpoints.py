@@ -39,6 +39,8 @@ def awq(name, module):
         ("whisper", INT4),
         ("mixtral", Q4_0),
         ("mixtral", None),
+        ("mixtral", INT4 | {"symmetric": True}),
+        ("gpt_oss", lambda name, _: Q4_0 if "attn" in name else None),
         ("mixtral", lambda name, _: Q4_0 if "attn" in name else None),
         ("qwen3_moe", lambda name, _: Q4_0 if "experts" in name else {"axis": 1} if "attn" in name else None),
         ("qwen3_moe", lambda name, _: Q4_0 if "down_proj" in name else None),
@@ -145,6 +147,24 @@ def test_a_plain_module_keeps_its_rotations_and_buffers(tmp_path):
     with torch.device("meta"):
         empty = built()
     assert_close(load(empty, tmp_path)(x), q(x))
+
+
+def test_gpt_oss_loads_from_its_mxfp4_blocks(tmp_path):
+    from safetensors.torch import save_file
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    model, (ids,) = model_of("gpt_oss"), samples_of("gpt_oss", 1)
+    tensors = model.state_dict()
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, k, n = (stack := tensors.pop(name)).shape
+        blocks = tensors[f"{name}_blocks"] = torch.randint(256, (experts, n, k // 32, 16), dtype=torch.uint8)
+        scales = tensors[f"{name}_scales"] = torch.randint(120, 123, blocks.shape[:-1], dtype=torch.uint8)
+        stack.copy_(convert_moe_packed_tensors(blocks, scales))
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "mxfp4"}}')
+    loaded = load(on_meta(model), tmp_path)
+    assert [array.params.format for array in arrays(loaded).values()] == ["mxfp4"] * 2
+    assert_close(logits(loaded, ids), logits(model, ids))
 
 
 def float_gguf(model, path, architecture="llama", interleaves=True):

@@ -1,6 +1,7 @@
 """Stacked experts in checkpoints: a folder has a matrix for each, and GGUF has gate and up apart."""
 
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import nn
 
 from clgemm import quant
 from clgemm._cuda import is_a
-from clgemm.quant import QParams, QuantizedArray
+from clgemm.quant import QuantizedArray
+from clgemm.quant._checkpoints._experts import unstacked
 from clgemm.torch._layers import Layer
 
 Parts = dict[str, list[Any]]
@@ -49,29 +51,19 @@ def folder_parts(model: nn.Module, stacks: list[Layer]) -> Parts:
     return {layer.name: names for layer in stacks if (names := _matrices(model, layer))}
 
 
-def _without_whole_blocks(q: QuantizedArray) -> QuantizedArray:
-    """A stack spells a scale for each output as a block of all inputs."""
-    named = q.params.format and quant.formats()[q.params.format]
-    if (q.params.axis, q.params.block) != (1, q.shape[1]) or (named and named.block):
-        return q
-    parts: dict[str, Any] = {key: x[:, 0] if np.ndim(x) == 2 else x for key, x in q.params._parts().items()}
-    parts.update(axis=0, block=None)
-    return q._of_codes(q.values, QParams._from_stored(**parts), q._transform)
-
-
 def split(tensors: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     """Replace stacks by their parts, which are (..., N, K). A quantized stack comes as (E, K, N)."""
-    result = dict(tensors)
+    result, has_matrices = dict(tensors), False
     for name, names in parts.items():
-        stack, is_whole = result.pop(name), isinstance(names[0], str)
+        if has_matrices := not isinstance(names[0], str):
+            names = [re.sub(r"\.0(\.\w+\.weight)$", r"\1", first) for first in names[0]]
+        stack = result.pop(name)
         is_quantized = isinstance(stack, QuantizedArray)
-        for expert, own in [(slice(None), names)] if is_whole else enumerate(names):
-            width = stack.shape[2 if is_quantized else 1] // len(own)
-            for index, part in enumerate(own):
-                rows = slice(index * width, (index + 1) * width)
-                array = stack[expert, :, rows].mT if is_quantized else stack[expert, rows]
-                result[part] = array if is_whole else _without_whole_blocks(array)
-    return result
+        width = stack.shape[2 if is_quantized else 1] // len(names)
+        for index, part in enumerate(names):
+            outputs = slice(index * width, (index + 1) * width)
+            result[part] = stack[:, :, outputs].mT if is_quantized else stack[:, outputs]
+    return dict(unstacked(result, ())) if has_matrices else result
 
 
 def joined(tensors: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
