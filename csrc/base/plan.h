@@ -62,6 +62,9 @@ typedef union {
 /* Every device takes 1024 bytes of arguments. */
 _Static_assert(sizeof(clg_params) + MATMUL_BUFFERS * sizeof(void *) <= 1024, "the arguments are too large");
 
+/* No kernel has a larger array in local memory. */
+#define CLG_LARGEST_LOCAL_ARRAY (1 << 20)
+
 /* The rough time of a launch on a device with a watchdog: a twentieth of what Windows allows. */
 #define CLG_WATCHED_LAUNCH_NS 100000000
 

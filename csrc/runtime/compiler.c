@@ -141,8 +141,5 @@ clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_
         status = CLG_CL(cl, err, clGetKernelWorkGroupInfo, kernel->handle, ctx->device.id,
                         CL_KERNEL_WORK_GROUP_SIZE, sizeof size, &size, NULL);
     kernel->max_group_size = (int)size;
-    if (status == CLG_OK && direct)
-        status = CLG_CL(cl, err, clGetKernelWorkGroupInfo, kernel->handle, ctx->device.id,
-                        CL_KERNEL_LOCAL_MEM_SIZE, sizeof direct->local_bytes, &direct->local_bytes, NULL);
     return status;
 }

@@ -22,8 +22,15 @@
 enum { OLDEST_POCL = 3, NEWEST_POCL = 7 };
 /* PoCL compiles a kernel apart for grids of fewer items than this. */
 enum { SMALL_GRID = 65535 };
-/* A kernel's local arrays follow its arguments. Only the sum of their sizes is told, so each gets that. */
-enum { MOST_LOCAL_ARRAYS = 32, ARGUMENT_ALIGNMENT = 128 };
+/* A kernel's local arrays follow its arguments. PoCL 5 and later understate their sizes, so each gets room
+ * for the largest, and a skew keeps them in different sets of the cache. */
+enum {
+    MOST_LOCAL_ARRAYS = 32,
+    ARGUMENT_ALIGNMENT = 128,
+    LOCAL_STRIDE = CLG_LARGEST_LOCAL_ARRAY + 9 * ARGUMENT_ALIGNMENT
+};
+_Static_assert(CLG_SCRATCH_BYTES / MOST_LOCAL_ARRAYS >= LOCAL_STRIDE,
+               "the local arrays need more scratch memory");
 enum { STACK_BYTES = 256 << 10, ITEM_STACK_BYTES = 16 << 10 };
 
 /* PoCL's pocl_context. Its later fields serve printf and what else the kernels do not use. */
@@ -95,11 +102,6 @@ static bool has_stack_for(int group_size)
     return left < bytes && left > STACK_BYTES + (size_t)group_size * ITEM_STACK_BYTES;
 }
 
-static size_t local_stride(const clg_direct_kernel *kernel)
-{
-    return (size_t)clg_round_up((int64_t)kernel->local_bytes, ARGUMENT_ALIGNMENT);
-}
-
 static void run_groups(void *argument, char *scratch)
 {
     direct_launch *launch = argument;
@@ -109,7 +111,7 @@ static void run_groups(void *argument, char *scratch)
     for (int i = 0; i < launch->buffer_count; i++) *next++ = &launch->buffers[i];
     *next++ = &launch->params;
     for (size_t i = 0; i < MOST_LOCAL_ARRAYS; i++) {
-        arrays[i] = scratch + i * local_stride(kernel);
+        arrays[i] = scratch + i * LOCAL_STRIDE;
         *next++ = &arrays[i];
     }
     pocl_grid grid = {{(size_t)launch->groups, 1, 1}, {0}, {(size_t)kernel->group_size, 1, 1}};
@@ -128,10 +130,7 @@ bool clg_launch_directly(const clg_context *ctx, clg_direct_kernel *kernel, cons
                          void *const *buffers, const clg_params *params, int64_t groups)
 {
     enum { PIECES_PER_THREAD = 16 };
-    if (groups * launch->group_size >= SMALL_GRID ||
-        local_stride(kernel) > CLG_SCRATCH_BYTES / MOST_LOCAL_ARRAYS ||
-        !find_function(kernel, launch->group_size))
-        return false;
+    if (groups * launch->group_size >= SMALL_GRID || !find_function(kernel, launch->group_size)) return false;
     const int threads = (int)clg_clamp(groups, 1, ctx->device.facts.info.compute_units);
     direct_launch direct = {kernel, launch->buffer_count, .groups = groups,
                             .piece_groups = clg_max(groups / threads / PIECES_PER_THREAD, 1),

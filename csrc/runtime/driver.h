@@ -9,7 +9,6 @@
 /* For direct_launch.c. */
 typedef struct {
     char name[96]; /* that no other program's kernel has; empty if it is always queued */
-    cl_ulong local_bytes;
     void *library;
     int group_size; /* that run_group was compiled for; 0 until it is found */
     void (*run_group)(void **arguments, void *grid, size_t x, size_t y, size_t z);

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#define CLG_SCRATCH_BYTES ((size_t)32 << 20)
+#define CLG_SCRATCH_BYTES ((size_t)33 << 20)
 
 /* A thread takes pieces of the work until none is left, so it does not matter how many come, or how late. */
 typedef struct {

@@ -31,6 +31,11 @@ def check(name):
 
 check("again")
 
+# This sort has several arrays in local memory, which must not overlap.
+w = clgemm.quant.quantize(a.reshape(3, 300, 100), bits=4, axis=1, block=32)
+ids = np.arange(600).reshape(300, 2) % 3
+assert np.array_equal(*(clgemm.quant.linear(a, w, experts=ids) for _ in range(2)))
+
 libm = ctypes.CDLL("libm.so.6")
 libm.fesetround(UPWARD)
 check("rounding_upward")

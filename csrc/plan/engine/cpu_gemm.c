@@ -16,7 +16,7 @@ enum {
     LEAST_LOCAL_BYTES = 32 << 10,
     SPARE_LOCAL_BYTES = 4 << 10,
     USUAL_ROOM_BYTES = 252 << 10,
-    MOST_ROOM_BYTES = 1 << 20
+    MOST_ROOM_BYTES = CLG_LARGEST_LOCAL_ARRAY
 };
 
 static bool uses_amx(const clg_variant *variant) { return variant->needs & CLG_CAP_AMX; }
