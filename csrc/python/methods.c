@@ -82,9 +82,10 @@ static PyObject *sums_loss(Sums *self, PyObject *args)
 static PyObject *sums_quantize(Sums *self, PyObject *args)
 {
     PyObject *weights, *format, *given_alpha;
+    QTensor *sibling = NULL;
     int scalings[2], rotation, rounding;
-    if (!PyArg_ParseTuple(args, "OO(ii)Oii", &weights, &format, &scalings[0], &scalings[1], &given_alpha,
-                          &rotation, &rounding))
+    if (!PyArg_ParseTuple(args, "OO(ii)Oii|O!", &weights, &format, &scalings[0], &scalings[1], &given_alpha,
+                          &rotation, &rounding, qtensor_type, &sibling))
         return NULL;
     source w = {.may_be_column_major = true};
     clg_qtensor *made = NULL;
@@ -98,7 +99,8 @@ static PyObject *sums_quantize(Sums *self, PyObject *args)
                                     is_given(given_alpha) ? &alpha : NULL,
                                     rotation,
                                     rounding,
-                                    on_signal};
+                                    on_signal,
+                                    sibling ? sibling->tensor : NULL};
     ON_THE_SUMS(self, w.opened.resident, status, clg_quantize_by_method(&wanted, &made, &err));
     return close_source(&w, status, made ? wrap_qtensor(made, device_of(&w), NULL) : NULL);
 }

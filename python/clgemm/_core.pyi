@@ -325,6 +325,7 @@ class Sums:
         alpha: float | None,
         rotation: int,
         rounding: int,
+        sibling: QTensor = ...,
         /,
     ) -> QTensor: ...
     def save(self) -> bytes: ...

@@ -122,7 +122,6 @@ def test_no_samples_at_all(w, method):
         ({"alpha": 0.5}, "alpha is for"),
         ({"axis": 0}, "across the experts"),
         ({"axis": 3}, "no axis 3"),
-        ({"format": "nvfp4", "axis": 2}, "along K"),
     ],
 )
 def test_refusals(w, change, message):

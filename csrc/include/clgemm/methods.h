@@ -69,6 +69,9 @@ typedef struct {
     int rotation;
     clg_method_rounding rounding;
     clg_interrupt interrupt;
+    /* Optional, in place of scalings: the result takes its input scales and any tensor scale of NVFP4, as the
+     * experts of a stack must. */
+    const clg_qtensor *sibling;
 } clg_method_args;
 
 /* The result lies where w does. The same call on the same device gives the same bits. */

@@ -14,6 +14,7 @@ typedef struct {
     clg_format format;
     int rotation;
     const float *row_peaks;
+    float tensor_scale;
 } task;
 
 static clg_status load_weights(clg_job *job, const clg_reals *w, const clg_input_transform *transform,
@@ -31,7 +32,7 @@ static clg_status round_weights(clg_job *job, const task *self, const float *sca
 {
     const clg_statistics *statistics = self->layer.statistics;
     const clg_input_transform transform = {0, scales, self->rotation};
-    clg_chosen chosen = {self->format};
+    clg_chosen chosen = {self->format, self->tensor_scale};
     clg_reals w = self->layer.w;
     float *importance = NULL;
     if (!w.span.size_bytes) rounding = CLG_ROUND_TO_NEAREST;
@@ -249,14 +250,29 @@ static clg_status open_task(clg_job *job, const clg_method_args *args, task *sel
     return clg_check_chooser(&self->format, job->err);
 }
 
+static clg_status follow_sibling(clg_job *job, const clg_method_args *args, task *self, const float **scales)
+{
+    const clg_qtensor_info *sibling = &args->sibling->info;
+    *scales = sibling->transform.scales;
+    if (args->scalings[0] || (*scales && sibling->values.shape[sibling->transform.axis] != self->k))
+        return clg_fail(job->err, CLG_INVALID,
+                        "a sibling must have the weight's inputs, and takes the place of scalings");
+    if (sibling->format.chooser == CLG_NVFP4 && self->format.chooser == CLG_NVFP4)
+        self->tensor_scale = sibling->format.scale;
+    return CLG_OK;
+}
+
 static clg_status run_method(clg_job *job, const clg_method_args *args, clg_qtensor **q)
 {
     task self;
     float *scales = NULL, *settled = NULL;
+    const float *shared = NULL;
     CLG_TRY(open_task(job, args, &self));
+    if (args->sibling) CLG_TRY(follow_sibling(job, args, &self, &shared));
     if (args->scalings[0]) CLG_TRY(scale_inputs(job, &self, args, &scales, &settled));
-    CLG_TRY(quantize_layer(job, &self, scales, args->rounding, q));
-    return args->rounding >= CLG_CLIP_BY_OUTPUTS ? ensure_gain(job, &self, settled, q) : CLG_OK;
+    CLG_TRY(quantize_layer(job, &self, shared ? shared : scales, args->rounding, q));
+    return args->rounding >= CLG_CLIP_BY_OUTPUTS ? ensure_gain(job, &self, shared ? shared : settled, q)
+                                                 : CLG_OK;
 }
 
 clg_status clg_quantize_by_method(const clg_method_args *args, clg_qtensor **out, clg_error *err)

@@ -174,6 +174,7 @@ static clg_status choose(clg_job *job, const clg_reals *x, clg_clipping clipping
     CLG_TRY(find_finite_ranges(job, x, &chosen->format, "x", &ranges[1], &whole));
     chosen->magnitude = fabsf(whole.peak);
     set_tensor_scale(&chosen->format, chosen->magnitude);
+    if (chosen->tensor_scale > 0) chosen->format.scale = chosen->tensor_scale;
     CLG_TRY(clip_ranges(job, x->span, &(clg_choose_desc){x->info, chosen->format, importance, clipping},
                         ranges[1], &ranges[0]));
     CLG_TRY(run_chooser(job, x, &chosen->format, ranges, importance, chosen->all, chosen->arrays));

@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
     clg_format format;                  /* that fits the values; clg_choose() completes it */
+    float tensor_scale;                 /* optional: NVFP4's, in place of the values' own */
     clg_span all;                       /* CLG_QPARAM_ARRAYS arrays, each with the room of the scales */
     clg_span arrays[CLG_QPARAM_ARRAYS]; /* within it */
     float magnitude;                    /* the values' greatest */

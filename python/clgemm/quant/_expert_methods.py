@@ -1,5 +1,6 @@
 """The methods of quantize() for a stack of experts: the core's for each matrix, with what they must share."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,9 +12,8 @@ from clgemm.quant._arguments import Array, axis_index, float32
 from clgemm.quant._choosing import ranges
 from clgemm.quant._config import format_of
 from clgemm.quant._formats import CoreFormat
-from clgemm.quant._joining import concatenate, stack
+from clgemm.quant._joining import stack
 from clgemm.quant._methods import Steps, by_method, checked_alpha, gathered
-from clgemm.quant._params import QParams
 from clgemm.quant._quantized import InputTransform, QuantizedArray
 from clgemm.quant._statistics import Statistics
 
@@ -22,8 +22,6 @@ def _format_of_one(format: CoreFormat, shape: tuple[int, ...]) -> CoreFormat:
     axis = 0 if format.axis is None else axis_index(format.axis, shape, "quantize: x")
     if format.block and not axis:
         raise ValueError("quantize: blocks cannot run across the experts; those along K have axis=1")
-    if format.name == "nvfp4" and axis != 1:
-        raise ValueError("quantize: the methods need a stack's nvfp4 blocks along K, with axis=1")
     return format._replace(axis=axis - 1 if axis else None)
 
 
@@ -60,47 +58,7 @@ def _shared_scales(
     columns[:, -1] = ranges(w, format_of("quantize", axis=1)).peak
     scales = by_method(columns, format, Steps(steps.scalings, "minmax"), merged, alpha, rotation).input_scale
     assert scales is not None
-    # The core would raise what is below a fiftieth of the median.
-    return np.asarray(np.maximum(scales, np.sort(scales)[len(scales) // 2] / np.float32(49)))
-
-
-def _rounded(
-    w: Array | DeviceArray, format: CoreFormat, rounding: str, inputs: Statistics, transform: InputTransform
-) -> QuantizedArray:
-    if transform.scales is None:
-        return by_method(w, format, Steps((), rounding), inputs, None, transform.rotation)
-    # With an alpha of 1, SmoothQuant's scales are the inputs' peaks.
-    inputs = inputs._with_input_sizes(transform.scales[None])
-    return by_method(w, format, Steps(("smoothquant",), rounding), inputs, 1, transform.rotation)
-
-
-def _in_nvfp4(
-    w: Array | DeviceArray,
-    format: CoreFormat,
-    rounding: str,
-    statistics: Iterable[Statistics | None],
-    transform: InputTransform,
-    plain: QuantizedArray,
-) -> list[QuantizedArray]:
-    """A matrix's tensor scale follows its peak, so each expert's first column makes way for the stack's peak.
-
-    That column is taken from `plain`. The one in its place is rounded already, and passes on no error.
-    """
-    params = plain.params
-    holder, _, column = np.unravel_index(params.scale.argmax(), params.scale.shape)
-    peak_column = np.asarray(plain[holder, :, column : column + 1].dequantize())
-    experts = []
-    for expert, inputs in enumerate(statistics):
-        q = plain[expert]
-        if inputs is not None:
-            matrix = np.hstack([peak_column, float32(np.asarray(w[expert]))[:, 1:]])
-            rest = _rounded(matrix, format, rounding, inputs, transform)[:, 1:]
-            # Transforming the peak there and back can change its last bit.
-            parts: dict[str, Any] = rest.params._parts() | {"factor": params._stored_scale[1]}
-            rest = QuantizedArray._of_codes(rest.values, QParams._from_stored(**parts), transform)
-            q = concatenate([q[:, :1], rest], 1)
-        experts.append(q)
-    return experts
+    return scales
 
 
 def by_method_for_each(
@@ -132,14 +90,14 @@ def by_method_for_each(
         if format.block:
             return plainly(w, format, scales)
         statistics = [None] * len(w)
-    transform = InputTransform(0, scales, rotation)
-    if format.name == "nvfp4":
-        return stack(
-            _in_nvfp4(w, own_format, steps.rounding, statistics, transform, plainly(w, format, scales))
-        )
-    return stack(
-        plainly(w[expert], own_format, scales)
-        if each is None
-        else _rounded(w[expert], own_format, steps.rounding, each, transform)
-        for expert, each in enumerate(statistics)
-    )
+    is_nvfp4 = format.name == "nvfp4"
+    # The experts take from this what they must share.
+    siblings = [plainly(w, format, scales)] if is_nvfp4 or scales is not None else []
+
+    def rounded(expert: int, own: Statistics | None) -> QuantizedArray:
+        if own is None:
+            return siblings[0][expert] if is_nvfp4 else plainly(w[expert], own_format, scales)
+        shared = [sibling._tensor for sibling in siblings]
+        return by_method(w[expert], own_format, Steps((), steps.rounding), own, None, rotation, *shared)
+
+    return stack(itertools.starmap(rounded, enumerate(statistics)))

@@ -112,8 +112,15 @@ def checked_alpha(alpha: Any, steps: Steps) -> float | None:
 
 
 def by_method(
-    w: Array | DeviceArray, format: CoreFormat, steps: Steps, inputs: Any, alpha: Any, rotation: int | None
+    w: Array | DeviceArray,
+    format: CoreFormat,
+    steps: Steps,
+    inputs: Any,
+    alpha: Any,
+    rotation: int | None,
+    *sibling: _core.QTensor,
 ) -> QuantizedArray:
+    """The result has the input scales and the tensor scale of any `sibling`."""
     name = (*steps.scalings, steps.rounding)[0]
     if w.ndim != 2:
         raise ValueError(f"quantize: x has shape {w.shape}, but {name} needs a (K, N) weight or a stack")
@@ -133,5 +140,7 @@ def by_method(
             raise ValueError("quantize: inputs holds no samples")
     scalings = (*(_SCALINGS[name] for name in steps.scalings), 0, 0)[:2]
     with inputs._lock:
-        tensor = inputs._sums.quantize(w, format, scalings, alpha, rotation or 0, _ROUNDINGS[steps.rounding])
+        tensor = inputs._sums.quantize(
+            w, format, scalings, alpha, rotation or 0, _ROUNDINGS[steps.rounding], *sibling
+        )
     return QuantizedArray._of_tensor(tensor, format.axis)
