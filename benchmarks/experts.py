@@ -1,18 +1,21 @@
-"""Stacks of 4-bit experts, beside the grouped GEMMs of an NVIDIA GPU."""
+"""Stacks of 4-bit experts, beside the grouped GEMMs of an NVIDIA GPU, or llama.cpp's on a CPU."""
 
 import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import ggml
 import numpy as np
 import workers
-from comparison import SpeedUp, compare
+from comparison import Contenders, SpeedUp, compare
 from method import Contender, copies
 from operands import TOLERANCES, Array, Shape, random, require_within
+from peers import open_ggml
 
 import clgemm
 from clgemm import quant
+from clgemm.quant._checkpoints import _gguf_blocks
 
 
 class Stack(NamedTuple):
@@ -35,7 +38,9 @@ STACKS = {
     ]
 }
 TOKENS = (1, 8, 32, 256, 1024)
+TOKENS_ON_A_CPU = (1, 4, 32, 256)
 FEW_COLUMNS = 64
+TITLE = f"The experts of {'; '.join(stack.name for stack in STACKS.values())}, by tokens, N and K"
 
 
 def few_columns(stack: Stack) -> Array:
@@ -76,7 +81,6 @@ def _ours(n: int, k: int, rows: Sequence[int], is_skewed: bool = False) -> dict[
 
 
 def experts() -> None:
-    """The cases are tokens, N and K."""
     import expert_peers as peers
 
     jobs: dict[str, workers.Job] = {
@@ -89,9 +93,38 @@ def experts() -> None:
         jobs["Marlin"] = functools.partial(peers.job, peers.marlin)
     with workers.compiled(jobs, STACKS, TOKENS) as contender:
         compare(
-            f"The experts of {'; '.join(stack.name for stack in STACKS.values())}",
+            TITLE,
             [Shape(tokens, n, k) for n, k in STACKS for tokens in TOKENS],
             lambda shape: {name: contender(name, shape) for name in jobs},
             [SpeedUp("clgemm", ["PyTorch"]), SpeedUp("clgemm", ["Humming", "Marlin"])],
             rounds=lambda shape: 3,
         )
+
+
+def cpu_experts() -> None:
+    """In q4_0, with int8 rows."""
+
+    @functools.lru_cache(1)
+    def weights(stack: Stack) -> tuple[quant.QuantizedArray, Array, Array]:
+        few = quant.quantize(few_columns(stack), format="q4_0", axis=1)
+        blocks = _gguf_blocks.encode(few.mT)[1].reshape(stack.experts, FEW_COLUMNS, -1)
+        wide = np.arange(stack.n) % FEW_COLUMNS
+        return few[:, :, wide], np.ascontiguousarray(blocks[:, wide]), few.dequantize()
+
+    def contenders(shape: Shape) -> Contenders:
+        stack, x = STACKS[shape.n, shape.k], random((shape.m, shape.k), "float32")
+        (w, blocks, columns), all_ids = (
+            weights(stack),
+            [(ids.astype(np.int32),) for ids in routings(stack, shape.m)],
+        )
+        found = {"clgemm": Contender(lambda ids: quant.linear(x, w, experts=ids, quantize_x="int8"), all_ids)}
+        if library := open_ggml():
+            layer = ggml.Layer(library, shape.m, w.shape, "q4_0", blocks, stack.chosen)
+            out = np.empty((shape.m, stack.chosen, shape.n), np.float32)
+            found["llama.cpp"] = Contender(functools.partial(layer, x, out), all_ids)
+        for name, contender in found.items():
+            check(contender.result(), x, *all_ids[0], columns, 0.02, name)
+        return found
+
+    shapes = [Shape(tokens, n, k) for n, k in STACKS for tokens in TOKENS_ON_A_CPU]
+    compare(TITLE, shapes, contenders, [SpeedUp("clgemm", ["llama.cpp"])], rounds=lambda shape: 3)

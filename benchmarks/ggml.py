@@ -9,12 +9,9 @@ import weakref
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
-import gguf
 from operands import Array
 
 import clgemm
-
-_TYPES = gguf.GGMLQuantizationType
 
 
 class _Room(ctypes.Structure):
@@ -28,8 +25,9 @@ _SIGNATURES: dict[str, list[Any]] = {
     "log_set": [c_void_p] * 2,
     "init": [_Room],
     "free": [c_void_p],
-    "new_tensor_2d": [c_void_p, c_int, c_int64, c_int64],
+    "new_tensor_3d": [c_void_p, c_int, c_int64, c_int64, c_int64],
     "mul_mat": [c_void_p] * 3,
+    "mul_mat_id": [c_void_p] * 4,
     "new_graph": [c_void_p],
     "build_forward_expand": [c_void_p] * 2,
     "backend_cpu_init": [],
@@ -76,17 +74,29 @@ class Library:
 
 
 class Layer:
-    """float32 rows times the blocks of a GGUF type, in the first kind of buffer that takes them."""
+    """float32 rows times the blocks of a GGUF type, in the first kind of buffer that takes them.
 
-    def __init__(self, library: Library, rows: int, shape: tuple[int, ...], name: str, blocks: Array) -> None:
-        k, n = shape
+    With a `shape` of (E, K, N), each row has `chosen` experts.
+    """
+
+    def __init__(
+        self, library: Library, rows: int, shape: tuple[int, ...], name: str, blocks: Array, chosen: int = 0
+    ) -> None:
+        from gguf import GGMLQuantizationType as Types
+
+        experts, k, n = (1, *shape)[-3:]
         self.call, self.backend = library.call, library.backend
         buffer_types = library.buffer_types()
         for buffer_type in buffer_types:
             constants, activations = self._new_context(), self._new_context()
-            w = self.call["new_tensor_2d"](constants, _TYPES[name.upper()], k, n)
-            self.x = self.call["new_tensor_2d"](activations, _TYPES.F32, k, rows)
-            self.y = self.call["mul_mat"](activations, w, self.x)
+            w = self.call["new_tensor_3d"](constants, Types[name.upper()], k, n, experts)
+            if chosen:
+                self.x = self.call["new_tensor_3d"](activations, Types.F32, k, 1, rows)
+                self.ids = self.call["new_tensor_3d"](activations, Types.I32, chosen, rows, 1)
+                self.y = self.call["mul_mat_id"](activations, w, self.x, self.ids)
+            else:
+                self.x = self.call["new_tensor_3d"](activations, Types.F32, k, rows, 1)
+                self.y = self.call["mul_mat"](activations, w, self.x)
             self._allocate(constants, buffer_type)
             if self.call["backend_dev_supports_op"](library.device, self.y):
                 break
@@ -104,7 +114,9 @@ class Layer:
         buffer = self.call["backend_alloc_ctx_tensors_from_buft"](context, buffer_type)
         weakref.finalize(self, self.call["backend_buffer_free"], buffer)
 
-    def __call__(self, x: Array, out: Array) -> Array:
+    def __call__(self, x: Array, out: Array, ids: Array | None = None) -> Array:
+        if ids is not None:
+            self.call["backend_tensor_set"](self.ids, ids.ctypes.data, 0, ids.nbytes)
         self.call["backend_tensor_set"](self.x, x.ctypes.data, 0, x.nbytes)
         self.call["backend_graph_compute"](self.backend, self.graph)
         self.call["backend_tensor_get"](self.y, out.ctypes.data, 0, out.nbytes)

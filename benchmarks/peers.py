@@ -167,7 +167,7 @@ def matmul_nbits(x: Array, w: quant.QuantizedArray) -> dict[str, Contender]:
 
 
 @functools.cache
-def _open_ggml() -> ggml.Library | None:
+def open_ggml() -> ggml.Library | None:
     try:
         return ggml.Library()
     except OSError as error:
@@ -177,7 +177,7 @@ def _open_ggml() -> ggml.Library | None:
 
 def llama_cpp(x: Array, w: quant.QuantizedArray) -> dict[str, Contender]:
     """On a GGUF type, repacked as for a model. It quantizes x in blocks, and writes into one array."""
-    library = _open_ggml()
+    library = open_ggml()
     if not library:
         return {}
     (name, blocks), out = _gguf_blocks.encode(w.T), np.empty((len(x), w.shape[1]), np.float32)

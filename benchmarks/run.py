@@ -11,6 +11,7 @@ from typing import Any
 import any_dtype
 import convolution
 import cpu_products as cpu
+import experts
 import limits
 import methods
 import ordinary_gpus
@@ -50,11 +51,11 @@ def _sections() -> dict[str, Callable[[], Any]]:
             any_dtype.matmul,
             weight_only.block_dots,
             weight_only.small_layers,
+            experts.cpu_experts,
             weight_only.gguf_types,
         ]
         products += [convolution.convolution]
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
-    import experts
     import gpu_convolution
     import gpu_layers
     import gpu_products as gpu
