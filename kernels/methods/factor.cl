@@ -59,33 +59,31 @@ GRID_KERNEL(factor_panel, matrix_params)
     FOR_EACH_ENTRY (row, i) square[row][i] = 1;
     barrier(CLK_LOCAL_MEM_FENCE);
     const int count = IN_SQUARE + clamp(p.columns - IN_SQUARE - FIRST_COLUMN, 0, p.group_columns);
-    for (int pass = 0; pass < count; pass += GROUP_SIZE) {
-        const int own = min(pass + (int)get_local_id(0), count - 1),
+    lanes window[PANEL] = {0};
+    /* One loop for all passes over the columns, since PoCL takes for ever to compile a barrier in nested
+     * ones. */
+    NOT_UNROLLED
+    for (int step = 0; step < (count + GROUP_SIZE - 1) / GROUP_SIZE * PANEL; step++) {
+        const int j = step % PANEL, own = step / PANEL * GROUP_SIZE + (int)get_local_id(0),
                   first = (own < IN_SQUARE ? own : FIRST_COLUMN + own) * CODEC_LANES;
-        const bool is_idle = pass + (int)get_local_id(0) >= count, is_in_square = own < IN_SQUARE && !is_idle;
         global float *column = BUFFER(float, 0) + first;
-        lanes window[PANEL] = {0};
-        if (!is_idle) {
+        if (j == 0 && own < count) {
             UNROLLED
-            for (int j = 0; j < PANEL; j++) window[j] = WHOLE(float, CODEC_LANES, column + j * p.width);
+            for (int i = 0; i < PANEL; i++) window[i] = WHOLE(float, CODEC_LANES, column + i * p.width);
         }
-        NOT_UNROLLED
-        for (int j = 0; j < PANEL; j++) {
-            lane_values x = {window[0]};
-            if (is_in_square)
-                FOR_EACH_BELOW (i, first, j) square[j][i - j] = x.each[i - first];
-            barrier(CLK_LOCAL_MEM_FENCE);
-            const float per_root = rsqrt(square[j][0]);
-            x.all *= per_root;
-            if (!is_in_square && !is_idle) WHOLE(float, CODEC_LANES, column + j * p.width) = x.all;
-            if (is_in_square && FIRST_COLUMN == 0) {
-                FOR_EACH_BELOW (i, first, j) {
-                    BUFFER(float, 1)[i * PANEL + i - j] = x.each[i - first];
-                    if (i == j) BUFFER(float, 2)[j] = x.each[i - first];
-                }
-            }
-            slide_window(window, PANEL, square[j], -x.all * per_root);
-        }
+        lane_values x = {window[0]};
+        if (own < IN_SQUARE)
+            FOR_EACH_BELOW (i, first, j) square[j][i - j] = x.each[i - first];
         barrier(CLK_LOCAL_MEM_FENCE);
+        const float per_root = rsqrt(square[j][0]);
+        x.all *= per_root;
+        if (own >= IN_SQUARE && own < count) WHOLE(float, CODEC_LANES, column + j * p.width) = x.all;
+        if (own < IN_SQUARE && FIRST_COLUMN == 0) {
+            FOR_EACH_BELOW (i, first, j) {
+                BUFFER(float, 1)[i * PANEL + i - j] = x.each[i - first];
+                if (i == j) BUFFER(float, 2)[j] = x.each[i - first];
+            }
+        }
+        slide_window(window, PANEL, square[j], -x.all * per_root);
     }
 }

@@ -36,14 +36,17 @@ GRID_KERNEL(weigh_samples, matrix_params)
         float8 sums[COLUMN_SUMS] = {0};
         for (long start = first; start < stop; start += LOADS_AT_ONCE) {
             VECTOR(SRC_T, 8) stored[LOADS_AT_ONCE];
+            sample_weights of_samples[LOADS_AT_ONCE];
             UNROLLED
-            for (int i = 0; i < LOADS_AT_ONCE; i++)
-                stored[i] = gather_stored(BUFFER(SRC_T, 2) + min(start + i, stop - 1) * p.width + 8 * column,
-                                          1, count);
+            for (int i = 0; i < LOADS_AT_ONCE; i++) {
+                const long sample = min(start + i, stop - 1);
+                stored[i] = gather_stored(BUFFER(SRC_T, 2) + sample * p.width + 8 * column, 1, count);
+                of_samples[i] = BUFFER(sample_weights, 3)[sample];
+            }
             UNROLLED
             for (int i = 0; i < LOADS_AT_ONCE; i++) {
                 if (start + i >= stop) continue;
-                const sample_weights weights = BUFFER(sample_weights, 3)[start + i];
+                const sample_weights weights = of_samples[i];
                 const float8 x = WIDEN(SRC_T, float, 8, stored[i]) * p.factor, weighted = x * weights.factor;
                 scatter_floats(weighted, BUFFER(float, 0) + (start + i) * p.width + 8 * column, count);
                 sums[COLUMN_PEAKS] = max(sums[COLUMN_PEAKS], fabs(x));

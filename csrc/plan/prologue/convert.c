@@ -82,9 +82,6 @@ void clg_plan_conversion(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_dispatch *dispatch =
         clg_add_tensor_dispatch(plan, facts, &(clg_tensor_work){&convert_source, &params, sizeof params, 1},
                                 buffers, conversion->reals.info.dtype);
-    /* Its work-items are short, so many must be waiting for memory at once. Only rare cases need more
-     * registers. */
-    clg_limit_registers(dispatch, facts, 48);
     clg_define_type(dispatch, "SCALE_T", clg_scale_dtype(format));
     clg_define_type(dispatch, "ZERO_T", format->has_zero_points ? conversion->zero_point_dtype : CLG_FLOAT32);
 }
