@@ -15,7 +15,9 @@ BRANCH = re.compile(r"(?:b\.\w+|b|[ct]bn?z)\s.*?([0-9a-f]+)\s*$")
 
 
 def products(loop: list[str]) -> int:
-    return sum(bool(PRODUCT.match(line)) for line in loop)
+    """Beside dot products, fmla only applies scales."""
+    names = [found[1] for line in loop if (found := PRODUCT.match(line))]
+    return sum(name != "fmla" for name in names) or len(names)
 
 
 def inner_loop(library: Path) -> list[str]:
