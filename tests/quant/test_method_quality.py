@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from quantizing import INT4, correlated, damped_hessian, layer, output_error, output_errors, papers_gptq
 
+import clgemm
 from clgemm.quant import Statistics, quantize
 
 Q4_0 = {"format": "q4_0", "axis": 0}
@@ -59,6 +60,19 @@ def test_gptq_is_the_papers_update_with_the_documented_order_and_damping(rng, gr
     # One near tie that falls the other way changes the rest of its column. A GPU's TF32 has more of those.
     is_same = np.isclose(result.dequantize(), expected, 1e-5, 1e-6)[order]
     assert is_same.cumprod(0).mean() > 0.6
+
+
+@pytest.mark.parametrize("kind", ["heavy tails", "one huge token"])
+def test_the_damping_follows_the_samples(rng, kind):
+    w, x, _ = layer(rng, k=128, samples=200)
+    if kind == "heavy tails":
+        x *= rng.lognormal(0, 0.8, x.shape)
+    else:
+        x[0] *= 300
+    result, hessian = gptq(w, x, bits=4, axis=1), damped_hessian(x)
+    expected = papers_gptq(w, hessian, np.argsort(-hessian.diagonal()), nearest(result.params, w.shape))
+    least = 0.95 if clgemm.default_device().type == "cpu" else 0.5
+    assert np.isclose(result.dequantize(), expected, 1e-5, 1e-6).mean() > least
 
 
 def test_gptq_weighs_the_errors_of_a_range_by_the_pivots(rng):
