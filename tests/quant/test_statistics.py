@@ -205,3 +205,12 @@ except ValueError as error:
 @pytest.mark.unsanitized
 def test_long_work_is_interrupted(run_python):
     assert run_python("-c", INTERRUPTED).stdout == "interrupted\n(2048, 1)\ninterrupted\n"
+
+
+def test_errors_are_not_piled_on_outputs_that_the_samples_left_idle(rng):
+    w, x = rng.standard_normal((64, 128), np.float32), rng.standard_normal((512, 64), np.float32)
+    gradients = rng.standard_normal((512, 4)) @ rng.standard_normal((4, 128)) * rng.lognormal(0, 4, 128)
+    statistics = Statistics(64)
+    statistics.add(x, gradients.astype(np.float32))
+    q = quantize(w, format="q4_0", axis=0, method="gptq", inputs=statistics)
+    assert np.linalg.norm(q.dequantize() - w) < 0.12 * np.linalg.norm(w)

@@ -283,7 +283,8 @@ clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
     return factorize(job, &damped, block, factor);
 }
 
-/* The gradients' correlations count half. */
+/* The gradients' correlations count half. The mean energy is added to each output's, so that errors are not
+ * piled on those that the samples left idle, such as inputs of a GELU that were always negative. */
 clg_status clg_factor_outputs(clg_job *job, const clg_statistics *statistics, int64_t n, clg_factor *factor)
 {
     if (!statistics->gradients.mem) {
@@ -294,9 +295,9 @@ clg_status clg_factor_outputs(clg_job *job, const clg_statistics *statistics, in
     }
     const double *energies = clg_output_energies(statistics);
     damped_gram damped = {statistics->gradients, n, 1};
-    double median;
+    double mean = 0;
     CLG_TRY(CLG_TAKE_ARRAY(job, n, &damped.diagonal));
-    CLG_TRY(clg_median(job, energies, n, &median));
-    for (int64_t i = 0; i < n; i++) damped.diagonal[i] = 2 * energies[i] + median / 100;
+    for (int64_t i = 0; i < n; i++) mean += energies[i] / (double)n;
+    for (int64_t i = 0; i < n; i++) damped.diagonal[i] = 2 * energies[i] + (mean > 0 ? mean : 1);
     return factorize(job, &damped, 1, factor);
 }
