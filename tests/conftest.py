@@ -34,7 +34,7 @@ TIERS_OF_FOLDERS = {
     "quant": "sweep",
     "quant/checkpoints": "unsanitized",
     "search": "sweep",
-    "torch": "transformers",
+    "pytorch": "transformers",  # A folder named torch would pass for the package where that is missing.
     "variants": "sweep",
 }
 
