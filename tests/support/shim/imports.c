@@ -40,9 +40,11 @@ static void *counted_realloc(void *block, size_t bytes)
     return counted(realloc(block, bytes));
 }
 
+void shim_uncount_block(uintptr_t block) { shim_remove(&blocks, &shim.live_blocks, block); }
+
 static void counted_free(void *block)
 {
-    shim_remove(&blocks, &shim.live_blocks, (uintptr_t)block);
+    shim_uncount_block((uintptr_t)block);
     free(block);
 }
 

@@ -77,9 +77,11 @@ static bool begin(call *c)
     return true;
 }
 
-/* The memory under a buffer is not lent if it ends with the buffer. */
-static void note_owned(uintptr_t mem)
+/* The memory under a buffer is not lent if it ends with the buffer. The driver's thread frees it some time
+ * after the release, so it counts only as that buffer. */
+static void note_owned(uintptr_t mem, uintptr_t block)
 {
+    shim_uncount_block(block);
     size_t bytes = 0;
     real.clGetMemObjectInfo((cl_mem)mem, CL_MEM_SIZE, sizeof bytes, &bytes, NULL);
     shim_remove(&lent_buffers, &lent_count, mem);
@@ -98,7 +100,7 @@ static void note_success(const call *c, uintptr_t result)
         shim_add(&lent_buffers, &lent_count, result, 1);
     else if (is(c, "clCreateBuffer"))
         shim_add(&buffers, &shim.live_buffer_bytes, result, (int64_t)value(c, 2));
-    if (is(c, "clSetMemObjectDestructorCallback")) note_owned(value(c, 0));
+    if (is(c, "clSetMemObjectDestructorCallback")) note_owned(value(c, 0), value(c, 2));
     if (is(c, "clCreateProgramWithSource") && has_ptx(*(const char **)value(c, 2)))
         shim_add(&ptx_programs, &ptx_count, result, 1);
     if (is(c, "clEnqueueNDRangeKernel") && lent_count > 0) shim.is_using_host_memory = true;

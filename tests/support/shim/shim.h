@@ -55,6 +55,7 @@ typedef struct {
 void shim_add(shim_set *set, int64_t *total, uintptr_t address, int64_t amount);
 /* Returns whether the address was there. */
 bool shim_remove(shim_set *set, int64_t *total, uintptr_t address);
+void shim_uncount_block(uintptr_t block);
 bool shim_has(const shim_set *set, uintptr_t address);
 
 #endif
