@@ -12,17 +12,6 @@ INLINE float2 from_half_2(ushort2 bits) { return (float2)(ptx_from_half(bits.x),
 DEFINE_BY_HALVES(from_half, float, ushort)
 DEFINE_PTX_ENCODERS(to_half, "f16")
 #else
-#if defined(__aarch64__) && !ALIGNED_ACCESS
-/* PoCL's own is a call, which converts bit by bit. */
-INLINE float4 widen_halves(ushort4 bits)
-{
-    float4 x;
-    __asm__("fcvtl %0.4s, %1.4h" : "=w"(x) : "w"(bits));
-    return x;
-}
-#undef vload_half4
-#define vload_half4(index, p) widen_halves(((const ushort4 *)(p))[index])
-#endif
 #define DEFINE_HALF_CONVERSIONS(n, type)                                                                     \
     INLINE VECTOR(float, n) from_half_##n(VECTOR(type, n) bits)                                              \
     {                                                                                                        \
@@ -35,4 +24,15 @@ INLINE float4 widen_halves(ushort4 bits)
         return bits;                                                                                         \
     }
 FOR_EACH_WIDTH(DEFINE_HALF_CONVERSIONS, halfbits)
+#endif
+
+#if defined(__aarch64__) && !ALIGNED_ACCESS
+/* PoCL's vload_half4 is a call, which converts bit by bit. */
+INLINE float4 widen_halves(ushort4 bits)
+{
+    float4 x;
+    __asm__("fcvtl %0.4s, %1.4h" : "=w"(x) : "w"(bits));
+    return x;
+}
+#define from_half_4 widen_halves
 #endif
