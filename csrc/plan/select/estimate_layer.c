@@ -70,7 +70,7 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
     const double memory_ns =
         matrices * (double)product->n * (double)product->k * column_bytes / MEMORY_BYTES_PER_NS;
 
-    const int64_t groups = clg_min(tiles - split_tiles + splits, units);
+    const int64_t groups = clg_clamp(tiles - split_tiles + splits, 1, units);
     return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * (double)groups / (double)units +
            quantizer_ns(variant, facts, product, groups) + soft_max(unit_ns, memory_ns) +
            all_waves * rule->tile_ns +

@@ -41,9 +41,9 @@
     NATIVE_AND_PACKED("cpu" #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_ORDINARY, \
                       .vector_bytes = (bits) / 8, .tile_m = (rows), __VA_ARGS__)
 #define BYTE_DOTS(stem, bits, rows, capability) \
-    NATIVE_AND_PACKED(stem #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8, \
+    NATIVE_AND_PACKED(#stem #bits "_" #rows, .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8, \
                       .needs = (capability), .vector_bytes = (bits) / 8, .tile_m = (rows))
-#define VNNI(bits, rows) BYTE_DOTS("vnni", bits, rows, CLG_CAP_VNNI_##bits)
+#define VNNI(bits, rows) BYTE_DOTS(vnni, bits, rows, CLG_CAP_VNNI_##bits)
 
 #define TILED(m, n, k, types, ...) \
     NATIVE_AND_PACKED("tiled_" #m "x" #n "x" #k, .engine = &clg_tiled_engine, .arithmetic = (types), \
@@ -151,7 +151,7 @@ const clg_variant clg_variants[] = {
     NATIVE_AND_PACKED("amx512_32", .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8,
                       .needs = CLG_CAP_AMX | CLG_CAP_VNNI_512, .vector_bytes = 64, .tile_m = 32),
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
-    BYTE_DOTS("sdot", 128, 12, CLG_CAP_NEON_DOT), BYTE_DOTS("sdot", 128, 1, CLG_CAP_NEON_DOT),
+    BYTE_DOTS(sdot, 128, 12, CLG_CAP_NEON_DOT), BYTE_DOTS(sdot, 128, 1, CLG_CAP_NEON_DOT),
     CPU(512, 12, ), CPU(512, 1, ),
     CPU(256, 6, ), CPU(256, 1, ),
     CPU(128, 12, .needs = CLG_CAP_AARCH64), CPU(128, 6, ), CPU(128, 1, ),
