@@ -114,6 +114,10 @@ def valid_calls():
             {"acc": acc, "output": stage, "bias": row, "out": q.copy(), **device},
         ),
         "linear": (clgemm.quant.linear, {**layer, "activation": "relu", "out": x.copy()}),
+        "experts": (
+            clgemm.quant.linear,
+            {**layer, "w": clgemm.quant.quantize(x[None]), "bias": x[:1], "experts": np.zeros((4, 2), int)},
+        ),
         "quantize": (
             clgemm.quant.quantize,
             {"x": x, "axis": 0, "block": 2, "rotate": 2, "scale_dtype": "float16"},

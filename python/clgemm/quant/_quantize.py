@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -33,8 +33,8 @@ from clgemm.typing import AnyArray, OnHost, Resident
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Batches = AnyArray | Iterable[AnyArray] | Statistics
-Inputs = Batches | Sequence[Batches | None]
+# A layer's samples or batches, or those of each expert. A second iterable here would defeat mypy's inference.
+Inputs = AnyArray | Statistics | Iterable[AnyArray | Statistics | Iterable[AnyArray] | None]
 
 
 def _by_chooser(
