@@ -14,7 +14,11 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
                              const clg_product *product)
 {
     const int64_t vector_bytes = BLOCK_SIDE * clg_item_bytes(clg_accumulator_dtype(product));
-    if (group_size(variant) > facts->max_group_size) return "its work-group is too large for the device";
+    /* A CPU's runtime keeps the blocks of all work-items on one thread's stack. */
+    enum { MOST_ON_A_CPU = 256 };
+    if (group_size(variant) > facts->max_group_size ||
+        (facts->target->is_serial && group_size(variant) > MOST_ON_A_CPU))
+        return "its work-group is too large for the device";
     if (vector_bytes * variant->tile_m * group_size(variant) > facts->local_bytes)
         return "it needs more local memory than the device has";
     return product->b.quantized ? "it does not decode weights" : NULL;
