@@ -16,7 +16,7 @@ typedef VECTOR(float, CODE_LANES) level_vec;
 #define PERMUTES_LEVELS 0
 #endif
 
-#if defined(CODE_BITS) && CODE_BITS == 4 && !ALIGNED_ACCESS
+#if PERMUTES_LEVELS || (defined(CODE_BITS) && CODE_BITS == 4 && !ALIGNED_ACCESS)
 INLINE float16 all_levels(global const codebook *book)
 {
 #if LEVELS == LEVELS_ARE_FLOATS
