@@ -87,14 +87,14 @@ $(VENV)/intel: | $(VENV)/.installed
 test-rusticl: $(VENV)/.with-test
 	OCL_ICD_VENDORS=$(RUSTICL_ICD) RUSTICL_ENABLE=llvmpipe CLGEMM_DEVICE=llvmpipe $(PYTEST)
 
-# Debian's arm64 PoCL under qemu-user, built by gcc-aarch64-linux-gnu. The second processor has no sdot.
+# Debian's arm64 PoCL under qemu-user, built by gcc-aarch64-linux-gnu. Its processors have smmla, only sdot, and neither.
 ARM := build/arm
-ARM_CPUS ?= neoverse-n1 cortex-a72
+ARM_CPUS ?= max,sve=off,pauth=off neoverse-n1 cortex-a72
 ARM_TESTS ?= test_variants test_api
 test-arm: $(ARM)/root
 	$(MAKE) -s BUILD=$(ARM) CC=aarch64-linux-gnu-gcc $(addprefix $(ARM)/,$(ARM_TESTS))
 	for cpu in $(ARM_CPUS); do for test in $(ARM_TESTS); do echo "$$test on $$cpu"; \
-	    PATH="$(abspath $<)/linker:$$PATH" POCL_CACHE_DIR=$(abspath $(ARM))/$$cpu \
+	    PATH="$(abspath $<)/linker:$$PATH" POCL_CACHE_DIR=$(abspath $(ARM))/$${cpu%%,*} \
 	    OCL_ICD_VENDORS=$(abspath $<)/usr/lib/aarch64-linux-gnu/libpocl.so.2 \
 	    qemu-aarch64 -cpu $$cpu -L $(abspath $<) $(ARM)/$$test || exit; \
 	done; done

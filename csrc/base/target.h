@@ -16,6 +16,7 @@ enum {
     CLG_CAP_AMX = 4096,         /* x86's tiles of bytes, through inline assembly */
     CLG_CAP_AARCH64 = 1 << 19,  /* 32 registers of 128 bits */
     CLG_CAP_NEON_DOT = 1 << 20, /* AArch64's sdot and udot, through inline assembly */
+    CLG_CAP_I8MM = 1 << 21,     /* and its smmla, ummla and usmmla */
     /* The forms of portable/dot4.cl. */
     CLG_CAP_DP4A = 128,
     CLG_CAP_SUDOT4 = 256,

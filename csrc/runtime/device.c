@@ -118,9 +118,10 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
         eax & AVX_VNNI_IN_EAX)
         capabilities |= CLG_CAP_VNNI_256;
 #elif defined(__aarch64__) && defined(__linux__)
+    enum { I8MM_IN_HWCAP2 = 1 << 13 }; /* which older C libraries do not name */
     capabilities = CLG_CAP_AARCH64;
     if (strcmp(facts->info.platform, CLG_POCL) == 0 && getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
-        capabilities |= CLG_CAP_NEON_DOT;
+        capabilities |= CLG_CAP_NEON_DOT | (getauxval(AT_HWCAP2) & I8MM_IN_HWCAP2 ? CLG_CAP_I8MM : 0);
 #else
     (void)facts;
 #endif

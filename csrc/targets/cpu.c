@@ -28,7 +28,7 @@ static const clg_rule rules[] = {
     GEMV("cpu256_1"), GEMV("vnni256_1_packed"), GEMV("cpu256_1_packed"),
     MANY_ROWS("vnni256_6"), MANY_ROWS("cpu256_6"),
     GEMV("cpu128_1"), GEMV("sdot128_1_packed"), GEMV("cpu128_1_packed"),
-    MANY_ROWS("sdot128_12"), MANY_ROWS("cpu128_12"), MANY_ROWS("cpu128_6"),
+    MANY_ROWS("i8mm128_12"), MANY_ROWS("sdot128_12"), MANY_ROWS("cpu128_12"), MANY_ROWS("cpu128_6"),
     {0},
 };
 /* clang-format on */
@@ -39,6 +39,7 @@ const clg_target clg_cpu_target = {
                                   {CLG_CAP_VNNI_512, "vnni512_12"},
                                   {CLG_CAP_AMX, "amx512_32"},
                                   {CLG_CAP_NEON_DOT, "sdot128_12"},
+                                  {CLG_CAP_I8MM, "i8mm128_12"},
                                   {0}},
     .is_serial = true,
     .multiplies_per_ns = {[CLG_LONE_ITEMS] = 1, [CLG_WORK_GROUPS] = 1, [CLG_VECTORS] = 16},

@@ -42,6 +42,8 @@ INLINE void open_tiles(void)
 /* Otherwise the system would save the registers whenever this thread sleeps. */
 INLINE void close_tiles(void) { __asm__ volatile("tilerelease" ::); }
 
+INLINE void arrange_a(const a_copy copy, int rows, int words) {}
+
 INLINE int short_tiles_for(int rows) { return 0; }
 
 INLINE void multiply_part_of_tile(local acc_vec *tile, int rows, bool is_first, local const acc_vec *a,

@@ -228,6 +228,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
         copy_a(a_words, part_from(own.a, 0, k), rows, words);
 #endif
         sum_rows(row_sums, range.is_first, a_words, padded_rows, words);
+        arrange_a(a_words, padded_rows, words);
         const int panels_done =
             IS_PLAIN_GEMV ? add_gemv(tiles, range.is_first, a_words, part_from(own.b, 0, k), columns, words)
                           : 0;

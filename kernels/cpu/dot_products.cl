@@ -1,7 +1,8 @@
 /* A CPU's instructions for short dot products, one to each 32-bit lane.
  *
- * Compile time: EPILOGUE_WIDTH (a vector's lanes), HAS_VNNI, HAS_SDOT; CALLS_INTRINSICS, for a compiler that
- *               lacks x86's builtins and inline assembly, but takes LLVM's names for the instructions. */
+ * Compile time: EPILOGUE_WIDTH (a vector's lanes), HAS_VNNI, HAS_SDOT, and with that HAS_I8MM;
+ * CALLS_INTRINSICS, for a compiler that lacks x86's builtins and inline assembly, but takes LLVM's names for
+ * the instructions. */
 #pragma once
 
 #define LANES EPILOGUE_WIDTH
@@ -87,4 +88,38 @@ INLINE word_vec add_word_products(word_vec acc, word_vec a, uint word, bool are_
         NEON_DOT(0x6F80E000, acc, a, as_float(word));
     return acc;
 }
+
+#define NEON_DOT_BY_LANE(opcode, acc, a, b, lane)                                                            \
+    switch (lane) {                                                                                          \
+    case 0: NEON_DOT(opcode, acc, a, b); break;                                                              \
+    case 1: NEON_DOT(opcode + 0x200000, acc, a, b); break;                                                   \
+    case 2: NEON_DOT(opcode + 0x800, acc, a, b); break;                                                      \
+    default: NEON_DOT(opcode + 0x200800, acc, a, b);                                                         \
+    }
+
+/* The same with one of the four words of `b`, whose number is a constant. */
+INLINE word_vec add_lane_products(word_vec acc, word_vec a, word_vec b, int lane, bool are_signed)
+{
+    if (are_signed) {
+        NEON_DOT_BY_LANE(0x4F80E000, acc, a, b, lane)
+    } else {
+        NEON_DOT_BY_LANE(0x6F80E000, acc, a, b, lane)
+    }
+    return acc;
+}
+
+#if HAS_I8MM
+/* Each half of `a` and of `b` is eight bytes, and the lanes gain the dot products a.lo b.lo, a.lo b.hi,
+ * a.hi b.lo and a.hi b.hi. This is smmla, usmmla or ummla, so `a` may be signed only if `b` is. */
+INLINE word_vec add_matrix_products(word_vec acc, word_vec a, bool a_is_signed, word_vec b, bool b_is_signed)
+{
+    if (a_is_signed)
+        NEON_DOT(0x4E80A400, acc, a, b);
+    else if (b_is_signed)
+        NEON_DOT(0x4E80AC00, acc, a, b);
+    else
+        NEON_DOT(0x6E80A400, acc, a, b);
+    return acc;
+}
+#endif
 #endif

@@ -1,6 +1,6 @@
 /* Multiplying a tile of cpu_gemm.cl in vector registers.
  *
- * Compile time: those of cache_blocks.cl. */
+ * Compile time: those of cache_blocks.cl; PAIRS_ROWS, for row_pairs.cl. */
 #pragma once
 
 #include "cpu/cache_blocks.cl"
@@ -12,6 +12,26 @@
 INLINE void open_tiles(void) {}
 INLINE void close_tiles(void) {}
 
+#if PAIRS_ROWS
+#include "cpu/row_pairs.cl"
+#else
+#define WORDS_AT_ONCE 1
+#define ROWS_AT_ONCE 1
+
+INLINE void arrange_a(const a_copy copy, int rows, int words) {}
+INLINE void arrange_accumulators(acc_vec acc[TILE_VECTORS]) {}
+
+INLINE void multiply_words(acc_vec acc[TILE_VECTORS], int rows, int sides, local const ACC_T *a,
+                           const b_panel panel)
+{
+    const acc_vec b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
+    UNROLLED
+    for (int i = 0; i < TILE_VECTORS; i++)
+        if (i / 2 < rows && i % 2 < sides)
+            acc[i] = multiply_add_word(acc[i], a[i / 2 * STEP_WORDS], b[i % 2]);
+}
+#endif
+
 /* Takes `rows` rows, from `first_row` on, and `sides` vectors of columns. Both numbers are constants. */
 INLINE void multiply_tile(local acc_vec *tile, int first_row, int rows, int sides, bool is_first,
                           local const acc_vec *a_tile, b_panel panel, lookahead ahead[LOOKAHEADS])
@@ -19,21 +39,18 @@ INLINE void multiply_tile(local acc_vec *tile, int first_row, int rows, int side
     local const ACC_T *a = (local const ACC_T *)a_tile + first_row * STEP_WORDS;
     acc_vec acc[TILE_VECTORS] = {0};
     NOT_UNROLLED
-    for (int left = panel.words; left > 0; left -= STEP_WORDS, a += (TILE_ROWS - 1) * STEP_WORDS) {
+    for (int left = (panel.words + WORDS_AT_ONCE - 1) & -WORDS_AT_ONCE; left > 0;
+         left -= STEP_WORDS, a += (TILE_ROWS - ROWS_AT_ONCE) * STEP_WORDS) {
         UNROLLED
         for (int i = 0; i < LOOKAHEADS; i++) take_turn(ahead + i);
-        local const ACC_T *const end = a + min(left, STEP_WORDS);
+        local const ACC_T *const end = a + min(left, STEP_WORDS) * ROWS_AT_ONCE;
         /* Unrolling would let the compiler regroup integer additions, which takes more registers than there
          * are. */
         NOT_UNROLLED
-        for (; a != end; a++, panel = panel_after(panel, 1)) {
-            const acc_vec b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
-            UNROLLED
-            for (int i = 0; i < TILE_VECTORS; i++)
-                if (i / 2 < rows && i % 2 < sides)
-                    acc[i] = multiply_add_word(acc[i], a[i / 2 * STEP_WORDS], b[i % 2]);
-        }
+        for (; a != end; a += ROWS_AT_ONCE * WORDS_AT_ONCE, panel = panel_after(panel, WORDS_AT_ONCE))
+            multiply_words(acc, rows, sides, a, panel);
     }
+    arrange_accumulators(acc);
     local acc_vec *kept = tile + 2 * first_row;
     if (!is_first) {
         UNROLLED

@@ -9,10 +9,10 @@
 #include "operand/epilogue.cl"
 
 /* VNNI takes A unsigned and B signed. Flipping a top bit gets either there, by adding or subtracting 128, and
- * the kernel takes the difference out of the accumulators again. AMX takes either sign. sdot takes both
- * signed, and udot neither. */
-#define USES_UDOT (HAS_SDOT && (A_T)-1 > 0 && (B_T)-1 > 0)
-#define FIXES_SIGNS (K_PER_WORD == 4 && !HAS_AMX && !USES_UDOT)
+ * the kernel takes the difference out of the accumulators again. sdot takes both signed, and udot neither.
+ * AMX and I8MM take either sign, and then the dot products only add up A's rows. */
+#define USES_UDOT (HAS_SDOT && (A_T)-1 > 0 && ((B_T)-1 > 0 || HAS_I8MM))
+#define FIXES_SIGNS (K_PER_WORD == 4 && !HAS_AMX && !HAS_I8MM && !USES_UDOT)
 #define A_SHIFT (FIXES_SIGNS ? ((A_T)-1 < 0 ? 128 : 0) - (HAS_SDOT ? 128 : 0) : 0)
 #define B_SHIFT (FIXES_SIGNS && (B_T)-1 > 0 ? 128 : 0)
 #define TOP_BITS 0x80808080u

@@ -14,14 +14,19 @@ enum { M = 15, N = 43, K = 96 };
 typedef struct {
     const char *variant;
     clg_dtype a, b;
-    const char *format; /* of a layer's weights */
+    const char *format;        /* of a layer's weights */
+    int missing_k, zero_point; /* the latter of both operands */
 } test_case;
 
 static const test_case cases[] = {
+    {"i8mm128_12", CLG_INT8, CLG_INT8},
+    {"i8mm128_12", CLG_UINT8, CLG_UINT8, .missing_k = 5},
+    {"i8mm128_12_packed", CLG_UINT8, CLG_INT8, .missing_k = 2, .zero_point = 3},
+    {"i8mm128_12_packed", CLG_INT8, CLG_UINT8, .missing_k = 5, .zero_point = 3},
     {"sdot128_12", CLG_INT8, CLG_INT8},
-    {"sdot128_12", CLG_UINT8, CLG_UINT8},
-    {"sdot128_12", CLG_UINT8, CLG_INT8},
-    {"sdot128_12_packed", CLG_INT8, CLG_UINT8},
+    {"sdot128_12", CLG_UINT8, CLG_UINT8, .missing_k = 2},
+    {"sdot128_12", CLG_UINT8, CLG_INT8, .missing_k = 5, .zero_point = 3},
+    {"sdot128_12_packed", CLG_INT8, CLG_UINT8, .missing_k = 5},
     {"sdot128_1", CLG_INT8, CLG_INT8},
     {"sdot128_1_packed", CLG_UINT8, CLG_INT8},
     {"cpu128_12", CLG_FLOAT32, CLG_FLOAT32},
@@ -65,13 +70,14 @@ static double element(const matrix *x, clg_dtype dtype, int i)
 /* A layer replaces b by what its weights stand for. */
 static clg_status configure(clg_context *ctx, const test_case *c, matrix *b, clg_operator **op)
 {
-    const clg_tensor_info of_a = clg_tensor_dense(c->a, 2, (int64_t[]){M, K}),
-                          of_b = clg_tensor_dense(c->b, 2, (int64_t[]){K, N});
+    const clg_tensor_info of_a = clg_tensor_dense(c->a, 2, (int64_t[]){M, K - c->missing_k}),
+                          of_b = clg_tensor_dense(c->b, 2, (int64_t[]){K - c->missing_k, N});
     clg_kernel kernel = {0};
     strcpy(kernel.name, c->variant);
-    if (c->a != CLG_FLOAT32)
-        return clg_gemmlowp_configure(ctx, &(clg_gemmlowp_desc){.a = of_a, .b = of_b, .kernel = kernel}, op,
-                                      &err);
+    const clg_values zero = {c->zero_point};
+    const clg_gemmlowp_desc of_bytes = {
+        .a = of_a, .b = of_b, .a_zero_point = zero, .b_zero_point = zero, .kernel = kernel};
+    if (c->a != CLG_FLOAT32) return clg_gemmlowp_configure(ctx, &of_bytes, op, &err);
     if (!c->format)
         return clg_gemm_configure(ctx, &(clg_gemm_desc){.a = of_a, .b = of_b, .alpha = 1, .kernel = kernel},
                                   op, &err);
@@ -87,10 +93,12 @@ static clg_status configure(clg_context *ctx, const test_case *c, matrix *b, clg
 
 static bool is_product(const test_case *c, const matrix *a, const matrix *b, const matrix *dst)
 {
+    const int size_k = K - c->missing_k;
     for (int i = 0; i < M * N; i++) {
         double sum = 0, size = 0;
-        for (int k = 0; k < K; k++) {
-            const double term = element(a, c->a, i / N * K + k) * element(b, c->b, k * N + i % N);
+        for (int k = 0; k < size_k; k++) {
+            const double term = (element(a, c->a, i / N * size_k + k) - c->zero_point) *
+                                (element(b, c->b, k * N + i % N) - c->zero_point);
             sum += term, size += fabs(term);
         }
         const double found = element(dst, c->a == CLG_FLOAT32 ? CLG_FLOAT32 : CLG_INT32, i);
@@ -105,7 +113,8 @@ static bool passes(clg_context *ctx, const test_case *c)
     fill(&of[0], c->a), fill(&of[1], c->b);
     clg_operator *op;
     const clg_status status = configure(ctx, c, &of[1], &op);
-    if (strstr(c->variant, "sdot") && !(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
+    if ((strstr(c->variant, "sdot") && !(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) ||
+        (strstr(c->variant, "i8mm") && !(getauxval(AT_HWCAP2) & HWCAP2_I8MM)))
         return status == CLG_INVALID && strstr(err.message, "lacks its instructions");
     must(status);
     clg_span spans[3];

@@ -333,11 +333,12 @@ def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kerne
     [
         ({"dtype": "float32"}, "cpu128_12", "fmla"),
         ({"dtype": "uint8"}, "sdot128_12", r"\.inst\s+0x6f[89]"),
+        ({"dtype": "int8", "device": "i8mm"}, "i8mm128_12", r"\.inst\s+0x4e[89].a[4-7]"),
         ({"format": "mxfp4", "quantize_x": 1}, "w4a8_sdot128_4", r"tbl(?s:.*)\.inst\s+0x4f[89]"),
     ],
 )
 def test_arms_kernels_are_chosen_and_compile(plan, tmp_path, arguments, kernel, instruction):
-    made = plan(device="arm", m=99, n=99, k=256, programs=tmp_path, **arguments)
+    made = plan(m=99, n=99, k=256, programs=tmp_path, **{"device": "arm", **arguments})
     assert made.kernel == kernel
     clang = ["clang", "-O1", "-S", "-w", "-target", "aarch64-linux-gnu", "-o-"]
     source = tmp_path / f"{len(made.entries) - 1}.cl"

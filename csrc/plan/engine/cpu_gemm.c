@@ -20,6 +20,10 @@ enum {
 };
 
 static bool uses_amx(const clg_variant *variant) { return variant->needs & CLG_CAP_AMX; }
+static bool pairs_rows(const clg_variant *variant)
+{
+    return variant->needs & CLG_CAP_NEON_DOT && variant->tile_m > 1;
+}
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->accumulator); }
 static int k_per_word(const clg_variant *variant, clg_dtype dtype)
 {
@@ -53,10 +57,11 @@ static bool reads_packed_b(const clg_variant *variant, const clg_product *produc
 }
 
 /* Decoding a small float for every tile would cost more than a copy does. AMX would read past a last,
- * partial step. */
+ * partial step, and row_pairs.cl past a last, odd word. */
 static bool reads_b_in_place(const clg_variant *variant, const clg_product *product)
 {
-    if (uses_amx(variant) && clg_ceil_div(product->k, 4) % STEP_WORDS) return false;
+    const int words_at_once = uses_amx(variant) ? STEP_WORDS : pairs_rows(variant) ? 2 : 1;
+    if (clg_ceil_div(product->k, 4) % words_at_once) return false;
     return reads_packed_b(variant, product) &&
            (!clg_traits_of(product->b.dtype)->decoder || product->m <= variant->tile_m);
 }
@@ -156,6 +161,7 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
 {
     clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
     clg_define_int(dispatch, "HAS_AMX", uses_amx(variant));
+    clg_define_int(dispatch, "PAIRS_ROWS", pairs_rows(variant));
     clg_define_int(dispatch, "STEP_WORDS", STEP_WORDS);
     clg_define_int(dispatch, "K_PER_WORD", k_per_word(variant, product->a_dtype));
     clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);

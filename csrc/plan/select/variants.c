@@ -151,6 +151,7 @@ const clg_variant clg_variants[] = {
     NATIVE_AND_PACKED("amx512_32", .engine = &clg_cpu_engine, .arithmetic = CLG_INTEGER_8,
                       .needs = CLG_CAP_AMX | CLG_CAP_VNNI_512, .vector_bytes = 64, .tile_m = 32),
     VNNI(512, 12), VNNI(512, 1), VNNI(256, 6), VNNI(256, 1),
+    BYTE_DOTS(i8mm, 128, 12, CLG_CAP_NEON_DOT | CLG_CAP_I8MM),
     BYTE_DOTS(sdot, 128, 12, CLG_CAP_NEON_DOT), BYTE_DOTS(sdot, 128, 1, CLG_CAP_NEON_DOT),
     CPU(512, 12, ), CPU(512, 1, ),
     CPU(256, 6, ), CPU(256, 1, ),
