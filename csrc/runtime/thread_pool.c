@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
+#include "base/checked.h"
 #include "runtime/system.h"
 
 /* An idle thread stays awake for about the time between a model's layers. */
@@ -28,9 +29,12 @@ static worker workers[MOST_THREADS];
 static char *callers_scratch;
 static _Atomic(const clg_shared_work *) current;
 static atomic_int joined;
+static atomic_bool is_caller_asleep;
+static sem_t all_have_left;
 static struct {
     void (*parallel)(void (*function)(void *), void *argument, unsigned threads, unsigned flags);
     int (*team_size)(void), (*place)(void);
+    int64_t next_try_ns;
 } openmp;
 
 static void join_in(const clg_shared_work *work, char **scratch)
@@ -57,7 +61,7 @@ static void serve(void *argument)
         atomic_fetch_add(&joined, 1);
         const clg_shared_work *work = atomic_load(&current);
         if (work) join_in(work, &self->scratch);
-        atomic_fetch_sub(&joined, 1);
+        if (atomic_fetch_sub(&joined, 1) == 1 && atomic_load(&is_caller_asleep)) sem_post(&all_have_left);
     }
 }
 
@@ -83,6 +87,18 @@ void clg_pin_pool(void)
     clg_unlock(&caller_lock);
 }
 
+/* Yielding would lose the processor to any busy program for a whole time slice. */
+static void await_workers(void)
+{
+    for (const int64_t end_ns = clg_now_ns() + AWAKE_NS; clg_now_ns() < end_ns;)
+        if (!atomic_load(&joined)) return;
+    static bool has_semaphore;
+    if (!has_semaphore) has_semaphore = sem_init(&all_have_left, 0, 0) == 0;
+    atomic_store(&is_caller_asleep, true);
+    while (atomic_load(&joined)) sem_wait(&all_have_left);
+    atomic_store(&is_caller_asleep, false);
+}
+
 static void share_with_workers(const clg_shared_work *work)
 {
     atomic_store(&current, work);
@@ -91,7 +107,7 @@ static void share_with_workers(const clg_shared_work *work)
         if (!CPU_ISSET(processor, &workers[i].mask)) call_on(&workers[i]), threads++;
     join_in(work, &callers_scratch);
     atomic_store(&current, NULL);
-    while (atomic_load(&joined)) sched_yield();
+    await_workers();
 }
 
 /* PyTorch loads an OpenMP runtime for the whole process, whose threads spin for milliseconds after each of
@@ -99,23 +115,43 @@ static void share_with_workers(const clg_shared_work *work)
 static bool has_openmp_team(void)
 {
     enum { SEARCH_INTERVAL_NS = 100000000 };
-    static int64_t next_search_ns;
-    if (!openmp.parallel && clg_now_ns() > next_search_ns) {
-        next_search_ns = clg_now_ns() + SEARCH_INTERVAL_NS;
+    if (clg_now_ns() < openmp.next_try_ns) return false;
+    if (!openmp.parallel) {
         void *program = clg_open_program();
-        if (program && clg_find_function(program, "omp_get_max_threads", &openmp.team_size) &&
-            clg_find_function(program, "omp_get_thread_num", &openmp.place))
-            clg_find_function(program, "GOMP_parallel", &openmp.parallel);
+        if (!program || !clg_find_function(program, "omp_get_max_threads", &openmp.team_size) ||
+            !clg_find_function(program, "omp_get_thread_num", &openmp.place) ||
+            !clg_find_function(program, "GOMP_parallel", &openmp.parallel))
+            openmp.next_try_ns = clg_now_ns() + SEARCH_INTERVAL_NS;
     }
     return openmp.parallel && openmp.team_size() > 1;
 }
 
+typedef struct {
+    const clg_shared_work *work;
+    int64_t callers_part_ns;
+} team_work;
+
 static void serve_in_team(void *argument)
 {
-    const clg_shared_work *work = argument;
+    team_work *shared = argument;
     const int place = openmp.place();
-    if (place < work->threads && place < MOST_THREADS)
-        join_in(work, place ? &workers[place].scratch : &callers_scratch);
+    const int64_t start_ns = clg_now_ns();
+    if (place < shared->work->threads && place < MOST_THREADS)
+        join_in(shared->work, place ? &workers[place].scratch : &callers_scratch);
+    if (place == 0) shared->callers_part_ns = clg_now_ns() - start_ns;
+}
+
+/* A team waits for every member, and one can be kept off its processor for a time slice, as by the threads
+ * that spin after a product of NumPy's. The team is then left alone for long enough to make up for that. */
+static void share_with_team(const clg_shared_work *work)
+{
+    enum { STALL_NS = 1000000, LONGEST_STALL_NS = 20000000, REST_FACTOR = 30 };
+    team_work shared = {work};
+    const int64_t start_ns = clg_now_ns();
+    openmp.parallel(serve_in_team, &shared, 0, 0);
+    const int64_t end_ns = clg_now_ns(), waited_ns = end_ns - start_ns - shared.callers_part_ns;
+    if (waited_ns > clg_max(STALL_NS, shared.callers_part_ns / 2))
+        openmp.next_try_ns = end_ns + REST_FACTOR * clg_min(waited_ns, LONGEST_STALL_NS);
 }
 
 void clg_share_work(const clg_shared_work *work)
@@ -124,7 +160,7 @@ void clg_share_work(const clg_shared_work *work)
     if (work->threads == 1)
         join_in(work, &callers_scratch);
     else if (has_openmp_team())
-        openmp.parallel(serve_in_team, (void *)work, 0, 0);
+        share_with_team(work);
     else
         share_with_workers(work);
     clg_unlock(&caller_lock);
