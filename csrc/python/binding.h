@@ -124,8 +124,8 @@ int tell_link(DeviceArray *array, use_event event);
 
 /* cuda.c */
 int add_cuda(PyObject *module);
-/* NULL, perhaps without an exception, unless it is a plain CUDA tensor of a type that has been met. */
-PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char *name);
+/* NULL, perhaps without an exception, unless it is a plain tensor of a type that has been met. */
+PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char *name, bool is_out);
 /* 1 for another library's array that may not be an `out`. */
 int is_read_only(DeviceArray *array);
 /* Comes before any work on a device. On CUDA, the work then goes on the current stream of the first library

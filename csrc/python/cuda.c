@@ -1,4 +1,4 @@
-/* Other libraries' CUDA arrays as arguments, and the stream that work goes on. */
+/* Other libraries' CUDA arrays and PyTorch's tensors as arguments, and the stream that work goes on. */
 #include "dlpack.h"
 
 static PyObject *tensor_types;  /* PyTorch's that have been met, as a set */
@@ -51,7 +51,7 @@ static int is_lazy(PyObject *object, const dl_tensor *tensor)
     return truth_of(PyObject_CallMethodObjArgs(object, names.is_conj, NULL));
 }
 
-PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char *name)
+PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char *name, bool is_out)
 {
     dl_tensor tensor;
     if (!torch_api || PySet_Contains(tensor_types, (PyObject *)Py_TYPE(object)) <= 0) return NULL;
@@ -60,8 +60,12 @@ PyObject *adopt_torch_tensor(PyObject *object, const char *operation, const char
         if (!PyErr_ExceptionMatches(PyExc_MemoryError)) PyErr_Clear();
         return NULL;
     }
-    if (tensor.device_type != DL_CUDA || is_lazy(object, &tensor) != 0) return NULL;
-    return view_cuda_tensor(&tensor, operation, name, object, torch_capsule, false);
+    const bool is_on_cuda = tensor.device_type == DL_CUDA && torch_capsule;
+    if (!(is_on_cuda || (tensor.device_type == DL_CPU && tensor.data)) || is_lazy(object, &tensor) != 0)
+        return NULL;
+    if (is_on_cuda) return view_cuda_tensor(&tensor, operation, name, object, torch_capsule, false);
+    const int is_refused = is_out ? truth_of(PyObject_GetAttr(object, names.requires_grad)) : 1;
+    return is_refused < 0 ? NULL : view_host_tensor(&tensor, operation, name, object, is_refused);
 }
 
 int is_read_only(DeviceArray *array)
@@ -85,7 +89,7 @@ static int ask_for_stream(const Device *device, PyObject *library, struct CUstre
 {
     *stream = NULL;
     if (library == Py_None) return 0;
-    if (torch_api && (!library || library == torch_capsule)) {
+    if (torch_capsule && (!library || library == torch_capsule)) {
         if (torch_api->current_stream(DL_CUDA, device->index, stream) != 0) return -1;
         if (library || *stream || !PyDict_GetItem(PyImport_GetModuleDict(), names.cupy)) return 0;
     }
@@ -159,15 +163,20 @@ void return_to_library(DeviceArray *owner)
     owner->lender = NULL;
 }
 
-/* Takes a type of PyTorch's. Gives whether its tensors can be read without calling Python, as they then are.
+/* Takes a type of PyTorch's, and whether it has used CUDA. Gives whether its tensors can be read without
+ * calling Python, as they then are.
  */
-static PyObject *know_tensor_type(PyObject *Py_UNUSED(module), PyObject *type)
+static PyObject *know_tensor_type(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    PyObject *type;
+    int uses_cuda;
+    if (!PyArg_ParseTuple(args, "Op", &type, &uses_cuda)) return NULL;
     PyObject *capsule = private_attribute(type, "__dlpack_c_exchange_api__");
     const dl_exchange_api *api =
         PyCapsule_IsValid(capsule, DL_EXCHANGE_API) ? PyCapsule_GetPointer(capsule, DL_EXCHANGE_API) : NULL;
     const bool is_known = api && api->major == DL_MAJOR && api->describe && (!torch_api || api == torch_api);
-    if (is_known && !torch_api) torch_api = api, torch_capsule = Py_NewRef(capsule);
+    if (is_known) torch_api = api;
+    if (is_known && uses_cuda && !torch_capsule) torch_capsule = Py_NewRef(capsule);
     Py_XDECREF(capsule);
     return PyErr_Occurred() || (is_known && PySet_Add(tensor_types, type) < 0) ? NULL
                                                                                : PyBool_FromLong(is_known);
@@ -177,8 +186,9 @@ static PyObject *from_torch(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *tensor;
     const char *name;
-    if (!PyArg_ParseTuple(args, "Os", &tensor, &name)) return NULL;
-    PyObject *array = adopt_torch_tensor(tensor, NULL, name);
+    int is_out;
+    if (!PyArg_ParseTuple(args, "Osp", &tensor, &name, &is_out)) return NULL;
+    PyObject *array = adopt_torch_tensor(tensor, NULL, name, is_out);
     return array || PyErr_Occurred() ? array : Py_NewRef(Py_None);
 }
 
@@ -199,7 +209,7 @@ static PyObject *lend_to_stream(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef functions[] = {
-    {"know_tensor_type", know_tensor_type, METH_O, NULL},
+    {"know_tensor_type", know_tensor_type, METH_VARARGS, NULL},
     {"from_torch", from_torch, METH_VARARGS, NULL},
     {"lend_to_stream", lend_to_stream, METH_VARARGS, NULL},
     {0},

@@ -64,11 +64,11 @@ int read_dl_tensor(const dl_tensor *tensor, const char *operation, const char *n
     return tensor->data || is_empty ? 0 : fail(PyExc_ValueError, "%s%s%s holds no data", start, colon, name);
 }
 
-static PyObject *view_host_tensor(const dl_tensor *tensor, const char *name, PyObject *lender,
-                                  bool is_read_only)
+PyObject *view_host_tensor(const dl_tensor *tensor, const char *operation, const char *name, PyObject *lender,
+                           bool is_read_only)
 {
     clg_tensor_info info;
-    if (read_dl_tensor(tensor, NULL, name, &info) < 0) return NULL;
+    if (read_dl_tensor(tensor, operation, name, &info) < 0) return NULL;
     PyObject *view =
         view_host_memory(&info, tensor->data ? (char *)tensor->data + tensor->offset_bytes : NULL, lender);
     if (view)
@@ -102,7 +102,7 @@ static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *args)
     PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" UNVERSIONED);
     PyObject *array = tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED
                           ? view_cuda_tensor(tensor, NULL, name, lender, library, is_read_only)
-                          : view_host_tensor(tensor, name, lender, is_read_only);
+                          : view_host_tensor(tensor, NULL, name, lender, is_read_only);
     Py_DECREF(lender);
     return array;
 }

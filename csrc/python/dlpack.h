@@ -4,7 +4,15 @@
 
 #include "binding.h"
 
-enum { DL_MAJOR = 1, DL_MINOR = 1, DL_IS_READ_ONLY = 1, DL_IS_COPIED = 2, DL_CUDA = 2, DL_CUDA_MANAGED = 13 };
+enum {
+    DL_MAJOR = 1,
+    DL_MINOR = 1,
+    DL_IS_READ_ONLY = 1,
+    DL_IS_COPIED = 2,
+    DL_CPU = 1,
+    DL_CUDA = 2,
+    DL_CUDA_MANAGED = 13
+};
 
 /* Strides count elements, and may be NULL for row-major. */
 typedef struct {
@@ -42,6 +50,9 @@ typedef struct {
 
 /* dlpack.c. Its strides may be negative. Messages start with `operation`, if there is one, and `name`. */
 int read_dl_tensor(const dl_tensor *tensor, const char *operation, const char *name, clg_tensor_info *info);
+/* A NumPy array over memory that `lender` holds. */
+PyObject *view_host_tensor(const dl_tensor *tensor, const char *operation, const char *name, PyObject *lender,
+                           bool is_read_only);
 
 /* cuda.c. A DeviceArray over memory that `lender` holds; see DeviceArray for `library`. */
 PyObject *view_cuda_tensor(const dl_tensor *tensor, const char *operation, const char *name, PyObject *lender,

@@ -32,10 +32,11 @@ int refuse_as_out(PyObject *object, const char *operation, const char *name)
 int open_operand(operand *self, PyObject *object, const char *operation, const char *name)
 {
     if (PyArray_Check(object)) return open_host(self, object, operation, name);
-    PyObject *tensor = Py_IS_TYPE(object, device_array_type) ? Py_NewRef(object)
-                                                             : adopt_torch_tensor(object, operation, name);
+    PyObject *tensor = Py_IS_TYPE(object, device_array_type)
+                           ? Py_NewRef(object)
+                           : adopt_torch_tensor(object, operation, name, self->is_out);
     if (!tensor && !PyErr_Occurred()) tensor = private_attribute(object, "_clgemm_tensor");
-    const bool is_ours = tensor != NULL;
+    const bool is_ours = tensor && !PyArray_Check(tensor);
     if (!tensor && !PyErr_Occurred()) tensor = (self->is_out ? adopt_out : adopt)(object, operation, name);
     if (!tensor) return -1;
     if (self->is_out && !is_ours && !PyArray_Check(tensor) && !Py_IS_TYPE(tensor, device_array_type)) {

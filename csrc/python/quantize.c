@@ -155,10 +155,34 @@ static PyObject *transform(PyObject *Py_UNUSED(module), PyObject *args)
     return close_source(&x, status, (PyObject *)result);
 }
 
+/* Takes integers, a number of bits, a stream of just their size, and whether to fill that or the integers.
+ * Both arrays are row-major. */
+static PyObject *copy_codes(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyArrayObject *codes, *stream;
+    int bits, packs, status;
+    if (!PyArg_ParseTuple(args, "O!iO!p", &PyArray_Type, &codes, &bits, &PyArray_Type, &stream, &packs))
+        return NULL;
+    const int64_t count = PyArray_SIZE(codes);
+    if (!PyArray_ISCARRAY_RO(codes) || !PyArray_IS_C_CONTIGUOUS(stream) ||
+        PyArray_NBYTES(stream) != (count * bits + 7) / 8)
+        return PyErr_Format(PyExc_ValueError, "%zd bytes do not hold %lld codes of %d bits",
+                            PyArray_NBYTES(stream), (long long)count, bits);
+    const clg_array elements = {clg_tensor_dense(dtype_from_numpy(PyArray_DESCR(codes)), 1, &count),
+                                PyArray_DATA(codes)};
+    WITHOUT_GIL(status, packs ? clg_pack_codes(&elements, bits, PyArray_DATA(stream), &err)
+                              : clg_unpack_codes(PyArray_DATA(stream), bits, &elements, &err));
+    return status < 0 ? NULL : Py_NewRef(packs ? (PyObject *)stream : (PyObject *)codes);
+}
+
 static PyMethodDef functions[] = {
-    {"quantize", quantize, METH_VARARGS, NULL},   {"from_codes", from_codes, METH_VARARGS, NULL},
-    {"ranges", ranges, METH_VARARGS, NULL},       {"choose", choose, METH_VARARGS, NULL},
-    {"transform", transform, METH_VARARGS, NULL}, {0},
+    {"quantize", quantize, METH_VARARGS, NULL},
+    {"from_codes", from_codes, METH_VARARGS, NULL},
+    {"ranges", ranges, METH_VARARGS, NULL},
+    {"choose", choose, METH_VARARGS, NULL},
+    {"transform", transform, METH_VARARGS, NULL},
+    {"copy_codes", copy_codes, METH_VARARGS, NULL},
+    {0},
 };
 
 int add_quantize(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from clgemm import _core
-from clgemm._core import DeviceArray
 
 
 class _Recent(threading.local):
@@ -55,7 +54,7 @@ def ambient_stream(ordinal: int) -> int:
     global _core_asks_torch
     cuda = None if _core_asks_torch else getattr(sys.modules.get("torch"), "cuda", None)
     if cuda and cuda.is_initialized():
-        _core_asks_torch = _core.know_tensor_type(sys.modules["torch"].Tensor)
+        _core_asks_torch = _core.know_tensor_type(sys.modules["torch"].Tensor, True)
         if stream := _torch_stream(ordinal):
             return stream
     return _cupy_stream(ordinal) if hasattr(sys.modules.get("cupy"), "cuda") else 0
@@ -63,8 +62,3 @@ def ambient_stream(ordinal: int) -> int:
 
 def stream_object(tensor: Any) -> Any:
     return sys.modules["torch"].cuda.current_stream(tensor.device)
-
-
-def from_torch(x: Any, name: str) -> DeviceArray | None:
-    """Return a view of a plain tensor. From then on, the core reads those of its type by itself."""
-    return _core.from_torch(x, name) if _core.know_tensor_type(type(x)) else None

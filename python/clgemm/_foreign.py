@@ -5,12 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from clgemm import _cuda, _dlpack, _pyopencl
+from clgemm import _core, _cuda, _dlpack, _pyopencl
 from clgemm._core import DeviceArray
 
 
 def is_array(x: Any) -> bool:
     return hasattr(type(x), "__dlpack__") or _pyopencl.is_array(x)
+
+
+def _view_of_tensor(x: Any, name: str, is_out: bool) -> Any:
+    """Return a view of a plain tensor, or None. From then on, the core reads those of its type by itself."""
+    if not (x.is_cuda or type(x).__name__ in ("Tensor", "Parameter")) or not _core.know_tensor_type(
+        type(x), x.is_cuda
+    ):
+        return None
+    # An alias keeps the memory even if the tensor is given other data.
+    return _core.from_torch(x if x.is_cuda or is_out else x.detach(), name, is_out)
 
 
 def adopt(x: Any, name: str, is_out: bool = False) -> Any:
@@ -24,14 +34,10 @@ def adopt(x: Any, name: str, is_out: bool = False) -> Any:
         return _pyopencl.share(x, name)
     is_shared = True
     if _cuda.is_a(x, "torch", "Tensor"):
-        if x.is_cuda and (view := _cuda.from_torch(x, name)) is not None:
+        if (view := _view_of_tensor(x, name, is_out)) is not None:
             return view
         is_shared = not (x.requires_grad or x.is_neg() or x.is_conj())
         x = x if is_shared else x.detach().resolve_conj().resolve_neg()
-        # This takes a fifth of DLPack's time. A dtype that NumPy lacks is a TypeError.
-        if is_shared and x.is_cpu and type(x).__name__ == "Tensor":
-            with suppress(TypeError):
-                return x.numpy()
     if is_out or _dlpack.is_on_cuda(x):
         return _dlpack.view(x, name, is_shared)
     # __array__ knows more, such as a type that DLPack lacks. One that NumPy lacks is a TypeError.

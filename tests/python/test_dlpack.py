@@ -243,6 +243,21 @@ def test_pytorch_in_layers_and_the_operator(rng, torch):
             clgemm.gemm(out, out, out=learned)
 
 
+def test_pytorch_tensors_whose_memory_is_not_their_value(rng, torch):
+    x = small_integers(rng, (8, 8), "float32")
+    tensor, mixed = torch.from_numpy(x), torch.from_numpy(x + 1j * x.T)
+    for _ in range(2):  # The core reads a type by itself once it has met it.
+        assert_same(clgemm.gemm(torch.nn.Parameter(tensor), tensor[:1].expand(8, 8)), x @ x[[0] * 8])
+        assert_same(clgemm.gemm(mixed.conj().imag, tensor), -x.T @ x)
+        assert_same(clgemm.matmul(mixed.conj(), mixed), mixed.numpy().conj() @ mixed.numpy())
+        assert clgemm.gemm(tensor[:0], tensor).shape == (0, 8)
+        with pytest.raises(ValueError, match="lazy view"):
+            clgemm.gemm(tensor, tensor, out=mixed.conj().imag)
+        for without_memory in (tensor.to_sparse(), tensor.to("meta")):
+            with pytest.raises((TypeError, ValueError, BufferError)):
+                clgemm.gemm(without_memory, tensor)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_pytorch_in_convolutions(rng, torch, dtype):
     shapes = (2, 4, 6, 6), (6, 2, 3, 3), 6

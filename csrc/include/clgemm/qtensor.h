@@ -105,6 +105,12 @@ CLG_API void clg_qtensor_end_view(const clg_qtensor *q);
 /* Fills those of its arrays for which there is room. Waits for the device. */
 CLG_API clg_status clg_qtensor_read_qparams(const clg_qtensor *q, const clg_qparams *dst, clg_error *err);
 
+/* Between integers of one or two bytes on the host, and a stream of the lowest `bits` of each without gaps,
+ * lowest bit first, as tensors and most checkpoints hold codes. Unpacking extends the sign of a signed dtype.
+ */
+CLG_API clg_status clg_pack_codes(const clg_array *codes, int bits, void *stream, clg_error *err);
+CLG_API clg_status clg_unpack_codes(const void *stream, int bits, const clg_array *codes, clg_error *err);
+
 /* The axes in reverse order, over the same memory. */
 CLG_API clg_status clg_qtensor_transpose(const clg_qtensor *q, clg_qtensor **out, clg_error *err);
 

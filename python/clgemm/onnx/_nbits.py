@@ -4,20 +4,10 @@ import numpy as np
 
 from clgemm.onnx._graph import Array
 from clgemm.quant import QParams, QuantizedArray
+from clgemm.quant._bits import pack, unpack
 
 _WIDTHS = (2, 4, 8)
 _BLOCKS = (16, 32, 64, 128, 256)
-
-
-def _unpack(packed: Array, rows: int, count: int, bits: int) -> Array:
-    codes = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8) & np.uint8(2**bits - 1)
-    return np.asarray(codes.reshape(rows, -1)[:, :count])
-
-
-def _pack(codes: Array, multiple: int, bits: int) -> Array:
-    padded = np.pad(codes.astype(np.uint8), [(0, 0), (0, -codes.shape[1] % multiple)])
-    shifted = padded.reshape(len(codes), -1, 8 // bits) << np.arange(0, 8, bits, dtype=np.uint8)
-    return np.asarray(np.bitwise_or.reduce(shifted, -1))
 
 
 def read_weights(
@@ -38,7 +28,7 @@ def read_weights(
     if zero_points is None:
         zero_points = np.full(scales.shape, 2 ** (bits - 1), np.uint8)
     elif zero_points.dtype == np.uint8:
-        zero_points = _unpack(zero_points, n, count, bits)
+        zero_points = unpack(zero_points.reshape(n, -1), bits, count)
     zero_points = zero_points.reshape(n, count)
     if groups is not None and not np.array_equal(groups[:k], np.arange(k) // block):
         scales, zero_points, block = scales[:, groups[:k]], zero_points[:, groups[:k]], 1
@@ -46,7 +36,7 @@ def read_weights(
     if zero_points.dtype != np.uint8:
         zero_points, offset = np.zeros((), int), -zero_points.astype(np.float32) * scales
     params = QParams(scales, zero_points, "uint8", bits=bits, axis=1, block=block, offset=offset)
-    return QuantizedArray(_unpack(packed, n, k, bits), params).T
+    return QuantizedArray(unpack(packed.reshape(n, -1), bits, k), params).T
 
 
 def can_hold(params: QParams) -> bool:
@@ -70,8 +60,10 @@ def write_weights(w: QuantizedArray) -> tuple[list[Array], dict[str, int]]:
     )
     middle = 2 ** (bits - 1)
     shift = middle if params.dtype.kind == "i" else 0
-    codes, zero_points = (part.astype(np.int16) + shift for part in (w.values.T, zero_points))
-    tensors = [_pack(codes, block, bits).reshape(n, -1, block * bits // 8), scales]
+    codes, zero_points = (
+        (part.astype(np.int16) + shift).astype(np.uint8) for part in (w.values.T, zero_points)
+    )
+    tensors = [pack(np.pad(codes, [(0, 0), (0, -k % block)]), bits).reshape(n, -1, block * bits // 8), scales]
     if (zero_points != middle).any():
-        tensors.append(_pack(zero_points, 8 // bits, bits))
+        tensors.append(pack(zero_points, bits))
     return tensors, {"K": k, "N": n, "bits": bits, "block_size": block}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints._bits import unpack
+from clgemm.quant._bits import unpack
 from clgemm.quant._checkpoints._errors import about
 from clgemm.quant._checkpoints._parts import FLOATS, Parts, Weight, stems
 from clgemm.quant._checkpoints._rows import grouped

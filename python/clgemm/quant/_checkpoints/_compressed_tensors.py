@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints._bits import as_array, signed, unpack, word_count
+from clgemm.quant._bits import as_array, signed, unpack, word_count
 from clgemm.quant._checkpoints._parts import FLOATS, FP8, INDICES, Parts, Weight, modules, those_that_fit
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, per_row, tiled
 from clgemm.quant._checkpoints._safetensors_file import Stored

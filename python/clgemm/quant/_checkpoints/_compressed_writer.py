@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
+from clgemm.quant._bits import pack, signed
 from clgemm.quant._checkpoints._activations import scheme_for
-from clgemm.quant._checkpoints._bits import pack, signed
 from clgemm.quant._checkpoints._carried_settings import Carried
 from clgemm.quant._checkpoints._compressed_tensors import (
     METHOD,

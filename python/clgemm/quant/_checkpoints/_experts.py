@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from clgemm.quant._checkpoints._bits import unpack
+from clgemm.quant._bits import unpack
 from clgemm.quant._checkpoints._compressed_tensors import METHOD, groups_for, scheme_of
 from clgemm.quant._checkpoints._parts import FLOATS, FP8, Parts, Weight, stems
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, per_row

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints._bits import unpack
+from clgemm.quant._bits import unpack
 from clgemm.quant._checkpoints._gguf_layouts import LAYOUTS
 from clgemm.quant._checkpoints._packages import package
 from clgemm.quant._checkpoints._rows import Rows, grouped, require_finite, rows_of

@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array, read_only
+from clgemm.quant._bits import as_array
 from clgemm.quant._checkpoints import _gguf_blocks
-from clgemm.quant._checkpoints._bits import as_array
 from clgemm.quant._checkpoints._contents import Contents, Entry, Tensor
 from clgemm.quant._checkpoints._errors import about, cut_short
 from clgemm.quant._checkpoints._gguf_layouts import LAYOUTS

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints._bits import unpack, word_count
+from clgemm.quant._bits import unpack, word_count
 from clgemm.quant._checkpoints._parts import FLOATS, Parts, Weight, modules, those_that_fit
 from clgemm.quant._checkpoints._rows import grouped
 from clgemm.quant._checkpoints._safetensors_file import Stored

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from clgemm.quant._arguments import Array
-from clgemm.quant._checkpoints._bits import as_array
+from clgemm.quant._bits import as_array
 from clgemm.quant._checkpoints._errors import about, cut_short
 from clgemm.quant._checkpoints._packages import package
 from clgemm.quant._checkpoints._settings import read_json, section

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import ml_dtypes
 import numpy as np
 
-from clgemm.quant._checkpoints._bits import unpack
+from clgemm.quant._bits import unpack
 from clgemm.quant._checkpoints._parts import FLOATS, FP8, Parts, Weight, modules
 from clgemm.quant._checkpoints._rows import fp8_name, grouped, per_row, tiled
 from clgemm.quant._checkpoints._safetensors_file import Stored
