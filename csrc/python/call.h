@@ -199,6 +199,9 @@ int add_index(PyObject *module);
 /* methods.c */
 int add_methods(PyObject *module);
 
+/* compare.c */
+int add_compare(PyObject *module);
+
 /* conv.c */
 int add_conv(PyObject *module);
 extern const operation conv2d_operation, quant_conv2d_operation;

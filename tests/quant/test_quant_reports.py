@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import clgemm
-from clgemm.quant import QParams, QuantizedArray, compare, formats, quantize
+from clgemm.quant import QParams, QuantizedArray, calibrate, compare, formats, quantize
 
-pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.unsanitized]
+pytestmark = pytest.mark.filterwarnings("error")
 
 REFERENCE = np.array([[0.25, 1.0], [-2.0, 5.0]])
 RESULT = quantize(REFERENCE, QParams(1, bits=3))
@@ -160,19 +160,36 @@ def test_ratios_do_not_depend_on_magnitude(size):
     assert compare([0], [0]).sqnr_db == compare([size], [size]).sqnr_db == math.inf
 
 
-@pytest.mark.parametrize("shape", [(), (700,), (70, 33), (5, 70, 3)], ids=str)
-def test_figures_do_not_depend_on_the_tiles(rng, monkeypatch, shape):
-    x = rng.standard_t(3, shape)
-    blocks = {"axis": len(shape) // 3, "block": 16} if shape else {}
-    results = [x + 0.1, quantize(x, bits=3, method="mse", **blocks)]
-    if len(shape) == 2:
-        results.append(quantize(x, axis=1, method="smoothquant", inputs=rng.lognormal(size=(3, 70))))
-    whole = [compare(x, result) for result in results]
-    monkeypatch.setattr("clgemm.quant._measures._TILE_VALUES", 20)
-    for result, expected in zip(results, whole, strict=True):
-        report = compare(x, result)
-        assert repr(report) == repr(expected) and report.sqnr_db == pytest.approx(expected.sqnr_db)
-        np.testing.assert_equal(report._details[:4], expected._details[:4])
+@pytest.mark.parametrize("shape", [(1500,), (70, 1100), (1100, 3), (5, 70, 3)], ids=str)
+@pytest.mark.parametrize("block", [None, 1, 48])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_figures_across_long_rows_and_any_scales(rng, shape, block, axis):
+    x = np.asfortranarray(rng.standard_t(3, shape))
+    q = quantize(x, calibrate(0.8 * x, bits=4, axis=axis, block=block))
+    report, error = compare(x, q, axis=0), q.dequantize() - x
+    scale, zero_point = (
+        np.repeat(part, block, axis).take(range(shape[axis]), axis).astype(float)
+        if block
+        else np.moveaxis(part.reshape(-1, *[1] * (x.ndim - 1)), 0, axis).astype(float)
+        for part in (q.params.scale, q.params.zero_point)
+    )
+    levels = x / scale + zero_point
+
+    def decibels(axes):
+        return 10 * np.log10(np.square(x).sum(axes) / np.square(error).sum(axes))
+
+    others, channels = tuple(range(1, x.ndim)), report._details.channels
+    assert report.sqnr_db == pytest.approx(decibels(None))
+    assert report.median_row_sqnr_db == pytest.approx(np.median(decibels(-1)))
+    assert (report.max_error, report.mean_error) == pytest.approx((abs(error).max(), abs(error).mean()))
+    assert report.clipped == np.mean((levels < -8.51) | (levels > 7.51)) > 0
+    np.testing.assert_allclose(channels.sqnr_db, decibels(others))
+    np.testing.assert_allclose(channels.ceiling, np.broadcast_to((7 - zero_point) * scale, shape).max(others))
+    for (counts, edges), values in (
+        (report._details.values, levels),
+        (report._details.errors, error / scale),
+    ):
+        assert counts.tolist() == np.histogram(values, edges)[0].tolist()
 
 
 def test_memory_is_of_the_arrays_order(rng):

@@ -11,13 +11,13 @@ import numpy as np
 from clgemm import _core
 from clgemm.quant import _plots, _tables
 from clgemm.quant._arguments import Array, axis_index, first_index, float32, host_array, integer
-from clgemm.quant._measures import Details, Quantization, measure, tiles
+from clgemm.quant._measures import Details, Quantization, measure
 from clgemm.quant._quantized import InputTransform, QuantizedArray
-from clgemm.typing import (
-    AnyArray,
-)
+from clgemm.typing import AnyArray
 
 Compared = AnyArray | QuantizedArray
+# NumPy widens indices to 8 bytes.
+_COUNTED_AT_ONCE = 1 << 16
 _HEADINGS = ["scheme", "SQNR", "median row", "max error", "mean error", "clipped", "zeroed", "bits"]
 _HEADINGS += ["levels used", "worst channel", "warning"]
 
@@ -145,8 +145,10 @@ def _storage_figures(result: Any) -> dict[str, Any]:
         return {"levels_used": None, "_levels": None, "_scheme": str(getattr(result, "dtype", "array"))}
     element = result._format.element
     codes = result.values.ravel("K").view(f"u{element.dtype.itemsize}")
-    counts = sum(np.bincount(codes[tile], minlength=256**codes.itemsize) for tile in tiles(codes.shape))
-    used = np.flatnonzero(counts).astype(codes.dtype).view(element.dtype)
+    is_used = np.zeros(256**codes.itemsize, bool)
+    for start in range(0, codes.size, _COUNTED_AT_ONCE):
+        is_used[codes[start : start + _COUNTED_AT_ONCE]] = True
+    used = np.flatnonzero(is_used).astype(codes.dtype).view(element.dtype)
     return {
         "levels_used": np.unique(element.levels(used)).size,
         "bits_per_value": 8 * result.nbytes / codes.size,
