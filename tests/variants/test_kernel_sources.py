@@ -69,6 +69,7 @@ OTHERS = [
     {"search": 1, "n": 1 << 12, "m": 1, "best": 100},
     {"topk": 1, "n": 1 << 20, "k": 9},
     {"topk": 1, "n": 1 << 16, "k": 1 << 15},
+    {"topk": 1, "n": 64, "k": 8},
     *({"search": 2, "n": 1 << 16, "m": 256, **kind} for kind in [{}, {"format": "int8"}, {"format": "nf4"}]),
     *(
         {"search": 2, "n": 1 << 16, "m": 256, "best": 1, **kind}

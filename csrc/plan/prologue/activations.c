@@ -127,7 +127,7 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     clg_define_int(dispatch, "IS_SYMMETRIC", is_symmetric);
     clg_define_int(dispatch, "IS_BLOCK_SCALED", is_block_scaled);
     clg_define_int(dispatch, "CHOOSER", params.chooser.chooser);
-    clg_define_int(dispatch, "LEVELS", params.chooser.codes.kind);
+    clg_define_int(dispatch, "LEVELS", is_block_scaled ? params.chooser.codes.kind : params.codec.type.kind);
     clg_define_int(dispatch, "ACTIVATIONS_LAYOUT", layout.kind);
     clg_define_int(dispatch, "NORMALIZES", layout.kind == ACTIVATIONS_AS_FLOATS && result->scales.slot);
     clg_define_int(dispatch, "WRITES_TOKEN_SCALES",

@@ -210,8 +210,8 @@ INLINE qparams block_qparams(uint largest, float tensor_scale, const activations
 /* Returns the low bytes of the codes, and replaces x by what they stand for. */
 INLINE uchar8 round_by_codec(float8 *x, const qparams chosen, codec_params codec, global const codebook *book)
 {
-    if (IS_BLOCK_SCALED)
-        codec.type.kind = LEVELS, codec.type.rounding = ROUNDS_TO_EVEN, codec.zero_point = codec.offset = 0;
+    codec.type.kind = LEVELS;
+    if (IS_BLOCK_SCALED) codec.type.rounding = ROUNDS_TO_EVEN, codec.zero_point = codec.offset = 0;
     const bool multiplies = HAS_TENSOR_SCALE || chosen.multiplier != 0;
     lane_qparams with;
     float reals[CODEC_LANES];

@@ -3,6 +3,7 @@
 
 static const clg_kernel_source maxima_source = {"chunk_maxima", "topk/maxima.cl"};
 static const clg_kernel_source heap_source = {"select_with_heaps", "topk/heap.cl"};
+static const clg_kernel_source ranks_source = {"select_by_ranks", "topk/ranks.cl"};
 static const clg_kernel_source threshold_source = {"select_by_threshold", "topk/threshold.cl"};
 static const clg_kernel_source count_source = {"count_digits", "topk/radix_sort.cl"};
 static const clg_kernel_source scan_source = {"scan_counts", "topk/radix_sort.cl"};
@@ -101,6 +102,29 @@ int64_t clg_topk_rows_per_item(const clg_topk_job *job)
     const int64_t groups_wanted = job->facts->info.compute_units * (is_serial(job) ? 8L : 64L);
     const int64_t rows_worth_a_group = is_serial(job) ? clg_ceil_div(1 << 14, job->params.n) : 1;
     return clg_max(clg_ceil_div(job->params.rows, groups_wanted), rows_worth_a_group);
+}
+
+enum { LONGEST_RANKED_ROW = 1024 };
+
+bool clg_topk_counts_ranks(const clg_topk_job *job)
+{
+    const int64_t n = job->params.n, k = job->params.k, lane_bytes = clg_max(clg_item_bytes(job->dtype), 4);
+    if (!is_serial(job) || n > LONGEST_RANKED_ROW ||
+        job->facts->local_bytes < LONGEST_RANKED_ROW * (lane_bytes + 8))
+        return false;
+    /* Nanoseconds for a row, as fitted on one processor. */
+    const int64_t vectors = clg_ceil_div(n * lane_bytes, clg_max(job->facts->vector_bytes, 16));
+    return vectors * (n + 96) / 7 <= 7 * k * clg_ceil_log2(2 * k) + 10;
+}
+
+void clg_plan_rank_selection(clg_topk_job *job)
+{
+    topk_params *params = &job->params;
+    params->rows_per_group = (int)clg_min(clg_topk_rows_per_item(job), INT32_MAX);
+    clg_dispatch *dispatch =
+        add_dispatch(job, &ranks_source, clg_ceil_div(params->rows, params->rows_per_group), 1);
+    clg_define_int(dispatch, "LONGEST_ROW", LONGEST_RANKED_ROW);
+    weigh(dispatch, 1 + (int)params->n / 64);
 }
 
 void clg_plan_heap_selection(clg_topk_job *job, bool spreads)

@@ -32,6 +32,7 @@ static clg_family best_family(const clg_topk_job *job)
 {
     const int64_t rows = job->params.rows, n = job->params.n, k = job->params.k;
     if (job->facts->target->is_serial) {
+        if (clg_topk_counts_ranks(job)) return CLG_TOPK_SINGLE;
         /* A heap is one thread's work, and is quicker while it stays in the nearest cache. */
         const bool suits_heaps = k <= 4096 && rows >= job->facts->info.compute_units;
         if (k > 256 && k > n / (suits_heaps ? 8 : 32)) return CLG_TOPK_RADIX_SORT;
@@ -139,6 +140,8 @@ static void add_dispatches(clg_topk_job *job, const topk_variant *variant)
         clg_plan_radix_sort(job);
     else if (variant->in_groups)
         clg_plan_threshold_selection(job, variant->family == CLG_TOPK_SELECT);
+    else if (variant->family == CLG_TOPK_SINGLE && clg_topk_counts_ranks(job))
+        clg_plan_rank_selection(job);
     else
         clg_plan_heap_selection(job, variant->family == CLG_TOPK_SELECT);
 }

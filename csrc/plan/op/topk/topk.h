@@ -30,6 +30,9 @@ int64_t clg_topk_rows_per_item(const clg_topk_job *job);
 /* `spreads` reads the rows with the whole device first, to find their best chunks. */
 void clg_plan_heap_selection(clg_topk_job *job, bool spreads);
 void clg_plan_threshold_selection(clg_topk_job *job, bool spreads);
+/* Whether a CPU is quickest comparing each value of a row with every other. */
+bool clg_topk_counts_ranks(const clg_topk_job *job);
+void clg_plan_rank_selection(clg_topk_job *job);
 void clg_plan_radix_sort(clg_topk_job *job);
 
 #endif
