@@ -50,6 +50,7 @@ typedef struct {
     double scale[PIECE], zero_point[PIECE], offset[PIECE], step[PIECE];
 } piece;
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared */
 #define FOR_EACH(i) for (int i = 0, end = at->count; i < end; i++)
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define GREATEST(a, b) ((a) > (b) ? (a) : (b))
@@ -192,7 +193,7 @@ static void find_extremes(const comparison *self, const piece *at)
     OF_ALL(GREATEST, max_error, fabs(at->error[i]));
     OF_ALL(SUM, mean_error, fabs(at->error[i]) * share);
     OF_ALL(SUM, non_zero, at->reference[i] != 0 ? 1.0 : 0.0);
-    OF_ALL(SUM, zeroed, (at->reference[i] != 0) & (at->result[i] == 0) ? 1.0 : 0.0);
+    OF_ALL(SUM, zeroed, ((at->reference[i] != 0) & (at->result[i] == 0)) ? 1.0 : 0.0);
     if (!self->q.scales) return;
     const double lowest = self->q.levels[0], highest = self->q.levels[self->q.level_count - 1];
     OF_ALL(SUM, clipped, is_clipped(at, i, lowest, highest));
@@ -277,7 +278,7 @@ static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *args)
     self.all = PyArray_DATA(all), self.last_axis = PyArray_NDIM(self.reference) - 1;
     const int64_t pieces =
         PyArray_SIZE(self.reference) / PyArray_DIM(self.reference, self.last_axis) * pieces_per_row(&self);
-    piece at;
+    piece at = {0};
     for (int64_t first = 0; first < pieces; first += PIECES_BETWEEN_SIGNALS) {
         PyThreadState *thread = PyEval_SaveThread();
         take_pieces(&self, first, LEAST(first + PIECES_BETWEEN_SIGNALS, pieces), &at);
