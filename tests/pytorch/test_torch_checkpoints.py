@@ -221,6 +221,31 @@ def test_gguf_gives_the_same_outputs(tmp_path, kind, architecture, options):
         )
 
 
+@pytest.mark.parametrize("weights", [Q4_0, lambda *_: Q4_0], ids=["float", "quantized"])
+@pytest.mark.parametrize("name", ["folder", "q.gguf"])
+def test_a_head_that_is_stored_apart_is_untied(tmp_path, name, weights):
+    model, (ids,) = model_of("llama"), samples_of("llama", 1)
+    q = quantize(model, weights=weights)
+    save(q, tmp_path / name, like=float_gguf(model, tmp_path / "float.gguf") if "gguf" in name else None)
+    assert_close(logits(load(on_meta(model_of("tied")), tmp_path / name), ids), logits(q, ids), 3e-3)
+
+
+def test_a_head_that_is_stored_twice_stays_tied(tmp_path):
+    from safetensors.torch import save_file
+
+    model = model_of("tied")
+    save_file({name: x.clone() for name, x in model.state_dict().items()}, tmp_path / "model.safetensors")
+    loaded = load(on_meta(model), tmp_path)
+    assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
+
+
+def test_a_tie_that_the_config_lacks_is_refused(tmp_path):
+    model = model_of("llama")
+    model.lm_head.weight = model.model.embed_tokens.weight
+    with pytest.raises(ValueError, match=r"'lm_head\.weight' is tied"):
+        save(quantize(model), tmp_path / "new")
+
+
 def test_a_gguf_that_llama_cpp_would_get_wrong_is_refused(tmp_path):
     model, path = model_of("llama"), tmp_path / "q.gguf"
     q, like = quantize(model, weights=Q4_0), float_gguf(model, tmp_path / "float.gguf")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,9 +52,11 @@ def _stored_names(model: nn.Module) -> dict[str, str]:
     }
 
 
-def _converter(model: nn.Module, file: Checkpoint, parts: Parts) -> Converter:
-    conv1d = {weight_name(layer.name) for layer in layers_of(model)[0] if not layer.is_transposed}
-    names = {name: stored for name, stored in _stored_names(model).items() if name not in parts}
+def _converter(
+    model: nn.Module, stored_names: Mapping[str, str], file: Checkpoint, parts: Parts
+) -> Converter:
+    conv1d = {weight_name(name) for x in layers_of(model)[0] if not x.is_transposed for name in x.modules}
+    names = {name: stored for name, stored in stored_names.items() if name not in parts}
     return Converter(file, names | {name: name for own in parts.values() for name in own}, conv1d)
 
 
@@ -70,6 +73,11 @@ def _require_its_architecture(q: Any) -> None:
         raise ValueError(
             f"its config does not describe {min(odd)[0]!r}, so transformers could not open the model; "
             "save an adapter apart from the model, or use torch.save"
+        )
+    if tied := set(_stored_names(fresh).values()) - set(_stored_names(q).values()):
+        raise ValueError(
+            f"{min(tied)!r} is tied to another tensor, but its config does not say so, and transformers "
+            "would not tie them; set tie_word_embeddings, or use torch.save"
         )
 
 
@@ -103,7 +111,7 @@ def _save_gguf(
             raise ValueError(f"{odd[0]!r} has activations={activations[odd[0]]!r}, but llama.cpp's are int8")
         file = like if isinstance(like, Checkpoint) else quant.load(like)
         template, parts = template_of(file, "gguf"), gguf_parts(layers_of(q)[0])
-        converter, tensors = _converter(q, file, parts), split(tensors, parts)
+        converter, tensors = _converter(q, _stored_names(q), file, parts), split(tensors, parts)
         converter.require_like(tensors)
         write(path, converter.written(folded(q, tensors)), template, {})
 
@@ -166,6 +174,31 @@ def _compute_buffers(model: nn.Module) -> None:
                 able[0]._init_weights(owners[0])
 
 
+def _as_the_model_names_them(model: nn.Module, file: Checkpoint) -> Mapping[str, Any]:
+    is_gguf, names = file._contents.container == "gguf", {name: name for name in model.state_dict()}
+    stacks = [layer for layer in layers_of(model)[0] if layer.is_stack and layer.name not in file]
+    parts = gguf_parts(stacks) if is_gguf else folder_parts(model, stacks)
+    tensors = _converter(model, names, file, parts).read() if is_gguf else file
+    return joined(tensors, parts) if parts else tensors
+
+
+def _untie(model: nn.Module, tensors: Mapping[str, Any]) -> None:
+    """Part the tied tensors that a file holds apart, as transformers does. FLAN-T5's head is one."""
+    state, first = model.state_dict(keep_vars=True), dict[str, str]()
+    for name, stored in _stored_names(model).items():
+        if name not in tensors or (other := first.setdefault(stored, name)) == name:
+            continue
+        pair = tensors[name], tensors[other]
+        if any(isinstance(x, QuantizedArray) for x in pair) or not np.array_equal(*pair):
+            (owner, _, attribute), old = name.rpartition("."), state[name]
+            new = (
+                nn.Parameter(old.detach(), old.requires_grad)
+                if isinstance(old, nn.Parameter)
+                else old.detach()
+            )
+            setattr(model.get_submodule(owner), attribute, new)
+
+
 def _loaded(name: str, stored: Any, old: Tensor, layer: Layer | None, activations: Any) -> Tensor:
     if stored.shape != old.shape:
         raise ValueError(f"its {name!r} has shape {stored.shape}, but the model's has {tuple(old.shape)}")
@@ -192,13 +225,11 @@ def load(model: Model, path: PathLike, *, activations: ActivationFormat | QParam
     """
     check_activations(activations, "load")
     q, file = shared_copy(checked_model(model, "load: model")).eval(), quant.load(path)
-    names, state, (layers, left) = _stored_names(q), q.state_dict(keep_vars=True), layers_of(q)
-    weights, is_gguf = {id(layer.weight): layer for layer in layers}, file._contents.container == "gguf"
     with about(f"load: {path}"):
-        stacks = [layer for layer in layers if layer.is_stack and layer.name not in file]
-        parts = gguf_parts(stacks) if is_gguf else folder_parts(q, stacks)
-        tensors: Mapping[str, Any] = _converter(q, file, parts).read() if is_gguf else file
-        tensors = joined(tensors, parts) if parts else tensors
+        tensors = _as_the_model_names_them(q, file)
+        _untie(q, tensors)
+        names, state, (layers, left) = _stored_names(q), q.state_dict(keep_vars=True), layers_of(q)
+        weights = {id(layer.weight): layer for layer in layers}
         sources = {names[name]: name for name in reversed(names) if name in tensors}
         if missing := [name for name in names.values() if name not in sources]:
             raise ValueError(f"it lacks {len(missing)} of the model's tensors, such as {missing[0]!r}")

@@ -131,8 +131,9 @@ def quantize(
             unreached |= {name: why for layer in group.layers for name in layer.modules}
         group.forget()
     if unreached:
-        rule = "only F.linear, F.embedding and addmm count as reaching one"
-        warnings.warn(f"quantize: these layers stay in float; {rule}\n{LeftInFloat(unreached)}", stacklevel=2)
+        is_uncalled = not all(group.is_reached for group in groups)
+        rule = "; only F.linear, F.embedding and addmm count as reaching one" if is_uncalled else ""
+        warnings.warn(f"quantize: these layers stay in float{rule}\n{LeftInFloat(unreached)}", stacklevel=2)
     if experts:
         named = "".join(f"\n{name}: {', '.join(map(str, ids))}" for name, ids in experts.items())
         warnings.warn(

@@ -25,6 +25,7 @@ MODELS = {
     "t5": ("T5ForConditionalGeneration", {"vocab_size": 64, "d_model": 64, "d_ff": 64, "num_layers": 1}),
     "moe": ("Qwen2MoeForCausalLM", TEXT | EXPERTS | {"shared_expert_intermediate_size": 32}),
     "nomic": ("NomicBertModel", {"vocab_size": 64, **SIZES}),
+    "dinov2": ("Dinov2Model", IMAGE),
     "llava": (
         "LlavaForConditionalGeneration",
         {"text_config": TEXT, "vision_config": IMAGE, "image_token_index": 63, "image_seq_length": 4},
@@ -138,6 +139,7 @@ def test_saved_stacks_are_its_experts(transformers, tmp_path, scheme):
         ("moe", {"q_proj": SYMMETRIC}, "give all experts one scheme"),
         ("moe", {r"\.experts": SYMMETRIC, r"mlp\.gate\.": FP8}, "router"),
         ("nomic", {"Wqkv": INT4}, "split"),
+        ("dinov2", {"fc1": INT4}, "opens no dinov2 model"),
     ],
 )
 def test_what_it_would_get_wrong_is_refused(transformers, tmp_path, kind, schemes, message):
@@ -230,6 +232,11 @@ def test_the_tables_against_every_architecture(transformers):
 
     from clgemm.quant._checkpoints._transformers import adapted
 
+    groups = {"": {"targets": ["any"], "weights": {}}}
+    compressed = transformers.CompressedTensorsConfig(groups, quantization_status="compressed")
+    quantizer = transformers.quantizers.AutoHfQuantizer.from_config(compressed, pre_quantized=True)
+    quantizer.use_fp8_kernel = False
+
     checked, wrong = 0, {}
     for kind in transformers.CONFIG_MAPPING:
         try:
@@ -252,6 +259,11 @@ def test_the_tables_against_every_architecture(transformers):
             if x.ndim == 2 and key.endswith(".weight") and "experts" not in key
         }
         as_json = json.loads(config.to_json_string())
+        try:
+            quantizer.update_weight_conversions(changes, model)
+            can_open = True
+        except ValueError:
+            can_open = False
         linear = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
         for name in {re.sub(r"\d+", "", name): name for name in modules}.values():
             group = {"targets": [name], "format": "float-quantized", "weights": {"type": "float"}}
@@ -260,7 +272,9 @@ def test_the_tables_against_every_architecture(transformers):
                 settings = adapted(settings, as_json)
             except ValueError:
                 continue
-            if "dequantize" not in settings:
+            if not can_open:
+                wrong[kind] = "not refused"
+            elif "dequantize" not in settings:
                 (target,) = settings["config_groups"][""]["targets"]
                 checked += 1
                 if [module for module in linear if re.match(target[3:], module)] != [modules[name]]:

@@ -22,25 +22,26 @@ _WITH_CONV1D = _words("gpt2 gpt-sw3 openai-gpt imagegpt decision_transformer clv
 # It renames the layers within their blocks.
 _RENAMED = _words("""
     altclip audio-spectrogram-transformer axk2 bailing_hybrid beit cohere_asr cohere_asr_v2 conditional_detr
-    cosmos3_edge cosmos3_omni d_fine deepseek_ocr2 deepseek_v4 deformable_detr deit depth_pro detr dinov2
-    dinov2_with_registers dory dots3_note ergo exaone glm5_next glm5_next_text grounding-dino hunyuan_vl hy_v3
-    hy_v4 hy_v4_vl hy_v4_vl_text hyperclovax_vision_v2 ibert ijepa inkling_mm_model kimi_linear laguna lfm3
-    lfm3_vl lfm3_vl_vision liquid_codec llava_onevision1_5 llava_onevision1_5_vision lw_detr mask2former
-    maskformer minicpm5_moe minimax_m3_vl mistral_large4_text mm-grounding-dino oneformer phimoe pi0 pi05
-    pixio pp_doclayout_v3 pp_doclayout_v4 rf_detr rt_detr rt_detr_v2 segformer shieldgemma2 step3p7 swin
-    timesfm2_5 tipsv2_text_model ultrabert ultravbert vision-encoder-decoder vision-text-dual-encoder vit
-    vit_mae vit_msn vivit
+    cosmos3_edge cosmos3_omni d_fine deepseek_ocr2 deepseek_v4 deformable_detr deit detr dory dots3_note ergo
+    exaone glm5_next glm5_next_text grounding-dino hunyuan_vl hy_v3 hy_v4 hy_v4_vl hy_v4_vl_text
+    hyperclovax_vision_v2 ibert ijepa kimi_linear laguna lfm3 lfm3_vl lfm3_vl_vision liquid_codec
+    llava_onevision1_5 llava_onevision1_5_vision lw_detr mask2former maskformer minicpm5_moe minimax_m3_vl
+    mistral_large4_text mm-grounding-dino oneformer phimoe pi0 pi05 pixio pp_doclayout_v3 pp_doclayout_v4
+    rf_detr rt_detr rt_detr_v2 segformer shieldgemma2 step3p7 swin timesfm2_5 tipsv2_text_model ultrabert
+    ultravbert vision-encoder-decoder vision-text-dual-encoder vit vit_mae vit_msn vivit
 """)
 # It also splits or reorders some of their matrices.
 _CONVERTED = _words("""
-    ernie4_5_vl_moe gradium_phonon_tts gte hrm_text inkling2 inkling2_loop inkling2_loop_text inkling2_text
-    jina_embeddings_v3 kimi_k25 lara_mini mistral_large4 molmo2 molmo2_text molmo3 molmo3_text nemo_speechlm
-    nemotron_h_omni nomic_bert ovis2_5 param2moe qianfan_ocr radio sapiens2 sarvam_moe tipsv2
-    tipsv2_vision_model unlimited_ocr
+    ernie4_5_vl_moe gte inkling2 inkling2_loop inkling2_loop_text inkling2_text jina_embeddings_v3 kimi_k25
+    lara_mini mistral_large4 nemotron_h_omni nomic_bert ovis2_5 param2moe radio sarvam_moe
 """)
 _CONVERTED_LAYERS = _words("""
-    Wqkv att_proj ff_proj gate gate_up_proj gqkv_proj in_proj qkv qkv_proj query_key_value unembed
-    up_gate_proj vte w12 w_qkv wk wq wqkv
+    Wqkv gate gate_up_proj in_proj qkv qkv_proj query_key_value unembed up_gate_proj vte wk wq wqkv
+""")
+# It has a rule to split a `weight` of theirs, and that fails once any layer is quantized.
+_SPLIT = _words("""
+    depth_pro dinov2 dinov2_with_registers gradium_phonon_tts hrm_text inkling_mm_model molmo2 molmo2_text
+    molmo3 molmo3_text nemo_speechlm qianfan_ocr sapiens2 tipsv2 tipsv2_vision_model unlimited_ocr
 """)
 # Their initialisation asks for `weight`, which a packed layer lacks.
 _READING_WEIGHTS = _words("""
@@ -120,9 +121,8 @@ def _obstacles(
                 yield module, "it is tied to the embedding; keep it in float"
             elif module.rpartition(".")[2] in converted:
                 yield module, "it is split or reordered as it is loaded; keep it in float"
-    for module in matrices:
-        if module.endswith("mlp.weights_in"):
-            yield module, "it cannot be split in a model with quantized layers; keep the model in float"
+            elif split := _SPLIT & model_types(config):
+                yield module, f"it opens no {min(split)} model with quantized layers; keep the model in float"
     if found := _expert_obstacle(groups, matrices):
         yield found
 
