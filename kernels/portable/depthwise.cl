@@ -4,8 +4,7 @@
  * A work-item computes TILE_M x TILE_N results, ROWS rows by a vector of columns at a time. As it multiplies,
  * a vector holds adjacent channels or, with READS_ACROSS, adjacent pixels.
  *
- * Compile time: A_T, B_T, ROWS, TILE_M, TILE_N; READS_ACROSS, STORES_TRANSPOSED and TAPS, which only a CPU
- *               sets.
+ * Compile time: A_T, B_T, ROWS, TILE_M, TILE_N; READS_ACROSS and STORES_TRANSPOSED, which only a CPU sets.
  * Run time:     im2col of the first channel; B's strides. */
 
 #include "operand/im2col.cl"
@@ -16,9 +15,6 @@
 #endif
 #if STORES_TRANSPOSED
 #include "cpu/store_transposed.cl"
-#endif
-#if TAPS
-#include "cpu/depthwise_taps.cl"
 #endif
 
 #define LANES EPILOGUE_WIDTH
@@ -168,27 +164,10 @@ KERNEL convolve_depthwise(MATMUL_ARGUMENTS)
     const bool has_dense_vectors = p.b.mn_stride == 1 && a.layout.filters_per_group == 1 &&
                                    (READS_ACROSS || a.layout.channel_stride == 1);
 
-    int first_column = place.column * TILE_N;
-#if TAPS
-    tile_windows windows;
-    find_windows(&windows, &a, place.row * TILE_M, end_row - place.row * TILE_M);
-    NOT_UNROLLED
-    for (; has_dense_vectors && first_column < end_column &&
-           output_is_inside(&ep, end_row, first_column + LANES);
-         first_column += LANES) {
-        const epilogue_columns columns = epilogue_load_columns(&ep, first_column);
-        acc_vec weights[TAPS];
-        UNROLLED
-        for (int t = 0; t < TAPS; t++)
-            weights[t] = as_tap_weights(read_weights(open_filters(OPERAND_B(offsets), p, &columns), t, true));
-        convolve_vector(&windows, &a, &ep, &columns, weights);
-    }
-#endif
-    for (int first_row = place.row * TILE_M; first_row < end_row && first_column < end_column;
-         first_row += ROWS) {
+    for (int first_row = place.row * TILE_M; first_row < end_row; first_row += ROWS) {
         row_corners rows;
         find_corners(&rows, &a, first_row);
-        for (int column = first_column; column < end_column; column += LANES) {
+        for (int column = place.column * TILE_N; column < end_column; column += LANES) {
             const epilogue_columns columns = epilogue_load_columns(&ep, column);
             const filter_vec b = open_filters(OPERAND_B(offsets), p, &columns);
             acc_vec acc[ROWS] = {0};

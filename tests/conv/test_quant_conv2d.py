@@ -57,6 +57,17 @@ def test_depthwise_windows_of_25_signed_bytes(rng):
     assert_same(conv2d(x, w, layout="NHWC", output="int32", **case.options), sums)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("size", [(11, 11), (17, 17)])
+def test_the_largest_depthwise_sums_are_exact(layout, size):
+    """The second window's sums are odd and past 2**24."""
+    case = Case((1, 3, 17, 18), 3, size, padding=(0, 0, 0, 0), groups=3)
+    x = QuantizedArray(to_layout(np.full(case.x, 255), layout), QParams(1.0, 0, "uint8"))
+    w = QuantizedArray(to_layout(np.full(case.w, -128), layout), QParams(1.0, 127, "int8"))
+    sums = conv2d(x, w, layout=layout, output="int32", **case.options)
+    assert np.unique(sums).tolist() == [-255 * 255 * size[0] * size[1]]
+
+
 @pytest.mark.parametrize("name", ["3x3", thorough("groups"), "depthwise times 3"])
 def test_a_float_result_scales_each_channel(rng, name):
     case, bias = CASES[name], np.arange(CASES[name].filters, dtype=np.float32)

@@ -49,6 +49,7 @@ CASES = {
     "depthwise": Case((2, 37, 9, 21), 37, groups=37),
     "depthwise strided": Case((2, 16, 12, 39), 16, (5, 3), (2, 2), (1, 2, 2, 0), (1, 2), 16),
     "depthwise of several tiles": Case((1, 275, 11, 13), 275, stride=(1, 2), dilation=(2, 1), groups=275),
+    "depthwise far apart": Case((1, 17, 45, 44), 17, dilation=(20, 19), groups=17),
     "depthwise times 3": Case((2, 7, 5, 6), 21, groups=7),
 }
 # A result with few pixels takes programs of its own.

@@ -137,7 +137,8 @@ void clg_define_im2col(clg_dispatch *dispatch, const clg_product *product);
 void clg_plan_finish(clg_plan *plan, const clg_device_facts *facts, const clg_product *product, int parts,
                      int64_t part_stride);
 /* For im2col of one channel, with the filters of all groups as the product's columns. Returns its variant. */
-clg_variant clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, const clg_product *product);
+clg_variant clg_plan_depthwise(clg_plan *plan, const clg_device_facts *facts, const clg_product *product,
+                               const clg_window *window);
 
 /* For any variant, and for a launch's rough_ns. */
 int64_t clg_rough_ns(const clg_variant *variant, const clg_device_facts *facts, const clg_product *product);

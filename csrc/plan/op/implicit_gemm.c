@@ -98,7 +98,7 @@ clg_status clg_plan_convolution(clg_plan *plan, const clg_device_facts *facts, c
     if (is_depthwise) {
         CLG_TRY(clg_check_arithmetic(facts, &all, err));
         clg_fold_batches(&all);
-        const clg_variant variant = clg_plan_depthwise(plan, facts, &all);
+        const clg_variant variant = clg_plan_depthwise(plan, facts, &all, &conv->window);
         plan->summary.kernel = clg_describe_variant(&variant);
         return CLG_OK;
     }
