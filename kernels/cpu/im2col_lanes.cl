@@ -11,12 +11,6 @@
 #include "operand/epilogue.cl"
 #include "operand/im2col.cl"
 
-#if ACC_BYTES == 8
-#define LANE_MASK CONVERT(long, EPILOGUE_WIDTH)
-#else
-#define LANE_MASK
-#endif
-
 typedef struct {
     int_vec y, x;
     window_corner corners[EPILOGUE_WIDTH];

@@ -1,4 +1,4 @@
-/* Fills cpu_gemm.cl's copy of A through im2col, in one of three ways. Each fills whole tiles and whole
+/* Fills cpu_gemm.cl's copy of A through im2col, in one of two ways. Each fills whole tiles and whole
  * vectors, with zeros for the elements past `end`.
  *
  * Compile time: those of im2col_lanes.cl and cache_blocks.cl; READS_ACROSS, where no elements are contiguous
@@ -12,7 +12,6 @@
 #endif
 
 #define VECTOR_K (LANES * K_PER_WORD)
-#define STAGED_K 256
 
 /* It tells words.cl the type. */
 #define OF_A ((operand){true})
@@ -143,94 +142,110 @@ INLINE void copy_im2col(const a_copy copy, const im2col_view *a, int first_row, 
 }
 
 #else
-/* Where no vector of elements crosses from one pixel to another. */
-INLINE void copy_whole_vectors(const a_copy copy, const im2col_view *a, int row, const window_corner *corners,
-                               int k, int end)
-{
-    const acc_vec padding = padding_words(a);
-    NOT_UNROLLED
-    for (int w = 0; k < end; k += VECTOR_K, w += LANES) {
-        const im2col_delta delta = a->deltas[k];
-        local acc_vec *vecs = vector_of(row_of(copy, row), w);
-        UNROLLED
-        for (int i = 0; i < TILE_ROWS; i++)
-            vecs[i * STEP_VECTORS] =
-                im2col_is_inside(a, corners[i], delta)
-                    ? adjacent_words(OF_A, (global const char *)im2col_address(a, corners[i], delta))
-                    : shifted(OF_A, padding);
-    }
-}
-
 /* As an element lies in a word. */
 #if K_PER_WORD == 1
-#define STAGED_T ACC_T
+#define ELEMENT_T ACC_T
 #elif K_PER_WORD == 2
-#define STAGED_T short
+#define ELEMENT_T short
 #else
-#define STAGED_T uchar
+#define ELEMENT_T uchar
 #endif
-typedef VECTOR(STAGED_T, 16) staged_vec;
-#define STAGED(type, p) (((struct __attribute__((packed)) { type vec; } *)(p))->vec)
-DEFINE_GATHER(gather_staged, A_T, 16)
 
-/* Writes a row's elements side by side, and up to 15 more. A window without padding is contiguous for
- * longer. */
-INLINE void stage_elements(STAGED_T *staged, const im2col_view *a, const window_corner corner, int k, int end)
+/* Some rows of a tile. */
+typedef struct {
+    window_corner corners[TILE_ROWS];
+    int places[TILE_ROWS], count; /* in a step of the copy */
+} tile_rows;
+
+/* The elements that one vector of each row takes from one segment. A whole vector is read for them, whose
+ * later elements the next piece replaces. */
+typedef struct {
+    local acc_vec *vecs;
+    im2col_delta delta; /* whose offset is that of the whole vector */
+    int first, end;     /* within the vector */
+} piece;
+
+INLINE void copy_plain_piece(const piece of, const im2col_view *a, const long offsets[TILE_ROWS])
 {
-    const bool is_inside =
-        im2col_is_inside(a, corner, a->deltas[0]) & im2col_is_inside(a, corner, a->deltas[a->size_k - 1]);
-    const int segment = is_inside ? a->layout.long_contiguous_k : a->layout.contiguous_k;
+    global const A_T *x = a->first + of.delta.offset;
+    if (of.first == 0) {
+        UNROLLED
+        for (int i = 0; i < TILE_ROWS; i++)
+            of.vecs[i * STEP_VECTORS] = adjacent_words(OF_A, (global const char *)(x + offsets[i]));
+        return;
+    }
+    UNROLLED
+    for (int i = 0; i < TILE_ROWS; i++)
+        of.vecs[i * STEP_VECTORS] = joined(of.vecs[i * STEP_VECTORS], of.first,
+                                           adjacent_words(OF_A, (global const char *)(x + offsets[i])));
+}
+
+INLINE void copy_checked_piece(const piece of, const im2col_view *a, const tile_rows *rows)
+{
     NOT_UNROLLED
-    for (int count = k ? segment - (uint)k % segment : segment; k < end;
-         staged += count, k += count, count = segment) {
-        const im2col_delta delta = a->deltas[k];
-        const long offset = corner.offset + delta.offset;
-        const bool holds = is_inside || im2col_is_inside(a, corner, delta);
-        count = min(count, end - k);
-        NOT_UNROLLED
-        for (int i = 0; i < count; i += 16) {
-            const VECTOR(A_T, 16) elements =
-                holds ? gather_staged(a->first + offset + i, 1, min(a->extent - offset - i, 16L))
-                      : (VECTOR(A_T, 16))im2col_padding(a);
-            STAGED(staged_vec, staged + i) = WIDEN(A_T, STAGED_T, 16, elements);
+    for (int i = 0; i < rows->count; i++) {
+        local acc_vec *vec = of.vecs + rows->places[i];
+        const long offset = rows->corners[i].offset + of.delta.offset;
+        if (!im2col_is_inside(a, rows->corners[i], of.delta)) {
+            *vec = joined(*vec, of.first, shifted(OF_A, padding_words(a)));
+        } else if ((ulong)offset < max(a->extent - VECTOR_K + 1, 0L)) {
+            *vec = joined(*vec, of.first, adjacent_words(OF_A, (global const char *)(a->first + offset)));
+        } else {
+            NOT_UNROLLED
+            for (int j = of.first; j < of.end; j++)
+                ((local ELEMENT_T *)vec)[j] = WIDEN(A_T, ELEMENT_T, 1, a->first[offset + j]) + A_SHIFT;
         }
     }
 }
 
-/* For segments of any length. A whole tile is staged before any is read, so that the stores have landed. */
-INLINE void copy_short_vectors(const a_copy copy, const im2col_view *a, int row, const window_corner *corners,
-                               int k, int end)
+/* Fills all rows from `offsets` or, without those, the `checked` ones. */
+INLINE void copy_pieces(local acc_vec *tile, const im2col_view *a, int first_k, int end, const long *offsets,
+                        const tile_rows *checked)
 {
-    STAGED_T staged[TILE_ROWS][STAGED_K + VECTOR_K + 16];
+    const int segment = offsets ? a->layout.long_contiguous_k : a->layout.contiguous_k;
     NOT_UNROLLED
-    for (int w = 0; k < end; k += STAGED_K, w += STAGED_K / K_PER_WORD) {
-        const int size_k = min(STAGED_K, end - k);
-        NOT_UNROLLED
-        for (int i = 0; i < TILE_ROWS; i++) {
-            stage_elements(staged[i], a, corners[i], k, k + size_k);
-            UNROLLED
-            for (int j = 0; j < VECTOR_K; j += 16) STAGED(staged_vec, staged[i] + size_k + j) = 0;
-        }
-        NOT_UNROLLED
-        for (int j = 0; j < size_k; j += VECTOR_K) {
-            local acc_vec *vecs = vector_of(row_of(copy, row), w + j / K_PER_WORD);
-            UNROLLED
-            for (int i = 0; i < TILE_ROWS; i++)
-                vecs[i * STEP_VECTORS] = shifted(OF_A, STAGED(acc_vec, staged[i] + j));
-        }
+    for (int k = first_k, left = k ? segment - (uint)k % segment : segment; k < end;) {
+        const uint done = k - first_k;
+        const int first = done % VECTOR_K, count = min(min(left, end - k), VECTOR_K - first);
+        piece next = {vector_of(tile, done / K_PER_WORD), a->deltas[k], first, first + count};
+        next.delta.offset -= first;
+        if (offsets)
+            copy_plain_piece(next, a, offsets);
+        else
+            copy_checked_piece(next, a, checked);
+        k += count, left = left > count ? left - count : segment;
     }
 }
 
+/* A window is plain if it has no padding, and a vector can be read around each of its elements. The other
+ * rows first read the lowest place that a plain one can have, and are then filled again. */
 INLINE void copy_im2col(const a_copy copy, const im2col_view *a, int first_row, int rows, int k, int end)
 {
+    const im2col_delta last = a->deltas[a->size_k - 1];
     NOT_UNROLLED
     for (int row = 0; row < rows; row += TILE_ROWS) {
-        window_corner corners[TILE_ROWS];
-        im2col_corners(a, first_row + row, TILE_ROWS, corners);
-        if ((a->layout.contiguous_k | k | end) % VECTOR_K == 0)
-            copy_whole_vectors(copy, a, row, corners, k, end);
-        else
-            copy_short_vectors(copy, a, row, corners, k, end);
+        local acc_vec *tile = rows_from(copy, row).vecs;
+        long offsets[TILE_ROWS];
+        tile_rows checked;
+        im2col_corners(a, first_row + row, TILE_ROWS, checked.corners);
+        checked.count = 0;
+        NOT_UNROLLED
+        for (int i = 0; i < TILE_ROWS; i++) {
+            const window_corner corner = checked.corners[i];
+            const bool is_plain = im2col_is_inside(a, corner, (im2col_delta){0}) &
+                                  im2col_is_inside(a, corner, last) & corner.offset >= VECTOR_K &
+                                  corner.offset + last.offset + VECTOR_K <= a->extent;
+            offsets[i] = is_plain ? corner.offset : VECTOR_K;
+            if (!is_plain)
+                checked.corners[checked.count] = corner, checked.places[checked.count++] = i * STEP_VECTORS;
+        }
+        if (checked.count < TILE_ROWS) copy_pieces(tile, a, k, end, offsets, 0);
+        if (checked.count) copy_pieces(tile, a, k, end, 0, &checked);
+        local acc_vec *const ends = vector_of(tile, (end - k) / K_PER_WORD);
+        UNROLLED
+        for (int i = 0; i < TILE_ROWS; i++)
+            if ((end - k) % VECTOR_K)
+                ends[i * STEP_VECTORS] = first_elements(OF_A, ends[i * STEP_VECTORS], (end - k) % VECTOR_K);
     }
 }
 #endif

@@ -102,19 +102,26 @@ INLINE acc_vec adjacent_words(const operand x, global const char *p)
 #endif
 }
 
-/* Those words with zeros after their first `count` elements. A wide element that lies past K is never
- * multiplied. */
-INLINE acc_vec first_elements(const operand x, acc_vec words, int count)
+/* The first `count` elements of `head`, and then those of `tail` that follow. */
+INLINE acc_vec joined(acc_vec head, int count, acc_vec tail)
 {
-#if K_PER_WORD > 1
     const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#if K_PER_WORD == 1
+    return LANE_MASK(VLOAD(LANES)(0, numbers) < count) ? head : tail;
+#else
     acc_vec mask = 0;
     UNROLLED
     for (int t = 0; t < K_PER_WORD; t++)
         mask = with_element(mask, t, as_uints(VLOAD(LANES)(0, numbers) * K_PER_WORD + t < count));
-    words = (words & mask) | (shifted(x, 0) & ~mask);
+    return (head & mask) | (tail & ~mask);
 #endif
-    return words;
+}
+
+/* Those words with zeros after their first `count` elements. A wide element that lies past K is never
+ * multiplied. */
+INLINE acc_vec first_elements(const operand x, acc_vec words, int count)
+{
+    return K_PER_WORD > 1 ? joined(words, count, shifted(x, 0)) : words;
 }
 
 /* The same word of LANES rows or columns, which lie side by side. */

@@ -22,6 +22,12 @@
 #endif
 
 typedef VECTOR(ACC_T, EPILOGUE_WIDTH) acc_vec;
+/* Makes a comparison of ints fit to choose between accumulators. */
+#if ACC_BYTES == 8
+#define LANE_MASK CONVERT(long, EPILOGUE_WIDTH)
+#else
+#define LANE_MASK
+#endif
 typedef VECTOR(DST_T, EPILOGUE_WIDTH) dst_vec;
 /* Results that fit DST_T. Integers stay 32 bits wide until they are stored, since registers are that wide. */
 #if STAGE >= STAGE_EVEN
