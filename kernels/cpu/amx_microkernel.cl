@@ -46,8 +46,8 @@ INLINE void arrange_a(const a_copy copy, int rows, int words) {}
 
 INLINE int short_tiles_for(int rows) { return 0; }
 
-INLINE void multiply_part_of_tile(local acc_vec *tile, int rows, bool is_first, local const acc_vec *a,
-                                  b_panel panel, lookahead ahead[LOOKAHEADS])
+INLINE void multiply_tile(local acc_vec *tile, int rows, bool is_first, local const acc_vec *a, b_panel panel,
+                          lookahead ahead[LOOKAHEADS])
 {
     local acc_vec *const lower = tile + 2 * HALF_ROWS;
     if (is_first) {
@@ -82,4 +82,13 @@ INLINE void multiply_part_of_tile(local acc_vec *tile, int rows, bool is_first, 
     STORE(1, tile + 1, 2);
     STORE(2, lower, 2);
     STORE(3, lower + 1, 2);
+}
+
+/* Of adjacent tiles. */
+INLINE void multiply_rows(local acc_vec *tile, int rows, bool is_first, a_copy a, const b_panel panel,
+                          lookahead ahead[LOOKAHEADS])
+{
+    NOT_UNROLLED
+    for (; rows > 0; rows -= TILE_ROWS, tile += TILE_VECTORS, a = rows_from(a, TILE_ROWS))
+        multiply_tile(tile, rows, is_first, a.vecs, panel, ahead);
 }

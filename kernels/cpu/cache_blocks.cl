@@ -27,10 +27,16 @@ typedef struct {
     int k_words; /* whole steps */
 } a_copy;
 
+/* `row` is the first of a tile. */
+INLINE a_copy rows_from(a_copy copy, uint row)
+{
+    copy.vecs += row * ((uint)copy.k_words / LANES);
+    return copy;
+}
+
 INLINE local acc_vec *row_of(const a_copy copy, uint row)
 {
-    return copy.vecs + row / TILE_ROWS * TILE_ROWS * (uint)(copy.k_words / LANES) +
-           row % TILE_ROWS * STEP_VECTORS;
+    return rows_from(copy, row - row % TILE_ROWS).vecs + row % TILE_ROWS * STEP_VECTORS;
 }
 
 /* The vector that holds a word of the row at `start`. */
@@ -54,9 +60,13 @@ INLINE int copy_ends_of_rows(const a_copy copy, const operand a, int rows, int w
     const int last_rows = excess > 0 ? (uint)(excess - 1) / (uint)min(a.mn_stride, (long)excess) + 1 : 0;
     rows = clamp(a.size_mn - last_rows, 0, rows);
     NOT_UNROLLED
-    for (int row = 0; row < rows; row++)
-        *vector_of(row_of(copy, row), word) =
-            first_elements(a, adjacent_words(a, address_in(a, row, word * K_PER_WORD)), size_k);
+    for (int row = 0; row < rows; row += TILE_ROWS) {
+        local acc_vec *vecs = vector_of(rows_from(copy, row).vecs, word);
+        NOT_UNROLLED
+        for (long i = 0; i < min(TILE_ROWS, rows - row); i++)
+            vecs[i * STEP_VECTORS] =
+                first_elements(a, adjacent_words(a, address_in(a, row + i, word * K_PER_WORD)), size_k);
+    }
     return rows;
 }
 

@@ -7,16 +7,16 @@
  * fetches what it will need next.
  *
  * Compile time: those of cache_blocks.cl, im2col_words.cl and store_transposed.cl; ROOM_BYTES, for the copies
- *               and the accumulators.
- * Run time:     A's strides; B's, which for packed panels two vectors wide lead only to a panel's rows; the
- *               block's size, in whole steps of K.
- * Edges:        elements past K read as zero. Rows and columns past the last are dropped. */
+ *               and the accumulators; STORED_TILES, stored at a time with up to SHORT_WORDS; HAS_ROW_ZEROS,
+ * where each row of A has its own zero point. Run time:     A's strides; B's, which for packed panels two
+ * vectors wide lead only to a panel's rows; the block's size, in whole steps of K. Edges:        elements
+ * past K read as zero. Rows and columns past the last are dropped. */
 
 #include "cpu/cache_blocks.cl"
+#include "cpu/dst_columns.cl"
 #include "cpu/lookahead.cl"
 #include "cpu/plain_gemv.cl"
 #include "operand/a_view.cl"
-#include "operand/output.cl"
 #if HAS_AMX
 #include "cpu/amx_microkernel.cl"
 #else
@@ -71,53 +71,47 @@ INLINE void correct_columns(local acc_vec *corrections, bool is_first, const b_p
     for (int side = 0; side < 2; side++) corrections[side] = (is_first ? 0 : corrections[side]) - acc[side];
 }
 
-INLINE acc_vec corrected(acc_vec acc, uint row_sum, local const acc_vec *column_correction)
+INLINE acc_vec corrected(acc_vec acc, uint row_sum, acc_vec column_correction)
 {
     if (B_SHIFT) acc += (ACC_T)(B_SHIFT * row_sum);
-    return A_SHIFT ? acc + *column_correction : acc;
+    return A_SHIFT ? acc + column_correction : acc;
 }
 
-/* Only then do the guards take much of its time, and only then is it quick to compile once for each row. */
-#if CHUNK_COLUMNS || STAGE == STAGE_RAW ||                                                                   \
-    (STAGE == STAGE_FLOAT && defined(ACTIVATION_IDENTITY) && DST_BYTES >= 4 && !C_TERM)
-#define EPILOGUE_IS_SHORT 1
-#else
-#define EPILOGUE_IS_SHORT 0
-#endif
-
-/* Storing each tile as it is finished lets its writes overlap the next one's arithmetic. */
-INLINE void store_tile(const epilogue *ep, local const acc_vec *tile, int first_row, int first_column,
-                       local const uint *row_sums, local const acc_vec *column_corrections)
+/* Of adjacent tiles. Their `rows` exist. */
+INLINE void store_tiles(const epilogue *ep, local const acc_vec *tiles, int first_row, int rows,
+                        const dst_columns sides[2], local const uint *row_sums,
+                        local const acc_vec *column_corrections)
 {
     NOT_UNROLLED
-    for (int side = 0; side < 2 && first_column + side * LANES < ep->n; side++) {
-        const epilogue_columns columns = epilogue_load_columns(ep, first_column + side * LANES);
+    for (int side = 0; side < 2 && sides[side].values.first < ep->n; side++) {
+        const epilogue_columns columns = sides[side].values;
+        const acc_vec correction = A_SHIFT ? column_corrections[side] : 0;
+        local const acc_vec *acc = tiles + side;
 #if STORES_TRANSPOSED
-        acc_vec acc[TILE_ROWS];
+        acc_vec own[TILE_ROWS];
         uint own_sums[TILE_ROWS];
         UNROLLED
         for (int i = 0; i < TILE_ROWS; i++) {
             own_sums[i] = SUMS_ROWS ? row_sums[i] : 0;
-            acc[i] = corrected(tile[2 * i + side], own_sums[i], column_corrections + side);
+            own[i] = corrected(acc[2 * i], own_sums[i], correction);
         }
-        store_transposed(ep, &columns, first_row, TILE_ROWS, acc, own_sums);
+        store_transposed(ep, &columns, first_row, TILE_ROWS, own, own_sums);
 #else
-        if (EPILOGUE_IS_SHORT && output_is_inside(ep, first_row + TILE_ROWS, first_column + PANEL_COLUMNS)) {
-            UNROLLED
-            for (int i = 0; i < TILE_ROWS; i++) {
+        if (!sides[side].needs_guards) {
+            const epilogue unguarded = epilogue_without_guards(*ep);
+            _Pragma("unroll 2") for (int i = 0; i < rows; i++)
+            {
                 const uint row_sum = SUMS_ROWS ? row_sums[i] : 0;
-                const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sum);
-                output_store_inside(ep, &row, &columns,
-                                    corrected(tile[2 * i + side], row_sum, column_corrections + side));
+                const epilogue_row row = epilogue_load_row(&unguarded, first_row + i, row_sum);
+                output_store_inside(&unguarded, &row, &columns, corrected(acc[2 * i], row_sum, correction));
             }
             continue;
         }
         NOT_UNROLLED
-        for (int i = 0; i < TILE_ROWS; i++) {
+        for (int i = 0; i < rows; i++) {
             const uint row_sum = SUMS_ROWS ? row_sums[i] : 0;
             const epilogue_row row = epilogue_load_row(ep, first_row + i, row_sum);
-            output_store(ep, &row, &columns,
-                         corrected(tile[2 * i + side], row_sum, column_corrections + side));
+            output_store(ep, &row, &columns, corrected(acc[2 * i], row_sum, correction));
         }
 #endif
     }
@@ -177,7 +171,7 @@ INLINE void aim_lookaheads(lookahead ahead[LOOKAHEADS], int j, const block of, c
                                               min(of.size_k, b.size_k) * PANEL_COLUMNS * sizeof(B_T), turns)
                                     : look_at_operand(b, strip * PANEL_COLUMNS, of.size_k, turns);
     }
-    if (!CHUNK_COLUMNS && TILE_ROWS > 1 && range.is_last && ep->e.dst_column_stride == 1 &&
+    if (!CHUNK_COLUMNS && DST_BYTES > 1 && TILE_ROWS > 1 && range.is_last && ep->e.dst_column_stride == 1 &&
         j % DST_STRIP_PANELS == 0) {
         const int next = j + DST_STRIP_PANELS;
         ahead[NEXT_DST] =
@@ -205,7 +199,8 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
                        (rows + TILE_ROWS - 1) / TILE_ROWS,
                        (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS,
                        p.block_k};
-    const epilogue ep = EPILOGUE_OPEN(place, offsets);
+    epilogue ep = EPILOGUE_OPEN(place, offsets);
+    ep.e.has_row_zeros = HAS_ROW_ZEROS;
 
     /* cpu_gemm.c sizes the block so that these fit. */
     local acc_vec room[ROOM_BYTES / sizeof(acc_vec)];
@@ -215,6 +210,9 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
     local acc_vec *const column_corrections = row_of(a_words, padded_rows);
     local acc_vec *const tiles = column_corrections + (A_SHIFT ? 2 * own.panels : 0);
     local uint *const row_sums = (local uint *)room + ROOM_BYTES / sizeof(uint) - padded_rows;
+
+    /* Storing each tile at once lets its writes overlap the next one's arithmetic, unless K is short. */
+    const int stored_rows = TILE_ROWS * (!STORES_TRANSPOSED && k_words <= SHORT_WORDS ? STORED_TILES : 1);
 
     open_tiles();
     NOT_UNROLLED
@@ -248,17 +246,20 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
             copy_packed_b(b_copy, panel.in_place, words);
 #endif
             correct_columns(column_corrections + 2 * j, range.is_first, panel);
+            dst_columns sides[2];
+            UNROLLED
+            for (int side = 0; side < 2; side++) open_columns(sides + side, &ep, column + side * LANES);
             NOT_UNROLLED
-            for (int i = 0, row = 0; i < own.row_tiles; i++, row += TILE_ROWS) {
-                /* With one range of K, a single tile serves them all and stays in the first-level cache. */
+            for (int row = 0; row < rows; row += stored_rows) {
+                /* With one range of K, the same tiles serve them all and stay in the first-level cache. */
                 const bool is_kept = !range.is_first || !range.is_last || TILE_ROWS == 1;
-                local acc_vec *tile = tiles + (is_kept ? j * own.row_tiles + i : 0) * (long)TILE_VECTORS;
+                local acc_vec *const acc = tiles + (is_kept ? 2L * (j * padded_rows + row) : 0);
+                const int count = min(stored_rows, rows - row);
                 if (j >= panels_done)
-                    multiply_part_of_tile(tile, rows - row, range.is_first, row_of(a_words, row), panel,
-                                          ahead);
+                    multiply_rows(acc, count, range.is_first, rows_from(a_words, row), panel, ahead);
                 if (range.is_last)
-                    store_tile(&ep, tile, first_row + row, column, row_sums + row,
-                               column_corrections + 2 * j);
+                    store_tiles(&ep, acc, first_row + row, count, sides, row_sums + row,
+                                column_corrections + 2 * j);
             }
         }
         k += range.size_k;

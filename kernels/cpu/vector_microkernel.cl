@@ -70,17 +70,21 @@ INLINE int short_tiles_for(int rows)
                : 0;
 }
 
-/* Leaves out much of what lies past the last row or column. */
-INLINE void multiply_part_of_tile(local acc_vec *tile, int rows, bool is_first, local const acc_vec *a_tile,
-                                  const b_panel panel, lookahead ahead[LOOKAHEADS])
+/* Of adjacent tiles. It leaves out much of what lies past the last row or column. */
+INLINE void multiply_rows(local acc_vec *tile, int rows, bool is_first, a_copy a, const b_panel panel,
+                          lookahead ahead[LOOKAHEADS])
 {
     if (panel.in_place.size_mn <= LANES) {
-        multiply_tile(tile, 0, TILE_ROWS, 1, is_first, a_tile, panel, ahead);
-    } else if (short_tiles_for(rows)) {
         NOT_UNROLLED
-        for (int row = 0; row < rows; row += SHORT_TILE_ROWS)
-            multiply_tile(tile, row, SHORT_TILE_ROWS, 2, is_first, a_tile, panel, ahead);
-    } else {
-        multiply_tile(tile, 0, TILE_ROWS, 2, is_first, a_tile, panel, ahead);
+        for (; rows > 0; rows -= TILE_ROWS, tile += TILE_VECTORS, a = rows_from(a, TILE_ROWS))
+            multiply_tile(tile, 0, TILE_ROWS, 1, is_first, a.vecs, panel, ahead);
+        return;
     }
+    NOT_UNROLLED
+    for (; rows > 0 && !short_tiles_for(rows);
+         rows -= TILE_ROWS, tile += TILE_VECTORS, a = rows_from(a, TILE_ROWS))
+        multiply_tile(tile, 0, TILE_ROWS, 2, is_first, a.vecs, panel, ahead);
+    NOT_UNROLLED
+    for (int row = 0; TILE_ROWS > SHORT_TILE_ROWS && row < rows; row += SHORT_TILE_ROWS)
+        multiply_tile(tile, row, SHORT_TILE_ROWS, 2, is_first, a.vecs, panel, ahead);
 }

@@ -11,6 +11,8 @@ enum { STEP_WORDS = 16, TILE_WORDS = 128, MOST_WORDS = 192, ONE_RANGE_WORDS = 25
 /* With so few rows, the time is that of reading B, which goes best in long stretches. */
 enum { FEW_ROWS = 48, FEW_ROWS_WORDS = 512, GEMV_WORDS = 8192, STRETCH_COLUMNS = 256 };
 enum { MOST_ROWS = 288 };
+/* A short K stores several tiles at a time. */
+enum { SHORT_WORDS = 32, STORED_TILES = 4 };
 /* A runtime may keep a little of the local memory for itself. */
 enum {
     LEAST_LOCAL_BYTES = 32 << 10,
@@ -110,7 +112,8 @@ static block_size largest_block(const clg_variant *variant, const clg_product *p
         STEP_WORDS);
     const bool copies_b = !reads_b_in_place(variant, product),
                keeps_accumulators = all_words > words || tile_m == 1;
-    room_words -= (copies_b * words + tile_m) * tile_n;
+    const int64_t passing_tiles = !keeps_accumulators && words <= SHORT_WORDS ? STORED_TILES : 1;
+    room_words -= (copies_b * words + passing_tiles * tile_m) * tile_n;
 
     /* More rows spread the cost of fetching B, and more columns that of copying A. Where accumulators share
      * the room, the two costs together are least with its square root for the columns. */
@@ -170,6 +173,9 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
     clg_define_im2col(dispatch, product);
     clg_define_int(dispatch, "READS_ACROSS", product->im2col && product->im2col->contiguous_k == 1);
     clg_define_int(dispatch, "STORES_TRANSPOSED", product->im2col && clg_stores_transposed(product));
+    clg_define_int(dispatch, "HAS_ROW_ZEROS", dispatch->launch.params.matmul.epilogue.has_row_zeros);
+    clg_define_int(dispatch, "SHORT_WORDS", SHORT_WORDS);
+    clg_define_int(dispatch, "STORED_TILES", STORED_TILES);
     clg_define_int(dispatch, "ROOM_BYTES", room_bytes(facts));
 }
 
