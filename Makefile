@@ -182,7 +182,7 @@ $(BUILD)/csrc/python/%.o: csrc/python/%.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(STABLE_ABI) $(call python_includes,$(PYTHON))
 
-$(BUILD)/csrc/format/host_kernels.o: $(KERNELS)
+$(BUILD)/csrc/format/host_kernels.o $(BUILD)/csrc/format/host_streams.o: $(KERNELS)
 $(BUILD)/csrc/%.o: csrc/%.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE)

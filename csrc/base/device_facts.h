@@ -8,6 +8,7 @@ typedef struct clg_device_facts {
     clg_device_info info;
     const clg_target *target;
     unsigned capabilities;
+    bool is_host;                  /* whose kernels are compiled with the library */
     int vector_bytes;              /* of a CPU's registers: 16, 32 or 64 */
     int byte_vector_bytes;         /* of those in which it multiplies bytes, or 0 */
     bool calls_intrinsics;         /* kernels may call LLVM's intrinsics by name */

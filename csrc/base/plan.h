@@ -89,6 +89,7 @@ typedef struct {
 typedef struct {
     const clg_kernel_source *source;
     int max_registers; /* per work-item; 0 leaves it to the compiler */
+    bool is_compiled;  /* already, so that it keeps no defines */
     char defines[2560];
     const char *preamble[12]; /* the prelude and the decoders that the defines call for, then NULL */
     clg_launch launch;

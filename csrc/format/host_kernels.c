@@ -1,42 +1,7 @@
-/* The host quantizes to a device's bits only if nothing is contracted. GCC keeps lanes in vectors with just
- * these options, and is three times slower at -O3. */
-#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
-#pragma GCC optimize("O2", "fp-contract=off", "no-trapping-math", "tree-vectorize", "peel-loops",            \
-                     "no-tree-loop-distribute-patterns")
-#elif defined(__clang__)
-#pragma STDC FP_CONTRACT OFF
-#endif
-
-#include "format/host_kernels.h"
-
-#include "format/opencl_c.h"
-
-/* Where the loader can choose, each kernel is also compiled for wider vectors, which give the same bits. */
-#if defined(__x86_64__) && defined(__GLIBC__) && defined(__OPTIMIZE__) && !defined(__clang__)
-#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define FOR_EACH_PROCESSOR
-#endif
-
-#define SRC_T float
-#define SCALE_T float
-#define ZERO_T float
-#define ITEM_INDEX item
-#define ITEM_KERNEL(name, params_type)                                                                       \
-    INLINE void name##_item(QUANT_ARGUMENTS, params_type p, int64_t item);                                   \
-    FOR_EACH_PROCESSOR static void name(char *const *buffers, const void *params, int64_t item)              \
-    {                                                                                                        \
-        name##_item(buffers[QUANT_SRC], buffers[QUANT_SCALES], buffers[QUANT_ZEROS], buffers[QUANT_OFFSETS], \
-                    buffers[QUANT_DST], buffers[QUANT_CONSTANTS], *(const params_type *)params, item);       \
-    }                                                                                                        \
-    INLINE void name##_item(QUANT_ARGUMENTS, const params_type p, int64_t item)
-
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-#include "formats/minifloat.cl"
+#define CODEC_LANES 16
+#include "format/host_prelude.h"
 #include "tensor/choose.cl"
 #include "tensor/clip.cl"
-#include "tensor/convert.cl"
-#include "tensor/gather.cl"
 #include "tensor/ranges.cl"
 #include "tensor/search.cl"
 #include "tensor/transform.cl"
@@ -45,14 +10,33 @@ clg_host_kernel *clg_find_host_kernel(const char *entry)
 {
 #define TRY_KERNEL(name)                                                                                     \
     if (strcmp(entry, #name) == 0) return name
+    if (strcmp(entry, "convert") == 0) return clg_host_convert;
+    if (strcmp(entry, "gather") == 0) return clg_host_gather;
     TRY_KERNEL(choose_from_ranges);
-    TRY_KERNEL(convert);
     TRY_KERNEL(find_ranges);
-    TRY_KERNEL(gather);
     TRY_KERNEL(pick_clipping);
     TRY_KERNEL(search_qparams);
     TRY_KERNEL(try_clipping);
     return transform;
+}
+
+FOR_EACH_PROCESSOR static int64_t skip_numbers(const float *values, int64_t count)
+{
+    enum { RUN = 256 };
+    int64_t first = 0;
+    for (; first + RUN <= count; first += RUN) {
+        int greatest = 0;
+        for (int i = 0; i < RUN; i++) greatest = max(greatest, as_int(values[first + i]) & 0x7FFFFFFF);
+        if (greatest > as_int(INFINITY)) break;
+    }
+    return first;
+}
+
+int64_t clg_find_nan(const float *values, int64_t count)
+{
+    int64_t first = skip_numbers(values, count);
+    while (first < count && !isnan(values[first])) first++;
+    return first;
 }
 
 float clg_nvfp4_tensor_scale(float magnitude, float largest_level)

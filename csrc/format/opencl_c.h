@@ -30,14 +30,16 @@
 #define ON_HOST
 #ifdef __GNUC__
 #define UNROLLED _Pragma("GCC unroll 16")
+/* The place may lie past the array. NOLINTNEXTLINE(performance-no-int-to-ptr) */
+#define PREFETCH(p, index) __builtin_prefetch((const void *)((uintptr_t)(p) + (index) * sizeof *(p)), 0, 2)
 #else
+#define PREFETCH(p, index) (void)0
 #define UNROLLED
 #endif
 #define NOT_UNROLLED
 #define LANE_LOOP
 #define EXACT_ARITHMETIC
 
-#define CODEC_LANES 16
 #define VECTOR(type, n) type
 #define CONVERT(type, n) (type)
 #define AS(type, n) as_##type

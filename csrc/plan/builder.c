@@ -61,7 +61,9 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
                                int64_t groups, int group_size)
 {
     clg_dispatch *dispatch = &plan->dispatches[plan->dispatch_count++];
-    *dispatch = (clg_dispatch){.source = source, .launch = {.groups = groups, .group_size = group_size}};
+    *dispatch = (clg_dispatch){.source = source,
+                               .is_compiled = facts->is_host,
+                               .launch = {.groups = groups, .group_size = group_size}};
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
     clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
     clg_define_int(dispatch, "CALLS_LLVM_PREFETCH", facts->calls_llvm_prefetch);
@@ -74,12 +76,14 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
 
 void clg_define(clg_dispatch *dispatch, const char *name, const char *value)
 {
+    if (dispatch->is_compiled) return;
     const size_t length = strlen(dispatch->defines);
     snprintf(dispatch->defines + length, sizeof dispatch->defines - length, "#define %s %s\n", name, value);
 }
 
 void clg_define_int(clg_dispatch *dispatch, const char *name, int64_t value)
 {
+    if (dispatch->is_compiled) return;
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);
     clg_define(dispatch, name, digits);

@@ -1,20 +1,23 @@
 #include "runtime/host_executor.h"
 
+#include <fenv.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
 #include "format/host_kernels.h"
 #include "runtime/context.h"
+#include "runtime/thread_pool.h"
 
 const clg_device_facts clg_host_facts = {.info = {.name = "the host",
                                                   .compute_units = 1,
                                                   .max_buffer_bytes = CLG_TOO_LARGE - 1,
                                                   .shares_host_memory = true},
                                          .target = &clg_cpu_target,
+                                         .is_host = true,
                                          .max_group_size = 1};
 
-/* An item takes tens of microseconds, as starting a thread does. */
-enum { MOST_THREADS = 32, ITEMS_PER_THREAD = 8 };
+/* An item takes about ten microseconds. */
+enum { MOST_THREADS = 32, ITEMS_PER_THREAD = 4 };
 
 typedef struct {
     clg_host_kernel *kernel;
@@ -27,8 +30,14 @@ typedef struct {
 static bool run_an_item(host_launch *launch)
 {
     const int64_t item = atomic_fetch_add(&launch->next, 1);
-    if (item < launch->items) launch->kernel(launch->buffers, launch->params, item);
-    return item < launch->items;
+    if (item >= launch->items) return false;
+    /* The program may round otherwise, or flush subnormals. */
+    fenv_t programs;
+    fegetenv(&programs);
+    fesetenv(FE_DFL_ENV);
+    launch->kernel(launch->buffers, launch->params, item);
+    fesetenv(&programs);
+    return true;
 }
 
 static void run_items(void *launch)
@@ -36,12 +45,25 @@ static void run_items(void *launch)
     while (run_an_item(launch)) continue;
 }
 
-/* Threads that cannot be started leave their items to the others. */
-static clg_status run_launch(host_launch *launch, const clg_interrupt *interrupt, clg_error *err)
+static void take_items(void *launch, char *scratch) { (void)scratch, run_items(launch); }
+
+static int count_threads(int64_t items)
+{
+    if (items < 2L * ITEMS_PER_THREAD) return 1;
+    const int allowed = clg_pinnable_processors();
+    return (int)clg_min(clg_min(items / ITEMS_PER_THREAD, MOST_THREADS),
+                        allowed ? allowed : clg_processor_count());
+}
+
+/* Long work starts threads of its own, since it would keep the pool from other callers, the interrupt's
+ * handler among them. Threads that cannot be started leave their items to the others. */
+static clg_status run_launch(host_launch *launch, bool is_long, const clg_interrupt *interrupt,
+                             clg_error *err)
 {
     clg_thread helpers[MOST_THREADS];
-    int64_t wanted = clg_min(launch->items / ITEMS_PER_THREAD, MOST_THREADS), started = 0;
-    if (wanted > 1) wanted = clg_min(wanted, clg_processor_count());
+    int wanted = count_threads(launch->items), started = 0;
+    if (wanted > 1 && !is_long && clg_try_sharing_work(&(clg_shared_work){take_items, launch, wanted}))
+        wanted = 1;
     for (; started + 1 < wanted; started++) {
         helpers[started] = (clg_thread){.function = run_items, .argument = launch};
         if (!clg_start_thread(&helpers[started])) break;
@@ -77,7 +99,7 @@ clg_status clg_run_on_host(const clg_plan *plan, char *const memory[CLG_SLOT_COU
                                                        : memory[slot];
             launch.buffers[b] = start ? start + planned->buffers[b].offset_bytes : &nothing;
         }
-        status = run_launch(&launch, interrupt, err);
+        status = run_launch(&launch, planned->rough_ns > CLG_LONG_WORK_NS, interrupt, err);
     }
     free(workspace);
     return status;

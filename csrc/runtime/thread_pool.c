@@ -55,7 +55,6 @@ static void await_work(worker *self)
 static void serve(void *argument)
 {
     worker *self = argument;
-    if (CPU_COUNT(&self->mask)) sched_setaffinity(0, sizeof self->mask, &self->mask);
     for (;;) {
         await_work(self);
         atomic_fetch_add(&joined, 1);
@@ -65,12 +64,31 @@ static void serve(void *argument)
     }
 }
 
+static void pin(const worker *w)
+{
+    if (w->is_started && CPU_COUNT(&w->mask))
+        pthread_setaffinity_np(w->thread.handle, sizeof w->mask, &w->mask);
+}
+
+/* A forked child has none of the threads. */
+static void forget_workers(void)
+{
+    for (int i = 0; i < MOST_THREADS; i++) workers[i].is_started = false;
+    clg_mutex_init(&caller_lock);
+    atomic_store(&current, NULL);
+    atomic_store(&joined, 0);
+    atomic_store(&is_caller_asleep, false);
+}
+
 static void call_on(worker *w)
 {
+    static bool watches_forks;
+    if (!watches_forks) watches_forks = true, clg_after_fork(forget_workers);
     if (!w->is_started) {
         sem_init(&w->is_wanted, 0, 0);
         w->thread = (clg_thread){serve, w};
         w->is_started = clg_start_thread(&w->thread);
+        pin(w);
     }
     int calls;
     if (w->is_started && sem_getvalue(&w->is_wanted, &calls) == 0 && calls == 0) sem_post(&w->is_wanted);
@@ -82,8 +100,7 @@ void clg_pin_pool(void)
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         for (int processor = 0, i = 0; processor < CPU_SETSIZE && i < MOST_THREADS; processor++)
-            if (CPU_ISSET(processor, &allowed) && !workers[i++].is_started)
-                CPU_SET(processor, &workers[i - 1].mask);
+            if (CPU_ISSET(processor, &allowed)) CPU_SET(processor, &workers[i].mask), pin(&workers[i++]);
     clg_unlock(&caller_lock);
 }
 
@@ -165,6 +182,15 @@ void clg_share_work(const clg_shared_work *work)
         share_with_workers(work);
     clg_unlock(&caller_lock);
 }
+
+bool clg_try_sharing_work(const clg_shared_work *work)
+{
+    if (pthread_mutex_trylock(&caller_lock) != 0) return false;
+    share_with_workers(work);
+    clg_unlock(&caller_lock);
+    return true;
+}
 #else
 void clg_pin_pool(void) {}
+bool clg_try_sharing_work(const clg_shared_work *work) { return (void)work, false; }
 #endif

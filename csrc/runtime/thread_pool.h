@@ -1,7 +1,8 @@
-/* The threads that share the calling thread's work on PoCL. Linux only. */
+/* The threads that share the calling thread's work, on PoCL or on the host. Linux only. */
 #ifndef CLG_THREAD_POOL_H
 #define CLG_THREAD_POOL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define CLG_SCRATCH_BYTES ((size_t)33 << 20)
@@ -13,10 +14,12 @@ typedef struct {
     int threads; /* the most that it can use, with the caller's */
 } clg_shared_work;
 
-/* Each thread that starts from now on keeps to one of the processors that the caller may use. */
+/* From now on, each thread keeps to one of the processors that the caller may use. */
 void clg_pin_pool(void);
 
 /* Returns once all that came have left. None comes without CLG_SCRATCH_BYTES of its own. */
 void clg_share_work(const clg_shared_work *work);
+/* The same, unless the pool is busy or absent. It also works in a forked child, where OpenMP would hang. */
+bool clg_try_sharing_work(const clg_shared_work *work);
 
 #endif

@@ -147,6 +147,9 @@ INLINE void set_range(lane_ranges *ranges, int l, const value_range range)
 INLINE void choose_lanes_by(int chooser, chosen_lanes *to, const lane_ranges *ranges, chooser_params c)
 {
     c.chooser = chooser;
+#ifdef ON_HOST
+    if (chooser == CHOOSER_NVFP4) c.scales.kind = LEVELS_ARE_FLOATS, c.scales.bits = 8;
+#endif
     FOR_EACH_LANE (l) {
         const qparams chosen = choose_qparams(range_of(ranges, l), c);
         to->scale[l] = chosen.scale, to->zero_point[l] = chosen.zero_point, to->offset[l] = chosen.offset;

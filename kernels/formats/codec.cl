@@ -31,7 +31,9 @@ INLINE void round_to_integers(float *steps, const float *zero_points, const numb
 {
     EXACT_ARITHMETIC
     const float least = (float)type.min, greatest = (float)type.max;
-    FOR_EACH_LANE (i) steps[i] = clamp(steps[i], -0x1p17f, 0x1p17f);
+    /* Only a cast needs its operand within range. */
+    if (type.rounding != ROUNDS_TO_EVEN)
+        FOR_EACH_LANE (i) steps[i] = clamp(steps[i], -0x1p17f, 0x1p17f);
     if (type.rounding == ROUNDS_TO_EVEN) {
         FOR_EACH_LANE (i) steps[i] = nearest_integer(steps[i]) + zero_points[i];
     } else if (type.rounding == ROUNDS_AWAY) {

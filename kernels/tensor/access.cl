@@ -132,6 +132,10 @@ typedef struct {
     clg_long outer[CODEC_LANES], block[CODEC_LANES], inner[CODEC_LANES];
     clg_long first[CODEC_LANES], last[CODEC_LANES]; /* a group's first value; and its length less one */
     bool are_adjacent;
+#ifdef ON_HOST
+    bool are_rows; /* which follow each other, and are whole tiles long */
+    float tile[CODEC_LANES][CODEC_LANES];
+#endif
 } group_lanes;
 
 INLINE void find_groups(group_lanes *groups, const block_view view, clg_long first, int count)
@@ -140,6 +144,21 @@ INLINE void find_groups(group_lanes *groups, const block_view view, clg_long fir
     clg_long inner = first % view.inner, block = first / view.inner % blocks,
              outer = first / view.inner / blocks;
     groups->are_adjacent = CODEC_LANES == 1 || (count == CODEC_LANES && inner + CODEC_LANES <= view.inner);
+#ifdef ON_HOST
+    groups->are_rows = count == CODEC_LANES && view.inner == 1 && view.block % CODEC_LANES == 0 &&
+                       (view.along % view.block == 0 || block + CODEC_LANES < blocks);
+    if (groups->are_adjacent || (groups->are_rows && block + CODEC_LANES <= blocks)) {
+        const clg_long start = (outer * view.along + block * view.block) * view.inner + inner,
+                       last = min(view.block, view.along - block * view.block) - 1,
+                       down = groups->are_rows ? -1 : 0, step = groups->are_rows ? view.block : 1;
+        FOR_EACH_LANE (l) {
+            groups->outer[l] = outer, groups->block[l] = block + (l & down);
+            groups->inner[l] = inner + (l & ~down), groups->first[l] = start + l * step,
+            groups->last[l] = last;
+        }
+        return;
+    }
+#endif
     FOR_EACH_LANE (l) {
         groups->outer[l] = outer, groups->block[l] = block, groups->inner[l] = inner;
         groups->first[l] = (outer * view.along + block * view.block) * view.inner + inner;
@@ -150,10 +169,32 @@ INLINE void find_groups(group_lanes *groups, const block_view view, clg_long fir
     }
 }
 
-/* Value i of each group. A short group repeats its last. */
-INLINE void load_from_groups(float *x, global const SRC_T *src, const group_lanes *groups,
-                             const block_view view, clg_long i)
+#ifdef ON_HOST
+INLINE void transpose_tile(group_lanes *groups, const float *src, clg_long stride)
 {
+    float rows[CODEC_LANES * CODEC_LANES];
+    FOR_EACH_LANE (l) PREFETCH(src, (l + 2 * CODEC_LANES) * stride);
+    FOR_EACH_LANE (l) memcpy(rows + l * CODEC_LANES, src + l * stride, sizeof(float[CODEC_LANES]));
+    FOR_EACH_LANE (l) {
+        UNROLLED
+        for (int i = 0; i < CODEC_LANES; i++) groups->tile[i][l] = rows[l * CODEC_LANES + i];
+    }
+}
+#endif
+
+/* Value i of each group, for one i after another from 0. A short group repeats its last. */
+INLINE void load_from_groups(float *x, global const SRC_T *src, group_lanes *groups, const block_view view,
+                             clg_long i)
+{
+#ifdef ON_HOST
+    if (groups->are_rows) {
+        if (i % CODEC_LANES == 0) transpose_tile(groups, src + groups->first[0] + i, view.block);
+        FOR_EACH_LANE (l) x[l] = groups->tile[i % CODEC_LANES][l];
+        return;
+    }
+    /* For later groups, since a processor does not follow so many rows by itself. */
+    if (groups->are_adjacent) PREFETCH(src, groups->first[0] + i * view.inner + 4 * CODEC_LANES);
+#endif
     if (groups->are_adjacent) {
         load_reals(x, src + groups->first[0] + min(i, groups->last[0]) * view.inner, CODEC_LANES);
     } else {
@@ -165,8 +206,8 @@ INLINE void load_from_groups(float *x, global const SRC_T *src, const group_lane
     UNROLLED                                                                                                 \
     for (int load = 0; load < LOADS_AT_ONCE; load++)
 
-INLINE void load_several(float x[LOADS_AT_ONCE][CODEC_LANES], global const SRC_T *src,
-                         const group_lanes *groups, const block_view view, clg_long first)
+INLINE void load_several(float x[LOADS_AT_ONCE][CODEC_LANES], global const SRC_T *src, group_lanes *groups,
+                         const block_view view, clg_long first)
 {
     FOR_EACH_LOAD (i) load_from_groups(x[i], src, groups, view, first + i);
 }
@@ -180,6 +221,10 @@ INLINE void load_weights(float *weights, global const float *importance, bool ha
                              : has_importance    ? importance[groups->block[0] * view.block + i]
                                                  : 1;
         FOR_EACH_LANE (l) weights[l] = shared;
+#ifdef ON_HOST
+    } else if (groups->are_rows && !has_importance) {
+        FOR_EACH_LANE (l) weights[l] = 1;
+#endif
     } else {
         FOR_EACH_LANE (l)
             weights[l] = i > groups->last[l] ? 0

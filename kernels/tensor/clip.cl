@@ -58,7 +58,7 @@ INLINE void choose_rounding(lane_rounding *with, const lane_ranges *ranges, cons
 }
 
 INLINE void measure_trials(float errors[CLIP_TRIALS][CODEC_LANES], const lane_rounding *with,
-                           const float *per_unit, const group_lanes *pieces, global const SRC_T *src,
+                           const float *per_unit, group_lanes *pieces, global const SRC_T *src,
                            global const float *importance, const number_type codes,
                            global const codebook *book, const clip_params p)
 {

@@ -1,4 +1,4 @@
-/* Encodes real numbers, or decodes to float32.
+/* Encodes real numbers, or decodes to float32. The host has a kernel of its own, in host_streams.c.
  *
  * Compile time: those of access.cl; SCALE_T, which offsets have too; ZERO_T. */
 
@@ -19,6 +19,7 @@ INLINE qparams_cursor qparams_at(const convert_params p, clg_long row, clg_long 
     return at;
 }
 
+#ifndef ON_HOST
 #if ALIGNED_ACCESS && CODEC_LANES == 8
 #define LOAD_LANES(type, lanes, array) vstore8(WIDEN(type, float, 8, READ(type, 8, array)), 0, lanes)
 #else
@@ -89,3 +90,4 @@ ITEM_KERNEL(convert, convert_params)
         }
     }
 }
+#endif

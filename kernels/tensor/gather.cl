@@ -1,4 +1,5 @@
-/* Copies a strided or indexed selection of codes into a row-major stream, perhaps of another width.
+/* Copies a strided or indexed selection of codes into a row-major stream, perhaps of another width. The host
+ * has a kernel of its own, in host_streams.c.
  *
  * Compile time: those of access.cl. */
 
@@ -18,6 +19,7 @@ INLINE clg_long start_of_row(const gather_params *p, global const clg_long *tabl
     return start;
 }
 
+#ifndef ON_HOST
 ITEM_KERNEL(gather, gather_params)
 {
     if (FIRST_UNIT >= p.units) return;
@@ -43,3 +45,4 @@ ITEM_KERNEL(gather, gather_params)
         store_codes(DST(uchar), first, codes, count, p.dst_bits);
     }
 }
+#endif

@@ -7,7 +7,7 @@
 #include "tensor/access.cl"
 
 INLINE void load_searched_blocks(searched_blocks *b, global const SRC_T *src, global const float *importance,
-                                 const group_lanes *groups, const choose_params p)
+                                 group_lanes *groups, const choose_params p)
 {
     b->length = ((int)p.view.block + VALUES_AT_ONCE - 1) / VALUES_AT_ONCE * VALUES_AT_ONCE;
     for (int i = 0; i < b->length; i++) {

@@ -53,6 +53,26 @@ def test_quantizing_along_any_axis(rng, axis, block):
         assert_same(q.dequantize(), (q.values.numpy() - zero_point) * scale)
 
 
+@pytest.mark.parametrize(("axis", "block"), [(None, None), (0, None), (0, 3), (1, 16), (1, 40), (1, 128)])
+def test_the_host_converts_runs_of_one_scale(rng, axis, block):
+    for bits in range(2, 9):
+        params = random_params(rng, (7, 5003), "uint8", bits, axis, block)
+        x = 2**bits * random(rng, (7, 5003), "float32") / 4
+        q = quantize(x, params)
+        assert_same(q.values, quantized(x, params))
+        scale, zero_point = spread(params, x.shape)
+        assert_same(q.dequantize(), (q.values - zero_point) * scale)
+
+
+@pytest.mark.parametrize("length", [1000, 600_000])
+def test_the_host_names_the_first_nan(length):
+    for first in (0, 255, 256, length - 1):
+        x = np.full(length, np.inf, np.float32)
+        x[[first, -1]] = -np.nan
+        with pytest.raises(ValueError, match=rf"NaN at \({first},\)"):
+            quantize(x, QParams(1))
+
+
 def test_quotients_next_to_every_tie_round_as_in_ieee(rng):
     params = QParams(2.0 ** rng.uniform(-110, 105, 600) * rng.choice([-1, 1], 600), 0, "int16", axis=0)
     midpoints = np.r_[np.arange(-40, 40), rng.integers(-(2**15), 2**15, 80)] + 0.5

@@ -69,12 +69,24 @@ clg_status clg_find_peak(clg_job *job, const clg_reals *x, float *peak)
 static clg_status refuse_nan(const clg_job *job, const clg_reals *x, const char *name)
 {
     const float *values = job->ctx ? NULL : clg_host_address(x->span);
-    int64_t first = 0, index[CLG_MAX_RANK];
-    while (values && !isnan(values[first])) first++;
+    int64_t first = values ? clg_find_nan(values, clg_element_count(&x->info)) : 0, index[CLG_MAX_RANK];
     for (int d = x->info.rank - 1; d >= 0; first /= x->info.shape[d--]) index[d] = first % x->info.shape[d];
     return clg_fail(job->err, CLG_INVALID,
                     "%s holds NaN%s%s, which no integer stands for; replace it, as with np.nan_to_num", name,
                     values ? " at " : "", values ? clg_format_shape(x->info.rank, index).text : "");
+}
+
+/* Up to a size, one thread is done before others have started. */
+static clg_status check_for_nan(clg_job *job, const clg_reals *x)
+{
+    enum { MOST_FOR_ONE_THREAD = 1 << 19 };
+    const int64_t count = clg_element_count(&x->info);
+    float peak = 0;
+    if (job->ctx || count > MOST_FOR_ONE_THREAD)
+        CLG_TRY(clg_find_peak(job, x, &peak));
+    else if (clg_find_nan(clg_host_address(x->span), count) < count)
+        peak = NAN;
+    return isnan(peak) ? refuse_nan(job, x, "x") : CLG_OK;
 }
 
 static clg_status find_finite_ranges(clg_job *job, const clg_reals *x, const clg_format *format,
@@ -243,9 +255,7 @@ static clg_status quantize(clg_job *job, const clg_quantize_args *args, clg_stor
         CLG_TRY(clg_choose(job, &x, args->clips ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES, NULL, &chosen));
         return clg_encode_chosen(job, &x, &chosen, &args->transform, made);
     }
-    float peak;
-    CLG_TRY(clg_find_peak(job, &x, &peak));
-    if (isnan(peak)) return refuse_nan(job, &x, "x");
+    CLG_TRY(check_for_nan(job, &x));
     CLG_TRY(clg_new_with_qparams(job, &(clg_codes_args){args->x, format, *args->qparams, args->transform},
                                  NULL, qparams, made));
     return clg_encode_reals(job, &x.info, x.span, &format, qparams, (*made)->parts[CLG_CODES]);
