@@ -26,6 +26,13 @@ def test_products(rng, a_dtype, b_dtype, m, orders):
     np.testing.assert_array_equal(clgemm.matmul(at_the_end(a), at_the_end(b), out).numpy(), a @ b)
 
 
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 3, 3), (2, 1, 19)])
+def test_batches_of_small_matrices(rng, m, n, k):
+    a, b = operand(rng, (16, m, k), "f4"), operand(rng, (16, k, n), "f4")
+    out = at_the_end(np.zeros_like(a @ b))
+    np.testing.assert_array_equal(clgemm.matmul(at_the_end(a), at_the_end(b), out).numpy(), a @ b)
+
+
 @pytest.mark.parametrize(("source", "dtype"), [("i1", "c8"), ("c16", "?"), ("f4", "i2"), ("c8", "c8")])
 @pytest.mark.parametrize("order", "CF")
 def test_casts(rng, source, dtype, order):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from reference import HAS_FLOAT64, assert_same, integer_product, random, small_integers
+from tiers import thorough
 
 import clgemm
 from clgemm import _tuner
@@ -82,6 +83,31 @@ def test_a_narrow_product_keeps_its_epilogue_when_turned(rng, n):
     for c in (small_integers(rng, shape, "float32") for shape in [(n,), (270, 1), (2, 270, n)]):
         out = np.zeros((2, 270, n + 2), "float32")[..., 1:-1]
         assert_same(clgemm.gemm(a, b, c, alpha=2, beta=-1, out=out), 2 * (a @ b) - c)
+
+
+@pytest.mark.intel
+@pytest.mark.parametrize("dtype", ["float32", *map(thorough, ["float16", "int16", "int64"])])
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 3, 3), (9, 13, 5), (2, 3, 83)])
+def test_batches_of_small_matrices(rng, dtype, m, n, k):
+    """They are more than one work-group takes, in two dimensions, of which `a` repeats one."""
+    a, b = small_integers(rng, (101, m, k), dtype), small_integers(rng, (3, 101, k, n), dtype)
+    for right in b, b.swapaxes(2, 3).copy().swapaxes(2, 3):
+        assert_same(clgemm.matmul(a, right), a @ b)
+
+
+def test_small_matrices_keep_their_epilogue(rng):
+    a, b, c = (small_integers(rng, shape, "float32") for shape in [(20, 2, 19), (20, 3, 19), (20, 2, 3)])
+    for right in b.swapaxes(1, 2), b.swapaxes(1, 2).copy():
+        out = np.zeros((20, 3, 2), "float32").swapaxes(1, 2)
+        assert_same(clgemm.gemm(a, right, c, alpha=2, beta=-1, out=out), 2 * (a @ right) - c)
+
+
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (3, 2), (40, 1)])
+def test_few_results_split_a_long_k(rng, m, n):
+    a, b = small_integers(rng, (m, 50_003), "float32"), small_integers(rng, (50_003, n), "float32")
+    assert clgemm.Gemm(a, b).workspace_bytes > 0
+    for right in b, b.copy("F"):
+        assert_same(clgemm.gemm(a, right), a @ b)
 
 
 @pytest.mark.parametrize("kernel", [None, *FLOAT_KERNELS])

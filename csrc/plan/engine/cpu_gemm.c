@@ -47,6 +47,14 @@ static void cpu_fit_tile(clg_variant *variant, clg_dtype dtype)
     variant->tile_k = TILE_WORDS * k_per_word(variant, dtype);
 }
 
+/* Few results cannot occupy the cores, but a long K can. */
+static int64_t cpu_usual_splits(const clg_product *product)
+{
+    enum { FEW_RESULTS = 1024, LEAST_SPLIT_K = 1 << 14 };
+    const int64_t results = clg_mul(clg_batch_count(&product->batches), product->m * product->n);
+    return clg_is_plain_product(product) && results <= FEW_RESULTS ? product->k / LEAST_SPLIT_K : 1;
+}
+
 static clg_layout cpu_b_layout(const clg_variant *variant, clg_dtype dtype)
 {
     if (variant->family == CLG_NATIVE) return (clg_layout){0};
@@ -142,13 +150,14 @@ static bool is_quicker_turned(const clg_product *product)
            product->k >= 8 * product->n;
 }
 
-/* Takes the product of the transposes instead. Only a float epilogue without scales treats rows and columns
- * alike. */
+/* Takes the product of the transposes instead. Only partial sums and a float epilogue without scales treat
+ * rows and columns alike. */
 static void turn_narrow_product(clg_product *product, clg_variant *variant)
 {
     const clg_epilogue *epilogue = &product->epilogue;
-    if (!is_quicker_turned(product) || variant->family != CLG_NATIVE || product->b.quantized ||
-        product->im2col || epilogue->stage != STAGE_FLOAT || epilogue->stage_term || epilogue->scales_rows)
+    if (!is_quicker_turned(product) || variant->family != CLG_NATIVE || !clg_is_plain_product(product) ||
+        (epilogue->stage != STAGE_FLOAT && epilogue->stage != STAGE_PARTIAL) || epilogue->stage_term ||
+        epilogue->scales_rows)
         return;
     const clg_product was = *product;
     product->a = was.b, product->b = was.a;
@@ -182,6 +191,10 @@ static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts,
 static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, const clg_product *given,
                              const clg_choice *choice)
 {
+    if (clg_is_small_gemm(&choice->variant, given)) {
+        clg_add_small_gemm(plan, facts, given, choice);
+        return;
+    }
     clg_product product = *given;
     clg_choice turned = *choice;
     const clg_variant *variant = &turned.variant;
@@ -204,6 +217,7 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
 
 const clg_engine clg_cpu_engine = {.why_unfit = cpu_why_unfit,
                                    .fit_tile = cpu_fit_tile,
+                                   .usual_splits = cpu_usual_splits,
                                    .b_layout = cpu_b_layout,
                                    .add_dispatch = add_cpu_dispatch,
                                    .unit = CLG_VECTORS,

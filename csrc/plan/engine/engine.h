@@ -37,6 +37,8 @@ struct clg_engine {
                              const clg_product *product);
     /* Optional: replaces tile sizes that depend on the dtype. */
     void (*fit_tile)(clg_variant *variant, clg_dtype dtype);
+    /* Optional: the splits of K that it would like under a rule without timings. */
+    int64_t (*usual_splits)(const clg_product *product);
     /* Unless it reads weights. */
     clg_layout (*b_layout)(const clg_variant *variant, clg_dtype dtype);
     /* Optional: whether it can read this plain A in place. */

@@ -61,7 +61,8 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
             continue;
         first = first ? first : rule;
         if (rule->step_ns == 0) {
-            *best = clg_fit_variant(row, product, 1);
+            const int64_t splits = row->engine->usual_splits ? row->engine->usual_splits(product) : 1;
+            *best = clg_fit_variant(row, product, clg_clamp(splits, 1, CLG_MAX_SPLITS));
             return true;
         }
         for (int splits = 1; splits <= CLG_MAX_SPLITS; splits += 1 + splits / 8) {
