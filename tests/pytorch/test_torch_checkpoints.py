@@ -37,6 +37,8 @@ def awq(name, module):
         ("gpt2", None),
         ("vit", Q4_0),
         ("whisper", INT4),
+        ("falcon", Q4_0),
+        ("falcon_h1", Q4_0),
         ("mixtral", Q4_0),
         ("mixtral", None),
         ("mixtral", INT4 | {"symmetric": True}),
@@ -108,6 +110,8 @@ def test_a_float16_model_can_be_folded(tmp_path):
         ("llama", {"weights": Q4_0, "activations": "int4"}, "activations are 'int4'"),
         ("llama", {"weights": {"format": "nf4"}}, "no layout"),
         ("gpt_oss", {"weights": Q4_0}, "experts only as a matrix each"),
+        ("laguna", {"weights": Q4_0}, "would misname .*shared_experts"),
+        ("llama4", {"weights": Q4_0}, "a matrix for each expert"),
         ("mixtral", {"weights": INT4}, "takes experts in few schemes"),
         ("mixtral", {"weights": Q4_0, "activations": "int8"}, "would ignore for experts"),
         ("mixtral", {"weights": Q4_0 | {"method": "awq"}}, "no layer before .*experts"),
@@ -147,6 +151,14 @@ def test_a_plain_module_keeps_its_rotations_and_buffers(tmp_path):
     with torch.device("meta"):
         empty = built()
     assert_close(load(empty, tmp_path)(x), q(x))
+
+
+def test_a_buffer_that_nothing_fills_is_refused(tmp_path):
+    model = model_of("llama")
+    save(quantize(model), tmp_path)
+    model.model.register_buffer("table", torch.ones(4, device="meta"), persistent=False)
+    with pytest.raises(ValueError, match=r"the buffer 'model\.table' is on the meta device"):
+        load(model, tmp_path)
 
 
 def test_gpt_oss_loads_from_its_mxfp4_blocks(tmp_path):

@@ -95,6 +95,7 @@ def test_it_generates_under_inference_mode():
     with torch.inference_mode():
         q = quantize(model, samples_of("llama"), weights=Q4_0)
         tokens = q.generate(prompt, max_new_tokens=4)
+        assert len(arrays(copy.deepcopy(q).to(torch.bfloat16))) == 14
     assert torch.equal(tokens, dequantized(model, q).generate(prompt, max_new_tokens=4))
 
 
@@ -104,6 +105,20 @@ def test_other_uses_of_a_weight_get_its_values():
     with torch.no_grad():
         assert_close(q(x), dequantized(block, q)(x))
     assert dict(q.left_in_float) == {"self_attn.in_proj_weight": "MultiheadAttention is not a layer"}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_product_by_the_transpose_is_the_layers(mode):
+    q, x = quantize(nn.Linear(64, 64, bias=False), weights=Q4_0, activations="int4"), torch.randn(3, 64)
+    w, values = q.weight, q.weight.dequantize()
+    with mode():
+        for transpose in (w.T, w.t(), w.mT, w.transpose(0, 1), w.permute(1, 0).to(torch.float32)):
+            assert torch.equal(x @ transpose, q(x)) and torch.equal(transpose + 0, values.T)
+        assert torch.equal(copy.deepcopy(w.T) + 0, values.T) and torch.equal(w.T.T + 0, values)
+        assert torch.equal(w[1], values[1]) and torch.equal(q.state_dict()["weight"] + 0, values)
+        assert_close(x @ w, x @ values)
+        assert_close(w @ w.T, values @ values.T)
+        assert_close(nn.functional.linear(x, w.T), x @ values)
 
 
 def test_what_cannot_work_is_refused():
@@ -123,7 +138,7 @@ def test_what_cannot_work_is_refused():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind, is_compiled", [("gpt2", False), ("tied", True)])
+@pytest.mark.parametrize("kind, is_compiled", [("gpt2", False), ("tied", True), ("falcon", True)])
 def test_gradients_are_those_of_the_dequantized_model(kind, is_compiled, device):
     model, ids = model_of(kind, num_hidden_layers=1).to(device), samples_of(kind)[0].to(device)
     q = quantize(model, weights=everywhere)

@@ -89,6 +89,23 @@ def test_a_layer_that_no_sample_reached_is_named_and_the_others_get_their_own_in
     assert "no sample reached it" in repr(report)
 
 
+class Recurrent(torch.nn.Linear):
+    """As RWKV, it rescales a parameter when it first runs. As HRM, it has gradients only in its last step."""
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.bias.div_(2)
+            x = super().forward(x)
+        return {"logits": super().forward(x)}
+
+
+def test_a_model_that_changes_itself_and_runs_a_layer_twice():
+    model, x = Recurrent(64, 64), torch.randn(256, 64)
+    bias, q = model.bias.clone(), quantize(model, [x], weights=Q4_0)
+    assert compare(model, q, [x]).kl < 0.01 and not q.left_in_float
+    assert torch.equal(model.bias, bias)
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
 def test_a_failure_leaves_the_model_as_it_was(error):
     model, samples = model_of("gpt2").train(), samples_of("gpt2")
@@ -106,7 +123,7 @@ def test_a_failure_leaves_the_model_as_it_was(error):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", ["tied", "gpt2", "vit", "whisper"])
+@pytest.mark.parametrize("kind", ["tied", "gpt2", "falcon", "vit", "whisper"])
 def test_samples_lower_the_loss(kind, device):
     model, samples = model_of(kind).to(device), samples_of(kind)
     plain, calibrated = (quantize(model, given, weights=Q4_0) for given in (None, samples))

@@ -24,6 +24,10 @@ MODELS = {
         "GPT2LMHeadModel",
         {"vocab_size": 96, "n_embd": 64, "n_layer": 1, "n_head": 2, "n_positions": 32, **IDS},
     ),
+    "falcon": (
+        "FalconForCausalLM",
+        {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2},
+    ),
     "vit": ("ViTForImageClassification", {"image_size": 32, "patch_size": 8, "num_labels": 8, **SIZES}),
     "whisper": ("WhisperForConditionalGeneration", WHISPER),
 }
@@ -33,11 +37,23 @@ MIXTURES = {
     "qwen3_moe": ("Qwen3MoeForCausalLM", MOE | {"num_experts": 6, "moe_intermediate_size": 96}),
     "gpt_oss": ("GptOssForCausalLM", MOE | {"num_local_experts": 4}),
 }
+# For what transformers does to few architectures.
+ODD = {
+    "falcon_h1": (
+        "FalconH1ForCausalLM",
+        MOE | {"mamba_d_ssm": 64, "mamba_n_heads": 2, "mamba_d_state": 8, "mamba_chunk_size": 32},
+    ),
+    "laguna": (
+        "LagunaForCausalLM",
+        MOE | {"num_hidden_layers": 2, "num_experts": 2, "moe_intermediate_size": 32},
+    ),
+    "llama4": ("Llama4ForCausalLM", MOE | {"num_local_experts": 2, "intermediate_size_mlp": 32}),
+}
 Q4_0 = {"format": "q4_0"}
 
 
 def model_of(kind, **settings):
-    name, defaults = (MODELS | MIXTURES)[kind]
+    name, defaults = (MODELS | MIXTURES | ODD)[kind]
     cls = getattr(transformers, name)
     torch.manual_seed(0)
     model = cls(cls.config_class(**defaults | settings)).eval()

@@ -63,10 +63,12 @@ class Group:
         return _side_by_side([layer.matrix for layer in self.layers])
 
     def add(self, calls: list[Call]) -> None:
-        """Take one call of each layer."""
+        """Take one call of each layer. Once one has gradients, those without do not count."""
         x, gradients = calls[0].x, [call.gradient for call in calls]
         has_gradients = all(gradient is not None for gradient in gradients)
-        self.has_gradients |= has_gradients
+        if has_gradients and not self.has_gradients:
+            self.forget()
+            self.has_gradients = True
         if calls[0].is_lookup:
             if self._lookups is None:
                 self._lookups = torch.zeros(self.widths[0], device=x.device)
@@ -124,7 +126,9 @@ class Stack(Group):
         ((_, x, gradient, ids),), count = calls, len(self._experts)
         if gradient is None and self.has_gradients:
             return
-        self.has_gradients = gradient is not None
+        if gradient is not None and not self.has_gradients:
+            self.forget()
+            self.has_gradients = True
         gradients = [None] * count if gradient is None else rows_by_expert(gradient, ids, count)
         for expert, (rows, own) in enumerate(zip(rows_by_expert(x, ids, count), gradients, strict=True)):
             # Padding has no gradient, and an expert that got nothing else has seen nothing.

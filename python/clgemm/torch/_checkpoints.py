@@ -64,10 +64,29 @@ def _on_host(tensor: Tensor) -> Any:
     return tensor.array._on_host() if isinstance(tensor, QuantizedWeight) else as_array(tensor.cpu())
 
 
+def _config_of(q: Any) -> Any:
+    """As save_pretrained() would write it."""
+    config = copy.deepcopy(q.config)
+    config.architectures, config.dtype = [type(q).__name__], q.dtype
+    return config
+
+
+def _require_its_names(q: Any) -> None:
+    """transformers renames what it reads, and notices a mistake in that only for float tensors."""
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+    renamings = [x for x in get_model_conversion_mapping(q) if isinstance(x, WeightRenaming)]
+    state = q.state_dict()
+    for layer in (layer for layer in quantized_layers(q) if not layer.is_stack):
+        if rename_source_key(layer.parameter, renamings, [], q.base_model_prefix, state)[0] not in state:
+            raise ValueError(f"transformers would misname {layer.name!r}; put it in skip, or use torch.save")
+
+
 def _require_its_architecture(q: Any) -> None:
     """transformers would give random values to whatever it does not find."""
     with torch.device("meta"):
-        fresh = type(q)(copy.deepcopy(q.config))
+        fresh = type(q)(_config_of(q))
     own, expected = ({(name, x.shape) for name, x in model.state_dict().items()} for model in (q, fresh))
     if odd := own - expected or expected - own:
         raise ValueError(
@@ -83,19 +102,18 @@ def _require_its_architecture(q: Any) -> None:
 
 @contextmanager
 def _template(q: Any, like: Any) -> Iterator[Contents | None]:
-    """Without `like`, a model of transformers gets the config that save_pretrained() would write."""
+    """Without `like`, a model of transformers gets its own config."""
     is_for_transformers = is_a(q, "transformers.modeling_utils", "PreTrainedModel")
     if is_for_transformers:
         _require_its_architecture(q)
+        _require_its_names(q)
     elif like is not None:
         raise ValueError(f"like is for a model of transformers, but q is a {type(q).__name__}; leave it out")
     if like is not None or not is_for_transformers:
         yield template_of(like, "safetensors")
         return
     with tempfile.TemporaryDirectory() as folder:
-        config = copy.deepcopy(q.config)
-        config.architectures, config.dtype = [type(q).__name__], q.dtype
-        config.save_pretrained(folder)
+        _config_of(q).save_pretrained(folder)
         if q.can_generate():
             q.generation_config.save_pretrained(folder)
         yield Contents(Path(folder, MODEL_FILE), "safetensors", {}, {})
@@ -160,18 +178,17 @@ def save(q: nn.Module, path: PathLike, *, like: PathLike | Checkpoint | None = N
         raise ValueError(str(error).replace(FOR_CLGEMM_ALONE, "or use torch.save")) from None
 
 
-def _compute_buffers(model: nn.Module) -> None:
-    """Fill the buffers that no file holds, such as rotary frequencies, as transformers does."""
-    stored = model.state_dict()
-    for name, buffer in list(model.named_buffers()):
-        if buffer.is_meta and name not in stored:
-            owners = [model.get_submodule(name.rsplit(".", up)[0]) for up in range(1, name.count(".") + 1)]
-            owners.append(model)
-            if not (able := [owner for owner in owners if hasattr(owner, "_init_weights")]):
-                raise ValueError(f"the buffer {name!r} is on the meta device, and no file holds it")
-            replace(model, {name: torch.zeros_like(buffer, device="cpu")})
-            with torch.no_grad():
-                able[0]._init_weights(owners[0])
+def _compute_buffer(model: nn.Module, name: str) -> None:
+    """Fill a buffer that no file holds, such as rotary frequencies. transformers has some owner do that."""
+    replace(model, {name: (blank := torch.zeros_like(model.get_buffer(name), device="cpu"))})
+    parts, version = name.split("."), blank._version
+    owners = [model.get_submodule(".".join(parts[:end])) for end in reversed(range(len(parts)))]
+    for at, owner in enumerate(owners):
+        if able := [above for above in owners[at:] if hasattr(above, "_init_weights")]:
+            able[0]._init_weights(owner)
+        if model.get_buffer(name) is not blank or blank._version != version:
+            return
+    raise ValueError(f"the buffer {name!r} is on the meta device, and no file holds it")
 
 
 def _as_the_model_names_them(model: nn.Module, file: Checkpoint) -> Mapping[str, Any]:
@@ -235,7 +252,9 @@ def load(model: Model, path: PathLike, *, activations: ActivationFormat | QParam
             raise ValueError(f"it lacks {len(missing)} of the model's tensors, such as {missing[0]!r}")
         if extra := [name for name in tensors if name.endswith(".weight") and name not in names]:
             raise ValueError(f"the model has no {extra[0]!r}")
-        _compute_buffers(q)
+        with torch.inference_mode(False), torch.no_grad():
+            for name in [name for name, buffer in q.named_buffers() if buffer.is_meta and name not in state]:
+                _compute_buffer(q, name)
         new = {}
         for name, source in sources.items():
             stored = tensors[source]

@@ -17,10 +17,10 @@ def stacks_of(module: nn.Module) -> tuple[str, ...]:
 
 
 def is_router(model: nn.Module, name: str) -> bool:
-    """Whether it is, or is part of, a gate beside stacked experts."""
+    """Whether it is, or is part of, a gate beside experts."""
     parts = name.split(".")
     blocks = (model.get_submodule(".".join(parts[:at])) for at, part in enumerate(parts) if part in _ROUTERS)
-    return any(stacks_of(module) for block in blocks for module in block.children())
+    return any(own == "experts" or stacks_of(x) for block in blocks for own, x in block.named_children())
 
 
 def _sorted(x: Tensor, ids: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

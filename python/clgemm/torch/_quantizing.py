@@ -132,7 +132,7 @@ def quantize(
         group.forget()
     if unreached:
         is_uncalled = not all(group.is_reached for group in groups)
-        rule = "; only F.linear, F.embedding and addmm count as reaching one" if is_uncalled else ""
+        rule = "; only F.linear, F.embedding, addmm and x @ w.T count as reaching one" if is_uncalled else ""
         warnings.warn(f"quantize: these layers stay in float{rule}\n{LeftInFloat(unreached)}", stacklevel=2)
     if experts:
         named = "".join(f"\n{name}: {', '.join(map(str, ids))}" for name, ids in experts.items())

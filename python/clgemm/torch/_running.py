@@ -45,11 +45,22 @@ class Output(NamedTuple):
         return self.values.reshape(-1, self.values.shape[-1]) if self.mask is None else self.values[self.mask]
 
 
+class _CopyOnWrite(TorchFunctionMode):
+    """Some models rescale a parameter as they run, and a copy shares its memory with the user's model."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if args and type(args[0]) is nn.Parameter and name.endswith("_") and not name.endswith("__"):
+            args[0].data = args[0].data.clone()
+        return function(*args, **kwargs or {})
+
+
 def run(model: nn.Module, sample: Any) -> Output:
     args, kwargs = ((), dict(sample)) if isinstance(sample, Mapping) else (sample, {})
     device = next(model.parameters()).device
     args, kwargs = tree_map_only(Tensor, lambda x: x.to(device), (args, kwargs))
-    output = model(args) if isinstance(args, Tensor) else model(*args, **kwargs)
+    with _CopyOnWrite():
+        output = model(args) if isinstance(args, Tensor) else model(*args, **kwargs)
     logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     floats = [x for x in tree_leaves([logits, output]) if isinstance(x, Tensor) and x.is_floating_point()]
     if not floats:

@@ -16,6 +16,8 @@ from clgemm.torch import _experts
 
 aten = torch.ops.aten
 _KEEPING = (aten.detach.default, aten.alias.default, aten.clone.default, aten._to_copy.default)
+_TRANSPOSING = (aten.t.default, aten.permute.default, aten.transpose.int)
+_MATMULS = (torch.matmul, Tensor.matmul, Tensor.__matmul__)
 _CONSTANT = "a quantized weight cannot be changed; change the float model, and quantize that"
 
 
@@ -159,8 +161,22 @@ class Use(NamedTuple):
     experts: Tensor | None = None
 
 
+def _transposed_weight(matrix: Any) -> Tensor | None:
+    """Return what stands for w, if this is w.T."""
+    if isinstance(matrix, QuantizedWeight):
+        return matrix if matrix.is_transpose else None
+    base = matrix._base
+    is_transpose = base is not None and base.ndim == 2 and matrix.is_set_to(base.T)
+    return base if is_transpose else None
+
+
 def use_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Use | None:
-    """Recognise the calls of nn.Linear, nn.Embedding, and transformers' Conv1D and stacked experts."""
+    """Recognise x @ w.T, and the calls of nn.Linear, nn.Embedding, and transformers' Conv1D and experts."""
+    if function in _MATMULS and len(args) == 2 and not kwargs:
+        weight = _transposed_weight(args[1])
+        return None if weight is None else Use(args[0], weight, None, True)
+    if any(isinstance(x, QuantizedWeight) and x.is_transpose for x in args):
+        return None
     if function is functional.linear and len(args) > 1:
         return Use(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"), True)
     if function is functional.embedding:
@@ -177,18 +193,25 @@ class QuantizedWeight(Tensor):
     """
 
     handle: Tensor
+    is_transpose: bool
+    """Whether it is the `.T` of a weight, whose handle and _shape it keeps."""
 
     @staticmethod
-    def __new__(cls, handle: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Any:
+    def __new__(
+        cls, handle: Tensor, shape: tuple[int, ...], dtype: torch.dtype, is_transpose: bool = False
+    ) -> Any:
+        shape = shape[::-1] if is_transpose else shape
         return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=handle.device)
 
-    def __init__(self, handle: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
-        self.handle, self._shape = handle, tuple(shape)
+    def __init__(
+        self, handle: Tensor, shape: tuple[int, ...], dtype: torch.dtype, is_transpose: bool = False
+    ) -> None:
+        self.handle, self._shape, self.is_transpose = handle, tuple(shape), is_transpose
 
     @property
     def array(self) -> QuantizedArray:
         """The QuantizedArray, which for nn.Linear is (N, K), and for stacked experts (E, K, N)."""
-        return _held(self.handle).array
+        return quantized_of(self).array
 
     @property
     def activations(self) -> Any:
@@ -196,7 +219,8 @@ class QuantizedWeight(Tensor):
         return _held(self.handle).activations
 
     def dequantize(self) -> Tensor:
-        return _dequantize(self.handle, self._shape, self.dtype)
+        values = _dequantize(self.handle, self._shape, self.dtype)
+        return values.T.contiguous() if self.is_transpose else values
 
     def multiply(
         self, x: Tensor, bias: Tensor | None, is_transposed: bool, experts: Tensor | None = None
@@ -215,7 +239,7 @@ class QuantizedWeight(Tensor):
         cls, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         use = use_in(function, args, kwargs or {})
-        if use is None or not isinstance(use.weight, cls):
+        if use is None or not isinstance(use.weight, cls) or isinstance(use.x, cls):
             if function in (Tensor.data.__set__, Tensor.__setitem__) and isinstance(args[0], cls):
                 raise RuntimeError(_CONSTANT)
             with torch._C.DisableTorchFunctionSubclass():
@@ -228,12 +252,22 @@ class QuantizedWeight(Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         first, kwargs = args[0], kwargs or {}
+        if op.is_view and torch.is_inference_mode_enabled() and not first.is_inference():
+            with torch.inference_mode(False):  # PyTorch wants a view to be of its base's kind.
+                return cls.__torch_dispatch__(op, types, args, kwargs)
+        # Inference mode leaves composite operations, such as to(), whole.
+        if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+            return result
         if op in _KEEPING and (dtype := kwargs.get("dtype") or first.dtype).is_floating_point:
             device = kwargs.get("device") or first.device
             handle = first.handle if device == first.device else _handle(_held(first.handle), device)
-            return cls(handle, first._shape, dtype)
-        if op is aten.copy_.default and all(isinstance(x, cls) and x.shape == first.shape for x in args[:2]):
-            first.handle = _handle(_held(args[1].handle), first.device)
+            return cls(handle, first._shape, dtype, first.is_transpose)
+        if op in _TRANSPOSING and first.ndim == 2:
+            swaps = op(torch.empty(1, 2, device="meta"), *args[1:]).shape == (2, 1)
+            return cls(first.handle, first._shape, first.dtype, first.is_transpose != swaps)
+        is_copy = op is aten.copy_.default and all(isinstance(x, cls) for x in args[:2])
+        if is_copy and args[1].shape == first.shape and not first.is_transpose:
+            first.handle = _handle(quantized_of(args[1]), first.device)
             return first
         if op._schema.is_mutable and isinstance(kwargs.get("out", first), cls):
             raise RuntimeError(_CONSTANT)
@@ -241,7 +275,7 @@ class QuantizedWeight(Tensor):
         return op(*args, **kwargs)
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
-        return ["handle"], (self._shape, self.dtype)
+        return ["handle"], (self._shape, self.dtype, self.is_transpose)
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], context: Any, size: Any, stride: Any) -> Any:
@@ -255,14 +289,14 @@ class QuantizedWeight(Tensor):
         return repr(self)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return parameter_of(_held(self.handle), self.dtype, self.device)
+        return parameter_of(quantized_of(self), self.dtype, self.device)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """An empty tensor holds the dtype and the device, so that torch.load's map_location applies."""
         if type(self.handle) is not Tensor:  # torch.compile's stand-in, which it pickles for a cache's key
-            return type(self), (self.handle, self._shape, self.dtype)
+            return type(self), (self.handle, self._shape, self.dtype, self.is_transpose)
         like = torch.empty(0, dtype=self.dtype, device=self.device)
-        return _pickling.reduce("torch.QuantizedWeight", {**_held(self.handle)._asdict(), "like": like})
+        return _pickling.reduce("torch.QuantizedWeight", {**quantized_of(self)._asdict(), "like": like})
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Any:
@@ -270,7 +304,7 @@ class QuantizedWeight(Tensor):
         return parameter_of(Quantized(**state), like.dtype, like.device)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
-        return f"<QuantizedWeight {self._shape} {self.dtype} on {self.device}>"
+        return f"<QuantizedWeight {self._shape}{'.T' * self.is_transpose} {self.dtype} on {self.device}>"
 
 
 def parameter_of(quantized: Quantized, dtype: torch.dtype, device: torch.device) -> QuantizedWeight:
@@ -280,4 +314,5 @@ def parameter_of(quantized: Quantized, dtype: torch.dtype, device: torch.device)
 
 
 def quantized_of(weight: QuantizedWeight) -> Quantized:
-    return _held(weight.handle)
+    held = _held(weight.handle)
+    return held._replace(array=held.array.T) if weight.is_transpose else held

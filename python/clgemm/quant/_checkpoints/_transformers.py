@@ -43,12 +43,12 @@ _SPLIT = _words("""
     depth_pro dinov2 dinov2_with_registers gradium_phonon_tts hrm_text inkling_mm_model molmo2 molmo2_text
     molmo3 molmo3_text nemo_speechlm qianfan_ocr sapiens2 tipsv2 tipsv2_vision_model unlimited_ocr
 """)
-# Their initialisation asks for `weight`, which a packed layer lacks.
+# Their own code asks for `weight`, which a packed layer lacks.
 _READING_WEIGHTS = _words("""
     afmoe bridgetower chinese_clip chinese_clip_vision_model clipseg clvp cohere2_vision deepseek_vl
     deepseek_vl_hybrid deimv2 falcon_mamba gemma3 gpt_bigcode groupvit kosmos-2 lfm2_vl llava_onevision
     longcat_flash longt5 mamba mamba2 mlcd mlcd_vision_model modernbert modernbert-decoder modernvbert mt5
-    nanochat neomme owlv2 owlvit paligemma pe_audio phi4_multimodal pix2struct pop2piano recurrent_gemma
+    nanochat neomme owlv2 owlvit paligemma pe_audio phi4_multimodal pix2struct pop2piano recurrent_gemma rwkv
     siglip siglip2 siglip2_vision_model siglip_vision_model switch_transformers t5 t5gemma2 udop umt5 xclip
 """)
 _CONV1D = re.compile(r"(.*\.)?(c_attn|q_attn|c_proj|c_fc)")
@@ -123,6 +123,12 @@ def _obstacles(
                 yield module, "it is split or reordered as it is loaded; keep it in float"
             elif split := _SPLIT & model_types(config):
                 yield module, f"it opens no {min(split)} model with quantized layers; keep the model in float"
+    if "llama4_text" in model_types(config) and not any(map(_EXPERT.fullmatch, matrices)):
+        for module in filter(_ROUTER.fullmatch, matrices):
+            yield (
+                module,
+                "it wants a matrix for each expert once any layer is quantized; keep the model in float",
+            )
     if found := _expert_obstacle(groups, matrices):
         yield found
 
