@@ -67,6 +67,8 @@ clg_dispatch *clg_add_dispatch(clg_plan *plan, const clg_device_facts *facts, co
     clg_define_int(dispatch, "GROUP_SIZE", group_size);
     clg_define_int(dispatch, "ALIGNED_ACCESS", !facts->target->is_serial);
     clg_define_int(dispatch, "CALLS_LLVM_PREFETCH", facts->calls_llvm_prefetch);
+    clg_define_int(dispatch, "CALLS_INTRINSICS",
+                   facts->calls_intrinsics && facts->byte_vector_bytes == facts->vector_bytes);
     if (facts->capabilities & facts->target->prelude_needs) {
         dispatch->preamble[0] = facts->target->prelude;
         clg_define(dispatch, "HAS_PRELUDE", "");

@@ -14,15 +14,14 @@
     {.variant = (name), .arithmetic = CLG_ORDINARY, .max_n = 48}, \
     {.variant = name "_packed", .arithmetic = CLG_ORDINARY}, \
     {.variant = (name), .arithmetic = CLG_ORDINARY}
-#define W4A16(bits) \
-    GEMV("w4a16_gemv" #bits "_1"), \
-    {.variant = "w4a16_gemv" #bits "_4", .arithmetic = CLG_ORDINARY, .max_m = 4}
+#define W4A16(bits, rows) {.variant = "w4a16_gemv" #bits "_" #rows, .arithmetic = CLG_ORDINARY, .max_m = (rows)}
 #define W4A8(stem) GEMV(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
     W4A8("w4a8_vnni512"), W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"), W4A8("w4a8_sdot128"),
     /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
-    W4A16(512), W4A16(256), W4A16(128),
+    W4A16(512, 1), W4A16(512, 2), W4A16(512, 4), W4A16(512, 8),
+    W4A16(256, 1), W4A16(256, 2), W4A16(256, 4), W4A16(128, 1), W4A16(128, 4),
     GEMV("cpu512_1"), GEMV("vnni512_1_packed"), GEMV("cpu512_1_packed"),
     FEW_ROWS("vnni512_12"), MANY_ROWS("amx512_32"), MANY_ROWS("vnni512_12"), MANY_ROWS("cpu512_12"),
     GEMV("cpu256_1"), GEMV("vnni256_1_packed"), GEMV("cpu256_1_packed"),

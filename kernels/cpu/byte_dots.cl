@@ -5,58 +5,25 @@
 #pragma once
 
 #include "cpu/dot_products.cl"
+#include "formats/levels.cl"
 
 typedef VECTOR(int, LANES) dot_vec;
-typedef short short_vec __attribute__((vector_size(4 * LANES)));
 
-#define HAS_BYTE_VECTORS 1
-#if LANES == 16 && defined(__AVX512BW__)
+#if X86_BITS == 512 && CALLS_INTRINSICS
+short_vec pmaddubsw(code_bytes, code_bytes) __asm__("llvm.x86.avx512.pmaddubs.w.512");
+dot_vec pmaddwd(short_vec, short_vec) __asm__("llvm.x86.avx512.pmaddw.d.512");
+#elif X86_BITS == 512
 #define pmaddubsw __builtin_ia32_pmaddubsw512
 #define pmaddwd __builtin_ia32_pmaddwd512
-#define pshufb __builtin_ia32_pshufb512
-#elif LANES == 8 && defined(__AVX2__)
+#elif X86_BITS && CALLS_INTRINSICS
+short_vec pmaddubsw(code_bytes, code_bytes) __asm__("llvm.x86.avx2.pmadd.ub.sw");
+dot_vec pmaddwd(short_vec, short_vec) __asm__("llvm.x86.avx2.pmadd.wd");
+#elif X86_BITS
 #define pmaddubsw __builtin_ia32_pmaddubsw256
 #define pmaddwd __builtin_ia32_pmaddwd256
-#define pshufb __builtin_ia32_pshufb256
-#elif LANES == 16 && CALLS_INTRINSICS
-short_vec pmaddubsw(byte_vec, byte_vec) __asm__("llvm.x86.avx512.pmaddubs.w.512");
-dot_vec pmaddwd(short_vec, short_vec) __asm__("llvm.x86.avx512.pmaddw.d.512");
-byte_vec pshufb(byte_vec, byte_vec) __asm__("llvm.x86.avx512.pshuf.b.512");
-#elif LANES == 8 && CALLS_INTRINSICS
-short_vec pmaddubsw(byte_vec, byte_vec) __asm__("llvm.x86.avx2.pmadd.ub.sw");
-dot_vec pmaddwd(short_vec, short_vec) __asm__("llvm.x86.avx2.pmadd.wd");
-byte_vec pshufb(byte_vec, byte_vec) __asm__("llvm.x86.avx2.pshuf.b");
-#else
-#undef HAS_BYTE_VECTORS
-#define HAS_BYTE_VECTORS 0
 #endif
 
-#define as_bytes(words) __builtin_astype((word_vec)(words), byte_vec)
-
-/* Each byte of `indices` is below 16. */
-INLINE word_vec look_up_bytes(uchar16 table, word_vec indices)
-{
-    const uint4 words = as_uint4(table);
-#if HAS_BYTE_VECTORS && LANES == 16
-    return __builtin_astype(pshufb(as_bytes(((uint16)(words, words, words, words))), as_bytes(indices)),
-                            word_vec);
-#elif HAS_BYTE_VECTORS
-    return __builtin_astype(pshufb(as_bytes(((uint8)(words, words))), as_bytes(indices)), word_vec);
-#elif HAS_SDOT
-    __asm__("tbl %0.16b, {%1.16b}, %0.16b" : "+w"(indices) : "w"(words));
-    return indices;
-#else
-    word_vec found = 0;
-    UNROLLED
-    for (int shift = 0; shift < 32; shift += 8) {
-        const word_vec index = indices >> shift & 15;
-        found |= (shuffle(words, index / 4) >> index % 4 * 8 & 0xFF) << shift;
-    }
-    return found;
-#endif
-}
-
-#if HAS_BYTE_VECTORS && !HAS_VNNI
+#if X86_BITS && !HAS_VNNI
 /* Sums of two products are shorts. pmaddubsw never saturates on digits of up to 7 bits. */
 #define PARTIAL_DOT4S (128 >> DIGIT_BITS)
 typedef short_vec partial_vec;
@@ -67,7 +34,7 @@ INLINE partial_vec add_partial_dot4(partial_vec acc, word_vec digits, uint eleme
 }
 INLINE dot_vec widen_partial(partial_vec acc, uint factor)
 {
-    return __builtin_astype(pmaddwd(acc, __builtin_astype((word_vec)(factor * 0x10001), short_vec)), dot_vec);
+    return __builtin_astype(pmaddwd(acc, as_shorts(factor * 0x10001)), dot_vec);
 }
 
 #else

@@ -66,16 +66,3 @@ INLINE byte_scales decode_byte_scales(const byte_weights *w, const scale_cursor 
     return (byte_scales){group.scales * (1.0f / (1 << LEVEL_SHIFT)), group.offsets,
                          CONVERT(float, LANES)(AS(int, LANES)(group.zeros) - CODE_SHIFT)};
 }
-
-INLINE void prefetch_plane(global const char *step, int plane_bits, int ahead)
-{
-    const int bytes = STEP_K * plane_bits / 8 * WEIGHT_PANEL;
-    UNROLLED
-    for (int at = 0; at < bytes; at += CACHE_LINE_BYTES) prefetch_lines(step + ahead * bytes + at, 0, 1);
-}
-
-INLINE void prefetch_step(const word_cursor at, int ahead)
-{
-    prefetch_plane(at.low, LOW_BITS, ahead);
-    prefetch_plane(at.high, HIGH_BITS, ahead);
-}

@@ -23,7 +23,7 @@
 /* Where all columns share a zero code, the quantizer multiplies its sums by that. */
 #define SUMS_HOLD_ZERO (FUSES_QUANTIZER && !STORES_ZEROS && !ADDS_OFFSETS)
 /* How far ahead the weights are fetched. */
-#define AHEAD_STEPS (1024 / STEP_K)
+#define AHEAD_K 1024
 
 #if FUSES_QUANTIZER
 typedef local const q8_block *q8_block_pointer;
@@ -113,7 +113,7 @@ INLINE void multiply_panel(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_ro
     NOT_UNROLLED
     for (ulong step = first_step; step * STEP_K < place.k_end; step++) {
         const word_cursor words = find_words(w->packed.data, layout, step * STEP_WORDS, column);
-        prefetch_step(words, AHEAD_STEPS);
+        prefetch_words(words, STEP_K, AHEAD_K);
         prefetch_scales(scales, 16, 1);
 #if MOST_ROWS == 1
         UNROLLED

@@ -35,4 +35,7 @@ INLINE float4 widen_halves(ushort4 bits)
     return x;
 }
 #define from_half_4 widen_halves
+#elif defined(__AVX512F__) && !ALIGNED_ACCESS
+/* PoCL's vload_half16 converts eight at a time. */
+#define from_half_16(bits) __builtin_ia32_vcvtph2ps512_mask(as_short16(bits), (float16)0, -1, 4)
 #endif

@@ -36,6 +36,7 @@
  *               WORDS_SHARE_BLOCKS, where a word lies in one scale group, and each column has its own scales;
  *               SUB_SCALE_BITS, which is 0 for one level, and otherwise 4 or 8, of SUB_SCALE_T;
  *               SUPER_DOWN and SUPER_ACROSS, the stored groups of a super-block along K and N;
+ *               HAS_SHORT_LEVELS, where bfloat16 holds every level of 4 bits;
  *               HAS_EXACT_PRODUCTS, where float32 holds any level times its scale. */
 #pragma once
 
@@ -138,6 +139,21 @@ INLINE code_vec load_words_at(const word_cursor at, uint row, int lane)
 INLINE code_vec read_words(global const char *weights, const weights_layout layout, uint row, uint column)
 {
     return load_words_at(find_words(weights, layout, row, column), row, 0);
+}
+
+INLINE void prefetch_plane(global const char *at, int plane_bits, int size_k, int ahead_k)
+{
+    const int bytes_per_k = plane_bits * WEIGHT_PANEL / 8;
+    UNROLLED
+    for (int i = 0; i < size_k * bytes_per_k; i += CACHE_LINE_BYTES)
+        prefetch_lines(at + ahead_k * bytes_per_k + i, 0, 1);
+}
+
+/* For a CPU: asks for a constant `size_k` of the panel, from `ahead_k` further down on. */
+INLINE void prefetch_words(const word_cursor at, int size_k, int ahead_k)
+{
+    prefetch_plane(at.low, LOW_BITS, size_k, ahead_k);
+    prefetch_plane(at.high, HIGH_BITS, size_k, ahead_k);
 }
 
 /* The value at one of a word's k, as it was packed. */
@@ -372,19 +388,24 @@ INLINE level_vec read_column_factors(global const char *weights, const weights_l
 /* The level at one of a word's k less its zero point, exactly. */
 INLINE level_vec centred_levels(code_vec words, int k, code_vec zeros, global const codebook *book)
 {
-#if LEVELS != LEVELS_ARE_INTEGERS
+#if HAS_SHUFFLES && LEVELS != LEVELS_ARE_INTEGERS && CODE_BITS == 4
+    return look_up_floats(all_levels(book), HAS_SHORT_LEVELS, words, k);
+#elif X86_BITS == 512 && CODE_BITS == 4 && !STORES_ZEROS
+    return look_up_floats(all_levels(book) - (float)zeros.x, true, words, code_shift(k) / 4);
+#elif HAS_SHUFFLES && LEVELS == LEVELS_ARE_FLOATS
+    return minifloats_in(words, code_shift(k) / 8);
+#elif LEVELS != LEVELS_ARE_INTEGERS
     return levels_of(words >> code_shift(k) & CODE_MASK, book);
-#elif CODE_BITS == 4 && !ALIGNED_ACCESS
-    /* Four levels are centred at once, as signed bytes. That takes the fewest of a CPU's registers. */
-    const int shift = code_shift(k);
-    const code_vec bytes = ((words >> shift % 8 & 0x0F0F0F0Fu) + (0x80 - zeros) * 0x01010101u) ^ 0x80808080u;
-    return CONVERT(float, CODE_LANES)(AS(int, CODE_LANES)(bytes << (24 - shift / 8 * 8)) >> 24);
 #else
     /* GPUs convert integers slowly. Under the exponent of `base`, a code's bits stand where they count ones.
      */
     const int shift = code_shift(k) % 16;
     const float base = 1 << (23 - shift);
+#if HAS_SHUFFLES && X86_BITS != 512
+    const code_vec bits = half_under_ones(words, k % 2) & (CODE_MASK << shift | as_uint(base));
+#else
     const code_vec bits = ((k % 2 ? words >> 16 : words) & CODE_MASK << shift) | as_uint(base);
+#endif
     return AS(float, CODE_LANES)(bits) - AS(float, CODE_LANES)(zeros << shift | as_uint(base));
 #endif
 }

@@ -3,14 +3,16 @@
  * panel, and take the steps of K in turn; their accumulators are added in a fixed order at the end. On a CPU
  * one work-item takes all the steps.
  *
- * Compile time: IS_W4A8, and those of gemv_w4a16.cl or gemv_w4a8.cl; STEP_K, which lie in one scale group;
- *               ITEMS_ACROSS, the work-items that take the same steps.
+ * Compile time: IS_W4A8; IS_SERIAL, for a CPU's one work-item; those of the file that has the step;
+ *               STEP_K, which lie in one scale group; ITEMS_ACROSS, the work-items that take the same steps.
  * Edges:        rows clamp to m - 1, and the weights are padded. */
 
 #include "operand/a_view.cl"
 #include "operand/output.cl"
 #if IS_W4A8
 #include "portable/gemv_w4a8.cl"
+#elif IS_SERIAL
+#include "cpu/gemv_w4a16.cl"
 #else
 #include "portable/gemv_w4a16.cl"
 #endif
@@ -51,7 +53,7 @@ KERNEL multiply_gemv(MATMUL_ARGUMENTS)
 #pragma unroll 8
         for (int s = 0; s < K_SLICES; s++) total += partials[i][s * ITEMS_ACROSS + across];
 #if SCALES_ACCUMULATORS
-        total = mend_overflow(total, a[0], w, place, first_column);
+        total = mend_overflow(total, a[ROWS == 1 ? 0 : i / VECTORS], w, place, first_column);
 #endif
         const epilogue_columns columns = epilogue_load_columns(&ep, first_column);
         const epilogue_row row = epilogue_load_row(&ep, first_row + i / VECTORS, 0);

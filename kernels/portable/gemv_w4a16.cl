@@ -1,10 +1,9 @@
-/* A step of gemv.cl for float activations, and weights that are dequantized in registers.
+/* A GPU's step of gemv.cl for float activations, and weights that are dequantized in registers.
  *
  * Compile time: those of weights.cl; A_T, ROWS, VECTORS, STEP_K.
  * Run time:     A has aligned, contiguous rows that are padded with zeros to whole steps. */
 #pragma once
 
-#include "common/prefetch.cl"
 #include "operand/epilogue.cl"
 #include "operand/weight_product.cl"
 
@@ -26,7 +25,6 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const A_T *const a[ROWS]
         groups[j] = decode_scales(load_scales(scales, j * LANES), w.layout);
         unscaled[j] = 0;
     }
-    prefetch_scales(scales, 8, 1);
 #if GROUP_SIZE > 1
     UNROLLED
 #else
@@ -42,7 +40,6 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const A_T *const a[ROWS]
             (WIDEN(A_T, ACC_T, PACK_FACTOR, READ_ALIGNED(A_T, PACK_FACTOR, elements)), 0, x[i]);
         }
         const word_cursor at = words_below(find_words(w.data, w.layout, step * STEP_WORDS, column), word);
-        prefetch_lines(at.low + 16 * ROW_BYTES, CACHE_LINE_BYTES, VECTORS * LANES / 16);
         UNROLLED
         for (int j = 0; j < VECTORS; j++) {
             const code_vec words = load_words_at(at, row, j * LANES);

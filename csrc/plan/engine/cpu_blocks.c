@@ -44,7 +44,6 @@ clg_dispatch *clg_add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts
     clg_define_int(dispatch, "HAS_SDOT", has_sdot);
     clg_define_int(dispatch, "HAS_I8MM", (choice->variant.needs & CLG_CAP_I8MM) != 0);
     clg_define_int(dispatch, "HAS_VNNI", clg_uses_byte_dots(&choice->variant) && !has_sdot);
-    clg_define_int(dispatch, "CALLS_INTRINSICS", facts->calls_intrinsics);
     return dispatch;
 }
 

@@ -1,4 +1,6 @@
 /* Launching gemv.cl. It takes packed weights, and A as contiguous floats or as q8_blocks. */
+#include <math.h>
+
 #include "plan/engine/portable.h"
 
 static const clg_kernel_source gemv_source = {"multiply_gemv", "portable/gemv.cl"};
@@ -55,6 +57,9 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     dispatch->launch.params.matmul.weights = clg_define_weights(plan, dispatch, w, lanes);
     clg_define_int(dispatch, "IS_W4A8", product->group_layout != 0);
     if (product->group_layout) clg_define_dot4(plan, dispatch, facts);
+    const bool is_serial = facts->target->is_serial && variant->items_n == 1;
+    clg_define_int(dispatch, "IS_SERIAL", is_serial);
+    if (is_serial) clg_define_int(dispatch, "X_EXPONENT", -ilogb(fmin(clg_least_level(&w->format), 1)));
     clg_define_int(dispatch, "ROWS", variant->tile_m);
     clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes / items_across);
     clg_define_int(dispatch, "STEP_K", product->group_layout ? clg_gpu_q8_block_k(w) : step_k(w));

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "plan/operand/epilogue.h"
 
@@ -197,6 +198,17 @@ void clg_multiply_by_weights(clg_product *product, const clg_device_facts *facts
         clg_has_tensor_cores_for(facts, dtype) ? clg_tile_layout(dtype, false) : (clg_layout){0};
 }
 
+/* Whether bfloat16, the upper half of a float32, holds all that a codebook lists. */
+static bool has_short_levels(const clg_format *format)
+{
+    uint32_t any_bits = 0, bits;
+    for (int i = 0; format->codebook && i < format->codebook_size; i++) {
+        memcpy(&bits, &format->codebook[i], sizeof bits);
+        any_bits |= bits;
+    }
+    return (uint16_t)any_bits == 0;
+}
+
 weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const clg_weights *w, int lanes)
 {
     const clg_format *format = &w->format;
@@ -209,6 +221,7 @@ weights_layout clg_define_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_type(dispatch, "SCALE_T", w->super.dtype ? w->super.dtype : clg_scale_dtype(format));
     clg_define_int(dispatch, "SUB_SCALE_BITS", w->super.sub_scale_bits);
     if (w->super.dtype) clg_define_type(dispatch, "SUB_SCALE_T", w->super.sub_scale_dtype);
+    clg_define_int(dispatch, "HAS_SHORT_LEVELS", has_short_levels(format));
     clg_define_int(dispatch, "HAS_EXACT_PRODUCTS", w->super.has_exact_products);
     clg_define_int(dispatch, "SUPER_DOWN", w->super.groups_down);
     clg_define_int(dispatch, "SUPER_ACROSS", w->super.groups_across);
