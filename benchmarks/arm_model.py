@@ -1,23 +1,41 @@
 """Model the inner loops of the Arm kernels with llvm-mca, since emulation says nothing of speed.
 
-It reads the code that PoCL compiled during `make test-arm`.
+It reads the code that PoCL compiled during `make test-arm`. Each loop is set against the multipliers' *peak*.
+W4A8 cannot reach that, so it is also set against its *bound*: the time that the vector pipes need for the
+fewest instructions that do its work. For four results and a block of 32 terms, those are
+
+- 8 sdot, or 4 smmla;
+- 2 multiplications, for the weights' scales and the row's;
+- with one row, an instruction to unpack each of the 8 vectors of weights, which more rows would share.
+
+Loads have pipes of their own, and need less time than those do. Offsets, tables and codes in two planes take
+further instructions, for which the bound makes no allowance.
 """
 
 import re
 import subprocess
 from pathlib import Path
 
-# The multiplying instructions of 128 bits that each core can start in a cycle.
+# The vector instructions of 128 bits that each core can start in a cycle.
 CORES = {"cortex-a55": 1, "neoverse-n2": 2}
-PRODUCT = re.compile(r"(fmla|[su]dot)\s+v\d+\.4s")
+LACKS_I8MM = {"cortex-a55"}
+BLOCK_PRODUCTS = {"sdot": 8, "smmla": 4}
+PRODUCT = re.compile(r"(fmla|[su]dot|[su]+mmla)\s+v\d+\.4s")
 INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\s+([^/<\n]+)", re.MULTILINE)
-BRANCH = re.compile(r"(?:b\.\w+|b|[ct]bn?z)\s.*?([0-9a-f]+)\s*$")
+BRANCH = re.compile(r"(?:b\.\w+|bl?|[ct]bn?z)\s.*?([0-9a-f]+)\s*$")
 
 
-def products(loop: list[str]) -> int:
-    """Beside dot products, fmla only applies scales."""
+def products(loop: list[str]) -> list[str]:
+    """Beside products of bytes, fmla only applies scales."""
     names = [found[1] for line in loop if (found := PRODUCT.match(line))]
-    return sum(name != "fmla" for name in names) or len(names)
+    return [name for name in names if name != "fmla"] or names
+
+
+def fewest_w4a8_instructions(loop: list[str]) -> float:
+    names = products(loop)
+    # Only the loop for one row fetches its own weights.
+    unpacks = any(line.startswith("prfm") for line in loop)
+    return len(names) * (1 + 2 / BLOCK_PRODUCTS[names[0]] + unpacks)
 
 
 def inner_loop(library: Path) -> list[str]:
@@ -35,28 +53,31 @@ def inner_loop(library: Path) -> list[str]:
             body = []
         else:
             body.append((int(address, 16), line))
-    return max(loops, key=products)
+    return max(loops, key=lambda loop: len(products(loop)))
 
 
 def cycles(loop: list[str], core: str) -> float:
-    command = ["llvm-mca-15", "-mtriple=aarch64", f"-mcpu={core}", "-mattr=+dotprod", "-iterations=100"]
+    command = ["llvm-mca-15", "-mtriple=aarch64", f"-mcpu={core}", "-mattr=+dotprod,+i8mm", "-iterations=100"]
     report = subprocess.check_output(command, input="\n".join(loop), text=True)
     return int(re.findall(r"Total Cycles:\s+(\d+)", report)[0]) / 100
 
 
+def shares(loop: list[str], core: str, is_w4a8: bool) -> str:
+    slots = CORES[core] * cycles(loop, core)
+    of_bound = f" and {fewest_w4a8_instructions(loop) / slots:.0%} of its bound" if is_w4a8 else ""
+    return f"{len(products(loop)) / slots:.0%} of peak{of_bound} on {core}"
+
+
 def main() -> None:
     for library in sorted(
-        Path("build/arm/neoverse-n1").rglob("multiply_*.so"), key=lambda path: path.stat().st_mtime
+        Path("build/arm/max").rglob("multiply_*.so"), key=lambda path: path.stat().st_mtime
     ):
-        loop = inner_loop(library)
-        if count := products(loop):
-            shares = (
-                f"{count / peak / cycles(loop, core):.0%} of peak on {core}" for core, peak in CORES.items()
-            )
-            kind = next(filter(None, map(PRODUCT.match, loop)))[1]
+        loop, kernel = inner_loop(library), library.stem.rpartition("_")[0]
+        if names := products(loop):
+            cores = (core for core in CORES if "mmla" not in names[0] or core not in LACKS_I8MM)
             print(
-                f"{library.stem.rpartition('_')[0]}: {count} {kind} in {len(loop)} instructions,",
-                ", ".join(shares),
+                f"{kernel}: {len(names)} {names[0]} in {len(loop)} instructions,",
+                ", ".join(shares(loop, core, "w4a8" in kernel) for core in cores),
             )
 
 

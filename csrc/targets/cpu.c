@@ -18,7 +18,9 @@
 #define W4A8(stem) GEMV(stem "_1"), {.variant = stem "_4", .arithmetic = CLG_SINGLE}
 
 static const clg_rule rules[] = {
-    W4A8("w4a8_vnni512"), W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"), W4A8("w4a8_sdot128"),
+    W4A8("w4a8_vnni512"), W4A8("w4a8_cpu512"), W4A8("w4a8_vnni256"), W4A8("w4a8_cpu256"),
+    GEMV("w4a8_sdot128_1"), {.variant = "w4a8_i8mm128_4", .arithmetic = CLG_SINGLE},
+    {.variant = "w4a8_sdot128_4", .arithmetic = CLG_SINGLE},
     /* With more rows, the ordinary kernels win, since they decode quantized weights once for a whole block. */
     W4A16(512, 1), W4A16(512, 2), W4A16(512, 4), W4A16(512, 8),
     W4A16(256, 1), W4A16(256, 2), W4A16(256, 4), W4A16(128, 1), W4A16(128, 4),

@@ -46,6 +46,13 @@
 #define SUFFIX_16 16
 #define VECTOR(name, n) JOIN(name, JOIN(SUFFIX_, n))
 #define CONVERT(type, n) JOIN(convert_, VECTOR(type, n))
+#if defined(__aarch64__) && !ALIGNED_ACCESS
+/* PoCL widens bytes one by one here. */
+#undef convert_int4
+#undef convert_uint4
+#define convert_int4(x) __builtin_convertvector(x, int4)
+#define convert_uint4(x) __builtin_convertvector(x, uint4)
+#endif
 #define AS(type, n) JOIN(as_, VECTOR(type, n))
 /* Not through JOIN, which would expand `vload` itself where a compiler makes it a macro. */
 #define VLOAD_NOW(n) vload##n

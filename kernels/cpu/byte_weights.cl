@@ -1,13 +1,13 @@
-/* Packed weights as the unsigned bytes that byte_dots.cl multiplies. An integer's is its code. Any other
- * 4-bit code looks up its level times 2^LEVEL_SHIFT, plus the layout's zero code. Bytes that are too wide for
- * the instruction are multiplied as two *digits* of 4 bits.
+/* Packed weights as the bytes that cpu_w4a8.cl multiplies. An integer's is its code. Any other 4-bit code
+ * looks up its level times 2^LEVEL_SHIFT, plus the layout's zero code. Bytes that are too wide for the
+ * instruction are multiplied as two *digits* of 4 bits.
  *
- * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of byte_dots.cl; STEP_K; LOOKS_UP_LEVELS and
- *               LEVEL_SHIFT; CODE_SHIFT, which makes bytes of 8 bits signed for sdot; HAS_ZEROS, unless every
- *               zero code equals that. */
+ * Compile time: those of weights.cl, with CODE_BITS 4 or 8, and of dot_products.cl; STEP_K; LOOKS_UP_LEVELS
+ * and LEVEL_SHIFT; DIGITS of DIGIT_BITS; CODE_SHIFT, by which Arm lowers each byte; HAS_ZEROS, unless every
+ * zero code equals that. */
 #pragma once
 
-#include "cpu/byte_dots.cl"
+#include "cpu/dot_products.cl"
 #include "operand/weight_product.cl"
 
 #define STEP_WORDS (STEP_K / PACK_FACTOR)
@@ -20,6 +20,14 @@ typedef struct {
     packed_weights packed;
     uchar16 tables[DIGITS];
 } byte_weights;
+
+/* Where a panel's weights of one step lie. */
+typedef struct {
+    const byte_weights *weights;
+    word_cursor words;
+    scale_cursor scales;
+    ulong step;
+} weight_step;
 
 typedef struct {
     level_vec scales, offsets, zeros;
@@ -35,7 +43,8 @@ INLINE byte_weights open_byte_weights(const packed_weights packed)
     byte_weights w = {packed};
 #if LOOKS_UP_LEVELS
     const uchar16 table =
-        convert_uchar16_sat(all_levels(packed.book) * (1 << LEVEL_SHIFT) + packed.layout.zero_code);
+        convert_uchar16_sat(all_levels(packed.book) * (1 << LEVEL_SHIFT) + packed.layout.zero_code) -
+        (uchar)CODE_SHIFT;
     UNROLLED
     for (int digit = 0; digit < DIGITS; digit++)
         w.tables[digit] = DIGITS == 1 ? table : table >> (uchar)(DIGIT_BITS * digit) & (uchar)15;
@@ -43,26 +52,32 @@ INLINE byte_weights open_byte_weights(const packed_weights packed)
     return w;
 }
 
-/* Of the step whose words `at` points to, from `lane` columns on. */
-INLINE void decode_step(step_digits digits, const byte_weights *w, const word_cursor at, ulong step, int lane)
+/* These take a vector of columns, from `lane` on. */
+INLINE void decode_word(step_digits digits, const weight_step at, uint word, int lane)
 {
+    const word_vec stored = load_words_at(words_below(at.words, word), at.step * STEP_WORDS + word, lane);
     UNROLLED
-    for (uint i = 0; i < STEP_DOT4S; i++) {
-        const uint word = i / WORD_DOT4S;
-        const word_vec codes =
-            load_words_at(words_below(at, word), step * STEP_WORDS + word, lane) >> 4 * (i % WORD_DOT4S) &
-            CODE_MASK * 0x01010101u;
+    for (int i = 0; i < WORD_DOT4S; i++) {
+        /* Arm's shift of bytes needs no mask. */
+        const word_vec shifted = !i ? stored : HAS_SDOT ? as_words(as_bytes(stored) >> (char)4) : stored >> 4;
+        const word_vec codes = shifted & CODE_MASK * 0x01010101u;
         UNROLLED
         for (int digit = 0; digit < DIGITS; digit++)
-            digits[digit][i] =
-                (LOOKS_UP_LEVELS ? look_up_bytes(w->tables[digit], codes) : digits_of(codes, digit)) ^
-                CODE_SHIFT * 0x01010101u;
+            digits[digit][word * WORD_DOT4S + i] =
+                LOOKS_UP_LEVELS ? look_up_bytes(at.weights->tables[digit], codes)
+                                : as_words(as_bytes(digits_of(codes, digit)) - (char)CODE_SHIFT);
     }
 }
 
-INLINE byte_scales decode_byte_scales(const byte_weights *w, const scale_cursor at, int lane)
+INLINE void decode_step(step_digits digits, const weight_step at, int lane)
 {
-    const group_scales group = decode_scales(load_scales(at, lane), w->packed.layout);
+    UNROLLED
+    for (uint word = 0; word < STEP_WORDS; word++) decode_word(digits, at, word, lane);
+}
+
+INLINE byte_scales decode_byte_scales(const weight_step at, int lane)
+{
+    const group_scales group = decode_scales(load_scales(at.scales, lane), at.weights->packed.layout);
     return (byte_scales){group.scales * (1.0f / (1 << LEVEL_SHIFT)), group.offsets,
                          CONVERT(float, LANES)(AS(int, LANES)(group.zeros) - CODE_SHIFT)};
 }

@@ -19,17 +19,20 @@
 #endif
 
 #define PANEL_VECTORS (WEIGHT_PANEL / LANES)
-#define PARTIAL_LENGTH (PARTIAL_DOT4S < STEP_DOT4S ? PARTIAL_DOT4S : STEP_DOT4S)
+#define ROWS_AT_ONCE (HAS_I8MM ? 2 : 1)
 /* Where all columns share a zero code, the quantizer multiplies its sums by that. */
-#define SUMS_HOLD_ZERO (FUSES_QUANTIZER && !STORES_ZEROS && !ADDS_OFFSETS)
+#define SUMS_HOLD_ZERO (FUSES_QUANTIZER && !STORES_ZEROS && !ADDS_OFFSETS && !HAS_SDOT)
 /* How far ahead the weights are fetched. */
 #define AHEAD_K 1024
 
-#if FUSES_QUANTIZER
-typedef local const q8_block *q8_block_pointer;
+/* Rows are quantized in local memory, and paired there for smmla. */
+#define HOLDS_ROWS (FUSES_QUANTIZER || HAS_I8MM)
+#if HOLDS_ROWS
+#define ROWS_SPACE local
 #else
-typedef global const q8_block *q8_block_pointer;
+#define ROWS_SPACE global
 #endif
+typedef ROWS_SPACE const q8_block *q8_block_pointer;
 
 /* The strides count q8_blocks. */
 typedef struct {
@@ -44,59 +47,26 @@ typedef struct {
     for (int each = 0, i = 0, j = 0; each < ROWS * VECTORS; each++, i = each / VECTORS, j = each % VECTORS)  \
         if (i < (rows))
 
-INLINE void add_partial_dots(dot_vec dots[ROWS][VECTORS], const step_digits weights[VECTORS],
-                             q8_block_pointer a, long stride, int rows, int first_dot4)
-{
-    partial_vec partials[DIGITS][ROWS][VECTORS];
-    UNROLLED
-    for (int term = 0; term < PARTIAL_LENGTH * DIGITS; term++) {
-        const int dot4 = first_dot4 + term / DIGITS, digit = term % DIGITS;
-        FOR_EACH_VECTOR (i, j, rows) {
-            partial_vec *partial = &partials[digit][i][j];
-            if (dot4 == first_dot4) *partial = __builtin_astype((word_vec)0, partial_vec);
-            *partial = add_partial_dot4(*partial, weights[j][digit][dot4], a[i * stride].bytes4[dot4]);
-            if (dot4 == first_dot4 + PARTIAL_LENGTH - 1)
-                dots[i][j] += widen_partial(*partial, 1 << DIGIT_BITS * digit);
-        }
-    }
-}
-
-INLINE void add_rows(acc_vec acc[][PANEL_VECTORS], int first_vector, const step_digits weights[VECTORS],
-                     const byte_scales groups[VECTORS], q8_block_pointer a, long stride, int rows)
-{
-    dot_vec dots[ROWS][VECTORS] = {{0}};
-    UNROLLED
-    for (int dot4 = 0; dot4 < STEP_DOT4S; dot4 += PARTIAL_LENGTH)
-        add_partial_dots(dots, weights, a, stride, rows, dot4);
-    FOR_EACH_VECTOR (i, j, rows) {
-        acc_vec scaled = CONVERT(float, LANES)(dots[i][j]);
-        /* These integers are below 2^24, so the difference is exact. */
-        if (HAS_ZEROS) scaled -= SUMS_HOLD_ZERO ? a[i * stride].sum : groups[j].zeros * a[i * stride].sum;
-        scaled *= groups[j].scales;
-        if (ADDS_OFFSETS) scaled += groups[j].offsets * a[i * stride].sum;
-        acc[i][first_vector + j] += scaled * a[i * stride].scale;
-    }
-}
+#if HAS_SDOT
+#include "cpu/neon_dots.cl"
+#else
+#include "cpu/byte_dots.cl"
+#endif
 
 /* VECTORS of the panel, from `first` on. */
-INLINE void add_step(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_rows a, const byte_weights *w,
-                     const word_cursor words, const scale_cursor scales, ulong step, int first)
+INLINE void add_step(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_rows a, const weight_step at,
+                     int first)
 {
-    step_digits weights[VECTORS];
-    byte_scales groups[VECTORS];
-    UNROLLED
-    for (int j = 0; j < VECTORS; j++) {
-        decode_step(weights[j], w, words, step, (first + j) * LANES);
-        groups[j] = decode_byte_scales(w, scales, (first + j) * LANES);
-    }
-    q8_block_pointer row = a.first + step * a.step_stride;
+    held_weights weights;
+    hold_weights(&weights, at, first * LANES);
+    q8_block_pointer row = a.first + at.step * a.step_stride;
     int i = 0;
     NOT_UNROLLED
     for (; i + ROWS <= a.rows; i += ROWS, row += ROWS * a.row_stride)
-        add_rows(acc + i, first, weights, groups, row, a.row_stride, ROWS);
+        add_rows(acc + i, first, &weights, row, a.row_stride, ROWS);
     NOT_UNROLLED
-    for (; ROWS > 1 && i < a.rows; i++, row += a.row_stride)
-        add_rows(acc + i, first, weights, groups, row, 0, 1);
+    for (; ROWS > 1 && i < a.rows; i += ROWS_AT_ONCE, row += ROWS_AT_ONCE * a.row_stride)
+        add_rows(acc + i, first, &weights, row, 0, ROWS_AT_ONCE);
 }
 
 INLINE void multiply_panel(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_rows a, const byte_weights *w,
@@ -121,7 +91,7 @@ INLINE void multiply_panel(acc_vec acc[MOST_ROWS][PANEL_VECTORS], const block_ro
         NOT_UNROLLED
 #endif
         for (int first = 0; first < PANEL_VECTORS; first += VECTORS)
-            add_step(acc, a, w, words, scales, step, first);
+            add_step(acc, a, (weight_step){w, words, scales, step}, first);
         if (--steps_left == 0) scales = scales_below(scales, 1), steps_left = group_steps;
     }
 }
@@ -138,16 +108,26 @@ KERNEL multiply_w4a8_on_cpu(MATMUL_ARGUMENTS)
     const byte_weights w = open_byte_weights(WEIGHTS_OPEN());
     const a_view rows_of_a = A_VIEW_OPEN(offsets);
     const epilogue ep = EPILOGUE_OPEN(place, offsets);
+    const int row_steps = (p.k + STEP_K - 1) / STEP_K;
+#if HOLDS_ROWS
+    local q8_block steps[ROOM_BYTES / sizeof(q8_block)] __attribute__((aligned(16)));
+    const int held = (rows + ROWS_AT_ONCE - 1) & -ROWS_AT_ONCE;
+    for (int row = 0; row < held; row++) {
+        global const A_T *given = a_view_row(&rows_of_a, first_row + min(row, rows - 1));
 #if FUSES_QUANTIZER
-    local q8_block steps[ROOM_BYTES / sizeof(q8_block)];
-    for (int row = 0; row < rows; row++)
-        quantize_row(steps + row, rows, a_view_row(&rows_of_a, first_row + row), p.k,
-                     IS_PER_TOKEN ? p.k : p.weights.block_k, p.largest_level,
-                     SUMS_HOLD_ZERO ? p.weights.zero_code - CODE_SHIFT : 1);
-    const block_rows a = {steps, rows, 1, rows};
+        quantize_row(steps + row, held, given, p.k, IS_PER_TOKEN ? p.k : p.weights.block_k, p.largest_level,
+                     SUMS_HOLD_ZERO ? p.weights.zero_code : 1);
 #else
-    const block_rows a = {(q8_block_pointer)a_view_row(&rows_of_a, first_row), rows,
-                          (p.k + STEP_K - 1) / STEP_K, 1};
+        for (int step = 0; step < row_steps; step++)
+            steps[step * held + row] = ((global const q8_block *)given)[step];
+#endif
+    }
+#if HAS_I8MM
+    for (int i = 0; i < row_steps * held; i += 2) pair_blocks(steps + i);
+#endif
+    const block_rows a = {steps, held, 1, held};
+#else
+    const block_rows a = {(q8_block_pointer)a_view_row(&rows_of_a, first_row), rows, row_steps, 1};
 #endif
 
     for (int column = first_column; column < first_column + columns; column += WEIGHT_PANEL) {
@@ -159,7 +139,7 @@ KERNEL multiply_w4a8_on_cpu(MATMUL_ARGUMENTS)
             NOT_UNROLLED
             for (int i = 0; i < rows; i++) {
                 const epilogue_row of_row = epilogue_load_row(&ep, first_row + i, 0);
-                output_store(&ep, &of_row, &values, acc[i][j]);
+                output_store(&ep, &of_row, &values, row_of_accumulators(acc, i, j));
             }
         }
     }

@@ -9,13 +9,14 @@
 #include "clgemm/clgemm.h"
 
 /* Past a tile each way, and ragged. K is whole blocks. */
-enum { M = 15, N = 43, K = 96 };
+enum { M = 15, N = 43, K = 256 };
 
 typedef struct {
     const char *variant;
     clg_dtype a, b;
     const char *format;        /* of a layer's weights */
     int missing_k, zero_point; /* the latter of both operands */
+    bool is_column_major;      /* a, which a layer then quantizes beforehand */
 } test_case;
 
 static const test_case cases[] = {
@@ -32,9 +33,17 @@ static const test_case cases[] = {
     {"cpu128_12", CLG_FLOAT32, CLG_FLOAT32},
     {"cpu128_12_packed", CLG_UINT8, CLG_INT8},
     {"w4a8_sdot128_1", CLG_FLOAT32, CLG_FLOAT32, "q4_0"},
-    {"w4a8_sdot128_4", CLG_FLOAT32, CLG_FLOAT32, "q8_0"},
-    {"w4a8_sdot128_4", CLG_FLOAT32, CLG_FLOAT32, "iq4_nl"},
+    {"w4a8_sdot128_1", CLG_FLOAT32, CLG_FLOAT32, "iq4_xs"},
+    {"w4a8_sdot128_4", CLG_FLOAT32, CLG_FLOAT32, "q4_0"},
+    {"w4a8_sdot128_4", CLG_FLOAT32, CLG_FLOAT32, "q8_0", .is_column_major = true},
     {"w4a8_sdot128_4", CLG_FLOAT32, CLG_FLOAT32, "q5_1"},
+    {"w4a8_i8mm128_4", CLG_FLOAT32, CLG_FLOAT32, "q4_0"},
+    {"w4a8_i8mm128_4", CLG_FLOAT32, CLG_FLOAT32, "q2_k", .is_column_major = true},
+    {"w4a8_i8mm128_4", CLG_FLOAT32, CLG_FLOAT32, "mxfp4"},
+    {"w4a16_gemv128_1", CLG_FLOAT32, CLG_FLOAT32, "nf4"},
+    {"w4a16_gemv128_1", CLG_FLOAT32, CLG_FLOAT32, "mxfp8"},
+    {"w4a16_gemv128_4", CLG_FLOAT32, CLG_FLOAT32, "q4_0"},
+    {"cpu128_12", CLG_FLOAT32, CLG_FLOAT32, "mxfp4"},
 };
 
 typedef struct {
@@ -55,7 +64,7 @@ static void fill(matrix *x, clg_dtype dtype)
 {
     for (int i = 0; i < K * N; i++)
         if (dtype == CLG_FLOAT32)
-            x->values[i] = (float)(i % 32 ? rand() % 255 - 127 : 127);
+            x->values[i] = (float)(i % 16 ? rand() % 255 - 127 : 127);
         else
             ((uint8_t *)x)[i] = (uint8_t)rand();
 }
@@ -70,8 +79,9 @@ static double element(const matrix *x, clg_dtype dtype, int i)
 /* A layer replaces b by what its weights stand for. */
 static clg_status configure(clg_context *ctx, const test_case *c, matrix *b, clg_operator **op)
 {
-    const clg_tensor_info of_a = clg_tensor_dense(c->a, 2, (int64_t[]){M, K - c->missing_k}),
-                          of_b = clg_tensor_dense(c->b, 2, (int64_t[]){K - c->missing_k, N});
+    clg_tensor_info of_a = clg_tensor_dense(c->a, 2, (int64_t[]){M, K - c->missing_k}),
+                    of_b = clg_tensor_dense(c->b, 2, (int64_t[]){K - c->missing_k, N});
+    if (c->is_column_major) of_a.strides_bytes[0] = sizeof(float), of_a.strides_bytes[1] = M * sizeof(float);
     clg_kernel kernel = {0};
     strcpy(kernel.name, c->variant);
     const clg_values zero = {c->zero_point};
@@ -84,8 +94,11 @@ static clg_status configure(clg_context *ctx, const test_case *c, matrix *b, clg
     clg_qtensor *w;
     must(clg_quantize(&(clg_quantize_args){.x = {of_b, b}, .format = *clg_find_format(c->format)}, &w, &err));
     must(clg_dequantize(w, &(clg_array){of_b, b}, &err));
-    const clg_linear_desc layer = {
-        of_a, CLG_QUANTIZE_X_BY_ROWS, {.dtype = CLG_INT8, .scale = 1}, w, .kernel = kernel};
+    const clg_linear_desc layer = {of_a,
+                                   strstr(c->variant, "w4a8") ? CLG_QUANTIZE_X_BY_ROWS : CLG_X_IS_FLOAT,
+                                   {.dtype = CLG_INT8, .scale = 1},
+                                   w,
+                                   .kernel = kernel};
     const clg_status status = clg_linear_configure(ctx, &layer, op, &err);
     clg_qtensor_release(w);
     return status;
@@ -97,8 +110,9 @@ static bool is_product(const test_case *c, const matrix *a, const matrix *b, con
     for (int i = 0; i < M * N; i++) {
         double sum = 0, size = 0;
         for (int k = 0; k < size_k; k++) {
-            const double term = (element(a, c->a, i / N * size_k + k) - c->zero_point) *
-                                (element(b, c->b, k * N + i % N) - c->zero_point);
+            const int in_a = c->is_column_major ? k * M + i / N : i / N * size_k + k;
+            const double term =
+                (element(a, c->a, in_a) - c->zero_point) * (element(b, c->b, k * N + i % N) - c->zero_point);
             sum += term, size += fabs(term);
         }
         const double found = element(dst, c->a == CLG_FLOAT32 ? CLG_FLOAT32 : CLG_INT32, i);

@@ -335,6 +335,11 @@ def test_instructions_that_this_processor_may_lack_compile(plan, tmp_path, kerne
         ({"dtype": "uint8"}, "sdot128_12", r"\.inst\s+0x6f[89]"),
         ({"dtype": "int8", "device": "i8mm"}, "i8mm128_12", r"\.inst\s+0x4e[89].a[4-7]"),
         ({"format": "mxfp4", "quantize_x": 1}, "w4a8_sdot128_4", r"tbl(?s:.*)\.inst\s+0x4f[89]"),
+        (
+            {"format": "q4_0", "quantize_x": 1, "device": "i8mm"},
+            "w4a8_i8mm128_4",
+            r"\.inst\s+0x4e[89].a[4-7]",
+        ),
     ],
 )
 def test_arms_kernels_are_chosen_and_compile(plan, tmp_path, arguments, kernel, instruction):
@@ -342,7 +347,9 @@ def test_arms_kernels_are_chosen_and_compile(plan, tmp_path, arguments, kernel, 
     assert made.kernel == kernel
     clang = ["clang", "-O1", "-S", "-w", "-target", "aarch64-linux-gnu", "-o-"]
     source = tmp_path / f"{len(made.entries) - 1}.cl"
-    module = subprocess.check_output([*clang, "-cl-std=CL1.2", "-emit-llvm", source], text=True)
+    # Clang 14 declares vload_half only with this extension.
+    language = ["-cl-std=CL1.2", "-Xclang", "-cl-ext=+cl_khr_fp16"]
+    module = subprocess.check_output([*clang, *language, "-emit-llvm", source], text=True)
     # As PoCL does, since this back end has no kernels.
     module = module.replace("spir_kernel", "")
     assert re.search(instruction, subprocess.check_output([*clang, "-xir", "-"], input=module, text=True))
