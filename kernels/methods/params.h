@@ -64,7 +64,7 @@ typedef struct {
 
 /* Other qparams for a block: the scale times `sign`, and `steps` further from 0; the levels' centre moved by
  * `shift` scales. */
-#define SWEEP_TRIALS 16
+#define MOST_SWEEP_TRIALS 32
 typedef struct {
     float sign, steps, shift;
 } qparams_move;
@@ -76,13 +76,13 @@ typedef struct {
     clg_long errors_stride, weights_stride;
     clg_long groups, group_stride, codebook_at;
     chooser_params chooser;
-    qparams_move moves[SWEEP_TRIALS];
+    qparams_move moves[MOST_SWEEP_TRIALS];
     float unit; /* of the errors */
     float step; /* as a share of the scale */
     int group_rows, group_width, super_block;
     int arrays; /* a bit for each array of qparams that rounding needs */
     int block;  /* whose qparams are chosen in the sweep, or 1 */
-    int starts_at_zero;
+    int trials, starts_at_zero, unused;
 } sweep_params;
 
 #endif

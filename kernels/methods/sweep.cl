@@ -140,16 +140,23 @@ INLINE lanes cost_of_block(const lanes *sums, const panel_columns *own, int firs
                            local const float shares[PANEL][PANEL], const lane_rounding *with,
                            const sweep_params p)
 {
+    enum { HALF = LONGEST_SWEPT_BLOCK / 2 };
     lanes window[LONGEST_SWEPT_BLOCK], cost = 0;
     UNROLLED
     for (int i = 0; i < LONGEST_SWEPT_BLOCK; i++) window[i] = sums[i];
-    NOT_UNROLLED
-    for (int step = first; step < first + p.block; step++) {
-        lane_values rounded;
-        const lanes error = round_row(&rounded, window[0], own, step, with, p),
-                    residual = window[0] + own->steps[step].row.root * error;
-        cost += residual * residual;
-        slide_window(window, LONGEST_SWEPT_BLOCK, shares[step], error);
+    /* The last rows need only half the window. */
+    UNROLLED
+    for (int left = LONGEST_SWEPT_BLOCK; left > 0; left -= HALF) {
+        if (left > p.block) continue;
+        const int start = first + p.block - left;
+        NOT_UNROLLED
+        for (int step = start; step < start + HALF; step++) {
+            lane_values rounded;
+            const lanes error = round_row(&rounded, window[0], own, step, with, p),
+                        residual = window[0] + own->steps[step].row.root * error;
+            cost += residual * residual;
+            slide_window(window, left, shares[step], error);
+        }
     }
     return cost;
 }
@@ -169,7 +176,7 @@ INLINE void choose_by_sweeping(lane_rounding *with, const lanes *sums, const pan
         super[i].all = load_lanes(qparams + (QPARAM_SUPER_SCALES + i) * p.groups + start, &own->groups);
     }
     NOT_UNROLLED
-    for (int trial = 0; trial < SWEEP_TRIALS; trial++) {
+    for (int trial = 0; trial < p.trials; trial++) {
         if (trial) move_rounding(with, &given, super, p.moves[trial], p);
         cost.all = cost_of_block(sums, own, first, shares, with, p);
         FOR_EACH_LANE (l) {

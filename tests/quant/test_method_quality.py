@@ -49,8 +49,11 @@ def nearest(params, shape):
 )
 def test_gptq_is_the_papers_update_with_the_documented_order_and_damping(rng, granularity, samples):
     w, x, _ = layer(rng, k=300, n=20, samples=samples)
+    block = granularity.get("block")
+    if block in (16, 32):
+        x[:, ::17] /= 20
     result, hessian = gptq(w, x, bits=4, **granularity), damped_hessian(x)
-    energy, block = hessian.diagonal(), granularity.get("block")
+    energy = hessian.diagonal()
     order = np.argsort(-energy)
     if block in (16, 32):
         of_blocks = np.bincount(np.arange(300) // block, energy)
@@ -62,17 +65,45 @@ def test_gptq_is_the_papers_update_with_the_documented_order_and_damping(rng, gr
     assert is_same.cumprod(0).mean() > 0.6
 
 
-@pytest.mark.parametrize("kind", ["heavy tails", "one huge token"])
+@pytest.mark.parametrize("kind", ["heavy tails", "one huge token", "offsets", "little noise", "no noise"])
 def test_the_damping_follows_the_samples(rng, kind):
     w, x, _ = layer(rng, k=128, samples=200)
     if kind == "heavy tails":
         x *= rng.lognormal(0, 0.8, x.shape)
-    else:
+    elif kind == "one huge token":
         x[0] *= 300
+    elif kind == "offsets":
+        x[:, ::3] += 10
+    else:
+        x = np.float32(correlated(rng, 200, 128, noise=kind == "little noise" and 0.7))
     result, hessian = gptq(w, x, bits=4, axis=1), damped_hessian(x)
     expected = papers_gptq(w, hessian, np.argsort(-hessian.diagonal()), nearest(result.params, w.shape))
     least = 0.95 if clgemm.default_device().type == "cpu" else 0.5
     assert np.isclose(result.dequantize(), expected, 1e-5, 1e-6).mean() > least
+
+
+@pytest.mark.parametrize("options", [Q4_0, {"format": "nvfp4", "axis": 0}, {"bits": 4, "axis": 1}], ids=str)
+@pytest.mark.parametrize(
+    ("samples", "rank", "noise", "outliers", "spread"),
+    [(600, 100, 0, 20, 0), (128, 24, 1, 20, 0), (64, 8, 0.1, 1, 0), (128, 64, 0, 1, 1)],
+)
+def test_inputs_of_low_rank_do_as_well_as_with_the_usual_order_and_damping(
+    rng, samples, rank, noise, outliers, spread, options
+):
+    """Each block of 32 may have outliers, which must not wait for their block's turn."""
+    w, x = rng.standard_normal((256, 128), np.float32), correlated(rng, samples + 1000, 256, rank, noise)
+    x[:, ::17] *= outliers
+    x *= rng.lognormal(0, spread, 256)
+    x, unseen = np.split(x, [samples])
+    result, hessian = gptq(w, x, **options), x.T @ x
+    np.fill_diagonal(hessian, hessian.diagonal() * (1.01 + 0.2 * 256 / samples))
+    plain = quantize(w, method="mse", **options).params
+
+    def rounded(k, row):
+        return quantize(np.broadcast_to(row, w.shape), plain).dequantize()[k]
+
+    usual = papers_gptq(w, hessian, np.argsort(-hessian.diagonal()), rounded)
+    assert output_error(unseen, w, result) < 1.1 * np.square(unseen @ (usual - w)).sum()
 
 
 def test_gptq_weighs_the_errors_of_a_range_by_the_pivots(rng):

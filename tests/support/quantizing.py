@@ -5,10 +5,9 @@ import numpy as np
 INT4 = {"bits": 4, "axis": 0, "block": 32}
 
 
-def correlated(rng, samples, width, rank=12):
-    return rng.standard_normal((samples, rank)) @ rng.standard_normal((rank, width)) + rng.standard_normal(
-        (samples, width)
-    )
+def correlated(rng, samples, width, rank=12, noise=1):
+    shared = rng.standard_normal((samples, rank)) @ rng.standard_normal((rank, width))
+    return shared + noise * rng.standard_normal((samples, width))
 
 
 def layer(rng, k=72, n=40, samples=600):
@@ -26,6 +25,11 @@ def output_error(x, w, quantized):
     return np.square(output_errors(x, w, quantized)).sum()
 
 
+def pivots(hessian, order):
+    """What an error of each input costs, if they are rounded in that order."""
+    return np.linalg.cholesky(hessian[np.ix_(order[::-1], order[::-1])]).diagonal()[::-1] ** 2
+
+
 def damped_hessian(x):
     """As docs/methods.md has it, for samples without gradients, a sink or dead inputs."""
     x = x.astype(np.float64)
@@ -33,9 +37,16 @@ def damped_hessian(x):
     typical_sample = np.exp(np.log(np.square(x).sum(1)).mean())
     sizes, shares = np.sqrt(hessian.diagonal()), np.square(x) / np.square(x).sum(1, keepdims=True)
     typical = min(np.sort(sizes)[k // 2], np.sqrt(typical_sample * samples / k))
-    kurtosis = np.sort(np.square(shares).mean(0) / shares.mean(0) ** 2)[k // 2]
-    share = 0.005 + 0.2 * np.clip(kurtosis / 3, 1, 10) * min(k / samples, np.sqrt(k / samples))
-    np.fill_diagonal(hessian, 1.0001 * (sizes**2 + share * typical * (typical + sizes)))
+    kurtoses = np.square(shares).mean(0) / shares.mean(0) ** 2
+    own = np.minimum(sizes**2, typical_sample * shares.sum(0)) * np.clip((kurtoses - 1) / 2, 0, 1)
+    some = min(k, samples // 2, 256)
+    correlations = hessian / sizes / sizes[:, None] + 1e-4 * np.eye(k)
+    last = pivots(correlations, np.argsort(-sizes[:some]))[: some // 4]
+    need = np.clip(2 * np.sqrt(np.sort(last)[some // 8] * samples / (samples - some)), 0.2, 1)
+    tails = np.clip(np.sort(kurtoses)[k // 2] / 3, 1, 10)
+    share = 0.15 * need * tails * min(k / samples, np.sqrt(k / samples))
+    damping = 0.005 * typical * (typical + sizes) + share * (typical * np.minimum(typical, sizes) + own)
+    np.fill_diagonal(hessian, 1.0001 * (sizes**2 + damping))
     return hessian
 
 

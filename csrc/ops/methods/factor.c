@@ -4,10 +4,11 @@
 
 #include "ops/methods/statistics.h"
 
-/* What a factor is made from. The damped matrix is gram * unit + sink @ sink.T, but for its diagonal. */
+/* What a factor is made from. The damped matrix is gram * unit + sink @ sink.T, but for its diagonal. It
+ * takes the first `size` of the Gram matrix's `width` rows and columns. */
 typedef struct {
     clg_span gram;
-    int64_t size;
+    int64_t width, size;
     double unit, *diagonal, *sink;
     clg_input_transform transform;
 } damped_gram;
@@ -28,46 +29,64 @@ static void find_sink(const clg_statistics *statistics, double *sink)
         sink[k] = clg_sums_of(statistics, COLUMN_SINK)[k] / totals->sink_shares * sqrt(totals->live);
 }
 
+/* In samples of unit norm. */
+static double kurtosis_of(const clg_statistics *statistics, int64_t input)
+{
+    const double shares = clg_sums_of(statistics, COLUMN_SHARES)[input],
+                 squares = clg_sums_of(statistics, COLUMN_SHARE_SQUARES)[input];
+    return shares > 0 ? statistics->totals.live * squares / shares / shares : 0;
+}
+
 /* The fewer the samples, and the heavier the inputs' tails, the less their correlations can be trusted.
  * Weighted samples count for fewer. */
 static clg_status damping_share(clg_job *job, const clg_statistics *statistics, double *share)
 {
     const clg_totals *totals = &statistics->totals;
-    const double *shares = clg_sums_of(statistics, COLUMN_SHARES),
-                 *squares = clg_sums_of(statistics, COLUMN_SHARE_SQUARES),
-                 scarcity = (double)totals->k / fmax(totals->live, 1);
+    const double scarcity = (double)totals->k / fmax(totals->live, 1);
     double *kurtoses, kurtosis;
     CLG_TRY(CLG_TAKE_ARRAY(job, totals->k, &kurtoses));
-    for (int64_t i = 0; i < totals->k; i++)
-        kurtoses[i] = shares[i] > 0 ? totals->live * squares[i] / shares[i] / shares[i] : 0;
+    for (int64_t i = 0; i < totals->k; i++) kurtoses[i] = kurtosis_of(statistics, i);
     CLG_TRY(clg_median(job, kurtoses, totals->k, &kurtosis));
-    *share =
-        0.005 + (totals->n ? 0.5 : 0.2) * fmin(fmax(kurtosis / 3, 1), 10) * fmin(scarcity, sqrt(scarcity));
+    *share = (totals->n ? 0.65 : 0.15) * fmin(fmax(kurtosis / 3, 1), 10) * fmin(scarcity, sqrt(scarcity));
     return CLG_OK;
 }
 
-/* The diagonal is raised in terms of a typical input in typical samples, since outliers would dominate a
- * mean. */
-static clg_status damp_inputs(clg_job *job, const clg_statistics *statistics,
-                              const clg_input_transform *transform, damped_gram *damped)
+/* Not yet damped. */
+static clg_status open_inputs(clg_job *job, const clg_statistics *statistics, damped_gram *gram)
 {
-    const clg_totals *totals = &statistics->totals;
-    const int64_t k = totals->k;
-    *damped =
-        (damped_gram){statistics->hessian, k, ldexp(1, 2 * (int)totals->exponent), .transform = *transform};
-    CLG_TRY(CLG_TAKE_ARRAY(job, k, &damped->diagonal));
-    CLG_TRY(CLG_TAKE_ARRAY(job, k, &damped->sink));
-    find_sink(statistics, damped->sink);
-    double *diagonal = damped->diagonal, typical, share;
+    const int64_t k = statistics->totals.k;
+    *gram = (damped_gram){statistics->hessian, k, k, ldexp(1, 2 * (int)statistics->totals.exponent)};
+    CLG_TRY(CLG_TAKE_ARRAY(job, k, &gram->diagonal));
+    double *diagonal = gram->diagonal;
     for (int64_t i = 0; i < k; i++) diagonal[i] = sqrt(clg_sums_of(statistics, COLUMN_SQUARES)[i]);
     CLG_TRY(clg_revive(job, diagonal, k));
-    CLG_TRY(clg_median(job, diagonal, k, &typical));
-    if (totals->live)
-        typical = fmin(typical, sqrt(exp(totals->logs / totals->live) * totals->live / (double)k));
+    for (int64_t i = 0; i < k; i++) diagonal[i] *= diagonal[i];
+    return CLG_OK;
+}
+
+/* The diagonal is raised in terms of typical samples, since outliers would dominate a mean: by a typical
+ * input's energy, and by an input's own as far as it varies. A constant, whose kurtosis is 1, has no chance
+ * correlations. `need` is a factor of that. */
+static clg_status damp_inputs(clg_job *job, const clg_statistics *statistics,
+                              const clg_input_transform *transform, double need, damped_gram *damped)
+{
+    const clg_totals *totals = &statistics->totals;
+    const double of_a_sample = exp(totals->logs / fmax(totals->live, 1));
+    double typical, share;
+    CLG_TRY(open_inputs(job, statistics, damped));
+    damped->transform = *transform;
+    CLG_TRY(CLG_TAKE_ARRAY(job, totals->k, &damped->sink));
+    find_sink(statistics, damped->sink);
     CLG_TRY(damping_share(job, statistics, &share));
-    for (int64_t i = 0; i < k; i++)
-        diagonal[i] = diagonal[i] * diagonal[i] + damped->sink[i] * damped->sink[i] +
-                      share * typical * (typical + diagonal[i]);
+    CLG_TRY(clg_median(job, damped->diagonal, totals->k, &typical));
+    if (totals->live) typical = fmin(typical, of_a_sample * totals->live / (double)totals->k);
+    for (int64_t i = 0; i < totals->k; i++) {
+        const double energy = damped->diagonal[i], between = sqrt(typical) * sqrt(energy),
+                     own = fmin(energy, of_a_sample * clg_sums_of(statistics, COLUMN_SHARES)[i]),
+                     varies = fmin(fmax((kurtosis_of(statistics, i) - 1) / 2, 0), 1);
+        damped->diagonal[i] += damped->sink[i] * damped->sink[i] + 0.005 * (typical + between) +
+                               need * share * (fmin(typical, between) + varies * own);
+    }
     return CLG_OK;
 }
 
@@ -119,7 +138,7 @@ static clg_status transform_gram(clg_job *job, const damped_gram *damped, clg_vi
                                   matrix.rows,
                                   matrix.columns,
                                   {clg_span_of(matrix), damped->gram, sent},
-                                  .params.matrix.width = damped->size};
+                                  .params.matrix.width = damped->width};
     CLG_TRY(clg_run_method_kernel(job, &desc));
     return damped->transform.rotation
                ? rotate_both_sides(job, damped->transform.rotation, matrix, damped->size, diagonal)
@@ -138,7 +157,7 @@ clg_status clg_input_energies(clg_job *job, const clg_statistics *statistics,
     damped_gram damped;
     clg_view matrix = {0};
     double *diagonal, median;
-    CLG_TRY(damp_inputs(job, statistics, transform, &damped));
+    CLG_TRY(damp_inputs(job, statistics, transform, 1, &damped));
     CLG_TRY(CLG_TAKE_ARRAY(job, k, &diagonal));
     if (transform->rotation) CLG_TRY(take_square(job, k, &matrix));
     CLG_TRY(transform_gram(job, &damped, matrix, diagonal));
@@ -257,12 +276,10 @@ static clg_status take_positions(clg_job *job, int64_t size, clg_factor *factor)
 }
 
 /* Rounding can leave a nearly singular matrix indefinite. It is then damped further. */
-static clg_status factorize(clg_job *job, const damped_gram *damped, int block, clg_factor *factor)
+static clg_status factor_again(clg_job *job, const damped_gram *damped, int block, clg_factor *factor)
 {
     enum { ATTEMPTS = 6 };
-    CLG_TRY(take_positions(job, damped->size, factor));
-    CLG_TRY(take_square(job, damped->size, &factor->matrix));
-    CLG_TRY(clg_take_matrix(job, factor->matrix.rows, PANEL, &factor->squares));
+    factor->block = block;
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         clg_job inner = clg_inner_job(job);
         bool is_sound = false;
@@ -275,16 +292,96 @@ static clg_status factorize(clg_job *job, const damped_gram *damped, int block, 
                     "the statistics are no sums of samples; were they damaged when they were saved?");
 }
 
+static clg_status factorize(clg_job *job, const damped_gram *damped, int block, clg_factor *factor)
+{
+    CLG_TRY(take_positions(job, damped->size, factor));
+    CLG_TRY(take_square(job, damped->size, &factor->matrix));
+    CLG_TRY(clg_take_matrix(job, factor->matrix.rows, PANEL, &factor->squares));
+    return factor_again(job, damped, block, factor);
+}
+
+/* Chance correlations come from the part of each input that the others do not explain, so inputs of low rank
+ * need less damping. The last pivots of some inputs, undamped, are that part. */
+static clg_status find_need(clg_job *job, const clg_statistics *statistics, double *need)
+{
+    enum { FEWEST_INPUTS = 8, MOST_INPUTS = 256 };
+    const double live = statistics->totals.live, usual = 0.25, least_need = 0.2;
+    const int64_t size = clg_min(clg_min(statistics->totals.k, (int64_t)live / 2), MOST_INPUTS),
+                  count = size / 4;
+    damped_gram some;
+    clg_factor factor;
+    double pivots[MOST_INPUTS / 4], pivot;
+    *need = 1;
+    if (size < FEWEST_INPUTS) return CLG_OK;
+    CLG_TRY(open_inputs(job, statistics, &some));
+    some.size = size;
+    CLG_TRY(factorize(job, &some, 1, &factor));
+    const position *last = factor.positions + factor.matrix.rows - count;
+    for (int64_t i = 0; i < count; i++) pivots[i] = last[i].root * last[i].root;
+    CLG_TRY(clg_median(job, pivots, count, &pivot));
+    /* Each of the other inputs explains one sample by chance. */
+    const double unexplained = pivot * live / (live - (double)size);
+    *need = fmin(fmax(sqrt(unexplained / usual), least_need), 1);
+    return CLG_OK;
+}
+
+/* What the sweep's errors are expected to cost. */
+static double sum_pivots(const clg_factor *factor)
+{
+    double sum = 0;
+    for (const position *row = factor->positions; row < factor->positions + factor->matrix.rows; row++)
+        if (row->index >= 0) sum += clg_pivot(row);
+    return sum;
+}
+
+static int by_value(const void *left, const void *right)
+{
+    return (*(const float *)left > *(const float *)right) - (*(const float *)left < *(const float *)right);
+}
+
+/* Of the pivots in the order of energy alone, as if the greatest sizes then met the least roots. */
+static clg_status estimate_pivots(clg_job *job, const clg_factor *factor, int64_t size, double *sum)
+{
+    const position *rows = factor->positions + factor->matrix.rows - size;
+    float *sizes, *roots;
+    CLG_TRY(CLG_TAKE_ARRAY(job, size, &sizes));
+    CLG_TRY(CLG_TAKE_ARRAY(job, size, &roots));
+    for (int64_t i = 0; i < size; i++) sizes[i] = rows[i].size, roots[i] = rows[i].root;
+    qsort(sizes, (size_t)size, sizeof *sizes, by_value), qsort(roots, (size_t)size, sizeof *roots, by_value);
+    *sum = 0;
+    for (int64_t i = 0; i < size; i++) *sum += pow((double)sizes[i] * roots[size - 1 - i], 2);
+    return CLG_OK;
+}
+
+/* Blocks that stay together choose their qparams in the sweep, which gains about a tenth. But an outlier in a
+ * late block has few inputs left to make up for it, which can lose far more. */
+static clg_status choose_order(clg_job *job, const damped_gram *damped, clg_factor *factor)
+{
+    const double gain_of_blocks = 1.1, in_blocks = sum_pivots(factor);
+    const int block = factor->block;
+    double estimate;
+    CLG_TRY(estimate_pivots(job, factor, damped->size, &estimate));
+    if (in_blocks < gain_of_blocks * estimate) return CLG_OK;
+    CLG_TRY(factor_again(job, damped, 1, factor));
+    return in_blocks < gain_of_blocks * sum_pivots(factor) ? factor_again(job, damped, block, factor)
+                                                           : CLG_OK;
+}
+
 clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
                              const clg_input_transform *transform, int block, clg_factor *factor)
 {
     damped_gram damped;
-    CLG_TRY(damp_inputs(job, statistics, transform, &damped));
-    return factorize(job, &damped, block, factor);
+    clg_job inner = clg_inner_job(job);
+    double need;
+    CLG_TRY(clg_end_job(&inner, find_need(&inner, statistics, &need), NULL));
+    CLG_TRY(damp_inputs(job, statistics, transform, need, &damped));
+    CLG_TRY(factorize(job, &damped, block, factor));
+    return block > 1 ? choose_order(job, &damped, factor) : CLG_OK;
 }
 
-/* The gradients' correlations count half. The mean energy is added to each output's, so that errors are not
- * piled on those that the samples left idle, such as inputs of a GELU that were always negative. */
+/* The gradients' correlations are damped too. Some of the mean energy is added to each output's, so that
+ * errors are not piled on those that the samples left idle, such as inputs of a GELU that were always
+ * negative. */
 clg_status clg_factor_outputs(clg_job *job, const clg_statistics *statistics, int64_t n, clg_factor *factor)
 {
     if (!statistics->gradients.mem) {
@@ -294,10 +391,10 @@ clg_status clg_factor_outputs(clg_job *job, const clg_statistics *statistics, in
         return send_positions(job, factor);
     }
     const double *energies = clg_output_energies(statistics);
-    damped_gram damped = {statistics->gradients, n, 1};
+    damped_gram damped = {statistics->gradients, n, n, 1};
     double mean = 0;
     CLG_TRY(CLG_TAKE_ARRAY(job, n, &damped.diagonal));
     for (int64_t i = 0; i < n; i++) mean += energies[i] / (double)n;
-    for (int64_t i = 0; i < n; i++) damped.diagonal[i] = 2 * energies[i] + (mean > 0 ? mean : 1);
+    for (int64_t i = 0; i < n; i++) damped.diagonal[i] = 1.3 * energies[i] + 0.3 * (mean > 0 ? mean : 1);
     return factorize(job, &damped, 1, factor);
 }

@@ -97,12 +97,15 @@ static sweep_params place_qparams(const clg_format *format, const clg_tensor_inf
 
 static clg_status sweep_slabs(clg_job *job, const clg_statistics *statistics, sweep *slab, int64_t n)
 {
-    /* Few slabs keep a GPU busy, and more save memory. */
+    /* Few slabs keep a GPU busy. More save memory, and let more outputs make up for each other. */
     enum { SLABS = 4, WIDEST_WHOLE = 4096 };
     clg_factor outputs;
     clg_view room;
     CLG_TRY(clg_factor_outputs(job, statistics, n, &outputs));
-    const int64_t slabs = outputs.matrix.rows || clg_runs_serially(job) ? SLABS : n > WIDEST_WHOLE ? 2 : 1;
+    const int64_t slabs = clg_runs_serially(job) ? (outputs.matrix.rows ? 2 * SLABS : SLABS)
+                          : outputs.matrix.rows  ? SLABS
+                          : n > WIDEST_WHOLE     ? 2
+                                                 : 1;
     CLG_TRY(
         clg_take_matrix(job, slab->rows->matrix.rows, clg_round_up(clg_ceil_div(n, slabs), PANEL), &room));
     for (int64_t stop = clg_round_up(n, PANEL); stop > 0; stop -= room.columns) {
@@ -125,10 +128,9 @@ clg_status clg_round_by_gptq(clg_job *job, const clg_statistics *statistics,
     clg_factor inputs;
     float *importance;
     CLG_TRY(clg_factor_inputs(job, statistics, transform, clg_swept_block(&chosen->format), &inputs));
-    /* What an error costs once the others have made up for it is its pivot. */
     CLG_TRY(CLG_TAKE_ARRAY(job, w->info.shape[0], &importance));
     for (const position *row = inputs.positions; row < inputs.positions + inputs.matrix.rows; row++)
-        if (row->index >= 0) importance[row->index] = clg_importance(1 / ((double)row->gain * row->gain));
+        if (row->index >= 0) importance[row->index] = clg_importance(clg_pivot(row));
     CLG_TRY(clg_choose(job, w, CLG_CLIPS_ROUGHLY, importance, chosen));
     if (chosen->magnitude > largest_moved) return CLG_OK;
 
@@ -139,6 +141,7 @@ clg_status clg_round_by_gptq(clg_job *job, const clg_statistics *statistics,
                   .params = place_qparams(&chosen->format, &w->info),
                   .weights = w->span,
                   .qparams = chosen->all};
+    slab.params.block = inputs.block;
     slab.params.unit = clg_unit_for(chosen->magnitude);
     /* The weights become values of the stored qparams. */
     chosen->arrays[CLG_MULTIPLIERS] = chosen->arrays[CLG_ENCODER_OFFSETS] = (clg_span){0};

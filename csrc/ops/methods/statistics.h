@@ -70,9 +70,13 @@ typedef struct {
     clg_view matrix, squares;
     position *positions;
     clg_span resident_positions;
+    int block; /* whose rows are together, or 1 */
 } clg_factor;
 
-/* The least energy comes first, and the rows of each block stay together. */
+/* What an error costs once the others have made up for it, over the median energy. */
+static inline double clg_pivot(const position *row) { return 1 / ((double)row->gain * row->gain); }
+
+/* The least energy comes first. The rows of each block stay together, unless that costs too much. */
 clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
                              const clg_input_transform *transform, int block, clg_factor *factor);
 /* Without the gradients' Gram matrix, it has only positions: the N outputs in their own order. */

@@ -65,12 +65,15 @@ static void propose_moves(sweep_params *params, const clg_format *format)
                                  (chooser->chooser == CHOOSER_LEAST_SQUARES && chooser->scales.min < 0));
     const int levels = format->codebook ? format->codebook_size : 1 << clg_format_bits(format);
     params->step = (is_signed ? 0.4f : 0.2f) / (float)levels;
-    for (int trial = 0; trial < SWEEP_TRIALS; trial++) {
+    const int trials = params->trials = format->super_block ? MOST_SWEEP_TRIALS : MOST_SWEEP_TRIALS / 2,
+              stride = format->super_block ? 13 : 7;
+    for (int trial = 0; trial < trials; trial++) {
         const int place = is_signed ? trial / 2 : trial, steps = place % 2 ? (place + 1) / 2 : -place / 2;
         qparams_move *move = &params->moves[trial];
         *move = (qparams_move){is_signed && trial % 2 ? -1.0f : 1.0f, (float)steps};
-        if (format->has_offsets) move->shift = (float)((7 * trial + 8) % 16 - 8) / 20;
-        if (format->has_offsets && format->super_block) move->steps = truncf(move->steps / 3);
+        if (format->has_offsets)
+            move->shift = 0.8f * ((float)((stride * trial + trials / 2) % trials) / (float)trials - 0.5f);
+        if (format->has_offsets && format->super_block) move->steps = truncf(move->steps / 4);
     }
 }
 
@@ -81,7 +84,6 @@ static void describe_format(clg_plan *plan, sweep_params *params, const clg_form
     params->super_block = (int)clg_min(format->super_block, INT32_MAX);
     params->arrays = 1 << QPARAM_SCALES | (format->chooser <= CLG_SYMMETRIC) << QPARAM_ZERO_POINTS |
                      format->has_offsets << QPARAM_OFFSETS;
-    params->block = clg_swept_block(format);
     propose_moves(params, format);
 }
 
@@ -111,7 +113,7 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
     launch->rough_ns =
         desc->rows * desc->columns * kernels[desc->kernel].cost / VALUES_PER_NS / facts->info.compute_units;
     if (desc->format) describe_format(plan, &launch->params.sweep, desc->format);
-    if (desc->format && launch->params.sweep.block > 1) launch->rough_ns *= SWEEP_TRIALS / 2;
+    if (desc->format && launch->params.sweep.block > 1) launch->rough_ns *= launch->params.sweep.trials / 2;
     launch->buffer_count = METHOD_BUFFERS;
     for (int i = 0; i < METHOD_BUFFERS; i++) launch->buffers[i].slot = clg_method_slots[i];
     for (int i = 0; i < CLG_COUNT(desc->buffers); i++)
