@@ -8,6 +8,7 @@ import pytest
 from checkpoint_files import LAYERS, assert_same_bits, safetensors_numpy
 
 from clgemm import quant
+from clgemm.quant._checkpoints._transformers import adapted
 
 pytestmark = [pytest.mark.transformers, pytest.mark.filterwarnings("ignore")]
 
@@ -223,14 +224,36 @@ def test_the_settings_that_it_writes_are_known(transformers, rng, tmp_path, name
     assert_same_bits(quant.load(layer.write(tmp_path))["up.weight"].dequantize(), layer.weights)
 
 
+def settings_for(module, matrices, form, config):
+    """Those of a file in which one module is quantized, or None if that is refused."""
+    group = {"targets": [module], "format": f"{form}-quantized", "weights": {"type": "float"}}
+    try:
+        return adapted({"config_groups": {"": group}, "ignore": [x for x in matrices if x != module]}, config)
+    except ValueError:
+        return None
+
+
+def initializes_without(model, packed):
+    import torch
+
+    for module in packed:
+        module._parameters.pop("weight", None)
+    for module in model.modules():
+        module._is_hf_initialized = False
+    try:
+        with torch.device("meta"):
+            model.initialize_weights()
+    except AttributeError:
+        return False
+    return True
+
+
 @pytest.mark.pytorch
 def test_the_tables_against_every_architecture(transformers):
     """Where no "dequantize" is asked for, the targets of each layer alone must find its module alone."""
     import torch
     from transformers import core_model_loading as loading
     from transformers.conversion_mapping import get_model_conversion_mapping
-
-    from clgemm.quant._checkpoints._transformers import adapted
 
     groups = {"": {"targets": ["any"], "weights": {}}}
     compressed = transformers.CompressedTensorsConfig(groups, quantization_status="compressed")
@@ -264,20 +287,20 @@ def test_the_tables_against_every_architecture(transformers):
             can_open = True
         except ValueError:
             can_open = False
+        packed = []
         linear = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
         for name in {re.sub(r"\d+", "", name): name for name in modules}.values():
-            group = {"targets": [name], "format": "float-quantized", "weights": {"type": "float"}}
-            settings = {"config_groups": {"": group}, "ignore": [other for other in modules if other != name]}
-            try:
-                settings = adapted(settings, as_json)
-            except ValueError:
-                continue
-            if not can_open:
+            as_fp8, as_packed = (settings_for(name, modules, form, as_json) for form in ("float", "pack"))
+            if as_fp8 and not can_open:
                 wrong[kind] = "not refused"
-            elif "dequantize" not in settings:
-                (target,) = settings["config_groups"][""]["targets"]
+            elif as_fp8 and "dequantize" not in as_fp8:
+                (target,) = as_fp8["config_groups"][""]["targets"]
                 checked += 1
                 if [module for module in linear if re.match(target[3:], module)] != [modules[name]]:
-                    wrong.setdefault(kind, []).append(name)
+                    wrong[kind] = name
+                elif as_packed and "dequantize" not in as_packed:
+                    packed.append(model.get_submodule(modules[name]))
+        if packed and not initializes_without(model, packed):
+            wrong[kind] = "it reads a packed layer's weight"
     assert checked > 1000
     assert not wrong, str(wrong)
