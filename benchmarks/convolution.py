@@ -1,4 +1,4 @@
-"""ResNet-18's convolutions on one image, with NumPy arrays in and out, beside ONNX Runtime."""
+"""Convolutions of one image, with NumPy arrays in and out, beside ONNX Runtime."""
 
 import functools
 from typing import Any, NamedTuple
@@ -56,6 +56,22 @@ RESNET_18 = [
 DEPTHWISE = [
     Layer(channels, side, channels, 3, stride, channels)
     for channels, side, stride in ((32, 112, 1), (144, 56, 2), (384, 14, 1), (960, 7, 1))
+]
+# No kernel was fitted to these.
+OTHERS = [
+    # ResNet-50
+    Layer(128, 28, 512, 1),
+    Layer(1024, 14, 256, 1),
+    Layer(256, 28, 256, 3, 2),
+    # MobileNetV3
+    Layer(3, 224, 16, 3, 2),
+    Layer(40, 28, 120, 1),
+    Layer(480, 14, 112, 1),
+    Layer(64, 112, 64, 3, 2, 64),
+    Layer(960, 7, 960, 5, 1, 960),
+    # EfficientNet-B0 and GoogLeNet
+    Layer(240, 28, 240, 5, 1, 240),
+    Layer(32, 28, 96, 5),
 ]
 
 
@@ -125,7 +141,8 @@ def int8_contenders(layer: Layer) -> Contenders:
 
 
 def convolution() -> None:
-    for title, layers in ("ResNet-18's layers", RESNET_18), ("Depthwise layers", DEPTHWISE):
+    tables = {"ResNet-18's layers": RESNET_18, "Depthwise layers": DEPTHWISE, "Other layers": OTHERS}
+    for title, layers in tables.items():
         compare(
             f"{title}, float32",
             layers,
