@@ -17,6 +17,7 @@ enum {
     CLG_CAP_AARCH64 = 1 << 19,  /* 32 registers of 128 bits */
     CLG_CAP_NEON_DOT = 1 << 20, /* AArch64's sdot and udot, through inline assembly */
     CLG_CAP_I8MM = 1 << 21,     /* and its smmla, ummla and usmmla */
+    CLG_CAP_BF16_DOT = 1 << 22, /* x86's vdpbf16ps through inline assembly, where it outruns float32 */
     /* The forms of portable/dot4.cl. */
     CLG_CAP_DP4A = 128,
     CLG_CAP_SUDOT4 = 256,
@@ -37,7 +38,8 @@ enum {
 
 typedef struct {
     unsigned capability; /* or several; 0 ends a list */
-    const char *variant; /* whose 8-bit product must come out right */
+    const char
+        *variant; /* whose product must come out right: of bytes, or for CLG_CAP_BF16_DOT of bfloat16 */
 } clg_proof;
 
 /* The first rule that matches and fits is taken. If it has timings, it competes with the later matching

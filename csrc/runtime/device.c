@@ -106,7 +106,8 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
 {
     unsigned capabilities = 0;
 #ifdef __x86_64__
-    enum { FEATURES = 7, AVX512_VNNI_IN_ECX = 1 << 11, AVX_VNNI_IN_EAX = 1 << 4, AMX_INT8_IN_EDX = 1 << 25 };
+    enum { FEATURES = 7, AVX512_VNNI_IN_ECX = 1 << 11, AMX_INT8_IN_EDX = 1 << 25 };
+    enum { AVX_VNNI_IN_EAX = 1 << 4, BF16_IN_EAX = 1 << 5 };
     unsigned eax, ebx, ecx, edx;
     if (strcmp(facts->info.platform, CLG_POCL) != 0 && !calls_vnni(facts)) return 0;
     if (facts->vector_bytes == 64 && __get_cpuid_count(FEATURES, 0, &eax, &ebx, &ecx, &edx) &&
@@ -114,9 +115,11 @@ static unsigned cpu_capabilities(const clg_device_facts *facts)
         capabilities |= CLG_CAP_VNNI_512;
     if (capabilities && !facts->calls_intrinsics && edx & AMX_INT8_IN_EDX && clg_enable_amx())
         capabilities |= CLG_CAP_AMX;
-    if (facts->vector_bytes >= 32 && __get_cpuid_count(FEATURES, 1, &eax, &ebx, &ecx, &edx) &&
-        eax & AVX_VNNI_IN_EAX)
-        capabilities |= CLG_CAP_VNNI_256;
+    if (!__get_cpuid_count(FEATURES, 1, &eax, &ebx, &ecx, &edx)) return capabilities;
+    /* Intel's processors multiply no more bfloat16 than float32 in a cycle. */
+    if (capabilities && !facts->calls_intrinsics && eax & BF16_IN_EAX && __builtin_cpu_is("amd"))
+        capabilities |= CLG_CAP_BF16_DOT;
+    if (facts->vector_bytes >= 32 && eax & AVX_VNNI_IN_EAX) capabilities |= CLG_CAP_VNNI_256;
 #elif defined(__aarch64__) && defined(__linux__)
     enum { I8MM_IN_HWCAP2 = 1 << 13 }; /* which older C libraries do not name */
     capabilities = CLG_CAP_AARCH64;

@@ -39,6 +39,7 @@ const clg_target clg_cpu_target = {
     .proofs = (const clg_proof[]){{CLG_CAP_VNNI_256, "vnni256_6"},
                                   {CLG_CAP_VNNI_512, "vnni512_12"},
                                   {CLG_CAP_AMX, "amx512_32"},
+                                  {CLG_CAP_BF16_DOT, "cpu512_12"},
                                   {CLG_CAP_NEON_DOT, "sdot128_12"},
                                   {CLG_CAP_I8MM, "i8mm128_12"},
                                   {0}},

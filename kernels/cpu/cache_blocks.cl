@@ -110,6 +110,7 @@ typedef struct {
     operand in_place;
     local acc_vec *copy;
     int words;
+    bool has_tiny; /* or A's copy has; see bf16_pairs.cl */
 } b_panel;
 
 INLINE acc_vec panel_words(const b_panel panel, long word, int side)
@@ -122,12 +123,6 @@ INLINE b_panel panel_after(b_panel panel, int words)
     panel.in_place.first += words * (PANEL_COLUMNS * K_PER_WORD * sizeof(B_T));
     panel.copy += 2 * words;
     return panel;
-}
-
-INLINE void copy_packed_b(local acc_vec *copy, const operand panel, int words)
-{
-    NOT_UNROLLED
-    for (int i = 0; i < 2 * words; i++) copy[i] = packed_words(panel, 0, i);
 }
 
 /* A side with no columns is left as it is. */
@@ -156,6 +151,18 @@ INLINE void copy_plain_b(local acc_vec *copy, const operand panel, int words)
         NOT_UNROLLED
         for (int w = across + along; w < words; w++) copy[2 * w + side] = gather_words(part, w);
     }
+}
+
+INLINE void copy_packed_b(local acc_vec *copy, operand panel, int words)
+{
+#if PAIRS_BF16
+    /* Its panels hold no pairs, since other kernels read them too. */
+    panel.mn_stride = 1, panel.size_mn = PANEL_COLUMNS;
+    copy_plain_b(copy, panel, words);
+#else
+    NOT_UNROLLED
+    for (int i = 0; i < 2 * words; i++) copy[i] = packed_words(panel, 0, i);
+#endif
 }
 
 #if B_IS_QUANTIZED

@@ -37,7 +37,7 @@
 /* Adds each row's elements to its sum, if B's zero points or its shift call for that. */
 INLINE void sum_rows(local uint *row_sums, bool is_first, const a_copy a, int rows, int words)
 {
-#if K_PER_WORD > 1
+#if K_PER_WORD > 1 && !PAIRS_BF16
     const uint ones = K_PER_WORD == 4 ? EVERY_BYTE : 0x00010001u;
     const int padded_k = (words + LANES - 1) / LANES * LANES * K_PER_WORD;
     NOT_UNROLLED
@@ -227,6 +227,9 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
 #endif
         sum_rows(row_sums, range.is_first, a_words, padded_rows, words);
         arrange_a(a_words, padded_rows, words);
+#if PAIRS_BF16
+        const bool a_has_tiny = a_has_tiny_elements(a_words, padded_rows, words);
+#endif
         const int panels_done =
             IS_PLAIN_GEMV ? add_gemv(tiles, range.is_first, a_words, part_from(own.b, 0, k), columns, words)
                           : 0;
@@ -234,7 +237,7 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
         NOT_UNROLLED
         for (int j = range.is_last ? 0 : panels_done; j < own.panels; j++) {
             const int column = first_column + j * PANEL_COLUMNS;
-            const b_panel panel = {part_from(own.b, j * PANEL_COLUMNS, k), b_copy, words};
+            b_panel panel = {part_from(own.b, j * PANEL_COLUMNS, k), b_copy, words};
             if (!IS_PLAIN_GEMV) aim_lookaheads(ahead, j, own, range, &ep, first_row, first_column);
 #if B_IS_QUANTIZED
             const int2 next = place_after(j + 1, own, range);
@@ -244,6 +247,9 @@ KERNEL multiply_on_cpu(MATMUL_ARGUMENTS)
             if (j >= panels_done) copy_plain_b(b_copy, panel.in_place, words);
 #elif !B_IN_PLACE
             copy_packed_b(b_copy, panel.in_place, words);
+#endif
+#if PAIRS_BF16
+            panel.has_tiny = a_has_tiny || b_has_tiny_elements(panel);
 #endif
             correct_columns(column_corrections + 2 * j, range.is_first, panel);
             dst_columns sides[2];

@@ -5,6 +5,9 @@
 
 #include "cpu/cache_blocks.cl"
 #include "cpu/lookahead.cl"
+#if PAIRS_BF16
+#include "cpu/bf16_pairs.cl"
+#endif
 
 /* For the last rows of a block. */
 #define SHORT_TILE_ROWS 4
@@ -25,6 +28,15 @@ INLINE void multiply_words(acc_vec acc[TILE_VECTORS], int rows, int sides, local
                            const b_panel panel)
 {
     const acc_vec b[2] = {panel_words(panel, 0, 0), panel_words(panel, 0, sides - 1)};
+#if PAIRS_BF16
+    if (panel.has_tiny) {
+        UNROLLED
+        for (int i = 0; i < TILE_VECTORS; i++)
+            if (i / 2 < rows && i % 2 < sides)
+                acc[i] = multiply_add_tiny(acc[i], a[i / 2 * STEP_WORDS], b[i % 2]);
+        return;
+    }
+#endif
     UNROLLED
     for (int i = 0; i < TILE_VECTORS; i++)
         if (i / 2 < rows && i % 2 < sides)

@@ -1,8 +1,8 @@
 /* What a CPU multiplies, and how it reads that from either operand. A *word* fills one lane of a vector: one
  * wide element, two 8-bit elements that are consecutive along K as a pair of shorts, or with VNNI or sdot
- * four of them as bytes.
+ * four of them as bytes. With PAIRS_BF16 it is the bits of two bfloat16.
  *
- * Compile time: those of dot_products.cl; A_T, B_T, K_PER_WORD; HAS_AMX. */
+ * Compile time: those of dot_products.cl; A_T, B_T, K_PER_WORD; HAS_AMX, PAIRS_BF16. */
 #pragma once
 
 #include "cpu/dot_products.cl"
@@ -20,7 +20,10 @@
 
 INLINE acc_vec multiply_add(acc_vec acc, acc_vec a, acc_vec b)
 {
-#if K_PER_WORD == 1
+#if PAIRS_BF16
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(acc) : "v"(a), "v"(b));
+    return acc;
+#elif K_PER_WORD == 1
     return acc + a * b;
 #elif K_PER_WORD == 2
     return add_short_products(acc, a, b);
@@ -80,6 +83,8 @@ INLINE acc_vec with_element(acc_vec words, int t, acc_vec elements)
 {
 #if K_PER_WORD == 1
     return elements;
+#elif PAIRS_BF16
+    return as_floats(as_uints(words) | as_uints(elements) >> (t ? 0 : 16));
 #else
     const uint bits = 32 / K_PER_WORD;
     return words | (elements & ((1u << bits) - 1)) << t * bits;
@@ -91,8 +96,8 @@ INLINE acc_vec adjacent_words(const operand x, global const char *p)
 {
 #if K_PER_WORD == 1
     return READ_WIDENED(x, ACC_T, LANES, p);
-#elif K_PER_WORD == 4
-    return shifted(x, READ(uint, LANES, (global const uint *)p));
+#elif K_PER_WORD == 4 || PAIRS_BF16
+    return shifted(x, READ(ACC_T, LANES, (global const ACC_T *)p));
 #elif LANES == 4
     return as_uint4(READ_WIDENED(x, short, 8, p));
 #elif LANES == 8
@@ -109,11 +114,12 @@ INLINE acc_vec joined(acc_vec head, int count, acc_vec tail)
 #if K_PER_WORD == 1
     return LANE_MASK(VLOAD(LANES)(0, numbers) < count) ? head : tail;
 #else
-    acc_vec mask = 0;
+    const uint bits = 32 / K_PER_WORD;
+    uint_vec mask = 0;
     UNROLLED
     for (int t = 0; t < K_PER_WORD; t++)
-        mask = with_element(mask, t, as_uints(VLOAD(LANES)(0, numbers) * K_PER_WORD + t < count));
-    return (head & mask) | (tail & ~mask);
+        mask |= as_uints(VLOAD(LANES)(0, numbers) * K_PER_WORD + t < count) & ((1u << bits) - 1) << t * bits;
+    return AS(ACC_T, LANES)((as_uints(head) & mask) | (as_uints(tail) & ~mask));
 #endif
 }
 
@@ -139,7 +145,7 @@ INLINE acc_vec words_across(const operand x, long word)
     acc_vec words = 0;
     UNROLLED
     for (int t = 0; t < K_PER_WORD; t++)
-        words = with_element(words, t, READ_WIDENED(x, ACC_T, LANES, p + t * x.k_stride));
+        words = with_element(words, t, READ_WIDENED(x, ACC_T, LANES, p + t * x.k_stride * item_bytes(x)));
     return shifted(x, words);
 #endif
 }

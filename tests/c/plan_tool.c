@@ -57,7 +57,8 @@ static const clg_device_facts devices[] = {
      .capabilities = CLG_CAP_AARCH64 | CLG_CAP_NEON_DOT},
     {CPU("i8mm"), .vector_bytes = 16, .byte_vector_bytes = 16,
      .capabilities = CLG_CAP_AARCH64 | CLG_CAP_NEON_DOT | CLG_CAP_I8MM},
-    {CPU("avx512"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512},
+    {CPU("avx512"), .vector_bytes = 64,
+     .capabilities = CLG_CAP_VNNI_256 | CLG_CAP_VNNI_512 | CLG_CAP_BF16_DOT},
     {CPU("amx"), .vector_bytes = 64, .capabilities = CLG_CAP_VNNI_512 | CLG_CAP_AMX},
 };
 

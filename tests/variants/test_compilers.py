@@ -316,6 +316,7 @@ def test_portable_kernels_are_strict_opencl_c_1_2(plan, tmp_path, device, argume
         ("vnni256_6_packed", "uint8", "vpdpbusd.*ymm"),
         ("amx512_32", "int8", "tdpbssd"),
         ("amx512_32_packed", "uint8", "tdpbuud"),
+        ("cpu512_12", "bfloat16", "vdpbf16ps.*zmm"),
         ("cpu512_12", "int8", "(vpmaddwd|vpdpwssd).*zmm"),
     ],
 )

@@ -47,6 +47,26 @@ def test_every_layout_of_floats(rng, dtype, kernel):
             assert_same(clgemm.gemm(left, right, kernel=kernel), a @ b)
 
 
+def test_every_layout_of_bfloat16(rng):
+    """Some processors multiply these in pairs."""
+    for m, n, k in SHAPES[2:]:
+        a, b = small_integers(rng, (m, k), "bfloat16"), small_integers(rng, (k, n), "bfloat16")
+        for left, right in [*in_every_layout(a, b), (a, clgemm.prepare(b))]:
+            assert_same(clgemm.gemm(left, right, out_dtype="float32"), np.float32(a) @ np.float32(b))
+
+
+@pytest.mark.parametrize(("a_unit", "b_unit"), [(-133, 100), (100, -133), (-63, -80), (-63, -64), (-63, -63)])
+def test_bfloat16_keeps_subnormal_elements_and_sums(a_unit, b_unit):
+    """One element is subnormal, or two products cancel to one unit in their last place."""
+    for row, column, k in [(0, 0, 0), (13, 17, 30), (28, 40, 599)]:
+        a, b = np.zeros((29, 601)), np.zeros((601, 41))
+        a[row, k : k + 2] = np.ldexp([129, 128] if a_unit > -133 else [1, 0], a_unit)
+        b[k : k + 2, column] = np.ldexp([129, -130] if b_unit > -133 else [1, 0], b_unit)
+        result = clgemm.gemm(a.astype("bfloat16"), b.astype("bfloat16"), out_dtype="float32")
+        assert result[row, column] != 0
+        assert_same(result, np.float32(a @ b))
+
+
 @pytest.mark.parametrize("kernel", native_kernels("gemmlowp", "int8"))
 def test_every_layout_of_bytes(rng, kernel):
     """With VNNI, this pair has the sums of both operands corrected."""

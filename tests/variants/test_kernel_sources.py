@@ -64,6 +64,7 @@ OTHERS = [
     {"dtype": "int64", "matmul": "int8"},
     {"window": 3, "m": 8, "groups": 256},
     {"window": 3, "m": 8, "k": 1},
+    {"dtype": "bfloat16", "prepared": 1},
     *({"batches": 16, "m": 3, "n": n, "k": 16} for n in (1, 3)),
     {"dtype": "float8_e5m2", "m": 2048, "n": 2048, "k": 2048, "prepared": 1},
     {"dtype": "float16", "search": 0, "n": 1 << 18, "m": 256, "k": 64, "best": 100},

@@ -26,10 +26,12 @@ static bool pairs_rows(const clg_variant *variant)
 {
     return variant->needs & CLG_CAP_NEON_DOT && variant->tile_m > 1;
 }
+/* See pair_bf16(). */
+static bool pairs_bf16(const clg_variant *variant) { return variant->needs & CLG_CAP_BF16_DOT; }
 static int word_bytes(clg_dtype dtype) { return (int)clg_item_bytes(clg_traits_of(dtype)->accumulator); }
 static int k_per_word(const clg_variant *variant, clg_dtype dtype)
 {
-    return clg_uses_byte_dots(variant) ? 4 : clg_is_integer_8(dtype) ? 2 : 1;
+    return clg_uses_byte_dots(variant) ? 4 : clg_is_integer_8(dtype) || pairs_bf16(variant) ? 2 : 1;
 }
 
 static const char *cpu_why_unfit(const clg_variant *variant, const clg_device_facts *facts,
@@ -168,12 +170,23 @@ static void turn_narrow_product(clg_product *product, clg_variant *variant)
     variant->tile_m = 1;
 }
 
+/* Pairing changes only the copies, so it takes no variant or layout of its own. One tile would not repay it.
+ */
+static void pair_bf16(clg_variant *variant, const clg_device_facts *facts, const clg_product *product)
+{
+    if (product->a.dtype == CLG_BFLOAT16 && product->b.dtype == CLG_BFLOAT16 &&
+        clg_is_plain_product(product) && variant->vector_bytes == 64 && variant->tile_m > 1 &&
+        product->m > variant->tile_m)
+        variant->needs |= facts->capabilities & CLG_CAP_BF16_DOT;
+}
+
 static void define_kernel(clg_dispatch *dispatch, const clg_device_facts *facts, const clg_variant *variant,
                           const clg_product *product)
 {
     clg_define_int(dispatch, "TILE_ROWS", variant->tile_m);
     clg_define_int(dispatch, "HAS_AMX", uses_amx(variant));
     clg_define_int(dispatch, "PAIRS_ROWS", pairs_rows(variant));
+    clg_define_int(dispatch, "PAIRS_BF16", pairs_bf16(variant));
     clg_define_int(dispatch, "STEP_WORDS", STEP_WORDS);
     clg_define_int(dispatch, "K_PER_WORD", k_per_word(variant, product->a_dtype));
     clg_define_int(dispatch, "B_IS_QUANTIZED", product->b.quantized != NULL);
@@ -199,6 +212,8 @@ static void add_cpu_dispatch(clg_plan *plan, const clg_device_facts *facts, cons
     clg_choice turned = *choice;
     const clg_variant *variant = &turned.variant;
     turn_narrow_product(&product, &turned.variant);
+    pair_bf16(&turned.variant, facts, &product);
+    plan->capabilities |= variant->needs;
     const block_size block = largest_block(variant, &product, clg_min(product.k, choice->k_per_split),
                                            room_bytes(facts) / word_bytes(product.a_dtype));
     const clg_weights *w = product.b.quantized;
