@@ -240,6 +240,23 @@ static void test_formats_that_cannot_be(void)
     check(!clg_find_format("q7_k"), "an unknown name gives no format");
 }
 
+static void test_streams_of_codes(void)
+{
+    int8_t given[] = {1, -2, 3, -4, -1}, back[5] = {0};
+    uint8_t stream[3] = {0xAA, 0xAA, 0xAA};
+    clg_array codes = {.info = clg_tensor_dense(CLG_INT8, 1, (int64_t[]){5}), .host = given};
+    expect(clg_pack_codes(&codes, 3, stream, &err), CLG_OK, "");
+    check(stream[0] == 0xF1 && stream[1] == 0x78 && stream[2] == 0xAA,
+          "15 bits fill two bytes, lowest first");
+    codes.host = back;
+    expect(clg_unpack_codes(stream, 3, &codes, &err), CLG_OK, "");
+    check(memcmp(given, back, sizeof back) == 0, "unpacking extends the signs");
+    expect(clg_pack_codes(&codes, 9, stream, &err), CLG_INVALID, "bits is 9");
+    expect(clg_unpack_codes(NULL, 3, &codes, &err), CLG_INVALID, "stream is NULL");
+    codes.info = clg_tensor_dense(CLG_FLOAT32, 1, (int64_t[]){1});
+    expect(clg_pack_codes(&codes, 3, stream, &err), CLG_INVALID_TYPE, "integers of 8 or 16 bits");
+}
+
 static void test_matmul_and_cast(clg_context *ctx)
 {
     static const clg_dtype results[][3] = {{CLG_BOOL, CLG_BOOL, CLG_BOOL},
@@ -422,6 +439,7 @@ int main(void)
     test_descriptions(ctx, &desc);
     test_resident_weights(ctx);
     test_formats_that_cannot_be();
+    test_streams_of_codes();
     test_gptq(ctx);
     test_a_layer(ctx);
     test_block_scaled_activations(ctx);
