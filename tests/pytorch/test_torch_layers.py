@@ -121,6 +121,17 @@ def test_a_product_by_the_transpose_is_the_layers(mode):
         assert_close(nn.functional.linear(x, w.T), x @ values)
 
 
+def test_closures_and_keywords_reach_the_copys_layers():
+    model, x = nn.Sequential(*(nn.Linear(64, 64) for _ in range(3))), torch.randn(256, 64)
+    first, second, third = model
+    plain, patched = quantize(model, weights=Q4_0), first.forward
+    first.forward = lambda x: patched(x)
+    second.forward = lambda x, own=second: nn.functional.linear(x, bias=own.bias, weight=own.weight)
+    third.register_forward_hook(lambda _, args, y: third.forward(*args))
+    assert torch.equal(quantize(model, weights=Q4_0)(x), plain(x))
+    assert not quantize(model, [x], weights=Q4_0).left_in_float
+
+
 def test_what_cannot_work_is_refused():
     q = quantize(nn.Embedding(8, 64), weights=everywhere)
     for index in (-1, 8):

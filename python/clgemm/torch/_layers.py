@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import torch
@@ -145,12 +147,36 @@ def _attributes(model: nn.Module) -> Iterator[Any]:
         yield from vars(module).values()
 
 
+def _rebound(value: Any, copies: dict[int, Any]) -> Any:
+    """deepcopy() keeps a function as it is, so a closure would still call the original's layers."""
+    if isinstance(value, MethodType) and id(value.__self__) in copies:
+        return MethodType(value.__func__, copies[id(value.__self__)])
+    if isinstance(value, FunctionType) and id(value) not in copies:
+        copies[id(value)] = value  # It may refer to itself.
+        cells = tuple(map(functools.partial(_rebound, copies=copies), value.__closure__ or ()))
+        defaults = tuple(_rebound(default, copies) for default in value.__defaults__ or ())
+        if any(
+            map(operator.is_not, cells + defaults, (value.__closure__ or ()) + (value.__defaults__ or ()))
+        ):
+            new = FunctionType(value.__code__, value.__globals__, None, defaults, cells)
+            new.__kwdefaults__ = value.__kwdefaults__
+            copies[id(value)] = functools.update_wrapper(new, value)
+    if isinstance(value, CellType) and value != CellType():
+        contents = _rebound(value.cell_contents, copies)
+        return value if contents is value.cell_contents else CellType(contents)
+    return copies.get(id(value), value)
+
+
 def shared_copy(model: nn.Module) -> nn.Module:
     """Copy all but the tensors' memory. Parameters are new objects, since to() and freezing change those."""
     tensors = (x for x in (*_attributes(model), *model.buffers()) if isinstance(x, Tensor))
     memo = {id(tensor): tensor for tensor in tensors}
     memo |= {id(p): nn.Parameter(p.detach(), p.requires_grad) for p in model.parameters()}
-    return copy.deepcopy(model, memo)
+    result = copy.deepcopy(model, memo)
+    for module in result.modules():
+        for table in vars(module), module._forward_hooks, module._forward_pre_hooks:
+            table |= {key: _rebound(x, memo) for key, x in table.items() if isinstance(x, FunctionType)}
+    return result
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

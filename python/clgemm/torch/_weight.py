@@ -175,10 +175,12 @@ def use_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Use 
     if function in _MATMULS and len(args) == 2 and not kwargs:
         weight = _transposed_weight(args[1])
         return None if weight is None else Use(args[0], weight, None, True)
+    if function is functional.linear and len(args) < 3:
+        args += tuple(map(kwargs.get, ("input", "weight", "bias")[len(args) :]))
     if any(isinstance(x, QuantizedWeight) and x.is_transpose for x in args):
         return None
-    if function is functional.linear and len(args) > 1:
-        return Use(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"), True)
+    if function is functional.linear:
+        return Use(args[0], args[1], args[2], True)
     if function is functional.embedding:
         return Use(args[0], args[1], None, True)
     if function is torch.addmm and len(args) == 3 and not kwargs and args[0].ndim == 1:
