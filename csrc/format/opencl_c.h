@@ -26,6 +26,9 @@
 #endif
 #define CAN_ACCESS(p, bytes) true
 #define ALIGNED_ACCESS 0
+/* GCC keeps a loop's sums in memory, so each turn should do more. */
+#undef LOADS_AT_ONCE
+#define LOADS_AT_ONCE 4
 #define PTX 0
 #define ON_HOST
 #ifdef __GNUC__

@@ -27,24 +27,22 @@ typedef struct {
     atomic_int_fast64_t next;
 } host_launch;
 
-static bool run_an_item(host_launch *launch)
+/* Returns whether items may be left. The program may round otherwise, or flush subnormals. */
+static bool run_until(host_launch *launch, int64_t end_ns)
 {
-    const int64_t item = atomic_fetch_add(&launch->next, 1);
-    if (item >= launch->items) return false;
-    /* The program may round otherwise, or flush subnormals. */
     fenv_t programs;
     fegetenv(&programs);
     fesetenv(FE_DFL_ENV);
-    launch->kernel(launch->buffers, launch->params, item);
+    int64_t item;
+    while ((item = atomic_fetch_add(&launch->next, 1)) < launch->items) {
+        launch->kernel(launch->buffers, launch->params, item);
+        if (clg_now_ns() > end_ns) break;
+    }
     fesetenv(&programs);
-    return true;
+    return item < launch->items;
 }
 
-static void run_items(void *launch)
-{
-    while (run_an_item(launch)) continue;
-}
-
+static void run_items(void *launch) { run_until(launch, INT64_MAX); }
 static void take_items(void *launch, char *scratch) { (void)scratch, run_items(launch); }
 
 static int count_threads(int64_t items)
@@ -69,11 +67,8 @@ static clg_status run_launch(host_launch *launch, bool is_long, const clg_interr
         if (!clg_start_thread(&helpers[started])) break;
     }
     clg_status status = CLG_OK;
-    for (int64_t asked_ns = clg_now_ns(); status == CLG_OK && run_an_item(launch);) {
-        if (clg_now_ns() - asked_ns < CLG_LONG_WORK_NS) continue;
+    while (status == CLG_OK && run_until(launch, clg_now_ns() + CLG_LONG_WORK_NS))
         status = clg_ask_to_stop(interrupt, err);
-        asked_ns = clg_now_ns();
-    }
     atomic_store(&launch->next, launch->items);
     while (started > 0) clg_join_thread(&helpers[--started]);
     return status;

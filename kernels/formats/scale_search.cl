@@ -28,10 +28,14 @@ typedef struct {
 INLINE void normalize_blocks(searched_blocks *b)
 {
     FOR_EACH_LANE (l) b->low[l] = INFINITY, b->high[l] = -INFINITY, b->weight[l] = 0;
-    for (int i = 0; i < b->length; i++) {
+    for (int first = 0; first < b->length; first += VALUES_AT_ONCE) {
         FOR_EACH_LANE (l) {
-            b->low[l] = min(b->low[l], b->x[i][l]), b->high[l] = max(b->high[l], b->x[i][l]);
-            b->weight[l] += b->weights[i][l];
+            UNROLLED
+            for (int i = 0; i < VALUES_AT_ONCE; i++) {
+                const float x = b->x[first + i][l];
+                b->low[l] = min(b->low[l], x), b->high[l] = max(b->high[l], x);
+                b->weight[l] += b->weights[first + i][l];
+            }
         }
     }
     FOR_EACH_LANE (l) {

@@ -35,17 +35,22 @@ ITEM_KERNEL(search_qparams, choose_params)
                 best.scale[l] = stored_as(best.scale[l], p.chooser.super_scales);
         } else {
             const clg_long supers_along = p.super_groups / p.view.outer / p.view.inner;
+            clg_long last_index = -1;
             for (int l = 0; l < count; l++) {
                 const clg_long index =
                     (groups.outer[l] * supers_along + groups.block[l] / p.super_blocks) * p.view.inner +
                     groups.inner[l];
                 const clg_long peak = RANGE_PEAKS * p.super_groups + index;
                 best.scale[l] = scales[first + l];
-                super.scale[l] = super_scale_for(SCALES(float)[peak], p.chooser);
-                if (p.chooser.has_offsets) {
-                    best.offset[l] = offsets[first + l];
-                    super.offset[l] = -super_scale_for(fabs(OFFSETS(float)[peak]), p.chooser);
+                if (p.chooser.has_offsets) best.offset[l] = offsets[first + l];
+                if (l > 0 && index == last_index) {
+                    super.scale[l] = super.scale[l - 1], super.offset[l] = super.offset[l - 1];
+                    continue;
                 }
+                last_index = index;
+                super.scale[l] = super_scale_for(SCALES(float)[peak], p.chooser);
+                if (p.chooser.has_offsets)
+                    super.offset[l] = -super_scale_for(fabs(OFFSETS(float)[peak]), p.chooser);
                 if (groups.block[l] % p.super_blocks) continue;
                 DST(float)[QPARAM_SUPER_SCALES * p.units + index] = super.scale[l];
                 DST(float)[QPARAM_SUPER_OFFSETS * p.units + index] = super.offset[l];
