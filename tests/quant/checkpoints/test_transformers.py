@@ -1,5 +1,6 @@
 """What save(like=) writes gives the same outputs in transformers, or is refused."""
 
+import itertools
 import json
 import re
 
@@ -261,11 +262,12 @@ def test_the_tables_against_every_architecture(transformers):
     quantizer.use_fp8_kernel = False
 
     checked, wrong = 0, {}
-    for kind in transformers.CONFIG_MAPPING:
+    classes = transformers.AutoModel, transformers.AutoModelForImageClassification
+    for kind, auto in itertools.product(transformers.CONFIG_MAPPING, classes):
         try:
             config = transformers.CONFIG_MAPPING[kind]()
             with torch.device("meta"):
-                model = transformers.AutoModel.from_config(config)
+                model = auto.from_config(config)
             state, changes = model.state_dict(), get_model_conversion_mapping(model)
             in_file = loading.revert_weight_conversion(model, state)
         except Exception:  # Some defaults make no model, and some models need other packages.

@@ -45,15 +45,16 @@ _SPLIT = _words("""
 """)
 # Their own code asks for `weight`, which a packed layer lacks.
 _READING_WEIGHTS = _words("""
-    afmoe align blt bridgetower chinese_clip chinese_clip_vision_model clap clipseg clvp cohere2_vision cvt
-    data2vec-audio deepseek_vl deepseek_vl_hybrid deimv2 dinov3_vit falcon falcon_mamba fastspeech2_conformer
-    gemma3 gpt_bigcode groupvit hiera kosmos-2 lfm2_vl llava_onevision longcat_flash longt5 mamba mamba2
-    mgp-str mlcd mlcd_vision_model modernbert modernbert-decoder modernvbert mt5 nanochat neomme owlv2 owlvit
-    paligemma pe_audio phi4_multimodal pix2struct pop2piano pvt pvt_v2 recurrent_gemma rwkv
-    sam3_lite_text_text_model seamless_m4t seamless_m4t_v2 seggpt siglip siglip2 siglip2_vision_model
-    siglip_vision_model swiftformer swin2sr switch_transformers t5 t5gemma2 timesformer udop umt5 unispeech
-    unispeech-sat videoprism_vision_model vitdet vjepa2 wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm xclip
-    xcodec xlstm
+    afmoe align bit blt bridgetower chinese_clip chinese_clip_vision_model clap clipseg clvp cohere2_vision
+    cvt data2vec-audio deepseek_vl deepseek_vl_hybrid deimv2 dinov3_vit efficientnet eomt falcon falcon_mamba
+    fastspeech2_conformer gemma3 gpt_bigcode groupvit hiera kosmos-2 lfm2_vl llava_onevision longcat_flash
+    longt5 lw_detr_vit mamba mamba2 mgp-str mlcd mlcd_vision_model modernbert modernbert-decoder modernvbert
+    mt5 nanochat neomme owlv2 owlvit paligemma pe_audio phi4_multimodal pix2struct pop2piano pp_doclayout_v2
+    pvt pvt_v2 recurrent_gemma regnet resnet rf_detr_dinov2 rwkv sam3_lite_text_text_model seamless_m4t
+    seamless_m4t_v2 seggpt siglip siglip2 siglip2_vision_model siglip_vision_model slanet slanext speecht5
+    swiftformer swin2sr switch_transformers t5 t5gemma t5gemma2 timesformer udop umt5 unispeech unispeech-sat
+    videomt videoprism_vision_model vitdet vitpose_backbone vjepa2 wav2vec2 wav2vec2-bert wav2vec2-conformer
+    wavlm xclip xcodec xlstm
 """)
 _CONV1D = re.compile(r"(.*\.)?(c_attn|q_attn|c_proj|c_fc)")
 _TABLE = re.compile(
