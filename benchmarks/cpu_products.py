@@ -1,5 +1,6 @@
-"""Products with NumPy arrays in and out, beside NumPy, CLBlast and ONNX Runtime."""
+"""Products with NumPy arrays in and out, beside NumPy, CLBlast, PyTorch and ONNX Runtime."""
 
+import importlib.util
 import itertools
 from typing import Literal, NamedTuple
 
@@ -86,6 +87,34 @@ def random_layouts() -> None:
     orders = itertools.cycle(itertools.product(_ORDERS, _ORDERS))
     shapes = [shape for shape in random_shapes(6000) if 2e7 < shape.operations < 2e10][:20]
     _against_numpy("float32, random shapes", [_Layout(shape, *next(orders)) for shape in shapes])
+
+
+def small_products() -> None:
+    batches = [Shape(size, size, size, (40000 // size,)) for size in (2, 3, 4, 8, 16)]
+    batches += [Shape(3, 1, 3, (20000,)), Shape(1, 1, 64, (20000,))]
+    _against_numpy("float32, batches of small matrices", [_Layout(shape) for shape in batches])
+    _against_numpy("float32, dot products", [_Layout(Shape(1, 1, 10**power)) for power in (4, 5, 6, 7)])
+
+
+def bfloat16() -> None:
+    """With b transposed, as a layer's weights are."""
+    if not importlib.util.find_spec("torch"):
+        print("bfloat16 is left out: PyTorch is not installed")
+        return
+    import torch
+
+    def contenders(shape: Shape) -> Contenders:
+        a, b = operands(shape, "bfloat16")
+        arguments = [(a, np.asfortranarray(b)) for a, b in host_copies(a, b)]
+        tensors = [
+            tuple(torch.from_numpy(x.view(np.int16)).view(torch.bfloat16) for x in pair) for pair in arguments
+        ]
+        ours = Contender(clgemm.gemm, arguments)
+        require_within(sampled_error(ours.result(), a, b), TOLERANCES["bfloat16"])
+        return {"clgemm": ours, "PyTorch": Contender(torch.matmul, tensors)}
+
+    shapes = [shape for shape in SHAPES if shape.operations < 1e11]
+    compare("bfloat16", shapes, contenders, [SpeedUp("clgemm", ["PyTorch"])], rounds=lambda shape: 5)
 
 
 def float64() -> None:

@@ -48,6 +48,7 @@ def _sections() -> dict[str, Callable[[], Any]]:
     if not compares_with_torch():
         products = [cpu.float32, cpu.layouts, cpu.random_layouts, cpu.float64, cpu.uint8, cpu.uint8_by_int8]
         products += [
+            cpu.small_products,
             any_dtype.matmul,
             weight_only.block_dots,
             weight_only.small_layers,
@@ -55,6 +56,8 @@ def _sections() -> dict[str, Callable[[], Any]]:
             weight_only.gguf_types,
         ]
         products += [convolution.convolution]
+        # Once PyTorch is loaded, its threads run clgemm's short work too.
+        last.append(cpu.bfloat16)
         return {section.__name__: section for section in (*products, *first, methods.methods, *last)}
     import gpu_convolution
     import gpu_layers
