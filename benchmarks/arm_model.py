@@ -1,26 +1,36 @@
 """Model the inner loops of the Arm kernels with llvm-mca, since emulation says nothing of speed.
 
-It reads the code that PoCL compiled during `make test-arm`. Each loop is set against the multipliers' *peak*.
-W4A8 cannot reach that, so it is also set against its *bound*: the time that the vector pipes need for the
-fewest instructions that do its work. For four results and a block of 32 terms, those are
+It reads the code that PoCL compiled during `make test-arm`, in that order. Each loop is set against the
+multipliers' *peak*, and against its *bound* where that is lower: the time of its loads, or that of the fewest
+vector instructions that do its work. For four results of W4A8 and a block of 32 terms, those are
 
 - 8 sdot, or 4 smmla;
 - 2 multiplications, for the weights' scales and the row's;
 - with one row, an instruction to unpack each of the 8 vectors of weights, which more rows would share.
 
-Loads have pipes of their own, and need less time than those do. Offsets, tables and codes in two planes take
-further instructions, for which the bound makes no allowance.
+Offsets, tables, codes in two planes and shorter blocks take further instructions, for which the bound makes
+no allowance.
 """
 
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
-# The vector instructions of 128 bits that each core can start in a cycle.
-CORES = {"cortex-a55": 1, "neoverse-n2": 2}
-LACKS_I8MM = {"cortex-a55"}
+
+class Core(NamedTuple):
+    """The vector instructions of 128 bits that it can start in a cycle, and the loads."""
+
+    name: str
+    vector_pipes: int
+    loads: float
+    has_i8mm: bool
+
+
+CORES = [Core("cortex-a55", 1, 0.5, False), Core("neoverse-n2", 2, 3, True)]
 BLOCK_PRODUCTS = {"sdot": 8, "smmla": 4}
 PRODUCT = re.compile(r"(fmla|[su]dot|[su]+mmla)\s+v\d+\.4s")
+VECTOR_LOAD = re.compile(r"ld(u?r|p)\s+q(?!.*\[sp)")
 INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\s+([^/<\n]+)", re.MULTILINE)
 BRANCH = re.compile(r"(?:b\.\w+|bl?|[ct]bn?z)\s.*?([0-9a-f]+)\s*$")
 
@@ -62,10 +72,16 @@ def cycles(loop: list[str], core: str) -> float:
     return int(re.findall(r"Total Cycles:\s+(\d+)", report)[0]) / 100
 
 
-def shares(loop: list[str], core: str, is_w4a8: bool) -> str:
-    slots = CORES[core] * cycles(loop, core)
-    of_bound = f" and {fewest_w4a8_instructions(loop) / slots:.0%} of its bound" if is_w4a8 else ""
-    return f"{len(products(loop)) / slots:.0%} of peak{of_bound} on {core}"
+def shares(loop: list[str], core: Core, is_w4a8: bool) -> str:
+    taken, peak = cycles(loop, core.name), len(products(loop)) / core.vector_pipes
+    loads = sum(1 + (found[1] == "p") for line in loop if (found := VECTOR_LOAD.match(line)))
+    bounds = {
+        "loads": loads / core.loads,
+        "vector pipes": fewest_w4a8_instructions(loop) / core.vector_pipes if is_w4a8 else 0,
+    }
+    limit = max(bounds, key=bounds.__getitem__)
+    of_bound = f" and {bounds[limit] / taken:.0%} of the bound of its {limit}" if bounds[limit] > peak else ""
+    return f"{peak / taken:.0%} of peak{of_bound} on {core.name}"
 
 
 def main() -> None:
@@ -74,7 +90,7 @@ def main() -> None:
     ):
         loop, kernel = inner_loop(library), library.stem.rpartition("_")[0]
         if names := products(loop):
-            cores = (core for core in CORES if "mmla" not in names[0] or core not in LACKS_I8MM)
+            cores = (core for core in CORES if core.has_i8mm or "mmla" not in names[0])
             print(
                 f"{kernel}: {len(names)} {names[0]} in {len(loop)} instructions,",
                 ", ".join(shares(loop, core, "w4a8" in kernel) for core in cores),

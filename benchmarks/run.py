@@ -54,6 +54,7 @@ def _sections() -> dict[str, Callable[[], Any]]:
             weight_only.small_layers,
             experts.cpu_experts,
             weight_only.gguf_types,
+            weight_only.beside_q4_0,
         ]
         products += [convolution.convolution]
         # Once PyTorch is loaded, its threads run clgemm's short work too.

@@ -145,9 +145,22 @@ def gguf_types() -> None:
     compare(title, cases, contenders, [SpeedUp("clgemm", ["llama.cpp"])], rounds=lambda case: 3)
 
 
+def beside_q4_0() -> None:
+    """For CPUs: how many times as long as q4_0 each format takes, with int8 rows."""
+    names = ["q4_0", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs", "mxfp4", "nf4"]
+    layers = {name: resident.weights(4096, 2048, format=name) for name in names}
+
+    def contenders(m: int) -> Contenders:
+        return {name: _ours(Shape(m, 4096, 2048), w, "int8") for name, w in layers.items()}
+
+    title = "Rows, with activations quantized to int8, N = 4096 and K = 2048"
+    speed_ups = [SpeedUp("q4_0", [name]) for name in names[1:]]
+    compare(title, (1, 8, 512), contenders, speed_ups, rounds=lambda m: 5, means=False)
+
+
 def formats() -> None:
     n, k = 14336 if on_gpu() else 4096, 4096
-    shapes = {"1 row": Shape(1, n, k), "16 rows": Shape(16, n, k)}
+    shapes = {f"M = {m}": Shape(m, n, k) for m in ((1, 16) if on_gpu() else (1, 8))}
     float_layers = {f"{_peer_name()}, {rows}": _peer(shape) for rows, shape in shapes.items()}
 
     def contenders(name: str) -> Contenders:
@@ -156,4 +169,4 @@ def formats() -> None:
 
     speed_ups = [SpeedUp(rows, [peer]) for rows, peer in zip(shapes, float_layers, strict=True)]
     title = f"Formats of weights, with N = {n} and K = {k}"
-    compare(title, quant.formats(), contenders, speed_ups, rounds=lambda name: 5, means=False)
+    compare(title, quant.formats(), contenders, speed_ups, rounds=lambda name: 5 if on_gpu() else 3)

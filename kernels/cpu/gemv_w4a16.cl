@@ -14,6 +14,14 @@
  * so that no product with a level underflows. */
 #define SCALES_ACCUMULATORS (X_EXPONENT < 24 && !ADDS_OFFSETS && ACC_BYTES == 4)
 #define X_FACTOR (SCALES_ACCUMULATORS ? (ACC_T)(1 << X_EXPONENT % 24) : 1)
+#if SCALES_ACCUMULATORS && HAS_SHUFFLES && LEVELS == LEVELS_ARE_FLOATS && CODE_BITS == 8
+/* The activations take this multiplication too. */
+#define LEVEL_UNIT MINIFLOAT_UNIT
+#define levels_in_units(words, k, zeros, book) minifloats_in(words, code_shift(k) / 8)
+#else
+#define LEVEL_UNIT 1
+#define levels_in_units centred_levels
+#endif
 /* A result's sums that do not wait for each other. */
 #define CHAINS (ROWS > 2 ? 1 : X86_BITS == 512 ? 4 / ROWS : 2 / ROWS)
 
@@ -52,7 +60,7 @@ INLINE void add_vectors(acc_vec acc[ROWS][VECTORS], int first, const row_step x[
             for (int j = 0; j < 2; j++)
                 sums[i][j][t % CHAINS] +=
                     element * to_acc(SCALES_ACCUMULATORS
-                                         ? centred_levels(words[j], t, groups[j].zeros, w.book)
+                                         ? levels_in_units(words[j], t, groups[j].zeros, w.book)
                                          : dequantize_code(words[j], t, groups[j], w.book));
         }
     }
@@ -78,7 +86,8 @@ INLINE void add_step(acc_vec acc[ROWS][VECTORS], global const A_T *const a[ROWS]
     for (int each = 0; each < ROWS * STEP_K; each += X_LANES) {
         const int i = each / STEP_K, k = each % STEP_K;
         x[i].vectors[k / X_LANES] =
-            WIDEN(A_T, ACC_T, X_LANES, READ(A_T, X_LANES, a[i] + (size_t)step * STEP_K + k)) * X_FACTOR;
+            WIDEN(A_T, ACC_T, X_LANES, READ(A_T, X_LANES, a[i] + (size_t)step * STEP_K + k)) *
+            (X_FACTOR * LEVEL_UNIT);
     }
     NOT_UNROLLED
     for (int first = 0; first < VECTORS; first += 2) add_vectors(acc, first, x, w, words, scales, step);

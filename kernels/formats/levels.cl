@@ -30,9 +30,11 @@ INLINE float16 all_levels(global const codebook *book)
 
 #if HAS_SHUFFLES && LEVELS == LEVELS_ARE_FLOATS
 #define FIELDS_OF_EXPANDED(type) FIELDS_OF(type)
+#define MINIFLOAT_UNIT (1 << (15 - JOIN(VALUE_T, _BIAS)))
 
-/* The minifloat in one byte of each word, by way of float16, whose subnormal numbers a CPU converts at full
- * speed. The fields move as in minifloat.cl's HALVES, for two bytes at once. */
+/* The minifloat in one byte of each word, in MINIFLOAT_UNITs. It passes through float16, whose subnormal
+ * numbers a CPU converts at full speed. The fields move as in minifloat.cl's HALVES, for two bytes at once.
+ */
 INLINE level_vec minifloats_in(code_vec words, int byte)
 {
     const minifloat f = FIELDS_OF_EXPANDED(VALUE_T);
@@ -42,8 +44,7 @@ INLINE level_vec minifloats_in(code_vec words, int byte)
     short_vec halves = at_top >> (short)(15 - f.sign_bit - shift) & (short)(0x8000 | last << shift);
     if (f.largest_code < last && !f.has_infinity) halves |= (halves + (short)(1 << shift)) & (short)0x4000;
     const code_vec both = as_words(halves);
-    return WIDEN(halfbits, float, CODE_LANES, AS(ushort, CODE_LANES)(byte / 2 ? both.hi : both.lo)) *
-           (1 << (15 - f.bias));
+    return WIDEN(halfbits, float, CODE_LANES, AS(ushort, CODE_LANES)(byte / 2 ? both.hi : both.lo));
 }
 #endif
 

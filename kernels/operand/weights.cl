@@ -393,7 +393,7 @@ INLINE level_vec centred_levels(code_vec words, int k, code_vec zeros, global co
 #elif X86_BITS == 512 && CODE_BITS == 4 && !STORES_ZEROS
     return look_up_floats(all_levels(book) - (float)zeros.x, true, words, code_shift(k) / 4);
 #elif HAS_SHUFFLES && LEVELS == LEVELS_ARE_FLOATS
-    return minifloats_in(words, code_shift(k) / 8);
+    return minifloats_in(words, code_shift(k) / 8) * MINIFLOAT_UNIT;
 #elif LEVELS != LEVELS_ARE_INTEGERS
     return levels_of(words >> code_shift(k) & CODE_MASK, book);
 #else

@@ -80,6 +80,17 @@ def test_every_format_is_decoded_exactly(rng, scheme, dtype):
             np.testing.assert_allclose(result.astype("f"), w.dequantize(), rtol=eps, atol=slack)
 
 
+@pytest.mark.skipif(ON_GPU, reason="for a CPU's decoding")
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float6_e2m3fn", "float6_e3m2fn"])
+def test_every_minifloat_keeps_its_value_with_tiny_and_huge_rows(name):
+    """Column i holds code i alone, so infinity and NaN stay in theirs."""
+    levels = np.arange(2 ** ml_dtypes.finfo(name).bits, dtype=np.uint8).view(name)
+    for x_size, scale in [(1, 1), (2.0**-145, 2.0**100), (2.0**120, 2.0**-100)]:
+        w = QuantizedArray(np.tile(levels, (32, 1)), QParams(scale, dtype=name))
+        result = linear(np.full(32, x_size, "f"), w)
+        np.testing.assert_array_equal(result, levels.astype(np.float64) * (32 * x_size * scale))
+
+
 @pytest.mark.parametrize(
     "scheme", [name for name in SCHEMES if name not in formats() or not formats()[name].super_block]
 )
