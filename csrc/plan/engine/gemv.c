@@ -15,6 +15,13 @@ static int step_k(const clg_weights *w)
     return size_k;
 }
 
+/* A CPU pays for scales and a copy of the rows at each step, so it takes a whole tile of K where it can. */
+static int serial_step_k(const clg_variant *variant, const clg_product *product)
+{
+    const clg_weights *w = product->b.quantized;
+    return w->layout.block_k % variant->tile_k || product->k % variant->tile_k ? step_k(w) : variant->tile_k;
+}
+
 /* Rows must be contiguous, aligned to words, and whole steps long. */
 static bool reads_a(const clg_product *product)
 {
@@ -62,7 +69,10 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     if (is_serial) clg_define_int(dispatch, "X_EXPONENT", -ilogb(fmin(clg_least_level(&w->format), 1)));
     clg_define_int(dispatch, "ROWS", variant->tile_m);
     clg_define_int(dispatch, "VECTORS", variant->tile_n / lanes / items_across);
-    clg_define_int(dispatch, "STEP_K", product->group_layout ? clg_gpu_q8_block_k(w) : step_k(w));
+    clg_define_int(dispatch, "STEP_K",
+                   product->group_layout ? clg_gpu_q8_block_k(w)
+                   : is_serial           ? serial_step_k(variant, product)
+                                         : step_k(w));
     clg_define_int(dispatch, "ITEMS_ACROSS", items_across);
 }
 
