@@ -99,7 +99,12 @@ def _has_onnx_runtime() -> bool:
     found = all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime"))
     if not found:
         print("ONNX Runtime is left out: it is not installed")
-    return found
+        return False
+    import onnxruntime
+
+    # Each set of operands has a session. One pool for all stays awake between calls, as within a model.
+    onnxruntime.set_global_thread_pool_sizes(0, 1)
+    return True
 
 
 def _in_onnx_runtime(
@@ -110,8 +115,7 @@ def _in_onnx_runtime(
     from onnx import helper, numpy_helper
 
     options = onnxruntime.SessionOptions()
-    # Each set has a session, and idle sessions would otherwise spin against the one that runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.use_per_session_threads = False
     a_type, result_type = (helper.np_dtype_to_tensor_dtype(np.dtype(x)) for x in (a.dtype, result_dtype))
     graph = helper.make_graph(
         [helper.make_node(operator, ["a", *constants], ["y"], **attributes)],
