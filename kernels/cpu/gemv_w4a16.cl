@@ -46,7 +46,12 @@ INLINE void add_vectors(acc_vec acc[ROWS][VECTORS], int first, const row_step x[
     UNROLLED
     for (int j = 0; j < 2; j++) groups[j] = decode_scales(load_scales(scales, (first + j) * LANES), w.layout);
     acc_vec sums[ROWS][2][CHAINS] = {{{0}}};
+#if ROWS <= 2
     UNROLLED
+#else
+    /* Intel's compiler takes many seconds over a longer body. */
+    NOT_UNROLLED
+#endif
     for (uint word = 0; word < STEP_WORDS; word++) {
         code_vec words[2];
         UNROLLED
