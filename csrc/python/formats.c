@@ -7,9 +7,9 @@ int parse_format(PyObject *object, clg_format *format, PyObject **owners)
     const char *name;
     int is_narrow, has_zero_points, has_offsets, is_symmetric;
     long long block;
-    if (!PyArg_Parse(object, "(zOipOOLOppfifpf)", &name, &dtype, &format->bits, &is_narrow, &codebook, &axis,
-                     &block, &scale_dtype, &has_zero_points, &has_offsets, &format->scale,
-                     &format->zero_point, &format->offset, &is_symmetric, &format->min_scale) ||
+    if (!PyArg_ParseTuple(object, "zOipOOLOppfifpf", &name, &dtype, &format->bits, &is_narrow, &codebook,
+                          &axis, &block, &scale_dtype, &has_zero_points, &has_offsets, &format->scale,
+                          &format->zero_point, &format->offset, &is_symmetric, &format->min_scale) ||
         parse_dtype(dtype, "the format's dtype", &format->dtype) < 0 ||
         (is_given(scale_dtype) && parse_dtype(scale_dtype, "the scales' dtype", &format->scale_dtype) < 0) ||
         (is_given(axis) && !PyArg_Parse(axis, "i", &format->axis)))
@@ -67,7 +67,7 @@ int parse_transform(PyObject *object, const clg_tensor_info *values, clg_input_t
                     PyObject **owners)
 {
     PyObject *scales, *rotation, *order;
-    if (!PyArg_Parse(object, "(iOOO)", &transform->axis, &scales, &rotation, &order) ||
+    if (!PyArg_ParseTuple(object, "iOOO", &transform->axis, &scales, &rotation, &order) ||
         (is_given(rotation) && !PyArg_Parse(rotation, "i", &transform->rotation)))
         return -1;
     const int64_t inputs =

@@ -140,7 +140,7 @@ def conv2d(
         )
     size = filter_size(w.shape, layout, name)
     window = layout == "NHWC", size, stride, padding, dilation, groups
-    if isinstance(x, QuantizedArray) and x._format.axis is not None:
+    if isinstance(x, QuantizedArray) and x._one_scale is None and x._format.axis is not None:
         x = x.dequantize()
     gives_sums = isinstance(output, str) and output == "int32"
     return run_layer(

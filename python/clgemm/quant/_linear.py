@@ -205,5 +205,7 @@ def run_layer(
     if output is None:
         return result
     return (
-        QuantizedArray._of_codes(result, output) if result.dtype == output.dtype else quantize(result, output)
+        QuantizedArray._of_result(result, output)
+        if result.dtype == output.dtype
+        else quantize(result, output)
     )

@@ -38,7 +38,9 @@ def describe(params: "QParams", scales: Array, factor: float = 1.0) -> Described
 def as_activations(x: "QuantizedArray") -> dict[str, Any]:
     """Return the keywords that go with x.values. Their arrays can be cut wherever x's rows are."""
     format, *arrays = x.params._described
-    axis = 0 if format.axis is None else format.axis % len(x.shape)
+    if format.axis is None:
+        return {"x_format": format}
+    axis = format.axis % len(x.shape)
     repeats = format.block > 1 and axis < len(x.shape) - 1
 
     def aligned(array: Array) -> Array | DeviceArray:

@@ -61,6 +61,9 @@ class InputTransform(NamedTuple):
         return self._replace(axis=ndim - 1 - self.axis)
 
 
+_NO_TRANSFORM = InputTransform()
+
+
 def require_params(params: Any, caller: str) -> None:
     if not isinstance(params, QParams):
         hint = f" (did you mean dtype={params!r}?)" if isinstance(params, str) else ""
@@ -202,7 +205,7 @@ class QuantizedArray(Generic[Values]):
         cls,
         values: Array | DeviceArray,
         params: QParams,
-        transform: InputTransform = InputTransform(),  # noqa: B008
+        transform: InputTransform = _NO_TRANSFORM,
     ) -> QuantizedArray:
         """Take values of params.dtype that fit `params` and that nobody else writes. It may keep them."""
 
@@ -217,6 +220,14 @@ class QuantizedArray(Generic[Values]):
             lambda: made(values, params, transform),
         )
         return cls._of_tensor(tensor, params.axis)._remembering(params)
+
+    @classmethod
+    def _of_result(cls, values: Array | DeviceArray, params: QParams) -> QuantizedArray:
+        """The same for a layer's new, row-major codes with one scale, which the next layer reads at once."""
+        made = cls._of_tensor(_core.from_codes(values, params._format, params._qparams, _NO_TRANSFORM))
+        made._one_scale, made._transform = params, _NO_TRANSFORM
+        made._as_activations = as_activations(made)
+        return made
 
     def _remembering(self, params: QParams) -> QuantizedArray:
         if params._multiplier is None:
