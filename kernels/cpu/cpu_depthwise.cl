@@ -65,8 +65,8 @@ INLINE void copy_channels(const patch to, const im2col_view *a, int channel)
         }
         NOT_UNROLLED
         for (long x = 0; x < width; x++, pixel += stride)
-            line[x] =
-                WIDEN(A_T, TERM_T, LANES, gather_a(pixel, 1, min(a->first + a->extent - pixel, (long)LANES)));
+            line[x] = WIDEN(A_T, TERM_T, LANES,
+                            gather_a(pixel, 1, min((long)(a->first + a->extent - pixel), (long)LANES)));
     }
 }
 
