@@ -7,6 +7,9 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/checked.h"
@@ -127,6 +130,20 @@ static void share_with_workers(const clg_shared_work *work)
     await_workers();
 }
 
+/* GNU's OpenMP would wait forever for the team of a forked process's parent, and the fork may have come
+ * before this library was loaded. */
+static bool may_be_forked(void)
+{
+    enum { PF_FORKNOEXEC = 0x40, FLAGS_AFTER_NAME = 7 };
+    char line[256] = "";
+    FILE *status = fopen("/proc/self/stat", "re");
+    if (!status) return true;
+    const char *field = fgets(line, sizeof line, status) ? strrchr(line, ')') : NULL;
+    fclose(status);
+    for (int i = 0; field && i < FLAGS_AFTER_NAME; i++) field = strchr(field + 1, ' ');
+    return !field || strtoul(field, NULL, 10) & PF_FORKNOEXEC;
+}
+
 /* PyTorch loads an OpenMP runtime for the whole process, whose threads spin for milliseconds after each of
  * its operations. They would hold the processors that ours need, so they get the work instead. */
 static bool has_openmp_team(void)
@@ -139,6 +156,8 @@ static bool has_openmp_team(void)
             !clg_find_function(program, "omp_get_thread_num", &openmp.place) ||
             !clg_find_function(program, "GOMP_parallel", &openmp.parallel))
             openmp.next_try_ns = clg_now_ns() + SEARCH_INTERVAL_NS;
+        else if (may_be_forked())
+            openmp.parallel = NULL, openmp.next_try_ns = INT64_MAX;
     }
     return openmp.parallel && openmp.team_size() > 1;
 }

@@ -142,3 +142,20 @@ def test_pocls_kernels_run_in_the_calling_thread_where_that_is_safe(run_with_shi
         "with_openmp": "direct",
         "shared_queue": "queued",
     }
+
+
+@only_pocl
+def test_a_forked_child_does_not_wait_for_its_parents_openmp_team(run_python):
+    script = """
+import ctypes, os, signal
+openmp = ctypes.CDLL("libgomp.so.1", ctypes.RTLD_GLOBAL)
+openmp.omp_set_num_threads(2)
+openmp.GOMP_parallel(openmp.omp_get_thread_num, None, 0, 0)
+if os.fork() == 0:
+    signal.alarm(120)
+    import numpy as np, clgemm
+    ones = np.ones((300, 300), "f")
+    os._exit(any(clgemm.gemm(ones, ones)[0, 0] != 300 for _ in range(3)))
+print(os.wait()[1])
+"""
+    assert run_python("-c", script).stdout == "0\n"
