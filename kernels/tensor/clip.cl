@@ -4,10 +4,17 @@
  *
  * The whole ranges are taken as the offsets, and the pieces' errors as the scales. dst is the ranges kept.
  *
- * Compile time: those of access.cl. */
+ * With correlations, the inputs' Hessian is taken for a diagonal plus one outer product. Clipping errs to one
+ * side, so it matters whether errors add up or cancel along the inputs' mean.
+ *
+ * Compile time: those of access.cl; HAS_CORRELATIONS, which only a device's try_clipping defines. */
 
 #include "formats/choosers.cl"
 #include "tensor/access.cl"
+
+#ifndef HAS_CORRELATIONS
+#define HAS_CORRELATIONS 0
+#endif
 
 INLINE value_range load_range(global const float *ranges, clg_long groups)
 {
@@ -59,10 +66,13 @@ INLINE void choose_rounding(lane_rounding *with, const lane_ranges *ranges, cons
 
 INLINE void measure_trials(float errors[CLIP_TRIALS][CODEC_LANES], const lane_rounding *with,
                            const float *per_unit, group_lanes *pieces, global const SRC_T *src,
-                           global const float *importance, const number_type codes,
-                           global const codebook *book, const clip_params p)
+                           global const float *importance, global const float *correlations,
+                           const number_type codes, global const codebook *book, const clip_params p)
 {
     EXACT_ARITHMETIC
+#if HAS_CORRELATIONS
+    float shared[CLIP_TRIALS][CODEC_LANES] = {{0}}, loadings[LOADS_AT_ONCE][CODEC_LANES];
+#endif
     LANE_LOOP
     for (int trial = 0; trial < CLIP_TRIALS; trial++) {
         FOR_EACH_LANE (l) errors[trial][l] = 0;
@@ -73,6 +83,15 @@ INLINE void measure_trials(float errors[CLIP_TRIALS][CODEC_LANES], const lane_ro
         FOR_EACH_LOAD (j) load_weights(weights[j], importance, p.importance_at >= 0, pieces, p.view, i + j);
         FOR_EACH_LOAD (j)
             FOR_EACH_LANE (l) x[j][l] *= per_unit[l];
+#if HAS_CORRELATIONS
+        FOR_EACH_LOAD (j) {
+            load_weights(loadings[j], correlations, true, pieces, p.view, i + j);
+            FOR_EACH_LANE (l) {
+                loadings[j][l] *= sqrt(weights[j][l]);
+                weights[j][l] -= loadings[j][l] * loadings[j][l];
+            }
+        }
+#endif
         LANE_LOOP
         for (int trial = 0; trial < CLIP_TRIALS; trial++) {
             FOR_EACH_LOAD (j) {
@@ -80,9 +99,18 @@ INLINE void measure_trials(float errors[CLIP_TRIALS][CODEC_LANES], const lane_ro
                 round_trip(rounded, x[j], with + trial, codes, book);
                 FOR_EACH_LANE (l)
                     errors[trial][l] += weights[j][l] * (rounded[l] - x[j][l]) * (rounded[l] - x[j][l]);
+#if HAS_CORRELATIONS
+                FOR_EACH_LANE (l) shared[trial][l] += loadings[j][l] * (rounded[l] - x[j][l]);
+#endif
             }
         }
     }
+#if HAS_CORRELATIONS
+    LANE_LOOP
+    for (int trial = 0; trial < CLIP_TRIALS; trial++) {
+        FOR_EACH_LANE (l) errors[trial][l] += shared[trial][l] * shared[trial][l];
+    }
+#endif
 }
 
 ITEM_KERNEL(try_clipping, clip_params)
@@ -114,7 +142,8 @@ ITEM_KERNEL(try_clipping, clip_params)
             }
             number_type codes = p.chooser.codes;
             FOR_THE_KIND(codes, measure_trials(errors, with, per_unit, &pieces, SRC(SRC_T),
-                                               CONSTANTS(float, p.importance_at), codes,
+                                               CONSTANTS(float, p.importance_at),
+                                               CONSTANTS(float, p.correlations_at), codes,
                                                CONSTANTS(codebook, p.codebook_at), p));
             int best[CODEC_LANES] = {0};
             LANE_LOOP

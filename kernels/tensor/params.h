@@ -56,7 +56,8 @@ typedef struct {
     ITEM_PARAMS;
     block_view view;
     clg_long outer_pieces, groups, inner_pieces;
-    clg_long codebook_at, importance_at, moves_at; /* in the constants buffer; the second may be -1 */
+    clg_long codebook_at, moves_at;          /* in the constants buffer */
+    clg_long importance_at, correlations_at; /* likewise, or -1 */
     chooser_params chooser;
     int first_round, end_round;
     float widest; /* that a range gets, as a share of the whole */

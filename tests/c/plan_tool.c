@@ -202,6 +202,7 @@ static clg_status plan_step(const clg_device_facts *facts, clg_dtype dtype, clg_
 {
     const clg_tensor_info reals = clg_tensor_dense(dtype, 2, (int64_t[]){number("k", "1"), number("n", "1")});
     const clg_format format = format_named(text("format", "int4"));
+    static const float by_row[1 << 16];
     const gather_params nibbles = {
         .rank = 1, .lengths = {reals.shape[0]}, .strides = {1}, .src_bits = 4, .dst_bits = 8};
     const struct {
@@ -211,6 +212,7 @@ static clg_status plan_step(const clg_device_facts *facts, clg_dtype dtype, clg_
     } steps[] = {{"ranges", &clg_ranges_planner, &(clg_ranges_desc){reals, format}},
                  {"choose", &clg_choose_planner, &(clg_choose_desc){reals, format}},
                  {"clip", &clg_clip_planner, &(clg_choose_desc){reals, format}},
+                 {"clip_by_outputs", &clg_clip_planner, &(clg_choose_desc){reals, format, {by_row, by_row}}},
                  {"method", &clg_method_planner,
                   &(clg_method_desc){choice("method", CLG_SHIFT_WEIGHTS), 1, PANEL, .reals = dtype,
                                      .format = number("method", "0") == CLG_SWEEP ? &format : NULL}},

@@ -318,6 +318,14 @@ def test_gptq(rng, shape, options):
     assert statistics.loss(w, ours) <= statistics.loss(w, quant.quantize(w, **options))
 
 
+def test_awq_clips_a_short_last_block(rng):
+    w, x = random(rng, (19, 3), "float32"), random(rng, (3, 19), "float32") + 1
+    options = {"bits": 3, "axis": 0, "block": 16, "symmetric": True}
+    ours = quant.quantize(at_the_end(w), method="awq", alpha=0, inputs=x, **options)
+    errors = (x @ (np.asarray(q.dequantize()) - w) for q in (ours, quant.quantize(w, **options)))
+    assert np.less(*map(np.linalg.norm, errors))
+
+
 def test_a_race_is_reported(capfd):
     """Shows that race detection is on, and that reports arrive where conftest.py looks for them."""
     opencl, handle = ctypes.CDLL("libOpenCL.so.1"), ctypes.c_void_p

@@ -168,6 +168,17 @@ def test_awq_clips_an_outlier_that_the_inputs_hardly_use(rng):
     assert output_error(x, w, result) < 0.7 * output_error(x, w, quantize(w, method="mse", **INT4))
 
 
+@pytest.mark.parametrize("signs", [[1], [1, -1]], ids=["positive", "mixed"])
+def test_awq_clips_as_well_as_its_paper_where_the_inputs_have_a_mean(rng, signs):
+    """The paper tries ten ranges for each block, on that block's output."""
+    w = rng.standard_normal((32, 256), np.float32)
+    x = np.float32((rng.standard_normal((4000, 32)) + 2) * rng.choice(signs, 32))
+    steps = np.abs(w).max(0) / 7 * np.linspace(1, 0.55, 10)[:, None, None]
+    papers = np.square(x @ (np.round(w / steps).clip(-7, 7) * steps - w)).sum(1).min(0).sum()
+    result = quantize(w, method="awq", alpha=0, inputs=x, symmetric=True, **INT4)
+    assert output_error(x, w, result) < papers
+
+
 @pytest.mark.parametrize("options", [INT4, {"bits": 4}, {"bits": 4, "axis": 1, "block": 32}], ids=str)
 def test_awq_finds_a_good_alpha(rng, options):
     w, x, _ = layer(rng, k=512, n=1100)

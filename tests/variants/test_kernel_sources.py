@@ -53,6 +53,7 @@ OTHERS = [
     *({"step": step, "dtype": "float16"} for step in ("ranges", "choose", "convert", "gather", "transform")),
     {"step": "choose", "format": "q4_k"},
     {"step": "clip"},
+    {"step": "clip_by_outputs"},
     *({"step": "method", "method": kernel, "dtype": "float16"} for kernel in (0, 3, 7, 8)),
     {"dtype": "bfloat16", "format": "mxfp4", "m": 1},
     {"dtype": "float16", "format": "mxfp6", "quantize_x": 2},

@@ -113,8 +113,7 @@ static clg_status rotate_both_sides(clg_job *job, int rotation, clg_view matrix,
     return CLG_OK;
 }
 
-/* Gives the diagonal after the transform, in a unit of its own, and writes all of that matrix if there is
- * room. */
+/* Writes the matrix after the transform, in a unit of its own, and gives its diagonal. */
 static clg_status transform_gram(clg_job *job, const damped_gram *damped, clg_view matrix, double *diagonal)
 {
     const float *scales = damped->transform.scales;
@@ -132,7 +131,6 @@ static clg_status transform_gram(clg_job *job, const damped_gram *damped, clg_vi
         table[i] = (damping){(float)fmin(factor * sqrt(damped->unit), FLT_MAX),
                              damped->sink ? (float)(factor * damped->sink[i]) : 0, (float)diagonal[i]};
     }
-    if (!matrix.rows) return CLG_OK;
     CLG_TRY(clg_send(job, clg_host_span(table, (size_t)matrix.rows * sizeof *table), &sent));
     const clg_method_desc desc = {CLG_DAMP,
                                   matrix.rows,
@@ -150,19 +148,48 @@ static clg_status take_square(clg_job *job, int64_t size, clg_view *matrix)
     return clg_take_matrix(job, clg_round_up(size, PANEL), clg_round_up(size, PANEL), matrix);
 }
 
-clg_status clg_input_energies(clg_job *job, const clg_statistics *statistics,
-                              const clg_input_transform *transform, float *energies)
+/* One step of the power method on the inputs' correlation matrix. Whatever mix of the inputs it starts from,
+ * the result is their correlations with that mix. */
+static clg_status correlate(clg_job *job, clg_view matrix, const double *diagonal, float *correlations)
 {
+    const int64_t k = matrix.rows;
+    float *mix;
+    const float *covariances;
+    clg_span sent;
+    clg_view product;
+    CLG_TRY(CLG_TAKE_ARRAY(job, k, &mix));
+    for (int64_t i = 0; i < k; i++) mix[i] = (float)(correlations[i] / sqrt(diagonal[i]));
+    CLG_TRY(clg_send(job, clg_host_span(mix, (size_t)k * sizeof *mix), &sent));
+    CLG_TRY(clg_take_matrix(job, 1, k, &product));
+    CLG_TRY(clg_update(job, &(clg_update_args){clg_view_of(sent, 1, k), matrix, product, .alpha = 1}));
+    CLG_TRY(clg_download(job, product.memory, &covariances));
+    double variance = 0;
+    for (int64_t i = 0; i < k; i++) variance += (double)mix[i] * covariances[i];
+    for (int64_t i = 0; i < k; i++)
+        correlations[i] =
+            variance > 0 ? (float)fmin(fmax(covariances[i] / sqrt(variance * diagonal[i]), -1), 1) : 0;
+    return CLG_OK;
+}
+
+clg_status clg_describe_inputs(clg_job *job, const clg_statistics *statistics,
+                               const clg_input_transform *transform, float *energies, float *correlations)
+{
+    enum { POWER_STEPS = 6 };
     const int64_t k = statistics->totals.k;
     damped_gram damped;
-    clg_view matrix = {0};
+    clg_view matrix;
     double *diagonal, median;
     CLG_TRY(damp_inputs(job, statistics, transform, 1, &damped));
     CLG_TRY(CLG_TAKE_ARRAY(job, k, &diagonal));
-    if (transform->rotation) CLG_TRY(take_square(job, k, &matrix));
+    CLG_TRY(take_square(job, k, &matrix));
     CLG_TRY(transform_gram(job, &damped, matrix, diagonal));
     CLG_TRY(clg_median(job, diagonal, k, &median));
-    for (int64_t i = 0; i < k; i++) energies[i] = clg_importance(diagonal[i] / median);
+    for (int64_t i = 0; i < k; i++) energies[i] = clg_importance(diagonal[i] / median), correlations[i] = 1;
+    for (int step = 0; step < POWER_STEPS; step++) {
+        clg_job inner = clg_inner_job(job);
+        CLG_TRY(clg_end_job(
+            &inner, correlate(&inner, clg_block_of(matrix, 0, k, 0, k), diagonal, correlations), NULL));
+    }
     return CLG_OK;
 }
 

@@ -131,7 +131,7 @@ clg_status clg_round_by_gptq(clg_job *job, const clg_statistics *statistics,
     CLG_TRY(CLG_TAKE_ARRAY(job, w->info.shape[0], &importance));
     for (const position *row = inputs.positions; row < inputs.positions + inputs.matrix.rows; row++)
         if (row->index >= 0) importance[row->index] = clg_importance(clg_pivot(row));
-    CLG_TRY(clg_choose(job, w, CLG_CLIPS_ROUGHLY, importance, chosen));
+    CLG_TRY(clg_choose(job, w, CLG_CLIPS_ROUGHLY, (clg_importances){importance}, chosen));
     if (chosen->magnitude > largest_moved) return CLG_OK;
 
     clg_known_kernels known = {0};

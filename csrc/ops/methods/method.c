@@ -34,18 +34,20 @@ static clg_status round_weights(clg_job *job, const task *self, const float *sca
     const clg_input_transform transform = {0, scales, self->rotation};
     clg_chosen chosen = {self->format, self->tensor_scale};
     clg_reals w = self->layer.w;
-    float *importance = NULL;
+    float *energies = NULL, *correlations = NULL;
     if (!w.span.size_bytes) rounding = CLG_ROUND_TO_NEAREST;
     if (rounding == CLG_CLIP_BY_OUTPUTS) {
         clg_job inner = clg_inner_job(job);
-        CLG_TRY(CLG_TAKE_ARRAY(job, self->k, &importance));
-        CLG_TRY(clg_end_job(&inner, clg_input_energies(&inner, statistics, &transform, importance), NULL));
+        CLG_TRY(CLG_TAKE_ARRAY(job, self->k, &energies));
+        CLG_TRY(CLG_TAKE_ARRAY(job, self->k, &correlations));
+        CLG_TRY(clg_end_job(
+            &inner, clg_describe_inputs(&inner, statistics, &transform, energies, correlations), NULL));
     }
     if (rounding == CLG_GPTQ || clg_has_transform(&transform) || !clg_is_row_major(&w.info))
         CLG_TRY(load_weights(job, &self->layer.w, &transform, &w));
-    CLG_TRY(rounding == CLG_GPTQ
-                ? clg_round_by_gptq(job, statistics, &transform, &w, &chosen)
-                : clg_choose(job, &w, rounding ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES, importance, &chosen));
+    CLG_TRY(rounding == CLG_GPTQ ? clg_round_by_gptq(job, statistics, &transform, &w, &chosen)
+                                 : clg_choose(job, &w, rounding ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES,
+                                              (clg_importances){energies, correlations}, &chosen));
     return clg_encode_chosen(job, &w, &chosen, &transform, made);
 }
 

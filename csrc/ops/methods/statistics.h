@@ -81,9 +81,10 @@ clg_status clg_factor_inputs(clg_job *job, const clg_statistics *statistics,
                              const clg_input_transform *transform, int block, clg_factor *factor);
 /* Without the gradients' Gram matrix, it has only positions: the N outputs in their own order. */
 clg_status clg_factor_outputs(clg_job *job, const clg_statistics *statistics, int64_t n, clg_factor *factor);
-/* The damped Hessian's diagonal, over its median. */
-clg_status clg_input_energies(clg_job *job, const clg_statistics *statistics,
-                              const clg_input_transform *transform, float *energies);
+/* The damped Hessian's diagonal, over its median, and each input's correlation with their first principal
+ * component. */
+clg_status clg_describe_inputs(clg_job *job, const clg_statistics *statistics,
+                               const clg_input_transform *transform, float *energies, float *correlations);
 /* Within the range in which a search still sees the errors of every row. */
 static inline float clg_importance(double energy) { return (float)fmin(fmax(energy, 1e-6), 1e6); }
 

@@ -16,8 +16,14 @@ static clg_status allocate_on_host(int64_t bytes, clg_span *span, clg_error *err
                                : clg_fail(err, CLG_NO_MEMORY, "the host has no %" PRId64 " bytes", bytes);
 }
 
+static clg_status check_room(const clg_job *job, int count, int room)
+{
+    return count < room ? CLG_OK : clg_fail(job->err, CLG_NO_MEMORY, "a job has room for %d buffers", room);
+}
+
 clg_status clg_take_scratch(clg_job *job, int64_t bytes, clg_span *span)
 {
+    CLG_TRY(check_room(job, job->scratch_count, CLG_COUNT(job->scratch)));
     CLG_TRY(job->ctx ? clg_buffer_alloc(job->ctx, (size_t)bytes, span, job->err)
                      : allocate_on_host(bytes, span, job->err));
     job->scratch[job->scratch_count++] = *span;
@@ -26,6 +32,7 @@ clg_status clg_take_scratch(clg_job *job, int64_t bytes, clg_span *span)
 
 clg_status clg_take_array(clg_job *job, int64_t count, size_t item_bytes, void **array)
 {
+    CLG_TRY(check_room(job, job->array_count, CLG_COUNT(job->arrays)));
     *array = calloc((size_t)count + 1, item_bytes);
     if (!*array) return clg_fail(job->err, CLG_NO_MEMORY, "the host has no scratch memory");
     job->arrays[job->array_count++] = *array;

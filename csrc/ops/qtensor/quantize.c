@@ -100,7 +100,7 @@ static clg_status find_finite_ranges(clg_job *job, const clg_reals *x, const clg
 }
 
 static clg_status run_chooser(clg_job *job, const clg_reals *x, const clg_format *format,
-                              const clg_span ranges[2], const float *importance, clg_span all,
+                              const clg_span ranges[2], clg_importances importance, clg_span all,
                               clg_span qparams[CLG_QPARAM_ARRAYS])
 {
     const bool searches = format->chooser == CLG_LEAST_SQUARES;
@@ -178,7 +178,7 @@ static clg_status clip_ranges(clg_job *job, clg_span x, const clg_choose_desc *d
                         (clg_parameters){.offsets = whole});
 }
 
-static clg_status choose(clg_job *job, const clg_reals *x, clg_clipping clipping, const float *importance,
+static clg_status choose(clg_job *job, const clg_reals *x, clg_clipping clipping, clg_importances importance,
                          clg_chosen *chosen)
 {
     clg_span ranges[2];
@@ -193,7 +193,7 @@ static clg_status choose(clg_job *job, const clg_reals *x, clg_clipping clipping
     return complete_format(job, &chosen->format, chosen->arrays, chosen->magnitude);
 }
 
-clg_status clg_choose(clg_job *job, const clg_reals *x, clg_clipping clipping, const float *importance,
+clg_status clg_choose(clg_job *job, const clg_reals *x, clg_clipping clipping, clg_importances importance,
                       clg_chosen *chosen)
 {
     clg_job inner = clg_inner_job(job);
@@ -252,7 +252,8 @@ static clg_status quantize(clg_job *job, const clg_quantize_args *args, clg_stor
     if (!args->qparams) {
         clg_chosen chosen = {format};
         CLG_TRY(clg_check_chooser(&format, job->err));
-        CLG_TRY(clg_choose(job, &x, args->clips ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES, NULL, &chosen));
+        CLG_TRY(clg_choose(job, &x, args->clips ? CLG_CLIPS_FINELY : CLG_KEEPS_RANGES, (clg_importances){0},
+                           &chosen));
         return clg_encode_chosen(job, &x, &chosen, &args->transform, made);
     }
     CLG_TRY(check_for_nan(job, &x));
@@ -279,7 +280,8 @@ static clg_status fetch_ranges(clg_job *job, const clg_array *array, clg_format 
     CLG_TRY(clg_fit_format(&format, &x.info, name, job->err));
     CLG_TRY(find_finite_ranges(job, &x, &format, name, &ranges, &whole));
     if (clipping) CLG_TRY(clg_check_chooser(&format, job->err));
-    CLG_TRY(clip_ranges(job, x.span, &(clg_choose_desc){x.info, format, NULL, clipping}, ranges, &ranges));
+    CLG_TRY(
+        clip_ranges(job, x.span, &(clg_choose_desc){x.info, format, .clipping = clipping}, ranges, &ranges));
     return clg_fetch(job, ranges, dst);
 }
 
@@ -318,7 +320,7 @@ static clg_status choose_on_host(clg_job *job, const clg_choose_args *args, clg_
     range whole;
     CLG_TRY(range_of_floats(job, ranges[1], &whole));
     set_tensor_scale(format, fabsf(whole.peak));
-    CLG_TRY(run_chooser(job, &x, format, ranges, NULL, all, qparams));
+    CLG_TRY(run_chooser(job, &x, format, ranges, (clg_importances){0}, all, qparams));
     return complete_format(job, format, qparams, fabsf(whole.peak));
 }
 

@@ -23,8 +23,8 @@ clg_status clg_find_peak(clg_job *job, const clg_reals *x, float *peak);
 /* x then lies in `dst`, which may be its own memory if it is float32 and known to be finite. */
 clg_status clg_apply_transform(clg_job *job, clg_reals *x, const clg_input_transform *transform,
                                clg_span dst);
-/* In a search, the errors of a matrix's row count by any `importance`. */
-clg_status clg_choose(clg_job *job, const clg_reals *x, clg_clipping clipping, const float *importance,
+/* Only a search heeds `importance`, and only clipping its correlations. */
+clg_status clg_choose(clg_job *job, const clg_reals *x, clg_clipping clipping, clg_importances importance,
                       clg_chosen *chosen);
 clg_status clg_encode_chosen(clg_job *job, const clg_reals *x, const clg_chosen *chosen,
                              const clg_input_transform *transform, clg_storage **made);

@@ -113,17 +113,18 @@ static clg_status plan_ranges(const clg_device_facts *facts, const void *descrip
 }
 
 /* For a view along that axis. Within a row, all errors weigh the same. */
-static clg_long store_importance(clg_plan *plan, const clg_choose_desc *desc, int axis)
+static clg_long store_by_row(clg_plan *plan, const clg_choose_desc *desc, const float *values, int axis)
 {
-    return clg_copy_to_constants(plan, axis == 0 ? desc->importance : NULL,
+    return clg_copy_to_constants(plan, axis == 0 ? values : NULL,
                                  desc->reals.shape[0] * (int64_t)sizeof(float));
 }
 
-static void add_search(clg_plan *plan, const clg_device_facts *facts, const clg_tensor_work *work,
-                       const clg_ref buffers[QUANT_BUFFERS], const clg_choose_desc *desc)
+static clg_dispatch *add_search(clg_plan *plan, const clg_device_facts *facts, const clg_tensor_work *work,
+                                const clg_ref buffers[QUANT_BUFFERS], const clg_choose_desc *desc)
 {
     clg_dispatch *dispatch = clg_add_tensor_dispatch(plan, facts, work, buffers, desc->reals.dtype);
     clg_define_int(dispatch, "LEVELS", clg_number_type_of(&desc->format).kind);
+    return dispatch;
 }
 
 static clg_status plan_choose(const clg_device_facts *facts, const void *description, clg_plan *plan,
@@ -150,7 +151,7 @@ static clg_status plan_choose(const clg_device_facts *facts, const void *descrip
 
     CLG_TRY(clg_use_tensor(plan, CLG_SLOT_A, &desc->reals, "x", err));
     params.view = view_along(&desc->reals, format->axis, format->block);
-    params.importance_at = store_importance(plan, desc, format->axis);
+    params.importance_at = store_by_row(plan, desc, desc->importance.energies, format->axis);
     params.super_blocks = clg_ceil_div(format->super_block, format->block);
     const clg_tensor_work search = {&search_source, &params, sizeof params, SEARCH_PASSES * format->block};
     add_search(plan, facts, &search, buffers, desc);
@@ -213,7 +214,7 @@ static void cut_into_pieces(const clg_choose_desc *desc, int *axis, clip_params 
     enum { SHORTEST_PIECE = 256 };
     const clg_format *format = &desc->format;
     const int64_t piece = clg_max((int64_t)sqrt((double)group_length(desc, params)), SHORTEST_PIECE);
-    *axis = format->granularity != CLG_PER_TENSOR ? format->axis : desc->importance ? 0 : -1;
+    *axis = format->granularity != CLG_PER_TENSOR ? format->axis : desc->importance.energies ? 0 : -1;
     block_view view =
         view_along(&desc->reals, *axis, format->granularity == CLG_PER_BLOCK ? format->block : CLG_TOO_LARGE);
     if (format->granularity == CLG_PER_INDEX) {
@@ -239,7 +240,8 @@ static clg_status plan_clip(const clg_device_facts *facts, const void *descripti
                           .codebook_at = clg_store_codebook(plan, &desc->format)};
     int axis;
     cut_into_pieces(desc, &axis, &params);
-    params.importance_at = store_importance(plan, desc, axis);
+    params.importance_at = store_by_row(plan, desc, desc->importance.energies, axis);
+    params.correlations_at = store_by_row(plan, desc, desc->importance.correlations, axis);
     const int rounds = store_moves(plan, desc, &params);
     const int64_t pieces = params.units, together = pieces == params.groups ? rounds : 1,
                   cost = together * CLIP_TRIALS * params.view.block;
@@ -255,7 +257,8 @@ static clg_status plan_clip(const clg_device_facts *facts, const void *descripti
         params.end_round = params.first_round + (int)together;
         params.units = pieces;
         const clg_tensor_work measure = {&try_source, &params, sizeof params, cost};
-        add_search(plan, facts, &measure, buffers, desc);
+        clg_define_int(add_search(plan, facts, &measure, buffers, desc), "HAS_CORRELATIONS",
+                       params.correlations_at >= 0);
         params.units = params.groups;
         const clg_tensor_work pick = {&pick_source, &params, sizeof params,
                                       CLIP_TRIALS * pieces / params.groups};

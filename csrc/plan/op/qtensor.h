@@ -14,12 +14,19 @@ typedef struct {
 /* How a chooser's ranges are searched for. A rough search is for weights that are still to move. */
 typedef enum { CLG_KEEPS_RANGES, CLG_CLIPS_FINELY, CLG_CLIPS_ROUGHLY } clg_clipping;
 
+/* What errors weigh, by a matrix's row. Each is optional. */
+typedef struct {
+    const float *energies;
+    /* Of the rows' inputs with one signal that they share, along which a column's errors add up. */
+    const float *correlations;
+} clg_importances;
+
 /* Takes the reals as `a` for a search. Otherwise it takes the ranges as `a`, and their bounds as the scales.
  */
 typedef struct {
     clg_tensor_info reals;
     clg_format format;
-    const float *importance; /* optional: what an error weighs in each row of a matrix */
+    clg_importances importance;
     clg_clipping clipping;
 } clg_choose_desc;
 
