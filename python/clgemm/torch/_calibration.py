@@ -62,20 +62,25 @@ class Group:
     def matrix(self) -> Tensor:
         return _side_by_side([layer.matrix for layer in self.layers])
 
-    def add(self, calls: list[Call]) -> None:
-        """Take one call of each layer. Once one has gradients, those without do not count."""
-        x, gradients = calls[0].x, [call.gradient for call in calls]
-        has_gradients = all(gradient is not None for gradient in gradients)
+    def _admit(self, has_gradients: bool) -> bool:
+        """Whether a call counts. Once one has gradients, those without do not, even earlier ones."""
         if has_gradients and not self.has_gradients:
             self.forget()
             self.has_gradients = True
+        return has_gradients == self.has_gradients
+
+    def add(self, calls: list[Call]) -> None:
+        """Take one call of each layer."""
+        x, gradients = calls[0].x, [call.gradient for call in calls]
+        has_gradients = all(gradient is not None for gradient in gradients)
+        counts = self._admit(has_gradients)
         if calls[0].is_lookup:
             if self._lookups is None:
                 self._lookups = torch.zeros(self.widths[0], device=x.device)
             if has_gradients:
                 energy = gradients[0].float().square().mean(-1)
                 self._lookups.index_put_((x.flatten(),), energy.flatten(), accumulate=True)
-        elif has_gradients or not self.has_gradients:
+        elif counts:
             if self._statistics is None:
                 self._statistics = _statistics_for(x)
             with about(f"layer {self.name!r}"):
@@ -124,11 +129,8 @@ class Stack(Group):
 
     def add(self, calls: list[Call]) -> None:
         ((_, x, gradient, ids),), count = calls, len(self._experts)
-        if gradient is None and self.has_gradients:
+        if not self._admit(gradient is not None):
             return
-        if gradient is not None and not self.has_gradients:
-            self.forget()
-            self.has_gradients = True
         gradients = [None] * count if gradient is None else rows_by_expert(gradient, ids, count)
         for expert, (rows, own) in enumerate(zip(rows_by_expert(x, ids, count), gradients, strict=True)):
             # Padding has no gradient, and an expert that got nothing else has seen nothing.

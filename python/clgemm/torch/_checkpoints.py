@@ -199,6 +199,10 @@ def _as_the_model_names_them(model: nn.Module, file: Checkpoint) -> Mapping[str,
     return joined(tensors, parts) if parts else tensors
 
 
+def _in_place_of(old: Tensor, tensor: Tensor) -> Tensor:
+    return nn.Parameter(tensor, old.requires_grad) if isinstance(old, nn.Parameter) else tensor
+
+
 def _untie(model: nn.Module, tensors: Mapping[str, Any]) -> None:
     """Part the tied tensors that a file holds apart, as transformers does. FLAN-T5's head is one."""
     state, first = model.state_dict(keep_vars=True), dict[str, str]()
@@ -207,13 +211,8 @@ def _untie(model: nn.Module, tensors: Mapping[str, Any]) -> None:
             continue
         pair = tensors[name], tensors[other]
         if any(isinstance(x, QuantizedArray) for x in pair) or not np.array_equal(*pair):
-            (owner, _, attribute), old = name.rpartition("."), state[name]
-            new = (
-                nn.Parameter(old.detach(), old.requires_grad)
-                if isinstance(old, nn.Parameter)
-                else old.detach()
-            )
-            setattr(model.get_submodule(owner), attribute, new)
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, _in_place_of(state[name], state[name].detach()))
 
 
 def _loaded(name: str, stored: Any, old: Tensor, layer: Layer | None, activations: Any) -> Tensor:
@@ -225,8 +224,7 @@ def _loaded(name: str, stored: Any, old: Tensor, layer: Layer | None, activation
         quantized = Quantized(stored.mT if is_swapped else stored, activations, None, is_swapped)
         return parameter_of(quantized, old.dtype, device)
     tensor = as_tensor(stored.dequantize() if isinstance(stored, QuantizedArray) else stored, device)
-    tensor = tensor.to(old.dtype).contiguous()
-    return nn.Parameter(tensor, old.requires_grad) if isinstance(old, nn.Parameter) else tensor
+    return _in_place_of(old, tensor.to(old.dtype).contiguous())
 
 
 def load(model: Model, path: PathLike, *, activations: ActivationFormat | QParams | None = None) -> Model:

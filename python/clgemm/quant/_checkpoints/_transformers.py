@@ -114,7 +114,8 @@ def _obstacles(
 ) -> Iterator[tuple[str, str]]:
     """Yield the modules that neither way opens, with the reason and a remedy."""
     is_tied = any(part.get("tie_word_embeddings") for part in _nested(config))
-    converted = () if _CONVERTED.isdisjoint(model_types(config)) else _CONVERTED_LAYERS
+    types = model_types(config)
+    converted = () if _CONVERTED.isdisjoint(types) else _CONVERTED_LAYERS
     for group in groups:
         for module in group["targets"]:
             if "actorder" in group["weights"]:
@@ -126,9 +127,9 @@ def _obstacles(
                 yield module, "it is tied to the embedding; keep it in float"
             elif module.rpartition(".")[2] in converted:
                 yield module, "it is split or reordered as it is loaded; keep it in float"
-            elif split := _SPLIT & model_types(config):
+            elif split := _SPLIT & types:
                 yield module, f"it opens no {min(split)} model with quantized layers; keep the model in float"
-    if "llama4_text" in model_types(config) and not any(map(_EXPERT.fullmatch, matrices)):
+    if "llama4_text" in types and not any(map(_EXPERT.fullmatch, matrices)):
         for module in filter(_ROUTER.fullmatch, matrices):
             yield (
                 module,
