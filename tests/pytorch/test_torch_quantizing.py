@@ -89,6 +89,13 @@ def test_a_layer_that_no_sample_reached_is_named_and_the_others_get_their_own_in
     assert "no sample reached it" in repr(report)
 
 
+def test_a_layer_without_gradients_is_not_said_to_be_uncalled():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64))
+    model[0].register_forward_hook(lambda module, args, y: y.detach())
+    with pytest.warns(UserWarning, match=r"stay in float\n.*no gradient reached it"):
+        quantize(model, [torch.randn(256, 64)], bits=24)
+
+
 class Recurrent(torch.nn.Linear):
     """As RWKV, it rescales a parameter when it first runs. As HRM, it has gradients only in its last step."""
 

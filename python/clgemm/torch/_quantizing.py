@@ -131,7 +131,7 @@ def quantize(
             unreached |= {name: why for layer in group.layers for name in layer.modules}
         group.forget()
     if unreached:
-        is_uncalled = not all(group.is_reached for group in groups)
+        is_uncalled = "no sample reached it" in unreached.values()
         rule = "; only F.linear, F.embedding, addmm and x @ w.T count as reaching one" if is_uncalled else ""
         warnings.warn(f"quantize: these layers stay in float{rule}\n{LeftInFloat(unreached)}", stacklevel=2)
     if experts:
