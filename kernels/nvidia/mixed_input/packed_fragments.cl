@@ -12,14 +12,19 @@
 #include "nvidia/mixed_input/level_pairs.cl"
 #endif
 
-/* A lane's first k in the half of a fragment that starts at `k`, from the last multiple of 32. */
-INLINE uint own_k(int k) { return TAKES_VECTORS ? 8 * (LANE % 4) + k % 32 / 4 : k % 32 + 2 * (LANE % 4); }
+/* A lane's first k in the half of a fragment that starts at `k`, from the last multiple of 32, in whole
+ * `units`. Its two terms are divided apart. NVIDIA's compiler would not see that they share no bits, and
+ * would load and join a word again for each of its pairs. */
+INLINE uint own_k(int k, uint units)
+{
+    return LANE % 4 * (TAKES_VECTORS ? 8 : 2) / units + (TAKES_VECTORS ? k % 32 / 4 : k % 32) / units;
+}
 
 /* Every layout repeats after 32 along K, so that a few registers hold all the addresses. */
 INLINE uint4 own_plane_words(local const char *plane, int plane_bits, int k)
 {
     const uint byte =
-        own_k(k) / PACK_FACTOR / rows_sharing(plane_bits) * ROW_BYTES + own_column() * sizeof(uint);
+        own_k(k, PACK_FACTOR * rows_sharing(plane_bits)) * ROW_BYTES + own_column() * sizeof(uint);
     local const char *words = plane +
                               (own_panel() * PLANE_BYTES(plane_bits) + place_in_plane(byte, plane_bits)) +
                               k / 32 * PLANE_BYTES(plane_bits) / (TILE_K / 32);
@@ -37,11 +42,11 @@ INLINE uint join_loosely(uint low, uint high, uint row, uint shift)
     return HIGH_BITS ? pick_bits(plane_mask(LOW_BITS) << SUBNORMAL_SHIFT, low, high) : low;
 }
 
-/* The words that hold own_k(k), shifted right. With `is_loose`, the bits above each code's own hold anything.
+/* The words that hold own_k(), shifted right. With `is_loose`, the bits above each code's own hold anything.
  */
 INLINE uint4 own_words(local const char *slice, int k, uint shift, bool is_loose)
 {
-    const uint row = own_k(k) / PACK_FACTOR;
+    const uint row = own_k(k, PACK_FACTOR);
     const uint4 low = own_plane_words(slice + ACTIVATIONS_BYTES, LOW_BITS, k),
                 high = HIGH_BITS ? own_plane_words(slice + HIGH_PLANE_AT, HIGH_BITS, k) : 0;
     if (!is_loose) return join_planes(low, high, row) >> shift;
@@ -79,7 +84,7 @@ INLINE uint scale_pair(uint levels, const lane_scales *group, int column)
 
 INLINE uint4 decode_half(local const char *slice, int k, const lane_scales *group, const decoder *d)
 {
-    const uint pair = (TAKES_VECTORS ? k % 32 / 4 : own_k(k)) % PACK_FACTOR / 2;
+    const uint pair = (TAKES_VECTORS ? k % 32 / 4 : LANE % 4 * 2) % PACK_FACTOR / 2;
 #if !SCALES_ACCUMULATORS && !SCALE_PARTS
     const uint4 words = own_words(slice, k, code_shift(2 * pair), false);
     float8 weights;
