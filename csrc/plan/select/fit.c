@@ -1,15 +1,28 @@
 /* Whether a variant suits a product, and with which tile. */
 #include <float.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "plan/select/select.h"
 
+static bool is_named(const clg_variant *variant, const char *name, size_t length)
+{
+    return strncmp(variant->name, name, length) == 0 && !variant->name[length];
+}
+
+/* A plan looks up hundreds of names, so each one's row is remembered under its hash. */
 const clg_variant *clg_find_variant(const char *name, size_t length)
 {
-    for (int i = 0; i < clg_variant_count; i++)
-        if (strncmp(clg_variants[i].name, name, length) == 0 && !clg_variants[i].name[length])
-            return &clg_variants[i];
+    static atomic_int rows[2039];
+    uint32_t hash = 0;
+    for (size_t i = 0; i < length; i++) hash = hash * 131 + (unsigned char)name[i];
+    atomic_int *remembered = &rows[hash % CLG_COUNT(rows)];
+    int row = atomic_load(remembered);
+    if (is_named(&clg_variants[row], name, length)) return &clg_variants[row];
+    for (row = 0; row < clg_variant_count; row++)
+        if (is_named(&clg_variants[row], name, length))
+            return atomic_store(remembered, row), &clg_variants[row];
     return NULL;
 }
 

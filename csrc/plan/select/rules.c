@@ -50,8 +50,9 @@ static bool apply_table(const clg_rule *rules, const clg_device_facts *facts, co
     const clg_rule *first = NULL;
     *best = (clg_choice){0};
     for (const clg_rule *rule = rules; rule->variant; rule++) {
+        if (!(rule->arithmetic & arithmetic) || (rule->only_im2col && !product->im2col)) continue;
         const clg_variant *row = clg_find_variant(rule->variant, strlen(rule->variant));
-        if (!row || !(rule->arithmetic & arithmetic) || (rule->only_im2col && !product->im2col)) continue;
+        if (!row) continue;
         if (filter.variant ? row != filter.variant : !within_bounds(rule, facts, product)) continue;
         if ((filter.family && row->family != filter.family) || clg_why_unfit(row, facts, product)) continue;
         if (filter.in_place && copies_operands(row, product)) continue;
