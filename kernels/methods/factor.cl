@@ -58,14 +58,15 @@ GRID_KERNEL(factor_panel, matrix_params)
     LOCAL_SQUARE(square);
     FOR_EACH_ENTRY (row, i) square[row][i] = 1;
     barrier(CLK_LOCAL_MEM_FENCE);
-    const int count = IN_SQUARE + clamp(p.columns - IN_SQUARE - FIRST_COLUMN, 0, p.group_columns);
+    const int first_column = FIRST_COLUMN,
+              count = IN_SQUARE + clamp(p.columns - IN_SQUARE - first_column, 0, p.group_columns);
     lanes window[PANEL] = {0};
     /* One loop for all passes over the columns, since PoCL takes for ever to compile a barrier in nested
      * ones. */
     NOT_UNROLLED
     for (int step = 0; step < (count + GROUP_SIZE - 1) / GROUP_SIZE * PANEL; step++) {
         const int j = step % PANEL, own = step / PANEL * GROUP_SIZE + (int)get_local_id(0),
-                  first = (own < IN_SQUARE ? own : FIRST_COLUMN + own) * CODEC_LANES;
+                  first = (own < IN_SQUARE ? own : first_column + own) * CODEC_LANES;
         global float *column = BUFFER(float, 0) + first;
         if (j == 0 && own < count) {
             UNROLLED
@@ -78,7 +79,7 @@ GRID_KERNEL(factor_panel, matrix_params)
         const float per_root = rsqrt(square[j][0]);
         x.all *= per_root;
         if (own >= IN_SQUARE && own < count) WHOLE(float, CODEC_LANES, column + j * p.width) = x.all;
-        if (own < IN_SQUARE && FIRST_COLUMN == 0) {
+        if (own < IN_SQUARE && first_column == 0) {
             FOR_EACH_BELOW (i, first, j) {
                 BUFFER(float, 1)[i * PANEL + i - j] = x.each[i - first];
                 if (i == j) BUFFER(float, 2)[j] = x.each[i - first];

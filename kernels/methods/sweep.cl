@@ -2,7 +2,8 @@
  * k holds only rows k and later of E. So going from the last row up, each is rounded to what cancels those
  * below it. That is the paper's result, without the inverse of the Hessian.
  *
- * Compile time: those of grid.cl; ROUNDS, without which nothing is rounded, and this is back substitution. */
+ * Compile time: those of grid.cl; ROUNDS, without which nothing is rounded, and this is back substitution;
+ * CHOOSES_QPARAMS, where a block has more than one row. */
 
 #include "formats/choosers.cl"
 #include "methods/grid.cl"
@@ -77,10 +78,12 @@ INLINE void load_columns(panel_columns *own, global const float *weights, global
     }
 }
 
+/* The codes come from the rounded weights, so these reciprocals need not be exact. */
 INLINE void complete_rounding(lane_rounding *with)
 {
     FOR_EACH_LANE (l)
-        with->multipliers[l] = reciprocal_of(with->scales[l]), with->encoder_offsets[l] = with->offsets[l];
+        with->multipliers[l] = fabs(with->scales[l]) < FLT_MIN ? 0 : 1 / with->scales[l],
+        with->encoder_offsets[l] = with->offsets[l];
 }
 
 INLINE void open_rounding(lane_rounding *with, const panel_columns *own, int step, const sweep_params p)
@@ -212,11 +215,6 @@ GRID_KERNEL(sweep, sweep_params)
     barrier(CLK_LOCAL_MEM_FENCE);
     FOR_EACH_COLUMN (column) {
         global float *errors = BUFFER(float, 1) + column * CODEC_LANES;
-        lanes window[PANEL] = {0};
-        if (!p.starts_at_zero) {
-            UNROLLED
-            for (int step = 0; step < PANEL; step++) window[step] = ERRORS_OF(step);
-        }
 #if ROUNDS
         global const position *columns = BUFFER(position, 3) + column * CODEC_LANES;
         lanes weights[PANEL], qparams[QPARAM_OFFSETS + 1][PANEL];
@@ -231,13 +229,18 @@ GRID_KERNEL(sweep, sweep_params)
         own.unit = p.unit / sizes.all, own.per_unit = sizes.all / p.unit;
         load_columns(&own, BUFFER(float, 4), BUFFER(float, 5), p);
 #endif
+        lanes window[PANEL] = {0};
+        if (!p.starts_at_zero) {
+            UNROLLED
+            for (int step = 0; step < PANEL; step++) window[step] = ERRORS_OF(step);
+        }
         NOT_UNROLLED
         for (int step = 0; step < PANEL; step++) {
             const position row = steps[step].row;
 #if ROUNDS
-            const bool opens_block = !(step & (p.block - 1));
+            const bool opens_block = !CHOOSES_QPARAMS || !(step & (p.block - 1));
             if (opens_block) open_rounding(&with, &own, step, p);
-            if (opens_block && p.block > 1 && row.index >= 0)
+            if (CHOOSES_QPARAMS && opens_block && row.index >= 0)
                 choose_by_sweeping(&with, window, &own, step, shares, BUFFER(float, 5), p);
             const lanes error = round_row(&rounded, window[0], &own, step, &with, p);
             if (row.index >= 0) store_lanes(BUFFER(float, 4) + steps[step].weights_at, rounded, &own.columns);

@@ -113,7 +113,8 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
     launch->rough_ns =
         desc->rows * desc->columns * kernels[desc->kernel].cost / VALUES_PER_NS / facts->info.compute_units;
     if (desc->format) describe_format(plan, &launch->params.sweep, desc->format);
-    if (desc->format && launch->params.sweep.block > 1) launch->rough_ns *= launch->params.sweep.trials / 2;
+    const bool chooses_qparams = desc->format && launch->params.sweep.block > 1;
+    if (chooses_qparams) launch->rough_ns *= launch->params.sweep.trials / 2;
     launch->buffer_count = METHOD_BUFFERS;
     for (int i = 0; i < METHOD_BUFFERS; i++) launch->buffers[i].slot = clg_method_slots[i];
     for (int i = 0; i < CLG_COUNT(desc->buffers); i++)
@@ -121,6 +122,7 @@ static clg_status plan_method(const clg_device_facts *facts, const void *descrip
             (clg_extent){"a matrix", (int64_t)desc->buffers[i].size_bytes, 1};
     clg_define_int(dispatch, "CODEC_LANES", lanes);
     if (desc->format) clg_define_int(dispatch, "LEVELS", launch->params.sweep.chooser.codes.kind);
+    clg_define_int(dispatch, "CHOOSES_QPARAMS", chooses_qparams);
     clg_define_int(dispatch, "ROUNDS", desc->kernel == CLG_SWEEP);
     clg_define_type(dispatch, "SRC_T", desc->reals ? desc->reals : CLG_FLOAT32);
     return CLG_OK;
