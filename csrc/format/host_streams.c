@@ -94,7 +94,7 @@ INLINE qparams_cursor spread(float *restrict lanes, const float *restrict array,
 {
     enum { VECTOR_FLOATS = 16 };
     for (int run; count; count -= run, lanes += run, at.left_in_row -= run) {
-        if (at.left_in_row == 0) at = qparams_at(*p, at.row + 1, 0);
+        if (at.left_in_row == 0) next_row(&at, *p);
         run = (int)min(at.left_in_row, count);
         if (p->block_length == 1) {
             for (int i = 0; i < run; i++) lanes[i] = array[at.group + i] * factor;
@@ -118,7 +118,7 @@ ITEM_KERNEL(convert, convert_params)
     if (FIRST_UNIT >= p.units) return;
     const codec_params codec = p.codec;
     const codebook *book = CONSTANTS(codebook, codec.codebook_at);
-    qparams_cursor at = qparams_at(p, FIRST_UNIT / p.length, FIRST_UNIT % p.length);
+    qparams_cursor at = qparams_at(p, FIRST_UNIT);
     _Alignas(64) lane_qparams with;
     _Alignas(64) float rest[CODEC_LANES] = {0};
     _Alignas(64) int codes[CODEC_LANES] = {0};

@@ -13,6 +13,10 @@
 
 #define FIRST_UNIT (ITEM_INDEX * p.item_units)
 #define END_UNIT min(FIRST_UNIT + p.item_units, p.units)
+/* CODEC_LANES at a time. On a GPU that is all of them, and a loop would spend registers on its invariants. */
+#define FOR_OWN_UNITS(first)                                                                                 \
+    for (clg_long first = FIRST_UNIT, pass = 0; first < END_UNIT && (CODEC_LANES > 8 || !pass);              \
+         first += CODEC_LANES, pass++)
 #define REAL_OF(stored) WIDEN(SRC_T, float, 1, stored)
 
 /* These move the first `count` lanes. Loads leave zeros in the others. */
@@ -209,6 +213,14 @@ INLINE void load_from_groups(float *x, global const SRC_T *src, group_lanes *gro
 INLINE void load_several(float x[LOADS_AT_ONCE][CODEC_LANES], global const SRC_T *src, group_lanes *groups,
                          const block_view view, clg_long first)
 {
+#if CODEC_LANES == 1 && LOADS_AT_ONCE == 8
+    if (view.inner == 1 && first + 7 <= groups->last[0]) {
+        float row[8];
+        vstore8(WIDEN(SRC_T, float, 8, READ(SRC_T, 8, src + groups->first[0] + first)), 0, row);
+        FOR_EACH_LOAD (i) x[i][0] = row[i];
+        return;
+    }
+#endif
     FOR_EACH_LOAD (i) load_from_groups(x[i], src, groups, view, first + i);
 }
 

@@ -9,7 +9,7 @@
 ITEM_KERNEL(choose_from_ranges, choose_params)
 {
     const clg_long groups = p.units;
-    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+    FOR_OWN_UNITS (first) {
         const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
         global const float *kept = SRC(float) + first, *full = SCALES(float) + first;
         global float *dst = DST(float) + first;

@@ -116,7 +116,7 @@ INLINE void measure_trials(float errors[CLIP_TRIALS][CODEC_LANES], const lane_ro
 ITEM_KERNEL(try_clipping, clip_params)
 {
     const bool is_whole = p.units == p.groups;
-    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+    FOR_OWN_UNITS (first) {
         const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
         group_lanes pieces;
         lane_ranges whole, kept;

@@ -28,7 +28,7 @@ ITEM_KERNEL(gather, gather_params)
     const bool is_contiguous = p.strides[last] == 1 && p.indexed_axis != last;
     clg_long row = FIRST_UNIT / p.lengths[last], column = FIRST_UNIT % p.lengths[last],
              start = start_of_row(&p, table, row);
-    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+    FOR_OWN_UNITS (first) {
         const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
         int codes[CODEC_LANES] = {0};
         for (int i = 0; i < count;) {

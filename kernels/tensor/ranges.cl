@@ -20,7 +20,7 @@ INLINE void widen_ranges(lane_ranges *ranges, int *magnitudes, const float *lows
 
 ITEM_KERNEL(find_ranges, ranges_params)
 {
-    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+    FOR_OWN_UNITS (first) {
         const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
         group_lanes groups;
         find_groups(&groups, p.view, first, count);

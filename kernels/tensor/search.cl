@@ -22,7 +22,7 @@ ITEM_KERNEL(search_qparams, choose_params)
     global const codebook *book = CONSTANTS(codebook, p.codebook_at);
     global float *scales = DST(float) + QPARAM_SCALES * p.units,
                  *offsets = DST(float) + QPARAM_OFFSETS * p.units;
-    for (clg_long first = FIRST_UNIT; first < END_UNIT; first += CODEC_LANES) {
+    FOR_OWN_UNITS (first) {
         const int count = (int)min(END_UNIT - first, (clg_long)CODEC_LANES);
         group_lanes groups;
         searched_blocks blocks;

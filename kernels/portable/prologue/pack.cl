@@ -18,6 +18,10 @@
 #define VECTORS_ACROSS (TILE_MN / (VECTOR_ALONG_K ? 1 : VECTOR_WIDTH))
 #define VECTORS_DOWN (TILE_K / (VECTOR_ALONG_K ? VECTOR_WIDTH : INTERLEAVED_K))
 
+/* The neighbouring work-items that take neighbouring mn. Where a GPU transposes, they read just one sector of
+ * 32 bytes, so that a warp also writes whole ones. */
+#define ABREAST (!MN_FIRST ? 1 : VECTOR_ALONG_K && GROUP_SIZE > 1 ? 32 / (int)sizeof(SRC_T) : VECTORS_ACROSS)
+
 typedef VECTOR(SRC_T, VECTOR_WIDTH) src_vec;
 typedef VECTOR(DST_T, VECTOR_WIDTH) dst_vec;
 
@@ -127,8 +131,8 @@ KERNEL pack(global const char *restrict src_buffer, global char *restrict dst_bu
 
     await_previous_kernel();
     for (uint i = get_local_id(0); i < VECTORS_ACROSS * VECTORS_DOWN; i += GROUP_SIZE) {
-        const int across = MN_FIRST ? i % VECTORS_ACROSS : i / VECTORS_DOWN;
-        const int down = MN_FIRST ? i / VECTORS_ACROSS : i % VECTORS_DOWN;
+        const int across = i % ABREAST + i / (ABREAST * VECTORS_DOWN) * ABREAST,
+                  down = i / ABREAST % VECTORS_DOWN;
         const int mn = first_mn + across * (TILE_MN / VECTORS_ACROSS);
         const int k = first_k + down * (TILE_K / VECTORS_DOWN);
         if (mn < p.padded_mn && k < p.padded_k)
