@@ -115,8 +115,9 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_make_persistent(&dispatch->launch, facts, variant->groups_per_unit);
     clg_add_tensor_maps(plan, &dispatch->launch, 3);
     /* Work-groups that start early go to whichever units are free, and then share less of their loads. On an
-     * H100 that costs several waves a tenth of their time. */
-    if (is_one_wave) clg_allow_dependent_launch(dispatch, facts);
+     * H100 that costs several waves a tenth of their time, and one that follows the quantizer up to a third.
+     */
+    if (is_one_wave && !product->activations) clg_allow_dependent_launch(dispatch, facts);
     if (is_native) clg_require_alignment(plan, product->b.elements.data, CHUNK_BYTES);
     clg_define_int(dispatch, "A_IS_TRANSPOSED", !product->im2col && is_transposed(&product->a));
     clg_define_int(dispatch, "B_IS_TRANSPOSED", is_transposed(&product->b));

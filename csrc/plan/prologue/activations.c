@@ -6,7 +6,7 @@
 static const clg_kernel_source activations_source = {"prepare_activations",
                                                      "portable/prologue/activations.cl"};
 
-enum { VECTOR_WIDTH = 8, PIECE_K = 32, WARP = 32 };
+enum { VECTOR_WIDTH = 8, PIECE_K = 32, WARP = 32, SHORT_ROW = 4096 };
 
 static void store_transform(clg_plan *plan, const clg_input_transform *transform, activations_params *params)
 {
@@ -62,8 +62,8 @@ static int piece_k_of(const clg_device_facts *facts, const clg_activations *acts
  * GPU a window that is longer than the row leaves room for fewer work-groups. */
 static int window_k_of(const clg_device_facts *facts, const clg_activations *acts, clg_dtype real)
 {
-    enum { ON_A_CPU = 16384, LONG = 8192, SHORT = 4096, OTHER_LOCAL_BYTES = 4 * ROW_BLOCKS + 256 };
-    int window_k = facts->target->is_serial ? ON_A_CPU : acts->w->k > SHORT ? LONG : SHORT;
+    enum { ON_A_CPU = 16384, LONG = 8192, OTHER_LOCAL_BYTES = 4 * ROW_BLOCKS + 256 };
+    int window_k = facts->target->is_serial ? ON_A_CPU : acts->w->k > SHORT_ROW ? LONG : SHORT_ROW;
     /* hadamard.cl pads it by an eighth. */
     while (window_k > CLG_MAX_ROTATION &&
            (window_k + CLG_MAX_ROTATION) * clg_item_bytes(real) / 8 * 9 + OTHER_LOCAL_BYTES >
@@ -99,9 +99,11 @@ static clg_dispatch *add_dispatch(clg_plan *plan, const clg_device_facts *facts,
     if (is_block_scaled) params.block = params.k, params.blocks = 1, params.chooser = clg_chooser_of(codec);
     store_transform(plan, &acts->transform, &params);
 
-    /* A window has no work for more work-items than it has lines of 32. */
+    /* A window, or a short row, has no work for more work-items than it has pieces of 32. */
     clg_device_facts limited = *facts;
-    if (rotation) limited.max_group_size = (int)clg_min(facts->max_group_size, window_k / PIECE_K);
+    if (rotation || (piece_k == PIECE_K && params.k <= SHORT_ROW))
+        limited.max_group_size =
+            (int)clg_min(facts->max_group_size, (rotation ? window_k : SHORT_ROW) / PIECE_K);
     const int64_t items = clg_mul(clg_mul(clg_token_count(acts), clg_ceil_div(params.blocks, ROW_BLOCKS)),
                                   clg_default_group_size(&limited));
     clg_dispatch *dispatch = clg_add_quant_dispatch(plan, &limited, &activations_source, items, acts->x.data,

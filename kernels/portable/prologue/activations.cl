@@ -155,10 +155,14 @@ INLINE void raise_to(local uint *largest, uint bits, uint together)
 #if PTX
     together = min(together, 32u);
     const uint lane = get_local_id(0) % 32, lanes = 0xFFFFFFFFu >> (32 - together) << (lane & -together);
-    for (uint other, step = 1; step < together; step *= 2, bits = max(bits, other))
-        __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, %3;"
-                         : "=r"(other)
-                         : "r"(bits), "r"(step), "r"(lanes));
+    if (together == 32) {
+        __asm__ volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(bits));
+    } else {
+        for (uint other, step = 1; step < together; step *= 2, bits = max(bits, other))
+            __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, %3;"
+                             : "=r"(other)
+                             : "r"(bits), "r"(step), "r"(lanes));
+    }
     if (lane & (together - 1)) return;
 #endif
     if (GROUP_SIZE > 1)
@@ -259,13 +263,19 @@ INLINE void write_piece(global char *dst_rows, uint index, const input_row row, 
         global q8_block *steps = (global q8_block *)dst_rows + (long)index * ((p.k + STEP_K - 1) / STEP_K);
         if (count > 0) add_to_q8_block(steps, piece.k + vec, as_char8(codes[vec / 8]), scale);
 #elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_CODES
-        scatter_codes(codes[vec / 8], (global uchar *)dst + vec, count);
+        if (GATHERS) scatter_codes(codes[vec / 8], (global uchar *)dst + vec, count);
 #elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_FLOATS
         scatter_dst(NARROW(DST_T, 8, x * factor), dst + vec, count);
 #endif
     }
 #if ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_TILES
     write_to_tile(dst_rows, p, index, piece.k, codes, scale);
+#elif ACTIVATIONS_LAYOUT == ACTIVATIONS_AS_CODES && !GATHERS
+    /* A GPU's cache takes as long over a short store as over a whole sector. */
+    UNROLLED
+    for (int i = 0; i < PIECE_K / 16; i++)
+        WHOLE(uint, 4, (global uchar *)dst + 16 * i) =
+            (uint4)(as_uint2(codes[2 * i]), as_uint2(codes[2 * i + 1]));
 #endif
 }
 
