@@ -128,10 +128,15 @@ static bool reads_tiles(const step *self)
     return self->facts->capabilities & CLG_CAP_PTX && self->store->layout.private_flags & LAYOUT_SWIZZLED;
 }
 
-/* With a compute unit for each query, latency sets the time, and teams shorten it. */
+/* With a compute unit for each query, latency sets the time, and teams shorten it. They also read long
+ * vectors in whole lines, which counts where there are many to score. */
 static bool has_teams(const step *self)
 {
-    return reads_tiles(self) && self->rows <= self->facts->info.compute_units &&
+    enum { LONG_VECTOR_BYTES = 1024, MANY_WINNERS = 512 };
+    const clg_store *store = self->store;
+    const bool reads_much =
+        store->bytes / store->capacity >= LONG_VECTOR_BYTES && self->desc->k >= MANY_WINNERS;
+    return reads_tiles(self) && (reads_much || self->rows <= self->facts->info.compute_units) &&
            self->facts->max_group_size >= LARGEST_GROUP;
 }
 
