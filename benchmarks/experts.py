@@ -63,7 +63,7 @@ def check(result: Array, x: Array, ids: Array, columns: Array, tolerance: float,
 
 
 def _ours(n: int, k: int, rows: Sequence[int], is_skewed: bool = False) -> dict[int, Callable[[], Contender]]:
-    stack, scheme = STACKS[n, k], {"bits": 4, "symmetric": True, "block": 128, "scale_dtype": "float16"}
+    stack, scheme = STACKS[n, k], {"bits": 4, "symmetric": True, "block": 128, "scale_dtype": "bfloat16"}
     few = quant.quantize(clgemm.to_device(few_columns(stack)), axis=1, **scheme)
     w, columns = few[:, :, np.arange(n) % FEW_COLUMNS], np.asarray(few.dequantize())
 

@@ -153,13 +153,13 @@ typedef struct {
 } routing_params;
 
 #define MOST_SORTED_EXPERTS 2048
-enum { SORT_SRC, SORT_ORDER, SORT_DST, SORT_BUFFERS };
+enum { SORT_IDS, SORT_X, SORT_SEGMENTS, SORT_ORDER, SORT_DST, SORT_BUFFERS };
 typedef struct {
     clg_long at[SORT_BUFFERS];
     clg_long row_bytes;
-    int rows, experts, ids_per_row;
+    int rows, experts, ids_per_row, group_rows;
     int segment_rows, segments; /* the most of each */
-    int first_group;
+    int first_group, unused;
 } sort_params;
 
 enum {

@@ -156,6 +156,14 @@ def test_a_row_has_the_same_bits_wherever_it_is_sorted_to(rng):
     assert_same(linear(x[order], w, experts=ids[order]), linear(x, w, experts=ids)[order])
 
 
+@pytest.mark.parametrize("experts", [3, 2048])
+def test_more_rows_than_a_work_group_sorts_at_once(rng, experts):
+    rows = 2100 * clgemm.default_device()._details["compute_units"]
+    w = QuantizedArray(small_integers(rng, (experts, 8, 2), "int8"), QParams(1.0))
+    x, ids = small_integers(rng, (rows, 8), "float32"), rng.integers(0, experts, (rows, 1))
+    assert_same(linear(x, w, experts=ids), expected(x, w, ids).astype("float32"))
+
+
 def test_nothing_to_multiply(rng):
     ids, bias = routed(rng, MANY), small_integers(rng, (5, 7), "float32")
     for k, n, rows in (0, 7, MANY), (32, 0, MANY), (32, 7, 0):

@@ -31,7 +31,7 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
         ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "w4a16_wgmma_128x128"),
         ({"dtype": "float16", "format": "q4_0"}, "w4a16_wgmma_256x128"),
         ({"dtype": "float16", "format": "q4_0", "device": "without_wgmma"}, "w4a16_mma_64x256"),
-        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "w4a16_wgmma_128x128"),
+        ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "w4a16_wgmma_128x192"),
         ({"dtype": "float16", "format": "int4", "quantize_x": 1}, "w4a8_wgmma_256x128"),
         (
             {"dtype": "float16", "format": "int4", "quantize_x": 1, "device": "without_wgmma"},

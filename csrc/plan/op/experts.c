@@ -48,7 +48,7 @@ static double expected_experts(int64_t experts, int64_t rows, int64_t ids_per_to
     return fmax((double)experts * (1 - pow(1 - chance, (double)rows / (double)ids_per_token)), 1);
 }
 
-/* Sorting takes two launches, and saves reading an expert once for each of its rows. */
+/* Sorting takes a launch, and saves reading an expert once for each of its rows. */
 static bool pays_to_sort(const clg_device_facts *facts, const clg_routing *routing)
 {
     enum { LEAST_EXPERT_BYTES = 64 << 10, ON_A_CPU = 256 << 10, ON_A_GPU = 12 << 20 };
