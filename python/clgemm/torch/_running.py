@@ -120,9 +120,13 @@ def _random_gradient(output: Output, seed: int) -> Tensor:
     generator = torch.Generator(values.device).manual_seed(seed)
     gradient = torch.empty(values.shape, device=values.device).bernoulli_(generator=generator).mul_(2).sub_(1)
     if output.are_logits:
-        roots = values.softmax(-1, dtype=torch.float32).sqrt_()
-        gradient *= roots
-        gradient.addcmul_(roots.square_(), gradient.sum(-1, keepdim=True), value=-1)
+        # In parts, since the logits are the largest array of all.
+        for logits, own in zip(
+            *(x.reshape(-1, x.shape[-1]).chunk(8) for x in (values, gradient)), strict=True
+        ):
+            roots = logits.softmax(-1, dtype=torch.float32).sqrt_()
+            own *= roots
+            own.addcmul_(roots.square_(), own.sum(-1, keepdim=True), value=-1)
     if output.mask is not None:
         gradient *= output.mask[..., None]
     return gradient.to(values.dtype)
