@@ -5,6 +5,7 @@ import gc
 import io
 import weakref
 
+import numpy as np
 import pytest
 from torch_models import (
     MODELS,
@@ -118,6 +119,8 @@ def test_a_product_by_the_transpose_is_the_layers(mode):
         assert torch.equal(w[1], values[1]) and torch.equal(q.state_dict()["weight"] + 0, values)
         assert_close(x @ w, x @ values)
         assert_close(w @ w.T, values @ values.T)
+        assert np.asarray(w).tolist() == w.detach().numpy().tolist() == w.tolist() == values.tolist()
+        assert_close(torch.as_tensor(w @ values.T.numpy()), values @ values.T)
         assert_close(nn.functional.linear(x, w.T), x @ values)
 
 

@@ -165,7 +165,7 @@ def _transposed_weight(matrix: Any) -> Tensor | None:
     """Return what stands for w, if this is w.T."""
     if isinstance(matrix, QuantizedWeight):
         return matrix if matrix.is_transpose else None
-    base = matrix._base
+    base = matrix._base if isinstance(matrix, Tensor) else None
     is_transpose = base is not None and base.ndim == 2 and matrix.is_set_to(base.T)
     return base if is_transpose else None
 
@@ -282,6 +282,12 @@ class QuantizedWeight(Tensor):
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], context: Any, size: Any, stride: Any) -> Any:
         return QuantizedWeight(inner["handle"], *context)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.dequantize().numpy(force=force)
+
+    def tolist(self) -> list[Any]:
+        return self.dequantize().tolist()
 
     def share_memory_(self) -> Any:
         """It has no storage to move, and being constant needs none in common."""
