@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/direct_launch.h"
+#include "runtime/context.h"
 #include "runtime/ptx.h"
 
 enum { MAX_CONTEXT_DEVICES = 64 };
@@ -19,6 +19,8 @@ static clg_status compile(clg_context *ctx, cl_program program, const clg_dispat
     if (name)
         snprintf(options + strlen(options), sizeof options - strlen(options), " -D%s=%s",
                  dispatch->source->entry, name);
+    if (ctx->thread_queues)
+        snprintf(options + strlen(options), sizeof options - strlen(options), " -DHAS_GLOBAL_OFFSET");
     if (dispatch->max_registers)
         snprintf(options + strlen(options), sizeof options - strlen(options), " %s%d",
                  ctx->device.facts.target->register_limit_option, dispatch->max_registers);
@@ -89,7 +91,7 @@ static void mention_cache(const clg_context *ctx, clg_error *err)
 }
 
 /* The name ends in the FNV-1a hash of the program. */
-static void name_uniquely(clg_direct_kernel *kernel, const char *entry, const char *text)
+static void name_uniquely(clg_pocl_kernel *kernel, const char *entry, const char *text)
 {
     uint64_t hash = 0xCBF29CE484222325U;
     for (; *text; text++) hash = (hash ^ (unsigned char)*text) * 0x100000001B3U;
@@ -97,7 +99,7 @@ static void name_uniquely(clg_direct_kernel *kernel, const char *entry, const ch
 }
 
 /* The caller releases any program, also after a failure. */
-static clg_status compile_source(clg_context *ctx, const clg_dispatch *dispatch, clg_direct_kernel *direct,
+static clg_status compile_source(clg_context *ctx, const clg_dispatch *dispatch, clg_pocl_kernel *direct,
                                  cl_program *program, clg_error *err)
 {
     char *text = clg_program_text(dispatch->source, dispatch->defines, dispatch->preamble);
@@ -126,7 +128,7 @@ clg_status clg_opencl_build(clg_context *ctx, const clg_dispatch *dispatch, clg_
     const clg_opencl *cl = &ctx->device.cl;
     cl_program program = NULL;
     cl_int code;
-    clg_direct_kernel *direct = clg_can_launch_directly(&ctx->device.facts.info) ? &kernel->direct : NULL;
+    clg_pocl_kernel *direct = ctx->device.direct_launches == CLG_POCL_FUNCTIONS ? &kernel->direct : NULL;
     clg_status status = compile_source(ctx, dispatch, direct, &program, err);
     if (status == CLG_OK && dispatch->source->needs_sm90a) status = retarget(ctx, &program, dispatch, err);
     if (status == CLG_OK) {

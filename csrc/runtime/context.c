@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "clgemm/views.h"
-#include "runtime/direct_launch.h"
+#include "runtime/direct/launch.h"
 #include "runtime/program_cache.h"
 
 static clg_status new_context(const clg_device *device, clg_context **out, clg_error *err)
@@ -36,8 +36,8 @@ static clg_status open_queue(clg_context *ctx, clg_error *err)
     ctx->queue = device->cl.clCreateCommandQueue(ctx->context, device->id, 0, &code);
     CLG_TRY(clg_check_cl(code, "clCreateCommandQueue", err));
     clg_pin_workers(ctx);
-    ctx->launches_directly = clg_can_launch_directly(&device->facts.info);
-    return CLG_OK;
+    ctx->launches_directly = device->direct_launches != CLG_NO_DIRECT_LAUNCHES;
+    return device->direct_launches == CLG_THREAD_QUEUES ? clg_open_thread_queues(ctx, err) : CLG_OK;
 }
 
 static clg_status share_queue(clg_context *ctx, cl_context context, cl_command_queue queue, clg_error *err)
@@ -109,6 +109,7 @@ void clg_context_destroy(clg_context *ctx)
     clg_context_release_memory(ctx);
     if (ctx->queue || ctx->gpu) ctx->driver->wait(ctx, NULL, NULL);
     clg_drop_programs(ctx);
+    clg_close_thread_queues(ctx);
     if (ctx->queue) cl->clReleaseCommandQueue(ctx->queue);
     if (ctx->context) cl->clReleaseContext(ctx->context);
     for (clg_tuning *tuning = atomic_load(&ctx->tuning), *next; tuning; tuning = next) {

@@ -40,11 +40,12 @@ struct clg_context {
     clg_device device;
     const clg_driver *driver;
     cl_context context;
-    cl_command_queue queue;   /* NULL where OpenCL only compiles */
-    struct clg_cuda_gpu *gpu; /* for CUDA's driver */
-    clg_mutex launch_lock;    /* keeps a run's dispatches together, and guards the kernels' arguments */
-    clg_mutex build_lock;     /* guards `programs` */
-    clg_program *programs;    /* most recently used first */
+    cl_command_queue queue;          /* NULL where OpenCL only compiles */
+    cl_command_queue *thread_queues; /* for direct launches on Intel's runtime, up to a NULL */
+    struct clg_cuda_gpu *gpu;        /* for CUDA's driver */
+    clg_mutex launch_lock; /* keeps a run's dispatches together, and guards the kernels' arguments */
+    clg_mutex build_lock;  /* guards `programs` */
+    clg_program *programs; /* most recently used first */
     clg_pool pool;
     clg_staging staging;
     _Atomic(clg_tuning *) tuning;

@@ -14,6 +14,12 @@
 #include "runtime/system.h"
 #include "targets/dot_products.h"
 
+#ifdef __linux__
+#define IS_LINUX true
+#else
+#define IS_LINUX false
+#endif
+
 enum { MAX_TEXT = 1024, MAX_EXTENSIONS = 16384, MAX_DIMENSIONS = 16 };
 
 typedef struct {
@@ -74,13 +80,6 @@ static unsigned nvidia_capabilities(inspection *of)
     return (major >= 8 ? CLG_CAP_PTX | CLG_CAP_MMA | CLG_CAP_LARGE_LOCAL : 0) |
            (major == 9 && minor == 0 ? CLG_CAPS_OF_SM90 : 0) |
            clg_older_nvidia_capabilities(of->device->facts.info.name, major, minor);
-}
-
-static unsigned dot_capabilities(inspection *of)
-{
-    char extensions[MAX_EXTENSIONS] = "";
-    query(of, CL_DEVICE_EXTENSIONS, extensions, sizeof extensions);
-    return clg_dot_capabilities(of->device->facts.info.name, extensions);
 }
 
 /* An intrinsic that the compiler's target lacks ends the process, and this variable changes the target. */
@@ -147,6 +146,20 @@ static bool shares_host_memory(const clg_device_info *info)
 {
     return info->type == CLG_DEVICE_CPU &&
            (strcmp(info->platform, CLG_POCL) == 0 || strncmp(info->platform, "Intel", 5) == 0);
+}
+
+/* They rely on buffers that lie in place, and on conventions that are known for these releases of PoCL. */
+static clg_direct_launches find_direct_launches(inspection *of, const char *extensions)
+{
+    enum { OLDEST_POCL = 3, NEWEST_POCL = 7 };
+    const clg_device_info *info = &of->device->facts.info;
+    const long release = strtol(info->driver_version, NULL, 10);
+    if (!IS_LINUX || !info->shares_host_memory) return CLG_NO_DIRECT_LAUNCHES;
+    if (strcmp(info->platform, CLG_POCL) == 0)
+        return release >= OLDEST_POCL && release <= NEWEST_POCL ? CLG_POCL_FUNCTIONS : CLG_NO_DIRECT_LAUNCHES;
+    const bool is_aligned = query_uint(of, CL_DEVICE_MEM_BASE_ADDR_ALIGN) <= 8 * CLG_SPAN_ALIGNMENT;
+    return is_aligned && strstr(extensions, "cl_intel_exec_by_local_thread") ? CLG_THREAD_QUEUES
+                                                                             : CLG_NO_DIRECT_LAUNCHES;
 }
 
 /* Every grid has one dimension, which has a limit of its own. */
@@ -241,7 +254,10 @@ clg_status clg_inspect_device(const clg_opencl *cl, cl_device_id id, clg_device 
         const bool is_turing = (facts->capabilities & (CLG_CAP_TURING | CLG_CAP_MMA)) == CLG_CAP_TURING;
         facts->target = is_turing ? &clg_turing_target : &clg_nvidia_target;
     }
-    facts->capabilities |= dot_capabilities(of);
+    char extensions[MAX_EXTENSIONS] = "";
+    query(of, CL_DEVICE_EXTENSIONS, extensions, sizeof extensions);
+    facts->capabilities |= clg_dot_capabilities(info->name, extensions);
+    device->direct_launches = find_direct_launches(of, extensions);
     /* An integrated GPU counts its units in much smaller pieces than a card does. */
     const bool is_integrated = query_uint(of, CL_DEVICE_HOST_UNIFIED_MEMORY);
     device->strength = (double)info->compute_units * (is_integrated ? 1 : 16);

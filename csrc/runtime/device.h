@@ -7,11 +7,15 @@
 
 #define CLG_POCL "Portable Computing Language"
 
+/* How runtime/direct can launch its kernels. */
+typedef enum { CLG_NO_DIRECT_LAUNCHES, CLG_POCL_FUNCTIONS, CLG_THREAD_QUEUES } clg_direct_launches;
+
 typedef struct {
     clg_opencl cl;
     cl_platform_id platform;
     cl_device_id id;
     clg_device_facts facts;
+    clg_direct_launches direct_launches;
     const char *defect;  /* ends a sentence that starts with its name; NULL if it is usable */
     bool is_last_resort; /* an emulator, or a device whose floats need not be IEEE 754's */
     double strength;     /* orders devices of one type */

@@ -6,19 +6,19 @@
 #include "base/plan.h"
 #include "runtime/opencl.h"
 
-/* For direct_launch.c. */
+/* For direct/pocl.c. */
 typedef struct {
     char name[96]; /* that no other program's kernel has; empty if it is always queued */
     void *library;
     int group_size; /* that run_group was compiled for; 0 until it is found */
     void (*run_group)(void **arguments, void *grid, size_t x, size_t y, size_t z);
-} clg_direct_kernel;
+} clg_pocl_kernel;
 
 typedef struct {
     void *handle;
     int max_group_size;    /* which may be less than the device's */
     unsigned null_buffers; /* the driver's: a bit for each argument that is known to be set to NULL */
-    clg_direct_kernel direct;
+    clg_pocl_kernel direct;
 } clg_built_kernel;
 
 /* What transfer.c needs to copy through the context's pinned memory. */

@@ -39,7 +39,7 @@ typedef struct _cl_event *cl_event;
     X(CL_DEVICE_MAX_CLOCK_FREQUENCY, 0x100C) X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010) \
     X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F) X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023) X(CL_DEVICE_AVAILABLE, 0x1027) \
     X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028) X(CL_DEVICE_NAME, 0x102B) X(CL_DRIVER_VERSION, 0x102D) \
-    X(CL_DEVICE_EXTENSIONS, 0x1030) \
+    X(CL_DEVICE_EXTENSIONS, 0x1030) X(CL_DEVICE_MEM_BASE_ADDR_ALIGN, 0x1019) \
     X(CL_DEVICE_PLATFORM, 0x1031) X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032) X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035) \
     X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A) X(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, 0x4000) \
     X(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, 0x4001) X(CL_QUEUE_CONTEXT, 0x1090) X(CL_QUEUE_DEVICE, 0x1091) \
@@ -99,6 +99,9 @@ typedef struct _cl_event *cl_event;
     X(clSetMemObjectDestructorCallback, 83, cl_int, cl_mem, void (*)(cl_mem, void *), void *) \
     X(clEnqueueMarkerWithWaitList, 105, cl_int, cl_command_queue, cl_uint, const cl_event *, cl_event *)
 /* clang-format on */
+
+/* CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL, which no enumerator can hold. */
+#define CLG_CL_THREAD_LOCAL_EXEC ((cl_ulong)1 << 31)
 
 #ifndef CL_SUCCESS
 #define CLG_ENUMERATOR(name, value) name = (value),

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/direct_launch.h"
+#include "runtime/direct/launch.h"
 
 static clg_status borrow(clg_context *ctx, void *host, size_t bytes, bool writable, cl_mem *mem,
                          clg_error *err)
@@ -140,8 +140,8 @@ static clg_status await_copy(clg_context *ctx, void *event, clg_error *err)
     return status;
 }
 
-static clg_status enqueue_groups(clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
-                                 const clg_span *spans, clg_params *params, int64_t groups, clg_error *err)
+static clg_status set_arguments(const clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
+                                const clg_span *spans, const clg_params *params, clg_error *err)
 {
     const clg_opencl *cl = &ctx->device.cl;
     for (int i = 0; i < launch->buffer_count; i++) {
@@ -151,28 +151,41 @@ static clg_status enqueue_groups(clg_context *ctx, clg_built_kernel *kernel, con
         CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel->handle, (cl_uint)i, sizeof(cl_mem), &mem));
         kernel->null_buffers |= (unsigned)!mem << i;
     }
-    CLG_TRY(CLG_CL(cl, err, clSetKernelArg, kernel->handle, (cl_uint)launch->buffer_count,
-                   launch->params_bytes, params));
-    const size_t group_size = (size_t)launch->group_size, items = (size_t)groups * group_size;
-    return CLG_CL(cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel->handle, 1, NULL, &items, &group_size,
-                  0, NULL, NULL);
+    return CLG_CL(cl, err, clSetKernelArg, kernel->handle, (cl_uint)launch->buffer_count,
+                  launch->params_bytes, params);
+}
+
+static clg_status call_on_pocl(const clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
+                               const clg_span *spans, const clg_params *params, int64_t groups, bool *has_run,
+                               clg_error *err)
+{
+    void *buffers[MATMUL_BUFFERS] = {0};
+    for (int i = 0; i < launch->buffer_count; i++) {
+        cl_mem mem = spans[launch->buffers[i].slot].mem;
+        if (mem) CLG_TRY(find_host_memory(ctx, mem, &buffers[i], err));
+        if (mem && !buffers[i]) return CLG_OK;
+    }
+    *has_run = clg_call_pocl_kernel(ctx, &kernel->direct, launch, buffers, params, groups);
+    return CLG_OK;
 }
 
 static clg_status launch_groups(clg_context *ctx, clg_built_kernel *kernel, const clg_launch *launch,
                                 const clg_span *spans, clg_params *params, int64_t groups, clg_error *err)
 {
-    if (kernel->direct.name[0] && launch->rough_ns <= CLG_LONG_WORK_NS && can_bypass_queue(ctx)) {
-        void *buffers[MATMUL_BUFFERS] = {0};
-        bool are_known = true;
-        for (int i = 0; i < launch->buffer_count; i++) {
-            cl_mem mem = spans[launch->buffers[i].slot].mem;
-            if (mem) CLG_TRY(find_host_memory(ctx, mem, &buffers[i], err));
-            are_known &= !mem || buffers[i];
-        }
-        if (are_known && clg_launch_directly(ctx, &kernel->direct, launch, buffers, params, groups))
-            return CLG_OK;
-    }
-    const clg_status status = enqueue_groups(ctx, kernel, launch, spans, params, groups, err);
+    const clg_direct_launches way = launch->rough_ns <= CLG_LONG_WORK_NS && can_bypass_queue(ctx)
+                                        ? ctx->device.direct_launches
+                                        : CLG_NO_DIRECT_LAUNCHES;
+    bool has_run = false;
+    if (way == CLG_POCL_FUNCTIONS)
+        CLG_TRY(call_on_pocl(ctx, kernel, launch, spans, params, groups, &has_run, err));
+    if (has_run) return CLG_OK;
+    CLG_TRY(set_arguments(ctx, kernel, launch, spans, params, err));
+    if (way == CLG_THREAD_QUEUES)
+        CLG_TRY(clg_enqueue_in_threads(ctx, kernel->handle, launch, groups, &has_run, err));
+    if (has_run) return CLG_OK;
+    const size_t group_size = (size_t)launch->group_size, items = (size_t)groups * group_size;
+    const clg_status status = CLG_CL(&ctx->device.cl, err, clEnqueueNDRangeKernel, ctx->queue, kernel->handle,
+                                     1, NULL, &items, &group_size, 0, NULL, NULL);
     atomic_store(&ctx->idle_at_ns, atomic_fetch_add(&ctx->enqueued_ns, 1) + 1);
     return status;
 }

@@ -1,5 +1,6 @@
-/* Gives each of PoCL's worker threads a processor of its own. They sleep between commands, and Linux tends to
- * wake them all on one, so that work of under a millisecond would take as long as on one thread.
+/* Gives each of PoCL's worker threads, and each of the pool's, a processor of its own. They sleep between
+ * commands, and Linux tends to wake them all on one, so that work of under a millisecond would take as long
+ * as on one thread.
  *
  * PoCL's own switch is a variable, which other processes would inherit, and it ignores the process's mask. */
 #include <stdlib.h>
@@ -32,10 +33,11 @@ void clg_pin_workers(const clg_context *ctx)
     const clg_device *device = &ctx->device;
     const clg_device_info *info = &device->facts.info;
     /* With fewer workers than processors, several processes would all take the first ones. */
-    if (info->type != CLG_DEVICE_CPU || strcmp(info->platform, CLG_POCL) != 0 || getenv("POCL_AFFINITY") ||
-        info->compute_units != clg_pinnable_processors() || atomic_flag_test_and_set(&was_tried))
+    if (!info->shares_host_memory || getenv("POCL_AFFINITY") ||
+        info->compute_units != clg_pinnable_processors())
         return;
     clg_pin_pool();
+    if (strcmp(info->platform, CLG_POCL) != 0 || atomic_flag_test_and_set(&was_tried)) return;
     const clg_opencl *cl = &device->cl;
     cl_int code;
     cl_command_queue queue =

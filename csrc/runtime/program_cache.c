@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/direct_launch.h"
+#include "runtime/direct/launch.h"
 
 /* Beyond this many, the least recently used that no operator holds are dropped. */
 enum { MAX_PROGRAMS = 256 };
@@ -38,7 +38,7 @@ static void trim(clg_context *ctx, int kept)
         }
         *link = program->next;
         ctx->driver->discard(ctx, program->kernel.handle);
-        clg_forget_direct_kernel(&program->kernel.direct);
+        clg_forget_pocl_kernel(&program->kernel.direct);
         free(program);
     }
 }

@@ -101,7 +101,7 @@ void clg_pin_pool(void)
 {
     clg_lock(&caller_lock);
     cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+    if (!CPU_COUNT(&workers[0].mask) && sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         for (int processor = 0, i = 0; processor < CPU_SETSIZE && i < MOST_THREADS; processor++)
             if (CPU_ISSET(processor, &allowed)) CPU_SET(processor, &workers[i].mask), pin(&workers[i++]);
     clg_unlock(&caller_lock);

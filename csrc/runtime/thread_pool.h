@@ -1,4 +1,4 @@
-/* The threads that share the calling thread's work, on PoCL or on the host. Linux only. */
+/* The threads that share the calling thread's work, on a CPU device or on the host. Linux only. */
 #ifndef CLG_THREAD_POOL_H
 #define CLG_THREAD_POOL_H
 
@@ -14,7 +14,7 @@ typedef struct {
     int threads; /* the most that it can use, with the caller's */
 } clg_shared_work;
 
-/* From now on, each thread keeps to one of the processors that the caller may use. */
+/* From now on, each thread keeps to one of the processors that the first caller may use. */
 void clg_pin_pool(void);
 
 /* Returns once all that came have left. None comes without CLG_SCRATCH_BYTES of its own. */

@@ -1,6 +1,7 @@
 /* Vector types of any width, 1 included, and the conversions between them.
  *
- * Compile time: GROUP_SIZE; HAS_PRELUDE where the target's own file follows access.cl. */
+ * Compile time: GROUP_SIZE; HAS_PRELUDE where the target's own file follows access.cl;
+ *               HAS_GLOBAL_OFFSET where threads launch parts of a grid with the same arguments. */
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
@@ -20,7 +21,11 @@
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 #endif
 /* In the whole grid, of which a launch may be a part. */
+#ifdef HAS_GLOBAL_OFFSET
+#define GROUP_INDEX ((uint)(get_group_id(0) + get_global_offset(0) / GROUP_SIZE) + p.first_group)
+#else
 #define GROUP_INDEX ((uint)get_group_id(0) + p.first_group)
+#endif
 /* OpenCL C 1.2 has no static assertion, but refuses an array of negative size. */
 #define STATIC_ASSERT(condition, claim) typedef char claim[(condition) ? 1 : -1]
 /* Register arrays stay in registers only if whatever indexes them is inlined and unrolled. */

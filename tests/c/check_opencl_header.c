@@ -10,6 +10,7 @@
 #define CHECK_CONSTANT(name, value) _Static_assert((name) == (value), #name);
 CLG_CL_ERRORS(CHECK_CONSTANT)
 CLG_CL_CONSTANTS(CHECK_CONSTANT)
+CHECK_CONSTANT(CLG_CL_THREAD_LOCAL_EXEC, CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL)
 
 #define CHECK_FUNCTION(name, slot, result, ...)                                                              \
     _Static_assert(offsetof(cl_icd_dispatch, name) == (slot) * sizeof(void *), "the slot of " #name);        \

@@ -13,7 +13,7 @@ import clgemm
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 
-POCL = "Portable Computing Language"
+POCL, INTEL = "Portable Computing Language", "Intel(R) OpenCL"
 only_pocl = pytest.mark.skipif(
     any(d.platform != POCL for d in clgemm.devices()), reason="takes PoCL for the only runtime"
 )
@@ -131,8 +131,11 @@ def test_pocls_workers_are_pinned_unless_the_user_has_chosen(run_python, monkeyp
     assert list(map(int, found.split())) == [len(allowed), *([] if variable else allowed)]
 
 
-@only_pocl
-def test_pocls_kernels_run_in_the_calling_thread_where_that_is_safe(run_with_shim):
+@pytest.mark.intel
+@pytest.mark.skipif(
+    any(d.platform not in (POCL, INTEL) for d in clgemm.devices()), reason="needs a CPU as the first device"
+)
+def test_a_cpus_kernels_run_in_the_calling_thread_where_that_is_safe(run_with_shim):
     words = run_with_shim("direct_launches.py")
     assert dict(zip(words[::2], words[1::2], strict=True)) == {
         "again": "direct",

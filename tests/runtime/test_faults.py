@@ -3,6 +3,8 @@
 import pytest
 from scenarios import CUDA_SCENARIOS, SCENARIOS
 
+import clgemm
+
 NEED_A_POSE = {"product_in_pieces", "long_work"}
 ORDINARY = [name for name in SCENARIOS if name not in NEED_A_POSE]
 # What shows that the shim saw both the driver and the allocator.
@@ -45,6 +47,14 @@ def test_the_first_call(run_with_shim, pose):
     """As an H100 whose compiler refuses PTX, the device also goes through a self-check and falls back."""
     failed = failed_in(run_with_shim, pose, "cold", "first_product")
     assert failed >= {"clGetPlatformIDs", "clCreateContext", "clBuildProgram", "clEnqueueNDRangeKernel"}
+
+
+@pytest.mark.thorough
+@pytest.mark.unsanitized
+@pytest.mark.skipif(clgemm.default_device().platform != "Intel(R) OpenCL", reason="it needs Intel's runtime")
+def test_the_queues_of_direct_launches(run_with_shim):
+    failed = failed_in(run_with_shim, "cpu", "cold", "first_product")
+    assert failed >= {"clCreateCommandQueue", "clEnqueueNDRangeKernel"}
 
 
 @pytest.mark.sweep

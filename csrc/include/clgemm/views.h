@@ -25,7 +25,7 @@ typedef struct {
 CLG_API clg_alignments clg_operator_alignments(const clg_operator *op);
 
 /* The context's in-order queue, which is not retained for the caller. NULL on CUDA. From then on all work
- * goes through it, which slows small calls on PoCL. */
+ * goes through it, which slows small calls on a CPU. */
 CLG_API struct _cl_command_queue *clg_context_queue(const clg_context *ctx);
 
 #endif

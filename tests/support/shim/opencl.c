@@ -103,9 +103,11 @@ static void note_success(const call *c, uintptr_t result)
     if (is(c, "clSetMemObjectDestructorCallback")) note_owned(value(c, 0), value(c, 2));
     if (is(c, "clCreateProgramWithSource") && has_ptx(*(const char **)value(c, 2)))
         shim_add(&ptx_programs, &ptx_count, result, 1);
-    if (is(c, "clEnqueueNDRangeKernel") && lent_count > 0) shim.is_using_host_memory = true;
+    /* Only direct launches have a global offset, and they have ended already. */
+    const bool is_queued = is(c, "clEnqueueNDRangeKernel") && !value(c, 3);
+    if (is_queued && lent_count > 0) shim.is_using_host_memory = true;
     if (waits(c)) shim.is_using_host_memory = false;
-    shim.launches += is(c, "clEnqueueNDRangeKernel");
+    shim.launches += is_queued;
     shim.waits += waits(c);
 }
 
