@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from reference import HAS_FLOAT64, ON_GPU, assert_same, fitting, relative_error, small_integers, used_bytes
+from tiers import thorough
 
 import clgemm
 from clgemm.quant import QParams, QuantizedArray, calibrate, formats, linear, quantize
@@ -68,7 +69,10 @@ def test_dtypes_with_a_bias_and_an_activation(rng, tokens, dtype):
         assert_same(linear(x, w, clgemm.to_device(bias), experts=ids, activation="relu"), right)
 
 
-@pytest.mark.parametrize("kernel", [k.name for k in clgemm.kernels("linear", "float16")])
+@pytest.mark.parametrize(
+    "kernel",
+    [thorough(k.name) if i % 3 else k.name for i, k in enumerate(clgemm.kernels("linear", "float16"))],
+)
 def test_every_variant_takes_a_stack_or_says_that_it_cannot(rng, kernel):
     """The first expert fills more than a tile, the third gets one row, and the last none."""
     w, bias = exact_stack(rng, k=320, n=200), small_integers(rng, (5, 200), "float32")

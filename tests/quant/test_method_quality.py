@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from quantizing import INT4, correlated, damped_hessian, layer, output_error, output_errors, papers_gptq
+from tiers import thorough
 
 import clgemm
 from clgemm.quant import Statistics, quantize
@@ -201,8 +202,15 @@ HARD_TO_GAIN_ON = {
 }
 
 
-@pytest.mark.parametrize("method", ["gptq", "awq", ("awq", "gptq")], ids=str)
-@pytest.mark.parametrize("kind", HARD_TO_GAIN_ON)
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        (thorough if kind == "many columns" and method != "gptq" else pytest.param)(kind, method)
+        for kind in HARD_TO_GAIN_ON
+        for method in ["gptq", "awq", ("awq", "gptq")]
+    ],
+    ids=str,
+)
 def test_no_method_is_worse_than_mse_or_plain_rounding(rng, kind, method):
     w, x = (array.astype(np.float32) for array in HARD_TO_GAIN_ON[kind](rng))
     for options in (

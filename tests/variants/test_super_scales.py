@@ -30,7 +30,7 @@ def weights(name, k, n, axis=0):
 
 
 def variants():
-    """Each is thorough but for one format, which goes round in turn."""
+    """All are thorough but for one format of every third kernel. The formats take turns."""
     kernels = [
         (dtype, kernel)
         for dtype in ["float32", *HALVES, "int8"]
@@ -40,7 +40,7 @@ def variants():
     ]
     for index, (dtype, kernel) in enumerate(kernels):
         for name in NAMES:
-            case = pytest.param if name == NAMES[index % len(NAMES)] else thorough
+            case = pytest.param if index % 3 == 0 and name == NAMES[index % len(NAMES)] else thorough
             yield case(dtype, kernel, name, id=f"{dtype}-{kernel.name}-{name}")
 
 
