@@ -93,9 +93,11 @@ static bool calls_intrinsics(const clg_device_info *info)
 #ifdef __x86_64__
 static bool calls_vnni(const clg_device_facts *facts)
 {
-    static const char tested[] = "2026.22.11.";
-    return facts->calls_intrinsics && strncmp(facts->info.driver_version, tested, sizeof tested - 1) == 0 &&
-           __builtin_cpu_supports("avx512vnni");
+    static const char *const tested[] = {"2026.22.11.", "2026.22.12."};
+    for (size_t i = 0; i < sizeof tested / sizeof *tested; i++)
+        if (strncmp(facts->info.driver_version, tested[i], strlen(tested[i])) == 0)
+            return facts->calls_intrinsics && __builtin_cpu_supports("avx512vnni");
+    return false;
 }
 #endif
 

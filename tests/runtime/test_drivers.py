@@ -31,6 +31,14 @@ def run_with_mock(built, run_python):
     )
 
 
+@pytest.mark.intel
+def test_the_runtime_that_the_cpu_extra_installs_has_vnni():
+    is_from_extra = os.environ.get("OCL_ICD_VENDORS", "").endswith("/intel/lib/libintelocl.so")
+    if not is_from_extra or "avx512_vnni" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("is for make test-intel on a processor with AVX-512 VNNI")
+    assert "vnni512_12" in [kernel.name for kernel in clgemm.kernels("gemmlowp", "uint8")]
+
+
 def test_a_driver_of_icd_2_is_asked_for_its_functions(run_with_mock):
     result = run_with_mock(PRODUCT, CLGEMM_DEVICE="mock")
     assert (result.stdout, result.stderr) == ("4.0\n", "")
