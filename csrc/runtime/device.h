@@ -16,8 +16,8 @@ typedef struct {
     cl_device_id id;
     clg_device_facts facts;
     clg_direct_launches direct_launches;
-    const char *defect;  /* ends a sentence that starts with its name; NULL if it is usable */
     bool is_last_resort; /* an emulator, or a device whose floats need not be IEEE 754's */
+    const char *defect;  /* ends a sentence that starts with its name; NULL if it is usable */
     double strength;     /* orders devices of one type */
 } clg_device;
 

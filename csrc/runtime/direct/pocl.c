@@ -31,11 +31,11 @@ typedef struct {
 } pocl_grid;
 
 typedef struct {
+    _Alignas(ARGUMENT_ALIGNMENT) clg_params params;
     const clg_pocl_kernel *kernel;
     int buffer_count;
     void *const *buffers;
     int64_t groups;
-    _Alignas(ARGUMENT_ALIGNMENT) clg_params params;
 } kernel_call;
 
 typedef struct {
@@ -93,7 +93,7 @@ bool clg_call_pocl_kernel(const clg_context *ctx, clg_pocl_kernel *kernel, const
 {
     enum { PIECES_PER_THREAD = 16, STACK_BYTES = 256 << 10 };
     if (groups * launch->group_size >= SMALL_GRID || !find_function(kernel, launch->group_size)) return false;
-    kernel_call call = {kernel, launch->buffer_count, buffers, groups, *params};
+    kernel_call call = {*params, kernel, launch->buffer_count, buffers, groups};
     return clg_share_groups(ctx, launch,
                             &(clg_group_work){run_groups, &call, groups, PIECES_PER_THREAD, STACK_BYTES});
 }
