@@ -41,6 +41,7 @@ typedef struct {
 typedef union {
     clg_long at[MATMUL_BUFFERS];
     matmul_params matmul;
+    tma_params tma;
     pack_params pack;
     cast_params cast;
     weights_params weights;
@@ -59,8 +60,9 @@ typedef union {
     rescore_params rescore;
 } clg_params;
 
-/* Every device takes 1024 bytes of arguments. */
-_Static_assert(sizeof(clg_params) + MATMUL_BUFFERS * sizeof(void *) <= 1024, "the arguments are too large");
+/* Every device takes 1024 bytes of arguments, and one with TMA takes 4096. */
+_Static_assert(sizeof(matmul_params) + MATMUL_BUFFERS * sizeof(void *) <= 1024,
+               "the arguments are too large");
 
 /* No kernel has a larger array in local memory. */
 #define CLG_LARGEST_LOCAL_ARRAY (1 << 20)
@@ -83,6 +85,7 @@ typedef struct {
     size_t first_group_at; /* the offset in `params` of the int that says where such a range starts */
     bool is_dependent;     /* it may start early; see dependent_launch.cl */
     int64_t graph_bytes;   /* of zeroed memory that a captured launch owns, at matmul.graph_memory */
+    bool uses_tma;         /* so that its params are tma_params */
     bool takes_epoch;      /* in matmul.epoch */
 } clg_launch;
 

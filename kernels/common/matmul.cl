@@ -15,12 +15,12 @@
 #define PASSED_BROADCASTS
 #endif
 
-#define MATMUL_ARGUMENTS                                                                                     \
+#define MATMUL_BUFFER_ARGUMENTS                                                                              \
     global const char *restrict a_buffer, global const char *restrict b_buffer,                              \
         global const char *restrict c_buffer, global char *restrict dst_buffer,                              \
         global const char *restrict row_sums_buffer, global const char *restrict column_sums_buffer,         \
-        global const char *restrict constants_buffer, global char *scratch_buffer,                           \
-        BROADCAST_ARGUMENTS matmul_params p
+        global const char *restrict constants_buffer, global char *scratch_buffer, BROADCAST_ARGUMENTS
+#define MATMUL_ARGUMENTS MATMUL_BUFFER_ARGUMENTS matmul_params p
 /* For a function that takes those too. */
 #define PASSED_ARGUMENTS                                                                                     \
     a_buffer, b_buffer, c_buffer, dst_buffer, row_sums_buffer, column_sums_buffer, constants_buffer,         \

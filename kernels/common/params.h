@@ -1,4 +1,4 @@
-/* The vector-time parameters of every kernel. The planner and the kernels both compile this file.
+/* The run-time parameters of every kernel. The planner and the kernels both compile this file.
  *
  * A kernel takes its buffers and then one of these structs by value. Each struct starts with `at`, the byte
  * offset of each buffer in argument order, which the executor fills in. Wide members come first and sizes are
@@ -11,9 +11,11 @@
 
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 typedef long clg_long;
+#define ALIGNED_ON_DEVICE(bytes) __attribute__((aligned(bytes)))
 #else
 #include <stdint.h>
 typedef int64_t clg_long;
+#define ALIGNED_ON_DEVICE(bytes)
 #endif
 
 /* Maps a flat batch index to an offset in each of up to six tensors. The outermost dimension is held
@@ -199,11 +201,33 @@ typedef struct {
     int quantizing_groups; /* for fused_quantizer.cl, with the level that a block's largest magnitude becomes
                             */
     float largest_level;
-    int unused;
-    int a_total_rows; /* of all batches, for the tensor map */
     routing_params routing;
     segment segment; /* that the work-group has entered */
 } matmul_params;
+
+/* A matrix of bytes in one of a product's buffers, and the boxes in which TMA copies it. It starts with the
+ * chunk that holds the buffer's `at`. A box is 32, 64 or 128 bytes wide, and swizzled. A batch has a third
+ * dimension, which counts chunks from that start. */
+#define TMA_CHUNK_BYTES 16
+typedef struct {
+    clg_long pitch_bytes;
+    int buffer, is_batch;
+    int row_bytes, rows; /* without rows, it gets no tensor map */
+    int box_bytes, box_rows;
+} boxed_matrix;
+
+/* For the kernels that use TMA; see tensor_maps.cl. */
+enum { A_MAP, DST_MAP, B_MAP, TENSOR_MAPS };
+#define TENSOR_MAP_BYTES 128
+#define TENSOR_MAP_ALIGNMENT 64
+typedef struct {
+    matmul_params matmul;
+    boxed_matrix matrices[TENSOR_MAPS];
+    int has_maps; /* whether the driver has encoded those, into `maps` */
+    char padding[-(sizeof(matmul_params) + TENSOR_MAPS * sizeof(boxed_matrix) + sizeof(int)) %
+                 TENSOR_MAP_ALIGNMENT];
+    char maps[TENSOR_MAPS * TENSOR_MAP_BYTES] ALIGNED_ON_DEVICE(TENSOR_MAP_ALIGNMENT);
+} tma_params;
 
 /* For packing and for the sums of rows and columns. */
 enum { PACK_SRC, PACK_DST, PACK_CONSTANTS, PACK_BUFFERS };

@@ -1,4 +1,4 @@
-/* NVIDIA instructions of compute capability 9.0: mbarriers, TMA, its tensor maps, and wgmma.
+/* NVIDIA instructions of compute capability 9.0: mbarriers, TMA and wgmma.
  *
  * Some exist only for the target sm_90a, which the OpenCL compiler cannot be asked for. SM90A() emits them as
  * comments, and runtime/compiler.c reveals them in the PTX before it is assembled.
@@ -114,11 +114,10 @@ INLINE void tma_load_2d(uint dst, global const char *map, int byte, int row, uin
                      : "memory");
 }
 
-/* A place in a batch of matrices. `matrix` is an offset from the first, in units of MATRIX_UNIT_BYTES. */
+/* A place in a batch of matrices. `matrix` is an offset from the first, in units of TMA_CHUNK_BYTES. */
 typedef struct {
     int byte, row, matrix;
 } box_corner;
-#define MATRIX_UNIT_BYTES 16
 
 INLINE void tma_load(uint dst, global const char *map, box_corner at, uint barrier)
 {
@@ -139,72 +138,6 @@ INLINE void tma_store(global const char *map, box_corner at, uint src)
 INLINE void tma_store_commit(void) { __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 /* Until this work-item's committed stores have left local memory. */
 INLINE void tma_store_wait(void) { __asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
-
-#define TENSOR_MAP_BYTES 128
-#define SET_MAP_FIELD(draft, field, size, operands, constraint, value)                                       \
-    __asm__ volatile(SM90A("tensormap.replace.tile." field ".shared::cta.b1024." size " [%0], " operands     \
-                           ";")::"r"(draft),                                                                 \
-                     constraint(value)                                                                       \
-                     : "memory")
-
-/* A matrix of bytes, and the boxes in which it is copied. A box is 32, 64 or 128 bytes wide, and swizzled. */
-typedef struct {
-    global const char *start;
-    uint row_bytes, rows;
-    ulong pitch_bytes;
-    uint box_bytes, box_rows;
-    bool is_batch; /* for tma_load() and tma_store(), and not for tma_load_2d() */
-} boxed_matrix;
-
-/* A whole warp describes a matrix to TMA, since OpenCL has no call for this on the host. The
- * description is drafted in local memory and published at `map`. */
-INLINE void map_matrix(global char *map, local uint *draft_words, const boxed_matrix matrix)
-{
-    const uint lane = get_local_id(0) % 32, draft = LOCAL_ADDRESS(draft_words);
-    draft_words[lane] = 0;
-    sync_warp();
-    if (lane == 0) {
-        SET_MAP_FIELD(draft, "global_address", "b64", "%1", "l", matrix.start);
-        SET_MAP_FIELD(draft, "rank", "b32", "%1", "r", matrix.is_batch ? 2 : 1); /* the rank less one */
-        SET_MAP_FIELD(draft, "box_dim", "b32", "0, %1", "r", matrix.box_bytes);
-        SET_MAP_FIELD(draft, "box_dim", "b32", "1, %1", "r", matrix.box_rows);
-        SET_MAP_FIELD(draft, "global_dim", "b32", "0, %1", "r", matrix.row_bytes);
-        SET_MAP_FIELD(draft, "global_dim", "b32", "1, %1", "r", matrix.rows);
-        SET_MAP_FIELD(draft, "global_stride", "b64", "0, %1", "l", matrix.pitch_bytes);
-        SET_MAP_FIELD(draft, "element_stride", "b32", "0, %1", "r", 1);
-        SET_MAP_FIELD(draft, "element_stride", "b32", "1, %1", "r", 1);
-        if (matrix.is_batch) {
-            SET_MAP_FIELD(draft, "box_dim", "b32", "2, %1", "r", 1);
-            SET_MAP_FIELD(draft, "global_dim", "b32", "2, %1", "r", INT_MAX);
-            SET_MAP_FIELD(draft, "global_stride", "b64", "1, %1", "l", (ulong)MATRIX_UNIT_BYTES);
-            SET_MAP_FIELD(draft, "element_stride", "b32", "2, %1", "r", 1);
-        }
-        SET_MAP_FIELD(draft, "elemtype", "b32", "%1", "n", 0);          /* bytes */
-        SET_MAP_FIELD(draft, "interleave_layout", "b32", "%1", "n", 0); /* none */
-        SET_MAP_FIELD(draft, "fill_mode", "b32", "%1", "n", 0);         /* zeros */
-        if (matrix.box_bytes == 32) SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 1);
-        if (matrix.box_bytes == 64) SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 2);
-        if (matrix.box_bytes == 128) SET_MAP_FIELD(draft, "swizzle_mode", "b32", "%1", "n", 3);
-    }
-    sync_warp();
-    __asm__ volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
-                     " [%0], [%1], 128;" ::"l"(map),
-                     "r"(draft)
-                     : "memory");
-    __asm__ volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
-    /* Some assemblers let the first copy overtake the publication without this. */
-    tma_store_commit();
-    tma_store_wait();
-    sync_warp();
-}
-
-/* For tma_load_2d(), in boxes of one step by `box_rows`. */
-INLINE void write_tensor_map(global char *map, local uint *draft_words, global const char *matrix,
-                             uint row_bytes, uint rows, ulong pitch_bytes, uint box_rows)
-{
-    const boxed_matrix boxed = {matrix, row_bytes, rows, pitch_bytes, STEP_BYTES, box_rows, false};
-    map_matrix(map, draft_words, boxed);
-}
 
 /* How wgmma finds a tile: its address, 1024 bytes from 8 rows to the next 8, and the 128-byte swizzle. Adding
  * 2 moves on by 32 bytes of K. */

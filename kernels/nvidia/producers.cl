@@ -16,8 +16,8 @@
 
 INLINE uint stage_address(pipeline_state at) { return at.base + at.stage * STAGE_BYTES; }
 
-/* Every warp comes here once: the consumers when they have awaited the previous kernel and written the tensor
- * maps, and the producers when they have found their first tile. */
+/* Every warp comes here once: the consumers when the tensor maps are there, and the producers when they have
+ * found their first tile. */
 enum { OPENING_BARRIER = 2 };
 INLINE void await_opening(void) { sync_at(OPENING_BARRIER, GROUP_SIZE); }
 
@@ -26,25 +26,9 @@ INLINE void await_inputs(bool is_first_tile)
     if (is_first_tile) await_opening(), await_previous_grid();
 }
 
-/* TMA takes longer over rows that are missing than over real ones, so a box has no more than the matrix. The
- * rest of the tile then holds anything, and its accumulators are dropped. */
+/* A box has no more rows than its matrix. The rest of the tile then holds anything, and its accumulators are
+ * dropped. */
 INLINE int box_mn(bool is_a, const matmul_params p) { return is_a ? min(p.m, TILE_M) : min(p.n, TILE_N); }
-
-/* For a whole warp. `draft` is local memory of its own. */
-INLINE void map_operand(global char *map, local uint *draft, global const char *matrices, bool is_a,
-                        const matmul_params p)
-{
-    const matrix_layout layout = is_a ? p.a : p.b;
-    const int size_mn = is_a ? p.m : p.n, size = sizeof(A_T);
-    const boxed_matrix upright = {
-        matrices,   TF32_PARTS == 1 ? p.k * size : steps_to(p.k) * TF32_PARTS * STEP_BYTES,
-        size_mn,    layout.mn_stride * size,
-        STEP_BYTES, box_mn(is_a, p),
-        true};
-    const boxed_matrix transposed = {matrices,   size_mn * size, p.k, layout.k_stride * size,
-                                     STEP_BYTES, STEP_K,         true};
-    map_matrix(map, draft, (is_a ? A_IS_TRANSPOSED : B_IS_TRANSPOSED) ? transposed : upright);
-}
 
 INLINE uint box_bytes(bool is_a, const matmul_params p)
 {
@@ -69,7 +53,7 @@ INLINE void load_boxes(pipeline_state at, global const char *map, bool is_a, int
     }
 }
 
-INLINE int matrix_at(long offset) { return (ulong)offset * sizeof(A_T) / MATRIX_UNIT_BYTES; }
+INLINE int matrix_at(long offset) { return (ulong)offset * sizeof(A_T) / TMA_CHUNK_BYTES; }
 
 /* For a plain operand. */
 INLINE void produce_boxes(pipeline_state at, global const char *map, bool is_a, const matmul_params p,

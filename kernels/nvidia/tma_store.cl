@@ -32,23 +32,10 @@ typedef struct {
     epilogue_subtile held;
 } tma_store_state;
 
-/* For a whole warp. A dst that TMA cannot address gets a map that is never used. */
-INLINE void map_results(global char *map, local uint *draft, const epilogue *first)
-{
-    const boxed_matrix dst = {(global const char *)((size_t)first->dst & -16L),
-                              first->n * DST_BYTES,
-                              first->m,
-                              max(first->e.dst_row_stride * DST_BYTES & -16L, 16L),
-                              BOX_ROW_BYTES,
-                              16,
-                              true};
-    map_matrix(map, draft, dst);
-}
-
 /* For a box_corner. */
 INLINE ulong matrix_of(const epilogue *ep, const epilogue *first)
 {
-    return ((size_t)ep->dst - (size_t)first->dst) / MATRIX_UNIT_BYTES;
+    return ((size_t)ep->dst - (size_t)first->dst) / TMA_CHUNK_BYTES;
 }
 
 /* Whether a tile is usual, but for its bias. TMA cuts rows off only at whole chunks, and counts

@@ -10,13 +10,12 @@
  *
  * Compile time: PIPELINE_STAGES, CONSUMERS, IS_PINGPONG, PROMOTES_ACCUMULATORS, SUMMING_WARPS,
  *               CONSUMER_REGISTERS, PRODUCER_REGISTERS, and those of producers.cl and tma_store.cl.
- * Run time:     A, and a plain B, are contiguous one way and otherwise have strides of whole chunks; the
- *               scratch buffer holds three tensor maps for each work-group.
+ * Run time:     A, and a plain B, are contiguous one way and otherwise have strides of whole chunks.
  * Edges:        the tensor maps give zeros past K. */
 
 #include "nvidia/producers.cl"
+#include "nvidia/tensor_maps.cl"
 #include "nvidia/tma_store.cl"
-#include "operand/a_view.cl"
 #if CHUNK_COLUMNS
 #include "nvidia/maxima.cl"
 #endif
@@ -34,11 +33,6 @@
 #define ROW_SUMS_AT (STAGING_AT + CONSUMER_WARPS * STAGING_BYTES)
 #define BARRIERS_AT (ROW_SUMS_AT + ROW_SUMS_FUSED * ROW_SUM_BUFFERS * TILE_M * 4)
 #define LOCAL_BYTES (BARRIERS_AT + BARRIERS_BYTES)
-
-/* The tensor maps, each written by the warp of its number. */
-enum { DST_MAP, A_MAP, B_MAP, MAPS = B_MAP + B_IS_PLAIN };
-#define MAP(which)                                                                                           \
-    (scratch_buffer + p.at[MATMUL_SCRATCH] + ((which)*get_num_groups(0) + get_group_id(0)) * TENSOR_MAP_BYTES)
 
 /* For sync_at(). Each warpgroup waits at barriers of its own for the tensor cores, and for the row sums. */
 enum { ORDER_BARRIERS = OPENING_BARRIER + 1, ROW_SUMS_BARRIERS = ORDER_BARRIERS + CONSUMERS };
@@ -200,10 +194,10 @@ INLINE void sum_rows(pipeline_state at, local uint *memory, uint warp, const mat
 
 /* The life of a consumer warp. `first` is the epilogue of the first matrix. */
 INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, const epilogue first,
-                          MATMUL_ARGUMENTS)
+                          global char *maps, MATMUL_ARGUMENTS)
 {
     const uint warpgroup = warp / 4, warp_row = warp % (4 * COOPERATIVE_WARPGROUPS) * 16;
-    tma_store_state out = {MAP(DST_MAP), STAGING(warp)};
+    tma_store_state out = {TENSOR_MAP(maps, DST_MAP), STAGING(warp)};
     ACC_T acc[ACC_COUNT];
     if (IS_PINGPONG && warpgroup == 1) arrive_at(ORDER_BARRIERS, 256);
     FOR_EACH_32_WAVES (first_tile) {
@@ -251,41 +245,40 @@ INLINE void consume_tiles(pipeline_state at, local uint *memory, uint warp, cons
     tma_store_wait();
 }
 
-KERNEL multiply_wgmma(MATMUL_ARGUMENTS)
+KERNEL multiply_wgmma(TMA_ARGUMENTS)
 {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
+    const matmul_params p = tma.matmul;
+    global char *maps;
+    FIND_TENSOR_MAPS(maps, multiply_wgmma, TENSOR_MAPS);
     /* By way of a lane, so that the assembler knows it to be the same throughout the warp. */
     const uint warp = from_lane(get_local_id(0) / 32, 0);
     const pipeline_state at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};
-    if (warp >= MAPS)
-        open_pipeline(at, warp - MAPS, GROUP_SIZE / 32 - MAPS, FULL_ARRIVALS,
+    /* Each of the first warps sees to the map of its number. */
+    if (warp == A_MAP) OPEN_TENSOR_MAP(maps, A_MAP, a_buffer + p.at[MATMUL_A], STAGING(warp));
+    if (warp == B_MAP) OPEN_TENSOR_MAP(maps, B_MAP, b_buffer + p.at[MATMUL_B], STAGING(warp));
+    if (warp == DST_MAP) OPEN_TENSOR_MAP(maps, DST_MAP, dst_buffer + p.at[MATMUL_DST], STAGING(warp));
+    if (warp >= TENSOR_MAPS)
+        open_pipeline(at, warp - TENSOR_MAPS, GROUP_SIZE / 32 - TENSOR_MAPS, FULL_ARRIVALS,
                       COOPERATIVE_WARPGROUPS + SUMMING_WARPS);
 
     if (warp < CONSUMER_WARPS) {
         const tile_place origin = {0};
         const batch_offsets no_offsets = {{0}};
         const epilogue first = EPILOGUE_OPEN(origin, no_offsets);
-        const a_view a = a_view_open(p, a_buffer, 0);
-        await_previous_grid();
-        if (warp == A_MAP && !READS_IM2COL)
-            map_operand(MAP(A_MAP), STAGING(warp), a_view_origin(&a), true, p);
-        if (warp == B_MAP && B_IS_PLAIN)
-            map_operand(MAP(B_MAP), STAGING(warp), b_buffer + p.at[MATMUL_B], false, p);
-        if (warp == DST_MAP) map_results(MAP(DST_MAP), STAGING(warp), &first);
         await_opening();
-        if (warp < MAPS && !(warp == A_MAP && READS_IM2COL))
-            __asm__ volatile("prefetch.tensormap [%0];" ::"l"(MAP(warp)) : "memory");
         SETMAXNREG(inc, CONSUMER_REGISTERS);
-        consume_tiles(at, memory, warp, first, PASSED_ARGUMENTS);
+        await_previous_grid();
+        consume_tiles(at, memory, warp, first, maps, PASSED_ARGUMENTS);
     } else {
         SETMAXNREG(dec, PRODUCER_REGISTERS);
         const uint role = warp - CONSUMER_WARPS;
 #if READS_IM2COL
-        produce_im2col(at, MAP(B_MAP), role, PASSED_ARGUMENTS);
+        produce_im2col(at, TENSOR_MAP(maps, B_MAP), role, PASSED_ARGUMENTS);
 #else
         if (role >= 2) await_opening();
-        if (role == 0) produce_boxes(at, MAP(A_MAP), true, p, constants_buffer);
-        if (role == 1 && B_IS_PLAIN) produce_boxes(at, MAP(B_MAP), false, p, constants_buffer);
+        if (role == 0) produce_boxes(at, TENSOR_MAP(maps, A_MAP), true, p, constants_buffer);
+        if (role == 1 && B_IS_PLAIN) produce_boxes(at, TENSOR_MAP(maps, B_MAP), false, p, constants_buffer);
         if (role == 1 && !B_IS_PLAIN) produce_strips(at, b_buffer, p, constants_buffer);
 #endif
 #if ROW_SUMS_FUSED

@@ -32,9 +32,5 @@ INLINE global const A_T *a_view_element(const a_view *a, int row, int k)
     return a->first + layout_offset(a->layout, row, k);
 }
 
-/* For TMA, which sees the batches of a plain A as one tall matrix: its start, and a row's number. */
-INLINE global const char *a_view_origin(const a_view *a)
-{
-    return (global const char *)(a->first - a->offset);
-}
+/* For TMA, which sees the batches of a plain A as one tall matrix. */
 INLINE int a_view_row_number(const a_view *a, int row) { return a->offset / a->layout.mn_stride + row; }

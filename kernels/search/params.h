@@ -1,4 +1,4 @@
-/* The vector-time parameters of the kernels in this folder. It follows common/params.h, and its rules. */
+/* The run-time parameters of the kernels in this folder. It follows common/params.h, and its rules. */
 #ifndef CLG_SEARCH_PARAMS_H
 #define CLG_SEARCH_PARAMS_H
 

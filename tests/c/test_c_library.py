@@ -76,7 +76,7 @@ def test_cuda_declarations_match_nvidias():
     constants = re.findall(r"\((\w+), (\w+)\)", expand(ours + "CLG_CUDA_CONSTANTS(X)"))
     for name in ("CU_STREAM_LEGACY", "CU_STREAM_PER_THREAD"):
         constants.append((f"(size_t){name}", re.search(r"\d+", expand(ours + name))[0]))
-    listed = expand(ours + "CLG_CUDA_FUNCTIONS(X)").split("(cu")[1:]
+    listed = expand(ours + "CLG_CUDA_FUNCTIONS(X) CLG_NEWER_CUDA_FUNCTIONS(X)").split("(cu")[1:]
     functions = [re.fullmatch(r'(?s)(\w+), "(\w*)", (.*)\)\s*', f"cu{each}").groups() for each in listed]
     assert len(constants) > 10 < len(functions)
 

@@ -197,11 +197,16 @@ static void add_memory(clg_plan *plan, clg_launch *launch, const clg_variant *va
     else
         clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
     if (maps_a) {
-        clg_add_tensor_maps(plan, launch, 1);
-        params->a_total_rows = (int)rows_spanned(product);
+        const boxed_matrix a = {.pitch_bytes = 2 * params->a.mn_stride,
+                                .buffer = MATMUL_A,
+                                .row_bytes = 2 * params->k,
+                                .rows = (int)rows_spanned(product),
+                                .box_bytes = STEP_BYTES,
+                                .box_rows = variant->tile_m};
+        clg_add_tensor_maps(plan, launch, &a, 1);
     }
     const int64_t semaphores_bytes = (int64_t)params->split_tiles * SEMAPHORE_BYTES;
-    if (semaphores_bytes || maps_a || launch->takes_epoch)
+    if (semaphores_bytes || launch->takes_epoch)
         launch->graph_bytes = clg_add(clg_mul(launch->groups, GRAPH_BYTES_PER_GROUP), semaphores_bytes);
     if (!params->split_tiles) return;
     clg_reserve_constants(plan, semaphores_bytes, &params->semaphores_at);

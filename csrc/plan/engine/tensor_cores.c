@@ -120,9 +120,14 @@ void clg_make_persistent(clg_launch *launch, const clg_device_facts *facts, int 
         launch->groups = clg_min(launch->groups, (int64_t)facts->info.compute_units * groups_per_unit);
 }
 
-void clg_add_tensor_maps(clg_plan *plan, clg_launch *launch, int maps)
+void clg_add_tensor_maps(clg_plan *plan, clg_launch *launch, const boxed_matrix *matrices, int count)
 {
     launch->is_divisible = false;
+    launch->uses_tma = true;
+    launch->params_bytes = sizeof(tma_params);
+    for (int i = 0; i < TENSOR_MAPS; i++)
+        launch->params.tma.matrices[i] = i < count ? matrices[i] : (boxed_matrix){0};
+    launch->params.tma.has_maps = false;
     launch->buffers[MATMUL_SCRATCH] =
-        clg_reserve_workspace(plan, clg_mul(launch->groups, (int64_t)maps * TENSOR_MAP_BYTES));
+        clg_reserve_workspace(plan, clg_mul(launch->groups, (int64_t)count * TENSOR_MAP_BYTES));
 }

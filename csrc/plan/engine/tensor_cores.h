@@ -4,7 +4,7 @@
 
 #include "plan/engine/engine.h"
 
-enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128, TENSOR_MAP_BYTES = 128 };
+enum { WARP = 32, CHUNK_BYTES = 16, MMA_BYTES = 32, STEP_BYTES = 128 };
 /* The adjacent columns that a lane has accumulators for, by the layout of b: see fragments.cl. */
 enum { WIDTH_IN_TILES = 8, WIDTH_OTHERWISE = 2, LANES_OF_A_ROW = 4 };
 /* The kernels count the bytes of a row in 32 bits. */
@@ -42,7 +42,7 @@ clg_dispatch *clg_add_tensor_core_dispatch(clg_plan *plan, const clg_device_fact
                                            const clg_kernel_source *source, int warps);
 /* Launches only one wave of work-groups, which then take the tiles in turn. */
 void clg_make_persistent(clg_launch *launch, const clg_device_facts *facts, int groups_per_unit);
-/* Room for each work-group to write so many of TMA's tensor maps. */
-void clg_add_tensor_maps(clg_plan *plan, clg_launch *launch, int maps);
+/* Gives a launch the matrices of tensor_maps.cl, and room for each work-group to write their maps. */
+void clg_add_tensor_maps(clg_plan *plan, clg_launch *launch, const boxed_matrix *matrices, int count);
 
 #endif

@@ -58,6 +58,61 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
     return clg_why_no_im2col_chunks(variant, facts, product);
 }
 
+/* TMA takes longer over rows that are missing than over real ones, so a box has no more than the matrix. */
+static boxed_matrix box_operand(const matmul_params *params, const clg_variant *variant,
+                                const clg_product *product, bool is_a)
+{
+    const matrix_layout *layout = is_a ? &params->a : &params->b;
+    const int size = (int)clg_item_bytes(product->a.dtype), mn = is_a ? params->m : params->n;
+    boxed_matrix matrix = {.buffer = is_a ? MATMUL_A : MATMUL_B, .is_batch = true, .box_bytes = STEP_BYTES};
+    if (is_transposed(is_a ? &product->a : &product->b)) {
+        matrix.pitch_bytes = layout->k_stride * size;
+        matrix.row_bytes = mn * size;
+        matrix.rows = params->k;
+        matrix.box_rows = STEP_BYTES / size;
+        return matrix;
+    }
+    matrix.pitch_bytes = layout->mn_stride * size;
+    matrix.row_bytes = params->k * size;
+    if (clg_reads_tf32_pairs(variant)) matrix.row_bytes = 2 * (int)clg_round_up(matrix.row_bytes, STEP_BYTES);
+    matrix.rows = mn;
+    matrix.box_rows = (int)clg_min(mn, is_a ? variant->tile_m : variant->tile_n);
+    return matrix;
+}
+
+/* The groups of 32 columns in a box of results. */
+static int box_groups(const clg_variant *variant, const clg_product *product)
+{
+    int groups = STEP_BYTES / 32 / (int)clg_item_bytes(product->dst.dtype);
+    while (variant->tile_n / 32 % groups) groups /= 2;
+    return groups;
+}
+
+/* A dst that TMA cannot address gets a map that is never used. */
+static boxed_matrix box_results(const clg_variant *variant, const clg_product *product)
+{
+    enum { WARP_ROWS = 16 };
+    const int64_t size = clg_item_bytes(product->dst.dtype);
+    return (boxed_matrix){.pitch_bytes = clg_max(product->dst.mn_stride * size & -CHUNK_BYTES, CHUNK_BYTES),
+                          .buffer = MATMUL_DST,
+                          .is_batch = true,
+                          .row_bytes = (int)clg_min(product->n * size, INT32_MAX),
+                          .rows = (int)product->m,
+                          .box_bytes = box_groups(variant, product) * 32 * (int)size,
+                          .box_rows = WARP_ROWS};
+}
+
+static void add_tensor_maps(clg_plan *plan, clg_launch *launch, const clg_variant *variant,
+                            const clg_product *product)
+{
+    const matmul_params *params = &launch->params.matmul;
+    boxed_matrix matrices[TENSOR_MAPS] = {0};
+    if (!product->im2col) matrices[A_MAP] = box_operand(params, variant, product, true);
+    if (variant->family == CLG_NATIVE) matrices[B_MAP] = box_operand(params, variant, product, false);
+    if (!product->epilogue.maxima) matrices[DST_MAP] = box_results(variant, product);
+    clg_add_tensor_maps(plan, launch, matrices, TENSOR_MAPS);
+}
+
 /* The defines of tma_store.cl. A warp's staging area is as large as the pipeline and the row sums allow. */
 static void define_staging(clg_dispatch *dispatch, const clg_variant *variant, const clg_product *product,
                            int taken_bytes, bool has_spare_registers)
@@ -67,11 +122,9 @@ static void define_staging(clg_dispatch *dispatch, const clg_variant *variant, c
     const bool has_room = spare_bytes >= 4 * variant->consumers * MOST_STAGING_BYTES;
     const int staging_bytes = has_room ? MOST_STAGING_BYTES : MOST_STAGING_BYTES / 2;
     const int dst_bytes = (int)clg_item_bytes(product->dst.dtype);
-    int box_groups = STEP_BYTES / 32 / dst_bytes;
-    while (variant->tile_n / 32 % box_groups) box_groups /= 2;
     clg_define_int(dispatch, "SLABS", variant->is_pingpong ? variant->tile_m / 64 : 1);
     clg_define_int(dispatch, "STAGING_BYTES", staging_bytes);
-    clg_define_int(dispatch, "BOX_GROUPS", box_groups);
+    clg_define_int(dispatch, "BOX_GROUPS", box_groups(variant, product));
     clg_define_int(dispatch, "HOLDS_SUBTILE",
                    has_spare_registers && 16 * variant->tile_n * dst_bytes > staging_bytes);
 }
@@ -113,7 +166,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
     clg_dispatch *dispatch =
         clg_add_tensor_core_dispatch(plan, facts, product, &choice, &wgmma_source, warps);
     clg_make_persistent(&dispatch->launch, facts, variant->groups_per_unit);
-    clg_add_tensor_maps(plan, &dispatch->launch, 3);
+    add_tensor_maps(plan, &dispatch->launch, variant, product);
     /* Work-groups that start early go to whichever units are free, and then share less of their loads. On an
      * H100 that costs several waves a tenth of their time, and one that follows the quantizer up to a third.
      */

@@ -17,6 +17,8 @@ static clg_status find_functions(void *library, clg_error *err)
         return clg_fail(err, CLG_NO_DEVICE,                                                                  \
                         LIBRARY " lacks " #name "; CUDA arrays need a driver of CUDA 11.8 or later");
     CLG_CUDA_FUNCTIONS(FIND)
+#define LOOK_FOR(name, suffix, ...) clg_find_function(library, #name suffix, &clg_cuda.name);
+    CLG_NEWER_CUDA_FUNCTIONS(LOOK_FOR)
     return CLG_OK;
 }
 

@@ -3,6 +3,7 @@
 #define CLG_CUDA_API_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/errors.h"
 
@@ -36,7 +37,10 @@ typedef struct {
     X(CU_JIT_MAX_REGISTERS, 0) X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0) X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
     X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1) X(CU_GRAPH_USER_OBJECT_MOVE, 1) \
-    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0) X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0) X(CU_TENSOR_MAP_SWIZZLE_32B, 1) \
+    X(CU_TENSOR_MAP_SWIZZLE_64B, 2) X(CU_TENSOR_MAP_SWIZZLE_128B, 3) X(CU_TENSOR_MAP_L2_PROMOTION_NONE, 0) \
+    X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)
 
 /* A function's name, the suffix of its symbol, and its parameters. */
 #define CLG_CUDA_FUNCTIONS(X) \
@@ -77,6 +81,11 @@ typedef struct {
     X(cuUserObjectCreate, "", cu_user_object *, void *, void (*)(void *), unsigned, unsigned) \
     X(cuUserObjectRelease, "", cu_user_object, unsigned) \
     X(cuGraphRetainUserObject, "", cu_graph, cu_user_object, unsigned, unsigned)
+
+/* Those of CUDA 12.0, which are NULL where the driver is older. */
+#define CLG_NEWER_CUDA_FUNCTIONS(X) \
+    X(cuTensorMapEncodeTiled, "", void *, int, unsigned, void *, const uint64_t *, const uint64_t *, \
+      const unsigned *, const unsigned *, int, int, int, int)
 /* clang-format on */
 
 #define CLG_CUDA_ENUMERATOR(name, value) name = (value),
@@ -88,6 +97,7 @@ enum { CLG_CUDA_CONSTANTS(CLG_CUDA_ENUMERATOR) };
 #define CLG_CUDA_MEMBER(name, suffix, ...) int (*name)(__VA_ARGS__);
 typedef struct {
     CLG_CUDA_FUNCTIONS(CLG_CUDA_MEMBER)
+    CLG_NEWER_CUDA_FUNCTIONS(CLG_CUDA_MEMBER)
 } clg_cuda_api;
 
 /* It is filled in once clg_load_cuda() has succeeded, which one thread at a time may call. */

@@ -1,5 +1,6 @@
 /* Loading the OpenCL driver's PTX, and launching it on a stream or into a graph. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/cuda/gpu.h"
 #include "runtime/ptx.h"
@@ -99,6 +100,37 @@ static clg_status hold_in_graph(clg_context *ctx, const clg_cuda_place *place, c
     return status;
 }
 
+/* False if the driver cannot, or refuses a matrix. The kernel then writes the maps, as it does for OpenCL. */
+static bool encode_tensor_maps(tma_params *params, const cu_address *addresses)
+{
+    /* NVIDIA's release notes advise clearing it for a tensor that overlaps itself, as a batch here does. */
+    enum { FAULTY_BIT = 85 };
+    if (!clg_cuda.cuTensorMapEncodeTiled) return false;
+    for (size_t i = 0; i < TENSOR_MAPS; i++) {
+        const boxed_matrix *matrix = &params->matrices[i];
+        if (!matrix->rows) continue;
+        const cu_address start = addresses[matrix->buffer] + (cu_address)params->matmul.at[matrix->buffer];
+        const uint64_t sizes[] = {(uint64_t)matrix->row_bytes, (uint64_t)matrix->rows, INT32_MAX},
+                       strides[] = {(uint64_t)matrix->pitch_bytes, TMA_CHUNK_BYTES};
+        const unsigned box[] = {(unsigned)matrix->box_bytes, (unsigned)matrix->box_rows, 1},
+                       steps[] = {1, 1, 1};
+        const int swizzle = matrix->box_bytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
+                            : matrix->box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                      : CU_TENSOR_MAP_SWIZZLE_128B;
+        _Alignas(TENSOR_MAP_ALIGNMENT) char map[TENSOR_MAP_BYTES];
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA takes the address so. */
+        void *first_chunk = (void *)(uintptr_t)(start / TMA_CHUNK_BYTES * TMA_CHUNK_BYTES);
+        if (clg_cuda.cuTensorMapEncodeTiled(
+                map, CU_TENSOR_MAP_DATA_TYPE_UINT8, matrix->is_batch ? 3 : 2, first_chunk, sizes, strides,
+                box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+            return false;
+        map[FAULTY_BIT / 8] &= (char)~(1 << FAULTY_BIT % 8);
+        memcpy(params->maps + i * TENSOR_MAP_BYTES, map, sizeof map);
+    }
+    return true;
+}
+
 static clg_status enqueue(const clg_cuda_object *loaded, const clg_launch *launch, const clg_span *spans,
                           clg_params *params, int64_t groups, cu_stream stream, bool starts_early,
                           clg_error *err)
@@ -114,6 +146,7 @@ static clg_status enqueue(const clg_cuda_object *loaded, const clg_launch *launc
         params->at[i] -= (clg_long)skipped;
         arguments[i] = &addresses[i];
     }
+    if (launch->uses_tma) params->tma.has_maps = encode_tensor_maps(&params->tma, addresses);
     arguments[launch->buffer_count] = params;
     static const cu_launch_attribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                               .value = {1}};

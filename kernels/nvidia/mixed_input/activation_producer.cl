@@ -3,9 +3,9 @@
  * cores.
  *
  * Compile time: those of tile_shape.cl, and for codes those of activation_tiles.cl.
- * Run time:     float activations are as wgmma.cl needs them, and with TMA the scratch buffer has room for
- * each work-group's tensor map. Otherwise it holds the activation tiles. Edges:        elements past K are
- * zero. Rows past M hold anything. */
+ * Run time:     float activations are as wgmma.cl needs them. The scratch buffer starts with any activation
+ *               tiles.
+ * Edges:        elements past K are zero. Rows past M hold anything. */
 #pragma once
 
 #include "operand/a_view.cl"
@@ -15,6 +15,7 @@
 #include "operand/activation_tiles.cl"
 #endif
 
+#define MAPS_ACTIVATIONS (USES_WGMMA && !A_IS_CODES)
 #define A_BYTES (TILE_M * STEP_BYTES)
 #if A_IS_CODES
 #define ACTIVATIONS_BYTES ACTIVATION_TILE_BYTES
@@ -34,37 +35,22 @@ INLINE uint place_in_step(uint tile_row, uint chunk)
                : tile_row * STEP_BYTES + (chunk ^ (tile_row % 2 * 4 + tile_row / 2 % 4)) * 16;
 }
 
-/* Awaits the previous kernel, and gives the activation tiles or any tensor map. */
-INLINE global const char *await_activations(global char *scratch, const a_view all, const matmul_params p,
-                                            local uint *draft)
-{
-#if USES_WGMMA && !A_IS_CODES
-    if (!p.graph_memory) await_previous_grid();
-    scratch =
-        p.graph_memory ? graph_memory(p, get_group_id(0)) : scratch + get_group_id(0) * TENSOR_MAP_BYTES;
-    write_tensor_map(scratch, draft, a_view_origin(&all), p.k * sizeof(A_T), p.a_total_rows,
-                     p.a.mn_stride * sizeof(A_T), TILE_M);
-    __asm__ volatile("prefetch.tensormap [%0];" ::"l"(scratch) : "memory");
-#endif
-    await_previous_grid();
-    return scratch;
-}
-
 typedef struct {
     global const char *from; /* at the start of K */
     long row_bytes;
     int row, rows_left;
 } activation_producer;
 
-INLINE activation_producer open_activation_producer(const a_view a, global const char *awaited,
+/* `source` is the activation tiles, or any tensor map. */
+INLINE activation_producer open_activation_producer(const a_view a, global const char *source,
                                                     const matmul_params p, const tile_place place)
 {
     const int first_row = place.row * TILE_M;
 #if A_IS_CODES
-    return (activation_producer){awaited +
+    return (activation_producer){source +
                                  activation_tile_offset((ulong)place.batch * p.tiles_m + place.row, 0, p.k)};
 #elif USES_WGMMA
-    return (activation_producer){awaited, .row = a_view_row_number(&a, first_row)};
+    return (activation_producer){source, .row = a_view_row_number(&a, first_row)};
 #else
     return (activation_producer){(global const char *)a_view_row(&a, first_row + LANE / 8) + LANE % 8 * 16,
                                  p.a.mn_stride * sizeof(A_T), .rows_left = p.m - first_row - LANE / 8};

@@ -15,6 +15,7 @@
 #include "nvidia/mixed_input/activation_producer.cl"
 #include "nvidia/mixed_input/tile_store.cl"
 #include "nvidia/pipeline.cl"
+#include "nvidia/tensor_maps.cl"
 #if FUSES_QUANTIZER
 #include "nvidia/mixed_input/fused_quantizer.cl"
 #endif
@@ -154,7 +155,7 @@ INLINE void consume(pipeline_state at, local uint *memory, uint slice, MATMUL_AR
     }
 }
 
-INLINE void produce(pipeline_state at, local uint *memory, uint warp, MATMUL_ARGUMENTS)
+INLINE void produce(pipeline_state at, uint warp, global const char *source, MATMUL_ARGUMENTS)
 {
     if (warp < OPERAND_WARPS) {
         FOR_OWN_WORK(index)
@@ -169,8 +170,7 @@ INLINE void produce(pipeline_state at, local uint *memory, uint warp, MATMUL_ARG
     } else if (warp == OPERAND_WARPS || !USES_WGMMA) {
         tile_place place = place_work(p, GROUP_INDEX);
         a_view a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
-        global const char *awaited =
-            await_activations(scratch_buffer + p.at[MATMUL_SCRATCH], a, p, memory + NOTES_AT / 4);
+        await_previous_grid();
         if (FUSES_QUANTIZER) {
             barrier_wait(activations_ready(at), 0);
             __asm__ volatile("fence.proxy.async.global;" ::: "memory");
@@ -180,15 +180,24 @@ INLINE void produce(pipeline_state at, local uint *memory, uint warp, MATMUL_ARG
             if (index != GROUP_INDEX) place = place_work(p, index);
             if (!ENTER_SEGMENT(place, 0)) break;
             if (index != GROUP_INDEX || ROUTING) a = A_VIEW_OPEN(BATCH_OFFSETS(place.batch));
-            const activation_producer activations = open_activation_producer(a, awaited, p, place);
+            const activation_producer activations = open_activation_producer(a, source, p, place);
             produce_tile(&at, 0, &activations, p, place, warp);
         }
     }
     wait_for_all_copies();
 }
 
+#if MAPS_ACTIVATIONS
+KERNEL multiply_mixed_input(TMA_ARGUMENTS)
+{
+    matmul_params p = tma.matmul;
+    global char *source;
+    FIND_TENSOR_MAPS(source, multiply_mixed_input, 1);
+#else
 KERNEL multiply_mixed_input(MATMUL_ARGUMENTS)
 {
+    global char *source = scratch_buffer + p.at[MATMUL_SCRATCH];
+#endif
     local uint memory[SPLIT_NOTE_AT / 4 + 1] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
     /* The shuffle tells the compiler that a warp agrees on it. */
     const uint warp = from_lane(get_local_id(0) / 32, 0);
@@ -203,6 +212,10 @@ KERNEL multiply_mixed_input(MATMUL_ARGUMENTS)
 #if CONSUMER_REGISTERS
         SETMAXNREG(dec, PRODUCER_REGISTERS);
 #endif
-        produce(at, memory, warp - CONSUMERS / 32, PASSED_ARGUMENTS);
+#if MAPS_ACTIVATIONS
+        if (warp == CONSUMERS / 32 + OPERAND_WARPS)
+            OPEN_TENSOR_MAP(source, A_MAP, a_buffer + p.at[MATMUL_A], memory + NOTES_AT / 4);
+#endif
+        produce(at, warp - CONSUMERS / 32, source, PASSED_ARGUMENTS);
     }
 }
