@@ -55,4 +55,8 @@ INLINE tile_place rasterize(const matmul_params p, uint index, uint raster_rows)
     return place_split(p, first_row + within % rows, within / rows, matrix);
 }
 
-INLINE tile_place place_tile(const matmul_params p, uint index) { return rasterize(p, index, 16); }
+#define USUAL_RASTER_ROWS 16
+INLINE tile_place place_tile(const matmul_params p, uint index)
+{
+    return rasterize(p, index, USUAL_RASTER_ROWS);
+}

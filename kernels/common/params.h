@@ -217,7 +217,14 @@ typedef struct {
 } boxed_matrix;
 
 /* For the kernels that use TMA; see tensor_maps.cl. */
-enum { A_MAP, DST_MAP, B_MAP, TENSOR_MAPS };
+enum {
+    A_MAP,
+    DST_MAP,
+    B_MAP,
+    TENSOR_MAPS,
+    /* mixed_input.cl maps only A, but apart for a last tile that lacks some rows. */
+    RAGGED_A_MAP = DST_MAP
+};
 #define TENSOR_MAP_BYTES 128
 #define TENSOR_MAP_ALIGNMENT 64
 typedef struct {

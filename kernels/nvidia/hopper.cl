@@ -54,6 +54,18 @@ INLINE void barrier_wait(uint barrier, uint parity)
     } while (!is_over);
 }
 
+/* Whether the first phase is over. It does not wait. */
+INLINE bool barrier_is_open(uint barrier)
+{
+    uint is_over;
+    __asm__ volatile(
+        "{.reg .pred over; mbarrier.test_wait.parity.shared.b64 over, [%1], 0; selp.u32 %0, 1, 0, over;}"
+        : "=r"(is_over)
+        : "r"(barrier)
+        : "memory");
+    return is_over;
+}
+
 /* Makes this work-item's ordinary stores to local memory visible to TMA and to wgmma. */
 INLINE void publish_local_stores(void) { __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -76,8 +88,8 @@ INLINE bool is_elected(void)
 /* A barrier for only `items` of the work-group. */
 #define SYNC_ITEMS(items) __asm__ volatile("bar.sync 1, %0;" ::"n"(items) : "memory")
 
-/* The same by one of 16 numbers, of which 0 and 1 are taken. Those of the items that only arrive do not
- * wait. */
+/* The same by one of 16 numbers: barrier() takes 0, and the above 1. Those of the items that only arrive do
+ * not wait. */
 INLINE void sync_at(uint number, uint items)
 {
     __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(items) : "memory");

@@ -33,4 +33,7 @@ INLINE global const A_T *a_view_element(const a_view *a, int row, int k)
 }
 
 /* For TMA, which sees the batches of a plain A as one tall matrix. */
-INLINE int a_view_row_number(const a_view *a, int row) { return a->offset / a->layout.mn_stride + row; }
+INLINE int a_view_row_number(const a_view *a, int row)
+{
+    return a->offset ? a->offset / a->layout.mn_stride + row : row;
+}

@@ -185,26 +185,37 @@ static void split_last_wave(clg_launch *launch, const clg_device_facts *facts, c
     if (split_tiles) launch->is_divisible = false;
 }
 
+/* TMA takes twice as long over a row that is missing, so a ragged tile gets a shorter box. An expert's rows
+ * are not known here. */
+static void add_tensor_maps(clg_plan *plan, clg_launch *launch, const clg_variant *variant,
+                            const clg_product *product)
+{
+    const matmul_params *params = &launch->params.matmul;
+    const boxed_matrix a = {.pitch_bytes = 2 * params->a.mn_stride,
+                            .buffer = MATMUL_A,
+                            .row_bytes = 2 * params->k,
+                            .rows = (int)rows_spanned(product),
+                            .box_bytes = STEP_BYTES,
+                            .box_rows = variant->tile_m};
+    boxed_matrix matrices[RAGGED_A_MAP + 1] = {[A_MAP] = a};
+    if (!product->routing && params->m % variant->tile_m) {
+        matrices[RAGGED_A_MAP] = a;
+        matrices[RAGGED_A_MAP].box_rows = params->m % variant->tile_m;
+    }
+    clg_add_tensor_maps(plan, launch, matrices, CLG_COUNT(matrices));
+}
+
 /* The scratch buffer starts with the activation tiles or the tensor maps. Any partial sums follow. */
 static void add_memory(clg_plan *plan, clg_launch *launch, const clg_variant *variant,
                        const clg_product *product)
 {
     matmul_params *params = &launch->params.matmul;
     clg_ref *scratch = &launch->buffers[MATMUL_SCRATCH];
-    const bool maps_a = clg_uses_wgmma(variant) && !takes_codes(variant);
     if (takes_codes(variant))
         *scratch = product->activation_tiles;
     else
         clg_require_alignment(plan, product->a.elements.data, CHUNK_BYTES);
-    if (maps_a) {
-        const boxed_matrix a = {.pitch_bytes = 2 * params->a.mn_stride,
-                                .buffer = MATMUL_A,
-                                .row_bytes = 2 * params->k,
-                                .rows = (int)rows_spanned(product),
-                                .box_bytes = STEP_BYTES,
-                                .box_rows = variant->tile_m};
-        clg_add_tensor_maps(plan, launch, &a, 1);
-    }
+    if (clg_uses_wgmma(variant) && !takes_codes(variant)) add_tensor_maps(plan, launch, variant, product);
     const int64_t semaphores_bytes = (int64_t)params->split_tiles * SEMAPHORE_BYTES;
     if (semaphores_bytes || launch->takes_epoch)
         launch->graph_bytes = clg_add(clg_mul(launch->groups, GRAPH_BYTES_PER_GROUP), semaphores_bytes);

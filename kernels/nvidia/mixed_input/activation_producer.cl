@@ -9,8 +9,8 @@
 #pragma once
 
 #include "operand/a_view.cl"
-#include "nvidia/hopper.cl"
 #include "nvidia/mixed_input/tile_shape.cl"
+#include "nvidia/tensor_maps.cl"
 #if A_IS_CODES
 #include "operand/activation_tiles.cl"
 #endif
@@ -39,18 +39,23 @@ typedef struct {
     global const char *from; /* at the start of K */
     long row_bytes;
     int row, rows_left;
+    uint slice_bytes; /* that TMA delivers */
 } activation_producer;
 
-/* `source` is the activation tiles, or any tensor map. */
+/* `source` is the activation tiles, or the tensor maps. */
 INLINE activation_producer open_activation_producer(const a_view a, global const char *source,
                                                     const matmul_params p, const tile_place place)
 {
     const int first_row = place.row * TILE_M;
 #if A_IS_CODES
-    return (activation_producer){source +
-                                 activation_tile_offset((ulong)place.batch * p.tiles_m + place.row, 0, p.k)};
+    return (activation_producer){
+        source + activation_tile_offset((ulong)place.batch * p.tiles_m + place.row, 0, p.k),
+        .slice_bytes = ACTIVATIONS_BYTES};
 #elif USES_WGMMA
-    return (activation_producer){source, .row = a_view_row_number(&a, first_row)};
+    const bool is_ragged = !ROUTING && p.m - first_row < TILE_M;
+    return (activation_producer){
+        TENSOR_MAP(source, is_ragged ? RAGGED_A_MAP : A_MAP), .row = a_view_row_number(&a, first_row),
+        .slice_bytes = (is_ragged ? p.m - first_row : TILE_M) * TILE_K * sizeof(A_T)};
 #else
     return (activation_producer){(global const char *)a_view_row(&a, first_row + LANE / 8) + LANE % 8 * 16,
                                  p.a.mn_stride * sizeof(A_T), .rows_left = p.m - first_row - LANE / 8};

@@ -8,7 +8,7 @@
  *
  *    | 63: flips with the last arrival | 62..32: counts arrivals | 31..0: the splits that have left |
  *
- * Compile time: those of tile_shape.cl.
+ * Compile time: those of tile_shape.cl; IS_PERSISTENT, for a persistent kernel.
  * Run time:     there are at most 32 splits. */
 #pragma once
 
@@ -24,15 +24,32 @@
 /* What a work-group takes at once: a whole tile, or one split. */
 INLINE uint work_count(const matmul_params p) { return p.whole_tiles + p.split_tiles * p.splits; }
 
+#define FOR_OWN_WORK(index)                                                                                  \
+    NOT_UNROLLED                                                                                             \
+    for (uint index = GROUP_INDEX; IS_PERSISTENT ? index < work_count(p) : index == GROUP_INDEX;             \
+         index += IS_PERSISTENT ? get_num_groups(0) : 1)
+
+INLINE bool is_last_work(const matmul_params p, uint index)
+{
+    return !IS_PERSISTENT || index + get_num_groups(0) >= work_count(p);
+}
+
+/* A work-group that starts late holds up the whole launch, so a usual layer takes as few divisions as it can.
+ */
 INLINE tile_place place_work(const matmul_params p, uint index)
 {
+    uint tile = index, split = 0, depth = p.k;
+    if (index >= p.whole_tiles) {
+        const uint past = index - p.whole_tiles;
+        tile = p.whole_tiles + past / p.splits, split = past % p.splits, depth = p.k_per_split;
+    }
     matmul_params unsplit = p;
-    unsplit.splits = 1, unsplit.k_per_split = p.k;
-    const bool is_whole = index < p.whole_tiles;
-    const uint past = index - p.whole_tiles;
-    const tile_place place = place_tile(unsplit, is_whole ? index : p.whole_tiles + past / p.splits);
-    return is_whole ? place
-                    : place_split(p, place.row, place.column, place.batch * p.splits + past % p.splits);
+    unsplit.splits = 1;
+    tile_place place = p.batches == 1 && p.tiles_m <= USUAL_RASTER_ROWS
+                           ? (tile_place){tile % p.tiles_m, tile / p.tiles_m}
+                           : place_tile(unsplit, tile);
+    place.split = split, place.k_begin = split * depth, place.k_end = min(place.k_begin + depth, (uint)p.k);
+    return place;
 }
 
 /* Of the work at `index`, which is a split. They are rows of TILE_N. */
@@ -119,13 +136,13 @@ INLINE void add_rows(const epilogue *ep, const epilogue_columns *columns, global
 
 /* For all the consumers, once they have written their partial sums. */
 INLINE void add_splits(const epilogue *ep, const epilogue_columns *columns, global const ACC_T *first_split,
-                       global ulong *semaphore, const matmul_params p, const tile_place place,
-                       bool is_last_work, local uint *note)
+                       global ulong *semaphore, const matmul_params p, const tile_place place, bool may_wait,
+                       local uint *note)
 {
     const uint rows = min(p.m - place.row * TILE_M, TILE_M), share_rows = (rows + p.splits - 1) / p.splits;
     SYNC_ITEMS(CONSUMERS);
     if (from_lane(get_local_id(0), 0) == 0)
-        *note = arrive(semaphore, place.split, p.splits, place.split * share_rows < rows, is_last_work);
+        *note = arrive(semaphore, place.split, p.splits, place.split * share_rows < rows, may_wait);
     SYNC_ITEMS(CONSUMERS);
     NOT_UNROLLED
     for (uint shares = from_lane(*note, 0); shares; shares &= shares - 1) {

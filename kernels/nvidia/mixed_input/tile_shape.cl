@@ -12,7 +12,7 @@
  * Here a scale group is SCALE_GROUP_K along K: as much of one of the format's as is sure to lie in one slice.
  *
  * Compile time: TILE_M, TILE_N, TILE_K, SCALE_GROUP_K, K_SLICES; FRAGMENTS, of a warp: 1 or 2; USES_WGMMA;
- *               A_IS_CODES. */
+ *               A_IS_CODES; SLICE_BYTES. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -22,6 +22,7 @@
 #define SLICE_WARPS (PANELS * PANEL_WARPS)
 #define CONSUMERS (32 * SLICE_WARPS * K_SLICES)
 #define STAGE_K (K_SLICES * TILE_K)
+#define STAGE_BYTES (K_SLICES * SLICE_BYTES)
 #define SCALE_GROUPS (TILE_K / SCALE_GROUP_K)
 #define FRAGMENT_K (STEP_K / 4)
 #define LANE ((uint)get_local_id(0) % 32)

@@ -58,10 +58,10 @@ INLINE void store_panel(const epilogue *ep, const epilogue_columns *columns,
     }
 }
 
-/* A warp has only 32 bytes of each row, and so short a store takes as long as one of 64. The results of a
- * tall tile therefore go through a stage of the pipeline, so many rows at a time. A search stores no results.
+/* With wgmma a warp has only 32 bytes of each row, and so short a store takes as long as one of 64. The
+ * results therefore go through a stage of the pipeline, so many rows at a time. A search stores no results.
  */
-#define STAGES_RESULTS (TILE_M > 128 && !CHUNK_COLUMNS)
+#define STAGES_RESULTS (USES_WGMMA && !CHUNK_COLUMNS)
 #define STAGED_ROW_BYTES (TILE_N * DST_BYTES)
 #define STAGED_PITCH (STAGED_ROW_BYTES + 16)
 #define STAGED_ROWS                                                                                          \

@@ -36,6 +36,12 @@ INLINE void produce_weights(const slice_place to, const weight_producer *produce
                                 BLOCK_BYTES, to.barrier);
 }
 
+/* A stage's barrier also awaits the activations, so this loads the start of the stage once more. */
+INLINE void await_weights(const weight_producer *producer, int k)
+{
+    load_acquiring((global const ulong *)(producer->first_strip + (ulong)k * STRIP_COLUMNS));
+}
+
 /* The row of the tile whose address this lane gives for its first fragment. */
 typedef uint decoder;
 #define DECODER_OPEN(first_column, pair_table) open_decoder()

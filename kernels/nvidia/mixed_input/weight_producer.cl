@@ -113,3 +113,6 @@ INLINE void produce_weights(const slice_place to, const weight_producer *produce
         copy_async_if(HAS_CHUNK(0, SUPER_SCALES_BYTES),
                       to.address + LANE * 16 + SUPER_SCALES_AT + panel * SUPER_SCALES_BYTES, super, false);
 }
+
+/* Until the stage from `k` on, which this warp copied last, has come. */
+INLINE void await_weights(const weight_producer *producer, int k) { wait_for_all_copies(); }
