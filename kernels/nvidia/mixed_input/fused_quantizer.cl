@@ -93,7 +93,7 @@ INLINE uint largest_of_row(const row_piece kept[KEPT_PIECES], global const X_T *
     return largest;
 }
 
-INLINE void quantize_row(global char *tiles, const a_view *a, uint index, const matmul_params p, ulong epoch,
+INLINE void quantize_row(global char *tiles, const a_view *a, uint index, const matmul_params p, uint replay,
                          local uint *of_warps)
 {
     global const X_T *row = (global const X_T *)a_view_row(a, index);
@@ -124,43 +124,50 @@ INLINE void quantize_row(global char *tiles, const a_view *a, uint index, const 
                          scale);
     }
     consumers_all(true);
+    /* Any earlier use of the count would wait for it. */
+    __asm__ volatile("" : "+r"(replay));
     if (get_local_id(0) == 0)
-        __asm__ volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(FLAGS(tiles) + index), "l"(epoch)
+        __asm__ volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(FLAGS(tiles) + index),
+                         "l"(p.epoch + replay)
                          : "memory");
 }
 
-INLINE bool await_flags(global char *tiles, const matmul_params p, ulong epoch)
+INLINE bool await_flags(global char *tiles, const matmul_params p, uint replay)
 {
+    const ulong epoch = p.epoch + from_lane(replay, 0);
+    bool is_set = get_local_id(0) >= p.m;
     NOT_UNROLLED
-    for (int polls = 0; polls < MOST_POLLS; polls++)
-        if (consumers_all(get_local_id(0) >= p.m || load_acquiring(FLAGS(tiles) + get_local_id(0)) == epoch))
-            return true;
+    for (int polls = 0; polls < MOST_POLLS; polls++) {
+        if (!is_set) is_set = load_acquiring(FLAGS(tiles) + get_local_id(0)) == epoch;
+        if (consumers_all(is_set)) return true;
+    }
     return false;
 }
 
 /* A graph's replays all have one p.epoch. Each warp keeps its own count of them, so none waits for another.
- */
+ * Only its first lane gets the count. */
 INLINE uint count_replay(const matmul_params p)
 {
-    if (!p.graph_memory) return 0;
     global uint *address = (global uint *)graph_memory(p, get_group_id(0)) + get_local_id(0) / 32;
     uint count = 0;
-    if (get_local_id(0) % 32 == 0)
-        __asm__ volatile("atom.global.add.u32 %0, [%1], 1;" : "=r"(count) : "l"(address));
-    return from_lane(count, 0);
+    __asm__ volatile(
+        "{.reg .pred counts; setp.ne.u32 counts, %2, 0; @counts atom.global.add.u32 %0, [%1], 1;}"
+        : "+r"(count)
+        : "l"(address), "r"((uint)(p.graph_memory && LANE == 0)));
+    return count;
 }
 
 /* For the consumers, who await the previous kernel here. When they return, every row is written. */
 INLINE void quantize_activations(global char *tiles, const a_view a, const matmul_params p,
                                  local uint *of_warps)
 {
-    const ulong epoch = p.epoch + count_replay(p);
+    const uint replay = count_replay(p);
     uint stride = p.quantizing_groups, index = get_group_id(0) < stride ? get_group_id(0) : p.m;
     await_previous_grid();
     NOT_UNROLLED
     for (bool is_alone = false;; is_alone = true, index = 0, stride = 1) {
         NOT_UNROLLED
-        for (; index < p.m; index += stride) quantize_row(tiles, &a, index, p, epoch, of_warps);
-        if (is_alone || await_flags(tiles, p, epoch)) break;
+        for (; index < p.m; index += stride) quantize_row(tiles, &a, index, p, replay, of_warps);
+        if (is_alone || await_flags(tiles, p, replay)) break;
     }
 }

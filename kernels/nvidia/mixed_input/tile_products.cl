@@ -3,7 +3,7 @@
  * Where that is the less work, the levels are multiplied, and each scale group's accumulators are scaled in
  * float32, a subtile of WGMMA_N rows at a time.
  *
- * Compile time: those of the weights' files; B_IS_QUANTIZED, unless for W8A8; SCALES_ACCUMULATORS;
+ * Compile time: those of the weights' files; SCALES_ACCUMULATORS;
  *               SCALES_CODES, as in packed_fragments.cl; WGMMA_N. */
 #pragma once
 
@@ -216,8 +216,12 @@ INLINE void finish_sums(ACC_T acc[FRAGMENTS][ACC_COUNT], SUM_T sums[FRAGMENTS][A
 #if SCALES_CODES
         const float2 scales = f ? d->super.scales.hi : d->super.scales.lo;
         acc[f][at] = as_int(sums[f][at]) * (at & 2 ? scales.y : scales.x);
-#else
+#elif B_IS_QUANTIZED
         acc[f][at] = sums[f][at];
+#else
+        /* A compiler would turn a choice of two into an index, which takes the sums out of registers. */
+        acc[f][at] =
+            JOIN(as_, ACC_T)(pick_bits(-SWAPS_COLUMNS, as_uint(sums[f][at ^ 2]), as_uint(sums[f][at])));
 #endif
     }
 }

@@ -8,11 +8,12 @@
  *                         fragment 0             fragment 1
  *    FRAGMENTS = 2        4g, 4g+1               4g+2, 4g+3
  *    FRAGMENTS = 1        16w+2g, 16w+2g+1
+ *    W8A8                 8(g/2) + 4w + 2(g%2), and the next
  *
  * Here a scale group is SCALE_GROUP_K along K: as much of one of the format's as is sure to lie in one slice.
  *
  * Compile time: TILE_M, TILE_N, TILE_K, SCALE_GROUP_K, K_SLICES; FRAGMENTS, of a warp: 1 or 2; USES_WGMMA;
- *               A_IS_CODES; SLICE_BYTES. */
+ *               A_IS_CODES; B_IS_QUANTIZED, unless for W8A8; SLICE_BYTES. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -34,7 +35,11 @@
 INLINE uint own_panel(void) { return (uint)get_local_id(0) / 32 / PANEL_WARPS % PANELS; }
 
 /* The first of a lane's columns in its panel. */
-INLINE uint own_column(void) { return (uint)get_local_id(0) % (32 * PANEL_WARPS) / 4 * 2 * FRAGMENTS; }
+INLINE uint own_column(void)
+{
+    const uint item = (uint)get_local_id(0) % (32 * PANEL_WARPS);
+    return B_IS_QUANTIZED ? item / 4 * 2 * FRAGMENTS : LANE / 8 * 8 + item / 32 * 4 + LANE / 4 % 2 * 2;
+}
 
 /* From the four aligned columns among which the lane's are. */
 #define OWN_COLUMNS(four) (own_column() % 4 ? (four).zwzw : (four))

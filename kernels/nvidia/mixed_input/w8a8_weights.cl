@@ -13,6 +13,7 @@
 
 STATIC_ASSERT(ACTIVATIONS_BYTES + STRIPS * BLOCK_BYTES <= SLICE_BYTES && TILE_K == STEP_K,
               a_slice_holds_its_operands);
+STATIC_ASSERT(FRAGMENTS == 1, a_warp_has_half_a_panel);
 
 typedef struct {
     global const char *first_strip;
@@ -42,16 +43,17 @@ INLINE void await_weights(const weight_producer *producer, int k)
     load_acquiring((global const ulong *)(producer->first_strip + (ulong)k * STRIP_COLUMNS));
 }
 
-/* The row of the tile whose address this lane gives for its first fragment. */
+/* The row of the tile whose address this lane gives to ldmatrix. Its eight rows lie in different banks only
+ * if every other quad takes its second column first. */
 typedef uint decoder;
 #define DECODER_OPEN(first_column, pair_table) open_decoder()
+#define SWAPS_COLUMNS (LANE / 4 % 2)
 
 INLINE decoder open_decoder(void)
 {
-    const uint lane = get_local_id(0) % 32, half_panel = get_local_id(0) / 32 % PANEL_WARPS;
-    const uint column =
-        own_panel() * WEIGHT_PANEL + 16 * half_panel + lane % 8 * 2 * FRAGMENTS + lane / 8 % 2;
-    return permuted_column(column);
+    const uint quad = LANE % 8, warp = get_local_id(0) / 32 % PANEL_WARPS;
+    const uint column = quad / 2 * 8 + warp * 4 + quad % 2 * 2 + (LANE / 8 + quad) % 2;
+    return permuted_column(own_panel() * WEIGHT_PANEL + column);
 }
 
 typedef struct {
@@ -70,9 +72,6 @@ INLINE lane_scales own_scales(local const char *slice, int scale_group, const de
 INLINE void decode_fragments(uint4 fragments[2], local const char *slice, int k, const lane_scales *group,
                              const decoder *tile_row)
 {
-    /* The second fragment's columns are two further on, which puts them eight rows further. */
-    UNROLLED
-    for (int f = 0; f < FRAGMENTS; f++)
-        fragments[f] = load_matrices(LOCAL_ADDRESS(slice) + ACTIVATIONS_BYTES +
-                                     swizzled(*tile_row + 8 * f, k / 16 + get_local_id(0) % 32 / 16));
+    fragments[0] =
+        load_matrices(LOCAL_ADDRESS(slice) + ACTIVATIONS_BYTES + swizzled(*tile_row, k / 16 + LANE / 16));
 }
