@@ -58,7 +58,7 @@ SCHEMES = {
     "q4_0": Scheme("w4a16", {"format": "q4_0"}, 4.5, 13.5, 8, 0.25),
     "q4_k": Scheme("w4a16", {"format": "q4_k"}, 4.6, 16, 12, 0.5),
     "q6_k": Scheme("w4a16", {"format": "q6_k"}, 6.6, 25, 8, 0.5),
-    "q8_0": Scheme("w4a16", {"format": "q8_0"}, 8.5, 17.5, 8, 0.25),
+    "q8_0": Scheme("w4a16", {"format": "q8_0"}, 8.5, 9.5, 8, 0.25),
     "iq4_xs": Scheme("w4a16", {"format": "iq4_xs"}, 4.3, 16.5, 8, 0.25),
     "qoq": Scheme("w4a8", {"format": "qoq"}, 4.1, 14, 0, 0),
     "W4A8": Scheme("w4a8", {"bits": 4, "symmetric": True, "axis": 0, "block": 128}, 4.3, 14, 0, 0.375),
@@ -98,7 +98,8 @@ def estimator(cases: list[Case], units: int) -> Any:
         np.ceil((tiles - split_tiles) / units),
         np.minimum(tiles + split_tiles * (splits - 1), units),
     )
-    all_waves = waves + (splits > 1)
+    all_waves, busy = waves + (splits > 1), groups / units
+    shares_units = (side_by_side > 1) & (all_waves > 1)
     unit_k = (waves * np.ceil(k / stage_k) + (splits > 1) * np.ceil(k / splits / stage_k)) * stage_k
 
     def soft_max(a: Array, b: Array) -> Array:
@@ -107,7 +108,7 @@ def estimator(cases: list[Case], units: int) -> Any:
     def estimate(parameters: Array) -> Array:
         c = dict(zip(CONSTANTS, parameters, strict=False))
         step_ns, tile_ns = parameters[len(c) :].reshape(-1, 2)[rule].T
-        sharing = np.where((side_by_side > 1) & (all_waves > 1), c["SHARED_UNIT"], 1)
+        sharing = np.where(shares_units, c["SHARED_UNIT"], 1)
         fragment_ns = np.maximum(
             c["FRAGMENT_ROW_NS"] * tile_m, (step_ns + c["INSTRUCTION_NS"] * decoding) * sharing
         )
@@ -118,12 +119,13 @@ def estimator(cases: list[Case], units: int) -> Any:
             c["FUSED_ROW_NS"] * (np.ceil(m / groups) - 1) * np.ceil(k / 8192),
             c["QUANTIZER_NS_PER_VALUE"] * m * k,
         )
+        memory_ns = n * k * column_bytes / c["MEMORY_BYTES_PER_NS"] * (1 + c["IDLE_UNITS_LOSS"] * (1 - busy))
         return (
             c["START_NS"]
-            + (side_by_side == 1) * c["LATE_START_NS"] * groups / units
+            + (side_by_side == 1) * c["LATE_START_NS"] * busy
             + (a_bytes == 1) * quantizer_ns
-            + soft_max(unit_ns, n * k * column_bytes / c["MEMORY_BYTES_PER_NS"])
-            + all_waves * tile_ns
+            + soft_max(unit_ns, memory_ns)
+            + np.where(shares_units, 1 + c["SHARED_ENDS"] * (all_waves - 1), all_waves) * tile_ns
             + (splits > 1) * (c["SPLIT_NS"] + c["SPLIT_NS_PER_SUM"] * split_tiles * splits * rows * tile_n)
         )
 
@@ -137,9 +139,11 @@ def rivals(scheme: str, m: int, n: int, k: int, units: int) -> list[Case]:
     """The variants and splits that today's estimate puts within a third of its best."""
     cases = []
     for variant in (name for name in RULES if name.startswith(SCHEMES[scheme].engine)):
-        tile_m, tile_n, tile_k, slices, _ = TILES[variant]
-        last_wave = -(-m // tile_m) * -(-n // tile_n) % units or units
-        most = max(min(units // last_wave, k // (tile_k * slices), 16), 1)
+        tile_m, tile_n, tile_k, slices, side_by_side = TILES[variant]
+        waves, last_wave = divmod(-(-m // tile_m) * -(-n // tile_n), units)
+        may_split = last_wave and not (waves == 1 and side_by_side > 1)
+        usable = units - (side_by_side > 1) * (units // 32)
+        most = max(min(usable // last_wave, k // (tile_k * slices), 16), 1) if may_split else 1
         cases += [Case(scheme, m, n, k, variant, splits) for splits in {1, -(-most // 2), most}]
     ns = estimator(cases, units)(PARAMETERS)
     return [case for case, own in zip(cases, ns, strict=True) if own < 4 / 3 * ns.min()]
@@ -197,11 +201,18 @@ def fit(rows: list[list[Any]], units: int) -> None:
         np.array([row[-1] for row in forced]),
     )
 
-    def errors(factors: Array) -> Array:
-        return np.r_[np.log(estimate(PARAMETERS * np.exp(factors)) / measured), 0.05 * factors]
+    layer = np.unique([str(row[:4]) for row in forced], return_inverse=True)[1]
 
-    factors = least_squares(errors, np.zeros_like(PARAMETERS), loss="cauchy", f_scale=0.05).x
-    before, after = (np.median(np.abs(errors(each)[: len(forced)])) for each in (0 * factors, factors))
+    def errors(factors: Array) -> Array:
+        return np.log(estimate(PARAMETERS * np.exp(factors)) / measured)
+
+    def losses(factors: Array) -> Array:
+        """An error that all of a layer's variants have changes no choice, so it counts for less."""
+        each = errors(factors)
+        return np.r_[each - 0.7 * (np.bincount(layer, each) / np.bincount(layer))[layer], 0.05 * factors]
+
+    factors = least_squares(losses, np.zeros_like(PARAMETERS), loss="cauchy", f_scale=0.05).x
+    before, after = (np.median(np.abs(errors(each))) for each in (0 * factors, factors))
     print(f"The median error of {len(forced)} estimates is {before:.1%}, and with these {after:.1%}:")
     fitted = PARAMETERS * np.exp(factors)
     for name, value in zip(CONSTANTS, fitted, strict=False):

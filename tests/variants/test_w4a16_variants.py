@@ -245,6 +245,21 @@ def test_every_tensor_core_kernel_keeps_the_range(rng, dtype, size):
         assert error < float(ml_dtypes.finfo(dtype).eps), kernel
 
 
+@pytest.mark.parametrize(
+    ("dtype", "exponent"), [("float16", 0), ("bfloat16", -120), ("bfloat16", 0), ("bfloat16", 125)]
+)
+def test_every_byte_keeps_its_value_at_any_scale(dtype, exponent):
+    """Each column has its own zero point. The largest scale leaves room only for the levels next to it."""
+    zero_points = np.arange(256)
+    values = np.add.outer(np.arange(256), zero_points) % 256
+    if exponent > 0:
+        values = np.clip(values, zero_points - 3, zero_points + 3)
+    w = QuantizedArray(values, QParams(np.full(256, 2.0**exponent), zero_points, dtype="uint8", axis=1))
+    x = (np.eye(256) * 2.0**-exponent).astype(dtype)
+    for kernel in one_of_each_engine(dtype):
+        assert_same(linear(x, w, kernel=kernel), (values - zero_points).astype(dtype))
+
+
 @pytest.mark.parametrize("block", [None, 32, 5])
 @pytest.mark.parametrize("neighbour", [0, 1e4])
 def test_small_weights_survive_beside_large_scales(rng, block, neighbour):

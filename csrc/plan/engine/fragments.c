@@ -85,6 +85,23 @@ static bool codes_are_subnormal(const clg_variant *variant, const clg_product *p
            w->layout.zero_code == 0 && largest > 0 && ldexp(largest, w->bits) <= 0x1p10;
 }
 
+/* Whether level_pairs.cl decodes integers of a byte. */
+static bool decodes_bytes(const clg_variant *variant, const clg_product *product)
+{
+    const clg_weights *w = product->b.quantized;
+    return !product->group_layout && clg_is_integer(w->format.dtype) && !w->format.codebook &&
+           w->low_bits == 8 && !w->high_bits && !codes_are_subnormal(variant, product) &&
+           (!clg_rounds_fragments(variant, product) || scale_parts(w, product->a.dtype));
+}
+
+/* The scales grow instead, and must not overflow. */
+static bool shrinks_levels(const clg_variant *variant, const clg_product *product)
+{
+    const double largest = product->b.quantized->statistics.largest_scale;
+    return product->a.dtype == CLG_BFLOAT16 && decodes_bytes(variant, product) && largest > 0 &&
+           largest <= 0x1p100;
+}
+
 /* Counted in the assembly, and rounded. */
 double clg_decoding_instructions(const clg_variant *variant, const clg_product *product)
 {
@@ -93,10 +110,10 @@ double clg_decoding_instructions(const clg_variant *variant, const clg_product *
     const bool on_accumulators = clg_scales_accumulators(variant, product);
     const double group_k = clg_slice_group_k(variant, w), planes = w->high_bits ? 8 : 0;
     if (product->group_layout) return 14 + planes + on_accumulators * 48 * variant->tile_m / group_k;
-    const int levels = clg_looks_up_pairs(w)                                                  ? 14
-                       : codes_are_subnormal(variant, product)                                ? 8
-                       : w->low_bits + w->high_bits < clg_traits_of(product->a_dtype)->digits ? 12
-                                                                                              : 16;
+    const int levels = clg_looks_up_pairs(w)                                                      ? 14
+                       : codes_are_subnormal(variant, product) || decodes_bytes(variant, product) ? 8
+                       : w->low_bits + w->high_bits < clg_traits_of(product->a_dtype)->digits     ? 12
+                                                                                                  : 16;
     const int scales = 3 + 3 * w->format.has_offsets + (w->super.dtype ? 2 : 0);
     return levels + planes + scales * 16 / group_k +
            (on_accumulators ? scaling_on_accumulators(variant, w) : scaling_on_weights(w, product->a_dtype));
@@ -128,7 +145,7 @@ static void define_packed_weights(clg_plan *plan, clg_dispatch *dispatch, const 
     clg_define_int(dispatch, "SCALES_ARE_MINIFLOATS", w->format.scale_dtype == CLG_FLOAT8_E4M3FN);
     clg_define_int(dispatch, "SCALE_PARTS", parts);
     clg_define_int(dispatch, "CODES_ARE_SUBNORMAL", is_subnormal);
-    clg_define_int(dispatch, "ZERO_IS_128", !w->format.has_zero_points && w->layout.zero_code == 128);
+    clg_define_int(dispatch, "SHRINKS_LEVELS", shrinks_levels(variant, product));
 }
 
 void clg_define_fragments(clg_plan *plan, clg_dispatch *dispatch, const clg_variant *variant,

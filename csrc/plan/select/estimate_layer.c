@@ -5,20 +5,23 @@
 #include "plan/select/select.h"
 
 /* For a scheduler: an instruction that decodes, and the tensor cores' time for a fragment and a row. */
-#define INSTRUCTION_NS 1.0
-#define FRAGMENT_ROW_NS 0.305
-/* What is left of a tile's time beside a second one, whose warps fill its waits. */
-#define SHARED_UNIT 0.83
-#define UNIT_BYTES_PER_NS 83.0
-#define MEMORY_BYTES_PER_NS 2990.0
-#define START_NS 770.0
+#define INSTRUCTION_NS 0.829
+#define FRAGMENT_ROW_NS 0.282
+/* What is left of a tile's loop, and of its start and end, beside a second one whose warps fill its waits. */
+#define SHARED_UNIT 0.929
+#define SHARED_ENDS 0.133
+#define UNIT_BYTES_PER_NS 104.0
+#define MEMORY_BYTES_PER_NS 3130.0
+/* How much longer the memory would take if no unit had loads on their way. */
+#define IDLE_UNITS_LOSS 0.339
+#define START_NS 176.0
 /* Where a work-group leaves no room for the next kernel's to start. */
-#define LATE_START_NS 380.0
-#define SPLIT_NS 1830.0
-#define SPLIT_NS_PER_SUM 0.00117
-#define QUANTIZER_NS 2480.0
-#define FUSED_ROW_NS 1060.0
-#define QUANTIZER_NS_PER_VALUE 0.00085
+#define LATE_START_NS 925.0
+#define SPLIT_NS 1580.0
+#define SPLIT_NS_PER_SUM 0.000976
+#define QUANTIZER_NS 1550.0
+#define FUSED_ROW_NS 1050.0
+#define QUANTIZER_NS_PER_VALUE 0.00158
 
 /* Of two limits that overlap well, but not perfectly. */
 static double soft_max(double a, double b) { return sqrt(hypot(a * a, b * b)); }
@@ -47,10 +50,17 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
                 1);
     const int64_t split_tiles = clg_split_tiles(choice, facts, tiles),
                   splits = clg_mul(split_tiles, choice->splits);
-    /* The first bounds the partial sums. After many waves a split gains little, and its launch cannot go in
-     * parts. */
-    if (splits > units || (splits && tiles > MOST_WAVES_TO_SPLIT * units)) return INFINITY;
+    /* Where a unit takes two work-groups, some get both unless a few units are spare. */
+    const int64_t most_splits = units - (variant->groups_per_unit > 1) * (units / 32);
+    /* The first also bounds the partial sums. After many waves a split gains little, and its launch cannot go
+     * in parts. */
+    if (splits > most_splits || (splits && tiles > MOST_WAVES_TO_SPLIT * units)) return INFINITY;
     const double waves = (double)clg_ceil_div(tiles - split_tiles, units), all_waves = waves + (splits > 0);
+    const bool shares_units = variant->groups_per_unit > 1 && all_waves > 1;
+    /* Those work-groups would all start at once, and some unit would get two whole tiles all the same. */
+    if (shares_units && splits && waves == 1) return INFINITY;
+    const int64_t groups = clg_clamp(tiles - split_tiles + splits, 1, units);
+    const double busy = (double)groups / (double)units;
     const double k = waves * (double)clg_round_up(product->k, stage_k) +
                      (double)(splits ? clg_round_up(choice->k_per_split, stage_k) : 0);
 
@@ -60,19 +70,17 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
     const double decoding_ns =
         rule->step_ns + INSTRUCTION_NS * variant->engine->decoding_instructions(variant, product);
     const double fragment_ns =
-        fmax(FRAGMENT_ROW_NS * variant->tile_m,
-             decoding_ns * (variant->groups_per_unit > 1 && all_waves > 1 ? SHARED_UNIT : 1));
+        fmax(FRAGMENT_ROW_NS * variant->tile_m, decoding_ns * (shares_units ? SHARED_UNIT : 1));
     /* A fragment is 512 bytes, and a unit has four schedulers. */
     const double unit_ns =
         k * soft_max(fragment_ns * variant->tile_n * a_bytes / 2048,
                      (variant->tile_n * column_bytes + rows * a_bytes) / UNIT_BYTES_PER_NS);
     const double matrices = product->routing ? (double)clg_batch_count(&product->batches) : 1;
-    const double memory_ns =
-        matrices * (double)product->n * (double)product->k * column_bytes / MEMORY_BYTES_PER_NS;
+    const double memory_ns = matrices * (double)product->n * (double)product->k * column_bytes /
+                             MEMORY_BYTES_PER_NS * (1 + IDLE_UNITS_LOSS * (1 - busy));
 
-    const int64_t groups = clg_clamp(tiles - split_tiles + splits, 1, units);
-    return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * (double)groups / (double)units +
+    return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * busy +
            quantizer_ns(variant, facts, product, groups) + soft_max(unit_ns, memory_ns) +
-           all_waves * rule->tile_ns +
+           (shares_units ? 1 + SHARED_ENDS * (all_waves - 1) : all_waves) * rule->tile_ns +
            (splits ? SPLIT_NS + SPLIT_NS_PER_SUM * (double)splits * rows * variant->tile_n : 0);
 }

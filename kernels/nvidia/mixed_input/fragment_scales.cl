@@ -4,7 +4,7 @@
  * Compile time: those of weight_producer.cl; SCALES_ACCUMULATORS, where the levels are multiplied, and not
  * the weights; otherwise SCALE_PARTS, the values of A_T that a scale takes, or 0 to dequantize in float32,
  * and NORMALIZES, as in dequantize_weights.cl; SUPER_SCALES_ARE_HALVES; SCALES_ARE_MINIFLOATS;
- * CODES_ARE_SUBNORMAL, as in packed_fragments.cl. */
+ * CODES_ARE_SUBNORMAL, as in packed_fragments.cl; SHRINKS_LEVELS, as in level_pairs.cl. */
 #pragma once
 
 #include "nvidia/mixed_input/weight_producer.cl"
@@ -81,6 +81,7 @@ INLINE lane_scales decode_lane_scales(local const char *slice, uint scale_group,
 #endif
     if (!SUPER_SCALES_ARE_HALVES)
         own.whole.scales *= d->column_factors, own.whole.offsets *= d->column_factors;
+    if (SHRINKS_LEVELS) own.whole.scales *= 0x1p6f;
     if (CODES_ARE_SUBNORMAL) {
         own.whole.scales *= (A_DIGITS == 11 ? 1 : 0x1p117f) * (1 << (LOW_BITS + HIGH_BITS));
         own.whole.offsets *= 0x1p-8f;

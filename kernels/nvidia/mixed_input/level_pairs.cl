@@ -2,7 +2,7 @@
  *
  * Compile time: those of weights.cl, with 4 lanes, and of ptx.cl; A_DIGITS, the significant bits of A_T;
  *               TABLE_COPIES, a power of two up to 32 where 4-bit levels are looked up, and else 0;
- *               ZERO_IS_128, where every biased zero point is. */
+ *               SHRINKS_LEVELS, where bfloat16 levels of a byte may be left at 2^-6 of their size. */
 #pragma once
 
 #include "nvidia/ptx.cl"
@@ -39,25 +39,30 @@ INLINE uint mask_and_flip(uint x, uint mask, uint flipped)
 /* Whether level_pairs() reads only each code's own bits. */
 #define MASKS_CODES (LEVELS == LEVELS_ARE_INTEGERS && LOW_BITS + HIGH_BITS <= 8)
 
-/* Two levels less their zero point. Under the exponent of `base`, a code's bits stand where they count
- * ones. */
+/* Two levels less their zero point. */
+#if LOW_BITS < 8
+/* Under the exponent of `base`, a code's bits stand where they count ones. */
 INLINE uint centred_pair(uint word, int pair, uint zero)
 {
-    const uint ones = POWERS_OF_TWO(0);
-#if LOW_BITS + HIGH_BITS < A_DIGITS
     const int shift = CODE_BITS + pair * CODE_BITS % 8 < A_DIGITS ? pair * CODE_BITS % 8 : 0;
     const uint base = POWERS_OF_TWO(A_DIGITS - 1 - shift),
                mask = ((1u << (LOW_BITS + HIGH_BITS)) - 1) * 0x10001u;
-    return fma_pairs(zero * (0x10001u << shift) + base, ones | 0x80008000u,
+    return fma_pairs(zero * (0x10001u << shift) + base, POWERS_OF_TWO(0) | 0x80008000u,
                      mask_and_flip(word >> (pair * CODE_BITS - shift), mask << shift, base));
-#else
-    /* bfloat16 has room for seven bits. The eighth chooses between taking away 128 and 256. */
-    word >>= pair * CODE_BITS;
-    const uint centred = fma_pairs(mask_and_flip(word, 0x007F007Fu, POWERS_OF_TWO(7)), ones,
-                                   mask_and_flip(word, 0x00800080u, POWERS_OF_TWO(8) | 0x80008000u));
-    return ZERO_IS_128 ? centred : fma_pairs(centred, ones, as_uint(NARROW(A_T, 2, (float2)(128.0f - zero))));
-#endif
 }
+#else
+/* One instruction takes the bytes, whichever pair they are. bfloat16 has room for only seven bits under an
+ * exponent, so there a byte is taken for a subnormal number, which counts 2^-133. */
+INLINE uint centred_pair(uint word, int pair, uint zero)
+{
+    const uint base = A_IS_FLOAT16 ? POWERS_OF_TWO(10) : 0,
+               codes = pick_bytes(word, base, 0x5250 + pair * 0x0101);
+    if (A_IS_FLOAT16) return fma_pairs(zero * 0x10001u + base, POWERS_OF_TWO(0) | 0x80008000u, codes);
+    const uint shrunk =
+        fma_pairs(codes, POWERS_OF_TWO(127), as_uint(NARROW(A_T, 2, (float2)(zero * -0x1p-6f))));
+    return SHRINKS_LEVELS ? shrunk : fma_pairs(shrunk, POWERS_OF_TWO(6), 0x80008000u);
+}
+#endif
 
 /* The levels of every byte of codes. With a copy for each lane, lanes never meet in a bank. */
 INLINE void write_pair_table(local uint *table, global const codebook *book, uint warps)

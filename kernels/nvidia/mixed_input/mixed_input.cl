@@ -118,7 +118,9 @@ KERNEL multiply_mixed_input(MATMUL_ARGUMENTS)
 {
     global char *source = scratch_buffer + p.at[MATMUL_SCRATCH];
 #endif
-    local uint memory[SPLIT_NOTE_AT / 4 + 1] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
+    local uint words[SPLIT_NOTE_AT / 4 + 1] __attribute__((aligned(SWIZZLE_ALIGNMENT)));
+    /* The assembler would work the address out again for each stage, from a register that is slow to read. */
+    local uint *memory = (local uint *)(size_t)from_lane(LOCAL_ADDRESS(words), 0);
     /* The shuffle tells the compiler that a warp agrees on it. */
     const uint warp = from_lane(get_local_id(0) / 32, 0);
     const pipeline_state at = {LOCAL_ADDRESS(memory), LOCAL_ADDRESS(memory) + BARRIERS_AT, 0, 0};

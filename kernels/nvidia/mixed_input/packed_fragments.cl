@@ -92,8 +92,9 @@ INLINE uint4 decode_half(local const char *slice, int k, const lane_scales *grou
     weights.odd = dequantize_code(words, 1, group->whole, d->w.book);
     return as_uint4(NARROW(A_T, 8, weights));
 #else
-    /* Only a table takes a pair that is not known when this is compiled. */
-    const bool picks_pair = TABLE_COPIES || (TAKES_VECTORS && !CODES_ARE_SUBNORMAL);
+    /* Only a table and whole bytes take a pair that is not known when this is compiled. */
+    const bool picks_pair =
+        TABLE_COPIES || (!CODES_ARE_SUBNORMAL && (TAKES_VECTORS || (MASKS_CODES && LOW_BITS == 8)));
     const uint4 words = own_words(slice, k, picks_pair ? 0 : code_shift(2 * pair), MASKS_CODES);
     const uint4 levels = CODES_ARE_SUBNORMAL ? words & ((1u << A_DIGITS) - (1 << SUBNORMAL_SHIFT)) * 0x10001u
                                              : level_pairs(words, picks_pair ? pair : 0, group->whole.zeros,

@@ -121,6 +121,8 @@ INLINE void produce(pipeline_state at, uint warp, global const char *source, MAT
             if (index == GROUP_INDEX) await_activations(at, &activations, warp);
             produce_activation_tile(&at, &activations, p, place, warp, admitting_k(p, index));
         }
+        /* Its last work may have been an empty segment. */
+        if (ROUTING) admit_next_kernel();
     }
     wait_for_all_copies();
 }

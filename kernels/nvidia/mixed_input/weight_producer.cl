@@ -30,11 +30,13 @@ STATIC_ASSERT(SUPER_SCALES_BYTES <= 32 * 16, one_pass_copies_the_super_scales);
  *     8..15   1 0 3 2
  *    16..23   2 3 0 1
  *    24..31   3 2 1 0
+ *
+ * Otherwise a quad reads two rows of 8-bit codes, of which the second has its halves swapped.
  */
 INLINE uint place_in_plane(uint byte, int plane_bits)
 {
-    const uint vec = byte / ROW_BYTES * rows_sharing(plane_bits) * PACK_FACTOR / 8;
-    return TAKES_VECTORS ? byte ^ vec % 4 * 32 : byte;
+    const uint row = byte / ROW_BYTES, row_k = rows_sharing(plane_bits) * PACK_FACTOR;
+    return byte ^ (TAKES_VECTORS ? row * row_k / 8 % 4 * 32 : row_k == 4 ? row % 2 * 64 : 0);
 }
 
 INLINE local const char *staged_group(local const char *slice, uint panel, uint scale_group)
