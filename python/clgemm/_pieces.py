@@ -90,8 +90,21 @@ def retry(
         _SPLITTERS[operation](*(result.target for result in results), **arguments)
     except _Indivisible as reason:
         raise MemoryError(f"{error}{reason}") from None
+    except ValueError:
+        if _is_being_captured(device):
+            raise error from None
+        raise
     answers = [result.deliver() for result in results]
     return TopKResult(*answers) if operation == "topk" else answers[0] if out is None else out
+
+
+def _is_being_captured(device: Device) -> bool:
+    """Whether its stream goes into a CUDA graph, which can hold neither a wait nor the pieces' copies."""
+    try:
+        _core.synchronize(device)
+    except ValueError:
+        return True
+    return False
 
 
 def _may_overlap(x: Any, out: NDArray[Any] | DeviceArray) -> bool:

@@ -156,6 +156,17 @@ def test_a_refusal_says_why_and_leaves_the_capture_valid(product, call, reason):
     graph.destroy()
 
 
+def test_a_shortage_in_a_capture_is_named(state, cuda, monkeypatch):
+    """Outside a capture, the call would go on in pieces."""
+    x, out = full(1, (256, 256)), full(0, (256, 256))
+    clgemm.gemm(x, x, out=out, **SPLIT)
+    clgemm.release_memory(cuda)
+    monkeypatch.setattr(state, "cuda_memory_bytes", 0)
+    with capture() as graph, pytest.raises(MemoryError, match="bytes were asked for"):
+        clgemm.gemm(x, x, out=out, **SPLIT)
+    graph.destroy()
+
+
 def test_weights_are_not_packed_in_a_capture(weights):
     """Only a replay would do it, and calls before that would read memory that was never written."""
     x, y, first, second = full(1, (1, 32)), full(0, (1, 6)), weights(1), weights(2)
