@@ -79,8 +79,10 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
     const double memory_ns = matrices * (double)product->n * (double)product->k * column_bytes /
                              MEMORY_BYTES_PER_NS * (1 + IDLE_UNITS_LOSS * (1 - busy));
 
+    /* A work-group that must first look up its expert starts too late for a second one to hide that. */
+    const double ends = shares_units && !product->routing ? 1 + SHARED_ENDS * (all_waves - 1) : all_waves;
     return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * busy +
            quantizer_ns(variant, facts, product, groups) + soft_max(unit_ns, memory_ns) +
-           (shares_units ? 1 + SHARED_ENDS * (all_waves - 1) : all_waves) * rule->tile_ns +
+           ends * rule->tile_ns +
            (splits ? SPLIT_NS + SPLIT_NS_PER_SUM * (double)splits * rows * variant->tile_n : 0);
 }
