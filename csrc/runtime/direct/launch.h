@@ -19,7 +19,7 @@ typedef struct {
     size_t stack_bytes; /* that `run` needs */
 } clg_group_work;
 
-/* share.c. False if nothing ran, because no thread had the memory. */
+/* share.c. False if nothing ran, because the caller's stack is small or no thread had the memory. */
 bool clg_share_groups(const clg_context *ctx, const clg_launch *launch, const clg_group_work *work);
 
 /* pocl.c. False if the launch must be queued. */

@@ -54,6 +54,7 @@ bool clg_share_groups(const clg_context *ctx, const clg_launch *launch, const cl
     const int threads = (int)clg_clamp(work->groups, 1, ctx->device.facts.info.compute_units);
     shared_groups shared = {work, threads, clg_ceil_div(work->groups, threads * work->pieces_per_thread),
                             work->stack_bytes + (size_t)launch->group_size * ITEM_STACK_BYTES};
+    if (!has_stack(shared.stack_bytes)) return false;
     clg_share_work(&(clg_shared_work){take_pieces, &shared, threads});
     return atomic_load(&shared.next_group) > 0;
 }
