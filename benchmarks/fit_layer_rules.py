@@ -43,7 +43,7 @@ TILES = {
 
 
 class Scheme(NamedTuple):
-    """The last three count instructions for a fragment, as clg_decoding_instructions() does."""
+    """The three after `bits` count instructions for a fragment, as clg_decoding_instructions() does."""
 
     engine: str
     options: dict[str, Any]
@@ -52,6 +52,7 @@ class Scheme(NamedTuple):
     on_weights: float
     on_accumulators: float
     """For each row of the tile."""
+    has_table: bool = False
 
 
 SCHEMES = {
@@ -59,7 +60,7 @@ SCHEMES = {
     "q4_k": Scheme("w4a16", {"format": "q4_k"}, 4.6, 16, 12, 0.5),
     "q6_k": Scheme("w4a16", {"format": "q6_k"}, 6.6, 25, 8, 0.5),
     "q8_0": Scheme("w4a16", {"format": "q8_0"}, 8.5, 9.5, 8, 0.25),
-    "iq4_xs": Scheme("w4a16", {"format": "iq4_xs"}, 4.3, 16.5, 8, 0.25),
+    "iq4_xs": Scheme("w4a16", {"format": "iq4_xs"}, 4.3, 16.5, 8, 0.25, has_table=True),
     "qoq": Scheme("w4a8", {"format": "qoq"}, 4.1, 14, 0, 0),
     "W4A8": Scheme("w4a8", {"bits": 4, "symmetric": True, "axis": 0, "block": 128}, 4.3, 14, 0, 0.375),
     "W8A8": Scheme("w8a8", {"symmetric": True, "axis": 1}, 8, 0, 0, 0),
@@ -83,6 +84,14 @@ def instructions(case: Case) -> float:
     return scheme.decoding + min(scheme.on_weights, np.inf if "wgmma" in case.variant else on_accumulators)
 
 
+def has_two_stages(case: Case) -> bool:
+    """Of wgmma, as size_pipeline() finds. Only float activations come so low."""
+    scheme, (m, n, k, slices, side_by_side) = SCHEMES[case.scheme], TILES[case.variant]
+    room_kib = 228 // side_by_side - 2 - 32 * scheme.has_table
+    slice_kib = np.ceil((2 * m * k + n * k * scheme.bits / 8) / 1024)
+    return case.variant.startswith("w4a16_wgmma") and 2 <= room_kib / slice_kib / slices < 3
+
+
 def estimator(cases: list[Case], units: int) -> Any:
     """clg_estimate_layer_ns() of all the cases, as a function of the constants and the rules' timings."""
     m, n, k, splits = np.array([(each.m, each.n, each.k, each.splits) for each in cases], float).T
@@ -91,6 +100,8 @@ def estimator(cases: list[Case], units: int) -> Any:
     column_bytes, decoding = np.array(
         [(SCHEMES[each.scheme].bits / 8, instructions(each)) for each in cases]
     ).T
+    uses_wgmma = np.array(["wgmma" in each.variant for each in cases])
+    two_stages = np.array([*map(has_two_stages, cases)])
     a_bytes = np.array([2 if each.variant.startswith("w4a16") else 1 for each in cases])
     tiles, rows, stage_k = np.ceil(m / tile_m) * np.ceil(n / tile_n), np.minimum(m, tile_m), tile_k * slices
     split_tiles = tiles % units * (splits > 1)
@@ -114,8 +125,9 @@ def estimator(cases: list[Case], units: int) -> Any:
         )
         loading_ns = (tile_n * column_bytes + rows * a_bytes) / c["UNIT_BYTES_PER_NS"]
         unit_ns = unit_k * soft_max(fragment_ns * tile_n * a_bytes / 2048, loading_ns)
+        unit_ns *= np.where(two_stages, c["TWO_STAGES"], 1)
         quantizer_ns = c["QUANTIZER_NS"] + np.where(
-            m <= np.minimum(4 * tiles, 128),
+            uses_wgmma & (m <= np.minimum(4 * tiles, 128)),
             c["FUSED_ROW_NS"] * (np.ceil(m / groups) - 1) * np.ceil(k / 8192),
             c["QUANTIZER_NS_PER_VALUE"] * m * k,
         )

@@ -73,7 +73,7 @@ static const clg_rule rules[] = {
     {TIMED_LAYER("w4a8_wgmma_16x128", CLG_SINGLE, 14, 2220)},
     {TIMED_LAYER("w4a8_wgmma_16x64", CLG_SINGLE, 20.6, 1960)},
     {TIMED_LAYER("w4a8_mma_64x256", CLG_SINGLE, 45, 3000)},
-    {TIMED_LAYER("w4a8_mma_16x128", CLG_SINGLE, 22, 1500)},
+    {TIMED_LAYER("w4a8_mma_16x128", CLG_SINGLE, 18, 2500)},
     /* While each tile has a unit of its own, a second work-group there only slows it. */
     {TIMED_LAYER("w8a8_wgmma_32x64", BYTES, 40.6, 820), .max_m = 16, .max_n_per_unit = 64},
     {TIMED_LAYER("w8a8_wgmma_128x128", BYTES, 23.2, 1660), .max_m = 128},

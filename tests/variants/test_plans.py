@@ -30,6 +30,10 @@ from planning import CUBE, FAST, HIGH, Refused, Unknown
         ({"dtype": "float16", "format": "nf4", "m": 16, "n": 14336}, "w4a16_mma_16x64"),
         ({"dtype": "bfloat16", "format": "nf4", "m": 128, "n": 14336}, "w4a16_wgmma_128x128"),
         ({"dtype": "float16", "format": "q4_0"}, "w4a16_wgmma_256x128"),
+        ({"dtype": "bfloat16", "format": "q4_0", "m": 777, "n": 1024, "k": 3072}, "w4a16_wgmma_112x64"),
+        # The table of levels leaves that tile only two stages.
+        ({"dtype": "bfloat16", "format": "nf4", "m": 777, "n": 1024, "k": 3072}, "w4a16_wgmma_160x128"),
+        ({"dtype": "float16", "format": "qoq", "quantize_x": 1, "m": 16}, "w4a8_wgmma_16x64"),
         ({"dtype": "float16", "format": "q4_0", "device": "without_wgmma"}, "w4a16_mma_64x256"),
         ({"dtype": "float16", "format": "q4_0", "spread": 2**40}, "w4a16_wgmma_128x192"),
         ({"dtype": "float16", "format": "int4", "quantize_x": 1}, "w4a8_wgmma_256x128"),

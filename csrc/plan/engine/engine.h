@@ -53,9 +53,11 @@ struct clg_engine {
     /* Optional: whether it rounds the weights to x's dtype, as dequantizing them does. */
     bool (*rounds_weights)(const clg_variant *variant, const clg_device_facts *facts,
                            const clg_product *product);
-    /* Optional: those that a lane takes to decode and scale a fragment. It goes with clg_estimate_layer_ns().
-     */
+    /* Optional, and for clg_estimate_layer_ns(): the instructions that a lane takes to decode and scale a
+     * fragment, and the stages that local memory has room for. */
     double (*decoding_instructions)(const clg_variant *variant, const clg_product *product);
+    int64_t (*pipeline_stages)(const clg_variant *variant, const clg_device_facts *facts,
+                               const clg_product *product);
     clg_unit unit;
     bool reads_weights;     /* quantized ones, and no other b. Other engines have them dequantized. */
     bool also_weights;      /* it reads those too, as well as any other b */

@@ -95,6 +95,12 @@ static pipeline_sizes size_pipeline(const clg_variant *variant, const clg_device
     }
 }
 
+static int64_t pipeline_stages(const clg_variant *variant, const clg_device_facts *facts,
+                               const clg_product *product)
+{
+    return size_pipeline(variant, facts, product).stages;
+}
+
 static const char *why_codes_unfit(const clg_product *product)
 {
     const clg_weights *w = product->b.quantized;
@@ -121,7 +127,7 @@ static const char *why_unfit(const clg_variant *variant, const clg_device_facts 
     const clg_weights *w = product->b.quantized;
     if (w->layout.super_blocks_down > 1 && w->super.groups_down * w->layout.block_k % variant->tile_k)
         return "the weights' super-blocks are no multiple of its tile along K";
-    if (size_pipeline(variant, facts, product).stages < 2) return "it needs more local memory";
+    if (pipeline_stages(variant, facts, product) < 2) return "it needs more local memory";
     return product->group_layout ? why_codes_unfit(product) : NULL;
 }
 
@@ -274,7 +280,7 @@ static void add_dispatch(clg_plan *plan, const clg_device_facts *facts, const cl
 
 #define TILES_ENGINE                                                                                         \
     .add_dispatch = add_dispatch, .unit = CLG_TENSOR_CORES, .max_k = MAX_K, .most_own_splits = MOST_SPLITS,  \
-    .decoding_instructions = clg_decoding_instructions
+    .decoding_instructions = clg_decoding_instructions, .pipeline_stages = pipeline_stages
 const clg_engine clg_w4a16_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit, .reads_a = tma_reads_a,
                                                  .rounds_weights = rounds_weights, .reads_weights = true};
 const clg_engine clg_w4a8_mixed_input_engine = {TILES_ENGINE, .why_unfit = why_unfit,

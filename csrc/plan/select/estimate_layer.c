@@ -10,6 +10,10 @@
 /* What is left of a tile's loop, and of its start and end, beside a second one whose warps fill its waits. */
 #define SHARED_UNIT 0.929
 #define SHARED_ENDS 0.133
+/* An expert must be looked up first. This is from the times of benchmarks/experts.py. */
+#define SHARED_EXPERT_ENDS 0.75
+/* wgmma holds a stage while it starts on the next, so loads overlap less where there are only two. */
+#define TWO_STAGES 1.2
 #define UNIT_BYTES_PER_NS 104.0
 #define MEMORY_BYTES_PER_NS 3130.0
 /* How much longer the memory would take if no unit had loads on their way. */
@@ -71,16 +75,19 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
         rule->step_ns + INSTRUCTION_NS * variant->engine->decoding_instructions(variant, product);
     const double fragment_ns =
         fmax(FRAGMENT_ROW_NS * variant->tile_m, decoding_ns * (shares_units ? SHARED_UNIT : 1));
+    const bool has_two_stages =
+        variant->needs & CLG_CAP_WGMMA && variant->engine->pipeline_stages(variant, facts, product) < 3;
     /* A fragment is 512 bytes, and a unit has four schedulers. */
-    const double unit_ns =
-        k * soft_max(fragment_ns * variant->tile_n * a_bytes / 2048,
-                     (variant->tile_n * column_bytes + rows * a_bytes) / UNIT_BYTES_PER_NS);
+    const double unit_ns = k * (has_two_stages ? TWO_STAGES : 1) *
+                           soft_max(fragment_ns * variant->tile_n * a_bytes / 2048,
+                                    (variant->tile_n * column_bytes + rows * a_bytes) / UNIT_BYTES_PER_NS);
     const double matrices = product->routing ? (double)clg_batch_count(&product->batches) : 1;
     const double memory_ns = matrices * (double)product->n * (double)product->k * column_bytes /
                              MEMORY_BYTES_PER_NS * (1 + IDLE_UNITS_LOSS * (1 - busy));
 
-    /* A work-group that must first look up its expert starts too late for a second one to hide that. */
-    const double ends = shares_units && !product->routing ? 1 + SHARED_ENDS * (all_waves - 1) : all_waves;
+    const double ends = shares_units
+                            ? 1 + (product->routing ? SHARED_EXPERT_ENDS : SHARED_ENDS) * (all_waves - 1)
+                            : all_waves;
     return START_NS + (variant->groups_per_unit == 1) * LATE_START_NS * busy +
            quantizer_ns(variant, facts, product, groups) + soft_max(unit_ns, memory_ns) +
            ends * rule->tile_ns +
