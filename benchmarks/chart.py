@@ -15,7 +15,7 @@ SERIES = {
     "cuBLASLt": ("cuBLASLt's best algorithm, in a CUDA graph", "#8a8a8a"),
     "Triton": ("Triton, in a CUDA graph", "#e69f00"),
 }
-COLOURS = ("#0b6fa4", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+COLOURS = ("#0b6fa4", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#332288", "#999933")
 
 
 def draw_int8(results: dict[Shape, Timings], device: str, path: Path) -> None:
@@ -59,7 +59,7 @@ def draw_schemes(
         names = quantized(results)
         if results is models:
             for name, colour in zip(names, itertools.cycle(COLOURS[2:])):
-                _band(axes, results, [name], f"clgemm, {name}", colour)
+                _band(axes, results, [name], name, colour)
         else:
             _band(axes, results, ["clgemm"], "clgemm", COLOURS[0])
             peers = [name for name in names if not name.startswith("clgemm")]
@@ -70,7 +70,7 @@ def draw_schemes(
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
         if axes is grid[0] or results is models:
-            axes.legend(frameon=False, fontsize=9, loc="upper right")
+            axes.legend(frameon=False, fontsize=9, loc="upper right", labelspacing=0.2)
     grid[0].set_ylim(0, 1.15 * grid[0].get_ylim()[1])
     figure.suptitle(f"Quantized layers on {device}: the geometric mean over layers, and their range")
     figure.supxlabel("Rows (tokens)", fontsize=11)
