@@ -38,30 +38,34 @@ typedef struct {
     int64_t bytes, alignment_bytes;
 } clg_extent;
 
-typedef union {
-    clg_long at[MATMUL_BUFFERS];
-    matmul_params matmul;
-    tma_params tma;
-    pack_params pack;
-    cast_params cast;
-    weights_params weights;
-    unpack_params unpack;
-    item_params items;
-    choose_params choose;
-    clip_params clip;
-    gather_params gather;
-    grid_params grid;
-    sweep_params sweep;
-    activations_params activations;
-    sort_params sort;
-    topk_params topk;
-    move_params move;
-    range_params range;
+#define CLG_PORTABLE_PARAMS                                                                                  \
+    clg_long at[MATMUL_BUFFERS];                                                                             \
+    matmul_params matmul;                                                                                    \
+    pack_params pack;                                                                                        \
+    cast_params cast;                                                                                        \
+    weights_params weights;                                                                                  \
+    unpack_params unpack;                                                                                    \
+    item_params items;                                                                                       \
+    choose_params choose;                                                                                    \
+    clip_params clip;                                                                                        \
+    gather_params gather;                                                                                    \
+    grid_params grid;                                                                                        \
+    sweep_params sweep;                                                                                      \
+    activations_params activations;                                                                          \
+    sort_params sort;                                                                                        \
+    topk_params topk;                                                                                        \
+    move_params move;                                                                                        \
+    range_params range;                                                                                      \
     rescore_params rescore;
+
+typedef union {
+    CLG_PORTABLE_PARAMS
+    tma_params tma;
 } clg_params;
 
 /* Every device takes 1024 bytes of arguments, and one with TMA takes 4096. */
-_Static_assert(sizeof(matmul_params) + MATMUL_BUFFERS * sizeof(void *) <= 1024,
+_Static_assert(sizeof(union {CLG_PORTABLE_PARAMS}) + MATMUL_BUFFERS * sizeof(void *) <= 1024 &&
+                   sizeof(tma_params) + MATMUL_BUFFERS * sizeof(void *) <= 4096,
                "the arguments are too large");
 
 /* No kernel has a larger array in local memory. */
