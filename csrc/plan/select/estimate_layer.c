@@ -2,6 +2,7 @@
  * constants and the rules' timings to launches that overlap in a CUDA graph. */
 #include <math.h>
 
+#include "plan/engine/fragments.h"
 #include "plan/select/select.h"
 
 /* For a scheduler: an instruction that decodes, and the tensor cores' time for a fragment and a row. */
@@ -76,7 +77,7 @@ double clg_estimate_layer_ns(const clg_rule *rule, const clg_choice *choice, con
     const double fragment_ns =
         fmax(FRAGMENT_ROW_NS * variant->tile_m, decoding_ns * (shares_units ? SHARED_UNIT : 1));
     const bool has_two_stages =
-        variant->needs & CLG_CAP_WGMMA && variant->engine->pipeline_stages(variant, facts, product) < 3;
+        clg_uses_wgmma(variant) && variant->engine->pipeline_stages(variant, facts, product) < 3;
     /* A fragment is 512 bytes, and a unit has four schedulers. */
     const double unit_ns = k * (has_two_stages ? TWO_STAGES : 1) *
                            soft_max(fragment_ns * variant->tile_n * a_bytes / 2048,

@@ -103,7 +103,8 @@ static clg_status hold_in_graph(clg_context *ctx, const clg_cuda_place *place, c
 /* False if the driver cannot, or refuses a matrix. The kernel then writes the maps, as it does for OpenCL. */
 static bool encode_tensor_maps(tma_params *params, const cu_address *addresses)
 {
-    /* NVIDIA's release notes advise clearing it for a tensor that overlaps itself, as a batch here does. */
+    /* Drivers set it wrongly for a tensor that overlaps itself, as a batch here does. NVIDIA reports faults
+     * from that only on Blackwell, so clearing it is a precaution. */
     enum { FAULTY_BIT = 85 };
     if (!clg_cuda.cuTensorMapEncodeTiled) return false;
     for (size_t i = 0; i < TENSOR_MAPS; i++) {
